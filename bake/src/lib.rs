@@ -1,0 +1,1 @@
+//! Bakes node images.

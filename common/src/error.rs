@@ -1,0 +1,163 @@
+//! Advice that travels with an error: what to do about it, and whether the input was at fault.
+
+use std::fmt;
+
+/// Adds advice to an error, or to the error of a result.
+pub trait Advise: Sized {
+    /// `Self` with its error as an [`anyhow::Error`].
+    type Output;
+
+    /// Says what the user can do about it.
+    fn hint(self, hint: impl Into<String>) -> Self::Output;
+
+    /// Blames the call or its input, which makes the exit status 2.
+    fn invalid(self) -> Self::Output;
+}
+
+impl Advise for anyhow::Error {
+    type Output = Self;
+
+    fn hint(self, hint: impl Into<String>) -> Self {
+        Advised { error: self, advice: Advice::Hint(hint.into()) }.into()
+    }
+
+    fn invalid(self) -> Self {
+        Advised { error: self, advice: Advice::Invalid }.into()
+    }
+}
+
+impl<T, E: Into<anyhow::Error>> Advise for Result<T, E> {
+    type Output = anyhow::Result<T>;
+
+    fn hint(self, hint: impl Into<String>) -> Self::Output {
+        self.map_err(|error| error.into().hint(hint))
+    }
+
+    fn invalid(self) -> Self::Output {
+        self.map_err(|error| error.into().invalid())
+    }
+}
+
+/// Returns early with an error that blames the input: `reject!("what is wrong"; "what to do")`.
+#[macro_export]
+macro_rules! reject {
+    ($($message:expr),+; $($hint:expr),+ $(,)?) => {
+        return Err($crate::error::Advise::invalid($crate::error::Advise::hint(
+            ::anyhow::anyhow!($($message),+),
+            format!($($hint),+),
+        )))
+    };
+}
+
+/// Returns early with an error that says the work failed: `fail!("what failed"; "what to do")`.
+#[macro_export]
+macro_rules! fail {
+    ($($message:expr),+; $($hint:expr),+ $(,)?) => {
+        return Err($crate::error::Advise::hint(::anyhow::anyhow!($($message),+), format!($($hint),+)))
+    };
+}
+
+/// An error flattened for printing, or for crossing a process boundary.
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Report {
+    /// What failed, followed by its causes.
+    pub causes: Vec<String>,
+    /// Remedies, the most specific first.
+    pub hints: Vec<String>,
+    /// Whether the call or its input was at fault.
+    pub invalid: bool,
+}
+
+impl From<&anyhow::Error> for Report {
+    fn from(error: &anyhow::Error) -> Self {
+        let mut report = Self { causes: Vec::new(), hints: Vec::new(), invalid: false };
+        for link in error.chain() {
+            report.causes.push(link.to_string());
+            let mut next = link.downcast_ref::<Advised>();
+            while let Some(Advised { error, advice }) = next {
+                match advice {
+                    Advice::Hint(hint) => report.hints.insert(0, hint.clone()),
+                    Advice::Invalid => report.invalid = true,
+                }
+                next = error.chain().next().and_then(|inner| inner.downcast_ref());
+            }
+        }
+        // Some errors print their source and return it too.
+        report.causes.dedup_by(|cause, effect| effect.ends_with(cause.as_str()));
+        report.hints.dedup();
+        report
+    }
+}
+
+impl From<Report> for anyhow::Error {
+    fn from(report: Report) -> Self {
+        let mut causes = report.causes.into_iter().rev();
+        let root = Self::msg(causes.next().unwrap_or_default());
+        let error = causes.fold(root, Self::context);
+        let error = report.hints.into_iter().fold(error, Advise::hint);
+        if report.invalid { error.invalid() } else { error }
+    }
+}
+
+/// The candidate that `name` is most likely a slip for.
+pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let name = name.to_lowercase();
+    let limit = name.len().div_ceil(3);
+    candidates
+        .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(name.len()) <= limit)
+        .map(|candidate| (strsim::osa_distance(&name, &candidate.to_lowercase()), candidate))
+        .filter(|&(distance, _)| distance <= limit)
+        .min()
+        .map(|(_, candidate)| candidate)
+}
+
+#[derive(Debug)]
+enum Advice {
+    Hint(String),
+    Invalid,
+}
+
+/// Stands in the chain in place of `error`, so that advice adds no line to it.
+#[derive(Debug)]
+struct Advised {
+    error: anyhow::Error,
+    advice: Advice,
+}
+
+impl fmt::Display for Advised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.error)
+    }
+}
+
+impl std::error::Error for Advised {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.error.source()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anyhow::anyhow;
+
+    use super::*;
+
+    #[test]
+    fn advice_survives_context_and_a_round_trip() {
+        let error = anyhow!("root").hint("first").invalid().context("outer").hint("second");
+        let report = Report::from(&error);
+        assert_eq!(report.causes, ["outer", "root"]);
+        assert_eq!(report.hints, ["first", "second"]);
+        assert!(report.invalid);
+        assert_eq!(Report::from(&anyhow::Error::from(report.clone())), report);
+        assert!(!Report::from(&anyhow!("plain")).invalid);
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        let names = ["trixie", "bookworm"];
+        assert_eq!(nearest("Trixei", names), Some("trixie"));
+        assert_eq!(nearest("fedora", names), None);
+    }
+}

@@ -1,0 +1,13 @@
+//! What at least two of kbake's crates need.
+
+pub mod atomic;
+pub mod digest;
+pub mod error;
+#[cfg(feature = "net")]
+pub mod http;
+pub mod oci;
+pub mod progress;
+pub mod reference;
+#[cfg(feature = "net")]
+pub mod retry;
+pub mod size;

@@ -1,0 +1,52 @@
+//! The commands, a file each.
+
+mod addons;
+mod mirror;
+mod upload;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::printer::Printer;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    Addons(addons::Args),
+    Mirror(mirror::Args),
+    Upload(upload::Args),
+}
+
+/// How a command ended that has said all there is to say.
+pub(crate) enum Outcome {
+    Success,
+    /// Part of the work failed, or a check found something.
+    Failure,
+    Interrupted(u8),
+}
+
+impl Command {
+    pub(crate) fn run(self, printer: &Printer) -> Result<Outcome> {
+        match self {
+            Self::Addons(args) => addons::run(args, printer),
+            Self::Mirror(args) => interruptible(mirror::run(args, printer)),
+            Self::Upload(args) => interruptible(upload::run(args, printer)),
+        }
+    }
+}
+
+/// Runs `work` until it ends or a signal asks us to stop. Dropping it is what cleans up.
+fn interruptible(work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let outcome = runtime.block_on(async {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        tokio::select! {
+            outcome = work => outcome,
+            _ = interrupt.recv() => Ok(Outcome::Interrupted(2)),
+            _ = terminate.recv() => Ok(Outcome::Interrupted(15)),
+        }
+    });
+    // Do not wait for a thread that is still hashing a large file.
+    runtime.shutdown_background();
+    outcome
+}

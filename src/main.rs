@@ -1,0 +1,37 @@
+//! The `kbake` command: reads the call, runs it, and turns the outcome into an exit status.
+
+mod commands;
+mod printer;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use kbake_common::error::Report;
+
+use crate::commands::{Command, Outcome};
+use crate::printer::Printer;
+
+/// Turns a Kubernetes release into the things that a cluster boots from.
+#[derive(Parser)]
+#[command(version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    output: printer::Options,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let printer = Printer::new(cli.output);
+    match cli.command.run(&printer) {
+        Ok(Outcome::Success) => ExitCode::SUCCESS,
+        Ok(Outcome::Failure) => ExitCode::FAILURE,
+        Ok(Outcome::Interrupted(signal)) => ExitCode::from(128 + signal),
+        Err(error) => {
+            let report = Report::from(&error);
+            printer.error(&report);
+            ExitCode::from(if report.invalid { 2 } else { 1 })
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! A task on the screen: a bar on a terminal, and an occasional plain line elsewhere.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use indicatif::{ProgressBar, ProgressStyle};
+use kbake_common::progress::{Progress, Task};
+use kbake_common::size::Size;
+
+use super::Printer;
+
+const TRANSFER: &str =
+    "{spinner:.cyan} {wide_msg} {bar:16} {bytes}/{total_bytes} {bytes_per_sec} {eta} left";
+const STEP: &str = "{spinner:.cyan} {msg} {elapsed:.dim}";
+/// Often enough that a CI system does not take a slow transfer for a hung job.
+const SECONDS_BETWEEN_LINES: u64 = 15;
+
+pub(super) struct Bar {
+    printer: Printer,
+    bar: ProgressBar,
+    lines: AtomicU64,
+}
+
+impl Bar {
+    pub(super) fn start(printer: Printer, label: &str, bytes: Option<u64>) -> Self {
+        let (bar, template) = match bytes {
+            Some(bytes) => (ProgressBar::new(bytes), TRANSFER),
+            None => (ProgressBar::no_length(), STEP),
+        };
+        let bar = printer.bars.add(bar);
+        bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+        bar.set_message(label.to_owned());
+        if bar.is_hidden() {
+            printer.info(label);
+        } else {
+            bar.enable_steady_tick(Duration::from_millis(120));
+        }
+        Self { printer, bar, lines: AtomicU64::new(0) }
+    }
+}
+
+impl Task for Bar {
+    fn advance(&self, bytes: u64) {
+        self.bar.inc(bytes);
+        let due = self.bar.elapsed().as_secs() / SECONDS_BETWEEN_LINES;
+        if self.bar.is_hidden() && self.lines.fetch_max(due, Ordering::Relaxed) < due {
+            let total = self.bar.length().map(|total| format!(" of {}", Size(total)));
+            let (label, done) = (self.bar.message(), Size(self.bar.position()));
+            self.printer.info(&format!("{label}: {done}{}", total.unwrap_or_default()));
+        }
+    }
+
+    fn rewind(&self, bytes: u64) {
+        self.bar.dec(bytes);
+    }
+}
+
+impl Drop for Bar {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+        self.printer.bars.remove(&self.bar);
+    }
+}

@@ -1,0 +1,3 @@
+//! The addons benchmark.
+
+pub(crate) fn run() {}

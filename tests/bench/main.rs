@@ -1,0 +1,19 @@
+//! Benchmarks: kbake beside its peers, in one run. Name some to run only those.
+#![expect(clippy::print_stdout)]
+
+mod addons;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../kbake/support/mod.rs"]
+mod support;
+mod transfers;
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let benchmarks: [(&str, fn()); 2] = [("addons", addons::run), ("transfers", transfers::run)];
+    for (name, run) in benchmarks {
+        if chosen.is_empty() || chosen.iter().any(|word| word == name) {
+            println!("# {name}");
+            run();
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! The transfers benchmark.
+
+pub(crate) fn run() {}

@@ -1,0 +1,1 @@
+//! `kbake addons`.

@@ -1,0 +1,5 @@
+//! Tests of the built binary, in one executable so that they link once and share images.
+
+mod addons;
+mod support;
+mod transfers;

@@ -1,0 +1,82 @@
+//! What the tests share: running kbake, and the stand-ins that it talks to.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+/// Nothing listens here, so a default host that a test forgot to replace is never reached.
+const NOWHERE: &str = "http://127.0.0.1:9";
+
+/// The built binary, cut off from the real world's hosts and the caller's credentials.
+pub(crate) fn kbake() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_kbake"));
+    isolate(&mut command);
+    command
+}
+
+/// Sets the environment of [`kbake`] on a command that will start kbake in turn.
+pub(crate) fn isolate(command: &mut Command) -> &mut Command {
+    command
+        .env("KBAKE_CACHE_DIR", scratch().join("cache"))
+        .env("KBAKE_KUBERNETES_URL", NOWHERE)
+        .env("KBAKE_GITHUB_URL", NOWHERE)
+        .env("AWS_ENDPOINT_URL", NOWHERE)
+        .env("AWS_ACCESS_KEY_ID", "dummy")
+        .env("AWS_SECRET_ACCESS_KEY", "dummy")
+        .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("NO_COLOR", "1")
+        .env_remove("SUDO_UID")
+}
+
+/// A folder on the build's disk that outlives a run, for large files.
+pub(crate) fn scratch() -> &'static Path {
+    Path::new(env!("CARGO_TARGET_TMPDIR"))
+}
+
+/// Where `tests/setup` put the programs and releases that Debian does not have.
+pub(crate) fn tools() -> PathBuf {
+    std::env::var_os("KBAKE_TEST_TOOLS").expect("run the tests through make").into()
+}
+
+/// A folder of `../shared/data`, or `None`, with a notice that the test is skipped.
+#[expect(clippy::print_stderr)]
+pub(crate) fn shared_data(name: &str) -> Option<PathBuf> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(name);
+    if !path.exists() {
+        eprintln!("skipped: ../shared/data/{name} is not there");
+        return None;
+    }
+    Some(path)
+}
+
+/// Runs a command and asserts how it ended.
+pub(crate) trait Run {
+    /// Asserts the exit status, and returns standard output and standard error.
+    fn exits(&mut self, code: i32) -> (String, String);
+
+    /// Asserts success, and returns standard output.
+    #[track_caller]
+    fn succeeds(&mut self) -> String {
+        self.exits(0).0
+    }
+
+    /// Asserts the exit status, and that standard error has each of `phrases`.
+    #[track_caller]
+    fn fails(&mut self, code: i32, phrases: &[&str]) -> String {
+        let (_, stderr) = self.exits(code);
+        for phrase in phrases {
+            assert!(stderr.contains(phrase), "no {phrase:?} in:\n{stderr}");
+        }
+        stderr
+    }
+}
+
+impl Run for Command {
+    #[track_caller]
+    fn exits(&mut self, code: i32) -> (String, String) {
+        let Output { status, stdout, stderr } =
+            self.output().unwrap_or_else(|error| panic!("cannot run {self:?}: {error}"));
+        let [stdout, stderr] = [stdout, stderr].map(|text| String::from_utf8_lossy(&text).into());
+        assert_eq!(status.code(), Some(code), "{self:?}\n{stdout}\n{stderr}");
+        (stdout, stderr)
+    }
+}

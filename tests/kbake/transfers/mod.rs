@@ -1,0 +1,1 @@
+//! `kbake upload` and `kbake mirror`.
