@@ -1,5 +1,8 @@
 //! What the tests share: running kbake, and the stand-ins that it talks to.
 
+pub(crate) mod cluster;
+pub(crate) mod process;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 

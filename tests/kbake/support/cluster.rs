@@ -1,0 +1,100 @@
+//! A real kube-apiserver and etcd on loopback.
+
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::process::{Daemon, free_port, wait_for};
+use super::{Run, tools};
+
+const TOKEN: &str = "a-token-for-tests";
+
+pub(crate) struct Cluster {
+    pub(crate) port: u16,
+    release: &'static str,
+    _servers: [Daemon; 2],
+    folder: TempDir,
+}
+
+impl Cluster {
+    /// Starts today's Kubernetes.
+    pub(crate) fn start() -> Self {
+        Self::of("kubernetes")
+    }
+
+    /// Starts the Kubernetes that a list in tests/needs installs.
+    pub(crate) fn of(release: &'static str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path();
+        let port = free_port();
+        let [client, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
+        fs_err::write(path.join("tokens"), format!("{TOKEN},admin,1,system:masters\n")).unwrap();
+        fs_err::write(path.join("kubeconfig"), kubeconfig(&format!("127.0.0.1:{port}"))).unwrap();
+        Command::new("openssl").args(["genrsa", "-out", "key"]).current_dir(path).succeeds();
+
+        let mut etcd = Command::new(tools().join("kubernetes/bin/etcd"));
+        etcd.current_dir(path).args([
+            format!("--listen-client-urls={client}"),
+            format!("--advertise-client-urls={client}"),
+            format!("--listen-peer-urls={peer}"),
+            format!("--initial-advertise-peer-urls={peer}"),
+            format!("--initial-cluster=default={peer}"),
+        ]);
+        let mut apiserver = Command::new(tools().join(release).join("bin/kube-apiserver"));
+        apiserver
+            .current_dir(path)
+            .args([format!("--etcd-servers={client}"), format!("--secure-port={port}")])
+            .args([
+                "--bind-address=127.0.0.1",
+                "--advertise-address=127.0.0.1",
+                "--endpoint-reconciler-type=none",
+                "--cert-dir=.",
+                "--token-auth-file=tokens",
+                "--authorization-mode=RBAC",
+                "--allow-privileged",
+                "--service-cluster-ip-range=10.96.0.0/12",
+                "--service-account-issuer=https://kubernetes.default.svc",
+                "--service-account-key-file=key",
+                "--service-account-signing-key-file=key",
+                // No controller manager runs to make each namespace's default account.
+                "--disable-admission-plugins=ServiceAccount",
+            ]);
+        let servers = [
+            Daemon::start(&mut etcd, &path.join("etcd.log")),
+            Daemon::start(&mut apiserver, &path.join("apiserver.log")),
+        ];
+        let cluster = Self { port, release, _servers: servers, folder };
+        wait_for("kube-apiserver", 180, || {
+            let answers = |path| cluster.kubectl().args(["get", "--raw", path]).output().unwrap();
+            ["/readyz", "/api/v1/namespaces/default"]
+                .map(answers)
+                .iter()
+                .all(|o| o.status.success())
+        });
+        cluster
+    }
+
+    /// kubectl, as this cluster's administrator.
+    pub(crate) fn kubectl(&self) -> Command {
+        let mut command = Command::new(tools().join(self.release).join("bin/kubectl"));
+        let folder = self.folder.path();
+        command.env("KUBECONFIG", folder.join("kubeconfig")).env("HOME", folder);
+        command
+    }
+}
+
+/// The administrator's kubeconfig for a cluster that is reached at `address`.
+pub(crate) fn kubeconfig(address: &str) -> String {
+    serde_json::json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "clusters": [{
+            "name": "test",
+            "cluster": { "server": format!("https://{address}"), "insecure-skip-tls-verify": true },
+        }],
+        "users": [{ "name": "test", "user": { "token": TOKEN } }],
+        "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test" } }],
+        "current-context": "test",
+    })
+    .to_string()
+}
