@@ -1,0 +1,100 @@
+//! Judges the value of an `image` field by the mapping that holds it.
+
+use kbake_common::reference::is_registry;
+
+use super::name::Written;
+use super::sighting::{Evidence, Reason};
+use super::words::mentions;
+use crate::yaml::Node;
+
+/// Keys beside which `image` is a container's, and not a machine's or a picture.
+const COMPANIONS: &[&str] = &[
+    "args",
+    "command",
+    "env",
+    "imagePullPolicy",
+    "imagePullSecrets",
+    "ports",
+    "pullPolicy",
+    "replicas",
+    "resources",
+    "script",
+    "tag",
+    "version",
+];
+/// Keys beside which `image` is only the end of a name.
+const REGISTRY_KEYS: &[&str] = &["hub", "imageRegistry", "registry", "repo", "repository"];
+const PICTURES: &[&str] =
+    &[".gif", ".ico", ".img", ".iso", ".jpeg", ".jpg", ".png", ".qcow2", ".svg", ".webp"];
+
+/// Whether `key`, in a mapping that is the value of `parent`, holds one image.
+pub(super) fn is_image_field(parent: &str, key: &str) -> bool {
+    matches!((parent, key), (_, "image" | "baseImage") | ("image", "reference" | "repository"))
+}
+
+/// What `value` is, or `None` if it is no single reference and should be read as free text.
+pub(super) fn judge(value: &str, key: &str, mapping: &Node<'_>, parent: &str) -> Option<Evidence> {
+    let image = Written::new(value);
+    let against = |reason| Some(Evidence::Against(reason));
+    let consists_of =
+        |extra: &str| image.path().chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+    let has_any = |keys: &[&str]| {
+        keys.iter().any(|other| {
+            *other != key && mapping.get(other).is_some_and(|node| node.text() != Some(""))
+        })
+    };
+    let in_container = mentions(parent, "container")
+        || matches!(parent, "steps" | "sidecars" | "stepTemplate")
+        || key == "reference";
+
+    if value.is_empty()
+        || value.contains('\n')
+        || (value.contains(' ') && !value.contains("{{") && !in_container)
+    {
+        return None;
+    }
+    if value.contains("://") {
+        return against(Reason::Placeholder).filter(|_| value.starts_with("ko://"));
+    }
+    if value.contains(['*', '?', '!']) || value.contains(" | ") && !value.contains("{{") {
+        return against(Reason::Pattern);
+    }
+    if let Some(host) = image.host() {
+        let real = is_registry(host) && (host.contains(['.', ':']) || host == "localhost");
+        // A variable can stand for a whole `user/name`, and then Docker Hub adds no `library`.
+        let movable = consists_of("._-/")
+            || (consists_of("._-/${}()") && !image.full_name().contains("/library/"));
+        let whole = !image.path().is_empty() && !image.path().ends_with('/');
+        return if real && movable && whole {
+            Some(Evidence::Field)
+        } else {
+            against(Reason::Placeholder)
+        };
+    }
+    let is_word = image.name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && image.name.contains(|c: char| c.is_ascii_lowercase());
+    // Istio's injector replaces `auto`, and only that.
+    if !is_word || !consists_of("._-/") || value == "auto" {
+        return against(Reason::Placeholder).filter(|_| in_container || value.contains(['$', '{']));
+    }
+    if in_container {
+        return Some(Evidence::Field);
+    }
+    if matches!(value, "true" | "false" | "null" | "none")
+        || PICTURES.iter().any(|end| value.ends_with(end))
+    {
+        return None;
+    }
+    if has_any(REGISTRY_KEYS) {
+        return against(Reason::Split);
+    }
+    // Docker Hub's names have two segments at most; an AMI's or a disk's can have more.
+    let certain = match image.name.split('/').count() {
+        // A chart can put a registry of its own before its `repository`.
+        _ if key == "repository" => false,
+        1 => !image.version.is_empty() || key == "baseImage" || has_any(COMPANIONS),
+        2 => !image.name.starts_with(|c: char| c.is_ascii_digit()) || !image.version.is_empty(),
+        _ => !image.version.is_empty(),
+    };
+    if certain { Some(Evidence::Field) } else { against(Reason::NoHost) }
+}

@@ -1,0 +1,196 @@
+//! Finds the images of a run, and moves them.
+
+mod fields;
+mod mapping;
+mod name;
+mod sighting;
+mod walk;
+mod words;
+
+use std::collections::{BTreeSet, HashMap};
+use std::ops::Range;
+
+use anyhow::Result;
+use kbake_common::reject;
+use serde::Serialize;
+
+use self::mapping::Fate;
+pub use self::mapping::{Layout, Mapping, Rules};
+use self::name::{Written, kubernetes_root};
+pub use self::sighting::Reason;
+use self::sighting::{Known, Sighting, Verdict};
+use crate::pieces::{self, Piece};
+use crate::problem::{Found, Problem};
+use crate::source::Source;
+use crate::yaml::{self, Intent, Node, Splice};
+
+/// An image that the manifests name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Image {
+    /// As the manifests write it, which may not be a valid reference.
+    pub source: String,
+    /// Its new name, if it moves.
+    pub destination: Option<String>,
+}
+
+/// Something that looks like an image reference, and did not move.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct LeftAlone {
+    pub file: String,
+    pub line: usize,
+    pub text: String,
+    pub reason: Reason,
+}
+
+/// What a run found.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Findings {
+    /// Each image once, in order of name.
+    pub images: BTreeSet<Image>,
+    /// How many references moved.
+    pub moved: usize,
+    /// In the order of the sources.
+    pub left_alone: Vec<LeftAlone>,
+}
+
+/// A reference, and the name that replaces its own.
+struct Move<'s> {
+    sighting: &'s Sighting,
+    name: String,
+}
+
+/// The new text of each piece in which an image moves, and what was found.
+pub(crate) fn relocate(
+    pieces: &[Piece<'_>],
+    mapping: &Mapping,
+) -> Result<(Vec<Option<String>>, Findings)> {
+    // Any piece can teach a registry, so all are read before any is edited.
+    let sightings = pieces::each(pieces, |_, text| walk::sightings(text))?;
+    let mut plan = Plan {
+        mapping,
+        known: Known::new(mapping, sightings.iter().flatten()),
+        findings: Findings::default(),
+        claims: HashMap::new(),
+    };
+    let moves = pieces.iter().zip(&sightings).map(|(piece, sightings)| {
+        sightings.iter().filter_map(|sighting| plan.decide(piece, sighting).transpose()).collect()
+    });
+    let moves: Vec<Vec<_>> = moves.collect::<Result<_>>()?;
+    Ok((pieces::each(pieces, |index, text| rewrite(text, &moves[index]))?, plan.findings))
+}
+
+struct Plan<'a> {
+    mapping: &'a Mapping,
+    known: Known,
+    findings: Findings,
+    /// The first image to take each new name and tag.
+    claims: HashMap<String, Claim<'a>>,
+}
+
+struct Claim<'a> {
+    image: Written<'a>,
+    source: &'a Source,
+    at: usize,
+}
+
+impl<'a> Plan<'a> {
+    fn decide(&mut self, piece: &Piece<'a>, sighting: &'a Sighting) -> Result<Option<Move<'a>>> {
+        let claim = Claim {
+            image: Written::new(&sighting.text),
+            source: piece.source,
+            at: piece.range.start + sighting.span.start,
+        };
+        let fate = self.mapping.fate(claim.image);
+        let reason = match self.known.judge(sighting) {
+            Verdict::Unrelated => None,
+            Verdict::Doubtful(reason) => Some(reason).filter(|_| fate != Fate::Arrived),
+            Verdict::Image => {
+                let destination = match &fate {
+                    Fate::MovesTo(name) => Some(format!("{name}{}", claim.image.version)),
+                    _ => None,
+                };
+                self.findings.images.insert(Image { source: sighting.text.clone(), destination });
+                match fate {
+                    Fate::MovesTo(name) => {
+                        self.claim(&name, claim)?;
+                        self.findings.moved += 1;
+                        return Ok(Some(Move { sighting, name }));
+                    }
+                    Fate::Kept => Some(Reason::Kept),
+                    Fate::Unmatched => Some(Reason::NoRule).filter(|_| self.mapping.moves_any()),
+                    Fate::Arrived => None,
+                }
+            }
+        };
+        self.findings.left_alone.extend(reason.map(|reason| LeftAlone {
+            file: claim.source.name().to_owned(),
+            line: claim.source.line(claim.at),
+            text: sighting.text.clone(),
+            reason,
+        }));
+        Ok(None)
+    }
+
+    /// Refuses a name and tag that another source has taken: one image would replace the other.
+    fn claim(&mut self, name: &str, claim: Claim<'a>) -> Result<()> {
+        let Some(tag) = claim.image.tag() else { return Ok(()) };
+        let new = format!("{name}:{tag}");
+        let Some(first) = self.claims.get(&new) else {
+            self.claims.insert(new, claim);
+            return Ok(());
+        };
+        if first.image.name != claim.image.name && origin(first.image) != origin(claim.image) {
+            let [first, second] = [first, &claim]
+                .map(|claim| format!("{} ({})", claim.image, claim.source.locate(claim.at)));
+            reject!(
+                "{first} and {second} would both become {new}";
+                "tell them apart with --layout host, or give one a place of its own with --map"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// An image's name, with all of Kubernetes' roots spelled alike.
+fn origin(image: Written<'_>) -> String {
+    let name = image.full_name();
+    kubernetes_root(&name)
+        .map_or_else(|| name.clone(), |(_, path)| format!("registry.k8s.io/{path}"))
+}
+
+/// Makes the moves, and confirms by parsing again that they are all that changed.
+fn rewrite(text: &str, moves: &[Move<'_>]) -> Found<Option<String>> {
+    if moves.is_empty() {
+        return Ok(None);
+    }
+    let splice = |range: &Range<usize>, step: &Move<'_>| (range.clone(), step.name.clone());
+    let mut intent = NewValues::default();
+    for step in moves {
+        intent
+            .0
+            .entry(step.sighting.scalar)
+            .or_default()
+            .push(splice(&step.sighting.in_value, step));
+    }
+    let splices = moves.iter().map(|step| splice(&step.sighting.span, step)).collect();
+    let edited = yaml::splice(text, splices).map_err(Problem::unconfirmed)?;
+    let after =
+        yaml::parse(&edited).map_err(|_| Problem::unconfirmed(moves[0].sighting.span.start))?;
+    yaml::confirm(&yaml::parse(text)?, &after, &intent).map_err(Problem::unconfirmed)?;
+    drop(after);
+    Ok(Some(edited))
+}
+
+/// The edits to the value of each scalar, by the offset of that scalar.
+#[derive(Default)]
+struct NewValues(HashMap<usize, Vec<Splice>>);
+
+impl Intent for NewValues {
+    fn scalar(&self, old: &Node<'_>) -> Option<String> {
+        yaml::splice(
+            old.text()?,
+            self.0.get(&old.span.start).filter(|_| !old.span.is_empty())?.clone(),
+        )
+        .ok()
+    }
+}

@@ -1,0 +1,123 @@
+//! An image reference as a manifest writes it, which may hold a build's placeholders.
+
+use std::fmt;
+
+use kbake_common::reference::{is_registry, is_repository, is_tag, names_a_registry, split_name};
+
+/// Where Kubernetes has kept its own images.
+const KUBERNETES_ROOTS: [&str; 4] =
+    ["gcr.io/google_containers", "gcr.io/google-containers", "k8s.gcr.io", "registry.k8s.io"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Written<'a> {
+    /// The part that a move replaces.
+    pub(super) name: &'a str,
+    /// The tag and digest, with their `:` and `@`.
+    pub(super) version: &'a str,
+}
+
+impl<'a> Written<'a> {
+    pub(super) fn new(text: &'a str) -> Self {
+        let path = host_of(text).map_or(0, str::len);
+        let end = text[path..].find([':', '@']).map_or(text.len(), |end| path + end);
+        Self { name: &text[..end], version: &text[end..] }
+    }
+
+    /// The registry, unless Docker Hub is implied.
+    pub(super) fn host(&self) -> Option<&'a str> {
+        host_of(self.name)
+    }
+
+    /// The name without its host.
+    pub(super) fn path(&self) -> &'a str {
+        &self.name[self.host().map_or(0, |host| host.len() + 1)..]
+    }
+
+    /// The name with its registry, and Docker Hub's `library`, spelled out.
+    pub(super) fn full_name(&self) -> String {
+        let (registry, repository) = split_name(self.name);
+        format!("{registry}/{repository}")
+    }
+
+    /// The tag, unless a digest alone picks the image.
+    pub(super) fn tag(&self) -> Option<&'a str> {
+        match self.version.split('@').next()?.strip_prefix(':') {
+            None if self.version.is_empty() => Some("latest"),
+            tag => tag,
+        }
+    }
+
+    pub(super) fn has_valid_name(&self) -> bool {
+        self.host().is_none_or(is_registry) && is_repository(self.path())
+    }
+
+    /// Whether there is a tag or a digest, and no placeholder in either.
+    pub(super) fn has_valid_version(&self) -> bool {
+        let is_digest = |digest: &str| {
+            digest.split_once(':').is_some_and(|(_, hex)| {
+                hex.len() >= 32 && hex.bytes().all(|byte| byte.is_ascii_hexdigit())
+            })
+        };
+        let is_tag = |tag: &str| tag.strip_prefix(':').is_some_and(is_tag);
+        match self.version.split_once('@') {
+            Some((tag, digest)) => (tag.is_empty() || is_tag(tag)) && is_digest(digest),
+            None => is_tag(self.version),
+        }
+    }
+}
+
+impl fmt::Display for Written<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.name, self.version)
+    }
+}
+
+fn host_of(text: &str) -> Option<&str> {
+    text.split_once('/').map(|(first, _)| first).filter(|first| names_a_registry(first))
+}
+
+/// What follows `prefix` in `name`, if it matches whole segments: nothing, or `/` and more.
+pub(super) fn after<'n>(name: &'n str, prefix: &str) -> Option<&'n str> {
+    name.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+}
+
+/// The root of one of Kubernetes' own images, without its region, and the path below it.
+pub(super) fn kubernetes_root(full_name: &str) -> Option<(&'static str, &str)> {
+    let regional = ["eu.", "us.", "asia."].iter().find_map(|region| full_name.strip_prefix(region));
+    let name = regional.unwrap_or(full_name);
+    KUBERNETES_ROOTS
+        .into_iter()
+        .find_map(|root| Some((root, after(name, root)?.strip_prefix('/')?)))
+}
+
+/// Registries that are known without being named anywhere in the run.
+pub(super) fn is_public(host: &str) -> bool {
+    const HOSTS: &[&str] = &[
+        "cgr.dev",
+        "container-registry.oracle.com",
+        "cr.fluentbit.io",
+        "cr.l5d.io",
+        "docker.elastic.co",
+        "docker.io",
+        "gcr.io",
+        "ghcr.io",
+        "icr.io",
+        "mcr.microsoft.com",
+        "nvcr.io",
+        "public.ecr.aws",
+        "quay.io",
+        "registry.access.redhat.com",
+        "registry.connect.redhat.com",
+        "registry.gitlab.com",
+        "registry.k8s.io",
+        "registry.opensource.zalan.do",
+        "registry.redhat.io",
+        "registry.suse.com",
+        "xpkg.crossplane.io",
+        "xpkg.upbound.io",
+    ];
+    const SUFFIXES: &[&str] = &[".gcr.io", "-docker.pkg.dev", ".azurecr.io", ".icr.io", ".ocir.io"];
+    let ecr = host.contains(".dkr.ecr") && host.contains(".amazonaws.com");
+    let alibaba = host.starts_with("registry.") && host.ends_with(".aliyuncs.com");
+    ecr || alibaba || HOSTS.contains(&host) || SUFFIXES.iter().any(|suffix| host.ends_with(suffix))
+}

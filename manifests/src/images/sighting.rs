@@ -1,0 +1,130 @@
+//! What looks like an image reference, and whether it is one.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::ops::Range;
+
+use kbake_common::reference::canonical_registry;
+use serde::Serialize;
+
+use super::mapping::Mapping;
+use super::name::{Written, is_public};
+
+#[derive(Debug)]
+pub(super) struct Sighting {
+    /// The whole reference.
+    pub(super) text: String,
+    pub(super) evidence: Evidence,
+    /// Where the name, which is the part that moves, is spelled in the text.
+    pub(super) span: Range<usize>,
+    /// Where the scalar that holds it starts in the text.
+    pub(super) scalar: usize,
+    /// Where the name is in that scalar's value.
+    pub(super) in_value: Range<usize>,
+}
+
+/// What its surroundings say about a reference.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Evidence {
+    /// It is the value of an image field.
+    Field,
+    /// Its flag, variable or key speaks of an image.
+    Labelled,
+    Unlabelled,
+    Against(Reason),
+}
+
+/// Why something that looks like an image reference did not move.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    UnknownHost,
+    NoHost,
+    LabelKey,
+    Split,
+    Shared,
+    Prefix,
+    Placeholder,
+    Pattern,
+    Url,
+    Documentation,
+    Kept,
+    NoRule,
+}
+
+impl Reason {
+    /// Whether a cluster might still pull it from the old place, against the user's wish.
+    pub fn needs_a_look(self) -> bool {
+        !matches!(self, Self::Url | Self::Documentation | Self::Kept | Self::NoRule)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UnknownHost => "its host is not a known registry; if it is one, name it in --map",
+            Self::NoHost => "it names no registry; if it is an image, put docker.io/ before it",
+            Self::LabelKey => {
+                "it could be a label key or an API version; if it is an image, give it a tag"
+            }
+            Self::Split => "its registry is in another field",
+            Self::Shared => "an anchor shares it with a value that is no image",
+            Self::Prefix => "it names a registry or a path in one, not an image",
+            Self::Placeholder => "it is a placeholder that another tool fills in",
+            Self::Pattern => "it is a pattern that matches images",
+            Self::Url => "it is a URL",
+            Self::Documentation => "it is in documentation or a comment",
+            Self::Kept => "--keep covers it",
+            Self::NoRule => "no option covers it",
+        })
+    }
+}
+
+/// What the run as a whole says about registries and images.
+pub(super) struct Known {
+    hosts: HashSet<String>,
+    names: HashSet<String>,
+}
+
+pub(super) enum Verdict {
+    Image,
+    Doubtful(Reason),
+    Unrelated,
+}
+
+impl Known {
+    pub(super) fn new<'s>(
+        mapping: &Mapping,
+        sightings: impl Iterator<Item = &'s Sighting>,
+    ) -> Self {
+        let fields = sightings.filter(|sighting| sighting.evidence == Evidence::Field);
+        let names: HashSet<_> = fields.map(|field| Written::new(&field.text).full_name()).collect();
+        let hosts = names.iter().filter_map(|name| name.split('/').next()).chain(mapping.hosts());
+        Self { hosts: hosts.map(str::to_owned).collect(), names }
+    }
+
+    pub(super) fn judge(&self, sighting: &Sighting) -> Verdict {
+        let image = Written::new(&sighting.text);
+        let labelled = match sighting.evidence {
+            Evidence::Field => return Verdict::Image,
+            Evidence::Against(reason) => return Verdict::Doubtful(reason),
+            evidence => evidence == Evidence::Labelled,
+        };
+        let versioned = !image.version.is_empty();
+        let in_a_field = || self.names.contains(&image.full_name());
+        let Some(host) = image.host().map(canonical_registry) else {
+            let certain = versioned && (labelled || in_a_field());
+            return if certain { Verdict::Image } else { Verdict::Doubtful(Reason::NoHost) };
+        };
+        // A company's domain can be its registry, and the prefix of its label keys too.
+        let like_a_key = !versioned && !host.contains(':') && !image.path().contains('/');
+        match (is_public(&host), self.hosts.contains(&host)) {
+            (false, true) if like_a_key && !labelled && !in_a_field() => {
+                Verdict::Doubtful(Reason::LabelKey)
+            }
+            (true, _) | (_, true) => Verdict::Image,
+            _ if versioned || labelled => Verdict::Doubtful(Reason::UnknownHost),
+            _ => Verdict::Unrelated,
+        }
+    }
+}

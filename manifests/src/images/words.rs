@@ -1,0 +1,179 @@
+//! Finds references in free text: arguments, scripts, lists and configuration files.
+
+use std::ops::Range;
+
+use kbake_common::reference::{canonical_registry, is_registry};
+
+use super::name::{Written, is_public, kubernetes_root};
+use super::sighting::{Evidence, Reason};
+
+/// What a key, a flag or a variable's name says about its value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Label {
+    Image,
+    /// The start of image names, such as `hub` or `--default-registry`.
+    Prefix,
+    Other,
+}
+
+impl Label {
+    pub(super) fn of(name: &str) -> Self {
+        let ends_with = |word: &&str| {
+            let start = name.len().checked_sub(word.len());
+            start
+                .is_some_and(|start| name.as_bytes()[start..].eq_ignore_ascii_case(word.as_bytes()))
+        };
+        let prefix = ["registry", "registries", "hub", "prefix", "repos", "mirror", "mirrors"];
+        let setting = [
+            "policy", "secret", "secrets", "tag", "version", "digest", "dir", "path", "file",
+            "type",
+        ];
+        if prefix.iter().any(ends_with) {
+            Self::Prefix
+        } else if mentions(name, "image") && !setting.iter().any(ends_with) {
+            Self::Image
+        } else {
+            Self::Other
+        }
+    }
+}
+
+/// Whether `text` holds `word`, in any case.
+pub(super) fn mentions(text: &str, word: &str) -> bool {
+    text.as_bytes().windows(word.len()).any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
+}
+
+/// The ranges of `text` that look like references. `label` is that of the text as a whole.
+pub(super) fn references(text: &str, label: Label) -> Vec<(Range<usize>, Evidence)> {
+    let mut found = Vec::new();
+    // Without a slash or a colon, a word can be an image only as the whole value of its label.
+    if label != Label::Image && memchr::memchr2(b'/', b':', text.as_bytes()).is_none() {
+        return found;
+    }
+    let mut start = 0;
+    for line in text.split_inclusive('\n') {
+        let comment = text.len() > line.len() && line.trim_start().starts_with('#');
+        let mut previous = 0..0;
+        for word in words(line) {
+            let label = match label_before(line, previous, word.start) {
+                Some(name) if Label::of(name) != Label::Other => Label::of(name),
+                // One value, or a list of `name=value` lines.
+                _ if !line.trim().contains(' ') => label,
+                _ => Label::Other,
+            };
+            if let Some((range, evidence)) = examine(line, word.clone(), label) {
+                let evidence =
+                    if comment { Evidence::Against(Reason::Documentation) } else { evidence };
+                if !comment || is_unmistakable(&line[range.clone()]) {
+                    found.push((start + range.start..start + range.end, evidence));
+                }
+            }
+            previous = word;
+        }
+        start += line.len();
+    }
+    found
+}
+
+/// Whether a reference is worth a word even where it has no effect.
+pub(super) fn is_unmistakable(text: &str) -> bool {
+    let image = Written::new(text);
+    image.has_valid_version() && image.host().is_some_and(is_public)
+}
+
+/// The runs of characters that a reference or a URL can hold.
+fn words(line: &str) -> impl Iterator<Item = Range<usize>> {
+    let bytes = line.as_bytes();
+    let in_word = move |at: &usize| {
+        // `:-` starts a shell variable's default.
+        let default = |at: usize| bytes[at..].starts_with(b":-");
+        let plain = matches!(bytes[*at], b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'.' | b'_' | b'/' | b'@');
+        plain
+            || (bytes[*at] == b':' && !default(*at))
+            || (bytes[*at] == b'-' && !default(at.saturating_sub(1)))
+    };
+    let mut end = 0;
+    std::iter::from_fn(move || {
+        let start = (end..bytes.len()).find(in_word)?;
+        end = (start..bytes.len()).find(|at| !in_word(at)).unwrap_or(bytes.len());
+        Some(start..end)
+    })
+}
+
+/// The word before `at`, if it is a flag or is assigned to.
+fn label_before(line: &str, previous: Range<usize>, at: usize) -> Option<&str> {
+    let gap = line[previous.end..at].trim_matches([' ', '\t', '"', '\'']);
+    let word = &line[previous];
+    match gap {
+        "=" | ":-" => Some(word),
+        "" if word.starts_with('-') => Some(word),
+        "" => word.strip_suffix(':'),
+        _ => None,
+    }
+}
+
+fn examine(line: &str, word: Range<usize>, label: Label) -> Option<(Range<usize>, Evidence)> {
+    let (before, text, after) = (&line[..word.start], &line[word.clone()], &line[word.end..]);
+    if (label != Label::Image && !text.contains('/')) || before.ends_with(['$', '%']) {
+        return None;
+    }
+    let against = |reason, end| Some((word.start..end, Evidence::Against(reason)));
+    if let Some((scheme, rest)) = text.split_once("://") {
+        return match scheme {
+            "ko" => against(Reason::Placeholder, word.end),
+            "docker" | "oci" => against(Reason::Url, word.end),
+            _ if Written::new(rest).host().is_some_and(is_public) => against(Reason::Url, word.end),
+            _ => None,
+        };
+    }
+
+    let is_open = after.starts_with(['$', '{', '%', '<'])
+        && text.ends_with(['/', ':', '@', '-', '_', '.'])
+        || after.starts_with('$');
+    let is_pattern = after.starts_with(['*', '?']);
+    // The placeholder or the wildcard is part of what to report.
+    let tail = || {
+        after
+            .bytes()
+            .take(200)
+            .take_while(|byte| byte.is_ascii_graphic() && !b"\"';,".contains(byte))
+            .count()
+    };
+    let text = if is_open || is_pattern { text } else { text.trim_end_matches(['.', ':']) };
+    let end = word.start + text.len() + if is_open || is_pattern { tail() } else { 0 };
+    let image = Written::new(text);
+    let public =
+        image.host().is_some_and(|host| is_registry(host) && is_public(&canonical_registry(host)));
+    let bare = image.version.is_empty();
+    // A root is one step short of an image.
+    let is_root = || kubernetes_root(&format!("{text}/x")).is_some_and(|(_, path)| path == "x");
+
+    if is_pattern {
+        against(Reason::Pattern, end).filter(|_| public)
+    } else if bare && is_open {
+        against(Reason::Placeholder, end).filter(|_| public)
+    } else if bare && public && (label == Label::Prefix || text.ends_with('/') || is_root()) {
+        against(Reason::Prefix, end)
+    } else if !image.has_valid_name() || !(bare || is_open || image.has_valid_version()) {
+        against(Reason::Placeholder, end).filter(|_| public)
+    } else if bare && label == Label::Prefix {
+        None
+    } else if image.host().is_none() && !could_be_on_hub(image, label) {
+        None
+    } else {
+        Some((
+            word.start..end,
+            if label == Label::Image { Evidence::Labelled } else { Evidence::Unlabelled },
+        ))
+    }
+}
+
+/// Tells `calico/node:v3` from `text/html`, `10.0.0.1:80` and `16:9`.
+fn could_be_on_hub(image: Written<'_>, label: Label) -> bool {
+    let segments = image.name.split('/').count();
+    let wordy = image.name.contains(|c: char| c.is_ascii_lowercase())
+        && (segments == 2 || !image.name.contains('.'));
+    let enough =
+        usize::from(label == Label::Image) + usize::from(!image.version.is_empty()) + segments >= 3;
+    wordy && enough && segments <= 2
+}

@@ -1,0 +1,56 @@
+//! Works on the documents of a run in parallel, so that one large file is as fast as many small.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use crate::problem::Found;
+use crate::source::Source;
+use crate::yaml;
+
+/// A part of a source that parses alone: as a rule, one document.
+pub(crate) struct Piece<'a> {
+    pub(crate) source: &'a Source,
+    pub(crate) range: Range<usize>,
+}
+
+impl<'a> Piece<'a> {
+    pub(crate) fn text(&self) -> &'a str {
+        &self.source.text()[self.range.clone()]
+    }
+}
+
+/// Cuts each source into one piece or more.
+pub(crate) fn cut(sources: &[Source]) -> Vec<Piece<'_>> {
+    let pieces = |source| {
+        yaml::pieces(Source::text(source)).into_iter().map(move |range| Piece { source, range })
+    };
+    sources.iter().flat_map(pieces).collect()
+}
+
+/// Calls `work` with the index and text of each piece. Of several faults, the first is the error.
+pub(crate) fn each<T: Send>(
+    pieces: &[Piece<'_>],
+    work: impl Fn(usize, &str) -> Found<T> + Sync,
+) -> Result<Vec<T>> {
+    let results: Vec<_> =
+        pieces.par_iter().enumerate().map(|(index, piece)| work(index, piece.text())).collect();
+    let blamed = |(result, piece): (Found<T>, &Piece<'_>)| {
+        result.map_err(|problem| piece.source.blame(problem.within(piece.range.start)))
+    };
+    results.into_iter().zip(pieces).map(blamed).collect()
+}
+
+/// Puts the sources together again, from the new text of each piece that has one.
+pub(crate) fn join(pieces: &[Piece<'_>], edited: Vec<Option<String>>) -> Vec<Source> {
+    let mut edited = edited.into_iter();
+    let join = |pieces: &[Piece<'_>]| {
+        let mut text = String::with_capacity(pieces[0].source.text().len());
+        for piece in pieces {
+            text += edited.next().flatten().as_deref().unwrap_or(piece.text());
+        }
+        pieces[0].source.with_text(text)
+    };
+    pieces.chunk_by(|a, b| std::ptr::eq(a.source, b.source)).map(join).collect()
+}

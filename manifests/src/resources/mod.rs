@@ -1,0 +1,176 @@
+//! Sets the limits and requests of containers.
+
+mod containers;
+mod overrides;
+mod patch;
+mod policy;
+mod quantity;
+
+use std::collections::HashSet;
+
+use anyhow::Result;
+
+use self::containers::{Container, containers};
+pub use self::overrides::Overrides;
+use self::patch::{New, Patch};
+pub use self::policy::ResourcePolicy;
+use self::policy::{Amounts, Resources};
+pub use self::quantity::Quantity;
+use crate::pieces::{self, Piece};
+use crate::problem::{Found, Problem};
+use crate::yaml::{self, Intent, Node};
+
+/// The new text of each piece in which a container changes.
+pub(crate) fn set(pieces: &[Piece<'_>], policy: &ResourcePolicy) -> Result<Vec<Option<String>>> {
+    let done = pieces::each(pieces, |_, text| {
+        let roots = yaml::parse(text)?;
+        let containers = containers(&roots);
+        let names: Vec<_> = containers.iter().flat_map(overrides::names).collect();
+        Ok((rewrite(text, &roots, &containers, policy)?, names))
+    })?;
+    let (edited, names): (Vec<_>, Vec<_>) = done.into_iter().unzip();
+    if let Some(overrides) = &policy.overrides {
+        overrides.check_used(&names.into_iter().flatten().collect())?;
+    }
+    Ok(edited)
+}
+
+fn rewrite(
+    text: &str,
+    roots: &[Node<'_>],
+    containers: &[Container<'_, '_>],
+    policy: &ResourcePolicy,
+) -> Found<Option<String>> {
+    let mut edit = Edit::default();
+    let wanted = containers
+        .iter()
+        .map(|container| edit.plan(container, policy))
+        .collect::<Found<Vec<_>>>()?;
+    let splices = roots.first().map(|root| edit.patch.splices(text, root)).unwrap_or_default();
+    let Some(first) = splices.first().map(|(range, _)| range.start) else { return Ok(None) };
+
+    let edited = yaml::splice(text, splices).map_err(|at| refusal(roots, at))?;
+    // Among other things, this finds a removed anchor that is still in use.
+    let after = yaml::parse(&edited).map_err(|_| refusal(roots, first))?;
+    let results = self::containers(&after);
+    for (index, (container, wanted)) in containers.iter().zip(&wanted).enumerate() {
+        let result = results
+            .get(index)
+            .and_then(|result| Resources::read(result.node.get("resources")).ok());
+        if result.as_ref() != Some(wanted) {
+            let node = container.node.get("resources").unwrap_or(container.node);
+            return Err(refusal(roots, node.span.start));
+        }
+    }
+    yaml::confirm(roots, &after, &edit).map_err(|at| refusal(roots, at))?;
+    drop(results);
+    drop(after);
+    Ok(Some(edited))
+}
+
+/// Explains an edit near `at` that did not come out as planned.
+fn refusal(roots: &[Node<'_>], at: usize) -> Problem {
+    let first =
+        |wanted: &dyn Fn(&Node<'_>) -> bool| roots.iter().find_map(|root| root.search(&wanted));
+    let around =
+        |node: &Node<'_>| node.is_shared() && (node.span.start..=node.span.end).contains(&at);
+    let shared =
+        first(&around).or_else(|| first(&|node| node.is_shared() && node.span.start >= at));
+    match shared.or_else(|| first(&|node| node.is_alias())) {
+        None => Problem::unconfirmed(at),
+        Some(node) => Problem::new(
+            node.span.start,
+            "this is shared through an anchor, and its users need different resources",
+            "replace the alias with a copy of what it stands for",
+        ),
+    }
+}
+
+#[derive(Default)]
+struct Edit<'n, 'a> {
+    patch: Patch<'n, 'a>,
+    /// The offsets of the containers, whose resources are checked by value.
+    containers: HashSet<usize>,
+}
+
+impl<'n, 'a> Edit<'n, 'a> {
+    /// Plans the changes to one container, and returns the resources that it should end up with.
+    fn plan(&mut self, container: &Container<'n, 'a>, policy: &ResourcePolicy) -> Found<Resources> {
+        let node = container.node;
+        let current = Resources::read(node.get("resources"))?;
+        let wanted = policy
+            .apply(&current, policy.overrides.iter().flat_map(|overrides| overrides.of(container)));
+        self.containers.insert(node.resolved().span.start);
+        if wanted == current {
+            return Ok(wanted);
+        }
+        if let Some((resource, request, limit)) =
+            wanted.excess().filter(|_| current.excess().is_none())
+        {
+            let message = format!(
+                "container {} would request {request} of {resource}, above its limit of {limit}",
+                container.name()
+            );
+            return Err(Problem::new(
+                node.span.start,
+                message,
+                "give both the request and the limit in --resources",
+            ));
+        }
+
+        let Some(resources) =
+            node.get("resources").filter(|resources| !resources.entries().is_empty())
+        else {
+            let sections = wanted.sections().into_iter().filter(|(_, amounts)| !amounts.is_empty());
+            let new = New::Mapping(
+                sections.map(|(key, amounts)| (key.to_owned(), section(amounts))).collect(),
+            );
+            self.change(node, node, "resources", Some(new));
+            return Ok(wanted);
+        };
+        for ((key, current), (_, wanted)) in current.sections().into_iter().zip(wanted.sections()) {
+            match resources.get(key).filter(|section| !section.entries().is_empty()) {
+                _ if current == wanted => {}
+                None => self.change(node, resources, key, Some(section(wanted))),
+                Some(_) if wanted.is_empty() => self.change(node, resources, key, None),
+                Some(section) => {
+                    for name in current.keys().filter(|name| !wanted.contains_key(*name)) {
+                        self.change(node, section, name, None);
+                    }
+                    for (name, amount) in
+                        wanted.iter().filter(|(name, amount)| current.get(*name) != Some(amount))
+                    {
+                        self.change(node, section, name, Some(New::Amount(amount.clone())));
+                    }
+                }
+            }
+        }
+        Ok(wanted)
+    }
+
+    /// Changes `key` where it is written, which a merge key can put in another mapping.
+    fn change(
+        &mut self,
+        container: &'n Node<'a>,
+        mapping: &'n Node<'a>,
+        key: &str,
+        new: Option<New>,
+    ) {
+        let owner = mapping.find(key).map_or(mapping, |(owner, _)| owner);
+        self.patch.change(container, owner, key, new);
+    }
+}
+
+impl Intent for Edit<'_, '_> {
+    fn excuses(&self, mapping: &Node<'_>, key: &str, aliased: bool) -> bool {
+        // What else uses an edited block through an alias has not asked for the edit.
+        key == "resources" && self.containers.contains(&mapping.span.start)
+            || !aliased && self.patch.touches(mapping, key)
+    }
+}
+
+fn section(amounts: &Amounts) -> New {
+    New::Mapping(
+        amounts.iter().map(|(name, amount)| (name.clone(), New::Amount(amount.clone()))).collect(),
+    )
+}

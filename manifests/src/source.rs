@@ -1,0 +1,181 @@
+//! A named text, and the encoding that it was saved in.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::Read;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result, anyhow};
+use kbake_common::error::Advise;
+use kbake_common::reject;
+use kbake_common::size::{MIB, Size};
+
+use crate::problem::Problem;
+
+/// The API server takes objects of 1.5 MiB, and the largest bundles of them have some 10 MiB.
+pub(crate) const MAX_BYTES: u64 = 256 * MIB;
+
+const BOM: &str = "\u{feff}";
+
+/// The text of a manifest, a template or a file of values.
+#[derive(Debug, Clone)]
+pub struct Source {
+    name: String,
+    text: String,
+    encoding: Encoding,
+    line_ends: OnceLock<Vec<usize>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Encoding {
+    Utf8,
+    Utf8WithBom,
+    Utf16Little,
+    Utf16Big,
+}
+
+/// A place in a source. Lines and columns count from 1.
+#[derive(Debug)]
+pub(crate) struct Location {
+    file: String,
+    line: usize,
+    column: usize,
+}
+
+impl Source {
+    /// A text that messages will call `name`.
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
+        let (name, text) = (name.into(), text.into());
+        Self { name, text, encoding: Encoding::Utf8, line_ends: OnceLock::new() }
+    }
+
+    /// Reads a file.
+    pub fn open(path: &Path) -> Result<Self> {
+        let (file, _) = fs_err::File::open(path).invalid()?.into_parts();
+        let (name, size) = (path.display().to_string(), file.metadata()?.len());
+        check_size(&name, size)?;
+        Self::fill(name, file, Vec::with_capacity(size as usize))
+    }
+
+    /// Reads UTF-8, or UTF-16 that starts with a byte order mark.
+    pub fn read(name: impl Into<String>, reader: impl Read) -> Result<Self> {
+        Self::fill(name.into(), reader, Vec::new())
+    }
+
+    fn fill(name: String, reader: impl Read, mut bytes: Vec<u8>) -> Result<Self> {
+        let read = reader.take(MAX_BYTES + 1).read_to_end(&mut bytes);
+        check_size(&name, read.with_context(|| format!("cannot read {name}")).invalid()? as u64)?;
+        let (encoding, decoded) = match &bytes[..] {
+            [0xff, 0xfe, rest @ ..] => (Encoding::Utf16Little, utf16(rest, u16::from_le_bytes)),
+            [0xfe, 0xff, rest @ ..] => (Encoding::Utf16Big, utf16(rest, u16::from_be_bytes)),
+            [0xef, 0xbb, 0xbf, ..] => (Encoding::Utf8WithBom, utf8(bytes.split_off(BOM.len()))),
+            _ => (Encoding::Utf8, utf8(bytes)),
+        };
+        // The parser takes a NUL for the end of its input, and would skip the rest unseen.
+        let (fault, text) = match decoded {
+            Ok(text) => (memchr::memchr(0, text.as_bytes()), text),
+            Err(start) => (Some(start.len()), start),
+        };
+        let source = Self { encoding, ..Self::new(name, text) };
+        match fault {
+            None => Ok(source),
+            Some(at) => Err(source.blame(Problem::new(
+                at,
+                "this is neither UTF-8 text nor UTF-16 with a byte order mark",
+                "save the file as UTF-8",
+            ))),
+        }
+    }
+
+    /// What messages call it.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The text, without a byte order mark.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The text in the encoding that it was read in.
+    pub fn bytes(&self) -> Cow<'_, [u8]> {
+        let units = || BOM.encode_utf16().chain(self.text.encode_utf16());
+        match self.encoding {
+            Encoding::Utf8 => self.text.as_bytes().into(),
+            Encoding::Utf8WithBom => [BOM, &self.text].concat().into_bytes().into(),
+            Encoding::Utf16Little => units().flat_map(u16::to_le_bytes).collect(),
+            Encoding::Utf16Big => units().flat_map(u16::to_be_bytes).collect(),
+        }
+    }
+
+    /// Whether [`Self::bytes`] are UTF-8.
+    pub fn is_utf8(&self) -> bool {
+        matches!(self.encoding, Encoding::Utf8 | Encoding::Utf8WithBom)
+    }
+
+    /// Another text under the same name and encoding.
+    pub(crate) fn with_text(&self, text: String) -> Self {
+        Self { encoding: self.encoding, ..Self::new(self.name.clone(), text) }
+    }
+
+    pub(crate) fn renamed(self, name: String) -> Self {
+        Self { name, ..self }
+    }
+
+    /// The line of a byte offset.
+    pub(crate) fn line(&self, at: usize) -> usize {
+        self.line_ends().partition_point(|&end| end < at) + 1
+    }
+
+    pub(crate) fn locate(&self, at: usize) -> Location {
+        let line = self.line(at);
+        let start = line.checked_sub(2).map_or(0, |previous| self.line_ends()[previous] + 1);
+        let column = self.text[start..self.text.floor_char_boundary(at)].chars().count() + 1;
+        Location { file: self.name.clone(), line, column }
+    }
+
+    /// Turns a fault in this text into an error that says where it is.
+    pub(crate) fn blame(&self, problem: Problem) -> anyhow::Error {
+        anyhow!("{}: {}", self.locate(problem.at), problem.message).hint(problem.hint).invalid()
+    }
+
+    fn line_ends(&self) -> &[usize] {
+        let bytes = self.text.as_bytes();
+        let ends_line = |&at: &usize| bytes[at] == b'\n' || bytes.get(at + 1) != Some(&b'\n');
+        self.line_ends
+            .get_or_init(|| memchr::memchr2_iter(b'\n', b'\r', bytes).filter(ends_line).collect())
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}", self.file, self.line, self.column)
+    }
+}
+
+fn check_size(name: &str, size: u64) -> Result<()> {
+    if size > MAX_BYTES {
+        reject!("{name} is larger than the limit of {}", Size(MAX_BYTES); "split it into several files");
+    }
+    Ok(())
+}
+
+/// The text, or the part of it that comes before the first fault.
+type Decoded = Result<String, String>;
+
+fn utf8(bytes: Vec<u8>) -> Decoded {
+    String::from_utf8(bytes).map_err(|error| {
+        String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]).into()
+    })
+}
+
+fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Decoded {
+    let (pairs, odd) = bytes.as_chunks();
+    let mut text = String::with_capacity(pairs.len());
+    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        let Ok(character) = decoded else { return Err(text) };
+        text.push(character);
+    }
+    if odd.is_empty() { Ok(text) } else { Err(text) }
+}

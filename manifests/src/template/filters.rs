@@ -1,0 +1,100 @@
+//! What Salt and Jinja2 give a template, and minijinja does not.
+
+use std::fmt::Write;
+
+use minijinja::value::{Rest, ValueKind};
+use minijinja::{Environment, Error, ErrorKind, State, Value};
+
+pub(super) fn install(environment: &mut Environment<'_>) {
+    environment.add_filter("tojson", |value: Value| json(&value, "<>&'"));
+    // JSON is YAML, so it serves for all of Salt's ways to quote a value.
+    for name in ["json", "yaml_encode"] {
+        environment.add_filter(name, |value: Value| json(&value, ""));
+    }
+    environment.add_filter("yaml_dquote", |text: String| quoted(&text, ""));
+    environment.add_filter("yaml_squote", |text: String| format!("'{}'", text.replace('\'', "''")));
+    environment.add_function("raise", |message: String| Err::<Value, _>(invalid(message)));
+    environment.add_global("salt", Value::from_object(Salt));
+}
+
+pub(super) fn invalid(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::InvalidOperation, message.into())
+}
+
+/// Salt's functions, of which only the two lookups work without a master.
+#[derive(Debug)]
+struct Salt;
+
+impl minijinja::value::Object for Salt {
+    fn get_value(self: &std::sync::Arc<Self>, name: &Value) -> Option<Value> {
+        let name = name.to_string();
+        Some(Value::from_function(move |state: &State<'_, '_>, arguments: Rest<Value>| match name
+            .as_str()
+        {
+            "pillar.get" => Ok(look_up(state, "pillar", &arguments)),
+            "grains.get" => Ok(look_up(state, "grains", &arguments)),
+            _ => Err(invalid(format!(
+                "salt['{name}'] needs a Salt master, and kbake renders offline; set the value that this branch stands in for"
+            ))),
+        }))
+    }
+}
+
+/// `salt['pillar.get']('outer:inner', default)`.
+fn look_up(state: &State<'_, '_>, root: &str, arguments: &[Value]) -> Value {
+    let path = arguments.first().map(Value::to_string).unwrap_or_default();
+    let found = state
+        .lookup(root)
+        .and_then(|root| path.split(':').try_fold(root, |value, key| value.get_attr(key).ok()));
+    let default = arguments.get(1).map(|given| match given.is_kwargs() {
+        true => given.get_attr("default").unwrap_or_default(),
+        false => given.clone(),
+    });
+    found.filter(|found| !found.is_undefined()).or(default).unwrap_or_else(|| "".into())
+}
+
+/// As Python's `json.dumps` with sorted keys writes it. Characters in `escaped` are written by number.
+fn json(value: &Value, escaped: &str) -> Result<String, Error> {
+    let join = |parts: Result<Vec<String>, Error>| parts.map(|parts| parts.join(", "));
+    Ok(match value.kind() {
+        ValueKind::Undefined => return Err(ErrorKind::UndefinedError.into()),
+        ValueKind::None => "null".into(),
+        ValueKind::Bool => value.is_true().to_string(),
+        ValueKind::Number => value.to_string(),
+        ValueKind::Seq | ValueKind::Iterable => {
+            format!("[{}]", join(value.try_iter()?.map(|item| json(&item, escaped)).collect())?)
+        }
+        ValueKind::Map => {
+            let mut keys: Vec<_> = value.try_iter()?.collect();
+            keys.sort();
+            let entry = |key: &Value| {
+                Ok(format!(
+                    "{}: {}",
+                    quoted(&key.to_string(), escaped),
+                    json(&value.get_item(key)?, escaped)?
+                ))
+            };
+            format!("{{{}}}", join(keys.iter().map(entry).collect())?)
+        }
+        _ => quoted(&value.to_string(), escaped),
+    })
+}
+
+fn quoted(text: &str, escaped: &str) -> String {
+    let mut quoted = String::from('"');
+    for character in text.chars() {
+        match "\"\\\n\r\t\x08\x0c".find(character) {
+            Some(index) => quoted.extend(['\\', char::from(br#""\nrtbf"#[index])]),
+            None if matches!(character, ' '..='~') && !escaped.contains(character) => {
+                quoted.push(character)
+            }
+            // Go's YAML parser, and so kubectl, refuses the surrogate pairs that JSON would write.
+            None if character > '\u{ffff}' && escaped.is_empty() => quoted.push(character),
+            None => character
+                .encode_utf16(&mut [0; 2])
+                .iter()
+                .for_each(|unit| _ = write!(quoted, "\\u{unit:04x}")),
+        }
+    }
+    quoted + "\""
+}

@@ -1,0 +1,61 @@
+//! Renders the three kinds of template that Kubernetes' addons come in.
+
+mod builtin;
+mod detect;
+mod filters;
+mod jinja;
+mod mutable;
+mod placeholders;
+mod values;
+
+use std::path::Path;
+
+use anyhow::Result;
+
+pub use self::builtin::builtin_addons;
+pub use self::values::Values;
+use crate::source::Source;
+
+/// How a template marks its blanks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Syntax {
+    /// Jinja, as Salt sets it up.
+    Jinja,
+    /// `__PILLAR__DNS__DOMAIN__`.
+    Pillar,
+    /// `$DNS_DOMAIN`.
+    Env,
+}
+
+impl Syntax {
+    /// The syntax that a file's extension declares.
+    pub fn of_name(path: &Path) -> Option<Self> {
+        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
+            "in" | "j2" | "jinja" => Some(Self::Jinja),
+            "base" => Some(Self::Pillar),
+            "sed" => Some(Self::Env),
+            _ => None,
+        }
+    }
+
+    /// The syntax of a file whose name declares none, or `None` for a plain manifest.
+    pub fn of_text(text: &str) -> Option<Self> {
+        detect::is_jinja(text).then_some(Self::Jinja)
+    }
+
+    /// Renders `template`. Jinja's `include` and `import` read from `folder`.
+    pub fn render(
+        self,
+        template: &Source,
+        values: &Values,
+        folder: Option<&Path>,
+    ) -> Result<Source> {
+        let text = match self {
+            Self::Jinja => jinja::render(template, values, folder)?,
+            _ => placeholders::render(template.text(), self, values)
+                .map_err(|problem| template.blame(problem))?,
+        };
+        // From here on, lines are those of the result, and messages must say so.
+        Ok(template.with_text(text).renamed(format!("{} (rendered)", template.name())))
+    }
+}

@@ -1,0 +1,163 @@
+//! The variables of templates, typed as Salt types them.
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use kbake_common::reject;
+use minijinja::Value;
+
+use crate::problem::Problem;
+use crate::source::Source;
+use crate::yaml::{self, Kind, MAX_DEPTH, Node, Style};
+
+/// Top-level variables. What is added later wins, and mappings merge key by key.
+#[derive(Debug, Clone)]
+pub struct Values(Data);
+
+#[derive(Debug, Clone)]
+enum Data {
+    Leaf(Value),
+    Mapping(IndexMap<Value, Data>),
+}
+
+impl Default for Values {
+    /// Salt always has a pillar and grains, if empty ones.
+    fn default() -> Self {
+        let empty = ["pillar", "grains"].map(|name| (name.into(), Data::Mapping(IndexMap::new())));
+        Self(Data::Mapping(empty.into()))
+    }
+}
+
+impl Values {
+    /// Adds a YAML or JSON file of top-level variables.
+    pub fn add_file(&mut self, file: &Source) -> Result<()> {
+        self.add_below(&[], file)
+    }
+
+    /// Adds a Salt pillar file, which can itself be Jinja.
+    pub fn add_pillar(&mut self, file: &Source) -> Result<()> {
+        match super::Syntax::of_text(file.text()) {
+            Some(syntax) => self.add_below(&["pillar"], &syntax.render(file, self, None)?),
+            None => self.add_below(&["pillar"], file),
+        }
+    }
+
+    /// Adds one `dotted.key=value`.
+    pub fn set(&mut self, assignment: &str) -> Result<()> {
+        let (key, text) = assignment.split_once('=').unwrap_or_default();
+        let path: Vec<_> = key.split('.').map(str::trim).collect();
+        if path.contains(&"") || path.len() > MAX_DEPTH {
+            reject!("--set {assignment} is not KEY=VALUE"; "write it as in --set pillar.dns_replicas=2");
+        }
+        self.0.merge(Data::nested(&path, assigned(text)));
+        Ok(())
+    }
+
+    fn add_below(&mut self, path: &[&str], file: &Source) -> Result<()> {
+        for root in yaml::parse(file.text()).map_err(|problem| file.blame(problem))? {
+            if root.is_mapping() {
+                self.0.merge(Data::nested(path, Data::of(&root)));
+            } else if !root.is_null() {
+                let hint = "write it as lines of `name: value`";
+                return Err(file.blame(Problem::new(
+                    root.span.start,
+                    "values must be a mapping",
+                    hint,
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn to_value(&self) -> Value {
+        self.0.to_value()
+    }
+
+    /// The value at `path`, unless it is missing or null.
+    pub(super) fn get(&self, path: &[&str]) -> Option<Value> {
+        let found = path.iter().try_fold(&self.0, |data, &key| match data {
+            Data::Mapping(entries) => entries.get(&Value::from(key)),
+            Data::Leaf(_) => None,
+        });
+        found.map(Data::to_value).filter(|value| !value.is_none())
+    }
+
+    pub(super) fn with(&self, path: &[&str], value: Value) -> Self {
+        let mut copy = self.clone();
+        copy.0.merge(Data::nested(path, Data::Leaf(value)));
+        copy
+    }
+}
+
+impl Data {
+    fn of(node: &Node<'_>) -> Self {
+        match &node.resolved().kind {
+            Kind::Scalar(text, Style::Plain) => Self::Leaf(typed(text)),
+            Kind::Scalar(text, _) => Self::Leaf(text.into()),
+            Kind::Sequence(items) => {
+                Self::Leaf(items.iter().map(|item| Self::of(item).to_value()).collect())
+            }
+            _ => {
+                let entries = node.merged_entries().into_iter();
+                Self::Mapping(
+                    entries
+                        .map(|entry| (Self::of(&entry.key).to_value(), Self::of(&entry.value)))
+                        .collect(),
+                )
+            }
+        }
+    }
+
+    fn nested(path: &[&str], data: Self) -> Self {
+        path.iter().rfold(data, |data, &key| Self::Mapping([(key.into(), data)].into()))
+    }
+
+    fn merge(&mut self, other: Self) {
+        match (self, other) {
+            (Self::Mapping(entries), Self::Mapping(others)) => {
+                for (key, other) in others {
+                    entries.entry(key).or_insert(Self::Leaf(Value::UNDEFINED)).merge(other);
+                }
+            }
+            (this, other) => *this = other,
+        }
+    }
+
+    fn to_value(&self) -> Value {
+        match self {
+            Self::Leaf(value) => value.clone(),
+            Self::Mapping(entries) => {
+                Value::from_pairs(entries.iter().map(|(key, data)| (key.clone(), data.to_value())))
+            }
+        }
+    }
+}
+
+/// The value of a `--set`: a quoted string, a flow collection, or else one word.
+fn assigned(text: &str) -> Data {
+    if text.starts_with(['"', '\'', '[', '{'])
+        && let Ok([root]) = yaml::parse(text).as_deref()
+    {
+        return Data::of(root);
+    }
+    // A tag such as 1.10 must not lose its zero, nor a country such as `no` become False.
+    let value = typed(text);
+    let same = value.to_string().eq_ignore_ascii_case(text) || text == "null";
+    Data::Leaf(if same { value } else { text.into() })
+}
+
+/// Types a plain scalar by YAML 1.1, as Salt does. Salt reads `010` as ten.
+fn typed(text: &str) -> Value {
+    let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
+    match text {
+        "" | "~" | "null" | "Null" | "NULL" => Value::from(()),
+        "true" | "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => true.into(),
+        "false" | "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => false.into(),
+        _ if !digits.starts_with(|c: char| c.is_ascii_digit()) => text.into(),
+        _ => match (text.parse::<i64>(), text.parse::<f64>()) {
+            (Ok(integer), _) => integer.into(),
+            // `129e6` is a string in YAML 1.1, and so stays a quantity.
+            (_, Ok(float)) if text.contains('.') => float.into(),
+            _ => text.into(),
+        },
+    }
+}

@@ -1,0 +1,111 @@
+//! `kbake addons`: renders manifests, moves their images and sets their resources.
+
+mod inputs;
+mod output;
+mod registry;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kbake_common::progress::Progress;
+use kbake_common::reference::Reference;
+use kbake_manifests::{Findings, Mapping, Overrides, Quantity, ResourcePolicy, Source};
+
+pub(super) use self::inputs::TemplateOptions;
+use self::output::OutputOptions;
+pub(super) use self::registry::RegistryOptions;
+use super::Outcome;
+use crate::printer::Printer;
+
+/// Render addon manifests, move their images and set their limits, changing no other byte
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// Files, folders, or - for standard input [default: the built-in DNS, logging and storage addons]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    #[command(flatten)]
+    registry: RegistryOptions,
+    #[command(flatten)]
+    templates: TemplateOptions,
+    #[command(flatten)]
+    resources: ResourceOptions,
+    #[command(flatten)]
+    output: OutputOptions,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Resources (applied in this order)")]
+struct ResourceOptions {
+    /// Remove CPU limits; the limit becomes the request where there is none
+    #[arg(long)]
+    drop_cpu_limits: bool,
+    /// Give containers with no memory limit this one, or their request if that is larger
+    #[arg(long, value_name = "QUANTITY", value_parser = Quantity::memory)]
+    memory_limit: Option<Quantity>,
+    /// Set the request of each resource that has a limit to that limit
+    #[arg(long)]
+    requests_match_limits: bool,
+    /// Take limits and requests by workload and container from this file
+    #[arg(long, value_name = "FILE")]
+    resources: Option<PathBuf>,
+}
+
+impl ResourceOptions {
+    fn policy(self) -> Result<ResourcePolicy> {
+        Ok(ResourcePolicy {
+            drop_cpu_limits: self.drop_cpu_limits,
+            memory_limit: self.memory_limit,
+            requests_match_limits: self.requests_match_limits,
+            overrides: self
+                .resources
+                .map(|path| Overrides::new(Source::open(&path)?))
+                .transpose()?,
+        })
+    }
+}
+
+pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+    let (mapping, policy) = (args.registry.mapping()?, args.resources.policy()?);
+    let (inputs, sources) = args.templates.load(&args.paths, args.output.folder(), printer)?;
+    args.output.check(&inputs)?;
+    let edited = kbake_manifests::edit(&sources, &mapping, &policy)?;
+    if mapping.moves_any() || args.output.lists_images() {
+        report(&edited.findings, printer);
+    }
+    args.output.deliver(&inputs, &sources, &edited, printer)
+}
+
+/// The source and the new name of each image that `kbake addons` would move.
+///
+/// With no path, those of the built-in addons. For one image, see [`Mapping::apply`].
+#[allow(dead_code)]
+pub(super) fn moves(
+    paths: &[PathBuf],
+    templates: &TemplateOptions,
+    mapping: &Mapping,
+    printer: &Printer,
+) -> Result<Vec<(Reference, Reference)>> {
+    let (_, sources) = templates.load(paths, None, printer)?;
+    let findings = kbake_manifests::edit(&sources, mapping, &ResourcePolicy::default())?.findings;
+    report(&findings, printer);
+    let mut moves = Vec::new();
+    for image in &findings.images {
+        match (image.source.parse(), image.destination.as_deref().map(str::parse)) {
+            (_, None) => {}
+            (Ok(source), Some(Ok(destination))) => moves.push((source, destination)),
+            (Err(error), _) | (_, Some(Err(error))) => printer.warn(&format!("skipped: {error}")),
+        }
+    }
+    // `busybox` and `docker.io/library/busybox` are one image.
+    moves.sort();
+    moves.dedup();
+    Ok(moves)
+}
+
+fn report(findings: &Findings, printer: &Printer) {
+    for left in &findings.left_alone {
+        let message =
+            format!("{}:{}: left {} alone: {}", left.file, left.line, left.text, left.reason);
+        if left.reason.needs_a_look() { printer.warn(&message) } else { printer.info(&message) }
+    }
+}

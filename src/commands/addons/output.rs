@@ -1,0 +1,240 @@
+//! Delivers the edited manifests: to standard output, to files, or as a report.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kbake_common::progress::Progress;
+use kbake_common::reject;
+use kbake_manifests::{Edited, Findings, Source};
+use serde::Serialize;
+use similar::TextDiff;
+
+use super::Outcome;
+use super::inputs::Input;
+use crate::printer::Printer;
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+#[command(next_help_heading = "Result (standard output by default)")]
+pub(super) struct OutputOptions {
+    /// Write the manifests into this folder, under their relative paths
+    #[arg(short, long, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Replace the files that change
+    #[arg(short, long)]
+    in_place: bool,
+    /// Print what would change, as a unified diff
+    #[arg(long)]
+    diff: bool,
+    /// Name the files that would change, and exit 1 if there are any
+    #[arg(long)]
+    check: bool,
+    /// Print the images that the result would use
+    #[arg(long)]
+    list_images: bool,
+}
+
+/// The result under `--json`.
+#[derive(Serialize)]
+struct Summary<'a> {
+    files: Vec<File<'a>>,
+    #[serde(flatten)]
+    findings: &'a Findings,
+}
+
+#[derive(Serialize)]
+struct File<'a> {
+    name: &'a str,
+    changed: bool,
+    /// The manifest or its diff, if that is what would have been printed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<std::borrow::Cow<'a, str>>,
+}
+
+impl OutputOptions {
+    pub(super) fn folder(&self) -> Option<&Path> {
+        self.output.as_deref()
+    }
+
+    pub(super) fn lists_images(&self) -> bool {
+        self.list_images
+    }
+
+    fn streams(&self) -> bool {
+        self.output.is_none() && !(self.in_place || self.diff || self.check || self.list_images)
+    }
+
+    /// Refuses a run that would lose a template or a manifest.
+    pub(super) fn check(&self, inputs: &[Input]) -> Result<()> {
+        let mut taken = HashMap::new();
+        for input in inputs {
+            let name = &input.name;
+            if self.in_place && input.path.is_none() {
+                reject!("--in-place has no file to replace for {name}"; "name files or folders, or use --output");
+            }
+            if self.in_place && input.rendered {
+                reject!("--in-place would replace the template {name} with its result"; "use --output, or --template none if it is no template");
+            }
+            // In a stream, `a/x.yaml` and `b/x.yaml` are two manifests, but `x.yaml` and `x.yaml.in` one.
+            let output = match (&self.output, &input.path) {
+                (None, Some(path)) => {
+                    path.with_file_name(input.output.file_name().unwrap_or_default())
+                }
+                _ => input.output.clone(),
+            };
+            if let Some(other) = taken.insert(output, name).filter(|_| !self.list_images) {
+                reject!("{other} and {name} would both be written as {}", input.output.display(); "leave one out, or run them apart");
+            }
+        }
+        let Some(folder) = &self.output else { return Ok(()) };
+        let real = |input: &Input| input.path.as_ref()?.canonicalize().ok();
+        let sources: HashMap<_, _> =
+            inputs.iter().filter_map(|input| Some((real(input)?, input))).collect();
+        for input in inputs {
+            let target = folder.join(&input.output).canonicalize().ok();
+            let victim = target.and_then(|target| sources.get(&target));
+            if let Some(victim) =
+                victim.filter(|victim| victim.rendered || victim.name != input.name)
+            {
+                reject!("--output would replace the input {}", victim.name; "name another folder");
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn deliver(
+        &self,
+        inputs: &[Input],
+        before: &[Source],
+        edited: &Edited,
+        printer: &Printer,
+    ) -> Result<Outcome> {
+        let results = || {
+            inputs
+                .iter()
+                .zip(before)
+                .zip(&edited.manifests)
+                .map(|((input, old), new)| (input, old, new))
+        };
+        let files = results().map(|(input, old, new)| File {
+            name: &input.name,
+            changed: old.text() != new.text(),
+            text: match (self.diff, self.streams()) {
+                (true, _) => Some(diff(&input.name, old, new).into()),
+                (_, streams) => streams.then(|| new.text().into()),
+            },
+        });
+        let summary = Summary { files: files.collect(), findings: &edited.findings };
+        let changed: Vec<_> =
+            summary.files.iter().filter(|file| file.changed).map(|file| file.name).collect();
+
+        if let Some(folder) = &self.output {
+            write_all(results().map(|(input, _, new)| (folder.join(&input.output), new)))?;
+        } else if self.in_place {
+            let changed = results().filter(|(_, old, new)| old.text() != new.text());
+            write_all(changed.filter_map(|(input, _, new)| Some((input.path.clone()?, new))))?;
+        }
+        if self.output.is_some() || self.in_place {
+            let (moved, all) = (edited.findings.moved, inputs.len());
+            printer.info(&format!(
+                "Files edited: {} of {all}. Image references moved: {moved}.",
+                changed.len()
+            ));
+        }
+
+        let text = if self.list_images {
+            let images = edited.findings.images.iter();
+            let names: BTreeSet<_> =
+                images.map(|image| image.destination.as_ref().unwrap_or(&image.source)).collect();
+            names.into_iter().flat_map(|name| [name, "\n"]).collect()
+        } else if self.check {
+            changed.iter().flat_map(|name| [name, "\n"]).collect()
+        } else if self.streams() {
+            stream(&edited.manifests)
+        } else {
+            summary.files.iter().filter_map(|file| file.text.as_deref()).collect()
+        };
+        printer.result(&summary, text)?;
+        Ok(if self.check && !changed.is_empty() { Outcome::Failure } else { Outcome::Success })
+    }
+}
+
+/// The text as its file starts, so with a byte order mark if that is UTF-8 and has one.
+fn as_saved(source: &Source) -> String {
+    if source.is_utf8() {
+        String::from_utf8_lossy(&source.bytes()).into()
+    } else {
+        source.text().into()
+    }
+}
+
+fn diff(name: &str, old: &Source, new: &Source) -> String {
+    if old.text() == new.text() {
+        return String::new();
+    }
+    TextDiff::from_lines(&as_saved(old), &as_saved(new))
+        .unified_diff()
+        .header(name, name)
+        .to_string()
+}
+
+/// Joins manifests into one stream of YAML documents, in UTF-8.
+fn stream(manifests: &[Source]) -> String {
+    if let [only] = manifests {
+        return as_saved(only);
+    }
+    let mut stream = String::new();
+    for text in manifests.iter().map(Source::text).filter(|text| !text.trim().is_empty()) {
+        if !stream.is_empty() && !stream.ends_with('\n') {
+            stream.push('\n');
+        }
+        let first =
+            text.lines().map(str::trim_end).find(|line| !line.is_empty() && !line.starts_with('#'));
+        stream += match first.unwrap_or_default() {
+            line if line == "---" || line.starts_with("--- ") => "",
+            line if line.starts_with('%') && !stream.is_empty() => "...\n",
+            // kubectl reads a stream that starts with a brace as JSON to its end.
+            line if line.trim_start().starts_with('{') || !stream.is_empty() => "---\n",
+            _ => "",
+        };
+        stream += text;
+    }
+    stream
+}
+
+/// Writes every file beside its place before any takes that place, so that a full disk changes none.
+fn write_all<'a>(files: impl Iterator<Item = (PathBuf, &'a Source)>) -> Result<()> {
+    let mut drafts = Vec::new();
+    for (path, source) in files {
+        // Through a link, not over it.
+        let path = path.canonicalize().unwrap_or(path);
+        let draft = draft(&path, &source.bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        drafts.push((draft, path));
+    }
+    drafts.into_iter().try_for_each(|(draft, path)| {
+        draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))
+    })
+}
+
+/// A closed draft, since a run can have more files than a process may hold open.
+fn draft(path: &Path, bytes: &[u8]) -> Result<tempfile::TempPath> {
+    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+
+    let folder = path.parent().unwrap_or(Path::new("."));
+    fs_err::create_dir_all(folder)?;
+    let anyone = std::fs::Permissions::from_mode(0o666);
+    let mut draft =
+        tempfile::Builder::new().prefix(".kbake-").permissions(anyone).tempfile_in(folder)?;
+    if let Ok(old) = path.metadata() {
+        anyhow::ensure!(old.is_file(), "it is there already, and not a file");
+        // Only root may give a file away, and for others it is theirs already or cannot be.
+        _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+        draft.as_file().set_permissions(old.permissions())?;
+    }
+    draft.write_all(bytes)?;
+    draft.as_file().sync_all()?;
+    Ok(draft.into_temp_path())
+}
