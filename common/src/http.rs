@@ -34,7 +34,10 @@ pub fn redact(url: &Url) -> String {
 /// Sorts a failure to send a request or to read its reply. The result names no URL.
 pub fn transport_fault(error: reqwest::Error) -> Fault {
     let hopeless = error.is_builder() || error.is_redirect();
+    let stage = if error.is_connect() { "cannot connect" } else { "the connection broke" };
     let error = anyhow::Error::from(error.without_url());
+    // The links above the root cause only name the layers of the HTTP stack.
+    let error = if hopeless { error } else { anyhow!("{stage}: {}", error.root_cause()) };
     // rustls' error is wrapped in io::Errors whose `source` skips it, so only its text is left.
     if error.chain().any(|cause| cause.to_string().contains("invalid peer certificate")) {
         error.hint("add the server's CA to the system's store, or name it in SSL_CERT_FILE").into()

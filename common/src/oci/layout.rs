@@ -1,0 +1,187 @@
+//! An OCI image layout: a folder of blobs under their digests, and an index of named images.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
+
+use super::{Descriptor, Index, NAME_ANNOTATIONS};
+use crate::atomic;
+use crate::digest::{Digest, Hashing};
+use crate::reference::Reference;
+use crate::reject;
+
+pub(super) const MARKER_FILE: &str = "oci-layout";
+pub(super) const MARKER: &str = r#"{"imageLayoutVersion":"1.0.0"}"#;
+pub(super) const INDEX_FILE: &str = "index.json";
+pub(super) const BLOBS: &str = "blobs/sha256";
+
+/// A layout's folder. A blob appears in it whole, and a name only after the blobs behind it.
+#[derive(Debug, Clone)]
+pub struct Layout {
+    folder: PathBuf,
+}
+
+impl Layout {
+    /// Opens the layout in `folder`, and starts one if the folder is missing or empty.
+    pub fn create(folder: &Path) -> Result<Self> {
+        fs_err::create_dir_all(folder)?;
+        let _lock = lock(folder)?;
+        if !folder.join(MARKER_FILE).exists() {
+            // Drafts are hidden, and the root of a fresh disk has `lost+found`.
+            let in_use = fs_err::read_dir(folder)?.flatten().any(|entry| {
+                let name = entry.file_name();
+                !name.as_encoded_bytes().starts_with(b".") && name != "lost+found"
+            });
+            if in_use {
+                reject!("{} holds other files than an OCI layout", folder.display();
+                    "name a new or empty folder");
+            }
+            atomic::write(&folder.join(MARKER_FILE), MARKER)?;
+        }
+        let layout = Self::open(folder)?;
+        fs_err::create_dir_all(folder.join(BLOBS))?;
+        if !folder.join(INDEX_FILE).exists() {
+            layout.write_index(Vec::new())?;
+        }
+        Ok(layout)
+    }
+
+    /// Opens an existing layout.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let marker = folder.join(MARKER_FILE);
+        if !marker.is_file() {
+            reject!("{} is not an OCI layout", folder.display();
+                "name the folder that holds `{MARKER_FILE}`; unpack a tar first");
+        }
+        let marker: serde_json::Value = serde_json::from_slice(&fs_err::read(&marker)?)
+            .with_context(|| format!("{} is damaged", marker.display()))?;
+        let version = &marker["imageLayoutVersion"];
+        if version != "1.0.0" {
+            reject!("{} is an OCI layout of version {version}", folder.display();
+                "kbake reads version 1.0.0; a newer kbake may read this one");
+        }
+        Ok(Self { folder: folder.to_owned() })
+    }
+
+    /// The folder.
+    pub fn path(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Where the blob with `digest` is, or will be.
+    pub fn blob_path(&self, digest: Digest) -> PathBuf {
+        self.folder.join(BLOBS).join(digest.hex())
+    }
+
+    /// Reads a blob that is small enough for memory, and checks it.
+    pub fn read(&self, digest: Digest) -> Result<Vec<u8>> {
+        let path = self.blob_path(digest);
+        let bytes = fs_err::read(&path)?;
+        ensure!(Digest::of(&bytes) == digest, "{} is damaged", path.display());
+        Ok(bytes)
+    }
+
+    /// Stores all that `content` yields as a blob.
+    pub fn add(&self, media_type: &str, mut content: impl io::Read) -> Result<Descriptor> {
+        let mut store = || {
+            let mode = std::os::unix::fs::PermissionsExt::from_mode(0o666);
+            let draft = tempfile::Builder::new().permissions(mode).tempfile_in(&self.folder)?;
+            let mut draft = Hashing::new(draft);
+            let size = io::copy(&mut content, &mut draft)?;
+            let (digest, draft) = (draft.digest(), draft.into_inner());
+            draft.as_file().sync_all()?;
+            draft.persist(self.blob_path(digest))?;
+            io::Result::Ok(Descriptor::new(media_type, digest, size))
+        };
+        store().with_context(|| format!("cannot add a blob to {}", self.folder.display()))
+    }
+
+    /// Stores a manifest, an index or a configuration as a blob.
+    pub fn add_json(&self, media_type: &str, value: &impl Serialize) -> Result<Descriptor> {
+        self.add(media_type, serde_json::to_vec(value)?.as_slice())
+    }
+
+    /// The entries of the index. See [`Descriptor::name`].
+    pub fn images(&self) -> Result<Vec<Descriptor>> {
+        let path = self.folder.join(INDEX_FILE);
+        let index: Index = serde_json::from_slice(&fs_err::read(&path)?)
+            .with_context(|| format!("{} is damaged", path.display()))?;
+        Ok(index.manifests)
+    }
+
+    /// The entry that is called `name`.
+    pub fn find(&self, name: &Reference) -> Result<Option<Descriptor>> {
+        let name = spelled_out(name)?;
+        Ok(self.images()?.into_iter().find(|image| image.name().as_ref() == Some(&name)))
+    }
+
+    /// Lists `image` in the index as `name`, in place of any image that had the name.
+    pub fn set_name(&self, name: &Reference, image: &Descriptor) -> Result<()> {
+        let (name, mut entry) = (&spelled_out(name)?, image.clone());
+        entry.annotations.extend(NAME_ANNOTATIONS.map(|key| (key.to_owned(), name.to_string())));
+
+        let _lock = lock(&self.folder)?;
+        let mut images = self.images()?;
+        images.retain(|image| image.name().as_ref() != Some(name));
+        images.push(entry);
+        // The order in which parallel pulls end must not show.
+        images.sort_by_cached_key(Descriptor::name);
+        self.write_index(images)
+    }
+
+    fn write_index(&self, images: Vec<Descriptor>) -> Result<()> {
+        atomic::write(&self.folder.join(INDEX_FILE), serde_json::to_vec(&Index::new(images))?)
+    }
+}
+
+/// containerd looks an image up by its exact name, in which `latest` is never left out.
+fn spelled_out(name: &Reference) -> Result<Reference> {
+    match (name.tag(), name.digest()) {
+        (None, None) => format!("{name}:latest").parse(),
+        _ => Ok(name.clone()),
+    }
+}
+
+/// Keeps other threads and processes from losing our change to the index, and us theirs.
+fn lock(folder: &Path) -> Result<std::fs::File> {
+    let file = fs_err::File::open(folder)?.into_file();
+    // NFS locks no folders, which is no reason to refuse it: each write is still atomic.
+    let _ = file.lock();
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::oci::MANIFEST;
+
+    #[test]
+    fn a_name_moves_and_the_rest_stays() {
+        let folder = tempfile::tempdir().unwrap();
+        let layout = Layout::create(folder.path()).unwrap();
+        let [old, new] = [b"old", b"new"].map(|text| layout.add(MANIFEST, &text[..]).unwrap());
+        let [a, b] = ["r.test/a:1", "r.test/b:1"].map(|name| name.parse().unwrap());
+        for (name, image) in [(&b, &old), (&a, &old), (&b, &new)] {
+            layout.set_name(name, image).unwrap();
+        }
+        let images = Layout::create(folder.path()).unwrap().images().unwrap();
+        let listed: Vec<_> = images.iter().map(|image| (image.name(), image.digest)).collect();
+        assert_eq!(listed, [(Some(a), old.digest), (Some(b), new.digest)]);
+    }
+
+    #[test]
+    fn damage_and_foreign_folders_are_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let layout = Layout::create(&folder.path().join("layout")).unwrap();
+        let blob = layout.add(MANIFEST, &b"good"[..]).unwrap();
+        assert_eq!(layout.read(blob.digest).unwrap(), b"good");
+        fs_err::write(layout.blob_path(blob.digest), "evil").unwrap();
+        assert!(layout.read(blob.digest).is_err());
+
+        assert!(Layout::create(folder.path()).is_err());
+        fs_err::write(layout.path().join(MARKER_FILE), MARKER.replace("1.0", "2.0")).unwrap();
+        assert!(Layout::open(layout.path()).is_err());
+    }
+}

@@ -1,0 +1,186 @@
+//! The documents of the OCI image format, and folders and archives that hold images.
+
+mod archive;
+mod layout;
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+pub use self::layout::Layout;
+use crate::digest::Digest;
+use crate::reference::Reference;
+
+/// The media type of an [`Index`].
+pub const INDEX: &str = "application/vnd.oci.image.index.v1+json";
+/// The media type of a [`Manifest`].
+pub const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+/// The media type of an image's configuration.
+pub const CONFIG: &str = "application/vnd.oci.image.config.v1+json";
+/// The media type of a layer that is a plain tar.
+pub const LAYER: &str = "application/vnd.oci.image.layer.v1.tar";
+/// The media type of a layer that is a gzipped tar.
+pub const LAYER_GZIP: &str = "application/vnd.oci.image.layer.v1.tar+gzip";
+
+/// Where containerd and Docker look for an image's name, and where skopeo and Podman do.
+const NAME_ANNOTATIONS: [&str; 2] =
+    ["io.containerd.image.name", "org.opencontainers.image.ref.name"];
+
+/// Points to a blob or a document by its digest.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Descriptor {
+    /// What kind of content it is.
+    pub media_type: String,
+    /// The content's digest.
+    pub digest: Digest,
+    /// The content's length.
+    pub size: u64,
+    /// Where a layer lives that registries do not hold, as in older Windows images.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub urls: Vec<String>,
+    /// What an image in an index runs on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub platform: Option<Platform>,
+    /// Free-form labels.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+impl Descriptor {
+    /// A descriptor with nothing but its required fields.
+    pub fn new(media_type: &str, digest: Digest, size: u64) -> Self {
+        let (urls, platform, annotations) = Default::default();
+        Self { media_type: media_type.to_owned(), digest, size, urls, platform, annotations }
+    }
+
+    /// The name of an image in a layout's index. A bare tag, which the format allows, is none.
+    pub fn name(&self) -> Option<Reference> {
+        let names = NAME_ANNOTATIONS.iter().filter_map(|key| self.annotations.get(*key));
+        names.filter(|name| name.contains(['/', ':'])).find_map(|name| name.parse().ok())
+    }
+}
+
+/// What an image runs on, in Go's words.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Platform {
+    /// Such as `amd64`.
+    pub architecture: String,
+    /// Such as `linux`.
+    pub os: String,
+    /// Such as `v7`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<String>,
+}
+
+impl Platform {
+    /// Linux on `architecture`.
+    pub fn linux(architecture: &str) -> Self {
+        Self { architecture: architecture.to_owned(), os: "linux".to_owned(), variant: None }
+    }
+}
+
+/// One image for one platform.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Manifest {
+    schema_version: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    media_type: Option<String>,
+    /// The image's configuration.
+    pub config: Descriptor,
+    /// The layers, the lowest first.
+    #[serde(default)]
+    pub layers: Vec<Descriptor>,
+}
+
+impl Manifest {
+    /// A manifest of the type [`MANIFEST`].
+    pub fn new(config: Descriptor, layers: Vec<Descriptor>) -> Self {
+        Self { schema_version: 2, media_type: Some(MANIFEST.to_owned()), config, layers }
+    }
+
+    /// The configuration and the layers that travel with the image.
+    pub fn blobs(&self) -> impl Iterator<Item = &Descriptor> {
+        [&self.config].into_iter().chain(&self.layers).filter(|blob| blob.urls.is_empty())
+    }
+}
+
+/// A list of images: one image for several platforms, or the contents of a layout.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Index {
+    schema_version: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    media_type: Option<String>,
+    /// Its manifests, or further indexes.
+    pub manifests: Vec<Descriptor>,
+}
+
+impl Index {
+    /// An index of the type [`INDEX`].
+    pub fn new(manifests: Vec<Descriptor>) -> Self {
+        Self { schema_version: 2, media_type: Some(INDEX.to_owned()), manifests }
+    }
+}
+
+/// What a name or an index can point to, in OCI's dialect or in Docker's.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Document {
+    /// An index, or Docker's manifest list.
+    Index(Index),
+    /// A manifest.
+    Manifest(Manifest),
+}
+
+impl Document {
+    /// Tells the kind by the content, since the media type is optional in it.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let value: serde_json::Value =
+            serde_json::from_slice(bytes).context("the manifest is not JSON")?;
+        if value["schemaVersion"] == 1 {
+            crate::fail!(
+                "the image has a schema 1 manifest, which today's runtimes do not pull";
+                "use a newer image, or convert this one with `skopeo copy --format v2s2`"
+            );
+        }
+        let parsed = match (value.get("manifests"), value.get("config")) {
+            (Some(_), None) => serde_json::from_value(value).map(Self::Index),
+            (None, Some(_)) => serde_json::from_value(value).map(Self::Manifest),
+            _ => bail!("the manifest describes neither an image nor an index"),
+        };
+        parsed.context("the manifest is malformed")
+    }
+
+    /// The media type that it declares, or else OCI's.
+    pub fn media_type(&self) -> &str {
+        match self {
+            Self::Index(index) => index.media_type.as_deref().unwrap_or(INDEX),
+            Self::Manifest(manifest) => manifest.media_type.as_deref().unwrap_or(MANIFEST),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn documents_are_told_apart_by_their_content() {
+        let config = Descriptor::new(CONFIG, Digest::of("{}"), 2);
+        let manifest = Manifest::new(config, Vec::new());
+        let parsed = Document::parse(&serde_json::to_vec(&manifest).unwrap()).unwrap();
+        assert_eq!(parsed, Document::Manifest(manifest));
+        let untyped = Document::parse(br#"{"schemaVersion":2,"manifests":[]}"#).unwrap();
+        assert_eq!(untyped.media_type(), INDEX);
+
+        for (text, cause) in [
+            (r#"{"schemaVersion":1,"fsLayers":[]}"#, "schema 1"),
+            (r#"{"schemaVersion":2,"manifests":[],"config":{}}"#, "neither"),
+            ("<html>", "not JSON"),
+        ] {
+            assert!(Document::parse(text.as_bytes()).unwrap_err().to_string().contains(cause));
+        }
+    }
+}
