@@ -1,0 +1,170 @@
+//! Signed calls to AWS, or to a server that speaks its protocols.
+//!
+//! AWS's own crates find the settings and the credentials, and sign. The requests go through
+//! [`Http`] and not through the SDK's clients, which have no limit on idle time, follow no
+//! bucket to its region, and hide `Retry-After`.
+
+mod keys;
+mod refusal;
+
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use aws_config::SdkConfig;
+use aws_credential_types::Credentials;
+use aws_sigv4::http_request::{
+    PayloadChecksumKind, PercentEncodingMode, SignableBody, SignableRequest, SigningSettings,
+    UriPathNormalizationMode, sign,
+};
+use aws_sigv4::sign::v4::SigningParams;
+use aws_types::service_config::ServiceConfigKey;
+use bytes::Bytes;
+use kbake_common::digest::Digest;
+use kbake_common::reject;
+use kbake_common::retry::Fault;
+use reqwest::header::HeaderValue;
+use reqwest::{Request, Response};
+use url::Url;
+
+use self::keys::Keyring;
+pub(crate) use self::refusal::Refusal;
+use crate::net::{Http, Link, Stream};
+
+/// Far more than a page of any listing.
+const LONGEST_REPLY: u64 = 16 << 20;
+
+/// The user's AWS settings and credentials, and a client that signs with them.
+pub(crate) struct Aws {
+    config: SdkConfig,
+    keyring: Keyring,
+    http: Http,
+}
+
+/// A request and what its signature covers.
+pub(crate) struct Call<'a> {
+    /// The service's name in signatures, such as `s3`.
+    pub(crate) service: &'static str,
+    pub(crate) region: &'a str,
+    pub(crate) request: Request,
+    pub(crate) payload: Option<Payload<'a>>,
+}
+
+/// A request's body. The signature covers its digest, so the server refuses a damaged one.
+pub(crate) struct Payload<'a> {
+    pub(crate) digest: Digest,
+    pub(crate) open: Box<dyn Fn() -> Stream + Send + Sync + 'a>,
+}
+
+impl Payload<'_> {
+    pub(crate) fn of(bytes: impl Into<Bytes>) -> Self {
+        let bytes = bytes.into();
+        Self { digest: Digest::of(&bytes), open: Box::new(move || Stream::of(bytes.clone())) }
+    }
+}
+
+impl Aws {
+    /// Reads the environment and the profile, and fails if they lead to no credentials.
+    pub(crate) async fn load(link: &Link) -> Result<Self> {
+        let (config, keyring) = Keyring::load().await?;
+        let bundle = setting(&config, "", "AWS_CA_BUNDLE", "ca_bundle");
+        Ok(Self { config, keyring, http: Http::new(link, bundle.as_slice())? })
+    }
+
+    pub(crate) fn config(&self) -> &SdkConfig {
+        &self.config
+    }
+
+    pub(crate) fn http(&self) -> &Http {
+        &self.http
+    }
+
+    /// The endpoint that the user chose for `service`, such as `S3`, or for every service.
+    pub(crate) fn custom_endpoint(&self, service: &str) -> Result<Option<Url>> {
+        let Some(text) = setting(&self.config, service, "AWS_ENDPOINT_URL", "endpoint_url") else {
+            return Ok(None);
+        };
+        match Url::parse(&text) {
+            Ok(url) if ["http", "https"].contains(&url.scheme()) && url.password().is_none() => {
+                Ok(Some(url))
+            }
+            _ => reject!("the AWS endpoint is not a plain http:// or https:// URL";
+                "set AWS_ENDPOINT_URL to one such as https://minio.example.com:9000"),
+        }
+    }
+
+    /// Sends `call`. Credentials that have expired are loaded again, and the call is repeated.
+    pub(crate) async fn send(&self, call: Call<'_>) -> Result<Result<Response, Refusal>, Fault> {
+        loop {
+            let keys = self.keyring.current().await?;
+            let request = signed(&call, &keys.credentials)?;
+            let body = call.payload.as_ref().map(|payload| (payload.open)());
+            let server = request.url().origin().ascii_serialization();
+            let response = self.http.send(request, body).await.map_err(|fault| {
+                fault.map(|error| error.context(format!("a request to {server} failed")))
+            })?;
+            if response.status().is_success() {
+                keys.mark_accepted();
+                return Ok(Ok(response));
+            }
+            let refusal = Refusal::read(&self.http, response, &keys.credentials).await;
+            if !(refusal.is_expiry() || refusal.is_unknown_key() && keys.were_accepted()) {
+                return Ok(Err(refusal));
+            }
+            self.keyring.replace(&keys).await?;
+        }
+    }
+
+    /// The body of a reply that is a document.
+    pub(crate) async fn read(&self, response: Response) -> Result<Bytes, Fault> {
+        self.http.read(response, LONGEST_REPLY).await
+    }
+}
+
+/// The domain under which a region's partition has its endpoints.
+pub(crate) fn domain(region: &str) -> &'static str {
+    match region.split('-').next() {
+        Some("cn") => "amazonaws.com.cn",
+        Some("eusc") => "amazonaws.eu",
+        _ => "amazonaws.com",
+    }
+}
+
+/// A setting from the environment or the profile, in the order that AWS's tools share.
+fn setting(config: &SdkConfig, service: &str, variable: &str, key: &str) -> Option<String> {
+    let key = ServiceConfigKey::builder().service_id(service).env(variable).profile(key);
+    config.service_config()?.load_config(key.build().ok()?).filter(|value| !value.is_empty())
+}
+
+fn signed(call: &Call<'_>, credentials: &Credentials) -> Result<Request> {
+    let mut settings = SigningSettings::default();
+    if call.service == "s3" {
+        // An object's key is signed exactly as it is sent.
+        settings.percent_encoding_mode = PercentEncodingMode::Single;
+        settings.uri_path_normalization_mode = UriPathNormalizationMode::Disabled;
+        settings.payload_checksum_kind = PayloadChecksumKind::XAmzSha256;
+    }
+    let identity = credentials.clone().into();
+    let params = SigningParams::builder()
+        .identity(&identity)
+        .region(call.region)
+        .name(call.service)
+        .time(SystemTime::now())
+        .settings(settings)
+        .build()?;
+
+    let mut request = call.request.try_clone().context("the request cannot be repeated")?;
+    let headers = request.headers().iter();
+    let headers = headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
+    let digest = call.payload.as_ref().map_or_else(|| Digest::of(""), |payload| payload.digest);
+    let body = SignableBody::Precomputed(digest.hex());
+    let signable =
+        SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, body)?;
+    let (instructions, _) = sign(signable, &params.into())?.into_parts();
+
+    for header in instructions.into_parts().0 {
+        let value = HeaderValue::from_str(header.value())
+            .context("the AWS credentials hold a character that no header can")?;
+        request.headers_mut().insert(header.name(), value);
+    }
+    Ok(request)
+}

@@ -1,0 +1,128 @@
+//! AWS's error replies: which are worth another attempt, and what to tell the user of the rest.
+
+use anyhow::anyhow;
+use aws_credential_types::Credentials;
+use kbake_common::error::Advise;
+use kbake_common::http::status_fault;
+use kbake_common::retry::Fault;
+use reqwest::{Response, StatusCode};
+use serde::Deserialize;
+
+use crate::net::{Http, header_of, quote};
+
+/// Codes that come with a status of 200, 400 or 409, and still pass.
+const TEMPORARY: [&str; 9] = [
+    "BadDigest",
+    "ConditionalRequestConflict",
+    "IncompleteBody",
+    "InternalError",
+    "OperationAborted",
+    "RequestTimeout",
+    "SlowDown",
+    "ThrottlingException",
+    "XAmzContentSHA256Mismatch",
+];
+
+/// A reply that is not a success.
+pub(crate) struct Refusal {
+    pub(crate) status: StatusCode,
+    /// Such as `NoSuchBucket`. It is empty in a reply to HEAD.
+    pub(crate) code: String,
+    /// Where the bucket is, if S3 says so.
+    pub(crate) region: Option<String>,
+    message: String,
+    by_status: Fault,
+}
+
+/// S3's XML, or the JSON of newer services.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Body {
+    #[serde(alias = "__type")]
+    code: String,
+    #[serde(alias = "message")]
+    message: String,
+    region: Option<String>,
+}
+
+impl Refusal {
+    pub(super) async fn read(http: &Http, response: Response, credentials: &Credentials) -> Self {
+        let (status, by_status) = (response.status(), status_fault(&response));
+        let region = header_of(&response, "x-amz-bucket-region").map(str::to_owned);
+        let body = parse(&http.read(response, 1 << 20).await.unwrap_or_default());
+        let message = quote(&body.message, credentials.session_token());
+        Self { status, code: body.code, region: region.or(body.region), message, by_status }
+    }
+
+    /// The error in the body of a 200, which is how S3 fails after it has begun to answer.
+    pub(crate) fn in_body(bytes: &[u8]) -> Option<Self> {
+        let Body { code, message, region } = parse(bytes);
+        let (status, message) = (StatusCode::OK, quote(&message, None));
+        let by_status = anyhow!("the server failed midway").into();
+        (!code.is_empty()).then_some(Self { status, code, region, message, by_status })
+    }
+
+    pub(super) fn is_expiry(&self) -> bool {
+        self.code.starts_with("ExpiredToken") || self.code == "TokenRefreshRequired"
+    }
+
+    /// What MinIO says of expired credentials, as well as of wrong ones.
+    pub(super) fn is_unknown_key(&self) -> bool {
+        let codes = ["InvalidAccessKeyId", "InvalidToken", "UnrecognizedClientException"];
+        codes.iter().any(|code| self.code.starts_with(code))
+    }
+
+    /// Explains the refusal of a call that needs the IAM permission `action`.
+    pub(crate) fn into_fault(self, action: &str) -> Fault {
+        let hint = match self.code.as_str() {
+            "NoSuchBucket" => Some("check the bucket's name, or create it".to_owned()),
+            "RequestTimeTooSkewed" => Some("set this machine's clock".to_owned()),
+            _ if self.status == StatusCode::NOT_IMPLEMENTED => {
+                Some("some stores need AWS_REQUEST_CHECKSUM_CALCULATION=when_required".to_owned())
+            }
+            code if self.is_unknown_key() || code.contains("Signature") => {
+                Some("check the AWS credentials: AWS_PROFILE, or the key and its secret".to_owned())
+            }
+            code if code.starts_with("AccessDenied") || self.status == StatusCode::FORBIDDEN => {
+                Some(format!("allow {action} for these AWS credentials"))
+            }
+            _ => None,
+        };
+        let Self { code, message, by_status, .. } = self;
+        let fault = by_status.map(|by_status| {
+            let cause = if code.is_empty() { by_status } else { anyhow!("{code}: {message}") };
+            hint.into_iter().fold(cause.context(format!("{action} failed")), Advise::hint)
+        });
+        match fault {
+            Fault::Permanent(error) if TEMPORARY.contains(&code.as_str()) => {
+                Fault::temporary(error)
+            }
+            fault => fault,
+        }
+    }
+}
+
+fn parse(bytes: &[u8]) -> Body {
+    let json = serde_json::from_slice(bytes).ok();
+    let mut body: Body =
+        json.or_else(|| quick_xml::de::from_reader(bytes).ok()).unwrap_or_default();
+    // JSON services may write `com.amazonaws.ecr#Code`.
+    body.code = quote(body.code.rsplit('#').next().unwrap_or_default(), None);
+    body
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_is_found_in_either_dialect_and_not_in_a_result() {
+        let fault = |body: &str| Refusal::in_body(body.as_bytes()).map(|it| it.into_fault("s3:X"));
+        let internal = "  \n<Error><Code>InternalError</Code><Message>Again</Message></Error>";
+        assert!(matches!(fault(internal), Some(Fault::Temporary { .. })));
+        let denied = r#"{"__type":"com.amazon#AccessDeniedException","message":"No"}"#;
+        let Some(Fault::Permanent(error)) = fault(denied) else { panic!("it would be retried") };
+        assert_eq!(format!("{error:#}"), "s3:X failed: AccessDeniedException: No");
+        assert!(fault("<Result><Key>Code</Key></Result>").is_none());
+    }
+}

@@ -1,0 +1,130 @@
+//! Sends an image's blobs, then its manifests from the leaves up, so that no name ever dangles.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result};
+use futures_util::future::{try_join, try_join_all};
+use kbake_common::digest::Digest;
+use kbake_common::oci::{Descriptor, Layout};
+use kbake_common::retry::Fault;
+use tokio::sync::Mutex;
+
+use super::download::download;
+use super::source::{Image, Source};
+use crate::net::{Link, Meter};
+use crate::registry::Repository;
+
+pub(super) enum Target {
+    Registry(Repository),
+    Layout(Layout),
+}
+
+impl Target {
+    /// Names the store within which a blob needs to be sent only once.
+    fn store(&self) -> &str {
+        match self {
+            Self::Registry(repository) => repository.registry(),
+            Self::Layout(_) => "",
+        }
+    }
+}
+
+/// Copies a set of images that may share blobs.
+pub(super) struct Copier<'a> {
+    link: &'a Link,
+    meter: Meter,
+    /// The repository that has a blob. Locked while it is sent, so that the rest wait and mount it.
+    holders: HashMap<(&'a str, Digest), Mutex<Option<String>>>,
+}
+
+impl<'a> Copier<'a> {
+    /// Gets ready for `copies`, which are all that [`Self::copy`] may be asked for.
+    pub(super) fn new(
+        link: &'a Link,
+        label: &str,
+        copies: impl IntoIterator<Item = (&'a Image, &'a Target)>,
+    ) -> Self {
+        let mut sizes = HashMap::new();
+        for (image, target) in copies {
+            sizes.extend(image.all_blobs().iter().map(|it| ((target.store(), it.digest), it.size)));
+        }
+        let total = sizes.values().fold(0, |total, &size| size.saturating_add(total));
+        let holders = sizes.into_keys().map(|key| (key, Mutex::default())).collect();
+        Self { link, meter: Meter::new(link.progress(), label, total), holders }
+    }
+
+    /// Copies `image`. In a registry it ends up under `version`, a tag or its digest.
+    pub(super) async fn copy(
+        &self,
+        source: &Source,
+        image: &Image,
+        target: &'a Target,
+        version: &str,
+    ) -> Result<()> {
+        let children = image.children.iter().map(async |child| {
+            Box::pin(self.copy(source, child, target, &child.descriptor.digest.to_string())).await
+        });
+        let blobs = image.own_blobs().into_iter().map(async |blob| {
+            let copied = self.copy_blob(source, blob, target).await;
+            copied.with_context(|| format!("cannot copy the blob {}", blob.digest))
+        });
+        try_join(try_join_all(children), try_join_all(blobs)).await?;
+
+        let Image { descriptor, bytes, .. } = image;
+        match target {
+            Target::Registry(to) => {
+                let put = || to.put_manifest(version, descriptor, bytes.clone());
+                self.link.retry(put).await.context("cannot store the manifest")
+            }
+            Target::Layout(layout) => layout.add(&descriptor.media_type, &bytes[..]).map(drop),
+        }
+    }
+
+    async fn copy_blob(
+        &self,
+        source: &Source,
+        blob: &Descriptor,
+        target: &'a Target,
+    ) -> Result<()> {
+        let mut holder = self.holders[&(target.store(), blob.digest)].lock().await;
+        match (target, holder.clone()) {
+            (Target::Layout(_), Some(_)) => {}
+            (Target::Layout(layout), None) => {
+                download(self.link, source, blob, layout, &self.meter).await?;
+                *holder = Some(String::new());
+            }
+            (Target::Registry(to), Some(from)) if from == to.name() => {}
+            (Target::Registry(to), Some(from)) => {
+                drop(holder);
+                self.link.retry(|| self.push_blob(source, blob, to, Some(&from))).await?;
+            }
+            (Target::Registry(to), None) => {
+                let from = match source {
+                    Source::Registry(from) if from.registry() == to.registry() => Some(from.name()),
+                    _ => None,
+                };
+                self.link.retry(|| self.push_blob(source, blob, to, from)).await?;
+                self.meter.advance(blob.size);
+                *holder = Some(to.name().to_owned());
+            }
+        }
+        Ok(())
+    }
+
+    async fn push_blob(
+        &self,
+        source: &Source,
+        blob: &Descriptor,
+        to: &Repository,
+        mount_from: Option<&str>,
+    ) -> Result<(), Fault> {
+        // Asking first also finds what an attempt sent whose reply was lost.
+        if to.has_blob(blob).await? {
+            return Ok(());
+        }
+        let Some(address) = to.begin_blob(blob.digest, mount_from).await? else { return Ok(()) };
+        let (damage, tally) = (source.damage(blob), self.meter.tally());
+        let content = source.open(blob, 0).await?.checked(blob.digest, || damage).counted(&tally);
+        to.finish_blob(address, blob, content).await
+    }
+}

@@ -1,0 +1,179 @@
+//! Where an image comes from, and its tree of manifests as read from there.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::fail;
+use kbake_common::oci::{Descriptor, Document, Layout};
+use kbake_common::reference::Reference;
+use kbake_common::retry::Fault;
+
+use crate::net::{Link, Stream, damaged};
+use crate::registry::Repository;
+
+pub(super) enum Source {
+    Registry(Repository),
+    Layout(Layout),
+}
+
+/// A manifest, or an index with the images in it. It holds no layer's bytes.
+pub(super) struct Image {
+    pub(super) descriptor: Descriptor,
+    pub(super) bytes: Bytes,
+    pub(super) document: Document,
+    pub(super) children: Vec<Image>,
+}
+
+impl Image {
+    /// The blobs that this document names itself.
+    pub(super) fn own_blobs(&self) -> Vec<&Descriptor> {
+        match &self.document {
+            Document::Manifest(manifest) => manifest.blobs().collect(),
+            Document::Index(_) => Vec::new(),
+        }
+    }
+
+    pub(super) fn all_blobs(&self) -> Vec<&Descriptor> {
+        self.own_blobs().into_iter().chain(self.children.iter().flat_map(Self::all_blobs)).collect()
+    }
+
+    pub(super) fn first_manifest(&self) -> &Self {
+        self.children.first().map_or(self, Self::first_manifest)
+    }
+}
+
+impl Source {
+    /// The digest that `name` has now, if that is cheaper to learn than the image.
+    pub(super) async fn resolve(&self, link: &Link, name: &Reference) -> Result<Option<Digest>> {
+        let version = name.version();
+        match (name.digest(), self) {
+            (None, Self::Registry(repository)) => link.retry(|| repository.resolve(&version)).await,
+            (digest, _) => Ok(digest),
+        }
+    }
+
+    /// Reads the manifests of `name`: all, or those that lead to Linux on `architecture`.
+    pub(super) async fn load(
+        &self,
+        link: &Link,
+        name: &Reference,
+        architecture: Option<&str>,
+    ) -> Result<Image> {
+        match self {
+            Self::Registry(repository) => {
+                let version = name.version();
+                let bytes = link.retry(|| repository.manifest(&version)).await?;
+                self.grow(link, bytes, architecture).await
+            }
+            Self::Layout(layout) => {
+                let by_digest = |entry: &Descriptor| Some(entry.digest) == name.digest();
+                let named = layout.find(name)?;
+                let Some(entry) = named.or(layout.images()?.into_iter().find(by_digest)) else {
+                    fail!("it is not in {}", layout.path().display();
+                        "add it with `kbake mirror --to-archive`");
+                };
+                self.load_entry(link, &entry, architecture).await
+            }
+        }
+    }
+
+    /// The same for the image that an entry of an index points to.
+    pub(super) async fn load_entry(
+        &self,
+        link: &Link,
+        entry: &Descriptor,
+        architecture: Option<&str>,
+    ) -> Result<Image> {
+        let bytes = match self {
+            Self::Registry(repository) => {
+                let version = entry.digest.to_string();
+                link.retry(|| repository.manifest(&version)).await?
+            }
+            Self::Layout(layout) => layout.read(entry.digest)?.into(),
+        };
+        Box::pin(self.grow(link, bytes, architecture)).await
+    }
+
+    async fn grow(&self, link: &Link, bytes: Bytes, architecture: Option<&str>) -> Result<Image> {
+        let document = Document::parse(&bytes)?;
+        let entries = match (&document, architecture) {
+            (Document::Manifest(_), _) => Vec::new(),
+            (Document::Index(index), None) => index.manifests.iter().collect(),
+            (Document::Index(index), Some(wanted)) => vec![choose(&index.manifests, wanted)?],
+        };
+        let children = entries.into_iter().map(|entry| self.load_entry(link, entry, architecture));
+        let children = try_join_all(children).await?;
+        let descriptor =
+            Descriptor::new(document.media_type(), Digest::of(&bytes), bytes.len() as u64);
+        Ok(Image { descriptor, bytes, document, children })
+    }
+
+    /// A blob's bytes, unchecked, from `offset` on or from the start. The stream's size tells.
+    pub(super) async fn open(&self, blob: &Descriptor, offset: u64) -> Result<Stream, Fault> {
+        match self {
+            Self::Registry(repository) => repository.blob(blob, offset).await.map_err(|fault| {
+                fault.map(|error| {
+                    error.context(format!("cannot read from {}", repository.registry()))
+                })
+            }),
+            Self::Layout(layout) => {
+                let open = || {
+                    let file = fs_err::File::open(layout.blob_path(blob.digest))?;
+                    let whole = file.metadata()?.len() == blob.size;
+                    ensure!(whole, "{} has the wrong size", file.path().display());
+                    Ok(Stream::of_file(Arc::new(file.into_file()), offset, blob.size - offset))
+                };
+                Ok(open().context("the archive is incomplete").hint(REPAIR)?)
+            }
+        }
+    }
+
+    /// What it means that a blob from here does not match its digest.
+    pub(super) fn damage(&self, blob: &Descriptor) -> Fault {
+        match self {
+            Self::Registry(_) => damaged(blob.digest),
+            Self::Layout(layout) => {
+                anyhow!("{} is damaged", layout.blob_path(blob.digest).display())
+                    .hint(REPAIR)
+                    .into()
+            }
+        }
+    }
+}
+
+const REPAIR: &str = "copy the archive again, or mend it with `kbake mirror --to-archive`";
+
+/// The entry for Linux on `architecture` that asks the least of the processor.
+fn choose<'a>(entries: &'a [Descriptor], architecture: &str) -> Result<&'a Descriptor> {
+    let known = entries.iter().filter_map(|entry| Some((entry, entry.platform.as_ref()?)));
+    let fitting =
+        known.clone().filter(|(_, it)| it.os == "linux" && it.architecture == architecture);
+    let Some((entry, _)) = fitting.min_by_key(|(_, platform)| &platform.variant) else {
+        let offered = Vec::from_iter(known.map(|(_, it)| format!("{}/{}", it.os, it.architecture)));
+        fail!("it has no image for linux/{architecture}"; "it has: {}", offered.join(", "));
+    };
+    Ok(entry)
+}
+
+#[cfg(test)]
+mod tests {
+    use kbake_common::oci::{MANIFEST, Platform};
+
+    use super::*;
+
+    #[test]
+    fn the_baseline_of_the_architecture_is_chosen() {
+        let platforms = [("windows", None), ("linux", Some("v3")), ("linux", None)];
+        let entries = platforms.map(|(os, variant)| {
+            let (os, variant) = (os.to_owned(), variant.map(str::to_owned));
+            let platform = Some(Platform { os, variant, ..Platform::linux("amd64") });
+            Descriptor { platform, ..Descriptor::new(MANIFEST, Digest::of(""), 0) }
+        });
+        assert_eq!(choose(&entries, "amd64").unwrap(), &entries[2]);
+        assert!(choose(&entries, "arm64").is_err());
+    }
+}

@@ -1,0 +1,44 @@
+//! What this process has written to its sockets, and the peers have not yet taken.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs;
+
+/// Unacknowledged bytes by socket. While this changes, something is still being sent.
+///
+/// An HTTP client does not say which socket carries a request, so a stall can go unnoticed while
+/// other requests send. It is empty where there is no Linux `/proc`.
+pub(super) fn unsent() -> BTreeMap<u64, u64> {
+    let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
+    let ours: HashSet<u64> = descriptors
+        .filter_map(|entry| {
+            let target = fs::read_link(entry.path()).ok()?;
+            target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+        })
+        .collect();
+    let tables = ["/proc/self/net/tcp", "/proc/self/net/tcp6"].map(fs::read_to_string);
+    let rows = tables.iter().flatten().flat_map(|table| table.lines()).filter_map(parse_row);
+    rows.filter(|(inode, queued)| *queued > 0 && ours.contains(inode)).collect()
+}
+
+/// A socket's inode and `tx_queue`, as in the kernel's `proc_net_tcp` document.
+fn parse_row(row: &str) -> Option<(u64, u64)> {
+    let mut fields = row.split_whitespace();
+    let (queued, _) = fields.nth(4)?.split_once(':')?;
+    Some((fields.nth(4)?.parse().ok()?, u64::from_str_radix(queued, 16).ok()?))
+}
+
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use std::io::Write;
+    use std::net::{TcpListener, TcpStream};
+
+    #[test]
+    fn bytes_that_nobody_reads_are_seen() {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        assert!(super::unsent().is_empty());
+        socket.set_nonblocking(true).unwrap();
+        while socket.write(&[0; 1 << 16]).is_ok() {}
+        assert_eq!(super::unsent().len(), 1);
+    }
+}

@@ -1,0 +1,72 @@
+//! A file that grows under a hidden name, over several runs if need be, and is renamed when whole.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kbake_common::digest::Digest;
+use tempfile::TempPath;
+
+const SUFFIX: &str = ".kbake-partial";
+
+/// The unfinished form of a file. It holds only the file's own bytes, which a rerun checks.
+pub(crate) struct Partial {
+    file: File,
+    hidden: PathBuf,
+    path: PathBuf,
+}
+
+impl Partial {
+    /// Opens what an earlier run left of `path`, or starts it. Waits while another run has it.
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        // A digest, because the name may already be as long as a name can be.
+        let name = Digest::of(path.file_name().unwrap_or_default().as_encoded_bytes());
+        let hidden = path.with_file_name(format!(".{:.32}{SUFFIX}", name.hex()));
+        let open = || loop {
+            let file = File::options()
+                .read(true)
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .open(&hidden)?;
+            file.lock()?;
+            // Whoever had the lock may have renamed the file.
+            let inode = file.metadata()?.ino();
+            if hidden.metadata().is_ok_and(|named| named.ino() == inode) {
+                return io::Result::Ok(file);
+            }
+        };
+        let file = open().with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { file, hidden, path: path.to_owned() })
+    }
+
+    /// Whether `name` is that of an unfinished file.
+    pub(crate) fn is_named(name: &str) -> bool {
+        name.starts_with('.') && name.ends_with(SUFFIX)
+    }
+
+    /// Removes the file, so that no later run builds on it.
+    pub(crate) fn discard(self) -> Result<()> {
+        Ok(fs_err::remove_file(&self.hidden)?)
+    }
+
+    pub(crate) fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Flushes the file and gives it its name. Without `replace`, a file of that name is an error.
+    pub(crate) fn commit(self, replace: bool) -> Result<()> {
+        let commit = || {
+            self.file.sync_all()?;
+            let hidden = TempPath::try_from_path(&self.hidden)?;
+            match replace {
+                true => hidden.persist(&self.path)?,
+                false => hidden.persist_noclobber(&self.path)?,
+            }
+            io::Result::Ok(())
+        };
+        commit().with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}

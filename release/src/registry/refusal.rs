@@ -1,0 +1,54 @@
+//! A registry's error replies: which are worth another attempt, and what to tell the user.
+
+use anyhow::anyhow;
+use kbake_common::error::Advise;
+use kbake_common::http::status_fault;
+use kbake_common::retry::Fault;
+use oci_distribution::errors::{OciEnvelope, OciErrorCode};
+use reqwest::Response;
+
+use crate::net::{Http, quote};
+
+/// Explains `response`. `login_advice` is the remedy if we were not let in.
+pub(super) async fn refusal(
+    http: &Http,
+    response: Response,
+    secrets: &[String],
+    login_advice: &str,
+) -> Fault {
+    let (status, fault) = (response.status().as_u16(), status_fault(&response));
+    // A body of any other form is not shown: a CDN can echo a signed URL in it.
+    let body = http.read(response, 1 << 20).await.unwrap_or_default();
+    let first = serde_json::from_slice(&body).ok().and_then(|mut envelope: OciEnvelope| {
+        (!envelope.errors.is_empty()).then(|| envelope.errors.swap_remove(0))
+    });
+
+    let fault = fault.map(|error| {
+        let error = match &first {
+            Some(first) => {
+                anyhow!("{error}: {}", quote(&first.message, secrets.iter().map(String::as_str)))
+            }
+            None => error,
+        };
+        match (status, first.as_ref().map(|first| &first.code)) {
+            (401 | 403, _) => error.hint(login_advice),
+            (_, Some(OciErrorCode::NameUnknown)) => {
+                error.hint("check the repository's name; some registries need it created first")
+            }
+            (_, Some(OciErrorCode::ManifestUnknown)) => error.hint("check the name and the tag"),
+            _ => error,
+        }
+    });
+    match (fault, first.map(|first| first.code)) {
+        // We check what we send, so it was damaged on the way, or the upload's session was lost.
+        (
+            Fault::Permanent(error),
+            Some(
+                OciErrorCode::DigestInvalid
+                | OciErrorCode::BlobUploadInvalid
+                | OciErrorCode::BlobUploadUnknown,
+            ),
+        ) => Fault::temporary(error),
+        (fault, _) => fault,
+    }
+}

@@ -1,0 +1,205 @@
+//! The calls on one repository. Each is a single attempt, for the caller to retry.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kbake_common::digest::Digest;
+use kbake_common::oci::Descriptor;
+use kbake_common::retry::Fault;
+use oci_distribution::manifest::{
+    IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
+    OCI_IMAGE_MEDIA_TYPE,
+};
+use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, RANGE};
+use reqwest::{Method, Request, Response, StatusCode};
+use url::Url;
+
+use super::host::{Host, location};
+use crate::net::{Stream, damaged, header_of};
+
+/// The size up to which the distribution specification asks everyone to take a manifest.
+const LONGEST_MANIFEST: u64 = 4 << 20;
+const MANIFEST_TYPES: [&str; 4] = [
+    OCI_IMAGE_INDEX_MEDIA_TYPE,
+    OCI_IMAGE_MEDIA_TYPE,
+    IMAGE_MANIFEST_LIST_MEDIA_TYPE,
+    IMAGE_MANIFEST_MEDIA_TYPE,
+];
+
+/// What a token is asked for.
+#[derive(Clone, Copy)]
+pub(crate) enum Intent {
+    Pull,
+    Push,
+}
+
+#[derive(Clone)]
+pub(crate) struct Repository {
+    host: Arc<Host>,
+    name: String,
+    scope: String,
+}
+
+impl Repository {
+    pub(super) fn new(host: Arc<Host>, name: &str, intent: Intent) -> Self {
+        let actions = match intent {
+            Intent::Pull => "pull",
+            Intent::Push => "pull,push",
+        };
+        Self { host, name: name.to_owned(), scope: format!("repository:{name}:{actions}") }
+    }
+
+    pub(crate) fn registry(&self) -> &str {
+        &self.host.name
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The digest of a tag or digest, if it is there. Docker Hub does not count this as a pull.
+    pub(crate) async fn resolve(&self, version: &str) -> Result<Option<Digest>, Fault> {
+        let request = self.manifest_request(Method::HEAD, version).await?;
+        let response = self.host.send(&self.scope, request, None).await?;
+        match (response.status(), declared_digest(&response)) {
+            (StatusCode::NOT_FOUND, _) => Ok(None),
+            (StatusCode::OK, Some(digest)) => Ok(Some(digest)),
+            (status, _) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                Err(self.host.refusal(response).await)
+            }
+            // Only a body can give the digest, or say why we were refused.
+            _ => Ok(Some(Digest::of(self.manifest(version).await?))),
+        }
+    }
+
+    /// A manifest's exact bytes.
+    pub(crate) async fn manifest(&self, version: &str) -> Result<Bytes, Fault> {
+        let response =
+            self.expect(self.manifest_request(Method::GET, version).await?, None).await?;
+        // A signed schema 1 manifest is not what its digest covers. It is refused when parsed.
+        let signed = header_of(&response, CONTENT_TYPE).is_some_and(|it| it.contains("prettyjws"));
+        let expected = version.parse().ok().or(declared_digest(&response)).filter(|_| !signed);
+        let bytes = self.host.http.read(response, LONGEST_MANIFEST).await?;
+        match expected {
+            Some(digest) if digest != Digest::of(&bytes) => Err(damaged(digest)),
+            _ => Ok(bytes),
+        }
+    }
+
+    /// Stores a manifest's exact bytes under a tag or its digest, and checks what was stored.
+    pub(crate) async fn put_manifest(
+        &self,
+        version: &str,
+        manifest: &Descriptor,
+        bytes: Bytes,
+    ) -> Result<(), Fault> {
+        let mut request = self.request(Method::PUT, &format!("manifests/{version}")).await?;
+        set(&mut request, CONTENT_TYPE, &manifest.media_type)?;
+        *request.body_mut() = Some(bytes.into());
+        let stored = match declared_digest(&self.expect(request, None).await?) {
+            None => self.resolve(version).await?,
+            declared => declared,
+        };
+        if stored == Some(manifest.digest) { Ok(()) } else { Err(damaged(manifest.digest)) }
+    }
+
+    /// Whether the blob is there, with the right size.
+    pub(crate) async fn has_blob(&self, blob: &Descriptor) -> Result<bool, Fault> {
+        let request = self.request(Method::HEAD, &format!("blobs/{}", blob.digest)).await?;
+        let response = self.host.send(&self.scope, request, None).await?;
+        match response.status() {
+            StatusCode::OK => {
+                let size = header_of(&response, CONTENT_LENGTH);
+                Ok(size.is_none_or(|size| size.parse() == Ok(blob.size)))
+            }
+            StatusCode::NOT_FOUND => Ok(false),
+            _ => Err(self.host.refusal(response).await),
+        }
+    }
+
+    /// A blob's bytes from `offset` on, or from the start if the server ignores the range.
+    pub(crate) async fn blob(&self, blob: &Descriptor, offset: u64) -> Result<Stream, Fault> {
+        let mut request = self.request(Method::GET, &format!("blobs/{}", blob.digest)).await?;
+        if offset > 0 {
+            set(&mut request, RANGE, &format!("bytes={offset}-"))?;
+        }
+        let response = self.expect(request, None).await?;
+        let skipped = if response.status() == StatusCode::PARTIAL_CONTENT { offset } else { 0 };
+        Ok(self.host.http.stream(response, blob.size - skipped))
+    }
+
+    /// Gives the address to send a blob to, or `None` if it was mounted from the repository `from`.
+    pub(crate) async fn begin_blob(
+        &self,
+        digest: Digest,
+        from: Option<&str>,
+    ) -> Result<Option<Url>, Fault> {
+        let begin = async || {
+            let mut request = self.request(Method::POST, "blobs/uploads/").await?;
+            set(&mut request, CONTENT_LENGTH, "0")?;
+            Ok::<_, Fault>(request)
+        };
+        if let Some(from) = from {
+            let mut request = begin().await?;
+            let query = [("mount", &*digest.to_string()), ("from", from)];
+            request.url_mut().query_pairs_mut().extend_pairs(query);
+            let scope = format!("{} repository:{from}:pull", self.scope);
+            match self.host.send(&scope, request, None).await {
+                Ok(response) => match response.status() {
+                    StatusCode::CREATED => return Ok(None),
+                    StatusCode::ACCEPTED => return Ok(Some(location(&response)?)),
+                    _ => match self.host.refusal(response).await {
+                        // Not everyone who may push may mount.
+                        Fault::Permanent(_) => {}
+                        temporary => return Err(temporary),
+                    },
+                },
+                Err(Fault::Permanent(_)) => {}
+                Err(temporary) => return Err(temporary),
+            }
+        }
+        Ok(Some(location(&self.expect(begin().await?, None).await?)?))
+    }
+
+    /// Sends a blob in one request, since no size of chunk suits every registry.
+    pub(crate) async fn finish_blob(
+        &self,
+        mut address: Url,
+        blob: &Descriptor,
+        content: Stream,
+    ) -> Result<(), Fault> {
+        address.query_pairs_mut().append_pair("digest", &blob.digest.to_string());
+        let mut request = Request::new(Method::PUT, address);
+        set(&mut request, CONTENT_TYPE, "application/octet-stream")?;
+        self.expect(request, Some(content)).await?;
+        if self.has_blob(blob).await? { Ok(()) } else { Err(damaged(blob.digest)) }
+    }
+
+    async fn request(&self, method: Method, path: &str) -> Result<Request, Fault> {
+        Ok(Request::new(method, self.host.url(&format!("./{}/{path}", self.name)).await?))
+    }
+
+    async fn manifest_request(&self, method: Method, version: &str) -> Result<Request, Fault> {
+        let mut request = self.request(method, &format!("manifests/{version}")).await?;
+        set(&mut request, ACCEPT, &MANIFEST_TYPES.join(", "))?;
+        Ok(request)
+    }
+
+    /// Sends a request for which any other reply than a success is a fault.
+    async fn expect(&self, request: Request, body: Option<Stream>) -> Result<Response, Fault> {
+        let response = self.host.send(&self.scope, request, body).await?;
+        match response.status().is_success() {
+            true => Ok(response),
+            false => Err(self.host.refusal(response).await),
+        }
+    }
+}
+
+fn set(request: &mut Request, name: HeaderName, value: &str) -> anyhow::Result<()> {
+    request.headers_mut().insert(name, value.parse()?);
+    Ok(())
+}
+
+fn declared_digest(response: &Response) -> Option<Digest> {
+    header_of(response, "docker-content-digest")?.parse().ok()
+}

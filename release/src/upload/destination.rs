@@ -1,0 +1,111 @@
+//! Where an upload goes, as users write it.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use url::Url;
+
+/// A folder, or `s3://BUCKET/PREFIX`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Destination(Place);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Place {
+    Folder(PathBuf),
+    /// The prefix has no slash at either end.
+    #[cfg(feature = "aws")]
+    S3 {
+        bucket: String,
+        prefix: String,
+    },
+}
+
+impl Destination {
+    pub(super) fn place(&self) -> &Place {
+        &self.0
+    }
+}
+
+impl FromStr for Destination {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        ensure!(!text.is_empty(), "it is empty");
+        let lower = text.to_ascii_lowercase();
+        let place = match lower.split_once("://").map(|(scheme, _)| scheme) {
+            Some("s3") => bucket(&text["s3://".len()..])?,
+            Some("file") => {
+                let path = Url::parse(text).ok().and_then(|url| url.to_file_path().ok());
+                Place::Folder(path.context("write file:///PATH, or just the path")?)
+            }
+            Some(scheme) => bail!(
+                "kbake does not upload to {scheme}://; name a folder or s3://BUCKET/PREFIX, \
+                 with the address of another store than Amazon's in AWS_ENDPOINT_URL"
+            ),
+            None if lower.starts_with("s3:") => bail!("write s3://BUCKET/PREFIX, with two slashes"),
+            None => Place::Folder(text.into()),
+        };
+        Ok(Self(place))
+    }
+}
+
+/// Reads `BUCKET/PREFIX`, which is not a URL: as in the AWS CLI, `%`, `?` and `#` are just text.
+#[cfg(feature = "aws")]
+fn bucket(text: &str) -> Result<Place> {
+    let (bucket, prefix) = text.split_once('/').unwrap_or((text, ""));
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    ensure!(
+        bucket.starts_with(plain) && bucket.chars().all(|c| plain(c) || "._-".contains(c)),
+        "a bucket's name is letters, digits, dots and dashes; a host belongs in AWS_ENDPOINT_URL"
+    );
+    let prefix = prefix.strip_suffix('/').unwrap_or(prefix);
+    // An empty segment is most often a shell variable that was not set.
+    ensure!(
+        text.len() <= bucket.len() + 1 || is_key(prefix),
+        "the prefix has a control character, or a segment that is empty, `.` or `..`"
+    );
+    Ok(Place::S3 { bucket: bucket.to_owned(), prefix: prefix.to_owned() })
+}
+
+#[cfg(not(feature = "aws"))]
+fn bucket(_: &str) -> Result<Place> {
+    bail!("this kbake was built without the `aws` feature; install a default build for s3://")
+}
+
+/// Whether `text` is a relative path that means the same in every store.
+pub(super) fn is_key(text: &str) -> bool {
+    !text.contains(char::is_control) && !text.split('/').any(|it| matches!(it, "" | "." | ".."))
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Place::Folder(path) => path.display().fmt(f),
+            #[cfg(feature = "aws")]
+            Place::S3 { bucket, prefix } => write!(f, "s3://{bucket}/{prefix}"),
+        }
+    }
+}
+
+#[cfg(all(test, feature = "aws"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn destinations_are_read_as_text() {
+        for (text, shown) in [
+            ("S3://bucket", "s3://bucket/"),
+            ("s3://bucket/a b+%20?#/", "s3://bucket/a b+%20?#"),
+            ("file:///srv/a%20b", "/srv/a b"),
+            ("out/a:b", "out/a:b"),
+        ] {
+            assert_eq!(text.parse::<Destination>().unwrap().to_string(), shown);
+        }
+        let slips = ["", "s3://", "s3:/b", "s3://b//", "s3://b/a//c", "s3://b/..", "s3://h:9000/b"];
+        for text in slips.into_iter().chain(["gs://b", "https://me:secret@host/b"]) {
+            assert!(!text.parse::<Destination>().unwrap_err().to_string().contains("secret"));
+        }
+    }
+}

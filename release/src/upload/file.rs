@@ -1,0 +1,121 @@
+//! One file's way to the store: hash it, look at what is there, send it, then send its checksum.
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Context, Result};
+use kbake_common::fail;
+use tokio::sync::Semaphore;
+
+use super::content::Content;
+use super::sources::Source;
+use super::store::{Expect, Standing, Store};
+use super::{Sent, Status, Upload, checksum};
+use crate::net::{Link, Meter, blocking};
+
+pub(super) struct Sender<'a, S> {
+    upload: &'a Upload,
+    store: &'a S,
+    meter: Meter,
+    /// Hashing every file at once would leave the network idle until all are done.
+    hashers: Semaphore,
+}
+
+impl<'a, S: Store> Sender<'a, S> {
+    pub(super) fn new(link: &Link, upload: &'a Upload, store: &'a S, sources: &[Source]) -> Self {
+        let verb = if upload.dry_run { "Comparing with" } else { "Uploading to" };
+        let total = sources.iter().map(|source| source.size).sum();
+        let meter = Meter::new(link.progress(), &format!("{verb} {}", upload.destination), total);
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        Self { upload, store, meter, hashers: Semaphore::new(cores) }
+    }
+
+    pub(super) async fn send(&self, source: &Source) -> Sent {
+        let mut digest = None;
+        let result = async {
+            let content = self.hash(source).await?;
+            digest = Some(content.digest);
+            self.place(source, &content).await
+        };
+        let result =
+            result.await.with_context(|| format!("cannot upload {}", source.path.display()));
+        Sent { key: source.key.clone(), size: source.size, digest, status: Status::of(result) }
+    }
+
+    async fn hash(&self, source: &Source) -> Result<Content> {
+        let _hasher = self.hashers.acquire().await?;
+        let path = source.path.clone();
+        let content = blocking(move || Content::of_file(&path)).await?;
+        if let Some((_, given)) = source.checksum
+            && given != content.digest
+        {
+            fail!("its digest is {}, and its {} file says {}",
+                content.digest.hex(), checksum::SUFFIX, given.hex();
+                "one of the two is stale or damaged: build or download them again");
+        }
+        Ok(content)
+    }
+
+    async fn place(&self, source: &Source, content: &Content) -> Result<Status> {
+        let Upload { force, dry_run, .. } = *self.upload;
+        let file = self.store.compare(&source.key, content).await?;
+        let mut writes = vec![(source.key.clone(), content.clone(), file, &self.meter)];
+
+        let silent = Meter::silent();
+        if let Some(key) = source.checksum_key() {
+            let standing = match self.store.read(&key).await? {
+                None => Standing::Absent,
+                // Another tool's spelling of the same digest is as good as ours.
+                Some(note) if checksum::parse(&note.bytes, &source.key) == Some(content.digest) => {
+                    Standing::Same
+                }
+                Some(_) => Standing::Different,
+            };
+            let text = match &source.checksum {
+                Some((given, _)) => given.clone(),
+                None => checksum::render(content.digest).into(),
+            };
+            writes.push((key, Content::of_bytes(text), standing, &silent));
+        }
+
+        writes.retain(|&(_, _, standing, _)| standing != Standing::Same);
+        let clash = writes.iter().find(|&&(_, _, standing, _)| standing == Standing::Different);
+        if let (Some((key, ..)), false) = (clash, force) {
+            fail!("{key} is already there with other content"; "--force replaces it");
+        }
+        if file == Standing::Same || dry_run {
+            self.meter.advance(content.size);
+        }
+        if writes.is_empty() {
+            return Ok(Status::Present);
+        }
+        if !dry_run {
+            // In this order, so that a checksum vouches only for a file that has arrived.
+            for (key, content, standing, meter) in &writes {
+                let expect =
+                    if *standing == Standing::Absent { Expect::Nothing } else { Expect::Any };
+                self.write(key, content, expect, meter).await?;
+            }
+        }
+        Ok(Status::written(clash.is_some(), dry_run))
+    }
+
+    async fn write(
+        &self,
+        key: &str,
+        content: &Content,
+        expect: Expect,
+        meter: &Meter,
+    ) -> Result<()> {
+        if self.store.write(key, content, expect, meter).await? {
+            return Ok(());
+        }
+        // Whoever came first may be an attempt of our own whose reply was lost.
+        match self.store.compare(key, content).await? {
+            Standing::Same => Ok(()),
+            Standing::Different => {
+                fail!("{key} holds other content than was sent"; "is another job writing to it?")
+            }
+            Standing::Absent => fail!("the store dropped the upload of {key}"; "run again"),
+        }
+    }
+}

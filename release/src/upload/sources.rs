@@ -1,0 +1,158 @@
+//! Finds the files to send and their keys, and refuses a set that cannot be sent as it is.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use bytes::Bytes;
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::reject;
+use walkdir::WalkDir;
+
+use super::destination::{Place, is_key};
+use super::store::LONGEST_NOTE;
+use super::{Upload, checksum};
+use crate::partial::Partial;
+
+/// A file to send.
+pub(super) struct Source {
+    pub(super) key: String,
+    pub(super) path: PathBuf,
+    pub(super) size: u64,
+    /// The checksum file that came with it, and the digest in that.
+    pub(super) checksum: Option<(Bytes, Digest)>,
+}
+
+impl Source {
+    /// Where its checksum goes. A checksum file gets none of its own.
+    pub(super) fn checksum_key(&self) -> Option<String> {
+        (!self.key.ends_with(checksum::SUFFIX)).then(|| format!("{}{}", self.key, checksum::SUFFIX))
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = String> {
+        [self.key.clone()].into_iter().chain(self.checksum_key())
+    }
+}
+
+/// The files under `upload`'s paths. Nothing but their checksum files is read.
+pub(super) fn gather(upload: &Upload) -> Result<Vec<Source>> {
+    let mut files = BTreeMap::<String, Source>::new();
+    for path in &upload.paths {
+        refuse_nesting(path, upload.destination.place())?;
+        for source in walk(path)? {
+            if let Some(first) = files.get(&source.key) {
+                reject!("{} and {} would both be stored as {}",
+                    first.path.display(), source.path.display(), source.key;
+                    "upload them to different destinations, or name the folder that holds both");
+            }
+            files.insert(source.key.clone(), source);
+        }
+    }
+
+    let mut sources = Vec::new();
+    // A file sorts before its checksum.
+    while let Some((_, mut source)) = files.pop_first() {
+        if let Some(given) = source.checksum_key().and_then(|key| files.remove(&key)) {
+            source.checksum = Some(read_checksum(&given, &source.key)?);
+        }
+        sources.push(source);
+    }
+    let markers = upload.markers.iter().map(|marker| marker.key().to_owned());
+    refuse_clashes(sources.iter().flat_map(Source::keys).chain(markers).collect())?;
+    Ok(sources)
+}
+
+fn walk(root: &Path) -> Result<Vec<Source>> {
+    let mut found = Vec::new();
+    for entry in WalkDir::new(root).follow_links(true).sort_by_file_name() {
+        let entry = entry.map_err(|error| unreadable(&error)).invalid()?;
+        let path = entry.path();
+        if entry.file_type().is_dir() {
+            continue;
+        }
+        if !entry.file_type().is_file() {
+            reject!("{} is not a regular file", path.display(); "write its content to a file first");
+        }
+        let relative = match entry.depth() {
+            0 => Path::new(entry.file_name()),
+            _ => path.strip_prefix(root)?,
+        };
+        let Some(key) = relative.to_str().filter(|key| is_key(key)) else {
+            reject!("the name of {path:?} is not plain UTF-8 text"; "rename the file");
+        };
+        if !entry.file_name().to_str().is_some_and(Partial::is_named) {
+            let size = fs_err::metadata(path)?.len();
+            found.push(Source { key: key.to_owned(), path: path.to_owned(), size, checksum: None });
+        }
+    }
+    if found.is_empty() {
+        reject!("{} holds no files", root.display(); "check that the build wrote to this folder");
+    }
+    Ok(found)
+}
+
+fn unreadable(error: &walkdir::Error) -> anyhow::Error {
+    match (error.path(), error.io_error()) {
+        (Some(path), Some(cause)) => anyhow::anyhow!("cannot read {}: {cause}", path.display()),
+        _ => anyhow::anyhow!("{error}"),
+    }
+}
+
+fn read_checksum(file: &Source, key: &str) -> Result<(Bytes, Digest)> {
+    let bytes = (file.size <= LONGEST_NOTE).then(|| fs_err::read(&file.path)).transpose()?;
+    let parsed = bytes.and_then(|bytes| Some((checksum::parse(&bytes, key)?, bytes)));
+    let (digest, bytes) = parsed
+        .with_context(|| format!("{} holds no SHA-256 digest for {key}", file.path.display()))
+        .hint("write it as plain text with sha256sum, or remove it and kbake writes one")
+        .invalid()?;
+    Ok((bytes.into(), digest))
+}
+
+/// Each run would otherwise upload what the last one wrote.
+fn refuse_nesting(source: &Path, destination: &Place) -> Result<()> {
+    let folder = match destination {
+        Place::Folder(folder) => std::path::absolute(folder)?,
+        #[cfg(feature = "aws")]
+        Place::S3 { .. } => return Ok(()),
+    };
+    if folder.is_file() {
+        reject!("the destination {} is a file", folder.display();
+            "the last argument is where the files go: a folder, or s3://BUCKET/PREFIX");
+    }
+    let nearest = folder.ancestors().find_map(|path| path.canonicalize().ok());
+    if let (Some(folder), Ok(real)) = (nearest, source.canonicalize())
+        && folder.starts_with(real)
+    {
+        reject!("the destination is inside the source {}", source.display();
+            "choose a destination outside it");
+    }
+    Ok(())
+}
+
+/// Refuses a key that is written twice, or that another needs as a folder.
+fn refuse_clashes(mut keys: Vec<String>) -> Result<()> {
+    keys.sort_by(|a, b| a.split('/').cmp(b.split('/')));
+    for [first, second] in keys.array_windows() {
+        if first == second {
+            reject!("{first} would be written twice"; "give each marker a name of its own");
+        }
+        if second.strip_prefix(first).is_some_and(|rest| rest.starts_with('/')) {
+            reject!("{first} would be both a file and the folder of {second}"; "rename one of them");
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_clash_is_found_whatever_sorts_between() {
+        let check = |keys: &[&str]| refuse_clashes(keys.iter().map(|&key| key.into()).collect());
+        assert!(check(&["a/b", "a-b", "a.b", "a"]).is_err());
+        assert!(check(&["a", "b", "a"]).is_err());
+        assert!(check(&["a/b", "a-b", "ab/c", "b"]).is_ok());
+    }
+}

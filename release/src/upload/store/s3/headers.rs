@@ -1,0 +1,74 @@
+//! The headers that describe an object, and those that guard a write.
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kbake_common::digest::Digest;
+use reqwest::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderMap, IF_MATCH, IF_NONE_MATCH};
+
+use crate::upload::content::Content;
+use crate::upload::store::Expect;
+
+/// Holds the digest of the whole object, which S3 itself knows only for a single part.
+pub(super) const DIGEST: &str = "x-amz-meta-sha256";
+pub(super) const CHECKSUM: &str = "x-amz-checksum-sha256";
+
+/// What an object is created with.
+pub(super) fn describe(key: &str, content: &Content) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    headers.insert(CONTENT_TYPE, content_type(key).parse()?);
+    headers.insert(DIGEST, content.digest.hex().parse()?);
+    if content.mutable {
+        headers.insert(CACHE_CONTROL, "no-cache".parse()?);
+    }
+    Ok(headers)
+}
+
+pub(super) fn condition(expect: &Expect) -> Result<HeaderMap> {
+    Ok(HeaderMap::from_iter(match expect {
+        Expect::Nothing => Some((IF_NONE_MATCH, "*".parse()?)),
+        Expect::Revision(tag) => Some((IF_MATCH, tag.parse()?)),
+        Expect::Any => None,
+    }))
+}
+
+/// A digest as S3's checksums are written.
+pub(super) fn checksum(digest: Digest) -> String {
+    BASE64_STANDARD.encode(digest.as_bytes())
+}
+
+fn content_type(key: &str) -> &'static str {
+    const BINARY: &str = "application/octet-stream";
+    let name = key.rsplit('/').next().unwrap_or(key).to_ascii_lowercase();
+    match name.rsplit_once('.').map_or(("", &*name), |(_, extension)| (extension, "")) {
+        ("txt" | "sha256" | "sha512" | "sha1" | "md5" | "lock", _)
+        | (_, "sha256sums" | "sha512sums" | "license" | "licenses" | "readme" | "version") => {
+            "text/plain; charset=utf-8"
+        }
+        // The common table takes `.raw` for a photograph, and is older than the other three.
+        ("raw", _) => BINARY,
+        ("yaml" | "yml", _) => "application/yaml",
+        ("gz" | "tgz", _) => "application/gzip",
+        ("zst", _) => "application/zstd",
+        (extension, _) => mime_guess::from_ext(extension).first_raw().unwrap_or(BINARY),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_releases_files_get_their_types() {
+        for (key, expected) in [
+            ("v1.32.3/kubernetes.tar.gz", "application/gzip"),
+            ("v1.32.3/bin/kubectl", "application/octet-stream"),
+            ("disk.raw", "application/octet-stream"),
+            ("disk.raw.sha256", "text/plain; charset=utf-8"),
+            ("a.b/SHA256SUMS", "text/plain; charset=utf-8"),
+            ("sbom.spdx.json", "application/json"),
+            ("dns.YAML", "application/yaml"),
+        ] {
+            assert_eq!(content_type(key), expected, "{key}");
+        }
+    }
+}

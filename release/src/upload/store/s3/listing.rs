@@ -1,0 +1,106 @@
+//! Learns which keys are free from a listing, which answers for a thousand at a time.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::Result;
+use kbake_common::retry::Fault;
+use reqwest::Method;
+use serde::Deserialize;
+use url::form_urlencoded;
+
+use super::bucket::{Bucket, Operation};
+use crate::net::Link;
+
+/// Pages come one after another, so each must save this many single looks to be worth it.
+const KEYS_FOR_A_PAGE: usize = 200;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Page {
+    #[serde(default)]
+    contents: Vec<Object>,
+    is_truncated: bool,
+    next_continuation_token: Option<String>,
+    encoding_type: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Object {
+    key: String,
+}
+
+/// Those of `keys` that are surely not there: none, if the bucket holds too much to list.
+///
+/// As the first request of a run, this also finds the bucket's region and proves the credentials.
+pub(super) async fn absent(
+    link: &Link,
+    bucket: &mut Bucket,
+    keys: BTreeSet<String>,
+) -> Result<HashSet<String>> {
+    let prefix = keys.first().zip(keys.last()).map_or("", |(a, b)| common_prefix(a, b)).to_owned();
+    let mut absent = HashSet::from_iter(keys);
+
+    let mut reply = link.retry(|| page(bucket, &prefix, None, true)).await?;
+    if let Err(region) = reply {
+        bucket.move_to(region)?;
+        reply = link.retry(|| page(bucket, &prefix, None, false)).await?;
+    }
+    let mut pages_left = absent.len() / KEYS_FOR_A_PAGE;
+    while let Ok(Page { contents, is_truncated, next_continuation_token, encoding_type }) = reply {
+        for Object { key } in contents {
+            absent.remove(&if encoding_type.as_deref() == Some("url") {
+                decode(&key)
+            } else {
+                key
+            });
+        }
+        if !is_truncated {
+            return Ok(absent);
+        }
+        let Some(token) = next_continuation_token.filter(|_| pages_left > 0) else { break };
+        pages_left -= 1;
+        reply = link.retry(|| page(bucket, &prefix, Some(&token), false)).await?;
+    }
+    Ok(HashSet::new())
+}
+
+/// A page, or else the region to ask in, if we `may_move`.
+async fn page(
+    bucket: &Bucket,
+    prefix: &str,
+    token: Option<&str>,
+    may_move: bool,
+) -> Result<Result<Page, String>, Fault> {
+    let mut query = vec![("list-type", "2"), ("encoding-type", "url"), ("prefix", prefix)];
+    query.extend(token.map(|token| ("continuation-token", token)));
+    match bucket.send(Operation::new(Method::GET, "", &query)).await? {
+        Ok(response) => Ok(Ok(bucket.parse(response).await?)),
+        Err(refusal) => match bucket.other_region(&refusal).filter(|_| may_move) {
+            Some(region) => Ok(Err(region)),
+            None => Err(refusal.into_fault("s3:ListBucket")),
+        },
+    }
+}
+
+fn common_prefix<'a>(a: &'a str, b: &str) -> &'a str {
+    let shared = a.chars().zip(b.chars()).take_while(|(a, b)| a == b);
+    &a[..shared.map(|(shared, _)| shared.len_utf8()).sum()]
+}
+
+/// S3 encodes keys as a form's values, with `+` for a space.
+fn decode(key: &str) -> String {
+    let field = format!("={}", key.replace('&', "%26"));
+    form_urlencoded::parse(field.as_bytes()).map(|(_, value)| value).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_cut_and_decoded_by_character() {
+        assert_eq!(common_prefix("v1/é", "v1/è"), "v1/");
+        assert_eq!(decode("a+b%2Bc=d&e/%C3%A9"), "a b+c=d&e/é");
+    }
+}

@@ -1,0 +1,184 @@
+//! Decides which images to mirror, and under which names.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use kbake_common::error::Advise;
+use kbake_common::oci::Layout;
+use kbake_common::progress::Progress;
+use kbake_common::reference::{DOCKER_HUB, Reference};
+use kbake_common::reject;
+use kbake_manifests::{Mapping, Rules};
+use kbake_release::Route;
+
+use crate::commands::addons::{self, RegistryOptions, TemplateOptions};
+use crate::printer::Printer;
+
+#[derive(clap::Args)]
+pub(super) struct Selection {
+    /// Manifests, or folders of them [default: the built-in addons, if nothing else is named]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Also copy this image
+    #[arg(long = "image", value_name = "REF")]
+    images: Vec<String>,
+    #[command(flatten)]
+    registry: RegistryOptions,
+    #[command(flatten)]
+    templates: TemplateOptions,
+}
+
+/// Who will pull an image, which decides its name.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum User {
+    Manifest,
+    Kubeadm,
+}
+
+impl User {
+    /// The annotation by which an archive remembers this user of an image.
+    fn annotation(self) -> &'static str {
+        match self {
+            Self::Manifest => "kbake.mirror.v1.for-manifests",
+            Self::Kubeadm => "kbake.mirror.v1.for-kubeadm",
+        }
+    }
+}
+
+/// The images to mirror.
+pub(super) struct Wanted(BTreeSet<(Route, User)>);
+
+impl Selection {
+    pub(super) async fn resolve(
+        &self,
+        from_archive: Option<&Layout>,
+        to_archive: bool,
+        printer: &Printer,
+    ) -> Result<Wanted> {
+        let mapping = match self.registry.mapping()? {
+            mapping if mapping.moves_any() => mapping,
+            // An archive keeps the old names, so the rules only have to pick every image.
+            _ if to_archive => Mapping::new(&Rules {
+                registry: Some("archive.invalid".into()),
+                ..Rules::default()
+            })?,
+            _ => reject!("there is nowhere to copy the images to";
+                "add --registry HOST/PATH, --map FROM=TO or --to-archive DIR"),
+        };
+
+        let mut wanted = Wanted(BTreeSet::new());
+        let named = !(self.paths.is_empty() && self.images.is_empty());
+        if let (Some(archive), false) = (from_archive, named) {
+            wanted.add_archive(archive, &mapping, printer)?;
+        } else if !named || !self.paths.is_empty() {
+            for (source, destination) in
+                addons::moves(&self.paths, &self.templates, &mapping, printer)?
+            {
+                wanted.0.insert((Route { source, destination }, User::Manifest));
+            }
+        }
+        for image in &self.images {
+            wanted.add(image, User::Manifest, &mapping, printer).invalid()?;
+        }
+
+        if wanted.0.is_empty() {
+            reject!("there is no image to copy";
+                "`kbake addons --list-images`, with the same options, shows what was found");
+        }
+        if to_archive {
+            let in_place = |(Route { source, .. }, user)| {
+                (Route { destination: Reference::clone(&source), source }, user)
+            };
+            wanted.0 = wanted.0.into_iter().map(in_place).collect();
+        }
+        Ok(wanted)
+    }
+}
+
+impl Wanted {
+    fn add(&mut self, image: &str, user: User, mapping: &Mapping, printer: &Printer) -> Result<()> {
+        let source: Reference = image.parse()?;
+        let name = match user {
+            User::Manifest => image.to_owned(),
+            User::Kubeadm => kubeadm_name(&source),
+        };
+        match mapping.apply(&name)? {
+            Some(destination) => drop(self.0.insert((Route { source, destination }, user))),
+            None => {
+                printer.warn(&format!("skipped {image}: the registry options leave it where it is"))
+            }
+        }
+        Ok(())
+    }
+
+    fn add_archive(
+        &mut self,
+        archive: &Layout,
+        mapping: &Mapping,
+        printer: &Printer,
+    ) -> Result<()> {
+        for entry in archive.images()? {
+            let name = entry
+                .name()
+                .with_context(|| format!("{} in the archive has no full name", entry.digest))
+                .hint("write the archive with `kbake mirror --to-archive`")
+                .invalid()?;
+            let is_for = |user: User| entry.annotations.contains_key(user.annotation());
+            if is_for(User::Kubeadm) {
+                self.add(&name.to_string(), User::Kubeadm, mapping, printer)?;
+            }
+            if is_for(User::Manifest) || !is_for(User::Kubeadm) {
+                for spelling in spellings(&name) {
+                    self.add(&spelling, User::Manifest, mapping, printer)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn routes(&self) -> Vec<Route> {
+        let mut routes = Vec::from_iter(self.0.iter().map(|(route, _)| route.clone()));
+        routes.dedup();
+        routes
+    }
+
+    /// Notes who wanted each image, so that the far side of an air gap needs only the archive.
+    pub(super) fn label(&self, archive: &Layout) -> Result<()> {
+        for (Route { source, .. }, user) in &self.0 {
+            if let Some(mut entry) = archive.find(source)?
+                && entry.annotations.insert(user.annotation().into(), "true".into()).is_none()
+            {
+                archive.set_name(source, &entry)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Under `--image-repository`, kubeadm asks for `coredns` and not for `coredns/coredns`.
+fn kubeadm_name(image: &Reference) -> String {
+    image.to_string().replace("/coredns/coredns:", "/coredns:")
+}
+
+/// How a manifest may have written `name`. `--layout flat` gives each another destination.
+fn spellings(name: &Reference) -> Vec<String> {
+    let full = name.to_string();
+    let short = full.strip_prefix(DOCKER_HUB).and_then(|rest| rest.strip_prefix('/'));
+    let short = short.map(|short| short.trim_start_matches("library/").to_owned());
+    let short = short.filter(|short| short.parse().is_ok_and(|parsed: Reference| parsed == *name));
+    short.into_iter().chain([full]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_docker_hub_has_short_names() {
+        let spell = |name: &str| spellings(&name.parse().unwrap());
+        assert_eq!(spell("busybox:1"), ["busybox:1", "docker.io/library/busybox:1"]);
+        assert_eq!(spell("docker.io/a.b/c:1"), ["docker.io/a.b/c:1"]);
+        assert_eq!(spell("r.test/library/c:1"), ["r.test/library/c:1"]);
+    }
+}
