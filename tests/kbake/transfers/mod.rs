@@ -1,1 +1,5 @@
 //! `kbake upload` and `kbake mirror`.
+
+mod folder;
+pub(crate) mod rig;
+mod servers;

@@ -1,0 +1,156 @@
+//! `kbake upload` to a folder, and the checks that come before any transfer.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::process::Command;
+
+use kbake_common::digest::Digest;
+use tempfile::TempDir;
+
+use super::rig::{MIB, folder, kbake, noise, write};
+use crate::support::Run;
+
+struct Work(TempDir);
+
+impl Work {
+    fn with(files: &[(&str, &str)]) -> Self {
+        let work = Self(folder());
+        files.iter().for_each(|(name, text)| write(work.0.path().join(name), text));
+        work
+    }
+
+    fn upload(&self, arguments: &str) -> Command {
+        let mut command = kbake("upload");
+        command.args(arguments.split(' ')).current_dir(self.0.path());
+        command
+    }
+
+    fn read(&self, name: &str) -> Option<String> {
+        fs::read_to_string(self.0.path().join(name)).ok()
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.0.path().join(name).exists()
+    }
+}
+
+#[test]
+fn files_arrive_with_checksums_that_sha256sum_accepts() {
+    let work = Work::with(&[("in/bin/ключ a+b", "one"), ("in/empty", ""), ("lone", "two")]);
+    fs::set_permissions(work.0.path().join("lone"), Permissions::from_mode(0o755)).unwrap();
+    let planned = work.upload("in lone out --dry-run").succeeds();
+    assert!(planned.matches("missing").count() == 3 && !work.has("out"), "{planned}");
+
+    work.upload("in lone out").succeeds();
+    for name in ["bin/ключ a+b", "empty", "lone"] {
+        // As in Kubernetes' instructions for installing kubectl.
+        let script = r#"echo "$(cat "$1.sha256")  $1" | sha256sum --check"#;
+        Command::new("sh")
+            .args(["-c", script, "-", name])
+            .current_dir(work.0.path().join("out"))
+            .succeeds();
+    }
+    assert_eq!(work.read("out/lone.sha256"), Some(Digest::of("two").hex()));
+    let is_executable = |name| work.0.path().join(name).metadata().unwrap().mode() & 0o100 != 0;
+    assert!(is_executable("out/lone") && !is_executable("out/empty"));
+    assert_eq!(work.upload("in lone out").succeeds().matches("present").count(), 3);
+}
+
+#[test]
+fn other_content_is_replaced_only_by_force_and_stops_nothing_else() {
+    let work = Work::with(&[("in/a", "new"), ("in/b", "b"), ("out/a", "old")]);
+    let call = "in out --marker stable.txt=v1.0.0";
+    let (table, errors) = work.upload(call).exits(1);
+    assert!(errors.contains("--force") && table.contains("withheld"), "{table}{errors}");
+    assert_eq!([work.read("out/a").unwrap(), work.read("out/b").unwrap()], ["old", "b"]);
+    assert!(!work.has("out/a.sha256") && !work.has("out/stable.txt"));
+
+    work.upload(call).arg("--force").succeeds();
+    assert_eq!(work.read("out/a").unwrap(), "new");
+    assert_eq!(work.read("out/stable.txt").unwrap(), "v1.0.0");
+}
+
+#[test]
+fn a_marker_moves_backwards_only_with_rollback() {
+    let work = Work::with(&[("a", "a"), ("out/stable.txt", "v1.10.0\n")]);
+    let older = "a out/v1.9.0 --marker ../stable.txt=v1.9.0";
+    work.upload(older).fails(1, &["v1.10.0", "--rollback"]);
+    assert!(!work.has("out/v1.9.0/a"));
+    work.upload(older).arg("--rollback").succeeds();
+    assert_eq!(work.read("out/stable.txt").unwrap(), "v1.9.0");
+    work.upload("a out --marker stable.txt=v1.10.0-rc.1").succeeds();
+    assert_eq!(work.read("out/stable.txt").unwrap(), "v1.10.0-rc.1");
+}
+
+#[test]
+fn a_given_checksum_is_checked_and_kept() {
+    let line = format!("{}  good\r\n", Digest::of("good").hex());
+    let files = [
+        ("in/good", "good"),
+        ("in/good.sha256", &line),
+        ("in/bad", "bad"),
+        ("in/bad.sha256", &line),
+    ];
+    let work = Work::with(&files);
+    work.upload("in out").fails(1, &["in/bad", &Digest::of("bad").hex()]);
+    assert_eq!(work.read("out/good.sha256"), Some(line));
+    assert_eq!(fs::read_dir(work.0.path().join("out")).unwrap().count(), 2);
+}
+
+#[test]
+fn holes_stay_holes() {
+    let work = Work::with(&[]);
+    let disk = File::create(work.0.path().join("disk")).unwrap();
+    disk.set_len(200 * MIB as u64).unwrap();
+    for offset in [0, 8 * MIB - 100, 100 * MIB + 1] {
+        disk.write_all_at(&noise(1, 5000), offset as u64).unwrap();
+    }
+    work.upload("disk out").succeeds();
+    Command::new("cmp").args(["disk", "out/disk"]).current_dir(work.0.path()).succeeds();
+    assert!(work.0.path().join("out/disk").metadata().unwrap().blocks() * 512 < MIB as u64);
+}
+
+#[test]
+fn a_wrong_call_sends_nothing() {
+    let files = [("a/x", "1"), ("b/x", "2"), ("c/x/y", "3"), ("d/z", ""), ("d/z.sha256", "<html>")];
+    let work = Work::with(&files);
+    fs::create_dir(work.0.path().join("empty")).unwrap();
+    for (arguments, cause) in [
+        ("a b out", "a/x and b/x would both be stored as x"),
+        ("a c out", "both a file and the folder"),
+        ("a out --marker x.sha256=v1.0.0", "written twice"),
+        ("a out --marker stable.txt=latest", "not a version"),
+        ("a nothing out", "cannot read nothing"),
+        ("a empty out", "holds no files"),
+        ("d out", "d/z.sha256 holds no SHA-256"),
+        ("a/x b/x", "is a file"),
+        (". out", "inside the source"),
+        ("a gs://out", "AWS_ENDPOINT_URL"),
+        ("a out --jobs 0", "--jobs"),
+        ("a out --timeout soon", "300s"),
+    ] {
+        work.upload(arguments).fails(2, &[cause]);
+        assert!(!work.has("out"), "{arguments}");
+    }
+}
+
+#[test]
+fn mirror_needs_a_place_and_valid_images() {
+    kbake("mirror").fails(2, &["nowhere to copy", "--registry"]);
+    let call = |arguments: &[&str]| {
+        let mut command = kbake("mirror");
+        command.args(["--registry", "127.0.0.1:9"]).args(arguments);
+        command
+    };
+    call(&["--image", "127.0.0.1:8/a:v1+b"]).fails(2, &["not an image reference"]);
+    call(&["--image", "127.0.0.1:9/a"]).fails(2, &["no image to copy"]);
+    call(&["--from-archive", "."]).fails(2, &["not an OCI layout"]);
+    call(&["--image", "127.0.0.1:8/a", "--registry-ca", "Cargo.toml"])
+        .fails(2, &["no certificate"]);
+}
+
+#[cfg(not(feature = "aws"))]
+#[test]
+fn a_build_without_aws_says_so() {
+    Work::with(&[("a", "a")]).upload("a s3://bucket").fails(2, &["without the `aws` feature"]);
+}

@@ -1,0 +1,199 @@
+//! How `kbake mirror` gets into a registry, and whom it shows its secrets to.
+
+use std::collections::HashMap;
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use super::mirror;
+use crate::support::Run;
+use crate::transfers::rig::proxy::{Action, Harm, Proxy};
+use crate::transfers::rig::registry::Registry;
+use crate::transfers::rig::{MIB, folder, write};
+
+const PASSWORD: &str = "pass:wörd";
+
+fn basic(password: &str) -> String {
+    BASE64_STANDARD.encode(format!("me:{password}"))
+}
+
+/// Gives `command` this `config.json`, in a folder that is also first on its `PATH`.
+fn log_in(command: &mut Command, config: Value) -> TempDir {
+    let folder = folder();
+    write(folder.path().join("config.json"), config.to_string());
+    let path = format!("{}:{}", folder.path().display(), std::env::var("PATH").unwrap());
+    command.env("DOCKER_CONFIG", folder.path()).env("PATH", path);
+    folder
+}
+
+/// A front that wants bearer tokens, which last two seconds whatever it `claims`.
+fn token_front(registry: &Registry, claims: u32) -> Proxy {
+    let mut issued = HashMap::new();
+    Proxy::start(&registry.host, move |request| {
+        let shown = request.header("authorization").unwrap_or_default();
+        if request.target.starts_with("/token") {
+            let asked = format!("{}&{}", request.target, String::from_utf8_lossy(&request.body));
+            if shown != format!("Basic {}", basic(PASSWORD)) && !asked.contains("=refresh-secret") {
+                return Action::status(401);
+            }
+            let token = format!("token-secret-{}", issued.len());
+            issued.insert(format!("Bearer {token}"), (request.arrived, asked));
+            return Action::Reply(
+                200,
+                Vec::new(),
+                json!({ "token": token, "expires_in": claims }).to_string(),
+            );
+        }
+        let repository = request.target.split('/').nth(2).unwrap_or_default();
+        let allowed = issued.get(shown).is_some_and(|(born, asked)| {
+            request.arrived.duration_since(*born) < Duration::from_secs(2)
+                && asked.contains(&format!("repository%3A{repository}%3Apull%2Cpush"))
+                && repository != "denied"
+        });
+        if allowed {
+            return Action::Upstream(Harm::BytesPerSecond(MIB));
+        }
+        let realm = format!("http://{}/token", request.header("host").unwrap());
+        let challenge = format!(r#"WWW-Authenticate: Bearer realm="{realm}",service="test""#);
+        let error =
+            json!({ "errors": [{ "code": "DENIED", "message": format!("not with {shown}") }] });
+        Action::Reply(401, vec![challenge], error.to_string())
+    })
+}
+
+#[test]
+fn a_password_comes_from_the_file_or_a_helper() {
+    let from = Registry::start();
+    from.seed("app:1", &[(1, 100)]);
+    let to = Registry::with(|config, folder| {
+        let path = folder.join("htpasswd");
+        Command::new("htpasswd").arg("-Bbc").arg(&path).args(["me", PASSWORD]).succeeds();
+        config["auth"] = json!({ "htpasswd": { "realm": "test", "path": path } });
+    });
+    let proxy = Proxy::watching(&to.host);
+    let host = &proxy.host;
+    let run = |config: Value, code, phrase: &str| {
+        let mut command = mirror(&from.host, &["app:1"], host);
+        let folder = log_in(command.arg("--verbose"), config);
+        let helper = folder.path().join("docker-credential-test");
+        let reply = json!({ "Username": "me", "Secret": PASSWORD });
+        write(&helper, format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {host}' ] && echo '{reply}'\n"));
+        fs_err::set_permissions(helper, PermissionsExt::from_mode(0o755)).unwrap();
+        let errors = command.fails(code, &[phrase]);
+        assert!(!errors.contains("trying again") && !errors.contains("wörd"), "{errors}");
+    };
+    run(json!({}), 1, &format!("may need credentials: run `docker login {host}`"));
+    run(json!({ "auths": { host: { "auth": basic("wrong wörd") } } }), 1, "are wrong");
+    run(json!({ "credsStore": "absent" }), 1, "helper does not run");
+    run(json!({ "credHelpers": { host: "test" } }), 0, "1 copied");
+    run(json!({ "auths": { host: {} }, "credsStore": "test" }), 0, "1 present");
+    run(json!({ "auths": { host: { "auth": basic(PASSWORD) } } }), 0, "1 present");
+}
+
+#[test]
+fn tokens_that_expire_after_two_seconds_are_renewed() {
+    let from = Registry::start();
+    let digest = from.seed("app:1", &[(1, 3 * MIB), (2, 2 * MIB)]);
+    let logins = [json!({ "auth": basic(PASSWORD) }), json!({ "identitytoken": "refresh-secret" })];
+    for (claims, login) in [2, 300].into_iter().zip(logins) {
+        let to = Registry::start();
+        let front = token_front(&to, claims);
+        let mut command = mirror(&from.host, &["app:1"], &front.host);
+        let _config = log_in(command.arg("--jobs=1"), json!({ "auths": { &front.host: login } }));
+        command.succeeds();
+        assert_eq!(to.verified_digest("app:1"), digest);
+        assert!(front.requests(|request| request.target.starts_with("/token")).len() >= 3);
+    }
+}
+
+#[test]
+fn a_refusal_is_final_and_shows_no_token() {
+    let (from, to) = (Registry::start(), Registry::start());
+    from.seed("denied:1", &[(1, 100)]);
+    for (password, cause) in [(PASSWORD, "not with Bearer ***"), ("wrong", "cannot get a token")] {
+        let front = token_front(&to, 300);
+        let mut command = mirror(&from.host, &["denied:1"], &front.host);
+        let config = json!({ "auths": { &front.host: { "auth": basic(password) } } });
+        let _config = log_in(command.args(["--verbose", "--json"]), config);
+        let (result, errors) = command.exits(1);
+        assert!(errors.contains(cause) && errors.contains("docker login"), "{errors}");
+        assert!(!errors.contains("trying again") && !(result + &errors).contains("token-secret"));
+    }
+}
+
+#[test]
+fn credentials_do_not_follow_a_redirect_and_its_signature_is_not_shown() {
+    let (from, to) = (Registry::start(), Registry::start());
+    let digest = from.seed("app:1", &[(1, 100)]);
+    let echo = Action::Reply(403, Vec::new(), "<Error>signature=url-secret</Error>".into());
+    let script = vec![Action::Downstream(Harm::Reset), Action::status(503), echo];
+    let storage = Proxy::scripted(&from.host, |_| true, script);
+    let storage_host = storage.host.clone();
+    let front = Proxy::start(&from.host, move |request| match request.header("authorization") {
+        None => Action::Reply(
+            401,
+            vec![r#"WWW-Authenticate: Basic realm="test""#.into()],
+            String::new(),
+        ),
+        Some(_) if request.is("GET", "/blobs/") => {
+            let location =
+                format!("Location: http://{storage_host}{}?signature=url-secret", request.target);
+            Action::Reply(307, vec![location], String::new())
+        }
+        Some(_) => Action::Pass,
+    });
+    let mut command = mirror(&front.host, &["app:1"], &to.host);
+    let config = json!({ "auths": { &front.host: { "auth": basic(PASSWORD) } } });
+    let _config = log_in(command.args(["--verbose", "--json", "--jobs=1"]), config);
+
+    let (result, errors) = command.exits(1);
+    assert!(errors.contains("403") && !(result + &errors).contains("url-secret"), "{errors}");
+    command.succeeds();
+    assert_eq!(to.verified_digest("app:1"), digest);
+    assert_eq!(storage.requests(|request| request.header("authorization").is_some()).len(), 0);
+}
+
+#[test]
+fn a_private_ca_is_trusted_only_when_named() {
+    let (from, keys) = (Registry::start(), folder());
+    from.seed("app:1", &[(1, 100)]);
+    let server = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+    for (name, extra) in [("ca", ""), ("server", server)] {
+        let call = format!(
+            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+             -subj /CN={name} -keyout {name}.key -out {name}.pem {extra}"
+        );
+        Command::new("openssl").args(call.split_whitespace()).current_dir(keys.path()).succeeds();
+    }
+    let file = |name| keys.path().join(name);
+    let to = Registry::with(|config, _| {
+        config["http"]["tls"] =
+            json!({ "certificate": file("server.pem"), "key": file("server.key") });
+    });
+    let command = || mirror(&from.host, &["app:1"], &to.host);
+    command().fails(1, &["invalid peer certificate", "--registry-ca"]);
+    command().arg("--registry-ca").arg(file("ca.pem")).fails(0, &["1 copied"]);
+    command().env("SSL_CERT_FILE", file("ca.pem")).fails(0, &["1 present"]);
+}
+
+#[test]
+fn plain_http_beyond_loopback_needs_asking() {
+    let (from, to) = (Registry::start(), Registry::start());
+    let digest = from.seed("app:1", &[(1, 100)]);
+    // The name leads nowhere: the proxy variables take it to the registry on loopback.
+    let proxy = Proxy::start(&to.host, |request| match request.method == "CONNECT" {
+        true => Action::Tunnel,
+        false => Action::Pass,
+    });
+    let mut command = mirror(&from.host, &["app:1"], "registry.invalid");
+    command
+        .envs(["http_proxy", "HTTPS_PROXY"].map(|name| (name, format!("http://{}", proxy.host))));
+    command.fails(1, &["does not speak HTTPS", "--plain-http registry.invalid"]);
+    assert_eq!(proxy.requests(|_| true).len(), 1);
+    command.args(["--plain-http", "registry.invalid"]).succeeds();
+    assert_eq!(to.verified_digest("app:1"), digest);
+}

@@ -1,0 +1,45 @@
+//! Tests against a real MinIO and a real docker-registry.
+
+mod archive;
+mod bad_network;
+#[cfg(feature = "aws")]
+mod ecr;
+mod logins;
+mod mirror;
+#[cfg(feature = "aws")]
+mod s3;
+#[cfg(feature = "aws")]
+mod s3_credentials;
+#[cfg(feature = "aws")]
+mod s3_faults;
+
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use super::rig::kbake;
+use crate::support::process::wait_for;
+
+/// `kbake mirror` of `images`, which are under the host `from`, to the registry `to`.
+fn mirror(from: &str, images: &[&str], to: &str) -> Command {
+    let mut command = kbake("mirror");
+    command
+        .args(["--registry", to])
+        .args(images.iter().map(|name| format!("--image={from}/{name}")));
+    command
+}
+
+/// The state of each item in a result that was printed with `--json`.
+fn states(stdout: &str, list: &str) -> Vec<String> {
+    let result: Value = serde_json::from_str(stdout).unwrap();
+    let items = result[list].as_array().unwrap().iter();
+    items.map(|item| item["state"].as_str().unwrap().to_owned()).collect()
+}
+
+/// Runs `command`, and ends it with SIGKILL as soon as it is `halfway`.
+fn kill_when(command: &mut Command, halfway: impl FnMut() -> bool) {
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    wait_for("half of the transfer", 120, halfway);
+    child.kill().unwrap();
+    assert_eq!(child.wait().unwrap().code(), None, "it ended before it was killed");
+}
