@@ -10,6 +10,8 @@ mod problem;
 mod resources;
 mod source;
 mod template;
+#[cfg(test)]
+mod tests;
 mod yaml;
 
 use anyhow::Result;

@@ -44,13 +44,13 @@ pub(crate) fn each<T: Send>(
 
 /// Puts the sources together again, from the new text of each piece that has one.
 pub(crate) fn join(pieces: &[Piece<'_>], edited: Vec<Option<String>>) -> Vec<Source> {
-    let mut edited = edited.into_iter();
-    let join = |pieces: &[Piece<'_>]| {
-        let mut text = String::with_capacity(pieces[0].source.text().len());
-        for piece in pieces {
-            text += edited.next().flatten().as_deref().unwrap_or(piece.text());
-        }
-        pieces[0].source.with_text(text)
+    let parts: Vec<_> = pieces
+        .iter()
+        .zip(&edited)
+        .map(|(piece, new)| (piece.source, new.as_deref().unwrap_or(piece.text())))
+        .collect();
+    let join = |parts: &[(&Source, &str)]| {
+        parts[0].0.with_text(parts.iter().map(|&(_, text)| text).collect::<Vec<_>>().concat())
     };
-    pieces.chunk_by(|a, b| std::ptr::eq(a.source, b.source)).map(join).collect()
+    parts.par_chunk_by(|a, b| std::ptr::eq(a.0, b.0)).map(join).collect()
 }

@@ -9,11 +9,13 @@ pub(crate) struct Problem {
     pub(crate) at: usize,
     pub(crate) message: String,
     pub(crate) hint: String,
+    /// A second offset, whose line ends the message.
+    pub(crate) also: Option<usize>,
 }
 
 impl Problem {
     pub(crate) fn new(at: usize, message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Self { at, message: message.into(), hint: hint.into() }
+        Self { at, message: message.into(), hint: hint.into(), also: None }
     }
 
     /// An edit that the second parse did not confirm.
@@ -27,6 +29,6 @@ impl Problem {
 
     /// The same fault in a larger text, in which ours starts at `start`.
     pub(crate) fn within(self, start: usize) -> Self {
-        Self { at: start + self.at, ..self }
+        Self { at: start + self.at, also: self.also.map(|at| start + at), ..self }
     }
 }

@@ -109,9 +109,12 @@ impl Source {
         }
     }
 
-    /// Whether [`Self::bytes`] are UTF-8.
-    pub fn is_utf8(&self) -> bool {
-        matches!(self.encoding, Encoding::Utf8 | Encoding::Utf8WithBom)
+    /// The text as it was saved if that was UTF-8, byte order mark and all, and otherwise bare.
+    pub fn as_utf8(&self) -> Cow<'_, str> {
+        match self.encoding {
+            Encoding::Utf8WithBom => [BOM, &self.text].concat().into(),
+            _ => self.text().into(),
+        }
     }
 
     /// Another text under the same name and encoding.
@@ -137,7 +140,11 @@ impl Source {
 
     /// Turns a fault in this text into an error that says where it is.
     pub(crate) fn blame(&self, problem: Problem) -> anyhow::Error {
-        anyhow!("{}: {}", self.locate(problem.at), problem.message).hint(problem.hint).invalid()
+        let also =
+            problem.also.map(|at| format!(" (see line {})", self.line(at))).unwrap_or_default();
+        anyhow!("{}: {}{also}", self.locate(problem.at), problem.message)
+            .hint(problem.hint)
+            .invalid()
     }
 
     fn line_ends(&self) -> &[usize] {

@@ -1,3 +1,103 @@
-//! The addons benchmark.
+//! `kbake addons` beside yq on copies of real manifests, and beside itself on ten times as many.
 
-pub(crate) fn run() {}
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use crate::support::{kbake, shared_data, tools};
+
+const REGISTRY: &str = "mirror.example:5000";
+/// Replaces the host in every `image` field, which is as far as yq's users go.
+const EXPRESSION: &str = r#"(.. | select(key == "image" and tag == "!!str")) |= sub("^([^/]+[.:][^/]+/)?", "mirror.example:5000/")"#;
+
+struct Cost {
+    seconds: f64,
+    mebibytes: f64,
+    moved: usize,
+}
+
+pub(crate) fn run() {
+    let Some(corpus) = shared_data("addons/plain") else { return };
+    let scratch = tempfile::tempdir().unwrap();
+    let [small, large] = [10, 100].map(|copies| replicate(&corpus, copies, scratch.path()));
+
+    let mut yq = Command::new(tools().join("bench-addons/bin/yq"));
+    yq.args(["--input-format=yaml", "--output-format=yaml", EXPRESSION]).args(&small.files);
+    let yq = measure(&yq, 3, scratch.path());
+    let addons = |path: &Path| {
+        measure(kbake().args(["addons", "--registry", REGISTRY]).arg(path), 7, scratch.path())
+    };
+    let [folder, large_folder] = [&small, &large].map(|set| addons(&set.folder));
+    let [file, large_file] = [&small, &large].map(|set| addons(&set.joined));
+
+    println!("{:<34}{:>9}{:>9}{:>9}", "median of runs", "seconds", "MiB", "moved");
+    let rows = [
+        ("yq, files", &small, &yq),
+        ("kbake, files", &small, &folder),
+        ("kbake, files", &large, &large_folder),
+        ("kbake, one file", &small, &file),
+        ("kbake, one file", &large, &large_file),
+    ];
+    for (label, set, Cost { seconds, mebibytes, moved }) in rows {
+        let label = format!("{label}, {} MB", set.joined.metadata().unwrap().len() / 1_000_000);
+        println!("{label:<34}{seconds:>9.3}{mebibytes:>9.0}{moved:>9}");
+    }
+    println!("speed against yq: {:.0}x (target: 20x)", yq.seconds / folder.seconds);
+    for (label, small, large) in
+        [("files", &folder, &large_folder), ("one file", &file, &large_file)]
+    {
+        let (time, memory) = (large.seconds / small.seconds, large.mebibytes / small.mebibytes);
+        println!("ten times the input, {label}: {time:.1}x the time, {memory:.1}x the memory");
+        assert_eq!(large.moved, 10 * folder.moved);
+    }
+    assert!(folder.moved > yq.moved && yq.moved > 0, "both must have done the work");
+}
+
+/// The same manifests as a folder of files, and as one file.
+struct Copies {
+    folder: PathBuf,
+    files: Vec<PathBuf>,
+    joined: PathBuf,
+}
+
+fn replicate(corpus: &Path, copies: usize, scratch: &Path) -> Copies {
+    let (folder, joined) =
+        (scratch.join(copies.to_string()), scratch.join(format!("{copies}.yaml")));
+    fs::create_dir(&folder).unwrap();
+    let (mut files, mut all) = (Vec::new(), String::new());
+    for entry in fs::read_dir(corpus).unwrap().map(Result::unwrap) {
+        let text = fs::read_to_string(entry.path()).unwrap();
+        for copy in 0..copies {
+            let file = folder.join(format!("{copy}-{}", entry.file_name().display()));
+            fs::write(&file, &text).unwrap();
+            files.push(file);
+            all.extend(["\n---\n", &text]);
+        }
+    }
+    fs::write(&joined, all).unwrap();
+    Copies { folder, files, joined }
+}
+
+/// The median run by time, with its output going to a file.
+fn measure(command: &Command, runs: usize, scratch: &Path) -> Cost {
+    let (output, memory) = (scratch.join("output"), scratch.join("memory"));
+    let once = |_| {
+        let mut timed = Command::new("time");
+        timed
+            .args(["--format=%M", "--output"])
+            .arg(&memory)
+            .arg(command.get_program())
+            .args(command.get_args());
+        timed.stdout(fs::File::create(&output).unwrap()).stderr(Stdio::null());
+        let start = Instant::now();
+        assert!(timed.status().unwrap().success(), "{:?} failed", command.get_program());
+        let seconds = start.elapsed().as_secs_f64();
+        let kibibytes: f64 = fs::read_to_string(&memory).unwrap().trim().parse().unwrap();
+        let moved = fs::read_to_string(&output).unwrap().matches(REGISTRY).count();
+        Cost { seconds, mebibytes: kibibytes / 1024.0, moved }
+    };
+    let mut costs: Vec<_> = (0..runs).map(once).collect();
+    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    costs.swap_remove(runs / 2)
+}

@@ -1,6 +1,6 @@
 //! Judges the value of an `image` field by the mapping that holds it.
 
-use kbake_common::reference::is_registry;
+use kbake_common::reference::{is_registry, is_tag};
 
 use super::name::Written;
 use super::sighting::{Evidence, Reason};
@@ -30,6 +30,17 @@ const PICTURES: &[&str] =
 /// Whether `key`, in a mapping that is the value of `parent`, holds one image.
 pub(super) fn is_image_field(parent: &str, key: &str) -> bool {
     matches!((parent, key), (_, "image" | "baseImage") | ("image", "reference" | "repository"))
+}
+
+/// The whole reference, which for an operator or a chart can have its tag in another field.
+pub(super) fn with_tag(value: &str, key: &str, mapping: &Node<'_>) -> String {
+    let version = mapping.get_text("version").filter(|_| key == "baseImage");
+    match mapping.get_text("tag").or(version) {
+        Some(tag) if is_tag(tag) && Written::new(value).version.is_empty() => {
+            format!("{value}:{tag}")
+        }
+        _ => value.to_owned(),
+    }
 }
 
 /// What `value` is, or `None` if it is no single reference and should be read as free text.

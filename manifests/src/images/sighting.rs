@@ -113,7 +113,11 @@ impl Known {
         let versioned = !image.version.is_empty();
         let in_a_field = || self.names.contains(&image.full_name());
         let Some(host) = image.host().map(canonical_registry) else {
-            let certain = versioned && (labelled || in_a_field());
+            let certain = if versioned {
+                labelled || in_a_field()
+            } else {
+                labelled && image.name.contains('/') && in_a_field()
+            };
             return if certain { Verdict::Image } else { Verdict::Doubtful(Reason::NoHost) };
         };
         // A company's domain can be its registry, and the prefix of its label keys too.

@@ -13,6 +13,21 @@ use crate::yaml::{self, Kind, Node, Offsets};
 /// How many times YAML is looked for within a string of YAML.
 const MAX_EMBEDDING: usize = 3;
 
+/// The last words of keys that hold text for people.
+const PROSE: &[&str] = &[
+    "README",
+    "_example",
+    "alm-examples",
+    "description",
+    "documentation",
+    "help",
+    "md",
+    "message",
+    "note",
+    "notes",
+    "summary",
+];
+
 /// The sightings in a text of YAML or JSON, in its order.
 pub(super) fn sightings(text: &str) -> Found<Vec<Sighting>> {
     Walk::run(text, &yaml::parse(text)?, 0)
@@ -49,16 +64,12 @@ enum Zone {
 
 impl Zone {
     fn below(self, key: &str) -> Self {
-        let word = key.rsplit(['/', '.']).next().unwrap_or(key);
-        match (self, word) {
+        let last_word = || key.rsplit(['/', '.']).next().unwrap_or(key);
+        match (self, key) {
             (Self::Schema, "default") => Self::Data,
             (Self::Schema | Self::Documentation, _) => self,
             (_, "openAPIV3Schema") => Self::Schema,
-            (
-                _,
-                "description" | "documentation" | "_example" | "alm-examples" | "md" | "README"
-                | "summary",
-            ) => Self::Documentation,
+            _ if PROSE.contains(&last_word()) => Self::Documentation,
             (_, "labels" | "matchLabels" | "nodeSelector" | "selector") => Self::Labels,
             _ => self,
         }
@@ -117,12 +128,17 @@ impl<'t> Walk<'t> {
                 continue;
             }
             let label = match key {
+                _ if place.zone == Zone::Labels => "",
                 "value" | "default" => mapping.get_text("name").unwrap_or(place.key),
                 // Beside an `image`, a `repository` is the start of its name.
                 "repository" | "repo" if mapping.get("image").is_some() => "prefix",
                 _ => key,
             };
-            self.node(&entry.value, Place { key, label, zone: place.zone.below(key), ..place })?;
+            // A ConfigMap's keys are its author's, and a single word is no prose under any of them.
+            let is_setting = place.key == "data"
+                && entry.value.text().is_some_and(|text| !text.trim().contains([' ', '\n']));
+            let zone = if is_setting { place.zone } else { place.zone.below(key) };
+            self.node(&entry.value, Place { key, label, zone, ..place })?;
         }
         Ok(())
     }
@@ -142,7 +158,11 @@ impl<'t> Walk<'t> {
         let start = value.len() - value.trim_start().len();
         self.record(
             node,
-            [(value.trim().to_owned(), start..start + name_length(value.trim()), evidence)],
+            [(
+                fields::with_tag(value.trim(), key, mapping),
+                start..start + name_length(value.trim()),
+                evidence,
+            )],
         )?;
         Ok(true)
     }

@@ -26,7 +26,7 @@ impl Label {
         let prefix = ["registry", "registries", "hub", "prefix", "repos", "mirror", "mirrors"];
         let setting = [
             "policy", "secret", "secrets", "tag", "version", "digest", "dir", "path", "file",
-            "type",
+            "type", "format", "mode",
         ];
         if prefix.iter().any(ends_with) {
             Self::Prefix
@@ -46,21 +46,19 @@ pub(super) fn mentions(text: &str, word: &str) -> bool {
 /// The ranges of `text` that look like references. `label` is that of the text as a whole.
 pub(super) fn references(text: &str, label: Label) -> Vec<(Range<usize>, Evidence)> {
     let mut found = Vec::new();
-    // Without a slash or a colon, a word can be an image only as the whole value of its label.
-    if label != Label::Image && memchr::memchr2(b'/', b':', text.as_bytes()).is_none() {
+    // With none of these, a word can be an image only as the whole value of its label.
+    if label != Label::Image && memchr::memchr3(b'/', b':', b'=', text.as_bytes()).is_none() {
         return found;
     }
     let mut start = 0;
     for line in text.split_inclusive('\n') {
         let comment = text.len() > line.len() && line.trim_start().starts_with('#');
+        // One value, or one of a list of `name=value` lines.
+        let whole = if line.trim().contains(' ') { Label::Other } else { label };
         let mut previous = 0..0;
         for word in words(line) {
-            let label = match label_before(line, previous, word.start) {
-                Some(name) if Label::of(name) != Label::Other => Label::of(name),
-                // One value, or a list of `name=value` lines.
-                _ if !line.trim().contains(' ') => label,
-                _ => Label::Other,
-            };
+            let own = label_before(line, previous, word.start).map(Label::of);
+            let label = own.filter(|&own| own != Label::Other).unwrap_or(whole);
             if let Some((range, evidence)) = examine(line, word.clone(), label) {
                 let evidence =
                     if comment { Evidence::Against(Reason::Documentation) } else { evidence };
@@ -156,9 +154,9 @@ fn examine(line: &str, word: Range<usize>, label: Label) -> Option<(Range<usize>
         against(Reason::Prefix, end)
     } else if !image.has_valid_name() || !(bare || is_open || image.has_valid_version()) {
         against(Reason::Placeholder, end).filter(|_| public)
-    } else if bare && label == Label::Prefix {
-        None
-    } else if image.host().is_none() && !could_be_on_hub(image, label) {
+    } else if (bare && label == Label::Prefix)
+        || (image.host().is_none() && !could_be_on_hub(image, label))
+    {
         None
     } else {
         Some((
@@ -170,10 +168,15 @@ fn examine(line: &str, word: Range<usize>, label: Label) -> Option<(Range<usize>
 
 /// Tells `calico/node:v3` from `text/html`, `10.0.0.1:80` and `16:9`.
 fn could_be_on_hub(image: Written<'_>, label: Label) -> bool {
-    let segments = image.name.split('/').count();
-    let wordy = image.name.contains(|c: char| c.is_ascii_lowercase())
-        && (segments == 2 || !image.name.contains('.'));
-    let enough =
-        usize::from(label == Label::Image) + usize::from(!image.version.is_empty()) + segments >= 3;
-    wordy && enough && segments <= 2
+    const SWITCHES: &[&str] = &[
+        "allowed", "auto", "default", "disabled", "enabled", "false", "latest", "none", "null",
+        "true",
+    ];
+    let (labelled, versioned) = (label == Label::Image, !image.version.is_empty());
+    let is_word = image.name.starts_with(|c: char| c.is_ascii_lowercase());
+    match image.name.split('/').count() {
+        1 => labelled && is_word && !image.name.contains('.') && !SWITCHES.contains(&image.name),
+        2 => (labelled || versioned) && image.name.contains(|c: char| c.is_ascii_lowercase()),
+        _ => false,
+    }
 }

@@ -5,6 +5,7 @@ mod overrides;
 mod patch;
 mod policy;
 mod quantity;
+mod writer;
 
 use std::collections::HashSet;
 
@@ -49,9 +50,9 @@ fn rewrite(
     let splices = roots.first().map(|root| edit.patch.splices(text, root)).unwrap_or_default();
     let Some(first) = splices.first().map(|(range, _)| range.start) else { return Ok(None) };
 
-    let edited = yaml::splice(text, splices).map_err(|at| refusal(roots, at))?;
+    let edited = yaml::splice(text, splices).map_err(|at| refusal(text, roots, at))?;
     // Among other things, this finds a removed anchor that is still in use.
-    let after = yaml::parse(&edited).map_err(|_| refusal(roots, first))?;
+    let after = yaml::parse(&edited).map_err(|_| refusal(text, roots, first))?;
     let results = self::containers(&after);
     for (index, (container, wanted)) in containers.iter().zip(&wanted).enumerate() {
         let result = results
@@ -59,31 +60,28 @@ fn rewrite(
             .and_then(|result| Resources::read(result.node.get("resources")).ok());
         if result.as_ref() != Some(wanted) {
             let node = container.node.get("resources").unwrap_or(container.node);
-            return Err(refusal(roots, node.span.start));
+            return Err(refusal(text, roots, node.span.start));
         }
     }
-    yaml::confirm(roots, &after, &edit).map_err(|at| refusal(roots, at))?;
+    yaml::confirm(roots, &after, &edit).map_err(|at| refusal(text, roots, at))?;
     drop(results);
     drop(after);
     Ok(Some(edited))
 }
 
 /// Explains an edit near `at` that did not come out as planned.
-fn refusal(roots: &[Node<'_>], at: usize) -> Problem {
-    let first =
-        |wanted: &dyn Fn(&Node<'_>) -> bool| roots.iter().find_map(|root| root.search(&wanted));
-    let around =
-        |node: &Node<'_>| node.is_shared() && (node.span.start..=node.span.end).contains(&at);
-    let shared =
-        first(&around).or_else(|| first(&|node| node.is_shared() && node.span.start >= at));
-    match shared.or_else(|| first(&|node| node.is_alias())) {
-        None => Problem::unconfirmed(at),
-        Some(node) => Problem::new(
-            node.span.start,
-            "this is shared through an anchor, and its users need different resources",
-            "replace the alias with a copy of what it stands for",
-        ),
-    }
+fn refusal(text: &str, roots: &[Node<'_>], at: usize) -> Problem {
+    let alias = |wanted: &dyn Fn(&Node<'_>) -> bool| {
+        roots.iter().find_map(|root| root.search(&|node| node.is_alias() && wanted(node)))
+    };
+    let nearest = alias(&|node| node.span.start == at || node.resolved().span.contains(&at))
+        .or_else(|| alias(&|node| node.span.start >= at))
+        .or_else(|| alias(&|_| true));
+    let Some(alias) = nearest else { return Problem::unconfirmed(at) };
+    let anchor = text[..alias.resolved().span.start].rfind('&').unwrap_or(at);
+    let message = "this is shared through an anchor, and its users need different resources";
+    let hint = "replace the alias with a copy of what it stands for";
+    Problem { also: Some(alias.span.start), ..Problem::new(anchor, message, hint) }
 }
 
 #[derive(Default)]

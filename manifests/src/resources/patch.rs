@@ -1,11 +1,12 @@
-//! Adds, replaces and removes the entries of mappings, in the style of the text around them.
+//! Collects the entries to add to mappings, to replace in them and to remove from them.
 
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
 use super::policy::Amount;
-use crate::yaml::{Entry, Node, Splice, Style, line_end, line_start};
+use super::writer::{Writer, step_in};
+use crate::yaml::{Entry, Node, Splice, line_end};
 
 /// A value to write.
 #[derive(Clone)]
@@ -20,10 +21,11 @@ pub(super) struct Patch<'n, 'a> {
     mappings: BTreeMap<usize, Changes<'n, 'a>>,
 }
 
-struct Changes<'n, 'a> {
-    mapping: &'n Node<'a>,
+/// The changes to one mapping.
+pub(super) struct Changes<'n, 'a> {
+    pub(super) mapping: &'n Node<'a>,
     /// The container that it belongs to, which shows how far the file indents.
-    container: &'n Node<'a>,
+    pub(super) container: &'n Node<'a>,
     /// `None` removes the key.
     entries: IndexMap<String, Option<New>>,
 }
@@ -58,10 +60,11 @@ impl<'n, 'a> Patch<'n, 'a> {
             [b'\r', ..] => "\r",
             _ => "\n",
         };
+        let step = step_in(text, root).unwrap_or("  ".into());
         let mut splices = Vec::new();
         // Inner mappings start later, and their new lines must come before those of outer ones.
         for changes in self.mappings.values().rev() {
-            let writer = Writer::new(text, line_break, changes, root);
+            let writer = Writer::new(text, line_break, changes, &step);
             if changes.mapping.is_flow_mapping() {
                 writer.flow(changes, &mut splices);
             } else {
@@ -74,246 +77,20 @@ impl<'n, 'a> Patch<'n, 'a> {
 
 impl<'n, 'a> Changes<'n, 'a> {
     /// The changes to keys that the mapping has.
-    fn existing(&self) -> impl Iterator<Item = (&'n Entry<'a>, Option<&New>)> {
+    pub(super) fn existing(&self) -> impl Iterator<Item = (&'n Entry<'a>, Option<&New>)> {
         self.mapping
             .entries()
             .iter()
             .filter_map(|entry| Some((entry, self.entries.get(entry.name())?.as_ref())))
     }
 
-    fn added(&self) -> Vec<(String, New)> {
+    pub(super) fn added(&self) -> Vec<(String, New)> {
         let is_new = |key: &String| self.mapping.entries().iter().all(|entry| entry.name() != key);
         let added = self.entries.iter().filter(|(key, _)| is_new(key));
         added.filter_map(|(key, new)| Some((key.clone(), new.clone()?))).collect()
     }
 
-    fn removes(&self, entry: &Entry<'_>) -> bool {
+    pub(super) fn removes(&self, entry: &Entry<'_>) -> bool {
         matches!(self.entries.get(entry.name()), Some(None))
     }
-}
-
-/// Writes entries as the neighbours of one mapping are written.
-struct Writer<'t> {
-    text: &'t str,
-    line_break: &'t str,
-    /// The indentation of the mapping's keys, if they stand on lines of their own.
-    indent: Option<String>,
-    /// What one more level adds to that.
-    step: String,
-    json: bool,
-    /// What follows a colon or a comma within a line.
-    space: &'static str,
-}
-
-impl<'t> Writer<'t> {
-    fn new(text: &'t str, line_break: &'t str, changes: &Changes<'_, '_>, root: &Node<'_>) -> Self {
-        let model = changes.mapping.entries().first().or(changes.container.entries().first());
-        let json = changes.mapping.is_flow_mapping()
-            && model
-                .is_some_and(|model| matches!(model.key.scalar(), Some((_, Style::DoubleQuoted))));
-        let compact =
-            json && model.is_some_and(|model| model.value.span.start == model.key.span.end + 1);
-        let nested = |node: &Node<'_>| {
-            node.entries().iter().find_map(|entry| step(text, node, &entry.value))
-        };
-        let example = [changes.container, root]
-            .into_iter()
-            .find_map(|node| node.search(&|node| nested(node).is_some()));
-        Self {
-            text,
-            line_break,
-            indent: indent(text, changes.mapping),
-            step: example.and_then(nested).unwrap_or("  ".into()),
-            json,
-            space: if compact { "" } else { " " },
-        }
-    }
-
-    fn block(&self, changes: &Changes<'_, '_>, splices: &mut Vec<Splice>) {
-        let indent = self.indent.as_deref().unwrap_or_default();
-        for (entry, new) in changes.existing() {
-            match new {
-                None => self.remove_lines(entry, splices),
-                Some(New::Amount(amount)) => {
-                    splices.push(self.replace(entry, self.amount(amount, Some(&entry.value))))
-                }
-                // An empty mapping, or one that loses its only key: `resources: {}`.
-                Some(New::Mapping(entries)) => {
-                    let (value, end) = (&entry.value.span, self.end_of_line(entry));
-                    let kept = self.text[..value.start].trim_end_matches([' ', '\t']).len();
-                    splices.push((kept..value.end, String::new()));
-                    splices
-                        .push((end..end, self.lines(entries, &format!("{indent}{}", self.step))));
-                }
-            }
-        }
-        // After `image` is where people write `resources`, and no long list is in the way.
-        let entries = changes.mapping.entries();
-        if let Some(last) = entries.iter().rfind(|entry| entry.name() == "image").or(entries.last())
-        {
-            let end = self.end_of_line(last);
-            splices.push((end..end, self.lines(&changes.added(), indent)));
-        }
-    }
-
-    /// Removes the line of an entry and those of its children, but not their comments.
-    fn remove_lines(&self, entry: &Entry<'_>, splices: &mut Vec<Splice>) {
-        let nested =
-            entry.value.is_mapping() && !entry.value.is_flow_mapping() && !entry.value.is_alias();
-        let end = if nested { entry.key.span.end } else { self.end_of(entry) };
-        let rest = &self.text[end..line_end(self.text, end)];
-        let start = entry.key.span.start;
-        let range = match rest.find('#') {
-            Some(comment) => start..end + comment,
-            None => {
-                let before = &self.text[..line_start(self.text, start)];
-                let before = before.strip_suffix('\n').unwrap_or(before);
-                before.strip_suffix('\r').unwrap_or(before).len()..end + rest.len()
-            }
-        };
-        splices.push((range, String::new()));
-        if nested {
-            entry.value.entries().iter().for_each(|child| self.remove_lines(child, splices));
-        }
-    }
-
-    fn lines(&self, entries: &[(String, New)], indent: &str) -> String {
-        let line = |(key, new): &(String, New)| {
-            let value = match new {
-                New::Amount(amount) => format!(" {}", self.amount(amount, None)),
-                New::Mapping(entries) => self.lines(entries, &format!("{indent}{}", self.step)),
-            };
-            format!("{}{indent}{key}:{value}", self.line_break)
-        };
-        entries.iter().map(line).collect()
-    }
-
-    fn flow(&self, changes: &Changes<'_, '_>, splices: &mut Vec<Splice>) {
-        let (entries, indent) = (changes.mapping.entries(), self.indent.as_deref());
-        for (entry, new) in changes.existing() {
-            splices.extend(
-                new.map(|new| {
-                    self.replace(entry, self.flow_value(new, Some(&entry.value), indent))
-                }),
-            );
-        }
-        let mut added = self.flow_entries(&changes.added(), indent);
-        let Some(last) = entries.last() else {
-            let inside = changes.mapping.span.start + 1;
-            return splices.push((inside..inside, added));
-        };
-        // New entries take the place of the last one, if that goes.
-        let mut entries = entries;
-        if changes.removes(last) && !added.is_empty() {
-            splices.push((last.key.span.start..self.end_of(last), std::mem::take(&mut added)));
-        } else if let [.., previous, _] = entries
-            && changes.removes(last)
-        {
-            splices.push(self.remove_between(self.end_of(previous), last));
-            entries = &entries[..entries.len() - 1];
-        }
-        for pair in entries.windows(2).filter(|pair| changes.removes(&pair[0])) {
-            let (end, next) = (self.end_of(&pair[0]), pair[1].key.span.start);
-            let end = self.text[end..next].find('#').map_or(next, |comment| end + comment);
-            splices.push((pair[0].key.span.start..end, String::new()));
-        }
-        if !added.is_empty() {
-            let end = self.end_of(last);
-            splices.push((end..end, self.separator(indent) + &added));
-        }
-    }
-
-    /// Removes the last entry of a flow mapping, with the comma after `start` unless a comment follows that.
-    fn remove_between(&self, start: usize, last: &Entry<'_>) -> Splice {
-        let commented = self.text[start..last.key.span.start].contains('#');
-        let end = self.end_of(last);
-        if commented {
-            return (
-                last.key.span.start..end + usize::from(self.text[end..].starts_with(',')),
-                String::new(),
-            );
-        }
-        (start..end, String::new())
-    }
-
-    fn flow_entries(&self, entries: &[(String, New)], indent: Option<&str>) -> String {
-        let quote = if self.json { "\"" } else { "" };
-        let entry = |(key, new): &(String, New)| {
-            format!("{quote}{key}{quote}:{}{}", self.space, self.flow_value(new, None, indent))
-        };
-        entries.iter().map(entry).collect::<Vec<_>>().join(&self.separator(indent))
-    }
-
-    fn flow_value(&self, new: &New, old: Option<&Node<'_>>, indent: Option<&str>) -> String {
-        match (new, indent) {
-            (New::Amount(amount), _) => self.amount(amount, old),
-            (New::Mapping(entries), None) => format!("{{{}}}", self.flow_entries(entries, None)),
-            (New::Mapping(entries), Some(indent)) => {
-                let (line_break, inner) = (self.line_break, format!("{indent}{}", self.step));
-                format!(
-                    "{{{line_break}{inner}{}{line_break}{indent}}}",
-                    self.flow_entries(entries, Some(&inner))
-                )
-            }
-        }
-    }
-
-    fn separator(&self, indent: Option<&str>) -> String {
-        indent.map_or_else(
-            || format!(",{}", self.space),
-            |indent| format!(",{}{indent}", self.line_break),
-        )
-    }
-
-    /// Spells an amount with the quotes of the value that it replaces, or else with its own.
-    fn amount(&self, Amount { quantity, style }: &Amount, old: Option<&Node<'_>>) -> String {
-        let old = old.filter(|old| !old.is_null()).and_then(Node::scalar).map(|(_, style)| style);
-        match (old.filter(|&old| old != Style::Plain).or(*style), self.json) {
-            (Some(Style::Plain), _) => quantity.to_string(),
-            (Some(Style::SingleQuoted), false) => format!("'{quantity}'"),
-            (None | Some(Style::Verbatim), false) if quantity.is_safe_unquoted() => {
-                quantity.to_string()
-            }
-            _ => format!("\"{quantity}\""),
-        }
-    }
-
-    fn replace(&self, entry: &Entry<'_>, value: String) -> Splice {
-        let end = self.end_of(entry);
-        if entry.value.span.is_empty() {
-            (end..end, format!(" {value}"))
-        } else {
-            (entry.value.span.start..end, value)
-        }
-    }
-
-    /// Where an entry's last visible character ends. With no value, that is its colon.
-    fn end_of(&self, entry: &Entry<'_>) -> usize {
-        let end = self.text[..entry.value.span.end].trim_end().len();
-        let rest = &self.text[end..];
-        rest.trim_start_matches(' ')
-            .strip_prefix(':')
-            .map_or(end, |after| end + rest.len() - after.len())
-    }
-
-    fn end_of_line(&self, entry: &Entry<'_>) -> usize {
-        line_end(self.text, self.end_of(entry))
-    }
-}
-
-/// The indentation of a mapping's keys, if they stand on lines of their own.
-fn indent(text: &str, mapping: &Node<'_>) -> Option<String> {
-    let key = mapping.entries().last()?.key.span.start;
-    if mapping.is_flow_mapping() {
-        let before = text[..key].trim_end_matches([' ', '\t']);
-        return before.ends_with(['\n', '\r']).then(|| text[before.len()..key].to_owned());
-    }
-    // The only key of a list's item stands behind its dash.
-    Some(" ".repeat(key - line_start(text, key)))
-}
-
-/// How much further `inner` is indented than `outer`.
-fn step(text: &str, outer: &Node<'_>, inner: &Node<'_>) -> Option<String> {
-    let (inner, outer) = (indent(text, inner).filter(|_| !inner.is_alias())?, indent(text, outer)?);
-    inner.strip_prefix(&outer).filter(|step| !step.is_empty()).map(str::to_owned)
 }

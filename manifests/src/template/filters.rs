@@ -1,9 +1,12 @@
 //! What Salt and Jinja2 give a template, and minijinja does not.
 
 use std::fmt::Write;
+use std::sync::Arc;
 
-use minijinja::value::{Rest, ValueKind};
+use minijinja::value::{Object, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
+
+use super::rewrite::PERCENT;
 
 pub(super) fn install(environment: &mut Environment<'_>) {
     environment.add_filter("tojson", |value: Value| json(&value, "<>&'"));
@@ -14,29 +17,54 @@ pub(super) fn install(environment: &mut Environment<'_>) {
     environment.add_filter("yaml_dquote", |text: String| quoted(&text, ""));
     environment.add_filter("yaml_squote", |text: String| format!("'{}'", text.replace('\'', "''")));
     environment.add_function("raise", |message: String| Err::<Value, _>(invalid(message)));
-    environment.add_global("salt", Value::from_object(Salt));
+    environment.add_global("salt", Value::from_object(Salt(String::new())));
+    environment.add_filter(PERCENT, percent);
 }
 
 pub(super) fn invalid(message: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, message.into())
 }
 
-/// Salt's functions, of which only the two lookups work without a master.
-#[derive(Debug)]
-struct Salt;
+/// `format % arguments`, as in Python.
+fn percent(state: &mut State<'_, '_>, format: Value, arguments: Value) -> Result<Value, Error> {
+    let arguments =
+        if arguments.is_tuple() { arguments.try_iter()?.collect() } else { vec![arguments] };
+    if arguments.iter().any(Value::is_undefined) {
+        return Err(ErrorKind::UndefinedError.into());
+    }
+    state.apply_filter("format", &[vec![format], arguments].concat())
+}
 
-impl minijinja::value::Object for Salt {
-    fn get_value(self: &std::sync::Arc<Self>, name: &Value) -> Option<Value> {
-        let name = name.to_string();
-        Some(Value::from_function(move |state: &State<'_, '_>, arguments: Rest<Value>| match name
-            .as_str()
-        {
-            "pillar.get" => Ok(look_up(state, "pillar", &arguments)),
-            "grains.get" => Ok(look_up(state, "grains", &arguments)),
-            _ => Err(invalid(format!(
-                "salt['{name}'] needs a Salt master, and kbake renders offline; set the value that this branch stands in for"
+/// A module or a function of Salt's, by its name so far. Only two work without a master.
+#[derive(Debug)]
+struct Salt(String);
+
+impl Object for Salt {
+    fn get_value(self: &Arc<Self>, name: &Value) -> Option<Value> {
+        Some(Value::from_object(Self(format!("{}.{name}", self.0))))
+    }
+
+    fn call(
+        self: &Arc<Self>,
+        state: &mut State<'_, '_>,
+        arguments: &[Value],
+    ) -> Result<Value, Error> {
+        match self.0.trim_start_matches('.') {
+            "pillar.get" => Ok(look_up(state, "pillar", arguments)),
+            "grains.get" => Ok(look_up(state, "grains", arguments)),
+            name => Err(invalid(format!(
+                "salt['{name}'] needs a Salt master, and kbake renders offline"
             ))),
-        }))
+        }
+    }
+
+    fn call_method(
+        self: &Arc<Self>,
+        state: &mut State<'_, '_>,
+        name: &str,
+        arguments: &[Value],
+    ) -> Result<Value, Error> {
+        Arc::new(Self(format!("{}.{name}", self.0))).call(state, arguments)
     }
 }
 

@@ -10,15 +10,16 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
 use super::placeholders::{FEDERATIONS, federations};
+use super::rewrite::rewrite;
 use super::{Values, filters, mutable};
 use crate::source::Source;
 
 /// The API server's template, the largest of Kubernetes', takes under a thousand steps.
 const MAX_STEPS: u64 = 2_000_000;
-pub(super) const MAX_OUTPUT: u64 = 16 * MIB;
+const MAX_OUTPUT: u64 = 16 * MIB;
 
 pub(super) fn render(template: &Source, values: &Values, folder: Option<&Path>) -> Result<String> {
-    let text = prepare(template.text());
+    let text = rewrite(template.text());
     let values = with_federations(template.text(), values);
     let mut output = Capped(Vec::new());
     let rendered = environment(folder).and_then(|environment| {
@@ -57,12 +58,7 @@ fn load(folder: &Path, name: &str) -> Result<Option<String>, Error> {
     }
     let source = Source::open(&path)
         .map_err(|error| Error::new(ErrorKind::BadInclude, error.to_string()))?;
-    Ok(Some(prepare(source.text())))
-}
-
-fn prepare(text: &str) -> String {
-    // Jinja2 writes every line break of a template as `\n`.
-    mutable::thaw_assignments(&text.replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(Some(rewrite(source.text())))
 }
 
 /// Where the federation map stands alone on a line, it is a list item or nothing.

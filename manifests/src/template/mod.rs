@@ -6,6 +6,7 @@ mod filters;
 mod jinja;
 mod mutable;
 mod placeholders;
+mod rewrite;
 mod values;
 
 use std::path::Path;

@@ -1,57 +1,23 @@
 //! Lists and dicts that a template can change, as in `{% do vars.update(..) %}`.
 //!
 //! minijinja's own cannot change, and it has no hook for literals. So every `{% set %}` is
-//! rewritten to pass its value through a filter that swaps them for ours. That filter is also
-//! where a value that doubles in a loop is stopped.
+//! rewritten to pass its value through a filter that swaps them for ours. That filter also
+//! stops a value that nests ever deeper.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use indexmap::IndexMap;
-use minijinja::machinery::{Token, tokenize};
 use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use super::filters::invalid;
-use super::jinja::MAX_OUTPUT;
-use crate::yaml::{self, MAX_DEPTH};
-
-const FILTER: &str = "__assigned";
+use super::rewrite::ASSIGNED;
+use crate::yaml::MAX_DEPTH;
 
 pub(super) fn install(environment: &mut Environment<'_>) {
-    environment.add_filter(FILTER, |state: &State<'_, '_>, value: Value| {
+    environment.add_filter(ASSIGNED, |state: &State<'_, '_>, value: Value| {
         weigh(state, &value, 0).map(|()| thaw(value))
     });
-}
-
-/// Turns `{% set a = b %}` into `{% set a = (b)|FILTER %}`, on the same lines.
-pub(super) fn thaw_assignments(text: &str) -> String {
-    enum Seen {
-        Nothing,
-        Block,
-        Set,
-        Value { start: usize, end: usize },
-    }
-
-    let (mut seen, mut splices) = (Seen::Nothing, Vec::new());
-    // The compiler reports a fault in the syntax.
-    for (token, span) in tokenize(text, false, Default::default()).map_while(Result::ok) {
-        let end = span.end_offset as usize;
-        seen = match (seen, token) {
-            (_, Token::BlockStart) => Seen::Block,
-            (Seen::Block, Token::Ident("set")) => Seen::Set,
-            (Seen::Set, Token::Assign) => Seen::Value { start: end, end },
-            (Seen::Set, Token::Ident(_) | Token::Dot | Token::Comma) => Seen::Set,
-            (Seen::Value { start, end }, Token::BlockEnd) if start < end => {
-                splices.extend([(start..start, "(".to_owned()), (end..end, format!(")|{FILTER}"))]);
-                Seen::Nothing
-            }
-            (Seen::Value { start, .. }, token) if !matches!(token, Token::BlockEnd) => {
-                Seen::Value { start, end }
-            }
-            _ => Seen::Nothing,
-        };
-    }
-    yaml::splice(text, splices).unwrap_or_else(|_| text.to_owned())
 }
 
 /// Swaps the plain lists and dicts in `value` for ones that can change.
@@ -78,11 +44,7 @@ fn weigh(state: &State<'_, '_>, value: &Value, depth: usize) -> Result<(), Error
             "a value holds itself, or passes the limit of {MAX_DEPTH} levels"
         )));
     }
-    let bytes = value.as_str().map_or(0, str::len) as u64;
-    if bytes > MAX_OUTPUT {
-        return Err(ErrorKind::WriteFailure.into());
-    }
-    state.consume_fuel(1 + bytes / 256)?;
+    state.consume_fuel(1)?;
     match value.kind() {
         ValueKind::Seq | ValueKind::Iterable => {
             value.try_iter()?.try_for_each(|item| weigh(state, &item, depth + 1))

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StructureStyle};
 
-use super::{Entry, Kind, Node, Style};
+use super::{Entry, Kind, Node, Style, everyday};
 use crate::problem::{Found, Problem};
 
 /// The schemas of CRDs, the deepest real objects, nest about 40 levels.
@@ -17,6 +17,10 @@ const FREE_EXPANSION: usize = 64 << 10;
 
 /// The root of each document in `text`.
 pub(crate) fn parse(text: &str) -> Found<Vec<Node<'_>>> {
+    everyday::read(text).map_or_else(|| parse_in_full(text), |root| Ok(vec![root]))
+}
+
+pub(super) fn parse_in_full(text: &str) -> Found<Vec<Node<'_>>> {
     let mut tree = Tree { text, ..Tree::default() };
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| invalid(text, &error))?;

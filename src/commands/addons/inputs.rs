@@ -59,7 +59,7 @@ impl TemplateOptions {
     pub(super) fn load(
         &self,
         paths: &[PathBuf],
-        skip: Option<&Path>,
+        skip: &[&Path],
         printer: &Printer,
     ) -> Result<(Vec<Input>, Vec<Source>)> {
         let values = self.values()?;
@@ -88,7 +88,12 @@ impl TemplateOptions {
         }
 
         // Values that lie among the manifests are not manifests.
-        let skipped = self.values.iter().chain(&self.pillar).map(PathBuf::as_path).chain(skip);
+        let skipped = self
+            .values
+            .iter()
+            .chain(&self.pillar)
+            .map(PathBuf::as_path)
+            .chain(skip.iter().copied());
         let skipped = skipped.filter_map(|path| path.canonicalize().ok()).collect();
         let mut seen = HashSet::new();
         let files =

@@ -1,5 +1,6 @@
 //! `kbake addons`: renders manifests, moves their images and sets their resources.
 
+mod files;
 mod inputs;
 mod output;
 mod registry;
@@ -51,14 +52,15 @@ struct ResourceOptions {
 }
 
 impl ResourceOptions {
-    fn policy(self) -> Result<ResourcePolicy> {
+    fn policy(&self) -> Result<ResourcePolicy> {
         Ok(ResourcePolicy {
             drop_cpu_limits: self.drop_cpu_limits,
-            memory_limit: self.memory_limit,
+            memory_limit: self.memory_limit.clone(),
             requests_match_limits: self.requests_match_limits,
             overrides: self
                 .resources
-                .map(|path| Overrides::new(Source::open(&path)?))
+                .as_ref()
+                .map(|path| Overrides::new(Source::open(path)?))
                 .transpose()?,
         })
     }
@@ -66,7 +68,9 @@ impl ResourceOptions {
 
 pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let (mapping, policy) = (args.registry.mapping()?, args.resources.policy()?);
-    let (inputs, sources) = args.templates.load(&args.paths, args.output.folder(), printer)?;
+    let skip: Vec<_> =
+        args.output.folder().into_iter().chain(args.resources.resources.as_deref()).collect();
+    let (inputs, sources) = args.templates.load(&args.paths, &skip, printer)?;
     args.output.check(&inputs)?;
     let edited = kbake_manifests::edit(&sources, &mapping, &policy)?;
     if mapping.moves_any() || args.output.lists_images() {
@@ -85,7 +89,7 @@ pub(super) fn moves(
     mapping: &Mapping,
     printer: &Printer,
 ) -> Result<Vec<(Reference, Reference)>> {
-    let (_, sources) = templates.load(paths, None, printer)?;
+    let (_, sources) = templates.load(paths, &[], printer)?;
     let findings = kbake_manifests::edit(&sources, mapping, &ResourcePolicy::default())?.findings;
     report(&findings, printer);
     let mut moves = Vec::new();

@@ -1,10 +1,11 @@
 //! Delivers the edited manifests: to standard output, to files, or as a report.
 
+use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
-use std::io::Write;
+use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_manifests::{Edited, Findings, Source};
@@ -12,6 +13,7 @@ use serde::Serialize;
 use similar::TextDiff;
 
 use super::Outcome;
+use super::files::write_all;
 use super::inputs::Input;
 use crate::printer::Printer;
 
@@ -50,7 +52,7 @@ struct File<'a> {
     changed: bool,
     /// The manifest or its diff, if that is what would have been printed.
     #[serde(skip_serializing_if = "Option::is_none")]
-    text: Option<std::borrow::Cow<'a, str>>,
+    text: Option<Cow<'a, str>>,
 }
 
 impl OutputOptions {
@@ -144,97 +146,56 @@ impl OutputOptions {
             ));
         }
 
-        let text = if self.list_images {
+        let parts: Vec<_> = if self.list_images {
             let images = edited.findings.images.iter();
             let names: BTreeSet<_> =
-                images.map(|image| image.destination.as_ref().unwrap_or(&image.source)).collect();
-            names.into_iter().flat_map(|name| [name, "\n"]).collect()
+                images.map(|image| image.destination.as_deref().unwrap_or(&image.source)).collect();
+            names.into_iter().flat_map(|name| [name.into(), "\n".into()]).collect()
         } else if self.check {
-            changed.iter().flat_map(|name| [name, "\n"]).collect()
+            changed.iter().flat_map(|&name| [name.into(), "\n".into()]).collect()
         } else if self.streams() {
             stream(&edited.manifests)
         } else {
-            summary.files.iter().filter_map(|file| file.text.as_deref()).collect()
+            summary.files.iter().filter_map(|file| file.text.as_deref()).map(Cow::from).collect()
         };
-        printer.result(&summary, text)?;
+        printer.result(&summary, concatenation(&parts))?;
         Ok(if self.check && !changed.is_empty() { Outcome::Failure } else { Outcome::Success })
     }
 }
 
-/// The text as its file starts, so with a byte order mark if that is UTF-8 and has one.
-fn as_saved(source: &Source) -> String {
-    if source.is_utf8() {
-        String::from_utf8_lossy(&source.bytes()).into()
-    } else {
-        source.text().into()
-    }
+fn concatenation(parts: &[Cow<'_, str>]) -> impl Display {
+    fmt::from_fn(move |f| parts.iter().try_for_each(|part| f.write_str(part)))
 }
 
 fn diff(name: &str, old: &Source, new: &Source) -> String {
     if old.text() == new.text() {
         return String::new();
     }
-    TextDiff::from_lines(&as_saved(old), &as_saved(new))
+    TextDiff::from_lines(&*old.as_utf8(), &*new.as_utf8())
         .unified_diff()
         .header(name, name)
         .to_string()
 }
 
 /// Joins manifests into one stream of YAML documents, in UTF-8.
-fn stream(manifests: &[Source]) -> String {
+fn stream(manifests: &[Source]) -> Vec<Cow<'_, str>> {
     if let [only] = manifests {
-        return as_saved(only);
+        return vec![only.as_utf8()];
     }
-    let mut stream = String::new();
+    let mut parts: Vec<&str> = Vec::new();
     for text in manifests.iter().map(Source::text).filter(|text| !text.trim().is_empty()) {
-        if !stream.is_empty() && !stream.ends_with('\n') {
-            stream.push('\n');
-        }
+        let line_break =
+            if parts.last().is_some_and(|last| !last.ends_with('\n')) { "\n" } else { "" };
         let first =
             text.lines().map(str::trim_end).find(|line| !line.is_empty() && !line.starts_with('#'));
-        stream += match first.unwrap_or_default() {
+        let marker = match first.unwrap_or_default() {
             line if line == "---" || line.starts_with("--- ") => "",
-            line if line.starts_with('%') && !stream.is_empty() => "...\n",
+            line if line.starts_with('%') && !parts.is_empty() => "...\n",
             // kubectl reads a stream that starts with a brace as JSON to its end.
-            line if line.trim_start().starts_with('{') || !stream.is_empty() => "---\n",
+            line if line.trim_start().starts_with('{') || !parts.is_empty() => "---\n",
             _ => "",
         };
-        stream += text;
+        parts.extend([line_break, marker, text]);
     }
-    stream
-}
-
-/// Writes every file beside its place before any takes that place, so that a full disk changes none.
-fn write_all<'a>(files: impl Iterator<Item = (PathBuf, &'a Source)>) -> Result<()> {
-    let mut drafts = Vec::new();
-    for (path, source) in files {
-        // Through a link, not over it.
-        let path = path.canonicalize().unwrap_or(path);
-        let draft = draft(&path, &source.bytes())
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        drafts.push((draft, path));
-    }
-    drafts.into_iter().try_for_each(|(draft, path)| {
-        draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))
-    })
-}
-
-/// A closed draft, since a run can have more files than a process may hold open.
-fn draft(path: &Path, bytes: &[u8]) -> Result<tempfile::TempPath> {
-    use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-
-    let folder = path.parent().unwrap_or(Path::new("."));
-    fs_err::create_dir_all(folder)?;
-    let anyone = std::fs::Permissions::from_mode(0o666);
-    let mut draft =
-        tempfile::Builder::new().prefix(".kbake-").permissions(anyone).tempfile_in(folder)?;
-    if let Ok(old) = path.metadata() {
-        anyhow::ensure!(old.is_file(), "it is there already, and not a file");
-        // Only root may give a file away, and for others it is theirs already or cannot be.
-        _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-        draft.as_file().set_permissions(old.permissions())?;
-    }
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    Ok(draft.into_temp_path())
+    parts.into_iter().map(Cow::from).collect()
 }

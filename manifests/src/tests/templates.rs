@@ -1,0 +1,129 @@
+//! Values, the two forms of blanks, and the limits of Jinja. The binary's tests ask Jinja2 itself.
+
+use anyhow::Result;
+
+use super::assert_refused;
+use crate::{Source, Syntax, Values};
+
+fn render(syntax: Syntax, text: &str, assignments: &[&str]) -> Result<String> {
+    let mut values = Values::default();
+    assignments.iter().try_for_each(|assignment| values.set(assignment))?;
+    Ok(syntax.render(&Source::new("t.in", text), &values, None)?.text().to_owned())
+}
+
+#[test]
+fn a_set_value_is_typed_only_where_that_keeps_its_spelling() {
+    let cases = [
+        ("2", "2"),
+        ("true", "true"),
+        ("1.5", "1.5"),
+        ("1.10", "\"1.10\""),
+        ("007", "\"007\""),
+        ("no", "\"no\""),
+        ("'2'", "\"2\""),
+        ("[a, 1]", "[\"a\", 1]"),
+        ("a: b # c=d", "\"a: b # c=d\""),
+        ("", "\"\""),
+    ];
+    for (text, json) in cases {
+        assert_eq!(
+            render(Syntax::Jinja, "{{ a['b-c'] | json }}", &[&format!("a.b-c={text}")]).unwrap(),
+            json
+        );
+    }
+    assert_refused(Values::default().set("a"), "KEY=VALUE");
+    assert_refused(Values::default().set("a..b=1"), "KEY=VALUE");
+}
+
+#[test]
+fn later_values_merge_into_earlier_ones() {
+    let mut values = Values::default();
+    values
+        .add_file(&Source::new("v", "grains: {cloud: aws}\npillar: {a: 1, b: 1, c: yes, d: 129e6}"))
+        .unwrap();
+    values.add_pillar(&Source::new("p", "b: {{ grains.cloud }}\n---\n")).unwrap();
+    let text = Syntax::Jinja.render(&Source::new("t", "{{ pillar }}"), &values, None).unwrap();
+    assert_eq!(text.text(), "{'a': 1, 'b': 'aws', 'c': True, 'd': '129e6'}");
+    assert_refused(values.add_file(&Source::new("v", "- a")), "v:1:1: values must be a mapping");
+}
+
+#[test]
+fn blanks_are_filled_and_other_dollars_stay() {
+    let values = ["pillar.dns_server=10.0.0.10", "pillar.dns_domain=a-b.local"];
+    let pillar =
+        "a: __PILLAR__DNS__DOMAIN__.\nb: __PILLAR__DNS__SERVER____PILLAR__DNS__SERVER__ $X\n";
+    assert_eq!(
+        render(Syntax::Pillar, pillar, &values).unwrap(),
+        "a: a-b.local.\nb: 10.0.0.1010.0.0.10 $X\n"
+    );
+    let env = "# $NONE\na: $DNS_SERVER_IP ${DNS_DOMAIN}x $(POD_IP) $i $1 $$HOME $$ $\n";
+    assert_eq!(
+        render(Syntax::Env, env, &values).unwrap(),
+        "# $NONE\na: 10.0.0.10 a-b.localx $(POD_IP) $i $1 $HOME $$ $\n"
+    );
+    assert_refused(
+        render(Syntax::Env, "a: 1\nb: $DNS_REPLICAS", &[]),
+        "t.in:2:4: $DNS_REPLICAS has no value",
+    );
+}
+
+#[test]
+fn a_value_in_a_blank_stays_one_value() {
+    assert_eq!(render(Syntax::Env, "a: '$X'", &["X=b: c # d"]).unwrap(), "a: 'b: c # d'");
+    for value in ["b: c", "b # c", "b\nc: d", "*b", "'b', c", "b, c"] {
+        assert_refused(
+            render(Syntax::Env, "a: [$X]", &[&format!("X={value}")]),
+            "t.in:1:5: the value",
+        );
+    }
+}
+
+#[test]
+fn the_federation_map_is_a_list_item_or_nothing() {
+    let blanks = [
+        (Syntax::Pillar, "__PILLAR__FEDERATIONS__DOMAIN__MAP__", ""),
+        (Syntax::Env, "$FEDERATIONS_DOMAIN_MAP", ""),
+        (Syntax::Jinja, "{{ pillar['federations_domain_map'] }}", "  \n"),
+    ];
+    for (syntax, blank, unset) in blanks {
+        let text = format!("a:\n  - b\n  {blank}\nc: d\n");
+        assert_eq!(render(syntax, &text, &[]).unwrap(), format!("a:\n  - b\n{unset}c: d\n"));
+        for map in ["x=x.org,y=y.org", "- --federations=x=x.org,y=y.org", "{x: x.org, y: y.org}"] {
+            let rendered =
+                render(syntax, &text, &[&format!("pillar.federations_domain_map={map}")]);
+            assert_eq!(rendered.unwrap(), "a:\n  - b\n  - --federations=x=x.org,y=y.org\nc: d\n");
+        }
+    }
+}
+
+#[test]
+fn salts_lookups_work_offline() {
+    let text = "{{ salt.pillar.get('a:b') }} {{ salt['pillar.get']('x:y', 2) }} {{ salt['grains.get']('z', default=3) }}";
+    assert_eq!(render(Syntax::Jinja, text, &["pillar.a.b=1"]).unwrap(), "1 2 3");
+}
+
+#[test]
+fn a_template_that_cannot_render_says_where_and_why() {
+    let repeat = |body: &str| {
+        format!("{{% set n = namespace(s='ab') %}}{{% for i in range(9999) %}}{body}{{% endfor %}}")
+    };
+    let cases = [
+        ("a\n{{ pillar['dns_domain'] }}".to_owned(), "t.in:2: undefined"),
+        ("{% set x = pillar.port %}\n\n{{ x }}".to_owned(), "undefined"),
+        ("{{ pillar.x | yaml_dquote }}".to_owned(), "t.in:1: undefined"),
+        (
+            "\n{% set x = salt['mine.get']('a') %}".to_owned(),
+            "t.in:2: invalid operation: salt['mine.get'] needs a Salt master",
+        ),
+        ("{{ .Values.x }}".to_owned(), "helm"),
+        ("{% set l = [] %}{% do l.append(l) %}{{ l }}".to_owned(), "holds itself"),
+        ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}".to_owned(), "recursion"),
+        (repeat("{% for j in range(9999) %}{% endfor %}"), "limit of 2000000 steps"),
+        (repeat("{{ 'x' * 9999 }}"), "limit of 16 MiB"),
+        (repeat("{% set n.s = n.s ~ n.s %}"), "limit of 2000000 steps"),
+        (repeat("{% set n.s = [n.s] %}"), "limit of 200 levels"),
+    ];
+    for (text, phrase) in cases {
+        assert_refused(render(Syntax::Jinja, &text, &[]), phrase);
+    }
+}
