@@ -22,6 +22,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    kbake_bake::run_if_sandbox();
     let cli = Cli::parse();
     let printer = Printer::new(cli.output);
     match cli.command.run(&printer) {

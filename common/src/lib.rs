@@ -5,6 +5,7 @@ pub mod digest;
 pub mod error;
 #[cfg(feature = "net")]
 pub mod http;
+pub mod image;
 pub mod oci;
 pub mod progress;
 pub mod reference;

@@ -1,8 +1,12 @@
 //! The commands, a file each.
 
 mod addons;
+mod distros;
+mod duration;
+mod image;
 mod mirror;
 mod upload;
+mod verify;
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
@@ -11,6 +15,9 @@ use crate::printer::Printer;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    Image(Box<image::Args>),
+    Verify(verify::Args),
+    Distros(distros::Args),
     Addons(addons::Args),
     Mirror(mirror::Args),
     Upload(upload::Args),
@@ -27,6 +34,9 @@ pub(crate) enum Outcome {
 impl Command {
     pub(crate) fn run(self, printer: &Printer) -> Result<Outcome> {
         match self {
+            Self::Image(args) => interruptible(image::run(*args, printer)),
+            Self::Verify(args) => interruptible(verify::run(args, printer)),
+            Self::Distros(_) => distros::run(printer),
             Self::Addons(args) => addons::run(args, printer),
             Self::Mirror(args) => interruptible(mirror::run(args, printer)),
             Self::Upload(args) => interruptible(upload::run(args, printer)),

@@ -1,0 +1,173 @@
+//! One version of one package, as an index or a `.deb` describes it.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use deb822_fast::borrowed::{BorrowedParagraph, iter_paragraphs_borrowed};
+use kbake_common::digest::Digest;
+use kbake_common::image::Architecture;
+use serde::{Deserialize, Serialize};
+
+use super::Version;
+use crate::fetch::Blob;
+
+/// All that is needed to fetch a package and to name it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Pinned {
+    pub(crate) name: String,
+    pub(crate) version: Version,
+    pub(crate) architecture: String,
+    /// `None` for the user's own `.deb`.
+    pub(crate) archive: Option<String>,
+    /// Relative to the archive.
+    pub(crate) path: String,
+    #[serde(flatten)]
+    pub(crate) blob: Blob,
+    pub(crate) installed_size: u64,
+}
+
+/// A package and its relations. They stay text until the solver needs them; most it never does.
+#[derive(Debug, Clone)]
+pub(crate) struct Package {
+    pub(crate) pinned: Pinned,
+    pub(super) essential: bool,
+    /// Lower for a more basic package. It decides between providers of one virtual name.
+    pub(super) priority: usize,
+    /// From a suite such as backports, which is used only where nothing else will do.
+    pub(super) last_resort: bool,
+    pub(super) pre_depends: String,
+    pub(super) depends: String,
+    /// `Conflicts` and `Breaks`, which are the same to a fresh install.
+    pub(super) conflicts: String,
+    pub(super) provides: String,
+}
+
+impl Package {
+    /// Reads a `Packages` index, and keeps what runs on `architecture`.
+    pub(super) fn parse_index(
+        text: &str,
+        archive: &str,
+        architecture: Architecture,
+    ) -> Result<Vec<Self>> {
+        let mut packages = Vec::new();
+        for (number, paragraph) in (1..).zip(iter_paragraphs_borrowed(text)) {
+            let read = || {
+                let fields = Fields(paragraph?);
+                let blob = Blob {
+                    digest: Digest::from_hex(&fields.required("SHA256")?)?,
+                    size: fields.required("Size")?.parse().context("its Size is no number")?,
+                };
+                fields.package(Some(archive), fields.required("Filename")?, blob)
+            };
+            packages.push(read().with_context(|| format!("entry {number} is damaged"))?);
+        }
+        packages.retain(|package| package.runs_on(architecture));
+        Ok(packages)
+    }
+
+    /// Reads the `control` file of the `.deb` that is `blob`.
+    pub(super) fn parse_control(text: &str, file_name: String, blob: Blob) -> Result<Self> {
+        let paragraph = iter_paragraphs_borrowed(text).next().context("it is empty")?;
+        Fields(paragraph?).package(None, file_name, blob)
+    }
+
+    pub(super) fn runs_on(&self, architecture: Architecture) -> bool {
+        ["all", architecture.as_str()].contains(&self.pinned.architecture.as_str())
+    }
+}
+
+struct Fields<'a>(BorrowedParagraph<'a>);
+
+impl Fields<'_> {
+    fn optional(&self, name: &str) -> String {
+        self.0.get_field(name).map(|field| field.join()).unwrap_or_default()
+    }
+
+    fn required(&self, name: &str) -> Result<String> {
+        let field = self.0.get_field(name).with_context(|| format!("it has no {name} field"))?;
+        Ok(field.join().trim().to_owned())
+    }
+
+    fn package(&self, archive: Option<&str>, path: String, blob: Blob) -> Result<Package> {
+        let name = self.required("Package")?;
+        ensure!(is_name(&name), "{name:?} is not a package name");
+        let kibibytes: u64 = self.optional("Installed-Size").trim().parse().unwrap_or(0);
+        let priority = self.optional("Priority");
+        Ok(Package {
+            pinned: Pinned {
+                name,
+                version: self.required("Version")?.as_str().into(),
+                architecture: self.required("Architecture")?,
+                archive: archive.map(str::to_owned),
+                path,
+                blob,
+                installed_size: kibibytes.saturating_mul(1024),
+            },
+            essential: self.optional("Essential") == "yes",
+            priority: ["required", "important", "standard"]
+                .iter()
+                .take_while(|&&level| level != priority)
+                .count(),
+            last_resort: false,
+            pre_depends: self.optional("Pre-Depends"),
+            depends: self.optional("Depends"),
+            conflicts: self.optional("Conflicts") + "," + &self.optional("Breaks"),
+            provides: self.optional("Provides"),
+        })
+    }
+}
+
+/// What dpkg accepts, which is a little more than Debian Policy does.
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-._".contains(&byte))
+}
+
+impl Pinned {
+    /// A request for just this version.
+    pub(crate) fn wanted(&self) -> Wanted {
+        Wanted { name: self.name.clone(), version: Some(self.version.clone()) }
+    }
+}
+
+impl fmt::Display for Pinned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.name, self.version)
+    }
+}
+
+/// A package that a recipe or a user asks for: `NAME` or `NAME=VERSION`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct Wanted {
+    pub(crate) name: String,
+    pub(crate) version: Option<Version>,
+}
+
+impl FromStr for Wanted {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (name, version) = text.split_once('=').map_or((text, None), |(n, v)| (n, Some(v)));
+        ensure!(
+            is_name(name) && version != Some(""),
+            "{text:?} is not one package, as NAME or NAME=VERSION"
+        );
+        Ok(Self { name: name.to_owned(), version: version.map(Version::from) })
+    }
+}
+
+impl TryFrom<String> for Wanted {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<Wanted> for String {
+    fn from(Wanted { name, version }: Wanted) -> Self {
+        version.map(|version| format!("{name}={version}")).unwrap_or(name)
+    }
+}

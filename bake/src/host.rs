@@ -1,0 +1,38 @@
+//! What the machine that kbake runs on has: programs, memory and free disk space.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+/// Looks on the `PATH`, and then where distros install, so that an empty `PATH` works.
+pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
+    let folders = folders.chain(["/usr/bin", "/bin"].map(PathBuf::from));
+    folders.map(|folder| folder.join(name)).find(|candidate| candidate.is_file())
+}
+
+/// The memory and swap that can be had without harm to other programs.
+pub(crate) fn available_memory() -> Option<u64> {
+    let text = fs_err::read_to_string("/proc/meminfo").ok()?;
+    let kibibytes = |name| {
+        let line = text.lines().find_map(|line| line.strip_prefix(name))?;
+        line.split_whitespace().next()?.parse::<u64>().ok()
+    };
+    Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:")?) * 1024)
+}
+
+pub(crate) fn free_space(folder: &Path) -> Result<u64> {
+    let stats = rustix::fs::statvfs(folder)?;
+    Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+}
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// By its text, as the error may have come from a child process.
+pub(crate) fn is_disk_full(error: &anyhow::Error) -> bool {
+    let says = |text: &str| error.chain().any(|cause| cause.to_string().contains(text));
+    says("No space left on device") || says("Disk quota exceeded")
+}

@@ -1,0 +1,168 @@
+//! Chooses the container runtime, and what the distro cannot supply of it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kbake_common::image::Architecture;
+use kbake_common::progress::Progress;
+use kbake_common::reject;
+use serde::{Deserialize, Serialize};
+
+use super::upstream::{Asset, Programs};
+use super::{Version, eras, probe};
+use crate::debian::{Index, Package, Wanted};
+use crate::recipe::{Engine, Recipe};
+use crate::workshop::Workshop;
+
+/// What `--containerd` says.
+#[derive(Debug, Clone, Serialize)]
+pub(crate) enum Choice {
+    Automatic,
+    Distro,
+    Upstream(semver::Version),
+    Tarball(semver::Version, Programs),
+}
+
+impl Choice {
+    pub(crate) async fn read(shop: &Workshop, text: Option<&str>, recipe: &Recipe) -> Result<Self> {
+        let Some(text) = text else { return Ok(Self::Automatic) };
+        if recipe.runtime.engine != Engine::Containerd {
+            reject!("{} runs Docker, not containerd", recipe.name; "drop --containerd, and give another Docker with --deb");
+        }
+        match text.trim_start_matches('v').parse() {
+            Ok(version) => Ok(Self::Upstream(version)),
+            _ if text == "distro" => Ok(Self::Distro),
+            _ if Path::new(text).is_file() => Self::tarball(shop, text.into(), recipe.architecture)
+                .await
+                .with_context(|| format!("cannot use {text}")),
+            _ => reject!(
+                "--containerd {text:?} is no version, and there is no such file";
+                "give `distro`, a whole version such as 2.2.2, or one of containerd's release tarballs"
+            ),
+        }
+    }
+
+    async fn tarball(shop: &Workshop, path: PathBuf, architecture: Architecture) -> Result<Self> {
+        let file = shop.with_cache(move |cache| cache.import(&path)).await?;
+        let asset = Asset::new("containerd", None, architecture);
+        let programs = asset.programs(shop, file, architecture).await?;
+        let Some(&containerd) = programs.0.get(&format!("{}containerd", asset.destination)) else {
+            reject!("it has no containerd in it"; "give containerd-VERSION-linux-{architecture}.tar.gz");
+        };
+        let output = probe::run(shop, containerd, &["containerd", "--version"]).await?;
+        // A distro's build says 1.7.24~ds1.
+        Ok(Self::Tarball(probe::version_in(&output.replace('~', " "))?, programs))
+    }
+
+    /// The programs that the user supplied.
+    pub(crate) fn programs(&self) -> Programs {
+        if let Self::Tarball(_, programs) = self { programs.clone() } else { Programs::default() }
+    }
+}
+
+/// The runtime of one image.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Runtime {
+    pub(crate) engine: Engine,
+    pub(crate) version: semver::Version,
+    /// Whether a package supplies it, and with it a unit.
+    pub(crate) packaged: bool,
+    pub(crate) packages: Vec<Wanted>,
+    /// Where `packages` put the CNI plugins, if they do.
+    pub(crate) cni_folder: Option<String>,
+    pub(crate) downloads: Vec<Asset>,
+}
+
+/// The user's `.deb` that takes the place of the recipe's runtime package.
+pub(crate) fn replacement<'a>(recipe: &Recipe, debs: &'a [Package]) -> Option<&'a Package> {
+    let replaces = |name: &String| {
+        *name == recipe.runtime.package.name || recipe.runtime.replaced_by.contains(name)
+    };
+    debs.iter().find(|deb| replaces(&deb.pinned.name))
+}
+
+/// What the choice of a runtime depends on.
+pub(crate) struct Situation<'a> {
+    pub(crate) recipe: &'a Recipe,
+    pub(crate) kubernetes: &'a Version,
+    pub(crate) choice: &'a Choice,
+    pub(crate) index: &'a Index,
+    pub(crate) debs: &'a [Package],
+}
+
+impl Situation<'_> {
+    pub(crate) fn choose(&self, progress: &dyn Progress) -> Result<Runtime> {
+        let Self { recipe, kubernetes, choice, .. } = *self;
+        let (era, offer) = (eras::of(kubernetes), &recipe.runtime);
+        if offer.engine == Engine::Docker && !era.can_use_docker {
+            reject!("Kubernetes {kubernetes} cannot use Docker"; "use 1.23 or older, or a recipe with containerd");
+        }
+        let suits = |version: &_| {
+            offer.engine == Engine::Docker || era.containerd.iter().any(|it| it.matches(version))
+        };
+        let asset = |name, version| Asset::new(name, version, recipe.architecture);
+        let own = replacement(recipe, self.debs).map(|deb| deb.pinned.wanted());
+        let package = own.clone().unwrap_or_else(|| offer.package.clone());
+        let offered =
+            self.index.best(&package).and_then(|package| package.version.upstream_release());
+
+        let with_helpers = |version| Runtime {
+            engine: offer.engine,
+            version,
+            packaged: false,
+            packages: offer.helpers.clone(),
+            cni_folder: offer.cni_folder.clone(),
+            downloads: Vec::new(),
+        };
+        let upstream = |version: &semver::Version| {
+            let name = if offer.static_upstream { "containerd-static" } else { "containerd" };
+            let downloads = vec![asset(name, Some(version.to_string())), asset("runc", None)];
+            Runtime {
+                downloads,
+                packages: Vec::new(),
+                cni_folder: None,
+                ..with_helpers(version.clone())
+            }
+        };
+        let will_do =
+            offer.engine == Engine::Docker || own.is_some() || offered.as_ref().is_some_and(suits);
+        let mut runtime = match choice {
+            Choice::Upstream(version) => upstream(version),
+            Choice::Automatic if !will_do => upstream(&era.upstream_containerd),
+            Choice::Tarball(version, _) => with_helpers(version.clone()),
+            Choice::Automatic | Choice::Distro => {
+                let Some(version) = offered else {
+                    reject!("no repository has {}", String::from(package); "give the runtime's package as a file with --deb");
+                };
+                Runtime {
+                    packaged: true,
+                    packages: [&offer.helpers[..], &[package]].concat(),
+                    ..with_helpers(version)
+                }
+            }
+        };
+
+        if !suits(&runtime.version) {
+            progress.warn(&format!(
+                "containerd {} is not supported with Kubernetes {kubernetes}",
+                runtime.version
+            ));
+        }
+        if era.needs_cni && runtime.cni_folder.is_none() {
+            runtime.downloads.push(asset("cni-plugins", None));
+        }
+        if era.kubeadm_needs_crictl && offer.engine == Engine::Containerd {
+            let version = format!("{}.{}.0", kubernetes.major(), kubernetes.minor());
+            match choice {
+                // These are how a user does without GitHub.
+                Choice::Distro | Choice::Tarball(..) => {
+                    progress.warn(&format!(
+                        "kubeadm {kubernetes} needs crictl; add it with --deb or --overlay"
+                    ));
+                }
+                _ => runtime.downloads.push(asset("crictl", Some(version))),
+            }
+        }
+        Ok(runtime)
+    }
+}

@@ -1,0 +1,153 @@
+//! The source tarball and the licences that go into an image with the binaries.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kbake_common::error::Advise;
+use kbake_common::reject;
+use serde::{Deserialize, Serialize};
+
+use super::contents::Licences;
+use super::{Release, official};
+use crate::compression::GZIP_MAGIC;
+use crate::fetch::{Blob, Cache, join, key};
+use crate::request::Source;
+use crate::sandbox::Entry;
+use crate::tarball;
+use crate::workshop::{Holding, Workshop};
+
+const SOURCE: &str = "/usr/local/share/doc/kubernetes/kubernetes-src.tar.gz";
+const LICENCES: &str = "/usr/local/share/doc/kubernetes/LICENSES";
+
+#[derive(Debug, Clone, Serialize)]
+pub(crate) struct Documents {
+    pub(crate) source: Option<Blob>,
+    licences: Licences,
+}
+
+impl Documents {
+    pub(crate) fn source_path(&self) -> Option<String> {
+        self.source.map(|_| SOURCE.into())
+    }
+
+    pub(crate) fn licences_path(&self) -> Option<String> {
+        (!self.licences.is_empty()).then(|| LICENCES.into())
+    }
+
+    pub(crate) fn entries(&self, cache: &Cache) -> Vec<Entry> {
+        // Collected, as joining an empty path would add a slash.
+        let path =
+            |below: &Path| Path::new(LICENCES).components().chain(below.components()).collect();
+        let licences = self.licences.iter().map(|(below, blob)| (path(below), blob));
+        let files = licences.chain(self.source.iter().map(|blob| (SOURCE.into(), blob)));
+        files
+            .map(|(path, blob): (std::path::PathBuf, _)| Entry::copy(path, cache.path(blob)))
+            .collect()
+    }
+}
+
+/// What a source tarball turned out to hold.
+#[derive(Default, Serialize, Deserialize)]
+struct Inside {
+    has_code: bool,
+    licences: Licences,
+    /// Kubernetes' own `LICENSE`, for a tree from before `LICENSES`.
+    licence: Option<Blob>,
+}
+
+impl Holding for Inside {
+    fn blobs(&self) -> Vec<Blob> {
+        self.licences.values().chain(&self.licence).copied().collect()
+    }
+}
+
+pub(crate) async fn documents(
+    shop: &Workshop,
+    release: &Release,
+    choice: &Source,
+) -> Result<Documents> {
+    let found = match choice {
+        Source::None => None,
+        Source::Tarball(path) => {
+            let found = from_user(shop, path).await;
+            Some(found.with_context(|| format!("cannot use --source {}", path.display()))?)
+        }
+        Source::Release => match from_release(shop, release).await? {
+            None => reject!(
+                "this release of Kubernetes {} has no source in it", release.version;
+                "give the source tarball with --source, or bake without it with --no-source"
+            ),
+            found => found,
+        },
+    };
+    let (source, inside) = found.unzip();
+    let Inside { licences, licence, .. } = inside.unwrap_or_default();
+    let own = licence.map(|blob| Licences::from([("".into(), blob)])).unwrap_or_default();
+    let licences =
+        [release.contents.licences.clone(), licences, own].into_iter().find(|it| !it.is_empty());
+    if licences.is_none() {
+        shop.progress.warn("this release of Kubernetes has no LICENSES, so the image has none");
+    }
+    Ok(Documents { source, licences: licences.unwrap_or_default() })
+}
+
+async fn from_user(shop: &Workshop, path: &Path) -> Result<(Blob, Inside)> {
+    let path = path.to_owned();
+    let blob = shop.with_cache(move |cache| cache.import(&path)).await?;
+    match inspect(shop, blob).await? {
+        Some(found) => Ok(found),
+        None => reject!("it has no Go source in it"; "give Kubernetes' kubernetes-src.tar.gz"),
+    }
+}
+
+async fn from_release(shop: &Workshop, release: &Release) -> Result<Option<(Blob, Inside)>> {
+    let inspect = async |blob| {
+        (inspect(shop, blob).await)
+            .context("cannot use the release's kubernetes-src.tar.gz")
+            .hint("give another with --source, or bake without it with --no-source")
+    };
+    // One release shipped a source tarball with no source inside.
+    if let Some(blob) = release.contents.source
+        && let Some(found) = inspect(blob).await?
+    {
+        return Ok(Some(found));
+    }
+    let Some(folder) = &release.official else { return Ok(None) };
+    match official::checked(shop, &join(folder, "kubernetes-src.tar.gz")).await? {
+        Some(blob) => inspect(blob).await,
+        None => Ok(None),
+    }
+}
+
+async fn inspect(shop: &Workshop, blob: Blob) -> Result<Option<(Blob, Inside)>> {
+    let work = shop.with_cache(move |cache| look_inside(cache, blob));
+    let inside = shop.remember(key("source", &blob), work).await?;
+    Ok(inside.has_code.then_some((blob, inside)))
+}
+
+fn look_inside(cache: &Cache, blob: Blob) -> Result<Inside> {
+    let (path, mut magic) = (cache.path(&blob), Vec::new());
+    fs_err::File::open(&path)?.take(2).read_to_end(&mut magic)?;
+    if magic != GZIP_MAGIC {
+        reject!("it is not compressed with gzip"; "the image keeps it as a .tar.gz, so pack it as one");
+    }
+    let mut inside = Inside::default();
+    tarball::each_file(&path, |path, file| {
+        let store = |file| cache.store(key("licence", &path), file);
+        // Some have a top folder and some do not.
+        match tarball::names(path)[..] {
+            ["LICENSES", ref below @ ..]
+            | [_, "LICENSES", ref below @ ..]
+            | [_, "Godeps", "LICENSES", ref below @ ..] => {
+                inside.licences.insert(below.iter().collect(), store(file)?);
+            }
+            ["LICENSE"] => inside.licence = Some(store(file)?),
+            [_, "LICENSE"] if inside.licence.is_none() => inside.licence = Some(store(file)?),
+            [.., name] => inside.has_code |= name.ends_with(".go"),
+            [] => {}
+        }
+        Ok(())
+    })?;
+    Ok(inside)
+}

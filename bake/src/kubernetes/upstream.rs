@@ -1,0 +1,114 @@
+//! containerd, runc, the CNI plugins and crictl, as their makers publish them on GitHub.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, ensure};
+use kbake_common::error::Advise;
+use kbake_common::fail;
+use kbake_common::http::redact;
+use kbake_common::image::Architecture;
+use serde::{Deserialize, Serialize};
+
+use super::check_executable;
+use crate::fetch::{Blob, Cache, join, key};
+use crate::tarball;
+use crate::workshop::{Holding, Workshop};
+
+/// One file of a GitHub release: an entry of overlays/upstream.toml, filled in.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Asset {
+    #[serde(default)]
+    pub(crate) name: String,
+    #[serde(default)]
+    pub(crate) version: String,
+    folder: String,
+    file: String,
+    checksums: String,
+    /// A folder for a tarball's programs, with a final slash, or the path of a bare program.
+    pub(super) destination: String,
+}
+
+/// Programs by their path in the image.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Programs(pub(crate) BTreeMap<String, Blob>);
+
+impl Holding for Programs {
+    fn blobs(&self) -> Vec<Blob> {
+        self.0.values().copied().collect()
+    }
+}
+
+impl Asset {
+    pub(super) fn new(name: &str, version: Option<String>, architecture: Architecture) -> Self {
+        let mut assets: BTreeMap<String, Self> = crate::data::table("upstream.toml");
+        let asset = assets.remove(name).expect("the asset is built in");
+        let version = version.unwrap_or(asset.version);
+        let fill = |text: &str| {
+            text.replace("{version}", &version).replace("{arch}", architecture.as_str())
+        };
+        let file = fill(&asset.file);
+        let (folder, checksums) = (fill(&asset.folder), asset.checksums.replace("{file}", &file));
+        Self {
+            name: name.to_owned(),
+            version,
+            folder,
+            file,
+            checksums,
+            destination: asset.destination,
+        }
+    }
+
+    pub(crate) async fn download(&self, shop: &Workshop) -> Result<Blob> {
+        let folder = join(&shop.settings.github, &self.folder);
+        let url = join(&folder, &self.file);
+        let download = async {
+            let Some(checksum) =
+                shop.fetcher.checksum(&join(&folder, &self.checksums), &url).await?
+            else {
+                fail!("{} has no {}", redact(&folder), self.checksums; "check the version");
+            };
+            shop.fetcher.published(&url, Some(&checksum)).await
+        };
+        (download.await)
+            .with_context(|| format!("cannot get {} {} from upstream", self.name, self.version))
+            .hint("without GitHub, set KBAKE_GITHUB_URL to a mirror, or give --containerd `distro` or a tarball")
+    }
+
+    /// The programs in the downloaded `file`.
+    pub(crate) async fn programs(
+        &self,
+        shop: &Workshop,
+        file: Blob,
+        architecture: Architecture,
+    ) -> Result<Programs> {
+        let destination = self.destination.clone();
+        let key = key("programs", &(file, &destination));
+        let work = shop.with_cache(move |cache| unpack(cache, file, destination, architecture));
+        shop.remember(key, work).await.with_context(|| format!("cannot unpack {}", self.name))
+    }
+}
+
+fn unpack(
+    cache: &Cache,
+    file: Blob,
+    destination: String,
+    architecture: Architecture,
+) -> Result<Programs> {
+    if !destination.ends_with('/') {
+        check_executable(&cache.path(&file), architecture)?;
+        return Ok(Programs([(destination, file)].into()));
+    }
+    let mut programs = Programs::default();
+    tarball::each_file(&cache.path(&file), |path, content| {
+        let Some(&name) = tarball::names(path).last() else { return Ok(()) };
+        let blob = cache.store(key("program", &(file, name)), content)?;
+        // The rest is a README and a licence.
+        if check_executable(&cache.path(&blob), architecture).is_ok() {
+            programs.0.insert(format!("{destination}{name}"), blob);
+        }
+        Ok(())
+    })?;
+    ensure!(!programs.0.is_empty(), "it has no program for linux-{architecture}");
+    Ok(programs)
+}

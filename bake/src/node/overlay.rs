@@ -1,0 +1,195 @@
+//! An overlay: a tree of files and templates, and the file that says what a tree cannot.
+
+use std::collections::{BTreeMap, HashSet};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::reject;
+use serde::{Deserialize, Serialize};
+use walkdir::{DirEntry, WalkDir};
+
+use super::values::Values;
+use crate::data::{self, parse_toml};
+use crate::fetch::fingerprint;
+use crate::recipe::Origin;
+use crate::sandbox::{Entry, Kind};
+
+const SETTINGS: &str = "kbake-overlay.toml";
+
+pub(super) struct Overlay {
+    items: Vec<Item>,
+    settings: Settings,
+    /// Of all that it does to an image, and of nothing else.
+    pub(super) digest: Digest,
+}
+
+#[derive(Serialize)]
+struct Item {
+    /// In the image.
+    path: PathBuf,
+    executable: bool,
+    what: What,
+}
+
+#[derive(Serialize)]
+enum What {
+    Folder,
+    Link(PathBuf),
+    Text(&'static str),
+    File(Digest, #[serde(skip)] PathBuf),
+    /// Its text, and its name for messages.
+    Template(String, #[serde(skip)] String),
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Settings {
+    format: data::Format,
+    enable: Vec<String>,
+    paths: BTreeMap<PathBuf, PathSettings>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PathSettings {
+    mode: Option<Mode>,
+    owner: Option<String>,
+    link: Option<PathBuf>,
+    folder: bool,
+}
+
+/// Text, since TOML would read a bare 644 as decimal.
+#[derive(Serialize, Deserialize)]
+#[serde(try_from = "String")]
+struct Mode(u32);
+
+impl TryFrom<String> for Mode {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let mode = u32::from_str_radix(&text, 8).ok().filter(|&mode| mode <= 0o7777);
+        mode.map(Self).ok_or("a mode is octal, such as \"0600\"")
+    }
+}
+
+impl Overlay {
+    pub(super) fn read(origin: &Origin) -> Result<Self> {
+        let (items, settings) = match origin {
+            Origin::BuiltIn(folder) => built_in(folder)?,
+            Origin::File(folder) => on_disk(folder)?,
+        };
+        let mut seen = HashSet::new();
+        if let Some(item) = items.iter().find(|item| !seen.insert(&item.path)) {
+            reject!("it has both {0} and {0}.j2", item.path.display(); "remove one");
+        }
+        let settings = parse_toml(&settings.unwrap_or_default(), &format!("{origin}/{SETTINGS}"))?;
+        Ok(Self { digest: fingerprint(&(&items, &settings)), items, settings })
+    }
+
+    pub(super) fn units(&self) -> &[String] {
+        &self.settings.enable
+    }
+
+    pub(super) fn render(&self, values: &Values) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for Item { path, executable, what } in &self.items {
+            let entry = match what {
+                What::Folder => Entry::new(path, Kind::Folder),
+                What::Link(target) => Entry::link(path, target),
+                What::Text(text) => Entry::file(path, *text),
+                What::File(_, source) => Entry::copy(path, source.clone()),
+                What::Template(template, name) => {
+                    let text = values.render(name, template).context("cannot render a template");
+                    match text
+                        .hint("docs/images.md lists the values that templates can use")
+                        .invalid()?
+                    {
+                        text if text.trim().is_empty() => continue,
+                        text => Entry::file(path, text),
+                    }
+                }
+            };
+            entries.push(if *executable { entry.executable() } else { entry });
+        }
+        for (path, PathSettings { mode, owner, link, folder }) in &self.settings.paths {
+            let kind = match link {
+                Some(target) => Kind::Link(target.clone()),
+                None if *folder => Kind::Folder,
+                None => Kind::Existing,
+            };
+            let (mode, owner) = (mode.as_ref().map(|mode| mode.0), owner.clone());
+            entries.push(Entry { path: Path::new("/").join(path), kind, mode, owner });
+        }
+        Ok(entries)
+    }
+}
+
+/// Embedding keeps no modes, so a built-in file is executable if it starts as a script does.
+fn built_in(folder: &str) -> Result<(Vec<Item>, Option<String>)> {
+    let (mut items, mut settings) = (Vec::new(), None);
+    for (name, bytes) in kbake_overlays::files(folder) {
+        let text = str::from_utf8(bytes)?;
+        let (path, what) = match name.strip_suffix(".j2") {
+            _ if name == SETTINGS => {
+                settings = Some(text.to_owned());
+                continue;
+            }
+            Some(path) => (path, What::Template(text.to_owned(), name.to_owned())),
+            None => (name, What::Text(text)),
+        };
+        items.push(Item {
+            path: Path::new("/").join(path),
+            executable: text.starts_with("#!"),
+            what,
+        });
+    }
+    if items.is_empty() {
+        reject!("it is not built in"; "docs/recipes.md lists those that are");
+    }
+    Ok((items, settings))
+}
+
+fn on_disk(folder: &Path) -> Result<(Vec<Item>, Option<String>)> {
+    if !fs_err::metadata(folder)?.is_dir() {
+        reject!("it is not a folder"; "give a folder that is laid out like the image's root");
+    }
+    let left_out = |entry: &DirEntry| {
+        entry.depth() == 1 && [SETTINGS, ".git"].iter().any(|name| entry.file_name() == *name)
+    };
+    let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
+    let items = walk.filter_entry(|entry| !left_out(entry)).map(|entry| item(folder, &entry?));
+    let settings = folder.join(SETTINGS);
+    Ok((
+        items.collect::<Result<_>>()?,
+        settings.exists().then(|| data::read_text(&settings)).transpose()?,
+    ))
+}
+
+fn item(folder: &Path, entry: &DirEntry) -> Result<Item> {
+    let (source, metadata) = (entry.path(), entry.metadata()?);
+    let mut path = Path::new("/").join(source.strip_prefix(folder)?);
+    let what = if metadata.is_dir() {
+        What::Folder
+    } else if metadata.is_symlink() {
+        What::Link(fs_err::read_link(source)?)
+    } else if !metadata.is_file() {
+        reject!("{} is a device, pipe or socket", source.display(); "an overlay holds files, folders and links");
+    } else if path.extension().is_some_and(|extension| extension == "j2") {
+        path.set_extension("");
+        What::Template(data::read_text(source)?, source.display().to_string())
+    } else {
+        What::File(Digest::of_file(source)?.0, std::path::absolute(source)?)
+    };
+    if source.to_str().is_none() || matches!(&what, What::Link(target) if target.to_str().is_none())
+    {
+        reject!("the name or target of {} is not UTF-8", source.display(); "rename it");
+    }
+    Ok(Item {
+        path,
+        executable: metadata.is_file() && metadata.permissions().mode() & 0o100 != 0,
+        what,
+    })
+}

@@ -1,0 +1,195 @@
+//! One recipe file as it is written, and how it is laid over the one that it extends.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result};
+use jiff::civil::Date;
+use kbake_common::image::{Architecture, Hardware};
+use kbake_common::reject;
+use semver::VersionReq;
+use serde::Deserialize;
+
+use super::{Engine, Origin};
+use crate::data::{Format, parse_toml};
+use crate::debian::Wanted;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct RecipeFile {
+    #[serde(rename = "format")]
+    _format: Format,
+    extends: Option<String>,
+    pub(super) name: Option<String>,
+    pub(super) description: Option<String>,
+    pub(super) tested: Option<String>,
+    pub(super) security_fixes_until: Option<Date>,
+    pub(super) architecture: Option<Architecture>,
+    pub(super) user: Option<String>,
+    pub(super) merged_usr: Option<bool>,
+    pub(super) apt_key_folder: Option<String>,
+    pub(super) ext4_features: Option<String>,
+    pub(super) hardware: Option<Hardware>,
+    pub(super) packages: Vec<Wanted>,
+    pub(super) overlays: Vec<Origin>,
+    pub(super) scripts: Vec<Origin>,
+    pub(super) kernel_arguments: Vec<String>,
+    pub(super) kubernetes: KubernetesFile,
+    pub(super) runtime: RuntimeFile,
+    pub(super) archives: BTreeMap<String, String>,
+    pub(super) repositories: BTreeMap<String, RepositoryFile>,
+    without: Without,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct KubernetesFile {
+    pub(super) versions: Option<VersionReq>,
+    pub(super) default: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RuntimeFile {
+    pub(super) engine: Option<Engine>,
+    pub(super) package: Option<Wanted>,
+    pub(super) repository: Option<String>,
+    pub(super) replaced_by: Option<Vec<String>>,
+    pub(super) helpers: Option<Vec<Wanted>>,
+    pub(super) cni_folder: Option<String>,
+    pub(super) static_upstream: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct RepositoryFile {
+    pub(super) archive: Option<String>,
+    pub(super) url: Option<String>,
+    pub(super) suite: Option<String>,
+    pub(super) components: Option<Vec<String>>,
+    pub(super) keys: Option<Vec<Origin>>,
+    pub(super) key_url: Option<String>,
+    pub(super) fingerprint: Option<String>,
+    pub(super) archived: Option<bool>,
+}
+
+/// What to leave out of the recipe that is extended.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Without {
+    packages: Vec<String>,
+    overlays: Vec<Origin>,
+    scripts: Vec<Origin>,
+    kernel_arguments: Vec<String>,
+    repositories: Vec<String>,
+}
+
+/// Gives each named field of `$child` that is not set the value of `$parent`.
+macro_rules! inherit {
+    ($child:expr, $parent:expr; $($field:ident),+) => {
+        $($child.$field = $child.$field.take().or($parent.$field);)+
+    };
+}
+
+impl RecipeFile {
+    pub(super) fn load(origin: &Origin) -> Result<Self> {
+        Self::load_below(origin, &mut Vec::new())
+    }
+
+    fn load_below(origin: &Origin, children: &mut Vec<Origin>) -> Result<Self> {
+        let canonical = origin.canonical();
+        if children.contains(&canonical) {
+            reject!("{origin} extends itself"; "end the chain of `extends` at a built-in recipe");
+        }
+        children.push(canonical);
+        let mut file = Self::parse(&origin.read_text()?, origin)?;
+        if let Some(parent) = file.extends.take() {
+            let parent = Origin::recipe(&parent, Some(origin))
+                .and_then(|parent| Self::load_below(&parent, children))
+                .and_then(|parent| file.lay_over(parent));
+            parent.with_context(|| format!("{origin} cannot extend its base"))?;
+        }
+        Ok(file)
+    }
+
+    fn parse(text: &str, origin: &Origin) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            #[serde(default, rename = "format")]
+            _format: Format,
+        }
+
+        // A newer format's new keys must not be reported as slips.
+        parse_toml::<Header>(text, &origin.to_string())?;
+        let mut file: Self = parse_toml(text, &origin.to_string())?;
+        let keys = file.repositories.values_mut().flat_map(|it| it.keys.iter_mut().flatten());
+        let without = file.without.overlays.iter_mut().map(|it| ("files", it));
+        let without = without.chain(file.without.scripts.iter_mut().map(|it| ("scripts", it)));
+        (keys.map(|key| ("keys", key)))
+            .chain(file.overlays.iter_mut().map(|overlay| ("files", overlay)))
+            .chain(file.scripts.iter_mut().map(|script| ("scripts", script)))
+            .chain(without)
+            .for_each(|(folder, named)| named.anchor(folder, origin));
+        Ok(file)
+    }
+
+    fn lay_over(&mut self, mut parent: Self) -> Result<()> {
+        let without = std::mem::take(&mut self.without);
+        remove(&mut parent.packages, &without.packages, |package| &package.name)?;
+        remove(&mut parent.overlays, &without.overlays, |overlay| overlay)?;
+        remove(&mut parent.scripts, &without.scripts, |script| script)?;
+        remove(&mut parent.kernel_arguments, &without.kernel_arguments, |argument| argument)?;
+        let mut repositories = Vec::from_iter(parent.repositories);
+        remove(&mut repositories, &without.repositories, |(name, _)| name)?;
+
+        // Naming a package again changes its version.
+        parent.packages.retain(|old| self.packages.iter().all(|new| new.name != old.name));
+        self.packages.splice(..0, parent.packages);
+        self.overlays.splice(..0, parent.overlays);
+        self.scripts.splice(..0, parent.scripts);
+        self.kernel_arguments.splice(..0, parent.kernel_arguments);
+        for (name, url) in parent.archives {
+            self.archives.entry(name).or_insert(url);
+        }
+        for (name, repository) in repositories {
+            self.repositories.entry(name).or_default().lay_over(repository);
+        }
+        inherit!(self, parent; security_fixes_until, architecture, user, merged_usr);
+        inherit!(self, parent; apt_key_folder, ext4_features, hardware);
+        inherit!(self.kubernetes, parent.kubernetes; versions, default);
+        // One engine's packages mean nothing to another.
+        if self.runtime.engine.is_none_or(|engine| Some(engine) == parent.runtime.engine) {
+            inherit!(self.runtime, parent.runtime; engine, package, repository, replaced_by);
+            inherit!(self.runtime, parent.runtime; helpers, cni_folder, static_upstream);
+        }
+        Ok(())
+    }
+}
+
+impl RepositoryFile {
+    /// A new address or key replaces the old in whichever form that was given.
+    fn lay_over(&mut self, parent: Self) {
+        inherit!(self, parent; suite, components, archived);
+        if self.archive.is_none() && self.url.is_none() {
+            inherit!(self, parent; archive, url);
+        }
+        if self.keys.is_none() {
+            if self.key_url.is_none() {
+                inherit!(self, parent; keys);
+            }
+            inherit!(self, parent; key_url, fingerprint);
+        }
+    }
+}
+
+/// A name that matches nothing is an error, as what it was meant to remove would stay.
+fn remove<T, N>(items: &mut Vec<T>, names: &[N], name_of: fn(&T) -> &N) -> Result<()>
+where
+    N: PartialEq + std::fmt::Display,
+{
+    if let Some(name) = names.iter().find(|&name| items.iter().all(|item| name_of(item) != name)) {
+        let there: Vec<_> = items.iter().map(|item| name_of(item).to_string()).collect();
+        reject!("[without] names {name}, which the base does not have"; "it has {}", there.join(", "));
+    }
+    items.retain(|item| !names.contains(name_of(item)));
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! Where a recipe, or something that it names, comes from: kbake itself or the user's disk.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kbake_common::error::{Advise, nearest};
+use kbake_common::reject;
+use serde::Deserialize;
+
+use crate::data;
+
+/// Marks a built-in key, overlay or script in a recipe.
+const PREFIX: &str = "kbake:";
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(from = "String")]
+pub(crate) enum Origin {
+    /// A path in the overlays crate.
+    BuiltIn(String),
+    File(PathBuf),
+}
+
+impl Origin {
+    /// The recipe that `--distro`, or `extends` in `child`, names.
+    pub(super) fn recipe(name: &str, child: Option<&Self>) -> Result<Self> {
+        let aliases: std::collections::BTreeMap<String, String> = data::table("aliases.toml");
+        let built_in = format!("recipes/{}.toml", aliases.get(name).map_or(name, String::as_str));
+        if kbake_overlays::file(&built_in).is_some() {
+            return Ok(Self::BuiltIn(built_in));
+        }
+        let path = child.map_or(Path::new(""), Self::folder).join(name);
+        if path.is_file() {
+            return Ok(Self::File(path));
+        }
+        let distros = super::distros();
+        let names = distros.iter().map(|distro| &*distro.name);
+        match nearest(name, names.clone().chain(aliases.keys().map(String::as_str))) {
+            Some(near) => {
+                reject!("there is no distro or recipe file {name:?}"; "did you mean {near}?")
+            }
+            None => reject!(
+                "there is no distro or recipe file {name:?}";
+                "name a recipe file, or one of {}", names.collect::<Vec<_>>().join(", ")
+            ),
+        }
+    }
+
+    /// The distros, without the bases that they share.
+    pub(super) fn built_in_recipes() -> impl Iterator<Item = Self> {
+        let names = kbake_overlays::files("recipes").into_iter().map(|(name, _)| name);
+        names
+            .filter(|name| !name.contains('/'))
+            .map(|name| Self::BuiltIn(format!("recipes/{name}")))
+    }
+
+    /// Makes a name whole: a built-in one is in `folder`, and a path is relative to its `recipe`.
+    pub(super) fn anchor(&mut self, folder: &str, recipe: &Self) {
+        match self {
+            Self::BuiltIn(name) => *name = format!("{folder}/{name}"),
+            Self::File(path) => *path = recipe.folder().join(&*path),
+        }
+    }
+
+    fn folder(&self) -> &Path {
+        match self {
+            Self::File(path) => path.parent().unwrap_or(Path::new("")),
+            Self::BuiltIn(_) => Path::new(""),
+        }
+    }
+
+    pub(super) fn canonical(&self) -> Self {
+        match self {
+            Self::File(path) => path.canonicalize().map_or_else(|_| self.clone(), Self::File),
+            Self::BuiltIn(_) => self.clone(),
+        }
+    }
+
+    pub(super) fn stem(&self) -> String {
+        let path = match self {
+            Self::BuiltIn(name) => Path::new(name),
+            Self::File(path) => path,
+        };
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        stem.replace(|c: char| !c.is_ascii_alphanumeric() && !"._".contains(c), "-")
+    }
+
+    pub(crate) fn read(&self) -> Result<Vec<u8>> {
+        match self {
+            Self::File(path) => fs_err::read(path).invalid(),
+            Self::BuiltIn(name) => {
+                let bytes = kbake_overlays::file(name).map(<[u8]>::to_vec);
+                bytes.with_context(|| format!("{self} is not built in")).invalid()
+            }
+        }
+    }
+
+    pub(crate) fn read_text(&self) -> Result<String> {
+        match self {
+            Self::File(path) => data::read_text(path),
+            Self::BuiltIn(_) => Ok(String::from_utf8(self.read()?)?),
+        }
+    }
+}
+
+impl From<String> for Origin {
+    fn from(text: String) -> Self {
+        match text.strip_prefix(PREFIX) {
+            Some(name) => Self::BuiltIn(name.to_owned()),
+            None => Self::File(text.into()),
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::BuiltIn(path) => {
+                write!(f, "{PREFIX}{}", path.split_once('/').map_or(&**path, |(_, name)| name))
+            }
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! What a caller asks of a bake.
+
+use std::path::PathBuf;
+
+use kbake_common::size::{GIB, Size};
+
+/// The inputs of one image. Each field is the flag of `kbake image` that has its name.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Request {
+    /// A built-in recipe's name, or a recipe file.
+    pub distro: String,
+    /// A version, marker, URL, tarball or folder. With none, the recipe's default.
+    pub kubernetes: Option<String>,
+    /// Where Kubernetes' source comes from.
+    pub source: Source,
+    /// With none, `out/DISTRO-VERSION-ARCH`.
+    pub output: Option<PathBuf>,
+    /// `NAME` or `NAME=VERSION`.
+    pub packages: Vec<String>,
+    /// Package files.
+    pub debs: Vec<PathBuf>,
+    /// Trees to copy in, a later one over an earlier.
+    pub overlays: Vec<PathBuf>,
+    /// Scripts to run in the image, in order.
+    pub scripts: Vec<PathBuf>,
+    /// Certificates for the image to trust.
+    pub ca_certificates: Vec<PathBuf>,
+    /// Container images: references, archives, or `kubeadm`.
+    pub preload: Vec<String>,
+    /// With none, the one that kubeadm names.
+    pub pause_image: Option<String>,
+    /// `HOST=URL`.
+    pub registry_mirrors: Vec<String>,
+    /// A program that gives kubelet registry logins.
+    pub credential_provider: Option<PathBuf>,
+    /// `distro`, a version or a tarball. With none, the distro's if it suits Kubernetes.
+    pub containerd: Option<String>,
+    /// `[NAME=]URL`.
+    pub mirrors: Vec<String>,
+    /// The size of the disk.
+    pub size: Size,
+    /// Whether the plan will only be looked at, so that the output folder must be left alone.
+    pub dry_run: bool,
+}
+
+/// Where Kubernetes' source comes from.
+#[derive(Debug, Clone)]
+pub enum Source {
+    /// The release, which must have it.
+    Release,
+    /// A tarball of the caller's.
+    Tarball(PathBuf),
+    /// Nowhere: the image has none.
+    None,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            distro: "trixie".into(),
+            kubernetes: None,
+            source: Source::Release,
+            output: None,
+            packages: Vec::new(),
+            debs: Vec::new(),
+            overlays: Vec::new(),
+            scripts: Vec::new(),
+            ca_certificates: Vec::new(),
+            preload: Vec::new(),
+            pause_image: None,
+            registry_mirrors: Vec::new(),
+            credential_provider: None,
+            containerd: None,
+            mirrors: Vec::new(),
+            size: Size(8 * GIB),
+            dry_run: false,
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! A file, folder or link to be put into a tree.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) path: PathBuf,
+    pub(crate) kind: Kind,
+    /// With none, a file gets 0644, a new folder 0755, and an old folder keeps its own.
+    pub(crate) mode: Option<u32>,
+    /// `USER[:GROUP]`, by the tree's own names or by number. With none, as for `mode`, root.
+    pub(crate) owner: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    File(Content),
+    Folder,
+    Link(PathBuf),
+    /// Changes the mode or owner of a file or folder that is there.
+    Existing,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Content {
+    Bytes(#[serde(with = "hex")] Vec<u8>),
+    /// A file on the host.
+    Copy(PathBuf),
+}
+
+impl Entry {
+    pub(crate) fn new(path: impl Into<PathBuf>, kind: Kind) -> Self {
+        Self { path: path.into(), kind, mode: None, owner: None }
+    }
+
+    pub(crate) fn file(path: impl Into<PathBuf>, bytes: impl Into<Vec<u8>>) -> Self {
+        Self::new(path, Kind::File(Content::Bytes(bytes.into())))
+    }
+
+    pub(crate) fn copy(path: impl Into<PathBuf>, source: PathBuf) -> Self {
+        Self::new(path, Kind::File(Content::Copy(source)))
+    }
+
+    pub(crate) fn link(path: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
+        Self::new(path, Kind::Link(target.into()))
+    }
+
+    /// The same entry, standing on its own: a host file's content takes the place of its path.
+    pub(crate) fn read_in(&self) -> anyhow::Result<Self> {
+        let Kind::File(Content::Copy(source)) = &self.kind else { return Ok(self.clone()) };
+        Ok(Self { kind: Kind::File(Content::Bytes(fs_err::read(source)?)), ..self.clone() })
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        match &self.kind {
+            Kind::File(Content::Bytes(bytes)) => bytes.len() as u64,
+            Kind::File(Content::Copy(source)) => source.metadata().map_or(0, |it| it.len()),
+            _ => 0,
+        }
+    }
+
+    pub(crate) fn executable(self) -> Self {
+        Self { mode: Some(0o755), ..self }
+    }
+}

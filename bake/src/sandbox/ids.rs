@@ -1,0 +1,74 @@
+//! Gives an ordinary user's namespace the ids that a Debian system needs.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use kbake_common::error::Advise;
+use kbake_common::fail;
+use nix::unistd::{Gid, Uid, User};
+
+/// Ids 1 to 65534, the last of which is `nobody`. Root is the user's own id.
+const NEEDED: u64 = 65_534;
+
+pub(super) fn is_root() -> bool {
+    Uid::effective().is_root()
+}
+
+pub(super) async fn map(pid: u32) -> Result<()> {
+    let (uid, gid) = (Uid::effective(), Gid::effective());
+    let user = User::from_uid(uid)?.map_or_else(|| uid.to_string(), |user| user.name);
+    for (program, file, own) in
+        [("newuidmap", "/etc/subuid", uid.as_raw()), ("newgidmap", "/etc/subgid", gid.as_raw())]
+    {
+        let ranges = fs_err::read_to_string(file).unwrap_or_default();
+        let Some(start) = first_id(&ranges, &[&user, &uid.to_string()]) else {
+            let start = free_start(&ranges);
+            let range = format!("{start}-{}", start + 65_535);
+            fail!(
+                "{file} gives {user} no range of {NEEDED} subordinate ids";
+                "run kbake with sudo, or once: sudo usermod --add-subuids {range} --add-subgids {range} {user}"
+            );
+        };
+        let path = crate::host::find_program(program)
+            .with_context(|| format!("{program} is not installed"));
+        let path: PathBuf =
+            path.hint("run kbake with sudo, or once: sudo apt-get install uidmap")?;
+        let arguments = [pid.into(), 0, own.into(), 1, 1, start, NEEDED].map(|id| id.to_string());
+        let output = super::tethered(&path).args(arguments).output().await?;
+        if !output.status.success() {
+            bail!("{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
+        }
+    }
+    Ok(())
+}
+
+/// The owner, first id and count of each line of subuid(5).
+fn ranges(file: &str) -> impl Iterator<Item = (&str, u64, u64)> {
+    file.lines().filter_map(|line| {
+        let mut fields = line.trim().split(':');
+        Some((fields.next()?, fields.next()?.parse().ok()?, fields.next()?.parse().ok()?))
+    })
+}
+
+fn first_id(file: &str, owners: &[&str]) -> Option<u64> {
+    let mut own = ranges(file).filter(|(owner, ..)| owners.contains(owner));
+    own.find(|&(_, _, count)| count >= NEEDED).map(|(_, start, _)| start)
+}
+
+/// Past everyone else's range, from where `useradd` starts.
+fn free_start(file: &str) -> u64 {
+    ranges(file).map(|(_, start, count)| start.saturating_add(count)).fold(100_000, u64::max)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_users_own_and_large_enough_range_counts() {
+        let file = "ann:100000:65536\n# note\nbob:200000:100\n1001:300000:65536\n";
+        assert_eq!(first_id(file, &["bob", "1001"]), Some(300_000));
+        assert_eq!(first_id(file, &["bob", "1002"]), None);
+        assert_eq!(free_start(file), 365_536);
+    }
+}

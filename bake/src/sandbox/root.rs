@@ -1,0 +1,115 @@
+//! One tree in the sandbox, and all that the stages can do to it.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+
+use super::protocol::{Call, Loan};
+use super::{Entry, Sandbox};
+use crate::fetch::Blob;
+
+/// A root file system with its own `/dev`, `/proc`, `/run` and `/tmp`, none of which is part of it.
+#[derive(Clone)]
+pub(crate) struct Root {
+    sandbox: Sandbox,
+    path: PathBuf,
+    variables: Vec<(String, String)>,
+}
+
+impl Root {
+    pub(super) fn new(sandbox: Sandbox, path: PathBuf) -> Self {
+        Self { sandbox, path, variables: Vec::new() }
+    }
+
+    /// The same tree, with one more variable for the commands that run in it.
+    pub(crate) fn with_variable(&self, name: &str, value: impl ToString) -> Self {
+        let mut root = self.clone();
+        root.variables.push((name.to_owned(), value.to_string()));
+        root
+    }
+
+    pub(crate) async fn place(&self, entries: Vec<Entry>) -> Result<()> {
+        self.call(Call::Place { entries }).await
+    }
+
+    /// Writes the host's `deb` to `path`, decompressed.
+    pub(crate) async fn inflate(&self, deb: PathBuf, path: &str) -> Result<()> {
+        self.call(Call::Inflate { deb, path: path.into() }).await
+    }
+
+    /// Extracts the files of the package at `deb` in the tree, and runs none of its scripts.
+    pub(crate) async fn unpack_deb(&self, deb: &str) -> Result<()> {
+        self.call(Call::UnpackDeb { deb: deb.into() }).await
+    }
+
+    /// Extracts one of the host's tar files.
+    pub(crate) async fn unpack(&self, tar: PathBuf) -> Result<()> {
+        self.call(Call::Unpack { tar }).await
+    }
+
+    /// Writes the whole tree to a tar file of the host, in an order that never varies.
+    pub(crate) async fn pack(&self, tar: PathBuf) -> Result<Blob> {
+        self.call(Call::Pack { tar }).await
+    }
+
+    /// Runs a command as the tree's root user. An error carries its last output.
+    pub(crate) async fn run(&self, command: &[impl AsRef<str>]) -> Result<()> {
+        self.execute(command, false).await.map(drop)
+    }
+
+    /// Runs a command and returns what it printed, on either stream.
+    pub(crate) async fn output(&self, command: &[impl AsRef<str>]) -> Result<String> {
+        self.execute(command, true).await
+    }
+
+    /// Runs one of overlays/data/scripts.
+    pub(crate) async fn script(&self, name: &str, arguments: &[&str]) -> Result<()> {
+        let script = crate::data::text(&format!("scripts/{name}"));
+        self.run(&[&["sh", "-c", script, name], arguments].concat()).await
+    }
+
+    async fn execute(&self, command: &[impl AsRef<str>], capture: bool) -> Result<String> {
+        let command = command.iter().map(|word| word.as_ref().to_owned()).collect();
+        self.call(Call::Run { command, variables: self.variables.clone(), capture }).await
+    }
+
+    /// Reads a small file.
+    pub(crate) async fn read(&self, path: &str) -> Result<Vec<u8>> {
+        Ok(hex::decode(self.call::<String>(Call::Read { path: path.into() }).await?)?)
+    }
+
+    /// Moves every time that is later than `time` back to it.
+    pub(crate) async fn clamp_times(&self, time: Timestamp) -> Result<()> {
+        self.call(Call::Clamp { time: time.as_second() }).await
+    }
+
+    /// The bytes that its files take.
+    pub(crate) async fn usage(&self) -> Result<u64> {
+        self.call(Call::Usage).await
+    }
+
+    /// Shows a folder of the host at the same path, read-only.
+    pub(crate) async fn borrow_host_folder(&self, path: &Path) -> Result<()> {
+        self.borrow(path, path, Loan::HostFolder).await
+    }
+
+    /// Shows another tree at `path`.
+    pub(crate) async fn borrow_tree(&self, other: &Self, path: &str) -> Result<()> {
+        self.borrow(&other.path, Path::new(path), Loan::Tree).await
+    }
+
+    /// Lets commands write to a file of the host at `path`.
+    pub(crate) async fn borrow_file(&self, source: &Path, path: &str) -> Result<()> {
+        self.borrow(source, Path::new(path), Loan::File).await
+    }
+
+    async fn borrow(&self, source: &Path, path: &Path, loan: Loan) -> Result<()> {
+        self.call(Call::Lend { source: source.to_owned(), path: path.to_owned(), loan }).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        self.sandbox.call(&self.path, call).await
+    }
+}

@@ -1,0 +1,258 @@
+//! Trees to and from tar, with owners, hard links, capabilities and ACLs intact.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::io::{self, BufReader, BufWriter, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use kbake_common::digest::Hashing;
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Timespec, Timestamps, Uid, XattrFlags};
+use tar::{EntryType, Header, HeaderMode};
+use walkdir::WalkDir;
+
+use super::tree::Tree;
+use crate::fetch::Blob;
+
+const XATTR_PREFIX: &str = "SCHILY.xattr.";
+/// Linux's limit for a list of attribute names, and for a value.
+const XATTR_LIMIT: usize = 1 << 16;
+const BUFFER: usize = 1 << 18;
+
+/// The tar crate's own unpacking resolves links on the host, so this goes through the tree.
+pub(super) fn unpack(tree: &Tree, tar: impl Read) -> Result<()> {
+    let mut folders = Vec::new();
+    for entry in tar::Archive::new(BufReader::with_capacity(BUFFER, tar)).entries()? {
+        let mut entry = entry?;
+        let (path, attributes) = (entry.path()?.into_owned(), Attributes::of(&mut entry)?);
+        let unpacked = unpack_entry(tree, &path, &mut entry, &attributes);
+        unpacked.with_context(|| format!("cannot unpack {}", path.display()))?;
+        if entry.header().entry_type().is_dir() {
+            folders.push((path, attributes));
+        }
+    }
+    // Last, or a folder's files would change its time and inherit its default ACL.
+    folders.iter().try_for_each(|(path, attributes)| attributes.apply(&tree.open_file(path)?))
+}
+
+fn unpack_entry(
+    tree: &Tree,
+    path: &Path,
+    entry: &mut tar::Entry<impl Read>,
+    attributes: &Attributes,
+) -> Result<()> {
+    let target = entry.link_name()?.unwrap_or_default().into_owned();
+    match entry.header().entry_type() {
+        EntryType::Directory => drop(tree.create_folders(path)?),
+        EntryType::Regular => {
+            let mut file = BufWriter::with_capacity(
+                BUFFER.min(entry.size() as usize),
+                tree.create_file(path)?,
+            );
+            ensure!(io::copy(entry, &mut file)? == entry.size(), "the archive ends in this file");
+            attributes.apply(&file.into_inner()?)?;
+        }
+        EntryType::Link => {
+            let ((from, old), (to, new)) = (tree.parent(&target)?, tree.vacate(path)?);
+            fs::linkat(from, old, to, new, AtFlags::empty())?;
+        }
+        EntryType::Symlink => {
+            let (parent, name) = tree.vacate(path)?;
+            fs::symlinkat(&target, &parent, name)?;
+            let (uid, gid) = attributes.owner;
+            fs::chownat(&parent, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
+            fs::utimensat(&parent, name, &times(attributes.time), AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        EntryType::Fifo => {
+            let (parent, name) = tree.vacate(path)?;
+            fs::mknodat(parent, name, FileType::Fifo, 0o600.into(), 0)?;
+            attributes.apply(&tree.open_file(path)?)?;
+        }
+        // A user namespace cannot make devices, and a booted system makes its own.
+        _ => {}
+    }
+    Ok(())
+}
+
+struct Attributes {
+    owner: (Uid, Gid),
+    mode: u32,
+    time: i64,
+    xattrs: Vec<(String, Vec<u8>)>,
+}
+
+impl Attributes {
+    fn of(entry: &mut tar::Entry<impl Read>) -> Result<Self> {
+        let mut xattrs = Vec::new();
+        for extension in entry.pax_extensions()?.into_iter().flatten() {
+            let extension = extension?;
+            if let Some(name) = extension.key()?.strip_prefix(XATTR_PREFIX) {
+                xattrs.push((name.to_owned(), extension.value_bytes().to_vec()));
+            }
+        }
+        let header = entry.header();
+        let id =
+            |id: u64| anyhow::Ok(u16::try_from(id).context("an owner's id is too high")?.into());
+        Ok(Self {
+            owner: (Uid::from_raw(id(header.uid()?)?), Gid::from_raw(id(header.gid()?)?)),
+            mode: header.mode()? & 0o7777,
+            time: header.mtime()?.try_into()?,
+            xattrs,
+        })
+    }
+
+    /// The owner comes first, as changing it clears the set-id bits and capabilities.
+    fn apply(&self, file: &File) -> Result<()> {
+        fs::fchown(file, Some(self.owner.0), Some(self.owner.1))?;
+        fs::fchmod(file, self.mode.into())?;
+        for (name, value) in &self.xattrs {
+            fs::fsetxattr(file, name, value, XattrFlags::empty())?;
+        }
+        Ok(fs::futimens(file, &times(self.time))?)
+    }
+}
+
+fn times(seconds: i64) -> Timestamps {
+    let time = Timespec { tv_sec: seconds, tv_nsec: 0 };
+    Timestamps { last_access: time, last_modification: time }
+}
+
+/// Every path of the tree but its mounts, by name and with parents first.
+fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
+    let (device, mut paths) = (fs_err::metadata(root)?.dev(), Vec::new());
+    for entry in WalkDir::new(root).same_file_system(true).sort_by_file_name() {
+        let entry = entry?;
+        let metadata = entry.metadata()?;
+        if metadata.dev() == device {
+            paths.push((entry.into_path(), metadata));
+        }
+    }
+    Ok(paths)
+}
+
+pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
+    let file = fs_err::File::create(tar)?;
+    let mut builder = tar::Builder::new(BufWriter::with_capacity(BUFFER, Hashing::new(&file)));
+    let mut first_names = HashMap::<_, PathBuf>::new();
+    let mut buffers = [(); 2].map(|()| vec![0; XATTR_LIMIT]);
+    for (path, metadata) in &walk(root)?[1..] {
+        let name = path.strip_prefix(root)?;
+        let mut header = Header::new_gnu();
+        header.set_metadata_in_mode(metadata, HeaderMode::Complete);
+        header.set_mode(metadata.mode() & 0o7777);
+        if !metadata.is_dir() && metadata.nlink() > 1 {
+            let first = first_names.entry(metadata.ino()).or_insert_with(|| name.to_owned());
+            if first != name {
+                header.set_entry_type(EntryType::Link);
+                header.set_size(0);
+                builder.append_link(&mut header, name, first)?;
+                continue;
+            }
+        }
+        let xattrs = xattrs(path, &mut buffers)?;
+        builder.append_pax_extensions(xattrs.iter().map(|(name, value)| (&**name, &**value)))?;
+        match FileType::from_raw_mode(metadata.mode()) {
+            FileType::RegularFile => builder.append_data(&mut header, name, File::open(path)?)?,
+            FileType::Directory | FileType::Fifo => {
+                builder.append_data(&mut header, name, io::empty())?
+            }
+            FileType::Symlink => {
+                builder.append_link(&mut header, name, fs_err::read_link(path)?)?
+            }
+            _ => {}
+        }
+    }
+    let digest =
+        builder.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.digest();
+    Ok(Blob { digest, size: file.metadata()?.len() })
+}
+
+fn xattrs(path: &Path, [names, value]: &mut [Vec<u8>; 2]) -> Result<Vec<(String, Vec<u8>)>> {
+    let length = fs::llistxattr(path, &mut names[..])?;
+    let mut names: Vec<_> = str::from_utf8(&names[..length])?.split_terminator('\0').collect();
+    // The label is the host's, and the sandbox could not set it again.
+    names.retain(|&name| name != "security.selinux");
+    names.sort_unstable();
+    let read = |name| {
+        let length = fs::lgetxattr(path, name, &mut value[..])?;
+        Ok((format!("{XATTR_PREFIX}{name}"), value[..length].to_vec()))
+    };
+    names.into_iter().map(read).collect()
+}
+
+pub(super) fn clamp_times(root: &Path, time: i64) -> Result<()> {
+    for (path, metadata) in walk(root)? {
+        let clamped = times(metadata.mtime().clamp(0, time));
+        fs::utimensat(CWD, path, &clamped, AtFlags::SYMLINK_NOFOLLOW)?;
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tar(entries: &[(EntryType, &str, &str)]) -> Vec<u8> {
+        let mut builder = tar::Builder::new(Vec::new());
+        for &(kind, path, target) in entries {
+            let mut header = Header::new_gnu();
+            header.set_entry_type(kind);
+            header.set_mode(0o755);
+            header.set_size(0);
+            header.set_mtime(1);
+            header.set_uid(rustix::process::getuid().as_raw().into());
+            header.set_gid(rustix::process::getgid().as_raw().into());
+            // The setters refuse such paths, and other programs do not.
+            header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
+            header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
+            header.set_cksum();
+            builder.append(&header, io::empty()).unwrap();
+        }
+        builder.into_inner().unwrap()
+    }
+
+    #[test]
+    fn no_entry_reaches_outside_the_tree() {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().join("root");
+        fs_err::create_dir(&root).unwrap();
+        fs_err::write(folder.path().join("secret"), "").unwrap();
+        let tree = Tree::open(&root).unwrap();
+
+        let climbing = tar(&[
+            (EntryType::Regular, "../a", ""),
+            (EntryType::Symlink, "up", ".."),
+            (EntryType::Regular, "up/b", ""),
+        ]);
+        unpack(&tree, &climbing[..]).unwrap();
+        assert!(unpack(&tree, &tar(&[(EntryType::Link, "stolen", "../secret")])[..]).is_err());
+
+        assert!(root.join("a").is_file() && root.join("b").is_file());
+        assert_eq!(fs_err::read_dir(folder.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn a_tree_survives_packing() {
+        let [first, second, out] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let entries = tar(&[
+            (EntryType::Directory, "d", ""),
+            (EntryType::Regular, "d/file", ""),
+            (EntryType::Link, "d/hard", "d/file"),
+            (EntryType::Symlink, "d/soft", "/d//file"),
+            (EntryType::Fifo, "pipe", ""),
+        ]);
+        unpack(&Tree::open(first.path()).unwrap(), &entries[..]).unwrap();
+        let packed = pack(first.path(), &out.path().join("1")).unwrap();
+        unpack(&Tree::open(second.path()).unwrap(), File::open(out.path().join("1")).unwrap())
+            .unwrap();
+
+        assert_eq!(pack(second.path(), &out.path().join("2")).unwrap(), packed);
+        assert_eq!(second.path().join("d/hard").metadata().unwrap().nlink(), 2);
+        assert_eq!(second.path().join("d").metadata().unwrap().mtime(), 1);
+        assert_eq!(
+            fs_err::read_link(second.path().join("d/soft")).unwrap().as_os_str(),
+            "/d//file"
+        );
+    }
+}

@@ -1,0 +1,139 @@
+//! Runs a command inside a tree, the same way for root and for an ordinary user.
+
+use std::collections::VecDeque;
+use std::ffi::CString;
+use std::io::{self, BufRead, BufReader, PipeReader};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use rustix::process::{Resource, Rlimit, WaitOptions};
+use rustix::thread::CapabilitySet;
+
+use crate::sandbox::protocol::Message;
+
+const ENVIRONMENT: [(&str, &str); 10] = [
+    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    ("HOME", "/root"),
+    ("LC_ALL", "C.UTF-8"),
+    ("TZ", "UTC"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+    ("DEBCONF_NONINTERACTIVE_SEEN", "true"),
+    ("SYSTEMD_OFFLINE", "1"),
+    // Else the order of sets in compiled Python, and which modules get compiled, would vary.
+    ("PYTHONHASHSEED", "0"),
+    ("PYTHONDONTWRITEBYTECODE", "1"),
+    ("PERL_HASH_SEED", "0"),
+];
+/// Enough to own and install files. A command cannot mount, make devices or leave its root.
+const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+    .union(CapabilitySet::DAC_OVERRIDE)
+    .union(CapabilitySet::FOWNER)
+    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::KILL)
+    .union(CapabilitySet::SETGID)
+    .union(CapabilitySet::SETUID)
+    .union(CapabilitySet::SETPCAP)
+    .union(CapabilitySet::SETFCAP)
+    .union(CapabilitySet::AUDIT_WRITE)
+    .union(CapabilitySet::NET_RAW);
+/// Old apt and Python close every possible descriptor before each fork.
+const OPEN_FILES: u64 = 1024;
+const LINES_IN_AN_ERROR: usize = 20;
+
+/// How many commands are running.
+static RUNNING: Mutex<usize> = Mutex::new(0);
+
+/// Sets what commands would otherwise inherit from the user's shell and machine.
+pub(super) fn prepare() -> Result<()> {
+    rustix::process::umask(0o022.into());
+    rustix::system::sethostname(b"localhost")?;
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let current = Some(maximum.unwrap_or(OPEN_FILES).min(OPEN_FILES));
+    Ok(rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum })?)
+}
+
+pub(super) fn run(
+    tree: &Path,
+    words: &[String],
+    variables: &[(String, String)],
+    capture: bool,
+) -> Result<String> {
+    // A built-in script is run as `sh -c TEXT NAME`.
+    let name = match words {
+        [_, flag, _, name, ..] if flag == "-c" => name,
+        _ => &words[0],
+    };
+    let name = name.rsplit('/').next().unwrap_or(name);
+    let (output, input) = io::pipe()?;
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env_clear().envs(ENVIRONMENT).envs(variables.iter().cloned());
+    command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
+    confine(&mut command, CString::new(tree.as_os_str().as_bytes())?);
+
+    let keep = if capture { usize::MAX } else { LINES_IN_AN_ERROR };
+    let reader = std::thread::spawn(move || relay(output, keep));
+    *RUNNING.lock().expect("no holder panics") += 1;
+    let status = command.status();
+    drop(command);
+    end_strays();
+    let lines = Vec::from(reader.join().expect("a panic ends the process"));
+
+    let status = status.with_context(|| format!("cannot start {name} in the image"))?;
+    if !status.success() {
+        match &lines[lines.len().saturating_sub(LINES_IN_AN_ERROR)..] {
+            [] => bail!("{name} ended with {status}, and printed nothing"),
+            last => bail!("{name} ended with {status}; its last output was:\n{}", last.join("\n")),
+        }
+    }
+    Ok(lines.join("\n"))
+}
+
+#[expect(unsafe_code)]
+fn confine(command: &mut Command, root: CString) {
+    let enter = move || {
+        rustix::process::chroot(&*root)?;
+        rustix::process::chdir(c"/")?;
+        // Without a terminal, nothing can stop to ask a question.
+        rustix::process::setsid()?;
+        for capability in CapabilitySet::all().difference(CAPABILITIES) {
+            // This fails only for a capability that is newer than the kernel.
+            let _ = rustix::thread::remove_capability_from_bounding_set(capability);
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec, `enter` makes only system calls, and allocates nothing.
+    unsafe { command.pre_exec(enter) };
+}
+
+/// Passes each line on for `--verbose`, and returns the last `keep`.
+fn relay(output: PipeReader, keep: usize) -> VecDeque<String> {
+    let mut lines = VecDeque::new();
+    for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line).trim_end().to_owned();
+        if keep != usize::MAX {
+            super::send(&Message::Output(line.clone()));
+        }
+        if lines.len() == keep {
+            lines.pop_front();
+        }
+        lines.push_back(line);
+    }
+    lines
+}
+
+/// Once no command runs, kills the daemons that they left: one could hold a pipe, or change files.
+fn end_strays() {
+    let mut running = RUNNING.lock().expect("no holder panics");
+    *running -= 1;
+    // For the first process of a PID namespace, -1 means all the others in it and nothing more.
+    if *running == 0 && rustix::process::getpid().is_init() {
+        let _ = kill(Pid::from_raw(-1), Signal::SIGKILL);
+        while rustix::process::wait(WaitOptions::empty()).is_ok() {}
+    }
+}

@@ -1,0 +1,128 @@
+//! The sandbox's side: enters the namespaces, then serves calls until kbake goes away.
+
+mod archive;
+mod command;
+mod mounts;
+mod place;
+mod tree;
+
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, exit};
+
+use anyhow::{Context, Result};
+use kbake_common::error::{Advise, Report};
+use rustix::thread::UnshareFlags;
+use serde_json::{Value, to_value};
+
+use self::tree::Tree;
+use super::protocol::{self, Call, Message, Request};
+use crate::debian::deb;
+
+/// Becomes the sandbox if this process was started as one, and otherwise returns.
+///
+/// A program that bakes must call this first in `main`, before it has threads: a bake starts the
+/// running executable again to enter its namespaces.
+pub fn run_if_sandbox() {
+    match std::env::args_os().nth(1) {
+        Some(role) if role == protocol::UNSHARE => exit(enter().unwrap_or(1)),
+        Some(role) if role == protocol::SERVE && rustix::process::getpid().is_init() => serve(),
+        Some(role) if role == protocol::TETHER => {
+            let _ = writeln!(io::stderr(), "{:#}", tether().unwrap_err());
+            exit(127);
+        }
+        _ => {}
+    }
+}
+
+fn tether() -> Result<std::convert::Infallible> {
+    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+    let mut words = std::env::args_os().skip(2);
+    Err(Command::new(words.next().context("no program is named")?).args(words).exec().into())
+}
+
+/// A new PID namespace holds only the caller's children, so this process just waits for one.
+fn enter() -> Result<i32> {
+    let unshared = unshare().context("the kernel refused to make them");
+    answer(protocol::GREETING, unshared.map(|()| Value::Null));
+    // kbake maps our ids meanwhile. A buffered read would take bytes that the child needs.
+    if rustix::io::read(io::stdin(), &mut [0])? == 0 {
+        return Ok(1);
+    }
+    Ok(Command::new("/proc/self/exe").arg(protocol::SERVE).status()?.code().unwrap_or(1))
+}
+
+#[expect(unsafe_code)]
+fn unshare() -> io::Result<()> {
+    let mut flags = UnshareFlags::NEWNS
+        | UnshareFlags::NEWPID
+        | UnshareFlags::NEWNET
+        | UnshareFlags::NEWUTS
+        | UnshareFlags::NEWIPC;
+    flags.set(UnshareFlags::NEWUSER, !super::ids::is_root());
+    // SAFETY: only `FILES` is unsound, as it would hide file descriptors from other threads.
+    Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
+}
+
+fn serve() -> ! {
+    // A call that never answered would hang the bake.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        exit(101);
+    }));
+    for line in io::stdin().lines().map_while(Result::ok) {
+        let Request { id, tree, call } = serde_json::from_str(&line).expect("kbake wrote it");
+        std::thread::spawn(move || answer(id, execute(&tree, call)));
+    }
+    exit(0)
+}
+
+fn execute(path: &std::path::Path, call: Call) -> Result<Value> {
+    let tree = || Tree::open(path);
+    let done = |result: Result<()>| result.map(|()| Value::Null);
+    let result = match call {
+        Call::Start => return done(mounts::start(path).and_then(|()| command::prepare())),
+        Call::Create { capacity } => return done(mounts::create(path, capacity)),
+        Call::Lend { source, path, loan } => done(mounts::lend(&tree()?, &source, &path, loan)),
+        Call::Place { entries } => done(place::all(&tree()?, &entries)),
+        Call::Inflate { deb, path } => {
+            let mut file = BufWriter::with_capacity(1 << 18, tree()?.create_file(&path)?);
+            done(deb::inflate(&deb, &mut file).and_then(|()| Ok(file.flush()?)))
+        }
+        Call::UnpackDeb { deb } => {
+            let tree = tree()?;
+            let package = tree.open_file(&deb)?;
+            done(deb::with_member(package, "data.tar", |data| archive::unpack(&tree, data)))
+        }
+        Call::Unpack { tar } => done(archive::unpack(&tree()?, fs_err::File::open(tar)?)),
+        Call::Pack { tar } => archive::pack(path, &tar).and_then(|blob| Ok(to_value(blob)?)),
+        Call::Run { command, variables, capture } => {
+            command::run(path, &command, &variables, capture).map(Value::from)
+        }
+        Call::Read { path } => {
+            let mut bytes = Vec::new();
+            tree()?.open_file(&path)?.read_to_end(&mut bytes)?;
+            Ok(hex::encode(bytes).into())
+        }
+        Call::Clamp { time } => done(archive::clamp_times(path, time)),
+        Call::Usage => Ok(mounts::space(path)?.used.into()),
+    };
+    result.map_err(|error| match mounts::space(path) {
+        Ok(space) if space.is_full() => error.context("the image's files do not fit").hint(
+            "raise --size; while it is baked, an image must also fit into free memory and swap",
+        ),
+        _ => error,
+    })
+}
+
+fn answer(id: u64, result: Result<Value>) {
+    send(&Message::Answer { id, answer: result.map_err(|error| Report::from(&error)) });
+}
+
+fn send(message: &Message) {
+    let line = serde_json::to_string(message).expect("messages are plain data");
+    if writeln!(io::stdout().lock(), "{line}").is_err() {
+        exit(1);
+    }
+}

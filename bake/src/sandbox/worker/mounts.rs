@@ -1,0 +1,108 @@
+//! The mounts that make up a tree. None of them is seen outside the sandbox.
+
+use std::ffi::CString;
+use std::os::fd::{AsFd, AsRawFd};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rustix::fs::StatVfsMountFlags;
+use rustix::mount::{self, MountFlags, MountPropagationFlags};
+
+use super::tree::Tree;
+use crate::sandbox::protocol::Loan;
+
+const DEVICES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
+const DEVICE_LINKS: [(&str, &str); 4] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+];
+/// The parts of `/proc` through which root could change the host, as sysctl in a script would.
+const HOST_CONTROLS: [&str; 4] = ["sys", "sysrq-trigger", "irq", "bus"];
+
+pub(super) fn start(mount_point: &Path) -> Result<()> {
+    let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
+    mount::mount_change("/", private).context("cannot make the mounts private")?;
+    tmpfs(mount_point, "mode=0700")
+}
+
+pub(super) fn create(tree: &Path, capacity: u64) -> Result<()> {
+    fs_err::create_dir(tree)?;
+    tmpfs(tree, &format!("mode=0755,size={capacity},nr_inodes=0"))?;
+    for (name, mode) in [("dev", 0o755), ("run", 0o755), ("tmp", 0o1777)] {
+        let folder = tree.join(name);
+        fs_err::create_dir(&folder)?;
+        rustix::fs::chmod(&folder, mode.into())?;
+        tmpfs(&folder, &format!("mode={mode:o}"))?;
+    }
+    let dev = tree.join("dev");
+    for name in DEVICES {
+        fs_err::File::create(dev.join(name))?;
+        bind(&Path::new("/dev").join(name), &dev.join(name))?;
+    }
+    for (name, target) in DEVICE_LINKS {
+        fs_err::os::unix::fs::symlink(target, dev.join(name))?;
+    }
+    fs_err::create_dir(dev.join("shm"))?;
+
+    let proc = tree.join("proc");
+    fs_err::create_dir(&proc)?;
+    let flags = MountFlags::NOSUID | MountFlags::NODEV | MountFlags::NOEXEC;
+    mount::mount("proc", &proc, "proc", flags, None).context("cannot mount /proc")?;
+    for path in HOST_CONTROLS.map(|name| proc.join(name)).iter().filter(|path| path.exists()) {
+        bind(path, path)?;
+        make_read_only(path)?;
+    }
+    Ok(())
+}
+
+pub(super) fn lend(tree: &Tree, source: &Path, path: &Path, loan: Loan) -> Result<()> {
+    // Mounting by descriptor keeps a link in the tree from leading the mount out of it.
+    let by_descriptor = |fd: &dyn AsFd| format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd());
+    match loan {
+        Loan::File => bind(source, by_descriptor(&tree.create_file(path)?).as_ref()),
+        Loan::Tree => bind(source, by_descriptor(&tree.create_folders(path)?).as_ref()),
+        Loan::HostFolder => {
+            let folder = tree.create_folders(path)?;
+            mount::mount_bind_recursive(source, by_descriptor(&folder))
+                .with_context(|| format!("cannot mount {}", source.display()))?;
+            make_read_only(by_descriptor(&tree.create_folders(path)?).as_ref())
+        }
+    }
+}
+
+fn tmpfs(path: &Path, options: &str) -> Result<()> {
+    mount::mount("kbake", path, "tmpfs", MountFlags::NOATIME, &*CString::new(options)?)
+        .context("cannot mount a tmpfs")
+}
+
+fn bind(source: &Path, target: &Path) -> Result<()> {
+    mount::mount_bind(source, target).with_context(|| format!("cannot mount {}", source.display()))
+}
+
+/// A user namespace may not clear flags that the host has set, so they are repeated.
+fn make_read_only(path: &Path) -> Result<()> {
+    let kept = StatVfsMountFlags::NOSUID | StatVfsMountFlags::NODEV | StatVfsMountFlags::NOEXEC;
+    let kept = (rustix::fs::statvfs(path)?.f_flag & kept).bits().try_into()?;
+    let flags = MountFlags::from_bits_retain(kept) | MountFlags::BIND | MountFlags::RDONLY;
+    mount::mount_remount(path, flags, "").context("cannot make a mount read-only")
+}
+
+pub(super) struct Space {
+    pub(super) used: u64,
+    free: u64,
+}
+
+impl Space {
+    /// A program that meets a full disk takes back its last file, so some is always left.
+    pub(super) fn is_full(&self) -> bool {
+        self.free < self.used / 8
+    }
+}
+
+pub(super) fn space(tree: &Path) -> Result<Space> {
+    let stats = rustix::fs::statvfs(tree)?;
+    let used = (stats.f_blocks - stats.f_bfree) * stats.f_frsize;
+    Ok(Space { used, free: stats.f_bfree * stats.f_frsize })
+}

@@ -1,0 +1,123 @@
+//! Proves an image: looks at its disk, then boots it twice.
+
+mod guest;
+mod identity;
+mod qemu;
+mod seed;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use kbake_common::image::{Firmware, Image};
+use kbake_common::progress::Progress;
+use kbake_common::reject;
+use serde::Serialize;
+
+use self::guest::Guest;
+use self::qemu::Qemu;
+use crate::describe::hash_sparse;
+use crate::fetch::Cache;
+use crate::settings::Settings;
+use crate::task::blocking;
+
+/// How to verify.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Trial {
+    /// How to boot.
+    pub firmware: Firmware,
+    /// How long each boot may take.
+    pub time_limit: Duration,
+}
+
+impl Default for Trial {
+    fn default() -> Self {
+        // Emulated, a boot takes two minutes, or seven on a busy machine.
+        Self { firmware: Firmware::Bios, time_limit: Duration::from_mins(15) }
+    }
+}
+
+/// One thing that was looked at.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// `disk`, `first boot` or `second boot`.
+    pub stage: &'static str,
+    /// What should be true.
+    pub name: String,
+    /// Whether it is.
+    pub passed: bool,
+    /// What was found.
+    pub detail: String,
+}
+
+impl Check {
+    fn new(stage: &'static str, name: &str, outcome: Result<String>) -> Self {
+        let passed = outcome.is_ok();
+        let detail = outcome.unwrap_or_else(|error| format!("{error:#}"));
+        Self { stage, name: name.to_owned(), passed, detail }
+    }
+}
+
+/// What verifying found.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Verdict {
+    /// Whether every check passed.
+    pub passed: bool,
+    /// In the order in which they ran.
+    pub checks: Vec<Check>,
+    /// All that the guest printed, if it was booted.
+    pub console_log: Option<PathBuf>,
+}
+
+impl Trial {
+    /// Verifies the image in `folder`, which stays unchanged. An error means that it could not be tried.
+    pub async fn run(&self, folder: &Path, progress: &dyn Progress) -> Result<Verdict> {
+        let image = Image::load(folder)?;
+        if !image.hardware.boot_modes.contains(&self.firmware) {
+            reject!("this image does not boot with that firmware"; "leave --firmware out");
+        }
+        let disk = std::path::absolute(folder.join(&image.disk.file))?;
+        let task = progress.task("Checking the disk", None);
+        let mut checks = check_disk(&image, &disk).await?;
+        drop(task);
+
+        let mut console_log = None;
+        // What is known to be bad is not worth minutes of booting.
+        if checks.iter().all(|check| check.passed) {
+            let qemu = Qemu::find(image.architecture, self.firmware, progress).await?;
+            let log =
+                Cache::open(&Settings::from_environment()?.cache_folder)?.log(image.disk.digest)?;
+            console_log = Some(log.path().to_owned());
+            let mut guest = Guest::new(qemu, &image, &disk, log).await?;
+            for (stage, with_local_disk) in [("first boot", true), ("second boot", false)] {
+                let _task = progress.task(&format!("Waiting for the {stage}"), None);
+                let (came_up, reported) =
+                    guest.boot(stage, with_local_disk, self.time_limit).await?;
+                let hung = !came_up.passed;
+                checks.extend([came_up].into_iter().chain(reported));
+                if hung {
+                    break;
+                }
+            }
+        }
+        Ok(Verdict { passed: checks.iter().all(|check| check.passed), checks, console_log })
+    }
+}
+
+async fn check_disk(image: &Image, disk: &Path) -> Result<Vec<Check>> {
+    let (described, disk) = (image.disk.clone(), disk.to_owned());
+    blocking(move || {
+        let same = || {
+            let digest = hash_sparse(&disk)?;
+            ensure!(digest == described.digest, "the disk has changed since it was baked");
+            Ok(digest.to_string()[..19].to_owned())
+        };
+        let mut checks = vec![Check::new("disk", "it is the one in image.json", same())];
+        checks.extend(identity::checks(&disk, described.root.start));
+        Ok(checks)
+    })
+    .await
+}

@@ -1,0 +1,115 @@
+//! Finds QEMU and its firmware, and whether KVM really works here.
+
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use kbake_common::error::Advise;
+use kbake_common::image::{Architecture, Firmware};
+use kbake_common::progress::Progress;
+use tokio::process::Command;
+
+use crate::host;
+use crate::sandbox::tethered;
+
+const INSTALL: &str = "install it: sudo apt-get install qemu-system-x86 qemu-utils ovmf";
+/// Where Debian, Ubuntu, Fedora and Arch keep UEFI firmware.
+const UEFI_FIRMWARE: [&str; 4] = [
+    "/usr/share/OVMF/OVMF_CODE_4M.fd",
+    "/usr/share/OVMF/OVMF_CODE.fd",
+    "/usr/share/edk2/ovmf/OVMF_CODE.fd",
+    "/usr/share/edk2/x64/OVMF_CODE.4m.fd",
+];
+const KVM: [&str; 4] = ["-accel", "kvm", "-cpu", "host"];
+/// The oldest processor that today's distros ask for, as newer instructions are slow to emulate.
+const EMULATION: [&str; 4] = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"];
+
+pub(super) struct Qemu {
+    system: PathBuf,
+    image_tool: PathBuf,
+    processor: [&'static str; 4],
+    uefi: Option<&'static str>,
+}
+
+impl Qemu {
+    pub(super) async fn find(
+        architecture: Architecture,
+        firmware: Firmware,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        let program = |name: &str| {
+            host::find_program(name)
+                .with_context(|| format!("{name} is not installed"))
+                .hint(INSTALL)
+        };
+        let uefi = || {
+            UEFI_FIRMWARE
+                .into_iter()
+                .find(|path| Path::new(path).exists())
+                .context("no UEFI firmware is installed")
+        };
+        let mut qemu = Self {
+            system: program(&format!("qemu-system-{}", architecture.machine()))?,
+            image_tool: program("qemu-img")?,
+            processor: KVM,
+            uefi: (firmware == Firmware::Uefi).then(uefi).transpose().hint(INSTALL)?,
+        };
+        if !qemu.kvm_works().await {
+            progress.info(
+                "KVM does not work here, so the machine is emulated and each boot takes minutes",
+            );
+            qemu.processor = EMULATION;
+        }
+        Ok(qemu)
+    }
+
+    /// `/dev/kvm` can open and still run nothing. With no disk, a BIOS that does run resets at once.
+    async fn kvm_works(&self) -> bool {
+        let mut command = self.bare_machine();
+        command.args(["-boot", "reboot-timeout=0"]).stdout(Stdio::null()).stderr(Stdio::null());
+        let status = tokio::time::timeout(Duration::from_secs(3), command.status()).await;
+        status.is_ok_and(|status| status.is_ok_and(|status| status.success()))
+    }
+
+    fn bare_machine(&self) -> Command {
+        let mut command = tethered(&self.system);
+        command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
+        command.args(self.processor).stdin(Stdio::null());
+        command
+    }
+
+    /// A machine with no disk, whose network has a DHCP server and leads nowhere.
+    pub(super) fn machine(&self) -> Command {
+        let mut command = self.bare_machine();
+        command.args(["-m", "2G", "-smp", &host::cores().min(2).to_string()]);
+        command.args([
+            "-nic",
+            "user,model=virtio-net-pci,restrict=on",
+            "-device",
+            "virtio-rng-pci",
+        ]);
+        if let Some(firmware) = self.uefi {
+            command.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={firmware}")]);
+        }
+        command
+    }
+
+    /// Makes `overlay` a disk of `size` bytes that reads as `base` and keeps all writes to itself.
+    pub(super) async fn create_overlay(
+        &self,
+        base: &Path,
+        overlay: &Path,
+        size: u64,
+    ) -> Result<()> {
+        let mut command = tethered(&self.image_tool);
+        command.args(["create", "-q", "-f", "qcow2", "-F", "raw", "-b"]).args([base, overlay]);
+        let output = command.arg(size.to_string()).output().await?;
+        ensure!(
+            output.status.success(),
+            "qemu-img failed: {}",
+            String::from_utf8_lossy(&output.stderr).trim()
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! `image.json`: all that booting or publishing a baked image needs to know about it.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::error::Advise;
+use crate::reject;
+
+/// The description of one baked image.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    /// The version of this file's format.
+    pub format: u32,
+    /// The version of kbake that baked the image.
+    pub kbake: String,
+    /// The image's own time, which is never the clock's.
+    pub created: jiff::Timestamp,
+    /// The recipe's name.
+    pub distro: String,
+    /// The processor that it runs on.
+    pub architecture: Architecture,
+    /// The kernel's release, as `uname -r` prints it.
+    pub kernel: String,
+    /// The Kubernetes in it.
+    pub kubernetes: Kubernetes,
+    /// The container runtime in it.
+    pub runtime: Runtime,
+    /// The container images that it imports at boot.
+    pub preloaded_images: Vec<String>,
+    /// The account that gets the instance's SSH key.
+    pub user: String,
+    /// What it can boot on.
+    pub hardware: Hardware,
+    /// The raw disk.
+    pub disk: Disk,
+}
+
+/// The Kubernetes release in an image.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Kubernetes {
+    /// As `kubelet --version` prints it, with the `v`.
+    pub version: String,
+    /// The source tarball's path in the image.
+    pub source: Option<String>,
+    /// The path of the licence file or folder in the image.
+    pub licences: Option<String>,
+}
+
+/// The container runtime in an image.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Runtime {
+    /// `containerd` or `docker`.
+    pub name: String,
+    /// The upstream version, with no `v`.
+    pub version: String,
+}
+
+/// The machines that an image can boot on.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Hardware {
+    /// The kinds of firmware.
+    pub boot_modes: Vec<Firmware>,
+    /// Whether it has a driver for EC2's Elastic Network Adapter.
+    pub ena: bool,
+    /// Whether it boots from an NVMe disk and grows to fill it.
+    pub nvme: bool,
+    /// Whether its cloud-init works where EC2's metadata service demands a token.
+    pub imdsv2: bool,
+}
+
+/// An image's raw disk.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Disk {
+    /// The file's name, beside `image.json`.
+    pub file: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// The digest of the whole file.
+    pub digest: Digest,
+    /// The bytes of the root partition.
+    pub root: Range<u64>,
+    /// The bytes that must reach a volume, zeros included. The rest is free space.
+    pub used: Vec<Range<u64>>,
+}
+
+impl Image {
+    /// The file's name in an image's folder.
+    pub const FILE: &str = "image.json";
+    /// The format that this kbake writes.
+    pub const FORMAT: u32 = 1;
+
+    /// Reads the description in an image's folder.
+    pub fn load(folder: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+
+        let path = folder.join(Self::FILE);
+        let bytes = fs_err::read(&path).hint("name a folder that `kbake image` wrote").invalid()?;
+        if let Ok(Header { format }) = serde_json::from_slice(&bytes)
+            && format > Self::FORMAT
+        {
+            reject!("{} has format {format}, which is newer than this kbake", path.display(); "upgrade kbake");
+        }
+        serde_json::from_slice(&bytes)
+            .with_context(|| format!("{} is damaged", path.display()))
+            .hint("bake the image again")
+            .invalid()
+    }
+}
+
+/// How a machine starts its boot loader.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Firmware {
+    /// From the disk's first sector.
+    Bios,
+    /// From the EFI system partition.
+    Uefi,
+}
+
+/// A processor family.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Architecture {
+    /// x86-64.
+    Amd64,
+}
+
+impl Architecture {
+    /// The name in Debian, Go and OCI.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+        }
+    }
+
+    /// The name in `uname`, GRUB, QEMU and EC2.
+    pub fn machine(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+        }
+    }
+
+    /// The file that UEFI firmware starts from a disk that it has not seen before.
+    pub fn efi_loader(self) -> &'static str {
+        match self {
+            Self::Amd64 => "BOOTX64.EFI",
+        }
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}

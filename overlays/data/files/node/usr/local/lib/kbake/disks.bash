@@ -1,0 +1,54 @@
+# shellcheck shell=bash
+# What scratch-disks and persistent-disk both need to know about a disk.
+
+# The device of the disk whose id or path is $1. Fails if it is not there.
+device_of() {
+    local path=$1
+    [[ $path == /* ]] || path=/dev/disk/by-id/$path
+    [ -b "$path" ] && readlink -f "$path"
+}
+
+# Waits up to $2 seconds for the disk $1.
+await_device() {
+    local second
+    for ((second = 0; second < $2; second++)); do
+        device_of "$1" && return
+        sleep 1
+    done
+    device_of "$1"
+}
+
+# What is on the device $1: a type as blkid names it, or `nothing`. Any doubt counts as content.
+content_of() {
+    local found status=0
+    # blkid gives the same status for a blank device and for one that it cannot read.
+    if ! head -c 512 "$1" >/dev/null; then
+        echo "unreadable data"
+        return
+    fi
+    found=$(blkid -p -o export "$1") || status=$?
+    case $status:$found in
+    0:*PTTYPE=*) echo "a partition table" ;;
+    0:*) sed -n 's/^TYPE=//p' <<<"$found" | grep . || echo nothing ;;
+    2:*) echo nothing ;;
+    *) echo "more than one signature" ;;
+    esac
+}
+
+# Whether the device $1 or a part of it is mounted, swap, or under a volume or an array.
+in_use() {
+    lsblk -nro MOUNTPOINT "$1" | grep -q . || compgen -G "/sys/class/block/${1##*/}/holders/*" >/dev/null
+}
+
+# Succeeds if the ext file system on $1 is sound, or has been mended.
+mend() {
+    local status=0
+    e2fsck -p "$1" || status=$?
+    ((status < 4))
+}
+
+format() {
+    echo "formatting $1"
+    # Discarding a large instance store takes many minutes, and it comes trimmed.
+    mkfs.ext4 -q -F -m 0 -E nodiscard "$1"
+}

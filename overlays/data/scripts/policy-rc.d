@@ -1,0 +1,3 @@
+#!/bin/sh
+# kbake: no service starts while the image is baked.
+exit 101

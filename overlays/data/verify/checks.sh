@@ -1,0 +1,119 @@
+#!/bin/bash
+# Runs in the guest at each boot of `kbake verify`, and reports on the second serial port.
+set -u
+
+# cloud-init starts this, and cannot finish until it returns.
+[ $# = 1 ] || exec systemd-run --quiet --unit kbake-verify "$0" detached
+
+# Each file here holds one thing that image.json says.
+cd /var/lib/kbake-verify || exit
+
+# Reports the check named $1: whether the rest succeeds as a command, and what that printed.
+check() {
+    local output verdict=pass
+    output=$("${@:2}" 2>&1) || verdict=fail
+    printf '%s\t%s\t%s\n' $verdict "$1" "$(tr -s '\n\t ' ' ' <<<"$output" | cut -c -600)" >/dev/ttyS1
+}
+
+await() {
+    local second
+    for ((second = 0; second < $1; second++)); do
+        "${@:2}" >/dev/null 2>&1 && break
+        sleep 1
+    done
+    "${@:2}"
+}
+
+cloud_init_is_clean() {
+    await 300 test -e /run/cloud-init/result.json || return
+    # Newer versions keep their warnings apart, and `cloud-init status` takes those for a failure too.
+    if ! grep -q '"errors": \[\]' /run/cloud-init/result.json; then
+        cat /run/cloud-init/result.json
+        return 1
+    fi
+    ! grep -A 2 -E '"(WARNING|ERROR|CRITICAL)": \[' /run/cloud-init/status.json
+}
+
+entry_is_mounted() {
+    local entry
+    entry=$(grep -w /mnt/verify /etc/fstab) || { echo "cloud-init wrote no entry into fstab" && return 1; }
+    echo "fstab has: $entry"
+    mountpoint -q /mnt/verify
+}
+
+has_started() {
+    ! systemctl is-system-running | grep -Ex 'initializing|starting'
+}
+
+no_unit_failed() {
+    await 400 has_started || { systemctl list-jobs --no-legend && return 1; }
+    ! systemctl --failed --no-legend --plain | cut -d ' ' -f 1 | grep .
+}
+
+root_has_grown() {
+    local size
+    size=$(($(stat --file-system --format '%b * %S' /)))
+    echo "$((size >> 20)) MiB"
+    ((size > $(<root-size)))
+}
+
+runtime_answers() {
+    case $(<runtime) in
+    containerd) ctr plugins list | awk '/cri/ { print $1, $2, $NF; seen = 1; if ($NF != "ok") bad = 1 } END { exit bad || !seen }' ;;
+    docker) timeout 60 docker info | grep 'Storage Driver' ;;
+    esac
+}
+
+kubelet_is_right() {
+    kubelet --version | tee /dev/stderr | grep -qxF "Kubernetes $(<kubernetes)" &&
+        systemctl --quiet is-enabled kubelet.service
+}
+
+images_are_present() {
+    local name missing=0 pinned
+    [ "$(<runtime)" = docker ] ||
+        pinned=$(ctr --namespace k8s.io images list --quiet 'labels."io.cri-containerd.pinned"==pinned')
+    while read -r name; do
+        case $(<runtime):$name in
+        containerd:*) grep -qxF "$name" <<<"$pinned" ;;
+        docker:*@*) true ;;
+        docker:*) docker inspect "$name" >/dev/null ;;
+        esac || { echo "$name is missing" && missing=1; }
+    done <images
+    ((missing == 0)) && echo "$(wc -l <images) names"
+}
+
+documents_are_in_place() {
+    local path
+    while read -r path; do
+        [ -s "$path" ] || { echo "$path is missing" && return 1; }
+        grep -qF "$path" /etc/motd || echo "(the motd does not name $path)"
+        echo "${path##*/}"
+    done <documents
+}
+
+ssh_answers() {
+    timeout 60 head -n 1 </dev/tcp/127.0.0.1/22 | tr -d '\r' | grep ^SSH-
+}
+
+identity_is_kept() {
+    cat /etc/machine-id /etc/ssh/ssh_host_*.pub | cmp --silent - identity ||
+        { echo "the machine-id or a host key has changed" && return 1; }
+}
+
+check "cloud-init is clean" cloud_init_is_clean
+if [ ! -e identity ]; then
+    check "a mounts: entry with default options is mounted" entry_is_mounted
+    check "no unit has failed" no_unit_failed
+    check "the root has grown" root_has_grown
+    check "kubelet is the right one" kubelet_is_right
+    check "the preloaded images are present" images_are_present
+    check "source and licences are in place" documents_are_in_place
+    cat /etc/machine-id /etc/ssh/ssh_host_*.pub >identity
+else
+    check "it is the same machine" identity_is_kept
+fi
+check "the runtime answers" await 120 runtime_answers
+check "SSH answers" await 60 ssh_answers
+echo end >/dev/ttyS1
+systemctl --no-block poweroff
