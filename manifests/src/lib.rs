@@ -33,10 +33,10 @@ pub struct Edited {
 pub fn edit(sources: &[Source], mapping: &Mapping, policy: &ResourcePolicy) -> Result<Edited> {
     let pieces = pieces::cut(sources);
     let (moved, findings) = images::relocate(&pieces, mapping)?;
-    let mut manifests = pieces::join(&pieces, moved);
+    let mut manifests = pieces::join(&pieces, &moved);
     if !policy.is_empty() {
         let pieces = pieces::cut(&manifests);
-        manifests = pieces::join(&pieces, resources::set(&pieces, policy)?);
+        manifests = pieces::join(&pieces, &resources::set(&pieces, policy)?);
     }
     Ok(Edited { manifests, findings })
 }

@@ -26,7 +26,7 @@ pub(crate) fn cut(sources: &[Source]) -> Vec<Piece<'_>> {
     let pieces = |source| {
         yaml::pieces(Source::text(source)).into_iter().map(move |range| Piece { source, range })
     };
-    sources.iter().flat_map(pieces).collect()
+    sources.par_iter().flat_map_iter(pieces).collect()
 }
 
 /// Calls `work` with the index and text of each piece. Of several faults, the first is the error.
@@ -43,10 +43,10 @@ pub(crate) fn each<T: Send>(
 }
 
 /// Puts the sources together again, from the new text of each piece that has one.
-pub(crate) fn join(pieces: &[Piece<'_>], edited: Vec<Option<String>>) -> Vec<Source> {
+pub(crate) fn join(pieces: &[Piece<'_>], edited: &[Option<String>]) -> Vec<Source> {
     let parts: Vec<_> = pieces
         .iter()
-        .zip(&edited)
+        .zip(edited)
         .map(|(piece, new)| (piece.source, new.as_deref().unwrap_or(piece.text())))
         .collect();
     let join = |parts: &[(&Source, &str)]| {

@@ -10,6 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use kbake_common::error::Advise;
 use kbake_common::reject;
 use kbake_common::size::{MIB, Size};
+use rayon::prelude::*;
 
 use crate::problem::Problem;
 
@@ -56,6 +57,11 @@ impl Source {
         let (name, size) = (path.display().to_string(), file.metadata()?.len());
         check_size(&name, size)?;
         Self::fill(name, file, Vec::with_capacity(size as usize))
+    }
+
+    /// Reads files in parallel, with a result for each, in order.
+    pub fn open_all(paths: &[&Path]) -> Vec<Result<Self>> {
+        paths.par_iter().map(|path| Self::open(path)).collect()
     }
 
     /// Reads UTF-8, or UTF-16 that starts with a byte order mark.

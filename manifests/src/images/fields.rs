@@ -8,20 +8,7 @@ use super::words::mentions;
 use crate::yaml::Node;
 
 /// Keys beside which `image` is a container's, and not a machine's or a picture.
-const COMPANIONS: &[&str] = &[
-    "args",
-    "command",
-    "env",
-    "imagePullPolicy",
-    "imagePullSecrets",
-    "ports",
-    "pullPolicy",
-    "replicas",
-    "resources",
-    "script",
-    "tag",
-    "version",
-];
+const COMPANIONS: &[&str] = &["args", "command", "imagePullPolicy", "script", "tag", "version"];
 /// Keys beside which `image` is only the end of a name.
 const REGISTRY_KEYS: &[&str] = &["hub", "imageRegistry", "registry", "repo", "repository"];
 const PICTURES: &[&str] =
@@ -96,7 +83,10 @@ pub(super) fn judge(value: &str, key: &str, mapping: &Node<'_>, parent: &str) ->
     {
         return None;
     }
-    if has_any(REGISTRY_KEYS) {
+    // An empty one defers to a global one, as in Istio, where `image: pilot` is not Docker Hub's.
+    let defers = !value.contains(['/', ':'])
+        && REGISTRY_KEYS.iter().any(|other| *other != key && mapping.get(other).is_some());
+    if has_any(REGISTRY_KEYS) || defers {
         return against(Reason::Split);
     }
     // Docker Hub's names have two segments at most; an AMI's or a disk's can have more.

@@ -47,7 +47,7 @@ pub(super) fn mentions(text: &str, word: &str) -> bool {
 pub(super) fn references(text: &str, label: Label) -> Vec<(Range<usize>, Evidence)> {
     let mut found = Vec::new();
     // With none of these, a word can be an image only as the whole value of its label.
-    if label != Label::Image && memchr::memchr3(b'/', b':', b'=', text.as_bytes()).is_none() {
+    if label == Label::Other && memchr::memchr3(b'/', b':', b'=', text.as_bytes()).is_none() {
         return found;
     }
     let mut start = 0;
@@ -112,6 +112,9 @@ fn label_before(line: &str, previous: Range<usize>, at: usize) -> Option<&str> {
 
 fn examine(line: &str, word: Range<usize>, label: Label) -> Option<(Range<usize>, Evidence)> {
     let (before, text, after) = (&line[..word.start], &line[word.clone()], &line[word.end..]);
+    if label != Label::Other && is_public(text) {
+        return Some((word, Evidence::Against(Reason::Prefix)));
+    }
     if (label != Label::Image && !text.contains('/')) || before.ends_with(['$', '%']) {
         return None;
     }

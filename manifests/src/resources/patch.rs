@@ -55,7 +55,7 @@ impl<'n, 'a> Patch<'n, 'a> {
     }
 
     pub(super) fn splices(&self, text: &str, root: &Node<'_>) -> Vec<Splice> {
-        let line_break = match text[line_end(text, 0)..].as_bytes() {
+        let line_break = match text.as_bytes()[line_end(text, 0)..] {
             [b'\r', b'\n', ..] => "\r\n",
             [b'\r', ..] => "\r",
             _ => "\n",

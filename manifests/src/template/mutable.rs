@@ -11,10 +11,15 @@ use minijinja::value::{Enumerator, Object, ObjectRepr, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use super::filters::invalid;
-use super::rewrite::ASSIGNED;
+use super::rewrite::{ASSIGNED, PASSED};
 use crate::yaml::MAX_DEPTH;
 
 pub(super) fn install(environment: &mut Environment<'_>) {
+    // Adding lists costs minijinja no fuel, so a macro could double one at each call.
+    environment.add_function(PASSED, |state: &State<'_, '_>, arguments: Value| {
+        let lists = arguments.try_iter()?.filter(|argument| argument.as_object().is_some());
+        state.consume_fuel(lists.filter_map(|list| list.len()).sum::<usize>() as u64 / 16)
+    });
     environment.add_filter(ASSIGNED, |state: &State<'_, '_>, value: Value| {
         weigh(state, &value, 0).map(|()| thaw(value))
     });

@@ -6,6 +6,8 @@ use crate::yaml::{self, Splice};
 
 /// The filter that each assigned value passes through.
 pub(super) const ASSIGNED: &str = "__assigned";
+/// The function that is shown the arguments of each call of a macro.
+pub(super) const PASSED: &str = "__passed";
 /// The filter that stands for Python's `%` on a string.
 pub(super) const PERCENT: &str = "__percent";
 
@@ -22,8 +24,9 @@ pub(super) fn rewrite(text: &str) -> String {
         .collect();
     let tags =
         tokens.split_inclusive(|(token, ..)| matches!(token, Token::BlockEnd | Token::VariableEnd));
-    let splices =
-        tags.flat_map(|tag| formats(tag).into_iter().chain(assignment(tag).into_iter().flatten()));
+    let splices = tags.flat_map(|tag| {
+        formats(tag).into_iter().chain(assignment(tag).into_iter().flatten()).chain(definition(tag))
+    });
     yaml::splice(&text, splices.collect()).unwrap_or_else(|_| text.clone())
 }
 
@@ -39,6 +42,21 @@ fn assignment(tag: &[Spanned<'_>]) -> Option<[Splice; 2]> {
         return None;
     };
     Some([(start..start, "(".into()), (end..end, format!(")|{ASSIGNED}"))])
+}
+
+/// `{% macro m(a, b=1) %}` gains `{% do PASSED([a, b]) %}`.
+fn definition(tag: &[Spanned<'_>]) -> Option<Splice> {
+    let start = tag.iter().position(|(token, ..)| matches!(token, Token::BlockStart))?;
+    let &[_, (Token::Ident("macro"), ..), ref signature @ .., (_, _, end), (Token::BlockEnd, ..)] =
+        &tag[start..]
+    else {
+        return None;
+    };
+    let names = signature.windows(2).filter_map(|pair| match (&pair[0].0, &pair[1].0) {
+        (Token::ParenOpen | Token::Comma, Token::Ident(name)) => Some(*name),
+        _ => None,
+    });
+    Some((end..end, format!(" %}}{{% do {PASSED}([{}])", names.collect::<Vec<_>>().join(", "))))
 }
 
 /// `'a' % b` becomes `'a' |PERCENT(b)`.

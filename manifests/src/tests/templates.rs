@@ -118,6 +118,10 @@ fn a_template_that_cannot_render_says_where_and_why() {
         ("{{ .Values.x }}".to_owned(), "helm"),
         ("{% set l = [] %}{% do l.append(l) %}{{ l }}".to_owned(), "holds itself"),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}".to_owned(), "recursion"),
+        (
+            "{% macro m(l) %}{{ m(l + l) }}{% endmacro %}{{ m([1]) }}".to_owned(),
+            "limit of 2000000 steps",
+        ),
         (repeat("{% for j in range(9999) %}{% endfor %}"), "limit of 2000000 steps"),
         (repeat("{{ 'x' * 9999 }}"), "limit of 16 MiB"),
         (repeat("{% set n.s = n.s ~ n.s %}"), "limit of 2000000 steps"),

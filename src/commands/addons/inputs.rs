@@ -98,22 +98,23 @@ impl TemplateOptions {
         let mut seen = HashSet::new();
         let files =
             paths.iter().map(|path| files(path, &skipped, printer)).collect::<Result<Vec<_>>>()?;
-        let files = files
-            .into_iter()
-            .flatten()
-            .filter(|(path, _)| seen.insert(path.canonicalize().unwrap_or(path.clone())));
-        files
-            .map(|(path, relative)| {
-                if path == Path::new("-") {
-                    let source = Source::read("<stdin>", std::io::stdin().lock())?;
-                    return prepare(source, None, Path::new("stdin.yaml"), self.syntax(|| None));
-                }
-                let source = Source::open(&path)?;
-                let syntax = self
-                    .syntax(|| Syntax::of_name(&path).or_else(|| Syntax::of_text(source.text())));
-                prepare(source, Some(path), &relative, syntax)
-            })
-            .collect()
+        let is_new =
+            |(path, _): &(PathBuf, _)| seen.insert(path.canonicalize().unwrap_or(path.clone()));
+        let files: Vec<_> = files.into_iter().flatten().filter(is_new).collect();
+        let on_disk: Vec<_> =
+            files.iter().map(|(path, _)| path.as_path()).filter(|path| !is_stdin(path)).collect();
+        let mut opened = Source::open_all(&on_disk).into_iter();
+        let load = |(path, relative): (PathBuf, PathBuf)| {
+            let Some(source) = (!is_stdin(&path)).then(|| opened.next()).flatten().transpose()?
+            else {
+                let source = Source::read("<stdin>", std::io::stdin().lock())?;
+                return prepare(source, None, Path::new("stdin.yaml"), self.syntax(|| None));
+            };
+            let syntax =
+                self.syntax(|| Syntax::of_name(&path).or_else(|| Syntax::of_text(source.text())));
+            prepare(source, Some(path), &relative, syntax)
+        };
+        files.into_iter().map(load).collect()
     }
 
     fn syntax(&self, detect: impl FnOnce() -> Option<Syntax>) -> Option<Syntax> {
@@ -145,7 +146,7 @@ fn files(
     skipped: &HashSet<PathBuf>,
     printer: &Printer,
 ) -> Result<Vec<(PathBuf, PathBuf)>> {
-    if path == Path::new("-") || !path.is_dir() {
+    if is_stdin(path) || !path.is_dir() {
         return Ok(vec![(path.into(), path.file_name().unwrap_or_default().into())]);
     }
     let wanted = |entry: &DirEntry| {
@@ -183,6 +184,10 @@ fn files(
         );
     }
     Ok(files)
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
 }
 
 fn is_manifest(path: &Path) -> bool {

@@ -32,6 +32,8 @@ pub(crate) struct Args {
     resources: ResourceOptions,
     #[command(flatten)]
     output: OutputOptions,
+    #[arg(from_global)]
+    json: bool,
 }
 
 #[derive(clap::Args)]
@@ -76,13 +78,12 @@ pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     if mapping.moves_any() || args.output.lists_images() {
         report(&edited.findings, printer);
     }
-    args.output.deliver(&inputs, &sources, &edited, printer)
+    args.output.deliver(&inputs, &sources, &edited, args.json, printer)
 }
 
 /// The source and the new name of each image that `kbake addons` would move.
 ///
 /// With no path, those of the built-in addons. For one image, see [`Mapping::apply`].
-#[allow(dead_code)]
 pub(super) fn moves(
     paths: &[PathBuf],
     templates: &TemplateOptions,

@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeSet, HashMap};
-use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -111,6 +110,7 @@ impl OutputOptions {
         inputs: &[Input],
         before: &[Source],
         edited: &Edited,
+        json: bool,
         printer: &Printer,
     ) -> Result<Outcome> {
         let results = || {
@@ -158,13 +158,17 @@ impl OutputOptions {
         } else {
             summary.files.iter().filter_map(|file| file.text.as_deref()).map(Cow::from).collect()
         };
-        printer.result(&summary, concatenation(&parts))?;
+        if json {
+            printer.result(&summary, "")?;
+        } else {
+            // Part by part, which spares a copy of everything.
+            parts
+                .iter()
+                .filter(|part| !part.is_empty())
+                .try_for_each(|part| printer.write(part.as_bytes()))?;
+        }
         Ok(if self.check && !changed.is_empty() { Outcome::Failure } else { Outcome::Success })
     }
-}
-
-fn concatenation(parts: &[Cow<'_, str>]) -> impl Display {
-    fmt::from_fn(move |f| parts.iter().try_for_each(|part| f.write_str(part)))
 }
 
 fn diff(name: &str, old: &Source, new: &Source) -> String {

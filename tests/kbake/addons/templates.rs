@@ -86,6 +86,15 @@ fn a_template_includes_nothing_from_above_its_folder() {
 }
 
 #[test]
+fn the_builtin_addons_take_an_empty_value_for_none_and_a_quoted_count() {
+    let folder = folder_of(&[(
+        "pillar",
+        "dns_domain:\nlogging_image:\nstorage_provisioner:\ndns_replicas: '2'",
+    )]);
+    assert_eq!(addons(&folder, "--pillar pillar").succeeds(), addons(&folder, "").succeeds());
+}
+
+#[test]
 fn a_value_stays_one_value_in_the_builtin_addons() {
     let folder = folder_of(&[]);
     addons(&folder, "--output .")
