@@ -1,3 +1,0 @@
-//! The transfers benchmark.
-
-pub(crate) fn run() {}

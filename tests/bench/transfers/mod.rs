@@ -1,0 +1,172 @@
+//! `kbake upload` beside s5cmd, `kbake mirror` beside crane, and the memory of a large upload.
+//!
+//! `KBAKE_BENCH_CASES=upload,mirror,memory` picks some of them.
+
+mod delay;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../../kbake/transfers/rig/mod.rs"]
+mod rig;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Command;
+use std::time::Instant;
+
+use kbake_common::digest::Digest;
+
+use self::delay::Delay;
+use self::rig::minio::{Minio, point_at, upload};
+use self::rig::registry::{Registry, crane};
+use self::rig::{MIB, folder, kbake, noise, tool, write};
+use crate::support::Run;
+
+const ROUNDS: usize = 3;
+const MOST_MEGABYTES: f64 = 150.0;
+
+pub(crate) fn run() {
+    let cases: [(&str, fn() -> bool); 3] =
+        [("upload", uploads), ("mirror", mirror), ("memory", memory)];
+    let chosen = std::env::var("KBAKE_BENCH_CASES").ok();
+    let cases = cases.iter().filter(|(name, _)| chosen.as_ref().is_none_or(|it| it.contains(name)));
+    let missed = Vec::from_iter(cases.filter(|(_, run)| !run()).map(|(name, _)| name));
+    assert!(missed.is_empty(), "targets missed: {missed:?}");
+}
+
+/// What some commands took, one after another.
+#[derive(Clone, Copy, Default)]
+struct Cost {
+    seconds: f64,
+    megabytes: f64,
+}
+
+fn measure(commands: impl IntoIterator<Item = Command>) -> Cost {
+    let mut cost = Cost::default();
+    for command in commands {
+        let mut timed = Command::new("time");
+        timed.arg("--format=%M").arg(command.get_program()).args(command.get_args());
+        for (name, value) in command.get_envs() {
+            match value {
+                Some(value) => timed.env(name, value),
+                None => timed.env_remove(name),
+            };
+        }
+        let start = Instant::now();
+        let (_, errors) = timed.exits(0);
+        cost.seconds += start.elapsed().as_secs_f64();
+        let kibibytes: f64 = errors.lines().last().unwrap().parse().unwrap();
+        cost.megabytes = cost.megabytes.max(kibibytes * 1024.0 / 1e6);
+    }
+    cost
+}
+
+/// Runs kbake and its peer in turn, prints their medians, and says whether the target holds.
+fn race(title: &str, peer: &str, target: f64, run: impl Fn(bool) -> Cost) -> bool {
+    let mut costs = [Vec::new(), Vec::new()];
+    for round in 0..ROUNDS {
+        for is_kbake in [round % 2 == 1, round % 2 == 0] {
+            costs[usize::from(is_kbake)].push(run(is_kbake));
+        }
+    }
+    let [theirs, ours] = costs.map(|mut costs| {
+        costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        let megabytes = costs.iter().map(|cost| cost.megabytes).fold(0.0, f64::max);
+        Cost { megabytes, ..costs[ROUNDS / 2] }
+    });
+    let ratio = theirs.seconds / ours.seconds;
+    println!(
+        "{title}: kbake {:.2} s in {:.0} MB, {peer} {:.2} s in {:.0} MB; {ratio:.2} times as fast (target {target})",
+        ours.seconds, ours.megabytes, theirs.seconds, theirs.megabytes,
+    );
+    ratio >= target && ours.megabytes < MOST_MEGABYTES
+}
+
+fn uploads() -> bool {
+    let mut met = true;
+    for (title, count, size) in [("1 GiB", 1, 1024 * MIB), ("1,000 files of 4 KiB", 1000, 4096)] {
+        // The peer finds the checksum files ready. kbake has to make them.
+        let (ours, theirs) = (folder(), folder());
+        for index in 0..count {
+            let (name, content) = (format!("file-{index}"), noise(index, size));
+            write(ours.path().join(&name), &content);
+            fs_err::hard_link(ours.path().join(&name), theirs.path().join(&name)).unwrap();
+            write(theirs.path().join(name + ".sha256"), Digest::of(content).hex());
+        }
+        let last = noise(count - 1, size);
+        for (delayed, network) in [(false, "loopback"), (true, "50 ms")] {
+            met &= race(&format!("{title}, {network}"), "s5cmd", 1.0, |is_kbake| {
+                let minio = Minio::start();
+                let delay = Delay::start(&minio.host);
+                let host = if delayed { &delay.host } else { &minio.host };
+                // Neither is to pay for writing out what the other left in the page cache.
+                rustix::fs::sync();
+                let command = if is_kbake {
+                    kbake_upload(ours.path(), host)
+                } else {
+                    s5cmd(theirs.path(), host)
+                };
+                let cost = measure([command]);
+                minio.assert_holds(&format!("v1/file-{}", count - 1), &last);
+                cost
+            });
+        }
+    }
+    met
+}
+
+fn kbake_upload(source: &Path, host: &str) -> Command {
+    let mut command = upload(host);
+    command.arg(source).arg("s3://bucket/v1/");
+    command
+}
+
+fn s5cmd(source: &Path, host: &str) -> Command {
+    let mut command = tool("bench-transfers", "s5cmd");
+    point_at(&mut command, host).arg(format!("--endpoint-url=http://{host}"));
+    command.args(["cp", "--no-clobber"]).arg(source.join("")).arg("s3://bucket/v1/");
+    command
+}
+
+fn mirror() -> bool {
+    let from = Registry::start();
+    let names = Vec::from_iter((0..20).map(|index| format!("app-{index}:1")));
+    let layers = |seed: u64| [(0, 8 * MIB), (seed, 4 * MIB), (100 + seed, MIB / 16)];
+    let digests =
+        Vec::from_iter((1..).zip(&names).map(|(seed, name)| from.seed(name, &layers(seed))));
+    let source = Delay::start(&from.host);
+
+    race("20 images, 50 ms to each registry", "a loop of crane copy", 2.0, |is_kbake| {
+        let to = Registry::start();
+        let target = Delay::start(&to.host);
+        let image = |delay: &Delay, name: &str| format!("{}/{name}", delay.host);
+        let cost = if is_kbake {
+            let mut command = kbake("mirror");
+            command.args(["--registry", &target.host]);
+            command.args(names.iter().map(|name| format!("--image={}", image(&source, name))));
+            measure([command])
+        } else {
+            measure(names.iter().map(|name| {
+                let mut command = crane();
+                command.args(["copy", &image(&source, name), &image(&target, name)]);
+                command
+            }))
+        };
+        assert_eq!(Vec::from_iter(names.iter().map(|name| to.verified_digest(name))), digests);
+        cost
+    })
+}
+
+fn memory() -> bool {
+    let (minio, source) = (Minio::start(), folder());
+    let path = source.path().join("large");
+    // A hole spares the disk, and is hashed and sent like any other bytes.
+    let mut file = fs_err::File::create(&path).unwrap();
+    file.write_all(&noise(1, 64 * MIB)).unwrap();
+    file.set_len(10 * 1024 * MIB as u64).unwrap();
+
+    let Cost { seconds, megabytes } = measure([kbake_upload(&path, &minio.host)]);
+    assert!(minio.head("v1/large").contains("content-length: 10737418240"));
+    println!(
+        "10 GiB, loopback: kbake {seconds:.1} s in {megabytes:.0} MB (target {MOST_MEGABYTES})"
+    );
+    megabytes < MOST_MEGABYTES
+}
