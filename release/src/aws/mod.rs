@@ -49,16 +49,17 @@ pub(crate) struct Call<'a> {
     pub(crate) payload: Option<Payload<'a>>,
 }
 
-/// A request's body. The signature covers its digest, so the server refuses a damaged one.
+/// A request's body.
 pub(crate) struct Payload<'a> {
-    pub(crate) digest: Digest,
+    /// The signature covers it, so that the server refuses a damaged body. Only S3 can do without.
+    pub(crate) digest: Option<Digest>,
     pub(crate) open: Box<dyn Fn() -> Stream + Send + Sync + 'a>,
 }
 
 impl Payload<'_> {
     pub(crate) fn of(bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
-        Self { digest: Digest::of(&bytes), open: Box::new(move || Stream::of(bytes.clone())) }
+        Self { digest: Some(Digest::of(&bytes)), open: Box::new(move || Stream::of(bytes.clone())) }
     }
 }
 
@@ -155,8 +156,11 @@ fn signed(call: &Call<'_>, credentials: &Credentials) -> Result<Request> {
     let mut request = call.request.try_clone().context("the request cannot be repeated")?;
     let headers = request.headers().iter();
     let headers = headers.filter_map(|(name, value)| Some((name.as_str(), value.to_str().ok()?)));
-    let digest = call.payload.as_ref().map_or_else(|| Digest::of(""), |payload| payload.digest);
-    let body = SignableBody::Precomputed(digest.hex());
+    let body = match call.payload.as_ref().map(|payload| payload.digest) {
+        None => SignableBody::Bytes(&[]),
+        Some(None) => SignableBody::UnsignedPayload,
+        Some(Some(digest)) => SignableBody::Precomputed(digest.hex()),
+    };
     let signable =
         SignableRequest::new(request.method().as_str(), request.url().as_str(), headers, body)?;
     let (instructions, _) = sign(signable, &params.into())?.into_parts();

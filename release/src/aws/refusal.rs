@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::net::{Http, header_of, quote};
 
 /// Codes that come with a status of 200, 400 or 409, and still pass.
-const TEMPORARY: [&str; 9] = [
+const TEMPORARY: [&str; 10] = [
     "BadDigest",
     "ConditionalRequestConflict",
     "IncompleteBody",
@@ -20,6 +20,7 @@ const TEMPORARY: [&str; 9] = [
     "RequestTimeout",
     "SlowDown",
     "ThrottlingException",
+    "XAmzContentChecksumMismatch",
     "XAmzContentSHA256Mismatch",
 ];
 
@@ -60,6 +61,12 @@ impl Refusal {
         let (status, message) = (StatusCode::OK, quote(&message, None));
         let by_status = anyhow!("the server failed midway").into();
         (!code.is_empty()).then_some(Self { status, code, region, message, by_status })
+    }
+
+    /// Whether a write found the key, or its own upload, otherwise than we last saw it.
+    pub(crate) fn is_overtaken(&self) -> bool {
+        let codes = ["InvalidPart", "NoSuchKey", "NoSuchUpload", "PreconditionFailed"];
+        self.status == StatusCode::PRECONDITION_FAILED || codes.contains(&self.code.as_str())
     }
 
     pub(super) fn is_expiry(&self) -> bool {

@@ -2,13 +2,14 @@
 //! and retries for temporary faults.
 
 mod body;
+mod outages;
 mod sockets;
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
@@ -23,6 +24,7 @@ use tokio::sync::Semaphore;
 use url::Url;
 
 pub(crate) use self::body::{Meter, Stream};
+use self::outages::Outages;
 
 /// How often in one idle limit a request is looked at.
 const LOOKS: u32 = 4;
@@ -70,6 +72,7 @@ impl Link {
 pub(crate) struct Http {
     timeout: Duration,
     authorities: Vec<Certificate>,
+    outages: Outages,
     /// For the network and for loopback. Reading the CA store is slow, so each is made on demand.
     clients: [OnceLock<reqwest::Result<Client>>; 2],
 }
@@ -85,7 +88,8 @@ impl Http {
                     "convert a binary one with `openssl x509 -inform der -in FILE`"),
             }
         }
-        Ok(Self { timeout: link.0.timeout, authorities: certificates, clients: Default::default() })
+        let (outages, clients) = Default::default();
+        Ok(Self { timeout: link.0.timeout, authorities: certificates, outages, clients })
     }
 
     fn client(&self, url: &Url) -> Result<&Client> {
@@ -111,6 +115,8 @@ impl Http {
         mut request: Request,
         body: Option<Stream>,
     ) -> Result<Response, Fault> {
+        let server = request.url().origin();
+        self.outages.check(&server)?;
         let watch = body.map(|body| {
             request.headers_mut().insert(header::CONTENT_LENGTH, body.size().into());
             let (body, watch) = body.watched();
@@ -122,6 +128,8 @@ impl Http {
         let (mut idle_looks, mut sent, mut queues) = (0, 0, None);
         while idle_looks < LOOKS {
             if let Ok(reply) = tokio::time::timeout(self.timeout / LOOKS, &mut reply).await {
+                let unreachable = reply.as_ref().is_err_and(reqwest::Error::is_connect);
+                self.outages.note(server, unreachable, Instant::now());
                 return reply.map_err(|error| {
                     watch.and_then(|watch| watch.fault()).unwrap_or_else(|| transport_fault(error))
                 });

@@ -1,11 +1,10 @@
-//! What is to be stored under a key: its bytes, with the digests of the whole and of each part.
+//! What is to be stored under a key: its bytes, its digest, and a checksum of each part.
 
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::Arc;
-use std::thread;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -15,8 +14,7 @@ use kbake_common::size::MIB;
 
 /// The AWS CLI's size. A kill loses the parts in flight, so smaller is safer.
 const SMALLEST_PART: u64 = 8 * MIB;
-/// One less than S3 takes. Its last part number has another use.
-pub(super) const MOST_PARTS: u64 = 9_999;
+const MOST_PARTS: u64 = 10_000;
 
 #[derive(Clone)]
 pub(super) struct Content {
@@ -37,40 +35,50 @@ pub(super) enum Body {
     File(Arc<File>, Arc<Metadata>),
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Part {
     pub(super) start: u64,
     pub(super) size: u64,
-    pub(super) digest: Digest,
+    pub(super) crc32: u32,
 }
 
 impl Content {
     pub(super) fn of_bytes(bytes: impl Into<Bytes>) -> Self {
         let bytes = bytes.into();
         let (size, digest) = (bytes.len() as u64, Digest::of(&bytes));
-        let parts = [Part { start: 0, size, digest }].into();
+        let parts = [Part { start: 0, size, crc32: crc32fast::hash(&bytes) }].into();
         Self { body: Body::Bytes(bytes), size, digest, parts, mutable: false }
     }
 
-    /// Hashes a file: the whole on one thread, and the parts on another.
+    /// Reads a file once, so that the checksums of the parts are of the bytes behind the digest.
     pub(super) fn of_file(path: &Path) -> Result<Self> {
         let file = fs_err::File::open(path)?.into_file();
         let metadata = file.metadata()?;
-        let size = metadata.len();
-        let part = |(start, size)| Ok(Part { start, size, digest: hash(&file, start, size)? });
-        let parts = || ranges(size).map(part).collect::<io::Result<Arc<[_]>>>();
-        let hashed = if size <= SMALLEST_PART {
-            parts().map(|parts| (parts[0].digest, parts))
-        } else {
-            thread::scope(|scope| {
-                let parts = scope.spawn(parts);
-                Ok((hash(&file, 0, size)?, parts.join().expect("hashing does not panic")?))
-            })
-        };
+        let (size, mut whole) = (metadata.len(), Hashing::new(io::sink()));
+        let parts = ranges(size).map(|(start, size)| Part::read(&file, start, size, &mut whole));
+        let parts = parts.collect::<io::Result<_>>();
+
         let body = Body::File(Arc::new(file), Arc::new(metadata));
         body.ensure_unchanged()?;
-        let (digest, parts) = hashed.with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { body, size, digest, parts, mutable: false })
+        let parts = parts.with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { body, size, digest: whole.digest(), parts, mutable: false })
+    }
+}
+
+impl Part {
+    /// The part that is a range of `file`. Its bytes go to `sink` on the way.
+    pub(super) fn read(
+        file: &File,
+        start: u64,
+        size: u64,
+        mut sink: impl Write,
+    ) -> io::Result<Self> {
+        let mut crc32 = crc32fast::Hasher::new();
+        read_range(file, start, size, |_, chunk| {
+            crc32.update(chunk);
+            sink.write_all(chunk)
+        })?;
+        Ok(Self { start, size, crc32: crc32.finalize() })
     }
 }
 
@@ -90,13 +98,6 @@ impl Body {
 fn ranges(size: u64) -> impl Iterator<Item = (u64, u64)> {
     let step = size.div_ceil(MOST_PARTS).next_multiple_of(MIB).max(SMALLEST_PART);
     (0..size.div_ceil(step).max(1)).map(move |index| (index * step, step.min(size - index * step)))
-}
-
-/// The digest of a range of `file`.
-pub(super) fn hash(file: &File, start: u64, size: u64) -> io::Result<Digest> {
-    let mut hasher = Hashing::new(io::sink());
-    read_range(file, start, size, |_, chunk| hasher.write_all(chunk))?;
-    Ok(hasher.digest())
 }
 
 /// Passes a range of `file` to `take`, piece by piece with each one's offset.

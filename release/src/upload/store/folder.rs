@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use super::{Expect, LONGEST_NOTE, Note, Standing, Store};
 use crate::net::{Meter, blocking};
 use crate::partial::Partial;
-use crate::upload::content::{Body, Content, Part, hash, read_range};
+use crate::upload::content::{Body, Content, Part, read_range};
 
 pub(in crate::upload) struct Folder(PathBuf);
 
@@ -91,8 +91,8 @@ fn write(path: &Path, content: &Content, expect: &Expect, meter: &Meter) -> Resu
     }
 
     let copy = partial.file();
-    let copied = fill(copy, content, meter).and_then(|()| hash(copy, 0, content.size));
-    if !copied.as_ref().is_ok_and(|digest| *digest == content.digest) {
+    let copied = fill(copy, content, meter).and_then(|()| Digest::of_reader(copy));
+    if !copied.as_ref().is_ok_and(|copy| *copy == (content.digest, content.size)) {
         content.body.ensure_unchanged()?;
         copied.with_context(|| format!("cannot write {}", path.display()))?;
         partial.discard()?;
@@ -109,8 +109,9 @@ fn write(path: &Path, content: &Content, expect: &Expect, meter: &Meter) -> Resu
 
 /// Keeps the leading parts of `copy` that are right already, and writes the rest.
 fn fill(copy: &File, content: &Content, meter: &Meter) -> io::Result<()> {
-    let is_right =
-        |part: &&Part| hash(copy, part.start, part.size).is_ok_and(|it| it == part.digest);
+    let is_right = |part: &&Part| {
+        Part::read(copy, part.start, part.size, io::sink()).is_ok_and(|found| found == **part)
+    };
     let (kept, missing) = content.parts.split_at(content.parts.iter().take_while(is_right).count());
     let kept = kept.iter().map(|part| part.size).sum();
     copy.set_len(kept)?;

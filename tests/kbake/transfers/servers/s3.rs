@@ -96,7 +96,7 @@ fn a_store_with_fewer_features_in_another_region_works() {
     let large = noise(1, 9 * MIB);
     write(source.path().join("large"), &large);
     let proxy = Proxy::start(&minio.host, |request| {
-        let newer = ["if-none-match", "x-amz-checksum-sha256", "x-amz-checksum-algorithm"];
+        let newer = ["if-none-match", "x-amz-checksum-crc32", "x-amz-checksum-algorithm"];
         if !request.header("authorization").unwrap().contains("/eu-west-1/") {
             Action::Reply(301, vec!["x-amz-bucket-region: eu-west-1".into()], String::new())
         } else if newer.iter().any(|name| request.header(name).is_some()) {

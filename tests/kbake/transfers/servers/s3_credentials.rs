@@ -23,13 +23,18 @@ fn with_sessions(command: &mut Command, folder: &Path, sessions: &[Value]) {
 }
 
 /// Refuses a token from two seconds after its first use. A part takes a second or more.
-fn expiring(minio: &Minio) -> Proxy {
+///
+/// If it `hangs_up` on a large body, as servers do, the refusal is never read.
+fn expiring(minio: &Minio, hangs_up: bool) -> Proxy {
     let mut born = HashMap::new();
     Proxy::start(&minio.host, move |request| {
         let token = request.header("x-amz-security-token").unwrap();
         let born = *born.entry(token.to_owned()).or_insert(request.arrived);
         if request.arrived - born < Duration::from_secs(2) {
             return Action::Upstream(Harm::BytesPerSecond(8 * MIB));
+        }
+        if request.size() >= MIB && hangs_up {
+            return Action::Upstream(Harm::Reset);
         }
         let body = format!("<Error><Code>ExpiredToken</Code><Message>{token}</Message></Error>");
         Action::Reply(400, Vec::new(), body)
@@ -68,7 +73,7 @@ fn a_lasting_cause_fails_at_once_and_is_named() {
 fn credentials_that_expire_are_loaded_again() {
     let (minio, work, content) = (Minio::start(), folder(), noise(1, 40 * MIB));
     write(work.path().join("file"), &content);
-    let proxy = expiring(&minio);
+    let proxy = expiring(&minio, true);
     let mut command = upload(&proxy.host);
     command.arg(work.path().join("file")).args(["s3://bucket", "--jobs=1"]);
     let sessions = Vec::from_iter((0..9).map(|_| minio.session(&["s3:*"])));
@@ -86,7 +91,7 @@ fn credentials_that_expire_are_loaded_again() {
 fn when_that_fails_a_rerun_resumes() {
     let (minio, work, content) = (Minio::start(), folder(), noise(1, 40 * MIB));
     write(work.path().join("file"), &content);
-    let (first, session) = (expiring(&minio), minio.session(&["s3:*"]));
+    let (first, session) = (expiring(&minio, false), minio.session(&["s3:*"]));
     let mut command = upload(&first.host);
     command.arg(work.path().join("file")).args(["s3://bucket", "--jobs=1", "--verbose", "--json"]);
     with_sessions(&mut command, work.path(), std::slice::from_ref(&session));

@@ -75,7 +75,7 @@ fn each_kind_of_fault_costs_one_more_attempt() {
             let proxy = Proxy::scripted(&case.minio.host, is_data, vec![fault.clone()]);
             case.upload(&proxy, &index.to_string()).arg("--timeout=2s").fails(0, &[trace]);
             case.minio.assert_holds(&format!("{index}/file"), &case.content);
-            assert!(proxy.requests(is_data).len() > parts, "fault {index}");
+            assert!(proxy.requests(is_data).len() <= parts + 1, "fault {index}");
         }
     }
 }
@@ -112,7 +112,7 @@ fn retry_after_is_honoured_and_an_error_inside_a_200_is_seen() {
 
 #[test]
 fn corruption_is_caught_without_checksum_headers_too() {
-    let case = Case::new(2 * MIB);
+    let case = Case::new(PART + MIB);
     let proxy = Proxy::scripted(&case.minio.host, is_data, vec![Action::Upstream(Harm::Corrupt)]);
     let mut command = case.upload(&proxy, "");
     command.env("AWS_REQUEST_CHECKSUM_CALCULATION", "when_required").fails(0, &["Mismatch"]);
@@ -145,6 +145,28 @@ fn after_a_kill_another_machine_sends_only_the_missing_parts() {
         assert_eq!(proxy.moved()[0] / MIB, 4 * PART / MIB);
         case.minio.assert_holds("file", &case.content);
         assert_eq!(case.minio.unfinished_uploads("file"), 0);
+    }
+}
+
+#[test]
+fn after_a_kill_just_before_completion_no_part_is_sent() {
+    let case = Case::new(PART + MIB);
+    for checksums in ["when_supported", "when_required"] {
+        let is_completion = |request: &Request| request.is("POST", "uploadId");
+        let proxy =
+            Proxy::scripted(&case.minio.host, is_completion, vec![Action::Upstream(Harm::Stall)]);
+        let mut command = case.upload(&proxy, checksums);
+        command.env("AWS_REQUEST_CHECKSUM_CALCULATION", checksums);
+        kill_when(&mut command, || proxy.count("POST", "uploadId") == 1);
+
+        command.succeeds();
+        assert_eq!(proxy.requests(is_data).len(), 2);
+        case.minio.assert_holds(&format!("{checksums}/file"), &case.content);
+        // Ceph refuses to complete an upload that has a part which the list leaves out.
+        assert_eq!(
+            proxy.count("PUT", "partNumber=1&") + proxy.count("PUT", "partNumber=2&"),
+            proxy.count("PUT", "partNumber")
+        );
     }
 }
 

@@ -2,15 +2,16 @@
 
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kbake_common::digest::Digest;
+use reqwest::Response;
 use reqwest::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderMap, IF_MATCH, IF_NONE_MATCH};
 
-use crate::upload::content::Content;
+use crate::net::header_of;
+use crate::upload::content::{Content, Part};
 use crate::upload::store::Expect;
 
 /// Holds the digest of the whole object, which S3 itself knows only for a single part.
 pub(super) const DIGEST: &str = "x-amz-meta-sha256";
-pub(super) const CHECKSUM: &str = "x-amz-checksum-sha256";
+pub(super) const CHECKSUM: &str = "x-amz-checksum-crc32";
 
 /// What an object is created with.
 pub(super) fn describe(key: &str, content: &Content) -> Result<HeaderMap> {
@@ -31,9 +32,14 @@ pub(super) fn condition(expect: &Expect) -> Result<HeaderMap> {
     }))
 }
 
-/// A digest as S3's checksums are written.
-pub(super) fn checksum(digest: Digest) -> String {
-    BASE64_STANDARD.encode(digest.as_bytes())
+/// A part's checksum as S3 writes it.
+pub(super) fn checksum(part: Part) -> String {
+    BASE64_STANDARD.encode(part.crc32.to_be_bytes())
+}
+
+/// Whether the store has checked `part` against its checksum, which it then repeats.
+pub(super) fn confirms(response: &Response, part: Part) -> bool {
+    header_of(response, CHECKSUM) == Some(&checksum(part))
 }
 
 fn content_type(key: &str) -> &'static str {

@@ -4,6 +4,7 @@ mod bucket;
 mod headers;
 mod listing;
 mod multipart;
+mod session;
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -115,12 +116,14 @@ impl S3 {
         Ok(if digest == content.digest { Standing::Same } else { Standing::Different })
     }
 
-    /// Makes one attempt to PUT a part, or the only one. The store checks it against its digest.
+    /// Makes one attempt to PUT a part, or the only one. The store checks it against its checksum,
+    /// and against `digest` if that is given.
     async fn put(
         &self,
         mut operation: Operation<'_>,
         body: &Body,
         part: Part,
+        digest: Option<Digest>,
         meter: &Meter,
     ) -> Result<Result<Response, Refusal>, Fault> {
         let tally = meter.tally();
@@ -131,9 +134,9 @@ impl S3 {
             }
         };
         if self.checksums {
-            operation.headers.insert(headers::CHECKSUM, headers::checksum(part.digest).parse()?);
+            operation.headers.insert(headers::CHECKSUM, headers::checksum(part).parse()?);
         }
-        let payload = Some(Payload { digest: part.digest, open: Box::new(open) });
+        let payload = Some(Payload { digest, open: Box::new(open) });
         let reply = self.bucket.send(Operation { payload, ..operation }).await;
         if !matches!(reply, Ok(Ok(_))) {
             body.ensure_unchanged()?;
@@ -165,8 +168,7 @@ impl S3 {
         };
         match reply {
             Ok(response) => Ok(Some(response)),
-            Err(refusal) if refusal.status == StatusCode::PRECONDITION_FAILED => Ok(None),
-            Err(refusal) if ["NoSuchKey", "NoSuchUpload"].contains(&&*refusal.code) => Ok(None),
+            Err(refusal) if refusal.is_overtaken() => Ok(None),
             Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
         }
     }
@@ -221,12 +223,22 @@ impl Store for S3 {
         let send = async |mut headers: HeaderMap| {
             headers.extend(headers::describe(&key, content)?);
             let operation = Operation::new(Method::PUT, &key, &[]).with(headers, None);
-            self.put(operation, &content.body, part, meter).await
+            self.put(operation, &content.body, part, Some(content.digest), meter).await
         };
-        let response = self.link.retry(|| self.guarded(&expect, &send)).await?;
-        meter.advance(content.size);
-        // A store that has checked the checksum repeats it.
-        let echo = response.as_ref().and_then(|response| header_of(response, headers::CHECKSUM));
-        Ok(echo == Some(&headers::checksum(content.digest)))
+        let tried = AtomicBool::new(false);
+        let attempt = || async {
+            // A store that refuses a body midway may hang up before we have read why. So ask:
+            // the last attempt may have arrived, or the credentials may have expired.
+            if tried.swap(true, Relaxed) {
+                match self.standing(&key, content).await? {
+                    Standing::Same => return Ok(true),
+                    Standing::Different if expect == Expect::Nothing => return Ok(false),
+                    _ => {}
+                }
+            }
+            let response = self.guarded(&expect, &send).await?;
+            Ok(response.is_some_and(|response| headers::confirms(&response, part)))
+        };
+        self.link.retry(attempt).await.inspect(|_| meter.advance(content.size))
     }
 }

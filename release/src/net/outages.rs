@@ -1,0 +1,54 @@
+//! Gives up on a server that stays down, so that a thousand files do not each wait for it.
+
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use kbake_common::fail;
+use url::Origin;
+
+/// Longer than a restart, or the failover of a load balancer.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The first and the latest failure to connect to each server since it was last reached.
+#[derive(Default)]
+pub(super) struct Outages(Mutex<HashMap<Origin, (Instant, Instant)>>);
+
+impl Outages {
+    pub(super) fn note(&self, server: Origin, unreachable: bool, now: Instant) {
+        let mut outages = self.0.lock().expect("no holder panics");
+        if unreachable {
+            outages.entry(server).or_insert((now, now)).1 = now;
+        } else {
+            outages.remove(&server);
+        }
+    }
+
+    pub(super) fn check(&self, server: &Origin) -> Result<()> {
+        let outages = self.0.lock().expect("no holder panics");
+        if outages.get(server).is_some_and(|(first, latest)| *latest - *first >= PATIENCE) {
+            fail!("no connection has succeeded for {PATIENCE:?}";
+                "check the address, the network and HTTP(S)_PROXY");
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_unbroken_outage_ends_the_attempts_and_only_on_that_server() {
+        let [down, flaky] =
+            ["http://a.test", "http://b.test"].map(|it| url::Url::parse(it).unwrap().origin());
+        let (outages, start) = (Outages::default(), Instant::now());
+        for step in 0..3 {
+            assert!(outages.check(&down).is_ok());
+            outages.note(down.clone(), true, start + PATIENCE / 2 * step);
+            outages.note(flaky.clone(), step != 1, start + PATIENCE / 2 * step);
+        }
+        assert!(outages.check(&down).is_err() && outages.check(&flaky).is_ok());
+    }
+}
