@@ -171,6 +171,16 @@ fn after_a_kill_just_before_completion_no_part_is_sent() {
 }
 
 #[test]
+fn an_upload_that_was_killed_before_its_stamp_is_passed_over() {
+    let case = Case::new(PART + MIB);
+    let stall = vec![Action::Upstream(Harm::Stall)];
+    let proxy = Proxy::scripted(&case.minio.host, |request| request.method == "PUT", stall);
+    kill_when(&mut case.upload(&proxy, ""), || proxy.count("PUT", "") == 1);
+    case.upload(&proxy, "").succeeds();
+    case.minio.assert_holds("file", &case.content);
+}
+
+#[test]
 fn a_file_that_changed_after_a_kill_starts_again() {
     let mut case = Case::new(8 * PART);
     case.kill_halfway("when_supported");

@@ -117,6 +117,7 @@ impl<'a> Session<'a> {
         }
     }
 
+    /// `after` must not be the last part that there is: listing past it crashes MinIO.
     async fn page(&self, after: &str) -> Result<Option<PartList>, Fault> {
         let query = [("uploadId", &*self.id), ("part-number-marker", after)];
         match self.s3.bucket.send(Operation::new(Method::GET, self.key, &query)).await? {
@@ -144,7 +145,7 @@ impl<'a> Session<'a> {
         let attempt = || async {
             // A refusal can be lost in the hang-up that follows it. One with no body to cut is not.
             if tried.swap(true, Relaxed) {
-                self.page(&part_number.to_string()).await?.context("the upload has been ended")?;
+                self.page("0").await?.context("the upload has been ended")?;
             }
             let operation = Operation::new(Method::PUT, self.key, &query);
             let reply = self.s3.put(operation, body, part, digest, meter).await?;
