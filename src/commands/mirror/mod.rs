@@ -26,7 +26,7 @@ Examples:
   kbake mirror --from-archive /media/usb/images --registry registry.internal")]
 pub(crate) struct Args {
     /// Copy into an OCI layout in this folder, to carry across an air gap
-    #[arg(long, value_name = "DIR", conflicts_with = "from_archive")]
+    #[arg(long, value_name = "DIR")]
     to_archive: Option<PathBuf>,
     /// Copy from such a folder: all of it, unless images are named
     #[arg(long, value_name = "DIR")]

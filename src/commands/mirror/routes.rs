@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
@@ -23,6 +24,9 @@ pub(super) struct Selection {
     /// Also copy this image
     #[arg(long = "image", value_name = "REF")]
     images: Vec<String>,
+    /// Also copy the images of this release's kubeadm, as its --image-repository expects them
+    #[arg(long, value_name = "VERSION|URL|TARBALL|DIR")]
+    kubernetes: Option<String>,
     #[command(flatten)]
     registry: RegistryOptions,
     #[command(flatten)]
@@ -68,7 +72,7 @@ impl Selection {
         };
 
         let mut wanted = Wanted(BTreeSet::new());
-        let named = !(self.paths.is_empty() && self.images.is_empty());
+        let named = !(self.paths.is_empty() && self.images.is_empty() && self.kubernetes.is_none());
         if let (Some(archive), false) = (from_archive, named) {
             wanted.add_archive(archive, &mapping, printer)?;
         } else if !named || !self.paths.is_empty() {
@@ -81,6 +85,11 @@ impl Selection {
         for image in &self.images {
             wanted.add(image, User::Manifest, &mapping, printer).invalid()?;
         }
+        if let Some(release) = &self.kubernetes {
+            for image in kbake_bake::kubeadm_images(release, Arc::new(printer.clone())).await? {
+                wanted.add(&image.to_string(), User::Kubeadm, &mapping, printer)?;
+            }
+        }
 
         if wanted.0.is_empty() {
             reject!("there is no image to copy";
@@ -91,6 +100,8 @@ impl Selection {
                 (Route { destination: Reference::clone(&source), source }, user)
             };
             wanted.0 = wanted.0.into_iter().map(in_place).collect();
+        } else {
+            wanted.advise_kubeadm(printer);
         }
         Ok(wanted)
     }
@@ -135,6 +146,21 @@ impl Wanted {
             }
         }
         Ok(())
+    }
+
+    /// kubeadm takes one repository for all of its images, and not every mapping gives it one.
+    fn advise_kubeadm(&self, printer: &Printer) {
+        let homes = self.0.iter().filter(|(_, user)| *user == User::Kubeadm).map(|(route, _)| {
+            let name = &route.destination;
+            let full = format!("{}/{}", name.registry(), name.repository());
+            let own = route.source.repository().rsplit('/').next()?;
+            Some(full.strip_suffix(own)?.strip_suffix('/')?.to_owned())
+        });
+        match &Vec::from_iter(BTreeSet::from_iter(homes))[..] {
+            [] => {}
+            [Some(home)] => printer.info(&format!("For kubeadm, use --image-repository {home}")),
+            _ => printer.warn("no one --image-repository leads kubeadm to these names"),
+        }
     }
 
     pub(super) fn routes(&self) -> Vec<Route> {

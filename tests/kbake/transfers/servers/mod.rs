@@ -4,6 +4,7 @@ mod archive;
 mod bad_network;
 #[cfg(feature = "aws")]
 mod ecr;
+mod kubeadm;
 mod logins;
 mod mirror;
 #[cfg(feature = "aws")]
