@@ -132,7 +132,7 @@ impl Registries {
             let target = self.repository(to, if how.dry_run { Intent::Pull } else { Intent::Push });
             let look = async |version: &str| {
                 let found = self.link.retry(|| target.resolve(version)).await;
-                found.with_context(|| format!("cannot look at {to}"))
+                found.with_context(|| format!("cannot look into {}", to.registry()))
             };
             let found = look(&version).await?;
             if let Some(digest) = found

@@ -149,7 +149,15 @@ impl Host {
 
     /// Explains a reply that is not the one hoped for.
     pub(super) async fn refusal(&self, response: Response) -> Fault {
-        refusal(&self.http, response, &self.auth.secrets(), &self.auth.login().advice()).await
+        let advice = match self.owns(response.url()) {
+            true => self.auth.login().advice(),
+            false => format!(
+                "{} sent us on to {}; check that no proxy or firewall blocks it",
+                self.name,
+                response.url().origin().ascii_serialization()
+            ),
+        };
+        refusal(&self.http, response, &self.auth.secrets(), &advice).await
     }
 }
 

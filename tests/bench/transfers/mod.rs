@@ -24,8 +24,8 @@ const ROUNDS: usize = 3;
 const MOST_MEGABYTES: f64 = 150.0;
 
 pub(crate) fn run() {
-    let cases: [(&str, fn() -> bool); 3] =
-        [("upload", uploads), ("mirror", mirror), ("memory", memory)];
+    type Case = (&'static str, fn() -> bool);
+    let cases: [Case; 3] = [("upload", uploads), ("mirror", mirror), ("memory", memory)];
     let chosen = std::env::var("KBAKE_BENCH_CASES").ok();
     let cases = cases.iter().filter(|(name, _)| chosen.as_ref().is_none_or(|it| it.contains(name)));
     let missed = Vec::from_iter(cases.filter(|(_, run)| !run()).map(|(name, _)| name));

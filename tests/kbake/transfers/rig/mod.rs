@@ -1,6 +1,7 @@
 //! Real servers on loopback, a proxy that makes their network bad, and things to send to them.
 
 pub(crate) mod images;
+#[cfg_attr(not(feature = "aws"), allow(dead_code))]
 pub(crate) mod minio;
 pub(crate) mod proxy;
 pub(crate) mod registry;
