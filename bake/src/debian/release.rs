@@ -38,7 +38,8 @@ impl Release {
             valid_until: field("Valid-Until").map(parse_date).transpose()?,
             by_hash: field("Acquire-By-Hash") == Some("yes"),
             not_automatic: field("NotAutomatic") == Some("yes"),
-            separate_all: field("No-Support-for-Architecture-all").is_none(),
+            separate_all: field("No-Support-for-Architecture-all").is_none()
+                && field("Architectures").is_some_and(|list| list.split(' ').any(|it| it == "all")),
             files: lines.map(|line| parse_file(line)).collect::<Result<_>>()?,
         })
     }

@@ -133,4 +133,44 @@ mod tests {
         assert_eq!(release("5:17.03.2~ce-0~debian-jessie").unwrap(), "17.3.2");
         assert_eq!(release("git"), None);
     }
+
+    mod servers {
+        use std::io::Write;
+        use std::process::{Command, Stdio};
+
+        use super::*;
+
+        /// The order is total, so if dpkg agrees on each pair of neighbours, it agrees on all.
+        #[test]
+        fn dpkg_agrees_on_every_version_in_the_real_index() {
+            let fetch = "curl -sfL \"$(../tests/debian-mirror)/dists/trixie/main/binary-amd64/Packages.xz\" \
+                         | xz -dc | sed -n 's/^Version: //p' | sort -u";
+            let text = Command::new("sh").args(["-c", fetch]).output().unwrap().stdout;
+            let mut versions: Vec<_> =
+                str::from_utf8(&text).unwrap().lines().map(Version::from).collect();
+            assert!(versions.len() > 20_000);
+            versions.sort();
+
+            let claim = |pair: &[Version]| {
+                format!(
+                    "{} {} {}\n",
+                    pair[0],
+                    if pair[0] == pair[1] { "eq" } else { "lt" },
+                    pair[1]
+                )
+            };
+            let agrees = |claims: String| {
+                let mut xargs = Command::new("xargs");
+                let mut xargs = xargs
+                    .args(["-P2", "-n3", "dpkg", "--compare-versions"])
+                    .stdin(Stdio::piped())
+                    .spawn()
+                    .unwrap();
+                xargs.stdin.take().unwrap().write_all(claims.as_bytes()).unwrap();
+                xargs.wait().unwrap().success()
+            };
+            assert!(agrees(versions.windows(2).map(claim).collect()));
+            assert!(!agrees("2 lt 1".into()));
+        }
+    }
 }

@@ -51,9 +51,10 @@ impl Disk<'_> {
         tools.borrow_tree(tree, TREE).await?;
         tokio::try_join!(self.write_root(tools), self.write_efi(tools))?;
 
-        let listing = tools
-            .output(&["dumpe2fs", &format!("{DISK}?offset={}", self.layout.root.start)])
-            .await?;
+        // dumpe2fs takes a name with `=` in it for a label, unless there is such a file.
+        let partition = format!("{DISK}?offset={}", self.layout.root.start);
+        tools.place(vec![Entry::file(&partition, "")]).await?;
+        let listing = tools.output(&["dumpe2fs", &partition]).await?;
         used::ranges(&listing, self.layout, BLOCK)
     }
 

@@ -158,7 +158,12 @@ pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
                 builder.append_data(&mut header, name, io::empty())?
             }
             FileType::Symlink => {
-                builder.append_link(&mut header, name, fs_err::read_link(path)?)?
+                // append_link would tidy a target that fits into the header.
+                let target = fs_err::read_link(path)?;
+                match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
+                    Ok(()) => builder.append_data(&mut header, name, io::empty())?,
+                    Err(_) => builder.append_link(&mut header, name, target)?,
+                }
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, exit};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use kbake_common::error::{Advise, Report};
 use rustix::thread::UnshareFlags;
 use serde_json::{Value, to_value};
@@ -43,7 +43,11 @@ fn tether() -> Result<std::convert::Infallible> {
 
 /// A new PID namespace holds only the caller's children, so this process just waits for one.
 fn enter() -> Result<i32> {
-    let unshared = unshare().context("the kernel refused to make them");
+    let unshared = unshare().map_err(|error| match error.kind() {
+        // The kernel's word for it would send the user to look at their disk.
+        io::ErrorKind::StorageFull => anyhow!("a limit in /proc/sys/user allows no more of them"),
+        _ => anyhow::Error::from(error).context("the kernel refused to make them"),
+    });
     answer(protocol::GREETING, unshared.map(|()| Value::Null));
     // kbake maps our ids meanwhile. A buffered read would take bytes that the child needs.
     if rustix::io::read(io::stdin(), &mut [0])? == 0 {

@@ -1,0 +1,49 @@
+# `make image` and `make test` install what they lack, and say so.
+
+CARGO_TARGET_DIR ?= target
+KBAKE_TEST_TOOLS ?= $(abspath $(CARGO_TARGET_DIR))/tools
+export CARGO_TARGET_DIR KBAKE_TEST_TOOLS
+
+PACKED := $(KBAKE_TEST_TOOLS)/kubernetes-server-linux-amd64.tar.gz
+KUBERNETES ?= $(if $(shell command -v micromamba),$(PACKED),stable)
+
+LISTS := $(basename $(notdir $(wildcard tests/needs/*.txt)))
+SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci overlays/data tests --exclude='*.rs')
+TEST := cargo test --workspace --locked --no-fail-fast --
+
+.PHONY: image test test-quick test-full lint bench test-tools
+
+## Bakes a trixie node into out/. KUBERNETES= takes what --kubernetes does.
+image: $(filter $(PACKED),$(KUBERNETES))
+	tests/setup build
+	cargo run --release --locked --no-default-features -- image --kubernetes '$(KUBERNETES)'
+
+## The lints and the tests, with real bakes and boots.
+test: lint test-tools
+	$(TEST)
+
+## Only the tests that need no bake and no server of another maker.
+test-quick:
+	tests/setup build images
+	$(TEST) --skip bakes:: --skip servers::
+
+## All that `make test` runs, and the slowest tests too.
+test-full: lint test-tools
+	$(TEST) --include-ignored
+
+lint:
+	tests/setup build base
+	cargo fmt --all --check
+	cargo clippy --workspace --locked --all-targets -- --deny warnings
+	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+
+## kbake beside its peers. ONLY= names one benchmark.
+bench: $(PACKED)
+	tests/setup $(LISTS)
+	cargo bench --locked --bench peers -- $(ONLY)
+
+test-tools: $(PACKED)
+	tests/setup $(filter-out bench-%,$(LISTS))
+
+$(PACKED): tests/fetch-kubernetes
+	tests/fetch-kubernetes $@

@@ -1,0 +1,121 @@
+//! The other distros whose archives can be reached.
+
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::json;
+
+use super::kubelet::{API_PORT, APP, assert_runs_a_pod};
+use super::turn;
+use super::verdicts::verify;
+use crate::images::rig::disk::Baked;
+use crate::images::rig::guest::Guest;
+use crate::images::rig::site::Site;
+use crate::images::rig::{containers, debian, folder, real_kubernetes, shell, write};
+use crate::images::runtimes::publish;
+use crate::support::cluster::Cluster;
+use crate::support::{Run, kbake};
+
+/// An account that exists for one test, with a home and subordinate ids.
+struct Account(String);
+
+impl Account {
+    fn create() -> Self {
+        let account = Self(format!("kbake-test-{}", std::process::id()));
+        Command::new("sudo").args(["useradd", "--create-home", &account.0]).succeeds();
+        account
+    }
+
+    /// Runs a program in its home, with no variable but an empty `PATH` and those given first.
+    fn command(&self) -> Command {
+        let mut command = Command::new("sudo");
+        command.args(["-u", &self.0, "env", "-i", &format!("--chdir=/home/{}", self.0), "PATH="]);
+        command
+    }
+}
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let _ = Command::new("sudo").args(["userdel", "--remove", &self.0]).output();
+    }
+}
+
+/// Publishes real programs in upstream's layout, with a containerd 2 from Debian's testing suite.
+fn publish_containerd_2(site: &Site, folder: &Path) -> String {
+    let version = debian::extract("testing", "containerd", folder);
+    let version = version.split(['+', '~', '-']).next().unwrap().to_owned();
+    debian::extract("bookworm", "runc", folder);
+    debian::extract("bookworm", "containernetworking-plugins", folder);
+    shell(
+        folder,
+        "tar -c -C usr bin | gzip -1 >containerd.tgz; tar -czf cni.tgz -C usr/lib/cni ./bridge ./host-local ./loopback",
+    );
+    let read = |name| fs_err::read(folder.join(name)).unwrap();
+    publish(site, (&version, read("containerd.tgz")), read("usr/sbin/runc"), read("cni.tgz"));
+    version
+}
+
+#[test]
+#[ignore = "test-full"]
+fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstreams_containerd() {
+    let (_turn, account, site, work) = (turn(), Account::create(), Site::start(), folder());
+    let containerd = publish_containerd_2(&site, work.path());
+    site.put("/release/stable.txt", "v1.32.3");
+    let release = fs_err::read(real_kubernetes()).unwrap();
+    site.put_with_checksum(
+        "/release/v1.32.3/kubernetes-server-linux-amd64.tar.gz",
+        ".sha256",
+        release,
+    );
+    // The build's own folder may be closed to other users.
+    let open = tempfile::tempdir().unwrap();
+    let program = open.path().join("kbake");
+    fs_err::copy(kbake().get_program(), &program).unwrap();
+    let images = write(
+        open.path().join("images.tar"),
+        containers::docker_archive(&[APP, "registry.k8s.io/pause:3.10"]),
+    );
+    shell(open.path(), "chmod -R a+rX .");
+
+    let mut bake = account.command();
+    bake.args([
+        format!("KBAKE_KUBERNETES_URL={}", site.url("")),
+        format!("KBAKE_GITHUB_URL={}", site.url("/github")),
+    ]);
+    bake.arg(program)
+        .args(["image", "--distro=bookworm", "--containerd", &containerd, "--preload"])
+        .arg(images)
+        .succeeds();
+    let home = format!("/home/{}", account.0);
+    assert_eq!(shell(work.path(), &format!("sudo find {home} ! -user {}", account.0)), "");
+    shell(
+        work.path(),
+        &format!(
+            "sudo cp -r {home}/out/bookworm-v1.32.3-amd64 out; sudo chown -R \"$(id -u)\" out"
+        ),
+    );
+    account.command().args(["/bin/rm", "-r", "out", ".cache"]).succeeds();
+
+    let baked = Baked::open(&work.path().join("out"));
+    assert_eq!(baked.stat("/etc/shadow").unwrap(), "regular 0640 0:42");
+    assert!(baked.read("/etc/containerd/config.toml").starts_with("version = 3"));
+    let (cluster, mut guest) = (Cluster::start(), Guest::new(&baked));
+    guest.boot(&guest.seeded(json!({})), &[(API_PORT, cluster.port)]);
+    guest.assert_healthy();
+    guest.run("test -z \"$(dpkg --audit)\"; apt-get check; containerd config dump | grep 'SystemdCgroup = true'");
+    assert_runs_a_pod(&guest, &cluster, "");
+}
+
+#[test]
+#[ignore = "test-full"]
+fn bullseye_passes_verify_by_uefi() {
+    let (_turn, output) = (turn(), folder());
+    let mut bake = kbake();
+    bake.args(["image", "--distro=bullseye", "--containerd=distro", "--kubernetes"])
+        .arg(real_kubernetes());
+    bake.arg("--output").arg(output.path()).succeeds();
+
+    let baked = Baked::open(output.path());
+    assert_eq!(baked.stat("/etc/cloud/cloud.cfg.d/92-kbake-nofail.cfg"), None);
+    assert_eq!(verify(&baked.folder, &["--firmware=uefi"], 0)["passed"], true);
+}

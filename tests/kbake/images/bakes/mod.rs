@@ -1,0 +1,32 @@
+//! Real bakes from Debian's real archive, and real boots.
+
+mod at_boot;
+mod boots;
+mod contents;
+mod distros;
+mod failures;
+mod jessie;
+mod kubelet;
+mod trixie;
+mod verdicts;
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::support::scratch;
+
+/// An emulated guest needs both cores, so bakes and boots take turns.
+pub(crate) fn turn() -> MutexGuard<'static, ()> {
+    static TURN: Mutex<()> = Mutex::new(());
+    TURN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// An empty folder for an image that tests share. The next run reuses the space.
+fn shared_folder(name: &str) -> PathBuf {
+    let folder = scratch().join("images").join(name);
+    if folder.exists() {
+        fs_err::remove_dir_all(&folder).unwrap();
+    }
+    fs_err::create_dir_all(&folder).unwrap();
+    folder
+}

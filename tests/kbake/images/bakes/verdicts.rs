@@ -1,0 +1,70 @@
+//! `kbake verify` on images that must not pass.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::trixie::IMAGE;
+use super::turn;
+use crate::images::rig::disk::Baked;
+use crate::images::rig::{folder, write};
+use crate::support::{Run, kbake};
+
+#[track_caller]
+pub(super) fn verify(image: &Path, options: &[&str], status: i32) -> Value {
+    let (stdout, _) = kbake().args(["verify", "--json"]).arg(image).args(options).exits(status);
+    serde_json::from_str(&stdout).unwrap()
+}
+
+/// The checks that failed, each as `STAGE: NAME: DETAIL`.
+pub(super) fn failed(verdict: &Value) -> String {
+    let checks =
+        verdict["checks"].as_array().unwrap().iter().filter(|check| check["passed"] == false);
+    checks
+        .map(|check| {
+            ["stage", "name", "detail"].map(|key| check[key].as_str().unwrap()).join(": ") + "\n"
+        })
+        .collect()
+}
+
+#[test]
+fn an_image_with_an_identity_fails_and_the_files_are_named() {
+    let (_turn, baked, folder) = (turn(), &*IMAGE, folder());
+    baked.shell(&format!("cp * '{}'", folder.path().display()));
+    let copy = Baked::open(folder.path());
+    write(folder.path().join("id"), "0123456789abcdef0123456789abcdef\n");
+    let edits =
+        "rm /etc/machine-id\\nwrite id /etc/machine-id\\nwrite id /etc/ssh/ssh_host_rsa_key\\n";
+    copy.shell(&format!("printf '{edits}' | debugfs -w {}", copy.root()));
+
+    let (table, _) =
+        kbake().current_dir(&copy.folder).args(["verify", ".", "--junit=junit.xml"]).exits(1);
+    let junit = fs_err::read_to_string(copy.folder.join("junit.xml")).unwrap();
+    assert!(junit.contains(r#"failures="3""#), "{junit}");
+    for cause in [
+        "has changed since it was baked",
+        "share /etc/machine-id",
+        "share /etc/ssh/ssh_host_rsa_key",
+    ] {
+        assert!(table.contains(cause) && junit.contains(cause), "no {cause} in {table}");
+    }
+    kbake()
+        .arg("verify")
+        .arg(folder.path().join("absent"))
+        .fails(2, &["image.json", "kbake image"]);
+}
+
+#[test]
+fn a_boot_that_takes_too_long_ends_with_the_console_and_its_log() {
+    let (_turn, baked) = (turn(), &*IMAGE);
+    let verdict = verify(&baked.folder, &["--timeout=15s", "--firmware=uefi"], 1);
+    let failures = failed(&verdict);
+    assert!(
+        failures.starts_with(
+            "first boot: it comes up: it had not finished after 15 s; the console ends"
+        ),
+        "{failures}"
+    );
+    let log = fs_err::read(verdict["console_log"].as_str().unwrap()).unwrap();
+    assert!(log.starts_with(b"--- first boot\n"));
+}

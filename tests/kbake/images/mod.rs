@@ -1,0 +1,9 @@
+//! `kbake image` and `kbake verify`. All but `bakes` stop before the slow part.
+
+mod archives;
+mod bakes;
+mod inputs;
+mod recipes;
+mod releases;
+pub(crate) mod rig;
+mod runtimes;

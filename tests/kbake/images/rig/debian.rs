@@ -1,0 +1,39 @@
+//! Debian's real archive, through this machine's mirror.
+
+use std::path::Path;
+use std::process::Command;
+use std::sync::LazyLock;
+
+use super::{shell, write};
+use crate::support::Run;
+
+pub(crate) static MIRROR: LazyLock<String> = LazyLock::new(|| {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debian-mirror");
+    Command::new(script).succeeds().trim().to_owned()
+});
+
+/// The file at `path`, which follows the mirror's URL directly.
+pub(crate) fn fetch(path: &str) -> Option<Vec<u8>> {
+    let mut curl = Command::new("curl");
+    let output =
+        curl.args(["-sfL", "--retry", "3", &format!("{}{path}", *MIRROR)]).output().unwrap();
+    output.status.success().then_some(output.stdout)
+}
+
+pub(crate) fn index(suite: &str) -> String {
+    let folder = super::folder();
+    let compressed = fetch(&format!("/dists/{suite}/main/binary-amd64/Packages.xz"));
+    write(folder.path().join("Packages.xz"), compressed.unwrap());
+    shell(folder.path(), "xz -dc Packages.xz")
+}
+
+/// Extracts the suite's `package` into `folder`, and returns its version.
+pub(crate) fn extract(suite: &str, package: &str, folder: &Path) -> String {
+    let index = index(suite);
+    let paragraph =
+        index.split("\n\n").find(|it| it.starts_with(&format!("Package: {package}\n"))).unwrap();
+    let field = |name| paragraph.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+    write(folder.join("package.deb"), fetch(&format!("/{}", field("Filename: "))).unwrap());
+    shell(folder, "dpkg-deb --extract package.deb .");
+    field("Version: ").to_owned()
+}

@@ -1,0 +1,127 @@
+//! The choice of a container runtime, against a stand-in with GitHub's layout.
+
+use kbake_common::digest::Digest;
+
+use super::rig::site::Site;
+use super::rig::tiny::{Tiny, any_program, kubernetes};
+use super::rig::{archive, program, tarball};
+use crate::support::Run;
+
+/// Publishes containerd, and runc with the CNI plugins, as their makers do below `/github`.
+pub(super) fn publish(
+    site: &Site,
+    (version, containerd): (&str, Vec<u8>),
+    runc: Vec<u8>,
+    plugins: Vec<u8>,
+) {
+    let files = [
+        (
+            format!("containerd/containerd/releases/download/v{version}"),
+            format!("containerd-{version}-linux-amd64.tar.gz"),
+            None,
+            containerd,
+        ),
+        (
+            "opencontainers/runc/releases/download/v1.3.4".into(),
+            "runc.amd64".into(),
+            Some("runc.sha256sum"),
+            runc,
+        ),
+        (
+            "containernetworking/plugins/releases/download/v1.8.0".into(),
+            "cni-plugins-linux-amd64-v1.8.0.tgz".into(),
+            Some("cni-plugins-linux-amd64-v1.8.0.tgz.sha256"),
+            plugins,
+        ),
+    ];
+    for (folder, name, checksums, content) in files {
+        let checksums = checksums.map_or(format!("{name}.sha256sum"), str::to_owned);
+        site.put(
+            &format!("/github/{folder}/{checksums}"),
+            format!("{}  {name}\n", Digest::of(&content).hex()),
+        );
+        site.put(&format!("/github/{folder}/{name}"), content);
+    }
+}
+
+fn publish_stand_ins(tiny: &Tiny, version: &str) {
+    let containerd = tarball(&[
+        ("bin/containerd", &any_program()),
+        ("unique", tiny.signer.fingerprint.as_bytes()),
+    ]);
+    publish(
+        &tiny.site,
+        (version, containerd),
+        any_program(),
+        tarball(&[("./loopback", &any_program())]),
+    );
+}
+
+#[test]
+fn the_distros_containerd_is_used_only_while_it_suits_kubernetes() {
+    let tiny = Tiny::new();
+    assert_eq!(tiny.plan(&[])["runtime"], "containerd 1.7.24");
+    assert_eq!(tiny.site.requests("github").len(), 0);
+
+    tiny.write("kubernetes.tar.gz", kubernetes("v1.36.0", &[]));
+    tiny.dry_run(&[])
+        .fails(1, &["cannot get", "from upstream", "KBAKE_GITHUB_URL", "--containerd"]);
+    publish_stand_ins(&tiny, "2.2.2");
+    let plan = tiny.plan(&[]);
+    assert_eq!(
+        (&plan["runtime"], plan["packages"].get("containerd")),
+        (&"containerd 2.2.2".into(), None)
+    );
+
+    let (_, stderr) = tiny.dry_run(&["--containerd", "distro"]).exits(0);
+    assert!(
+        stderr.contains("warning: containerd 1.7.24 is not supported with Kubernetes v1.36.0"),
+        "{stderr}"
+    );
+}
+
+#[test]
+fn containerd_can_be_named_or_given() {
+    let tiny = Tiny::new();
+    publish_stand_ins(&tiny, "2.1.5");
+    let path = "/github/containerd/containerd/releases/download/v2.1.5/containerd-2.1.5-linux-amd64.tar.gz";
+    let good = tiny.site.take(path);
+    tiny.site.put(path, "tampered");
+    tiny.dry_run(&["--containerd", "2.1.5"]).fails(1, &["its hash is"]);
+    tiny.site.put(path, good);
+    assert_eq!(tiny.plan(&["--containerd", "v2.1.5"])["runtime"], "containerd 2.1.5");
+
+    let own = program(r#"puts("containerd github.com/containerd/containerd/v2 v2.0.7 0123abc");"#);
+    tiny.write("own.tar.gz", tarball(&[("bin/containerd", &own)]));
+    assert_eq!(tiny.plan(&["--containerd", "own.tar.gz"])["runtime"], "containerd 2.0.7");
+    tiny.dry_run(&["--containerd", "2.1"]).fails(2, &["a whole version"]);
+}
+
+#[test]
+fn an_older_kubeadm_gets_its_crictl() {
+    let tiny = Tiny::new();
+    tiny.write("kubernetes.tar.gz", kubernetes("v1.31.4", &[]));
+    tiny.dry_run(&[]).fails(1, &["cannot get crictl 1.31.0"]);
+    let path = "/github/kubernetes-sigs/cri-tools/releases/download/v1.31.0/crictl-v1.31.0-linux-amd64.tar.gz";
+    tiny.site.put_with_checksum(path, ".sha256", tarball(&[("crictl", &any_program())]));
+    tiny.dry_run(&[]).succeeds();
+}
+
+#[test]
+fn a_deb_takes_the_place_of_a_docker_repository_that_is_gone() {
+    let tiny = Tiny::new();
+    let recipe = format!(
+        "extends = 'tiny.toml'
+         runtime = {{ engine = 'docker', package = 'docker-ce', repository = 'docker', replaced_by = ['docker-engine'] }}
+         repositories.docker = {{ url = '{}', suite = 'jessie', components = ['stable'], keys = ['key.asc'] }}",
+        tiny.site.url("/gone")
+    );
+    tiny.write("docker.toml", recipe);
+    tiny.write("docker.deb", archive::deb("docker-engine 1.11.2-0~jessie", &[]));
+    let own = ["--distro", "docker.toml", "--deb", "docker.deb"];
+    tiny.dry_run(&own).fails(2, &["Kubernetes v1.32.3 cannot use Docker"]);
+
+    tiny.write("kubernetes.tar.gz", kubernetes("v1.3.10", &[]));
+    tiny.dry_run(&own[..2]).fails(1, &["the repository docker", "docker-ce as a file with --deb"]);
+    assert_eq!(tiny.plan(&own)["runtime"], "docker 1.11.2");
+}
