@@ -1,10 +1,10 @@
 //! Judges the value of an `image` field by the mapping that holds it.
 
-use kbake_common::reference::{is_registry, is_tag};
+use kbake_common::reference::{canonical_registry, is_registry, is_tag};
 
-use super::name::Written;
+use super::label::mentions;
+use super::name::{Written, is_public};
 use super::sighting::{Evidence, Reason};
-use super::words::mentions;
 use crate::yaml::Node;
 
 /// Keys beside which `image` is a container's, and not a machine's or a picture.
@@ -16,7 +16,10 @@ const PICTURES: &[&str] =
 
 /// Whether `key`, in a mapping that is the value of `parent`, holds one image.
 pub(super) fn is_image_field(parent: &str, key: &str) -> bool {
-    matches!((parent, key), (_, "image" | "baseImage") | ("image", "reference" | "repository"))
+    matches!(
+        (parent, key),
+        (_, "image" | "baseImage") | ("image", "name" | "reference" | "repository")
+    )
 }
 
 /// The whole reference, which for an operator or a chart can have its tag in another field.
@@ -44,6 +47,8 @@ pub(super) fn judge(value: &str, key: &str, mapping: &Node<'_>, parent: &str) ->
     let in_container = mentions(parent, "container")
         || matches!(parent, "steps" | "sidecars" | "stepTemplate")
         || key == "reference";
+    // A machine's image has no tag, and none of a container's keys around it.
+    let vouched = || !image.version.is_empty() || key != "image" || has_any(COMPANIONS);
 
     if value.is_empty()
         || value.contains('\n')
@@ -57,17 +62,22 @@ pub(super) fn judge(value: &str, key: &str, mapping: &Node<'_>, parent: &str) ->
     if value.contains(['*', '?', '!']) || value.contains(" | ") && !value.contains("{{") {
         return against(Reason::Pattern);
     }
+    if key == "repository" && image.version.is_empty() && has_any(&["name", "image"]) {
+        return against(Reason::Prefix);
+    }
     if let Some(host) = image.host() {
         let real = is_registry(host) && (host.contains(['.', ':']) || host == "localhost");
         // A variable can stand for a whole `user/name`, and then Docker Hub adds no `library`.
         let movable = consists_of("._-/")
             || (consists_of("._-/${}()") && !image.full_name().contains("/library/"));
         let whole = !image.path().is_empty() && !image.path().ends_with('/');
-        return if real && movable && whole {
-            Some(Evidence::Field)
-        } else {
-            against(Reason::Placeholder)
-        };
+        if !(real && movable && whole) {
+            return against(Reason::Placeholder);
+        }
+        // kops writes an AMI as `kope.io/name`. The rest of the run may yet know the host.
+        let certain =
+            in_container || vouched() || host.contains(':') || is_public(&canonical_registry(host));
+        return Some(if certain { Evidence::Field } else { Evidence::Labelled });
     }
     let is_word = image.name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && image.name.contains(|c: char| c.is_ascii_lowercase());
@@ -75,12 +85,9 @@ pub(super) fn judge(value: &str, key: &str, mapping: &Node<'_>, parent: &str) ->
     if !is_word || !consists_of("._-/") || value == "auto" {
         return against(Reason::Placeholder).filter(|_| in_container || value.contains(['$', '{']));
     }
-    if in_container {
-        return Some(Evidence::Field);
-    }
-    if matches!(value, "true" | "false" | "null" | "none")
-        || PICTURES.iter().any(|end| value.ends_with(end))
-    {
+    let is_something_else = matches!(value, "true" | "false" | "null" | "none")
+        || PICTURES.iter().any(|end| value.ends_with(end));
+    if is_something_else && !in_container {
         return None;
     }
     // An empty one defers to a global one, as in Istio, where `image: pilot` is not Docker Hub's.
@@ -89,12 +96,18 @@ pub(super) fn judge(value: &str, key: &str, mapping: &Node<'_>, parent: &str) ->
     if has_any(REGISTRY_KEYS) || defers {
         return against(Reason::Split);
     }
+    if in_container {
+        return Some(Evidence::Field);
+    }
+    // Azure's `Publisher:Offer:Sku:Version` is no name and tag.
+    let valid = image.has_valid_name()
+        && (image.version.is_empty() || image.has_valid_version() || value.contains(['$', '{']));
     // Docker Hub's names have two segments at most; an AMI's or a disk's can have more.
     let certain = match image.name.split('/').count() {
-        // A chart can put a registry of its own before its `repository`.
-        _ if key == "repository" => false,
-        1 => !image.version.is_empty() || key == "baseImage" || has_any(COMPANIONS),
-        2 => !image.name.starts_with(|c: char| c.is_ascii_digit()) || !image.version.is_empty(),
+        // A chart can put a registry of its own before its `repository` or `name`.
+        _ if !valid || matches!(key, "name" | "repository") => false,
+        1 => vouched(),
+        2 if !image.name.starts_with(|c: char| c.is_ascii_digit()) => vouched(),
         _ => !image.version.is_empty(),
     };
     if certain { Some(Evidence::Field) } else { against(Reason::NoHost) }

@@ -1,6 +1,7 @@
 //! Finds the images of a run, and moves them.
 
 mod fields;
+mod label;
 mod mapping;
 mod name;
 mod sighting;
@@ -18,7 +19,7 @@ use self::mapping::Fate;
 pub use self::mapping::{Layout, Mapping, Rules};
 use self::name::{Written, kubernetes_root};
 pub use self::sighting::Reason;
-use self::sighting::{Known, Sighting, Verdict};
+use self::sighting::{Evidence, Known, Sighting, Verdict};
 use crate::pieces::{self, Piece};
 use crate::problem::{Found, Problem};
 use crate::source::Source;
@@ -112,7 +113,10 @@ impl<'a> Plan<'a> {
                 self.findings.images.insert(Image { source: sighting.text.clone(), destination });
                 match fate {
                     Fate::MovesTo(name) => {
-                        self.claim(&name, claim)?;
+                        // Only a field means `latest` by a bare name. A kustomization does not.
+                        if sighting.evidence == Evidence::Field || !claim.image.version.is_empty() {
+                            self.claim(&name, claim)?;
+                        }
                         self.findings.moved += 1;
                         return Ok(Some(Move { sighting, name }));
                     }

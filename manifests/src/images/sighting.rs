@@ -31,6 +31,8 @@ pub(super) enum Evidence {
     /// Its flag, variable or key speaks of an image.
     Labelled,
     Unlabelled,
+    /// It has the form of `redis:7`, but so have `redis:6379` and `system:node`.
+    Faint,
     Against(Reason),
 }
 
@@ -41,6 +43,7 @@ pub enum Reason {
     UnknownHost,
     NoHost,
     LabelKey,
+    MappingKey,
     Split,
     Shared,
     Prefix,
@@ -63,10 +66,11 @@ impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::UnknownHost => "its host is not a known registry; if it is one, name it in --map",
-            Self::NoHost => "it names no registry; if it is an image, put docker.io/ before it",
+            Self::NoHost => "it names no registry; if it is an image, write docker.io/NAME:TAG",
             Self::LabelKey => {
                 "it could be a label key or an API version; if it is an image, give it a tag"
             }
+            Self::MappingKey => "it is a key, and only values move",
             Self::Split => "its registry is in another field",
             Self::Shared => "an anchor shares it with a value that is no image",
             Self::Prefix => "it names a registry or a path in one, not an image",
@@ -84,6 +88,8 @@ impl fmt::Display for Reason {
 pub(super) struct Known {
     hosts: HashSet<String>,
     names: HashSet<String>,
+    /// The same names, each with its tag and digest.
+    versions: HashSet<String>,
 }
 
 pub(super) enum Verdict {
@@ -98,9 +104,12 @@ impl Known {
         sightings: impl Iterator<Item = &'s Sighting>,
     ) -> Self {
         let fields = sightings.filter(|sighting| sighting.evidence == Evidence::Field);
-        let names: HashSet<_> = fields.map(|field| Written::new(&field.text).full_name()).collect();
+        let texts: HashSet<_> = fields.map(|field| field.text.as_str()).collect();
+        let images = || texts.iter().map(|text| Written::new(text));
+        let names: HashSet<_> = images().map(|image| image.full_name()).collect();
+        let versions = images().map(|image| image.full_name() + image.version).collect();
         let hosts = names.iter().filter_map(|name| name.split('/').next()).chain(mapping.hosts());
-        Self { hosts: hosts.map(str::to_owned).collect(), names }
+        Self { hosts: hosts.map(str::to_owned).collect(), names, versions }
     }
 
     pub(super) fn judge(&self, sighting: &Sighting) -> Verdict {
@@ -113,12 +122,19 @@ impl Known {
         let versioned = !image.version.is_empty();
         let in_a_field = || self.names.contains(&image.full_name());
         let Some(host) = image.host().map(canonical_registry) else {
-            let certain = if versioned {
-                labelled || in_a_field()
-            } else {
-                labelled && image.name.contains('/') && in_a_field()
+            let certain = match (versioned, image.name.contains('/')) {
+                (true, true) => labelled || in_a_field(),
+                // A service is often named as its image is, so the name alone proves nothing.
+                (true, false) => {
+                    labelled || self.versions.contains(&(image.full_name() + image.version))
+                }
+                (false, has_user) => labelled && has_user && in_a_field(),
             };
-            return if certain { Verdict::Image } else { Verdict::Doubtful(Reason::NoHost) };
+            return match sighting.evidence {
+                _ if certain => Verdict::Image,
+                Evidence::Faint => Verdict::Unrelated,
+                _ => Verdict::Doubtful(Reason::NoHost),
+            };
         };
         // A company's domain can be its registry, and the prefix of its label keys too.
         let like_a_key = !versioned && !host.contains(':') && !image.path().contains('/');

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::ops::Range;
 
 use super::fields;
+use super::label::{Label, mentions};
 use super::name::Written;
 use super::sighting::{Evidence, Reason, Sighting};
-use super::words::{self, Label, mentions};
+use super::words;
 use crate::problem::{Found, Problem};
 use crate::yaml::{self, Kind, Node, Offsets};
 
@@ -121,6 +122,9 @@ impl<'t> Walk<'t> {
                 continue;
             }
             let key = entry.name();
+            if place.zone == Zone::Data && key.contains(':') {
+                self.key(&entry.key, key)?;
+            }
             if place.zone == Zone::Data
                 && fields::is_image_field(place.key, key)
                 && self.field(mapping, key, &entry.value, place.key)?
@@ -141,6 +145,15 @@ impl<'t> Walk<'t> {
             self.node(&entry.value, Place { key, label, zone, ..place })?;
         }
         Ok(())
+    }
+
+    /// Records a key that is a reference with a tag. Moving it could make two keys one.
+    fn key(&mut self, node: &Node<'_>, key: &str) -> Found<()> {
+        let whole = 0..key.len();
+        let is_reference = Written::new(key).has_valid_version()
+            && words::references(key, Label::Other) == [(whole.clone(), Evidence::Unlabelled)];
+        let found = is_reference.then_some((whole, Evidence::Against(Reason::MappingKey)));
+        self.words(node, key, found.into_iter().collect())
     }
 
     /// Records an image field, and says whether its value was one reference.
@@ -172,7 +185,7 @@ impl<'t> Walk<'t> {
             return self.prose(node, value);
         }
         let label = Label::of(place.label);
-        if node.is_shared() && label != Label::Image {
+        if node.is_shared() && !label.says_image() {
             self.other_uses.insert(node.resolved().span.start);
         }
         if let Some(inner) = self.embedded(value, place) {
@@ -203,10 +216,12 @@ impl<'t> Walk<'t> {
     /// The sightings in a string that is itself a manifest or a configuration with images.
     fn embedded(&self, value: &str, place: Place<'_>) -> Option<Vec<Sighting>> {
         let structured = value.contains('\n') || value.starts_with(['{', '[']);
+        // JSON may escape its slashes, which hides a reference from a search by words.
+        let escaped = || value.trim_start().starts_with(['{', '[']) && value.contains("\\/");
         if !structured
             || place.aliased
             || self.embedding == MAX_EMBEDDING
-            || !mentions(value, "image")
+            || !(mentions(value, "image") || escaped())
         {
             return None;
         }

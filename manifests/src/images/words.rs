@@ -1,47 +1,13 @@
 //! Finds references in free text: arguments, scripts, lists and configuration files.
 
+use std::net::Ipv4Addr;
 use std::ops::Range;
 
-use kbake_common::reference::{canonical_registry, is_registry};
+use kbake_common::reference::{DOCKER_HUB, canonical_registry, is_registry};
 
+use super::label::{Label, is_address};
 use super::name::{Written, is_public, kubernetes_root};
 use super::sighting::{Evidence, Reason};
-
-/// What a key, a flag or a variable's name says about its value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Label {
-    Image,
-    /// The start of image names, such as `hub` or `--default-registry`.
-    Prefix,
-    Other,
-}
-
-impl Label {
-    pub(super) fn of(name: &str) -> Self {
-        let ends_with = |word: &&str| {
-            let start = name.len().checked_sub(word.len());
-            start
-                .is_some_and(|start| name.as_bytes()[start..].eq_ignore_ascii_case(word.as_bytes()))
-        };
-        let prefix = ["registry", "registries", "hub", "prefix", "repos", "mirror", "mirrors"];
-        let setting = [
-            "policy", "secret", "secrets", "tag", "version", "digest", "dir", "path", "file",
-            "type", "format", "mode",
-        ];
-        if prefix.iter().any(ends_with) {
-            Self::Prefix
-        } else if mentions(name, "image") && !setting.iter().any(ends_with) {
-            Self::Image
-        } else {
-            Self::Other
-        }
-    }
-}
-
-/// Whether `text` holds `word`, in any case.
-pub(super) fn mentions(text: &str, word: &str) -> bool {
-    text.as_bytes().windows(word.len()).any(|window| window.eq_ignore_ascii_case(word.as_bytes()))
-}
 
 /// The ranges of `text` that look like references. `label` is that of the text as a whole.
 pub(super) fn references(text: &str, label: Label) -> Vec<(Range<usize>, Evidence)> {
@@ -53,13 +19,30 @@ pub(super) fn references(text: &str, label: Label) -> Vec<(Range<usize>, Evidenc
     let mut start = 0;
     for line in text.split_inclusive('\n') {
         let comment = text.len() > line.len() && line.trim_start().starts_with('#');
-        // One value, or one of a list of `name=value` lines.
-        let whole = if line.trim().contains(' ') { Label::Other } else { label };
-        let mut previous = 0..0;
+        let has_tag = |word: Range<usize>| Written::new(&line[word]).has_valid_version();
+        // One value, one of a list of `name=value` lines, or a list of images.
+        let is_value = !line.trim().contains(' ') || label.says_image() && words(line).all(has_tag);
+        let whole = if is_value { label } else { Label::Other };
+        let (mut previous, mut own, mut quoted, mut pulls) = (0..0, None, false, None);
         for word in words(line) {
-            let own = label_before(line, previous, word.start).map(Label::of);
-            let label = own.filter(|&own| own != Label::Other).unwrap_or(whole);
-            if let Some((range, evidence)) = examine(line, word.clone(), label) {
+            let gap = &line[previous.end..word.start];
+            match label_before(line, previous, word.start).map(Label::of) {
+                Some(Label::Other) => own = None,
+                Some(label) => (own, quoted) = (Some(label), gap.contains(['"', '\''])),
+                // A label covers all of `A="a:1 b:2"` and of `--a=a:1,b:2`.
+                None => {
+                    let listed = || gap.chars().all(|c| c == ',' || c == ' ' && quoted);
+                    own = own.filter(|_| listed() && has_tag(word.clone()));
+                }
+            }
+            let label = own.unwrap_or(whole).for_word(&line[word.clone()]);
+            if let Some((range, mut evidence)) = examine(line, word.clone(), label) {
+                if evidence == Evidence::Faint
+                    && !is_address(&line[range.clone()])
+                    && *pulls.get_or_insert_with(|| line.contains(" pull "))
+                {
+                    evidence = Evidence::Unlabelled;
+                }
                 let evidence =
                     if comment { Evidence::Against(Reason::Documentation) } else { evidence };
                 if !comment || is_unmistakable(&line[range.clone()]) {
@@ -115,8 +98,13 @@ fn examine(line: &str, word: Range<usize>, label: Label) -> Option<(Range<usize>
     if label != Label::Other && is_public(text) {
         return Some((word, Evidence::Against(Reason::Prefix)));
     }
-    if (label != Label::Image && !text.contains('/')) || before.ends_with(['$', '%']) {
+    if before.ends_with(['$', '%']) {
         return None;
+    }
+    if label != Label::Image && !text.contains('/') {
+        let text = text.trim_end_matches(['.', ':']);
+        let evidence = official(text).filter(|_| !after.starts_with(['$', '*', '?']))?;
+        return Some((word.start..word.start + text.len(), evidence));
     }
     let against = |reason, end| Some((word.start..end, Evidence::Against(reason)));
     if let Some((scheme, rest)) = text.split_once("://") {
@@ -146,8 +134,12 @@ fn examine(line: &str, word: Range<usize>, label: Label) -> Option<(Range<usize>
     let public =
         image.host().is_some_and(|host| is_registry(host) && is_public(&canonical_registry(host)));
     let bare = image.version.is_empty();
-    // A root is one step short of an image.
-    let is_root = || kubernetes_root(&format!("{text}/x")).is_some_and(|(_, path)| path == "x");
+    // A root is one step short of an image, and so is a Docker Hub user.
+    let is_root = || {
+        let on_hub = image.host().is_some_and(|host| canonical_registry(host) == DOCKER_HUB);
+        on_hub && !image.path().contains('/')
+            || kubernetes_root(&format!("{text}/x")).is_some_and(|(_, path)| path == "x")
+    };
 
     if is_pattern {
         against(Reason::Pattern, end).filter(|_| public)
@@ -167,6 +159,27 @@ fn examine(line: &str, word: Range<usize>, label: Label) -> Option<(Range<usize>
             if label == Label::Image { Evidence::Labelled } else { Evidence::Unlabelled },
         ))
     }
+}
+
+/// How much a word with no label and no slash looks like one of Docker Hub's official images.
+fn official(text: &str) -> Option<Evidence> {
+    memchr::memchr(b':', text.as_bytes())?;
+    let image = Written::new(text);
+    if !(image.has_valid_version()
+        && image.has_valid_name()
+        && could_be_on_hub(image, Label::Image))
+    {
+        return None;
+    }
+    let is_release = |tag: &str| {
+        let numbers = tag.strip_prefix('v').unwrap_or(tag).split_once('.');
+        tag.parse::<Ipv4Addr>().is_err()
+            && numbers.is_some_and(|(major, rest)| {
+                major.parse::<u32>().is_ok() && rest.starts_with(|c: char| c.is_ascii_digit())
+            })
+    };
+    let telling = image.version.contains('@') || image.tag().is_some_and(is_release);
+    Some(if telling { Evidence::Unlabelled } else { Evidence::Faint })
 }
 
 /// Tells `calico/node:v3` from `text/html`, `10.0.0.1:80` and `16:9`.

@@ -1,6 +1,7 @@
 //! Sets the limits and requests of containers.
 
 mod containers;
+mod indent;
 mod overrides;
 mod patch;
 mod policy;

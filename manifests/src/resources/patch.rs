@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
+use super::indent::{step_around, step_in};
 use super::policy::Amount;
-use super::writer::{Writer, step_in};
+use super::writer::Writer;
 use crate::yaml::{Entry, Node, Splice, line_end};
 
 /// A value to write.
@@ -60,11 +61,14 @@ impl<'n, 'a> Patch<'n, 'a> {
             [b'\r', ..] => "\r",
             _ => "\n",
         };
-        let step = step_in(text, root).unwrap_or("  ".into());
+        let usual = step_in(text, root).unwrap_or("  ".into());
         let mut splices = Vec::new();
         // Inner mappings start later, and their new lines must come before those of outer ones.
         for changes in self.mappings.values().rev() {
-            let writer = Writer::new(text, line_break, changes, &step);
+            let step = step_in(text, changes.container)
+                .or_else(|| step_around(text, root, changes.container.span.start))
+                .unwrap_or_else(|| usual.clone());
+            let writer = Writer::new(text, line_break, changes, step);
             if changes.mapping.is_flow_mapping() {
                 writer.flow(changes, &mut splices);
             } else {

@@ -54,8 +54,18 @@ impl ResourcePolicy {
         current: &Resources,
         overrides: impl Iterator<Item = &'o Resources>,
     ) -> Resources {
+        let mut given = Resources::default();
+        for rule in overrides {
+            given.limits.extend(rule.limits.clone());
+            given.requests.extend(rule.requests.clone());
+        }
+        // A limit that is the file's comes after these steps, so a second run must not feed it to them.
+        let is_settled = |name: &str| {
+            given.limits.get(name).is_some_and(|limit| current.limits.get(name) == Some(limit))
+        };
         let Resources { mut limits, mut requests } = current.clone();
         if self.drop_cpu_limits
+            && !is_settled("cpu")
             && let Some(limit) = limits.shift_remove("cpu")
         {
             requests.entry("cpu".into()).or_insert(limit);
@@ -69,12 +79,10 @@ impl ResourcePolicy {
             limits.entry("memory".into()).or_insert(limit);
         }
         if self.requests_match_limits {
-            requests.extend(limits.clone());
+            requests.extend(limits.clone().into_iter().filter(|(name, _)| !is_settled(name)));
         }
-        for given in overrides {
-            limits.extend(given.limits.clone());
-            requests.extend(given.requests.clone());
-        }
+        limits.extend(given.limits);
+        requests.extend(given.requests);
         Resources { limits, requests }
     }
 }

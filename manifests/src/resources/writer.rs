@@ -1,5 +1,8 @@
 //! Turns the changes to a mapping into splices, in the style of the text around it.
 
+use std::ops::Range;
+
+use super::indent::indent;
 use super::patch::{Changes, New};
 use super::policy::Amount;
 use crate::yaml::{Entry, Node, Splice, Style, line_end, line_start};
@@ -22,7 +25,7 @@ impl<'t> Writer<'t> {
         text: &'t str,
         line_break: &'t str,
         changes: &Changes<'_, '_>,
-        step: &str,
+        step: String,
     ) -> Self {
         let model = changes.mapping.entries().first().or(changes.container.entries().first());
         let json = changes.mapping.is_flow_mapping()
@@ -34,7 +37,7 @@ impl<'t> Writer<'t> {
             text,
             line_break,
             indent: indent(text, changes.mapping),
-            step: step_in(text, changes.container).unwrap_or(step.into()),
+            step,
             json,
             space: if compact { "" } else { " " },
         }
@@ -51,8 +54,13 @@ impl<'t> Writer<'t> {
                 // An empty mapping, or one that loses its only key: `resources: {}`.
                 Some(New::Mapping(entries)) => {
                     let (value, end) = (&entry.value.span, self.end_of_line(entry));
-                    let kept = self.text[..value.start].trim_end_matches([' ', '\t']).len();
-                    splices.push((kept..value.end, String::new()));
+                    let before = self.text[..value.start].trim_end_matches([' ', '\t']);
+                    // Helm's `toYaml` puts it on a line of its own.
+                    splices.push(if before.ends_with(['\n', '\r']) && !value.is_empty() {
+                        self.remove_line(value.clone())
+                    } else {
+                        (before.len()..value.end, String::new())
+                    });
                     splices
                         .push((end..end, self.lines(entries, &format!("{indent}{}", self.step))));
                 }
@@ -72,8 +80,15 @@ impl<'t> Writer<'t> {
         let nested =
             entry.value.is_mapping() && !entry.value.is_flow_mapping() && !entry.value.is_alias();
         let end = if nested { entry.key.span.end } else { self.end_of(entry) };
+        splices.push(self.remove_line(entry.key.span.start..end));
+        if nested {
+            entry.value.entries().iter().for_each(|child| self.remove_lines(child, splices));
+        }
+    }
+
+    /// Removes what starts a line, and the line too unless a comment follows.
+    fn remove_line(&self, Range { start, end }: Range<usize>) -> Splice {
         let rest = &self.text[end..line_end(self.text, end)];
-        let start = entry.key.span.start;
         let range = match rest.find('#') {
             Some(comment) => start..end + comment,
             None => {
@@ -82,10 +97,7 @@ impl<'t> Writer<'t> {
                 before.strip_suffix('\r').unwrap_or(before).len()..end + rest.len()
             }
         };
-        splices.push((range, String::new()));
-        if nested {
-            entry.value.entries().iter().for_each(|child| self.remove_lines(child, splices));
-        }
+        (range, String::new())
     }
 
     fn lines(&self, entries: &[(String, New)], indent: &str) -> String {
@@ -210,33 +222,4 @@ impl<'t> Writer<'t> {
     fn end_of_line(&self, entry: &Entry<'_>) -> usize {
         line_end(self.text, self.end_of(entry))
     }
-}
-
-/// The indentation of a mapping's keys, if they stand on lines of their own.
-fn indent(text: &str, mapping: &Node<'_>) -> Option<String> {
-    let key = mapping.entries().last()?.key.span.start;
-    if mapping.is_flow_mapping() {
-        let before = text[..key].trim_end_matches([' ', '\t']);
-        return before.ends_with(['\n', '\r']).then(|| text[before.len()..key].to_owned());
-    }
-    // The only key of a list's item stands behind its dash.
-    Some(" ".repeat(key - line_start(text, key)))
-}
-
-/// What a level of indentation is within `node`, going by the first mapping that shows it.
-pub(super) fn step_in(text: &str, node: &Node<'_>) -> Option<String> {
-    step(text, node.search(&|node| step(text, node).is_some())?)
-}
-
-fn step(text: &str, mapping: &Node<'_>) -> Option<String> {
-    let own = indent(text, mapping)?;
-    let beyond = |inner: &str, outer: &str| {
-        inner.strip_prefix(outer).filter(|step| !step.is_empty()).map(str::to_owned)
-    };
-    if mapping.is_flow_mapping() {
-        let opening = &text[line_start(text, mapping.resolved().span.start)..];
-        return beyond(&own, &opening[..opening.len() - opening.trim_start().len()]);
-    }
-    let values = mapping.entries().iter().map(|entry| &entry.value);
-    values.filter(|value| !value.is_alias()).find_map(|value| beyond(&indent(text, value)?, &own))
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::sync::Arc;
 
-use minijinja::value::{Object, ValueKind};
+use minijinja::value::{Kwargs, Object, ValueKind};
 use minijinja::{Environment, Error, ErrorKind, State, Value};
 
 use super::rewrite::PERCENT;
@@ -19,6 +19,36 @@ pub(super) fn install(environment: &mut Environment<'_>) {
     environment.add_function("raise", |message: String| Err::<Value, _>(invalid(message)));
     environment.add_global("salt", Value::from_object(Salt(String::new())));
     environment.add_filter(PERCENT, percent);
+    environment.add_filter("int", int);
+    environment.add_filter("round", round);
+}
+
+/// Jinja2 makes 0 of what is no number.
+fn int(
+    state: &State<'_, '_>,
+    value: &Value,
+    default: Option<Value>,
+    base: Option<u32>,
+    kwargs: Kwargs,
+) -> Result<Value, Error> {
+    let default = default.or_else(|| (!kwargs.has("default")).then(|| Value::from(0)));
+    minijinja::filters::int(state, value, default, base, kwargs)
+}
+
+/// Jinja2 divides after rounding up or down, and so makes a float of an integer too.
+fn round(
+    value: Value,
+    precision: Option<i32>,
+    method: Option<&str>,
+    kwargs: Kwargs,
+) -> Result<Value, Error> {
+    let directed =
+        matches!(method.or(kwargs.peek::<Option<&str>>("method")?), Some("ceil" | "floor"));
+    let rounded = minijinja::filters::round(value, precision, method, kwargs)?;
+    Ok(match rounded.as_i64() {
+        Some(integer) if directed => Value::from(integer as f64),
+        _ => rounded,
+    })
 }
 
 pub(super) fn invalid(message: impl Into<String>) -> Error {

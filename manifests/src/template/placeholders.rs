@@ -67,7 +67,26 @@ fn pillar_blanks(text: &str) -> Vec<Blank> {
         let end = pair[0] + PILLAR.len() + name.len() + "__".len();
         Some((pair[0]..end, Some(name.replace("__", "_").to_ascii_lowercase())))
     };
-    starts.windows(2).filter_map(blank).collect()
+    starts.windows(2).filter_map(blank).chain(short_blanks(text)).collect()
+}
+
+/// Later releases leave out the `PILLAR`, as in `__DNS__SERVER__`.
+fn short_blanks(text: &str) -> impl Iterator<Item = Blank> {
+    let mut end = 0;
+    text.match_indices("__").filter_map(move |(start, _)| {
+        if start < end {
+            return None;
+        }
+        let word = name_at(&text[start..]);
+        end = start + word.len();
+        let name = word.strip_prefix("__")?.strip_suffix("__")?;
+        // `__FILE__` and `APP__DB__HOST__` are some program's own.
+        let is_blank = name.starts_with(|c: char| c.is_ascii_uppercase())
+            && name.contains("__")
+            && !word.contains(PILLAR)
+            && !text[..start].ends_with(char::is_alphanumeric);
+        is_blank.then(|| (start..end, Some(name.replace("__", "_").to_ascii_lowercase())))
+    })
 }
 
 fn env_blanks(text: &str) -> Vec<Blank> {

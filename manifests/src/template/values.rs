@@ -5,9 +5,13 @@ use indexmap::IndexMap;
 use kbake_common::reject;
 use minijinja::Value;
 
+use super::detect::printed_names;
 use crate::problem::Problem;
 use crate::source::Source;
 use crate::yaml::{self, Kind, MAX_DEPTH, Node, Style};
+
+/// What kubectl's YAML parser takes for the end of a line.
+const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 
 /// Top-level variables. What is added later wins, and mappings merge key by key.
 #[derive(Debug, Clone)]
@@ -48,8 +52,24 @@ impl Values {
         if path.contains(&"") || path.len() > MAX_DEPTH {
             reject!("--set {assignment} is not KEY=VALUE"; "write it as in --set pillar.dns_replicas=2");
         }
-        self.0.merge(Data::nested(&path, assigned(text)));
+        // Jinja writes a value as it is, so a second line would be a second key.
+        let Some(data) = assigned(text) else {
+            reject!(
+                "the value of --set {key} has a line break";
+                "give a value of several lines in --values or --pillar, and quote it in the template"
+            );
+        };
+        self.0.merge(Data::nested(&path, data));
         Ok(())
+    }
+
+    /// A variable that was given a value, and that `text` would print if it were Jinja.
+    pub fn printed_by<'t>(&self, text: &'t str) -> Option<&'t str> {
+        let Data::Mapping(variables) = &self.0 else { return None };
+        printed_names(text).find(|&name| match variables.get(&Value::from(name)) {
+            Some(Data::Mapping(entries)) => !entries.is_empty(),
+            other => other.is_some(),
+        })
     }
 
     fn add_below(&mut self, path: &[&str], file: &Source) -> Result<()> {
@@ -133,16 +153,23 @@ impl Data {
 }
 
 /// The value of a `--set`: a quoted string, a flow collection, or else one word.
-fn assigned(text: &str) -> Data {
+///
+/// `None` if it has a line break, be that an escaped one.
+fn assigned(text: &str) -> Option<Data> {
+    if text.contains(LINE_BREAKS) {
+        return None;
+    }
     if text.starts_with(['"', '\'', '[', '{'])
         && let Ok([root]) = yaml::parse(text).as_deref()
     {
-        return Data::of(root);
+        let has_break =
+            |node: &Node<'_>| node.text().is_some_and(|text| text.contains(LINE_BREAKS));
+        return root.search(&has_break).is_none().then(|| Data::of(root));
     }
     // A tag such as 1.10 must not lose its zero, nor a country such as `no` become False.
     let value = typed(text);
     let same = value.to_string().eq_ignore_ascii_case(text) || text == "null";
-    Data::Leaf(if same { value } else { text.into() })
+    Some(Data::Leaf(if same { value } else { text.into() }))
 }
 
 /// Types a plain scalar by YAML 1.1, as Salt does. Salt reads `010` as ten.

@@ -53,6 +53,16 @@ fn references_move_wherever_they_are() {
         "image: «a.example|r.io»/x/a:1\n---\nhelper: «a.example|r.io»/x/b\n",
         "image: «|r.io/»calico/node:1\nrun: docker run «|r.io/»calico/node:2\n",
         "openAPIV3Schema:\n  properties:\n    image: {default: '«quay.io|r.io»/a/b:1'}\n",
+        "containers:\n- image: «|r.io/library/»busybox:1.36\n  args: ['--helper=«|r.io/library/»busybox:1.36', busybox:80]\n  env: [{name: HELPER, value: '«|r.io/library/»busybox:1.36'}]",
+        "env: [{name: FRR_DEFAULT_IMG, value: '«|r.io/library/»alpine:3.19'}]",
+        "- RELATED_IMAGE_REGISTRY=«|r.io/library/»registry:2\n- RELATED_IMAGE_NETWORK_POLICY=«|r.io/library/»busybox:1.36",
+        "IMAGES: «|r.io/library/»nginx:1.2 «|r.io/library/»redis:7",
+        "run: IMAGES=\"«|r.io/library/»nginx:1.2 «|r.io/library/»redis:7\" check db:5",
+        "- --images=«|r.io/library/»amazonlinux:2023,«|r.io/library/»redis:7",
+        "images: [{name: «quay.io|r.io»/a/b, newName: «ghcr.io|r.io»/a/b, newTag: v2}]",
+        "image: {name: «quay.io|r.io»/a/b, tag: v1}",
+        "a: {image: «a.example|r.io»/b, imagePullPolicy: Always}\nb: {image: «a.example|r.io»/c}",
+        "a: '{\"sidecar\":\"«quay.io\\/a\\/c|r.io/a/c»:1\"}'",
         "env: [1]\nenv: [«quay.io|r.io»/a/b]\n",
         "%YAML 1.1\n---\na: «quay.io|r.io»/a/b\n...\n%YAML 1.1\n---\n",
         "{\n\t\"image\": \"«quay.io|r.io»/a/b\"\n}\n{\"image\":\"«quay.io|r.io»/a/c\"}\n",
@@ -74,6 +84,9 @@ fn lookalikes_stay_without_a_word() {
         "args: [--redis=redis:6379, text/html, 10.0.0.0/8, /var/lib/quay.io/a, 'https://example.com/a:1']",
         "icon: {image: logo.png}\nimage: ''\nb: {image: }\nc: {image: true}\nimagePullPolicy: Always",
         "containers:\n- image: r.io/a/b:1\n",
+        "- IMAGE_CACHE_ADDR=redis:6379\n- IMAGE_SERVICE_HOST=imaginary:9000\n- --image-gc-addr=localhost:8080",
+        "env: [{name: IMAGE_CACHE, value: 'redis:6379'}, {name: ALIAS, value: 'db:10.0.0.1'}]",
+        "f:app.kubernetes.io/name: {}\nsystem:node: a",
     ];
     for case in cases {
         assert_eq!(moved(case), (case.to_owned(), Vec::new()));
@@ -88,12 +101,25 @@ fn doubtful_references_stay_and_are_reported() {
         ("args: [--init-image=busybox]", 1, Reason::NoHost),
         ("spec: {image: ami-0abc}", 1, Reason::NoHost),
         ("image: 099720109477/ubuntu/images/jammy", 1, Reason::NoHost),
-        ("image: r.io/a\nkey: a.example/role\nb: {image: a.example/b}", 2, Reason::LabelKey),
+        ("image: r.io/a\nkey: a.example/role\nb: {image: 'a.example/b:1'}", 2, Reason::LabelKey),
         ("registry: a.example\nimage: driver:1", 2, Reason::Split),
         ("containers:\n- name: &n nginx\n  image: *n", 2, Reason::Shared),
         ("pilot: {image: pilot, hub: '', tag: v1}", 1, Reason::Split),
         ("init: {image: proxyv2, resources: {}}", 1, Reason::NoHost),
         ("imageRepository: registry.k8s.io", 1, Reason::Prefix),
+        ("initContainer: {image: cuda, repository: nvcr, version: 11.2}", 1, Reason::Split),
+        ("env: [{name: IMAGE_REPOSITORY, value: docker.io/istio}]", 1, Reason::Prefix),
+        ("spec: {image: kope.io/k8s-1.8-debian-jessie-amd64-hvm-ebs}", 1, Reason::UnknownHost),
+        ("spec: {image: cos-cloud/cos-stable-65-10323-99-0}", 1, Reason::NoHost),
+        ("image: Canonical:UbuntuServer:18.04-LTS:latest", 1, Reason::NoHost),
+        ("image: kinvolk:flatcar:stable:latest", 1, Reason::NoHost),
+        ("valuesContent: |\n  image:\n    name: rancher/traefik\n    tag: v2", 3, Reason::NoHost),
+        ("a: busybox@sha256:0123456789abcdef0123456789abcdef", 1, Reason::NoHost),
+        ("- --helper=busybox:1.36", 1, Reason::NoHost),
+        ("run: docker pull nginx:1.25", 1, Reason::NoHost),
+        ("run: for i in alpine:3; do crictl pull $i; done", 1, Reason::NoHost),
+        ("images: {\"quay.io/a/b:1\": x}", 1, Reason::MappingKey),
+        ("images:\n  quay.io/a/b:1: x", 2, Reason::MappingKey),
         ("hub: docker.io/istio", 1, Reason::Prefix),
         ("a: gcr.io/google_containers", 1, Reason::Prefix),
         ("repos: [quay.io/a/]", 1, Reason::Prefix),
@@ -112,6 +138,17 @@ fn doubtful_references_stay_and_are_reported() {
         let (text, left) = moved(case);
         assert_eq!(left, [(line, reason)], "{case}");
         assert_eq!(text.lines().nth(line - 1), case.lines().nth(line - 1));
+    }
+}
+
+#[test]
+fn both_halves_of_a_split_name_stay_and_are_reported() {
+    let cases = [
+        "initContainer:\n  repository: nvcr.io/nvidia\n  image: cuda\n  version: 11.2\n",
+        "image:\n  repository: docker.io/bitnami\n  name: redis\n",
+    ];
+    for case in cases {
+        assert_eq!(moved(case), (case.to_owned(), vec![(2, Reason::Prefix), (3, Reason::Split)]));
     }
 }
 
@@ -155,6 +192,9 @@ fn broken_and_oversized_documents_are_refused_with_their_place() {
     let cases = [
         ("a: 1\n---\né: b: c\n".to_owned(), "in.yaml:3:5: invalid YAML"),
         ("a: 1\r\nb: *c\r\n".to_owned(), "in.yaml:2:4: invalid YAML"),
+        ("a: \"it\\'s\"".to_owned(), "with no backslash"),
+        ("image: \"nginx\"#c".to_owned(), "put a space before the #"),
+        ("args: [-, --a]".to_owned(), "quotes around a lone dash"),
         ("a: &a [*a]".to_owned(), "inside its own anchor"),
         ("- ".repeat(201), "limit of 200 levels"),
         (format!("a0: &a0 x\n{tower}"), "limit of 200 levels"),

@@ -6,7 +6,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::{guaranteed, run, to_registry};
-use crate::{Mapping, ResourcePolicy, Source, Syntax, Values};
+use crate::{Mapping, Overrides, ResourcePolicy, Source, Syntax, Values};
 
 #[derive(Debug, Clone)]
 enum Tree {
@@ -168,6 +168,23 @@ const SYNTAX: &[&str] = &[
     "image: ",
 ];
 
+/// Resources for a file to give. No request of a generated container is above these limits.
+const GIVEN: &[&str] = &[
+    "{limits: {cpu: 2}}",
+    "{limits: {memory: 2e9}}",
+    "{limits: {cpu: 4, memory: 4Gi}, requests: {cpu: 50m}}",
+    "{requests: {memory: 32Mi}}",
+];
+
+fn policy(flags: [bool; 3]) -> ResourcePolicy {
+    ResourcePolicy {
+        drop_cpu_limits: flags[0],
+        memory_limit: guaranteed().memory_limit.filter(|_| flags[1]),
+        requests_match_limits: flags[2],
+        overrides: None,
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 512, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
 
@@ -181,12 +198,7 @@ proptest! {
 
     #[test]
     fn an_edit_is_complete_idempotent_and_keeps_comments(text in manifest(), flags: [bool; 3]) {
-        let policy = ResourcePolicy {
-            drop_cpu_limits: flags[0],
-            memory_limit: guaranteed().memory_limit.filter(|_| flags[1]),
-            requests_match_limits: flags[2],
-            overrides: None,
-        };
+        let policy = policy(flags);
         let edit = |text: &str| run(text, &to_registry("r.io"), &policy).unwrap().manifests[0].text().to_owned();
         let once = edit(&text);
         prop_assert_eq!(&edit(&once), &once);
@@ -194,6 +206,16 @@ proptest! {
         prop_assert_eq!(once.matches("# note").count(), text.matches("# note").count());
         prop_assert_eq!(once.ends_with('\n'), text.ends_with('\n'));
         prop_assert!(!text.contains('\r') || !once.replace("\r\n", "").contains(['\r', '\n']));
+    }
+
+    #[test]
+    fn an_edit_with_a_resources_file_is_idempotent(text in manifest(), flags: [bool; 3], given in select(GIVEN)) {
+        let file = Source::new("sizes.yaml", format!("'': {{a: {given}}}"));
+        let policy = ResourcePolicy { overrides: Some(Overrides::new(file).unwrap()), ..policy(flags) };
+        let edit = |text: &str| run(text, &Mapping::default(), &policy).unwrap().manifests[0].text().to_owned();
+        // The file must match a container.
+        let once = edit(&format!("containers: [{{name: a, image: a}}]\n{text}"));
+        prop_assert_eq!(&edit(&once), &once);
     }
 
     #[test]
@@ -205,7 +227,7 @@ proptest! {
         let mut values = Values::default();
         values.set("pillar.a=b c").unwrap();
         let source = Source::new("in.yaml", &text);
-        _ = (values.add_pillar(&source), crate::Overrides::new(source.clone()));
+        _ = (values.add_pillar(&source), Overrides::new(source.clone()));
         for syntax in [Syntax::Jinja, Syntax::Pillar, Syntax::Env] {
             _ = syntax.render(&source, &values, None);
         }

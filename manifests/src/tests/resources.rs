@@ -98,6 +98,23 @@ fn the_most_specific_line_of_a_resources_file_wins() {
 }
 
 #[test]
+fn a_limit_from_the_file_does_not_become_a_request_in_a_second_run() {
+    let overrides = with_file("p: {a: {limits: {memory: 300Mi, cpu: 2}}}").unwrap().overrides;
+    let diff = "
+ metadata: {name: p}
+ containers:
+ - name: a
+   image: a
++  resources:
++    limits:
++      memory: 300Mi
++      cpu: 2
++    requests:
++      memory: 200Mi";
+    check(&ResourcePolicy { overrides, ..guaranteed() }, diff);
+}
+
+#[test]
 fn a_resources_file_that_cannot_be_right_is_refused() {
     let pod = "{kind: Pod, metadata: {name: dns}, containers: [{name: main, resources: {requests: {cpu: 2}}}]}";
     let cases = [

@@ -33,6 +33,9 @@ fn a_set_value_is_typed_only_where_that_keeps_its_spelling() {
     }
     assert_refused(Values::default().set("a"), "KEY=VALUE");
     assert_refused(Values::default().set("a..b=1"), "KEY=VALUE");
+    for assignment in ["n=a\nfoo: b", "n=a\rb", "n=\"a\\nb\"", "n=[\"a\\nb\"]"] {
+        assert_refused(Values::default().set(assignment), "--set n has a line break");
+    }
 }
 
 #[test]
@@ -56,6 +59,11 @@ fn blanks_are_filled_and_other_dollars_stay() {
         render(Syntax::Pillar, pillar, &values).unwrap(),
         "a: a-b.local.\nb: 10.0.0.1010.0.0.10 $X\n"
     );
+    assert_eq!(
+        render(Syntax::Pillar, "a: __DNS__SERVER__ __FILE__ APP__DB__HOST__", &values).unwrap(),
+        "a: 10.0.0.10 __FILE__ APP__DB__HOST__"
+    );
+    assert_refused(render(Syntax::Pillar, "a: __DNS__SERVER__", &[]), "pillar.dns_server=VALUE");
     let env = "# $NONE\na: $DNS_SERVER_IP ${DNS_DOMAIN}x $(POD_IP) $i $1 $$HOME $$ $\n";
     assert_eq!(
         render(Syntax::Env, env, &values).unwrap(),
@@ -70,12 +78,16 @@ fn blanks_are_filled_and_other_dollars_stay() {
 #[test]
 fn a_value_in_a_blank_stays_one_value() {
     assert_eq!(render(Syntax::Env, "a: '$X'", &["X=b: c # d"]).unwrap(), "a: 'b: c # d'");
-    for value in ["b: c", "b # c", "b\nc: d", "*b", "'b', c", "b, c"] {
+    for value in ["b: c", "b # c", "*b", "'b', c", "b, c"] {
         assert_refused(
             render(Syntax::Env, "a: [$X]", &[&format!("X={value}")]),
             "t.in:1:5: the value",
         );
     }
+    let mut values = Values::default();
+    values.add_file(&Source::new("v", "X: \"b\\nc: d\"")).unwrap();
+    let template = Source::new("t.in", "a: $X");
+    assert_refused(Syntax::Env.render(&template, &values, None), "t.in:1:4: the value");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StructureStyle};
 
-use super::{Entry, Kind, Node, Style, everyday};
+use super::{Entry, Kind, Node, Style, everyday, line_end, line_start};
 use crate::problem::{Found, Problem};
 
 /// The schemas of CRDs, the deepest real objects, nest about 40 levels.
@@ -31,7 +31,17 @@ pub(super) fn parse_in_full(text: &str) -> Found<Vec<Node<'_>>> {
 
 fn invalid(text: &str, error: &ScanError) -> Problem {
     let at = error.marker().byte_offset().unwrap_or(text.len());
-    let hint = if text.contains("{{") || text.contains("{%") {
+    let near = at.min(text.len());
+    let line = &text[line_start(text, near)..line_end(text, near)];
+    let holds = |parts: &[&str]| parts.iter().any(|part| line.contains(part));
+    // kubectl lets the first three pass, though YAML does not.
+    let hint = if holds(&["\\'"]) && holds(&["\""]) {
+        "within double quotes, write ' with no backslash before it"
+    } else if error.info().contains("comment") && holds(&["\"#", "'#", "]#", "}#"]) {
+        "put a space before the # that starts a comment"
+    } else if holds(&["[-,", "[-]", " -,", " -]", ",-,", ",-]"]) {
+        "within brackets, put quotes around a lone dash: \"-\""
+    } else if text.contains("{{") || text.contains("{%") {
         "correct the syntax there; if this is a Jinja template, pass --template jinja"
     } else {
         "correct the syntax there, or on the line before"

@@ -70,7 +70,10 @@ impl TemplateOptions {
                     Some(syntax) => {
                         syntax.render(&source, &values, path.as_deref().and_then(Path::parent))?
                     }
-                    None => source,
+                    None => {
+                        self.warn_of_blanks(&source, &values, printer);
+                        source
+                    }
                 };
                 let output = if syntax.is_some() {
                     without_template_extension(relative)
@@ -115,6 +118,20 @@ impl TemplateOptions {
             prepare(source, Some(path), &relative, syntax)
         };
         files.into_iter().map(load).collect()
+    }
+
+    /// Warns of a file that is taken as plain, though it seems to ask for a value that was given.
+    fn warn_of_blanks(&self, source: &Source, values: &Values, printer: &Printer) {
+        let given = !(self.values.is_empty() && self.pillar.is_empty() && self.set.is_empty());
+        if given
+            && matches!(self.template, Template::Auto)
+            && let Some(name) = values.printed_by(source.text())
+        {
+            printer.warn(&format!(
+                "{} was not rendered, though it seems to read `{name}`; if it is a template, pass --template jinja",
+                source.name()
+            ));
+        }
     }
 
     fn syntax(&self, detect: impl FnOnce() -> Option<Syntax>) -> Option<Syntax> {

@@ -96,15 +96,29 @@ fn the_builtin_addons_take_an_empty_value_for_none_and_a_quoted_count() {
 
 #[test]
 fn a_value_stays_one_value_in_the_builtin_addons() {
-    let folder = folder_of(&[]);
-    addons(&folder, "--output .")
-        .args(["--set", "pillar.storage_class=a\"\nkind: Secret"])
-        .succeeds();
-    assert_eq!(names(&folder), ["dns.yaml", "logging.yaml", "storage-class.yaml"]);
-    assert!(read(&folder, "storage-class.yaml").contains(r#"  name: "a\"\nkind: Secret""#));
-    for name in ["pillar.dns_domain", "pillar.dns_replicas", "grains.cloud"] {
-        addons(&folder, "--set")
-            .arg(format!("{name}=a\nkind: Secret"))
-            .fails(2, &[&format!("{name} is not")]);
+    let folder = folder_of(&[("values", r#"pillar: {storage_class: "a\"\nkind: Secret"}"#)]);
+    addons(&folder, "--values values --output out").succeeds();
+    let output = folder.path().join("out");
+    assert_eq!(names(&output), ["dns.yaml", "logging.yaml", "storage-class.yaml"]);
+    assert!(read(&output, "storage-class.yaml").contains(r#"  name: "a\"\nkind: Secret""#));
+    for (root, key) in [("pillar", "dns_domain"), ("pillar", "dns_replicas"), ("grains", "cloud")] {
+        let values = format!(r#"{root}: {{{key}: "a\nkind: Secret"}}"#);
+        let folder = folder_of(&[("values", values.as_str())]);
+        addons(&folder, "--values values").fails(2, &[&format!("{root}.{key} is not")]);
+    }
+}
+
+#[test]
+fn a_plain_file_that_reads_a_given_value_gets_a_warning() {
+    let text = "# {{ note }}\na: '{{ port }}'\n";
+    let folder = folder_of(&[("a.yaml", text)]);
+    let cases = [
+        ("--set port=1", true),
+        ("--set port=1 --template none", false),
+        ("--set note=1 --set por=1", false),
+    ];
+    for (options, warns) in cases {
+        let (stdout, stderr) = addons(&folder, &format!("a.yaml {options}")).exits(0);
+        assert_eq!((stdout.as_str(), stderr.contains("--template jinja")), (text, warns));
     }
 }
