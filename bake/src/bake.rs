@@ -12,7 +12,6 @@ use crate::install::{Install, Supply};
 use crate::output::{self, Output};
 use crate::plan::Plan;
 use crate::preload::{self, Archive};
-use crate::sandbox::Root;
 use crate::task::blocking;
 use crate::{describe, host};
 
@@ -44,10 +43,8 @@ impl Plan {
         let images = self.preload.gather(shop).await?;
         let ids = Ids::derive(key("image", &(&self.inputs, resolved, &images)));
         let sandbox = shop.sandbox().await?;
-        let at_image_time =
-            |root: Root| root.with_variable("SOURCE_DATE_EPOCH", self.time().as_second());
         let capacity = layout.size.min(host::available_memory().unwrap_or(u64::MAX));
-        let root = at_image_time(sandbox.root("image", capacity).await?);
+        let root = sandbox.root("image", capacity).await?.at(self.time());
 
         // Fetch and install.
         let supply = Supply::new(shop, &self.archives);
@@ -77,7 +74,7 @@ impl Plan {
         let task = progress.task("Writing the disk", None);
         let path = output.draft().join(output::DISK);
         let used = Disk { layout, ids: &ids, recipe, boot_loader }
-            .write(&at_image_time(tools), &root, &path)
+            .write(&tools.at(self.time()), &root, &path)
             .await?;
         drop(task);
 

@@ -8,6 +8,8 @@ use anyhow::{Context, Result};
 use futures_util::future::{try_join, try_join_all};
 use futures_util::stream::{FuturesOrdered, TryStreamExt};
 use jiff::Timestamp;
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::http::redact;
 use kbake_common::progress::Task;
@@ -90,12 +92,14 @@ impl<'a> Supply<'a> {
 }
 
 impl Install<'_> {
+    pub(crate) fn key(&self) -> Digest {
+        let scripts = ["hold-back.sh", "initramfs.sh"];
+        key("install", &(self, scripts.map(|name| data::text(&format!("scripts/{name}")))))
+    }
+
     /// Fills the empty `root`, from the cache if the same has been installed before.
     pub(crate) async fn run(&self, supply: &Supply<'_>, root: &Root) -> Result<()> {
-        let shop = supply.shop;
-        let scripts =
-            ["hold-back.sh", "initramfs.sh"].map(|name| data::text(&format!("scripts/{name}")));
-        let key = key("install", &(self, scripts));
+        let (shop, key) = (supply.shop, self.key());
         if let Some(tree) = shop.recall::<Blob>(key).await? {
             let _task = shop.progress.task("Taking the installed packages from the cache", None);
             return root.unpack(shop.cache().path(&tree)).await;
@@ -181,12 +185,9 @@ impl Install<'_> {
 async fn dpkg(root: &Root, options: &[&str], paths: &[String]) -> Result<()> {
     let paths: Vec<_> = paths.iter().map(String::as_str).collect();
     let installed = root.run(&[&DPKG[..], options, &paths].concat()).await;
-    installed.context("cannot install the packages").map_err(|error| {
-        kbake_common::error::Advise::hint(
-            error,
-            "--verbose shows all that dpkg printed; a package's scripts have no network",
-        )
-    })?;
+    installed
+        .context("cannot install the packages")
+        .hint("--verbose shows all that dpkg printed; a package's scripts have no network")?;
     // They are in memory.
     root.run(&[&["rm"], &paths[..]].concat()).await
 }

@@ -12,6 +12,7 @@ mod describe;
 mod disk;
 mod fetch;
 mod host;
+mod hyperkube;
 mod install;
 mod kubernetes;
 mod node;
@@ -35,6 +36,7 @@ use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 
 pub use crate::bake::Baked;
+pub use crate::hyperkube::Hyperkube;
 use crate::kubernetes::{Flavour, Order, Release, Spec};
 pub use crate::plan::{Plan, Summary};
 pub use crate::preload::Pull;

@@ -109,8 +109,7 @@ impl Plan {
         let recipe = Recipe::load(&request.distro)?;
         let architecture = recipe.architecture;
         let layout = Layout::new(request.size)?;
-        let choices = [&shop.settings.mirrors[..], &request.mirrors].concat();
-        let mirrors = Mirrors::new(&choices, &recipe, &shop.settings.apt_folder)?;
+        let mirrors = Mirrors::new(&shop.settings, &request.mirrors, &recipe)?;
         let mut wishes = Wishes::read(&shop, &recipe, request)?;
         let output =
             request.output.as_deref().filter(|_| !request.dry_run).map(Output::lock).transpose()?;
@@ -166,7 +165,7 @@ impl Plan {
             ("the runtime".into(), fingerprint(&(&programs, &pause_image))),
             ("--size".into(), fingerprint(&layout.size)),
         ]);
-        let mut archives = mirrors.urls(&disk::tools::recipe()?);
+        let mut archives = mirrors.urls(&disk::tools::set()?.recipe);
         archives.extend(mirrors.urls(&recipe));
         let default =
             || Path::new("out").join(format!("{}-{}-{architecture}", recipe.name, release.version));

@@ -15,7 +15,7 @@ use crate::disk::tools;
 use crate::fetch::{Blob, key};
 use crate::kubernetes::Version;
 use crate::kubernetes::runtime::{self, Choice, Runtime, Situation};
-use crate::recipe::{Recipe, Repository};
+use crate::recipe::{PackageSet, Recipe, Repository};
 use crate::task::blocking;
 use crate::workshop::{Holding, Workshop};
 
@@ -59,11 +59,16 @@ impl Needs<'_> {
     }
 
     async fn tools(&self, shop: &Workshop) -> Result<Vec<Pinned>> {
-        let recipe = tools::recipe()?;
+        let PackageSet { recipe, packages } = tools::set()?;
         let archives = Archives::open(shop, &recipe, self.mirrors, &[]).await?;
-        // Reading a whole index for a dozen packages is slow, and stable's seldom changes.
-        let key = key("tools", &(archives.fingerprint(), crate::data::text("tools.toml")));
-        shop.remember(key, async { tools::select(&archives.index(shop, &[]).await?) }).await
+        // Reading a whole index for a dozen packages is slow.
+        let key = key("tools", &(archives.fingerprint(), &packages));
+        let choose = async {
+            Ok(Selection::choose(&archives.index(shop, &[]).await?, &packages, &[])?
+                .batches
+                .concat())
+        };
+        shop.remember(key, choose).await
     }
 }
 

@@ -3,6 +3,7 @@
 mod addons;
 mod distros;
 mod duration;
+mod hyperkube;
 mod image;
 mod mirror;
 mod upload;
@@ -20,6 +21,7 @@ pub(crate) enum Command {
     Distros(distros::Args),
     Addons(addons::Args),
     Mirror(mirror::Args),
+    Hyperkube(hyperkube::Args),
     Upload(upload::Args),
 }
 
@@ -39,6 +41,7 @@ impl Command {
             Self::Distros(_) => distros::run(printer),
             Self::Addons(args) => addons::run(args, printer),
             Self::Mirror(args) => interruptible(mirror::run(args, printer)),
+            Self::Hyperkube(args) => interruptible(hyperkube::run(args, printer)),
             Self::Upload(args) => interruptible(upload::run(args, printer)),
         }
     }

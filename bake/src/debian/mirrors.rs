@@ -11,8 +11,9 @@ use url::Url;
 
 use crate::fetch::{apt_files, parse_url};
 use crate::recipe::{Recipe, Repository};
+use crate::settings::Settings;
 
-/// An archive that kbake knows by name: an entry of overlays/archives.toml.
+/// An archive that kbake knows by name: an entry of overlays/data/archives.toml.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Archive {
@@ -41,8 +42,13 @@ pub(crate) struct Mirrors {
 }
 
 impl Mirrors {
+    /// `choices` come after those of `KBAKE_MIRROR`.
+    pub(crate) fn new(settings: &Settings, choices: &[String], recipe: &Recipe) -> Result<Self> {
+        Self::with(&[&settings.mirrors, choices].concat(), recipe, &settings.apt_folder)
+    }
+
     /// `choices` are `NAME=URL`, or a bare URL for the recipe's main archive. The last one wins.
-    pub(crate) fn new(choices: &[String], recipe: &Recipe, apt_folder: &Path) -> Result<Self> {
+    fn with(choices: &[String], recipe: &Recipe, apt_folder: &Path) -> Result<Self> {
         let known = known_archives();
         let mut names: Vec<_> = known.keys().map(String::as_str).collect();
         names.extend(recipe.repositories.iter().map(|repository| &*repository.archive));
@@ -170,7 +176,7 @@ mod tests {
         }
         let recipe = Recipe::load("trixie").unwrap();
         let choices: Vec<_> = choices.iter().map(|&choice| choice.to_owned()).collect();
-        let mirrors = Mirrors::new(&choices, &recipe, folder.path()).unwrap();
+        let mirrors = Mirrors::with(&choices, &recipe, folder.path()).unwrap();
         ["main", "security"].map(|name| {
             let repository = recipe.repositories.iter().find(|it| it.name == name).unwrap();
             mirrors.url(repository).to_string()

@@ -2,31 +2,17 @@
 
 use anyhow::Result;
 use kbake_common::size::GIB;
-use serde::Deserialize;
 
-use crate::debian::{Index, Pinned, Selection, Wanted};
+use crate::debian::Pinned;
 use crate::install::Supply;
-use crate::recipe::Recipe;
+use crate::recipe::PackageSet;
 use crate::sandbox::{Entry, Root, Sandbox};
 
-/// overlays/tools.toml.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Tools {
-    distro: String,
-    packages: Vec<Wanted>,
-}
-
-/// The recipe whose one repository has the tools.
-pub(crate) fn recipe() -> Result<Recipe> {
-    let mut recipe = Recipe::load(&crate::data::table::<Tools>("tools.toml").distro)?;
-    recipe.repositories.truncate(1);
-    Ok(recipe)
-}
-
-pub(crate) fn select(index: &Index) -> Result<Vec<Pinned>> {
-    let wanted = crate::data::table::<Tools>("tools.toml").packages;
-    Ok(Selection::choose(index, &wanted, &[])?.batches.concat())
+/// The tools' packages, from a distro's main repository alone, which seldom changes.
+pub(crate) fn set() -> Result<PackageSet> {
+    let mut set = PackageSet::load("tools.toml")?;
+    set.recipe.repositories.truncate(1);
+    Ok(set)
 }
 
 /// A tree with the packages' files. Their scripts are not run, as the tools need nothing of them.

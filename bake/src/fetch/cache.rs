@@ -97,11 +97,23 @@ impl Cache {
 
     /// Keeps all that `reader` yields. `key` names the draft.
     pub(crate) fn store(&self, key: Digest, reader: impl Read) -> Result<Blob> {
+        let mut reader = BufReader::with_capacity(1 << 18, reader);
+        self.store_with(key, |output| Ok(io::copy(&mut reader, output).map(drop)?))
+    }
+
+    /// Keeps all that `write` writes.
+    pub(crate) fn store_with(
+        &self,
+        key: Digest,
+        write: impl FnOnce(&mut dyn Write) -> Result<()>,
+    ) -> Result<Blob> {
         let draft = self.draft(key)?;
         draft.file.set_len(0)?;
         let mut writer = Hashing::new(&draft.file);
-        let size = io::copy(&mut BufReader::with_capacity(1 << 18, reader), &mut writer)?;
-        let blob = Blob { digest: writer.digest(), size };
+        if let Err(error) = write(&mut writer) {
+            return draft.discard().and(Err(error));
+        }
+        let blob = Blob { digest: writer.digest(), size: draft.file.metadata()?.len() };
         self.keep(draft, &blob)?;
         Ok(blob)
     }

@@ -1,4 +1,4 @@
-//! What differs between versions of Kubernetes: overlays/kubernetes.toml, looked up.
+//! What differs between versions of Kubernetes: overlays/data/kubernetes.toml, looked up.
 
 use semver::VersionReq;
 use serde::Deserialize;

@@ -14,7 +14,7 @@ use crate::fetch::{Blob, Cache, join, key};
 use crate::tarball;
 use crate::workshop::{Holding, Workshop};
 
-/// One file of a GitHub release: an entry of overlays/upstream.toml, filled in.
+/// One file of a GitHub release: an entry of overlays/data/upstream.toml, filled in.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Asset {

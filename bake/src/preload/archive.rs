@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use kbake_common::digest::{Digest, Hashing};
+use kbake_common::digest::Digest;
 use kbake_common::image::Architecture;
 use kbake_common::oci::{Index, Layout};
 use kbake_common::reference::Reference;
@@ -146,12 +146,9 @@ fn from_layout(cache: &Cache, layout: &Layout) -> Result<Archive> {
         Some(Named { names, digest: Some(image.digest) })
     };
     let images = check_named(layout.images()?.into_iter().filter_map(named).collect())?;
-    let draft = cache.draft(key("layout archive", &images))?;
-    draft.file.set_len(0)?;
-    let mut writer = Hashing::new(&draft.file);
-    layout.write_tar(io::BufWriter::with_capacity(1 << 18, &mut writer))?;
-    let blob = Blob { digest: writer.digest(), size: draft.file.metadata()?.len() };
-    cache.keep(draft, &blob)?;
+    let blob = cache.store_with(key("layout archive", &images), |output| {
+        layout.write_tar(io::BufWriter::with_capacity(1 << 18, output))
+    })?;
     Ok(Archive { blob, images })
 }
 

@@ -1,5 +1,6 @@
 //! A distro as data: what to install from where, and which files to add.
 
+mod built_in;
 mod file;
 mod origin;
 
@@ -14,6 +15,8 @@ use semver::VersionReq;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+pub use self::built_in::{Distro, distros};
+pub(crate) use self::built_in::{PackageSet, has_passed};
 use self::file::{RecipeFile, RepositoryFile};
 pub(crate) use self::origin::Origin;
 use crate::debian::Wanted;
@@ -251,45 +254,4 @@ fn restricted(key: &str, text: String, marks: &str) -> Result<String> {
         reject!("the {key} {text:?} is not allowed"; "use only letters, digits and {marks}");
     }
     Ok(text)
-}
-
-/// A built-in distro, as `kbake distros` shows it.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Distro {
-    /// What `--distro` takes.
-    pub name: String,
-    /// The release's usual name.
-    pub description: String,
-    /// The last day on which its makers fix security faults.
-    pub security_fixes_until: Date,
-    /// Whether that day is still to come.
-    pub supported: bool,
-    /// The Kubernetes versions that it can run.
-    pub kubernetes: String,
-    /// How far kbake's tests have taken it.
-    pub tested: String,
-}
-
-/// The built-in distros, the longest supported first.
-pub fn distros() -> Vec<Distro> {
-    let describe = |origin: Origin| {
-        let file = RecipeFile::load(&origin).ok()?;
-        let until = file.security_fixes_until?;
-        Some(Distro {
-            name: origin.stem(),
-            description: file.description?,
-            security_fixes_until: until,
-            supported: !has_passed(until),
-            kubernetes: file.kubernetes.versions?.to_string(),
-            tested: file.tested?,
-        })
-    };
-    let mut distros: Vec<_> = Origin::built_in_recipes().filter_map(describe).collect();
-    distros.sort_by_key(|distro| std::cmp::Reverse(distro.security_fixes_until));
-    distros
-}
-
-pub(crate) fn has_passed(day: Date) -> bool {
-    day < jiff::tz::TimeZone::UTC.to_datetime(jiff::Timestamp::now()).date()
 }

@@ -23,11 +23,9 @@ impl Root {
         Self { sandbox, path, variables: Vec::new() }
     }
 
-    /// The same tree, with one more variable for the commands that run in it.
-    pub(crate) fn with_variable(&self, name: &str, value: impl ToString) -> Self {
-        let mut root = self.clone();
-        root.variables.push((name.to_owned(), value.to_string()));
-        root
+    /// The same tree, whose commands are told that the image's time is `time`.
+    pub(crate) fn at(self, time: Timestamp) -> Self {
+        Self { variables: vec![("SOURCE_DATE_EPOCH".into(), time.as_second().to_string())], ..self }
     }
 
     pub(crate) async fn place(&self, entries: Vec<Entry>) -> Result<()> {

@@ -5,6 +5,7 @@ mod boots;
 mod contents;
 mod distros;
 mod failures;
+mod hyperkube;
 mod jessie;
 mod kubelet;
 mod trixie;

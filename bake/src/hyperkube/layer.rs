@@ -1,0 +1,105 @@
+//! A tree as a compressed image layer.
+
+use std::io::{self, Read, Write};
+
+use anyhow::Result;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use kbake_common::digest::{Digest, Hashing};
+use serde::{Deserialize, Serialize};
+
+use crate::fetch::{Blob, Cache, key};
+use crate::host;
+use crate::sandbox::Root;
+use crate::workshop::{Holding, Workshop};
+
+/// Each block is a gzip member of its own, so that the bytes do not depend on the number of cores.
+const BLOCK: u64 = 4 << 20;
+/// What a container expects to find, and a tree leaves out because the sandbox mounts on it.
+const MOUNT_POINTS: [(&str, u32); 6] = [
+    ("dev", 0o755),
+    ("proc", 0o555),
+    ("run", 0o755),
+    ("run/lock", 0o1777),
+    ("sys", 0o555),
+    ("tmp", 0o1777),
+];
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct Layer {
+    pub(super) compressed: Blob,
+    /// The digest of the plain tar.
+    pub(super) diff_id: Digest,
+}
+
+impl Holding for Layer {
+    fn blobs(&self) -> Vec<Blob> {
+        vec![self.compressed]
+    }
+}
+
+impl Layer {
+    /// `work` names the drafts. Only the `lowest` layer has the mount points.
+    pub(super) async fn of(
+        shop: &Workshop,
+        root: &Root,
+        work: Digest,
+        lowest: bool,
+    ) -> Result<Self> {
+        let tar = shop.with_cache(move |cache| cache.draft(key("layer tar", &work))).await?;
+        let packed = root.pack(tar.file.path().to_owned()).await;
+        let work = shop.with_cache(move |cache| {
+            let start = if lowest { mount_points()? } else { Vec::new() };
+            let layer = packed.and_then(|_| compress(cache, work, start.chain(&tar.file)));
+            tar.discard().and(layer)
+        });
+        work.await
+    }
+}
+
+/// The start of a tar: its headers, and no end marker.
+fn mount_points() -> io::Result<Vec<u8>> {
+    let mut headers = Vec::new();
+    for (path, mode) in MOUNT_POINTS {
+        let mut header = tar::Header::new_gnu();
+        header.set_entry_type(tar::EntryType::Directory);
+        header.set_path(path)?;
+        header.set_mode(mode);
+        header.set_uid(0);
+        header.set_gid(0);
+        header.set_size(0);
+        header.set_cksum();
+        headers.extend(header.as_bytes());
+    }
+    Ok(headers)
+}
+
+fn compress(cache: &Cache, work: Digest, tar: impl Read) -> Result<Layer> {
+    let mut tar = Hashing::new(tar);
+    let compressed = cache.store_with(key("layer", &work), |output| {
+        loop {
+            let mut blocks = vec![Vec::new(); host::cores()];
+            for block in &mut blocks {
+                (&mut tar).take(BLOCK).read_to_end(block)?;
+            }
+            blocks.retain(|block| !block.is_empty());
+            if blocks.is_empty() {
+                return Ok(());
+            }
+            std::thread::scope(|scope| {
+                let members: Vec<_> =
+                    blocks.iter().map(|block| scope.spawn(|| gzip(block))).collect();
+                members.into_iter().try_for_each(|member| {
+                    output.write_all(&member.join().expect("it does not panic")?)
+                })
+            })?;
+        }
+    })?;
+    Ok(Layer { compressed, diff_id: tar.digest() })
+}
+
+fn gzip(block: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(block)?;
+    encoder.finish()
+}

@@ -1,0 +1,187 @@
+//! The hyperkube container image: a Debian base, and a release's programs as a layer above it.
+
+mod layer;
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use jiff::Timestamp;
+use kbake_common::image::Architecture;
+use kbake_common::oci::{self, Descriptor, Layout, Manifest};
+use kbake_common::progress::Progress;
+use kbake_common::reject;
+use kbake_common::size::GIB;
+use serde_json::json;
+
+use self::layer::Layer;
+use crate::data;
+use crate::debian::Selection;
+use crate::debian::mirrors::Mirrors;
+use crate::fetch::key;
+use crate::install::{Install, Supply};
+use crate::kubernetes::{self, Flavour, Order, Release, Spec};
+use crate::recipe::{PackageSet, Recipe};
+use crate::request::Source;
+use crate::resolve::{Archives, select};
+use crate::sandbox::Entry;
+use crate::workshop::Workshop;
+
+/// Each component, and the name that it had at the top of the official image.
+const COMPONENTS: [(&str, &str); 6] = [
+    ("kube-apiserver", "apiserver"),
+    ("kube-controller-manager", "controller-manager"),
+    ("kube-proxy", "proxy"),
+    ("kube-scheduler", "scheduler"),
+    ("kubectl", "kubectl"),
+    ("kubelet", "kubelet"),
+];
+const CAPACITY: u64 = 4 * GIB;
+
+/// A hyperkube image whose inputs have all been checked.
+pub struct Hyperkube {
+    shop: Workshop,
+    recipe: Recipe,
+    mirrors: Mirrors,
+    release: Release,
+    files: Vec<Entry>,
+    packages: Selection,
+    time: Timestamp,
+}
+
+impl Hyperkube {
+    /// Fetches the release and chooses the packages. The arguments are as in a [`crate::Request`].
+    pub async fn plan(
+        kubernetes: &str,
+        mirrors: &[String],
+        progress: Arc<dyn Progress>,
+    ) -> Result<Self> {
+        let shop = Workshop::open(progress)?;
+        let explain = shop.explainer();
+        Self::with(shop, &Spec::parse(kubernetes)?, mirrors).await.map_err(explain)
+    }
+
+    async fn with(shop: Workshop, spec: &Spec, mirrors: &[String]) -> Result<Self> {
+        let PackageSet { recipe, packages } = PackageSet::load("hyperkube.toml")?;
+        let mirrors = Mirrors::new(&shop.settings, mirrors, &recipe)?;
+        shop.sandbox().await?;
+        let order = Order {
+            spec,
+            architecture: recipe.architecture,
+            flavour: Flavour::Server,
+            accept: &|_| Ok(()),
+        };
+        let release = Release::fetch(&shop, order).await?;
+        let mut files = programs(&shop, &release, spec)?;
+        files.extend(
+            kubernetes::documents(&shop, &release, &Source::None).await?.entries(shop.cache()),
+        );
+
+        let task = shop.progress.task("Resolving the packages", None);
+        let archives = Archives::open(&shop, &recipe, &mirrors, &[]).await?;
+        let packages = select(&archives.index(&shop, &[]).await?, &packages)?;
+        let time = archives.image_time(&shop)?;
+        drop(task);
+        Ok(Self { shop, recipe, mirrors, release, files, packages, time })
+    }
+
+    /// The version of Kubernetes, with its `v`.
+    pub fn version(&self) -> String {
+        self.release.version.to_string()
+    }
+
+    /// What the image runs on.
+    pub fn architecture(&self) -> Architecture {
+        self.recipe.architecture
+    }
+
+    /// Adds the image's blobs to `layout`, and returns its manifest. It gets no name there.
+    pub async fn build(&self, layout: &Layout) -> Result<Descriptor> {
+        let layers =
+            tokio::try_join!(self.base(), self.programs()).map_err(self.shop.explainer())?;
+        let layers = <[Layer; 2]>::from(layers);
+        let configuration = json!({
+            "created": self.time,
+            "os": "linux",
+            "architecture": self.architecture(),
+            "config": {
+                "Env": ["PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"],
+                "Labels": { "org.opencontainers.image.version": self.version() },
+            },
+            "rootfs": { "type": "layers", "diff_ids": layers.map(|layer| layer.diff_id) },
+        });
+        let layout = layout.clone();
+        let work = self.shop.with_cache(move |cache| {
+            let add = |layer: &Layer| {
+                layout.add(oci::LAYER_GZIP, fs_err::File::open(cache.path(&layer.compressed))?)
+            };
+            let layers = layers.iter().map(add).collect::<Result<_>>()?;
+            layout.add_json(
+                oci::MANIFEST,
+                &Manifest::new(layout.add_json(oci::CONFIG, &configuration)?, layers),
+            )
+        });
+        work.await
+    }
+
+    /// It owes nothing to the release, so every version's image shares it.
+    async fn base(&self) -> Result<Layer> {
+        let Self { shop, recipe, packages, time, .. } = self;
+        let install = Install {
+            selection: packages,
+            merged_usr: recipe.merged_usr,
+            early_files: &[],
+            time: *time,
+        };
+        let key = key("hyperkube base", &(install.key(), data::text("scripts/seal.sh")));
+        let build = async {
+            let root = shop.sandbox().await?.root("base", CAPACITY).await?.at(*time);
+            install.run(&Supply::new(shop, &self.mirrors.urls(recipe)), &root).await?;
+            let _task = shop.progress.task("Packing the base", None);
+            root.script("cni.sh", recipe.runtime.cni_folder.as_deref().as_slice()).await?;
+            root.script("seal.sh", &[]).await?;
+            root.clamp_times(*time).await?;
+            Layer::of(shop, &root, key, true).await
+        };
+        shop.remember(key, build).await
+    }
+
+    /// It owes nothing to the packages, not even their date, so a security rebuild keeps it.
+    async fn programs(&self) -> Result<Layer> {
+        let (shop, key) = (&self.shop, key("hyperkube programs", &self.files));
+        let build = async {
+            let _task = shop.progress.task("Packing Kubernetes", None);
+            let root = shop.sandbox().await?.root("programs", CAPACITY).await?;
+            root.place(self.files.clone()).await?;
+            root.clamp_times(Timestamp::UNIX_EPOCH).await?;
+            Layer::of(shop, &root, key, false).await
+        };
+        shop.remember(key, build).await
+    }
+}
+
+/// `/hyperkube`, and each component under its own name and its old one.
+fn programs(shop: &Workshop, release: &Release, spec: &Spec) -> Result<Vec<Entry>> {
+    let binaries = &release.contents.binaries;
+    let copy = |name: &str, path: &str| {
+        Some(Entry::copy(path, shop.cache().path(binaries.get(name)?)).executable())
+    };
+    let all_in_one = copy("hyperkube", "/hyperkube");
+    let mut files = Vec::new();
+    for (name, old_name) in COMPONENTS {
+        let path = format!("/usr/local/bin/{name}");
+        match all_in_one
+            .as_ref()
+            .map(|_| Entry::link(&path, "/hyperkube"))
+            .or_else(|| copy(name, &path))
+        {
+            Some(entry) => files.extend([entry, Entry::link(old_name, "/hyperkube")]),
+            None => {
+                reject!("{spec} has neither hyperkube nor {name}"; "give the server tarball, or a folder with every component")
+            }
+        }
+    }
+    files.push(all_in_one.unwrap_or_else(|| {
+        Entry::file("/hyperkube", data::text("scripts/hyperkube")).executable()
+    }));
+    Ok(files)
+}

@@ -1,0 +1,110 @@
+//! `kbake hyperkube`, from real packages and into a real registry.
+
+use std::path::Path;
+
+use serde_json::Value;
+
+use super::turn;
+use crate::images::rig::tiny::{Tiny, any_program};
+use crate::images::rig::{folder, program, real_kubernetes, shell, write};
+use crate::support::{Run, kbake};
+use crate::transfers::rig::registry::{Registry, crane};
+
+fn build(release: &Path) -> std::process::Command {
+    let mut command = kbake();
+    command.args(["hyperkube", "--json", "--kubernetes"]).arg(release);
+    command
+}
+
+fn digest(output: &str) -> String {
+    serde_json::from_str::<Value>(output).unwrap()["digest"].as_str().unwrap().to_owned()
+}
+
+/// Runs `script` in the root that crane makes of `image`.
+fn run_in(image: &str, script: &str) -> String {
+    let folder = folder();
+    crane().args(["export", image]).arg(folder.path().join("root.tar")).succeeds();
+    write(folder.path().join("root/script"), script);
+    shell(
+        folder.path(),
+        "tar -xf root.tar -C root --no-same-owner; unshare --map-root-user --root=root sh -e /script",
+    )
+}
+
+fn layers(image: &str) -> Vec<Value> {
+    let manifest: Value =
+        serde_json::from_str(&crane().args(["manifest", image]).succeeds()).unwrap();
+    manifest["layers"].as_array().unwrap().clone()
+}
+
+#[test]
+fn it_is_pushed_under_both_names_runs_and_shares_its_base() {
+    let (_turn, registry, tiny) = (turn(), Registry::start(), Tiny::new());
+    let push = format!("--push={}", registry.image("k8s"));
+    let archive = tiny.path().join("hyperkube.tar");
+    let built =
+        digest(&build(&real_kubernetes()).arg(&push).arg("--output").arg(&archive).succeeds());
+    for name in ["k8s/hyperkube:v1.32.3", "k8s/hyperkube-amd64:v1.32.3"] {
+        assert_eq!(registry.verified_digest(name), built);
+    }
+    let official = registry.image("k8s/hyperkube:v1.32.3");
+    let script = "/hyperkube kubelet --version; /apiserver --version; ! /hyperkube sh -c true
+                  for tool in conntrack git iptables mount.cifs mount.nfs socat; do command -v $tool >/tmp/found; done
+                  ls /opt/cni/bin/bridge /usr/local/share/doc/kubernetes/LICENSES/LICENSE >/tmp/found";
+    assert_eq!(run_in(&official, script), "Kubernetes v1.32.3\nKubernetes v1.32.3\n");
+    crane().args(["validate", "--tarball"]).arg(&archive).succeeds();
+    let preloaded = tiny.plan(&["--preload=hyperkube.tar"]);
+    assert!(
+        preloaded["preload"].as_array().unwrap().contains(&official.clone().into()),
+        "{preloaded}"
+    );
+
+    // A developer's build, from when hyperkube was one program.
+    tiny.write("dev/hyperkube", program(r#"puts("Kubernetes v1.5.0-alpha.1.23+0123abcd");"#));
+    build(&tiny.path().join("dev")).arg(&push).succeeds();
+    let dev = registry.image("k8s/hyperkube:v1.5.0-alpha.1.23_0123abcd");
+    assert_eq!(
+        run_in(&dev, "/usr/local/bin/kube-proxy"),
+        "Kubernetes v1.5.0-alpha.1.23+0123abcd\n"
+    );
+    let (official, dev) = (layers(&official), layers(&dev));
+    assert!(official.len() == 2 && official[0] == dev[0] && official[1] != dev[1]);
+}
+
+#[test]
+fn a_wrong_call_is_refused_before_the_slow_part() {
+    let (tiny, folder) = (Tiny::new(), folder());
+    let node = tiny.path().join("kubernetes.tar.gz");
+    build(&node)
+        .arg("--push=127.0.0.1:9")
+        .fails(2, &["neither hyperkube nor kube-apiserver", "server tarball"]);
+    write(folder.path().join("hyperkube"), any_program());
+    build(folder.path()).fails(2, &["--push", "--output"]);
+    build(folder.path()).arg("--push=myteam").fails(2, &["registry's host"]);
+    build(folder.path()).arg("--output=/absent/file").fails(2, &["cannot write /absent/file"]);
+}
+
+#[test]
+#[ignore = "test-full"]
+fn the_same_inputs_give_the_same_digest_from_an_empty_cache_on_one_core() {
+    let (_turn, folder) = (turn(), folder());
+    let mut command = build(&real_kubernetes());
+    command
+        .arg("--output")
+        .arg(folder.path().join("hyperkube.tar"))
+        .env("SOURCE_DATE_EPOCH", "1700000000");
+    let first = digest(&command.succeeds());
+
+    let mut again = std::process::Command::new("sh");
+    again
+        .args(["-c", "umask 077; exec taskset -c 0 \"$@\"", "-"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    crate::support::isolate(&mut again)
+        .env("SOURCE_DATE_EPOCH", "1700000000")
+        .env("TZ", "Asia/Tokyo");
+    assert_eq!(
+        digest(&again.env("KBAKE_CACHE_DIR", folder.path().join("cache")).succeeds()),
+        first
+    );
+}
