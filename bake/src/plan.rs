@@ -264,5 +264,6 @@ fn check_programs(shop: &Workshop, release: &Release, spec: &Spec) -> Result<()>
 /// Whoever has redirected the official download can hardly reach the official registry.
 fn wants_pause(shop: &Workshop, release: &Release, wishes: &Wishes) -> bool {
     let site = shop.settings.kubernetes_site.as_str().trim_end_matches('/');
-    release.official.is_some() && (site == KUBERNETES_SITE || wishes.pause_image.is_some())
+    let can_pull = site == KUBERNETES_SITE && eras::of(&release.version).preload_pause;
+    release.official.is_some() && (can_pull || wishes.pause_image.is_some())
 }

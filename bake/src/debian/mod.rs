@@ -6,6 +6,8 @@ pub(crate) mod keyring;
 pub(crate) mod mirrors;
 mod order;
 mod package;
+#[cfg(test)]
+mod properties;
 mod relation;
 mod release;
 pub(crate) mod repository;

@@ -223,6 +223,10 @@ impl Fetcher {
         match response.status().as_u16() {
             200..300 | 416 => Ok(Some(response)),
             404 | 410 => Ok(None),
+            // A public bucket that may not be listed gives this answer for a key that it lacks.
+            403 if url.query().is_none() && response.headers().contains_key("x-amz-request-id") => {
+                Ok(None)
+            }
             401 | 403 => Err(http::status_fault(&response).map(|error| {
                 error.hint("if it needs a login, put one in /etc/apt/auth.conf.d or ~/.netrc")
             })),

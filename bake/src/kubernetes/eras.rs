@@ -16,6 +16,7 @@ pub(crate) struct Era {
     pub(super) can_use_docker: bool,
     pub(super) needs_cni: bool,
     pub(super) pause_image: String,
+    pub(crate) preload_pause: bool,
     pub(crate) cgroup_driver: String,
     pub(crate) kubelet_arguments: Vec<String>,
     pub(crate) credential_provider_api: Option<String>,

@@ -1,5 +1,6 @@
 //! Every form of `--kubernetes`, against a stand-in with the official site's layout.
 
+use super::rig::site::Fault;
 use super::rig::tiny::{Tiny, any_program, kubernetes, source};
 use super::rig::{containers, program, real_kubernetes, shell, tarball};
 use crate::support::{Run, tools};
@@ -36,6 +37,16 @@ fn a_version_or_marker_is_downloaded_once_and_checked() {
 
     let pause = ["--kubernetes", "stable", "--pause-image", "registry.example/pause:3"];
     assert_eq!(tiny.plan(&pause)["preload"][0], "registry.example/pause:3");
+}
+
+#[test]
+fn a_bucket_with_the_versions_at_its_top_is_a_mirror_too() {
+    let tiny = Tiny::new();
+    tiny.site.put("/stable.txt", "v1.32.3");
+    tiny.site.put_with_checksum(NODE.trim_start_matches("/release"), ".sha256", unique(&tiny));
+    tiny.site.spoil("/release/stable.txt", &[Fault::NoSuchKey, Fault::Status(403)]);
+    assert_eq!(tiny.plan(&["--kubernetes", "stable"])["kubernetes"], "v1.32.3");
+    tiny.dry_run(&["--kubernetes", "stable"]).fails(1, &["403", ".netrc"]);
 }
 
 #[test]

@@ -11,6 +11,8 @@ use kbake_common::digest::Digest;
 #[derive(Clone, Copy)]
 pub(crate) enum Fault {
     Status(u16),
+    /// Answer as S3 does for a key that a public bucket lacks.
+    NoSuchKey,
     /// Hang up halfway through the body.
     Cut,
 }
@@ -128,18 +130,20 @@ impl Site {
         let (status, body) = match (fault, &file, from) {
             _ if denied => (401, &[][..]),
             (Some(Fault::Status(status)), ..) => (status, &[][..]),
+            (Some(Fault::NoSuchKey), ..) => (403, &[][..]),
             (_, None, _) => (404, &[][..]),
             (_, Some(file), Some(from)) if from >= file.len() => (416, &[][..]),
             (_, Some(file), Some(from)) => (206, &file[from..]),
             (_, Some(file), None) => (200, &file[..]),
         };
         let sent = if matches!(fault, Some(Fault::Cut)) { body.len() / 2 } else { body.len() };
-        write!(
-            stream,
-            "HTTP/1.1 {status} -\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+        let s3 =
+            if matches!(fault, Some(Fault::NoSuchKey)) { "X-Amz-Request-Id: 1\r\n" } else { "" };
+        let head = format!(
+            "HTTP/1.1 {status} -\r\n{s3}Content-Length: {}\r\nConnection: close\r\n\r\n",
             body.len()
-        )
-        .ok()?;
+        );
+        stream.write_all(head.as_bytes()).ok()?;
         stream.write_all(&body[..sent]).ok()
     }
 }
