@@ -4,7 +4,6 @@
 //! call [`run_if_sandbox`] first thing in `main`.
 
 mod bake;
-mod caller;
 mod compression;
 mod data;
 mod debian;

@@ -5,11 +5,10 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use kbake_common::caller;
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
 use kbake_common::{fail, reject};
-
-use crate::caller;
 
 pub(crate) const DISK: &str = "disk.raw";
 pub(crate) const CHECKSUMS: &str = "SHA256SUMS";

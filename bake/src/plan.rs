@@ -124,13 +124,13 @@ impl Plan {
         let documents = kubernetes::documents(&shop, &release, &request.source).await?;
         let pause_image = match wishes.pause_image.clone() {
             Some(chosen) => chosen,
-            None => release.pause_image(&shop, architecture).await?,
+            None => release.pause_image(&shop).await?,
         };
         if wants_pause(&shop, &release, &wishes) {
             wishes.preload.push(Wish::Reference(pause_image.clone()));
         }
         let preload =
-            Preload::plan(&shop, &release, (&wishes.preload, &pause_image), architecture).await?;
+            Preload::plan(&shop, &release, &wishes.preload, &pause_image, &recipe).await?;
 
         let needs = resolve::Needs {
             recipe: &recipe,

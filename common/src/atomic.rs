@@ -2,11 +2,13 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
+
+use crate::caller;
 
 /// A file being written beside its destination. Dropping it leaves nothing behind.
 pub struct AtomicFile {
@@ -15,7 +17,7 @@ pub struct AtomicFile {
 }
 
 impl AtomicFile {
-    /// Starts a file that will replace `path`, and take over its mode if it exists.
+    /// Starts a file that will replace `path`, and take over its mode and owner if it exists.
     pub fn create(path: &Path) -> Result<Self> {
         let start = || {
             let folder = path.parent().unwrap_or(Path::new("."));
@@ -23,8 +25,16 @@ impl AtomicFile {
                 .prefix(".kbake-")
                 .permissions(Permissions::from_mode(0o666))
                 .tempfile_in(folder)?;
-            if let Ok(old) = path.metadata() {
-                draft.as_file().set_permissions(old.permissions())?;
+            match path.metadata() {
+                Ok(old) if !old.is_file() => {
+                    return Err(io::Error::other("it is there already, and not a file"));
+                }
+                Ok(old) => {
+                    // No one but root can give a file away.
+                    let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
+                    draft.as_file().set_permissions(old.permissions())?;
+                }
+                Err(_) => caller::hand_over(draft.path())?,
             }
             io::Result::Ok(draft)
         };
@@ -39,11 +49,28 @@ impl AtomicFile {
 
     /// Flushes the draft to the disk and gives it its final name.
     pub fn commit(self) -> Result<()> {
+        self.close()?.commit()
+    }
+
+    /// Flushes and closes the draft, for a caller with more drafts than a process may hold open.
+    pub fn close(self) -> Result<ClosedFile> {
         let Self { draft, path } = self;
-        let synced = draft.as_file().sync_all();
-        synced
-            .and_then(|()| draft.persist(&path).map(drop).map_err(io::Error::from))
-            .with_context(|| format!("cannot write {}", path.display()))
+        draft.as_file().sync_all().with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(ClosedFile { draft: draft.into_temp_path(), path })
+    }
+}
+
+/// A whole file that waits for its final name. Dropping it leaves nothing behind.
+pub struct ClosedFile {
+    draft: TempPath,
+    path: PathBuf,
+}
+
+impl ClosedFile {
+    /// Gives it its final name.
+    pub fn commit(self) -> Result<()> {
+        let Self { draft, path } = self;
+        draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What at least two of kbake's crates need.
 
 pub mod atomic;
+pub mod caller;
 pub mod digest;
 pub mod error;
 #[cfg(feature = "net")]

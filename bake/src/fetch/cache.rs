@@ -9,12 +9,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use fs_err::File;
+use kbake_common::caller;
 use kbake_common::digest::{Digest, Hashing};
 use kbake_common::error::Advise;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-
-use crate::caller;
 
 /// The cache's format version, and the folder that holds it.
 const FORMAT: &str = "v1";

@@ -224,15 +224,21 @@ impl Fetcher {
             200..300 | 416 => Ok(Some(response)),
             404 | 410 => Ok(None),
             // A public bucket that may not be listed gives this answer for a key that it lacks.
-            403 if url.query().is_none() && response.headers().contains_key("x-amz-request-id") => {
-                Ok(None)
-            }
+            403 if url.query().is_none() && is_bucket(&response) => Ok(None),
             401 | 403 => Err(http::status_fault(&response).map(|error| {
                 error.hint("if it needs a login, put one in /etc/apt/auth.conf.d or ~/.netrc")
             })),
             _ => Err(http::status_fault(&response)),
         }
     }
+}
+
+/// S3 and its like, also behind CloudFront, or Google's store.
+fn is_bucket(response: &Response) -> bool {
+    let headers = response.headers();
+    ["x-amz-request-id", "x-amz-cf-id", "x-guploader-uploadid"]
+        .iter()
+        .any(|&name| headers.contains_key(name))
 }
 
 fn failed(url: &Url) -> String {

@@ -12,6 +12,7 @@ pub(crate) struct Era {
     pub(super) node_tarball: bool,
     pub(crate) programs: Vec<String>,
     pub(super) kubeadm_lists_images: bool,
+    pub(super) kubeadm_images: Option<Vec<String>>,
     pub(super) kubeadm_needs_crictl: bool,
     pub(super) can_use_docker: bool,
     pub(super) needs_cni: bool,

@@ -29,6 +29,7 @@ use crate::workshop::Workshop;
 pub(crate) struct Release {
     pub(crate) version: Version,
     pub(crate) contents: Contents,
+    architecture: Architecture,
     /// The folder of the site that it came from, if it was asked for by version or marker.
     pub(crate) official: Option<url::Url>,
 }
@@ -83,14 +84,17 @@ impl Release {
             None => probe::version(shop, &contents).await?,
         };
         accept(&version)?;
-        Ok(Self { version, contents, official })
+        Ok(Self { version, contents, architecture, official })
     }
 
     /// The images that this release's kubeadm would pull.
     pub(crate) async fn kubeadm_images(&self, shop: &Workshop) -> Result<Vec<Reference>> {
-        let version = &self.version;
+        let (version, era) = (&self.version, eras::of(&self.version));
+        if let Some(images) = &era.kubeadm_images {
+            return images.iter().map(|image| self.fill(image)).collect();
+        }
         let kubeadm = self.contents.binaries.get("kubeadm");
-        let Some(&kubeadm) = kubeadm.filter(|_| eras::of(version).kubeadm_lists_images) else {
+        let Some(&kubeadm) = kubeadm.filter(|_| era.kubeadm_lists_images) else {
             reject!("Kubernetes {version} has no kubeadm that can list its images"; "name the images one by one");
         };
         let flag = format!("--kubernetes-version={version}");
@@ -102,18 +106,18 @@ impl Release {
     }
 
     /// The pause image that kubeadm names or, where it cannot say, the one of this era.
-    pub(crate) async fn pause_image(
-        &self,
-        shop: &Workshop,
-        architecture: Architecture,
-    ) -> Result<Reference> {
-        match self.kubeadm_images(shop).await.unwrap_or_default().into_iter().find(is_pause) {
-            Some(image) => Ok(image),
-            None => Ok(eras::of(&self.version)
-                .pause_image
-                .replace("{arch}", architecture.as_str())
-                .parse()?),
-        }
+    pub(crate) async fn pause_image(&self, shop: &Workshop) -> Result<Reference> {
+        let named = self.kubeadm_images(shop).await.unwrap_or_default().into_iter().find(is_pause);
+        named.map_or_else(|| self.fill(&eras::of(&self.version).pause_image), Ok)
+    }
+
+    /// An image of kubernetes.toml, for this release.
+    fn fill(&self, image: &str) -> Result<Reference> {
+        let tag = self.version.to_string().replace('+', "_");
+        Ok(image
+            .replace("{arch}", self.architecture.as_str())
+            .replace("{version}", &tag)
+            .parse()?)
     }
 }
 

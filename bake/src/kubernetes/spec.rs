@@ -40,6 +40,10 @@ impl Spec {
             (Some(name), _) => Ok(Self::Official(name)),
             (None, path) if path.is_dir() => Ok(Self::Folder(path)),
             (None, path) if path.exists() => Ok(Self::Tarball(path)),
+            // It is not repeated, as it may hold a password.
+            (None, _) if text.contains(['@', '?']) => {
+                reject!("--kubernetes is no file, and no URL"; "start a URL with https://")
+            }
             (None, _) => reject!(
                 "{text:?} is no Kubernetes version, and there is no such file";
                 "give a version (v1.32.3), a marker (1.32, stable, latest), a URL, a tarball or a folder"
@@ -118,5 +122,8 @@ mod tests {
         for text in ["stabel", "1", "stable-", "ftp://example.com/k", ""] {
             assert!(Spec::parse(text).is_err(), "{text}");
         }
+        assert!(
+            !Spec::parse("me:secret@example.com/k").unwrap_err().to_string().contains("secret")
+        );
     }
 }

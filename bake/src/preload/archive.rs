@@ -63,6 +63,14 @@ impl Archive {
         self.images.iter().any(|image| image.names.contains(&whole_name(reference)))
     }
 
+    /// Docker knows an image from an archive only by its tags.
+    pub(super) fn keep_only_tags(&mut self) {
+        for image in &mut self.images {
+            image.names.retain(|name| !name.contains('@'));
+        }
+        self.images.retain(|image| !image.names.is_empty());
+    }
+
     /// A release names its images `NAME-ARCH`, and kubeadm asks for `NAME`.
     pub(super) fn also_without(mut self, architecture: Architecture) -> Self {
         for Named { names, .. } in &mut self.images {

@@ -5,6 +5,7 @@ mod archive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use kbake_common::caller::hand_over;
 use kbake_common::error::Advise;
 use kbake_common::image::Architecture;
 use kbake_common::oci::Layout;
@@ -12,9 +13,9 @@ use kbake_common::reference::Reference;
 use kbake_common::reject;
 
 pub(crate) use self::archive::Archive;
-use crate::caller;
 use crate::fetch::{Cache, fingerprint};
 use crate::kubernetes::{Release, is_pause};
+use crate::recipe::{Engine, Recipe};
 use crate::sandbox::Entry;
 use crate::workshop::Workshop;
 
@@ -63,6 +64,7 @@ pub(crate) struct Preload {
     /// Those that are at hand.
     pub(crate) archives: Vec<Archive>,
     pub(crate) pulls: Vec<Pull>,
+    engine: Engine,
 }
 
 impl Preload {
@@ -70,9 +72,11 @@ impl Preload {
     pub(crate) async fn plan(
         shop: &Workshop,
         release: &Release,
-        (wishes, pause): (&[Wish], &Reference),
-        architecture: Architecture,
+        wishes: &[Wish],
+        pause: &Reference,
+        recipe: &Recipe,
     ) -> Result<Self> {
+        let (architecture, engine) = (recipe.architecture, recipe.runtime.engine);
         let (mut archives, mut references) = (Vec::new(), Vec::new());
         for (name, &blob) in &release.contents.images {
             let archive = Archive::of_blob(shop, blob)
@@ -103,21 +107,34 @@ impl Preload {
         {
             *reference = format!("{reference}:latest").parse()?;
         }
+        if let Some(bare) =
+            references.iter().find(|it| engine == Engine::Docker && it.tag().is_none())
+        {
+            reject!("Docker cannot load {bare}, which has no tag"; "write it as NAME:TAG@DIGEST, and use it by its tag");
+        }
         references.sort_by_cached_key(Reference::to_string);
         references.dedup();
         references.retain(|reference| !archives.iter().any(|archive| archive.has(reference)));
         let pull = |reference| {
             Ok(Pull { layout: layout(shop.cache(), &reference)?, reference, architecture })
         };
-        Ok(Self { archives, pulls: references.into_iter().map(pull).collect::<Result<_>>()? })
+        Ok(Self {
+            engine,
+            archives,
+            pulls: references.into_iter().map(pull).collect::<Result<_>>()?,
+        })
     }
 
     /// Every image, once the caller has pulled its share.
     pub(crate) async fn gather(&self, shop: &Workshop) -> Result<Vec<Archive>> {
         let mut archives = self.archives.clone();
         for Pull { reference, layout, .. } in &self.pulls {
+            hand_over_all(layout.path())?;
             let archive = Archive::of_layout(shop, layout.clone()).await;
             archives.push(archive.with_context(|| format!("{reference} has not been pulled"))?);
+        }
+        if self.engine == Engine::Docker {
+            archives.iter_mut().for_each(Archive::keep_only_tags);
         }
         Ok(archives)
     }
@@ -126,10 +143,16 @@ impl Preload {
 fn layout(cache: &Cache, reference: &Reference) -> Result<Layout> {
     let folder = cache.layout_folder(fingerprint(reference));
     let layout = Layout::create(&folder)?;
-    walkdir::WalkDir::new(folder)
-        .into_iter()
-        .try_for_each(|entry| caller::hand_over(entry?.path()))?;
+    hand_over_all(&folder)?;
     Ok(layout)
+}
+
+fn hand_over_all(folder: &Path) -> Result<()> {
+    // Another bake's draft can vanish under the walk.
+    let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
+    Ok(entries
+        .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
+        .try_for_each(|it| hand_over(it.path()))?)
 }
 
 /// The files that put `archives` on a node. A line of the list is a file, a name in it, and that name's aliases.

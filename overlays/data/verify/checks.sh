@@ -3,7 +3,7 @@
 set -u
 
 # cloud-init starts this, and cannot finish until it returns.
-[ $# = 1 ] || exec systemd-run --quiet --unit kbake-verify "$0" detached
+[ $# = 1 ] || exec systemd-run --unit=kbake-verify "$0" detached
 
 # Each file here holds one thing that image.json says.
 cd /var/lib/kbake-verify || exit
@@ -74,10 +74,9 @@ images_are_present() {
     [ "$(<runtime)" = docker ] ||
         pinned=$(ctr --namespace k8s.io images list --quiet 'labels."io.cri-containerd.pinned"==pinned')
     while read -r name; do
-        case $(<runtime):$name in
-        containerd:*) grep -qxF "$name" <<<"$pinned" ;;
-        docker:*@*) true ;;
-        docker:*) docker inspect "$name" >/dev/null ;;
+        case $(<runtime) in
+        containerd) grep -qxF "$name" <<<"$pinned" ;;
+        docker) docker inspect "$name" >/dev/null ;;
         esac || { echo "$name is missing" && missing=1; }
     done <images
     ((missing == 0)) && echo "$(wc -l <images) names"

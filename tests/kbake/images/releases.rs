@@ -163,6 +163,11 @@ fn images_are_preloaded_from_the_release_and_from_archives() {
     ];
     assert_eq!(plan["preload"], serde_json::json!(expected));
 
+    tiny.write("old.tar.gz", kubernetes("v1.11.10", &[]));
+    let old =
+        tiny.plan(&["--kubernetes", "old.tar.gz", "--containerd=distro", "--preload=kubeadm"]);
+    assert_eq!(old["preload"][2], "k8s.gcr.io/kube-apiserver-amd64:v1.11.10");
+
     tiny.write("nameless.tar", containers::docker_archive(&[]));
     tiny.dry_run(&["--preload=nameless.tar"]).fails(2, &["no image with a name", "docker save"]);
     tiny.dry_run(&["--preload=mistyped.tar"]).fails(2, &["no archive"]);

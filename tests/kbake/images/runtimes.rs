@@ -124,4 +124,7 @@ fn a_deb_takes_the_place_of_a_docker_repository_that_is_gone() {
     tiny.write("kubernetes.tar.gz", kubernetes("v1.3.10", &[]));
     tiny.dry_run(&own[..2]).fails(1, &["the repository docker", "docker-ce as a file with --deb"]);
     assert_eq!(tiny.plan(&own)["runtime"], "docker 1.11.2");
+    let by_digest = format!("--preload=example.com/app@{}", Digest::of(""));
+    tiny.dry_run(&[&own[..], &[&by_digest]].concat())
+        .fails(2, &["Docker cannot load", "NAME:TAG@DIGEST"]);
 }

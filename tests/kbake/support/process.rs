@@ -36,7 +36,7 @@ impl Drop for Daemon {
         if std::thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();
-            let end = lines[lines.len().saturating_sub(40)..].join("\n");
+            let end = lines[lines.len().saturating_sub(20)..].join("\n");
             eprintln!("--- the end of {}\n{end}", self.log.display());
         }
     }

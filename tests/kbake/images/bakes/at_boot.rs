@@ -19,12 +19,14 @@ printf key | cryptsetup luksFormat -q --pbkdf pbkdf2 --pbkdf-force-iterations 10
 sgdisk -n 1 table.img
 mkfs.fat -C fat.img 8192
 cp good.img headless.img && dd if=/dev/zero of=headless.img bs=4k count=1 conv=notrunc
-sha256sum {luks,table,fat,unnamed,headless}.img >untouched
+cp good.img newer.img && debugfs -w -R 'feature FEATURE_R29' newer.img
+sha256sum {luks,table,fat,unnamed,headless,newer}.img >untouched
 ";
-const VIRTIO: [&str; 10] =
-    ["blank", "good", "corrupt", "luks", "table", "fat", "unnamed", "ec2", "lvm", "headless"];
-const SCRATCH: &str =
-    "virtio-blank virtio-missing virtio-good virtio-corrupt virtio-luks virtio-table virtio-fat";
+const VIRTIO: [&str; 11] = [
+    "blank", "good", "corrupt", "luks", "table", "fat", "unnamed", "ec2", "lvm", "headless",
+    "newer",
+];
+const SCRATCH: &str = "virtio-blank virtio-missing virtio-good virtio-corrupt virtio-luks virtio-table virtio-fat virtio-newer";
 /// QEMU can give a disk GCE's names, but not EC2's.
 const GCE: &str = "-drive if=none,id=gce,format=raw,file=gce.img -device virtio-scsi-pci \
                    -device scsi-hd,drive=gce,vendor=Google,product=EphemeralDisk,device_id=local-ssd-0";
@@ -75,13 +77,13 @@ fn disks_and_the_bootstrap_script_are_handled_as_documented() {
     assert_eq!(
         guest.run(MOUNTS),
         "/mnt/disks/ssd0 blank\n/mnt/disks/ssd2 good data\n/mnt/disks/ssd3 corrupt\n\
-         /mnt/disks/ssd7 ec2\n/mnt/disks/ssd8\n/mnt/master-pd persistent\n"
+         /mnt/disks/ssd8 ec2\n/mnt/disks/ssd9\n/mnt/master-pd persistent\n"
     );
     guest.run(
         "timeout 120 sh -c 'until grep first /var/log/bootstrapped; do sleep 1; done'
          export BOOTSTRAP_URL=http://10.0.2.100/boot BOOTSTRAP_SHA256=00
          timeout 5 /usr/local/lib/kbake/bootstrap | grep 'should be 00'
-         touch /mnt/disks/ssd{0,8}/kept /mnt/master-pd/etcd
+         touch /mnt/disks/ssd{0,9}/kept /mnt/master-pd/etcd
          pvcreate /dev/disk/by-id/virtio-lvm
          sed -i '/SHA256/d; s/virtio-missing/virtio-lvm/' /etc/default/kbake
 
@@ -106,14 +108,14 @@ fn disks_and_the_bootstrap_script_are_handled_as_documented() {
     assert_eq!(
         waiting,
         "first\nsecond\ninactive\ninactive\n\
-         it holds LVM2_member\nit holds crypto_LUKS\nit holds a partition table\nit holds vfat\n"
+         it holds LVM2_member\nit holds crypto_LUKS\nit holds a partition table\nit holds vfat\nit holds unchecked ext4\n"
     );
     guest.monitor(&format!("device_add {PERSISTENT}"));
     guest.run("timeout 300 sh -c 'until systemctl is-active containerd && systemctl show -P NRestarts kubelet | grep -vx 0; do sleep 2; done'");
     assert_eq!(
         guest.run(MOUNTS),
         "/mnt/disks/ssd0 blank kept\n/mnt/disks/ssd2 good data\n/mnt/disks/ssd3 corrupt\n\
-         /mnt/disks/ssd7 ec2\n/mnt/disks/ssd8 kept\n/mnt/master-pd persistent etcd\n"
+         /mnt/disks/ssd8 ec2\n/mnt/disks/ssd9 kept\n/mnt/master-pd persistent etcd\n"
     );
     shell(guest.path(), "sha256sum -c untouched");
 }

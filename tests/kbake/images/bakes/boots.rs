@@ -27,15 +27,22 @@ test "$(containerd config dump | grep -c -e 'SystemdCgroup = true' -e 'sandbox_i
 test "$(systemctl is-enabled apt-daily.timer apt-daily-upgrade.timer | xargs)" = "masked masked"
 sshd -T | grep -x 'passwordauthentication no'
 chronyc -n sources | grep 169.254.169.123
-ip link add one type veth peer two && udevadm settle && udevadm info /sys/class/net/one | grep 90-kubernetes.link
-update-grub && grep 'console=ttyS0' /boot/grub/grub.cfg
+ip link add one type veth peer two
+udevadm settle
+udevadm info /sys/class/net/one | grep 90-kubernetes.link
+update-grub
+grep 'console=ttyS0' /boot/grub/grub.cfg
 "#;
 
 const PREFLIGHT: &str = r#"
 cat >/tmp/kubeadm.yaml <<END
-{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration, localAPIEndpoint: {advertiseAddress: 10.0.2.15}}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: InitConfiguration
+localAPIEndpoint: {advertiseAddress: 10.0.2.15}
 ---
-{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v1.32.3}
+apiVersion: kubeadm.k8s.io/v1beta4
+kind: ClusterConfiguration
+kubernetesVersion: v1.32.3
 END
 kubeadm init phase preflight --config /tmp/kubeadm.yaml
 "#;

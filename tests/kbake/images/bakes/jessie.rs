@@ -20,8 +20,8 @@ use crate::support::{Run, kbake, tools};
 /// Only package names, keys and versions differ from jessie's.
 const RECIPE: &str = r#"
 extends = "jessie"
-packages = ["cloud-guest-utils", "linux-image-cloud-amd64"]
-without.packages = ["aufs-tools", "cloud-utils", "linux-image-amd64"]
+packages = ["linux-image-cloud-amd64"]
+without.packages = ["aufs-tools", "linux-image-amd64"]
 kubernetes.versions = "=1.23.6"
 runtime.package = "docker.io"
 repositories.main.keys = ["key.asc"]

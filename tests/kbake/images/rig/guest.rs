@@ -77,14 +77,14 @@ impl Guest {
             .args(["-nic", &network])
             .args(options.split_whitespace());
         self.qemu = Some(Daemon::start(&mut qemu, &self.path().join("console.log")));
-        wait_for("SSH", 900, || {
-            assert_eq!(
-                self.qemu.as_mut().unwrap().child().try_wait().unwrap(),
-                None,
-                "QEMU has ended"
-            );
-            self.ssh("true").output().unwrap().status.success()
-        });
+        // An attempt before sshd is up only queues in QEMU, and costs the guest later.
+        let mut console_shows_ssh = || {
+            let qemu = self.qemu.as_mut().unwrap();
+            assert_eq!(qemu.child().try_wait().unwrap(), None, "QEMU has ended");
+            qemu.log().contains("Secure Shell server")
+        };
+        wait_for("sshd to start", 600, &mut console_shows_ssh);
+        wait_for("SSH", 200, || self.ssh("true").output().unwrap().status.success());
     }
 
     /// Runs `command` as the login user.
@@ -104,7 +104,7 @@ impl Guest {
             "IdentitiesOnly=yes",
             "LogLevel=error",
             "StrictHostKeyChecking=no",
-            "UserKnownHostsFile=none",
+            "UserKnownHostsFile=/dev/null",
         ] {
             ssh.args(["-o", option]);
         }

@@ -40,11 +40,19 @@ in_use() {
     lsblk -nro MOUNTPOINT "$1" | grep -q . || compgen -G "/sys/class/block/${1##*/}/holders/*" >/dev/null
 }
 
-# Succeeds if the ext file system on $1 is sound, or has been mended.
+# Checks and mends the ext file system on $1, and prints `sound`, `broken` or `unchecked`.
 mend() {
-    local status=0
-    e2fsck -p "$1" || status=$?
-    ((status < 4))
+    local output status=0
+    output=$(LC_ALL=C e2fsck -p "$1" 2>&1) || status=$?
+    echo "$output" >&2
+    if ((status < 4)); then
+        echo sound
+    # An e2fsck that was killed, or is older than the file system, has found no fault in it.
+    elif ((status >= 16)) || [[ $output == *"unsupported feature"* ]]; then
+        echo unchecked
+    else
+        echo broken
+    fi
 }
 
 format() {
