@@ -113,7 +113,7 @@ fn bullseye_passes_verify_by_uefi() {
     let mut bake = kbake();
     bake.args(["image", "--distro=bullseye", "--containerd=distro", "--kubernetes"])
         .arg(real_kubernetes());
-    bake.arg("--output").arg(output.path()).succeeds();
+    bake.args(["--package", debian::BULLSEYE_KERNEL, "--output"]).arg(output.path()).succeeds();
 
     let baked = Baked::open(output.path());
     assert_eq!(baked.stat("/etc/cloud/cloud.cfg.d/92-kbake-nofail.cfg"), None);

@@ -20,7 +20,7 @@ use crate::support::{Run, kbake, tools};
 /// Only package names, keys and versions differ from jessie's.
 const RECIPE: &str = r#"
 extends = "jessie"
-packages = ["linux-image-cloud-amd64"]
+packages = ["KERNEL"]
 without.packages = ["aufs-tools", "linux-image-amd64"]
 kubernetes.versions = "=1.23.6"
 runtime.package = "docker.io"
@@ -72,7 +72,12 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     site.put_with_checksum(plugins, ".sha256", fs_err::read(folder.join("cni.tgz")).unwrap());
 
     write(folder.join("key.asc"), expired.public_key());
-    write(folder.join("patched.toml"), RECIPE.replace("FINGERPRINT", &expired.fingerprint));
+    write(
+        folder.join("patched.toml"),
+        RECIPE
+            .replace("KERNEL", debian::BULLSEYE_KERNEL)
+            .replace("FINGERPRINT", &expired.fingerprint),
+    );
     write(
         folder.join("unpatched.toml"),
         "extends = 'patched.toml'\nname = 'patched'\nwithout.overlays = ['kbake:nofail']",

@@ -7,6 +7,9 @@ use std::sync::LazyLock;
 use super::{shell, write};
 use crate::support::Run;
 
+/// That of its last point release. Mirrors have begun to drop the one that its security index lists.
+pub(crate) const BULLSEYE_KERNEL: &str = "linux-image-cloud-amd64=5.10.223-1";
+
 pub(crate) static MIRROR: LazyLock<String> = LazyLock::new(|| {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debian-mirror");
     Command::new(script).succeeds().trim().to_owned()
