@@ -22,8 +22,10 @@ const UEFI_FIRMWARE: [&str; 4] = [
     "/usr/share/edk2/x64/OVMF_CODE.4m.fd",
 ];
 const KVM: [&str; 4] = ["-accel", "kvm", "-cpu", "host"];
-/// The oldest processor that today's distros ask for, as newer instructions are slow to emulate.
-const EMULATION: [&str; 4] = ["-accel", "tcg,thread=multi", "-cpu", "Nehalem"];
+/// The oldest instructions that today's distros ask for, as newer ones are slow to emulate. It is
+/// not Intel's, or Linux would guard against Meltdown, which is slower still.
+const EMULATION: [&str; 4] =
+    ["-accel", "tcg,thread=multi", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"];
 
 pub(super) struct Qemu {
     system: PathBuf,

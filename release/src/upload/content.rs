@@ -4,7 +4,7 @@ use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
@@ -54,14 +54,21 @@ impl Content {
     pub(super) fn of_file(path: &Path) -> Result<Self> {
         let file = fs_err::File::open(path)?.into_file();
         let metadata = file.metadata()?;
-        let (size, mut whole) = (metadata.len(), Hashing::new(io::sink()));
-        let parts = ranges(size).map(|(start, size)| Part::read(&file, start, size, &mut whole));
-        let parts = parts.collect::<io::Result<_>>();
+        let size = metadata.len();
+        let read = |sink: &mut dyn Write| {
+            ranges(size).map(|(start, size)| Part::read(&file, start, size, &mut *sink)).collect()
+        };
+        let (parts, digest): (io::Result<_>, _) = if size > SMALLEST_PART {
+            hash_aside(read)
+        } else {
+            let mut whole = Hashing::new(io::sink());
+            (read(&mut whole), whole.digest())
+        };
 
         let body = Body::File(Arc::new(file), Arc::new(metadata));
         body.ensure_unchanged()?;
         let parts = parts.with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { body, size, digest: whole.digest(), parts, mutable: false })
+        Ok(Self { body, size, digest, parts, mutable: false })
     }
 }
 
@@ -92,6 +99,30 @@ impl Body {
         }
         Ok(())
     }
+}
+
+/// Hashes what `write` writes on another core. Nothing of a file is sent until it is hashed.
+fn hash_aside<T>(write: impl FnOnce(&mut dyn Write) -> T) -> (T, Digest) {
+    struct Chunks(mpsc::SyncSender<Vec<u8>>);
+
+    impl Write for Chunks {
+        fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
+            self.0.send(chunk.to_vec()).map(|()| chunk.len()).map_err(io::Error::other)
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let (sender, chunks) = mpsc::sync_channel::<Vec<u8>>(8);
+    let hasher = std::thread::spawn(move || {
+        let mut whole = Hashing::new(io::sink());
+        chunks.iter().for_each(|chunk| whole.write_all(&chunk).expect("a sink takes all"));
+        whole.digest()
+    });
+    let result = write(&mut Chunks(sender));
+    (result, hasher.join().expect("hashing does not panic"))
 }
 
 /// The start and size of each part of a file of `size` bytes.

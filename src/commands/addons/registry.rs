@@ -38,11 +38,16 @@ enum LayoutName {
 
 impl RegistryOptions {
     pub(in crate::commands) fn mapping(&self) -> Result<Mapping> {
+        self.mapping_or(None)
+    }
+
+    /// The same, with `fallback` for a `--registry` that was not given.
+    pub(in crate::commands) fn mapping_or(&self, fallback: Option<&str>) -> Result<Mapping> {
         let variable = std::env::var_os("KUBE_ADDON_REGISTRY").filter(|value| !value.is_empty());
         Mapping::new(&Rules {
             keep: self.keep.clone(),
             map: self.map.clone(),
-            registry: self.registry.clone(),
+            registry: self.registry.clone().or(fallback.map(str::to_owned)),
             kubernetes_registry: variable.map(|value| value.to_string_lossy().into()),
             gce_zone: self.gce_zone.clone(),
             region: self.region.clone(),

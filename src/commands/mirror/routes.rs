@@ -10,7 +10,7 @@ use kbake_common::oci::Layout;
 use kbake_common::progress::Progress;
 use kbake_common::reference::{DOCKER_HUB, Reference};
 use kbake_common::reject;
-use kbake_manifests::{Mapping, Rules};
+use kbake_manifests::Mapping;
 use kbake_release::Route;
 
 use crate::commands::addons::{self, RegistryOptions, TemplateOptions};
@@ -63,10 +63,7 @@ impl Selection {
         let mapping = match self.registry.mapping()? {
             mapping if mapping.moves_any() => mapping,
             // An archive keeps the old names, so the rules only have to pick every image.
-            _ if to_archive => Mapping::new(&Rules {
-                registry: Some("archive.invalid".into()),
-                ..Rules::default()
-            })?,
+            _ if to_archive => self.registry.mapping_or(Some("archive.invalid"))?,
             _ => reject!("there is nowhere to copy the images to";
                 "add --registry HOST/PATH, --map FROM=TO or --to-archive DIR"),
         };

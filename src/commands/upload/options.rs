@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use kbake_common::reference::is_registry;
 use kbake_release::{Access, Link, Registries};
 
+use crate::commands::duration::parse_time;
 use crate::printer::Printer;
 
 /// The limits on transfers.
@@ -19,7 +20,7 @@ pub(in crate::commands) struct LinkOptions {
     #[arg(short, long, value_name = "N", default_value = "32")]
     jobs: NonZeroUsize,
     /// Try a request again when nothing has moved for this long; a whole transfer has no limit
-    #[arg(long, value_name = "TIME", default_value = "300s", value_parser = parse_timeout)]
+    #[arg(long, value_name = "TIME", default_value = "300s", value_parser = parse_time)]
     timeout: Duration,
 }
 
@@ -58,34 +59,8 @@ impl AccessOptions {
     }
 }
 
-fn parse_timeout(text: &str) -> Result<Duration> {
-    const LONGEST: Duration = Duration::from_hours(24);
-    let seconds = text.parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
-    let timeout = seconds
-        .or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok())
-        .context("expected a time such as 300s, 5m or 1h30m")?;
-    ensure!(timeout >= Duration::from_millis(1) && timeout <= LONGEST, "expected 1ms to 24h");
-    Ok(timeout)
-}
-
 fn parse_host(text: &str) -> Result<String> {
     let host = text.trim_start_matches("http://").split('/').next().unwrap_or_default();
     ensure!(is_registry(host), "expected a host such as registry.internal:5000");
     Ok(host.to_owned())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn times_are_read_as_people_write_them() {
-        for (text, millis) in [("300", 300_000), ("5m", 300_000), ("1m30s", 90_000), ("0.5s", 500)]
-        {
-            assert_eq!(parse_timeout(text).unwrap().as_millis(), millis, "{text}");
-        }
-        for text in ["", "0", "0s", "-1s", "soon", "inf", "25h"] {
-            assert!(parse_timeout(text).is_err(), "{text}");
-        }
-    }
 }

@@ -73,7 +73,8 @@ impl Guest {
         let mut qemu = Command::new("qemu-system-x86_64");
         qemu.current_dir(self.path())
             .args("-nodefaults -no-reboot -display none -serial stdio -monitor unix:monitor,server,nowait".split(' '))
-            .args("-accel tcg,thread=multi -cpu Nehalem -smp 2 -m 3G -device virtio-rng-pci".split(' '))
+            .args("-accel tcg,thread=multi -smp 2 -m 3G -device virtio-rng-pci".split(' '))
+            .args("-cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt".split(' '))
             .args(["-nic", &network])
             .args(options.split_whitespace());
         self.qemu = Some(Daemon::start(&mut qemu, &self.path().join("console.log")));
