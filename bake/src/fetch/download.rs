@@ -67,7 +67,7 @@ impl Fetcher {
 
     /// A small file that may change, so is never cached. `None` if the server does not have it.
     pub(crate) async fn bytes(&self, url: &Url) -> Result<Option<Vec<u8>>> {
-        let attempt = async || {
+        let attempt = || async {
             let Some(mut response) = self.get(url, 0).await? else { return Ok(None) };
             let mut body = Vec::new();
             while let Some(chunk) = response.chunk().await.map_err(http::transport_fault)? {
@@ -78,7 +78,7 @@ impl Fetcher {
             }
             Ok(Some(body))
         };
-        retry(&*self.progress, || attempt()).await.with_context(|| failed(url))
+        retry(&*self.progress, attempt).await.with_context(|| failed(url))
     }
 
     /// What the checksum file at `url` says of `subject`. `None` if the server has no such file.

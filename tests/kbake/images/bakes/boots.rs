@@ -80,8 +80,9 @@ fn metadata_service(values: &[(&str, &str)]) -> Site {
     let site = Site::start();
     site.put("/latest/api/token", "a-token");
     site.otherwise(move |path| {
-        let below_the_version = path.splitn(3, '/').nth(2)?;
-        Some(Vec::from_iter(files.get(below_the_version)?.clone()).join("\n").into())
+        let name = path.splitn(3, '/').nth(2)?;
+        let lines = files.get(name).or_else(|| files.get(&format!("{name}/")))?;
+        Some(Vec::from_iter(lines.clone()).join("\n").into())
     });
     site
 }
@@ -93,7 +94,7 @@ fn by_uefi_on_nvme_it_takes_its_key_name_and_user_data_from_ec2() {
     let user_data = json!({
         "runcmd": [["touch", "/run/user-data-ran"]],
         // Any `mounts:` brings back cloud-init's own mount of the instance store on /mnt.
-        "mounts": [["swap", null]],
+        "mounts": [["ephemeral7", "/srv"]],
         "write_files": [{ "path": "/etc/default/kbake", "content": format!("EC2_METADATA_URL=http://{SERVERS}\n") }],
     });
     let card = |name| format!("meta-data/network/interfaces/macs/{MAC}/{name}");
