@@ -114,10 +114,7 @@ impl Release {
     /// An image of kubernetes.toml, for this release.
     fn fill(&self, image: &str) -> Result<Reference> {
         let tag = self.version.to_string().replace('+', "_");
-        Ok(image
-            .replace("{arch}", self.architecture.as_str())
-            .replace("{version}", &tag)
-            .parse()?)
+        image.replace("{arch}", self.architecture.as_str()).replace("{version}", &tag).parse()
     }
 }
 

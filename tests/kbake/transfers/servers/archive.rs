@@ -38,6 +38,15 @@ fn blobs(archive: &Path) -> Vec<(u64, std::path::PathBuf)> {
 }
 
 #[test]
+fn what_is_kept_stays_out_of_an_archive() {
+    let (from, work) = (Registry::start(), folder());
+    from.seed("app:1", &[(1, 1024)]);
+    let mut command = to_archive(&from.host, &["app:1", "absent:1"], work.path());
+    let report = command.args(["--keep", &from.image("absent")]).succeeds();
+    assert!(report.contains("app:1") && !report.contains("absent"), "{report}");
+}
+
+#[test]
 fn images_cross_an_air_gap() {
     let (from, to, work) = (Registry::start(), Registry::start(), folder());
     let archive = work.path().join("archive");
