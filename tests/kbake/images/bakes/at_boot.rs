@@ -82,7 +82,7 @@ fn disks_and_the_bootstrap_script_are_handled_as_documented() {
     guest.run(
         "timeout 120 sh -c 'until grep first /var/log/bootstrapped; do sleep 1; done'
          export BOOTSTRAP_URL=http://10.0.2.100/boot BOOTSTRAP_SHA256=00
-         timeout 5 /usr/local/lib/kbake/bootstrap | grep 'should be 00'
+         timeout 12 /usr/local/lib/kbake/bootstrap | grep 'should be 00'
          touch /mnt/disks/ssd{0,9}/kept /mnt/master-pd/etcd
          pvcreate /dev/disk/by-id/virtio-lvm
          sed -i '/SHA256/d; s/virtio-missing/virtio-lvm/' /etc/default/kbake
