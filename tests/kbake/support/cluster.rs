@@ -1,13 +1,16 @@
 //! A real kube-apiserver and etcd on loopback.
 
+use std::path::Path;
 use std::process::Command;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use tempfile::TempDir;
 
 use super::process::{Daemon, free_port, wait_for};
 use super::{Run, tools};
 
-const TOKEN: &str = "a-token-for-tests";
+/// Self-signed, and so its own CA. kubelet takes no kubeconfig that has only a token.
+const MAKE_CERTIFICATE: &str = "req -x509 -newkey rsa:2048 -nodes -subj /O=system:masters/CN=admin -keyout key -out certificate";
 
 pub(crate) struct Cluster {
     pub(crate) port: u16,
@@ -28,9 +31,9 @@ impl Cluster {
         let path = folder.path();
         let port = free_port();
         let [client, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        fs_err::write(path.join("tokens"), format!("{TOKEN},admin,1,system:masters\n")).unwrap();
-        fs_err::write(path.join("kubeconfig"), kubeconfig(&format!("127.0.0.1:{port}"))).unwrap();
-        Command::new("openssl").args(["genrsa", "-out", "key"]).current_dir(path).succeeds();
+        Command::new("openssl").args(MAKE_CERTIFICATE.split(' ')).current_dir(path).succeeds();
+        fs_err::write(path.join("kubeconfig"), kubeconfig(path, &format!("127.0.0.1:{port}")))
+            .unwrap();
 
         let mut etcd = Command::new(tools().join("kubernetes/bin/etcd"));
         etcd.current_dir(path).args([
@@ -49,7 +52,7 @@ impl Cluster {
                 "--advertise-address=127.0.0.1",
                 "--endpoint-reconciler-type=none",
                 "--cert-dir=.",
-                "--token-auth-file=tokens",
+                "--client-ca-file=certificate",
                 "--authorization-mode=RBAC",
                 "--allow-privileged",
                 "--service-cluster-ip-range=10.96.0.0/12",
@@ -74,6 +77,11 @@ impl Cluster {
         cluster
     }
 
+    /// The administrator's kubeconfig, for a machine that reaches the cluster at `address`.
+    pub(crate) fn kubeconfig(&self, address: &str) -> String {
+        kubeconfig(self.folder.path(), address)
+    }
+
     /// kubectl, as this cluster's administrator.
     pub(crate) fn kubectl(&self) -> Command {
         let mut command = Command::new(tools().join(self.release).join("bin/kubectl"));
@@ -83,8 +91,9 @@ impl Cluster {
     }
 }
 
-/// The administrator's kubeconfig for a cluster that is reached at `address`.
-pub(crate) fn kubeconfig(address: &str) -> String {
+fn kubeconfig(folder: &Path, address: &str) -> String {
+    let encoded = |name| BASE64_STANDARD.encode(fs_err::read(folder.join(name)).unwrap());
+    let user = serde_json::json!({ "client-certificate-data": encoded("certificate"), "client-key-data": encoded("key") });
     serde_json::json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -92,7 +101,7 @@ pub(crate) fn kubeconfig(address: &str) -> String {
             "name": "test",
             "cluster": { "server": format!("https://{address}"), "insecure-skip-tls-verify": true },
         }],
-        "users": [{ "name": "test", "user": { "token": TOKEN } }],
+        "users": [{ "name": "test", "user": user }],
         "contexts": [{ "name": "test", "context": { "cluster": "test", "user": "test" } }],
         "current-context": "test",
     })

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::images::rig::guest::{Guest, SERVERS};
 use crate::images::rig::{folder, write};
 use crate::support::Run;
-use crate::support::cluster::{Cluster, kubeconfig};
+use crate::support::cluster::Cluster;
 use crate::support::process::wait_for;
 
 /// The image of the pod. No registry has it.
@@ -32,7 +32,7 @@ pub(super) fn assert_runs_a_pod(guest: &Guest, cluster: &Cluster, flags: &str) {
          echo '{}' >/etc/kubernetes/kubelet.conf
          echo 'KUBELET_KUBEADM_ARGS=\"--node-ip=10.0.2.15 {flags}\"' >/var/lib/kubelet/kubeadm-flags.env
          echo '{configuration}' >/var/lib/kubelet/config.yaml",
-        kubeconfig(&format!("{SERVERS}:{API_PORT}")),
+        cluster.kubeconfig(&format!("{SERVERS}:{API_PORT}")),
     ));
     let field = |object: &str, path: &str| {
         let output =
@@ -40,7 +40,7 @@ pub(super) fn assert_runs_a_pod(guest: &Guest, cluster: &Cluster, flags: &str) {
         String::from_utf8(output.unwrap().stdout).unwrap()
     };
     let _logs = LogsOnFailure(guest);
-    wait_for("a Ready node", 400, || {
+    wait_for("a Ready node", 180, || {
         field("node/node", r#"{.status.conditions[?(@.type=="Ready")].status}"#) == "True"
     });
 
@@ -56,7 +56,7 @@ pub(super) fn assert_runs_a_pod(guest: &Guest, cluster: &Cluster, flags: &str) {
         .args(["create", "-f"])
         .arg(write(folder.path().join("pod.json"), pod.to_string()))
         .succeeds();
-    wait_for("a running pod", 400, || {
+    wait_for("a running pod", 180, || {
         field("pod/app", "{.status.phase} {.status.podIP}").starts_with("Running 10.244.0.")
     });
 }
