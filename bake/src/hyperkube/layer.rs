@@ -16,14 +16,8 @@ use crate::workshop::{Holding, Workshop};
 /// Each block is a gzip member of its own, so that the bytes do not depend on the number of cores.
 const BLOCK: u64 = 4 << 20;
 /// What a container expects to find, and a tree leaves out because the sandbox mounts on it.
-const MOUNT_POINTS: [(&str, u32); 6] = [
-    ("dev", 0o755),
-    ("proc", 0o555),
-    ("run", 0o755),
-    ("run/lock", 0o1777),
-    ("sys", 0o555),
-    ("tmp", 0o1777),
-];
+pub(super) const MOUNT_POINTS: [(&str, u32); 5] =
+    [("dev", 0o755), ("proc", 0o555), ("run", 0o755), ("run/lock", 0o1777), ("tmp", 0o1777)];
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Layer {

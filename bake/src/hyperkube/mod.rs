@@ -132,7 +132,14 @@ impl Hyperkube {
             early_files: &[],
             time: *time,
         };
-        let key = key("hyperkube base", &(install.key(), data::text("scripts/seal.sh")));
+        let key = key(
+            "hyperkube base",
+            &(
+                install.key(),
+                ["scripts/cni.sh", "scripts/seal.sh"].map(data::text),
+                layer::MOUNT_POINTS,
+            ),
+        );
         let build = async {
             let root = shop.sandbox().await?.root("base", CAPACITY).await?.at(*time);
             install.run(&Supply::new(shop, &self.mirrors.urls(recipe)), &root).await?;

@@ -33,7 +33,15 @@ pub(super) fn unpack(tree: &Tree, tar: impl Read) -> Result<()> {
         }
     }
     // Last, or a folder's files would change its time and inherit its default ACL.
-    folders.iter().try_for_each(|(path, attributes)| attributes.apply(&tree.open_file(path)?))
+    let device = tree.open_file(Path::new("/"))?.metadata()?.dev();
+    for (path, attributes) in &folders {
+        let folder = tree.open_file(path)?;
+        // A mount such as /proc is no part of the tree, and a user namespace may not change it.
+        if folder.metadata()?.dev() == device {
+            attributes.apply(&folder)?;
+        }
+    }
+    Ok(())
 }
 
 fn unpack_entry(
