@@ -14,9 +14,10 @@ TEST := cargo test --workspace --locked --no-fail-fast --
 .PHONY: image test test-quick test-full lint bench test-tools
 
 ## Bakes a trixie node into out/. KUBERNETES= takes what --kubernetes does.
+# A bake's time is dpkg's and the optimised dependencies', so a release build would only add minutes.
 image: $(filter $(PACKED),$(KUBERNETES))
 	tests/setup build
-	cargo run --release --locked --no-default-features -- image --kubernetes '$(KUBERNETES)'
+	cargo run --locked --no-default-features -- image --kubernetes '$(KUBERNETES)'
 
 ## The lints and the tests, with real bakes and boots.
 test: lint test-tools
