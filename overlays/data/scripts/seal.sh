@@ -19,6 +19,9 @@ rm -rf /var/lib/cloud/data /var/lib/cloud/instance /var/lib/cloud/instances /var
 rm -f /var/lib/dhcp/*.leases /var/lib/dhcpcd/* /etc/docker/key.json
 rm -f /var/lib/systemd/random-seed /var/lib/systemd/credential.secret /var/lib/urandom/random-seed
 
+# kubelet starts no pod without this file, and dhclient writes it only if it is offered a name server.
+[ -L /etc/resolv.conf ] || touch /etc/resolv.conf
+
 # Residue.
 find /var/log -type f \( -name btmp -o -name faillog -o -name lastlog -o -name wtmp \) -exec truncate -s 0 {} + \
     -o -type f -delete
