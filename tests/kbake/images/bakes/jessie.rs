@@ -29,11 +29,12 @@ repositories.security.keys = ["key.asc"]
 repositories.docker.fingerprint = "FINGERPRINT"
 "#;
 
-/// Gives bullseye's cloud-init the default that jessie's has.
+/// Gives bullseye's cloud-init the default that jessie's has, and takes away Debian's own cure.
 const THE_FAULT: &str = r#"
 file=/usr/lib/python3/dist-packages/cloudinit/config/cc_mounts.py
 grep '"defaults,nofail' $file
 sed -i 's/"defaults,nofail[^"]*"/"defaults,nobootwait"/' $file
+sed -i /^mount_default_fields/d /etc/cloud/cloud.cfg.d/00_debian.cfg
 "#;
 
 struct Fixture {
