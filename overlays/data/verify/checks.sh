@@ -16,9 +16,8 @@ check() {
 }
 
 await() {
-    local second
-    for ((second = 0; second < $1; second++)); do
-        "${@:2}" >/dev/null 2>&1 && break
+    local end=$((SECONDS + $1))
+    while ((SECONDS < end)) && ! "${@:2}" >/dev/null 2>&1; do
         sleep 1
     done
     "${@:2}"
