@@ -1,11 +1,19 @@
 //! The commands, a file each.
 
 mod addons;
+#[cfg(feature = "aws")]
+mod ami;
+mod cache;
+mod completions;
+mod diff;
 mod distros;
+mod doctor;
 mod duration;
 mod hyperkube;
 mod image;
+mod init;
 mod mirror;
+mod release;
 mod upload;
 mod verify;
 
@@ -18,11 +26,19 @@ use crate::printer::Printer;
 pub(crate) enum Command {
     Image(Box<image::Args>),
     Verify(verify::Args),
-    Distros(distros::Args),
+    Diff(diff::Args),
     Addons(addons::Args),
     Mirror(mirror::Args),
     Hyperkube(hyperkube::Args),
     Upload(upload::Args),
+    #[cfg(feature = "aws")]
+    Ami(Box<ami::Args>),
+    Release(release::Args),
+    Init(init::Args),
+    Distros(distros::Args),
+    Doctor(doctor::Args),
+    Cache(cache::Args),
+    Completions(completions::Args),
 }
 
 /// How a command ended that has said all there is to say.
@@ -38,11 +54,19 @@ impl Command {
         match self {
             Self::Image(args) => interruptible(image::run(*args, printer)),
             Self::Verify(args) => interruptible(verify::run(args, printer)),
-            Self::Distros(_) => distros::run(printer),
+            Self::Diff(args) => diff::run(args, printer),
             Self::Addons(args) => addons::run(args, printer),
             Self::Mirror(args) => interruptible(mirror::run(args, printer)),
             Self::Hyperkube(args) => interruptible(hyperkube::run(args, printer)),
             Self::Upload(args) => interruptible(upload::run(args, printer)),
+            #[cfg(feature = "aws")]
+            Self::Ami(args) => interruptible(ami::run(*args, printer)),
+            Self::Release(args) => interruptible(release::run(args, printer)),
+            Self::Init(args) => init::run(args, printer),
+            Self::Distros(_) => distros::run(printer),
+            Self::Doctor(args) => interruptible(doctor::run(args, printer)),
+            Self::Cache(args) => cache::run(args, printer),
+            Self::Completions(args) => completions::run(args, printer),
         }
     }
 }

@@ -1,6 +1,10 @@
 //! Tests of the built binary, in one executable so that they link once and share images.
 
 mod addons;
+#[cfg(feature = "aws")]
+mod amis;
 mod images;
+mod manual;
+mod releases;
 mod support;
 mod transfers;

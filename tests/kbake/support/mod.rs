@@ -22,6 +22,7 @@ pub(crate) fn isolate(command: &mut Command) -> &mut Command {
         .env("KBAKE_CACHE_DIR", scratch().join("cache"))
         .env("KBAKE_KUBERNETES_URL", NOWHERE)
         .env("KBAKE_GITHUB_URL", NOWHERE)
+        .env("KBAKE_SNAPSHOT_URL", NOWHERE)
         .env("AWS_ENDPOINT_URL", NOWHERE)
         .env("AWS_ACCESS_KEY_ID", "dummy")
         .env("AWS_SECRET_ACCESS_KEY", "dummy")

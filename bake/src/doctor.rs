@@ -1,0 +1,1 @@
+//! Whether this machine can bake and boot images.

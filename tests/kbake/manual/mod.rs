@@ -1,0 +1,1 @@
+//! Installing kbake, its help, and the commands in its docs.

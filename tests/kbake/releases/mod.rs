@@ -1,0 +1,1 @@
+//! `kbake init` and `kbake release`.
