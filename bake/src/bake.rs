@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbake_common::image::{self, Image};
+use kbake_common::task::blocking;
 use serde::Serialize;
 
 use crate::disk::{self, BootLoader, Disk, Ids};
@@ -12,7 +13,6 @@ use crate::install::{Install, Supply};
 use crate::output::{self, Output};
 use crate::plan::Plan;
 use crate::preload::{self, Archive};
-use crate::task::blocking;
 use crate::{describe, host};
 
 /// A finished image.

@@ -26,7 +26,6 @@ mod resolve;
 mod sandbox;
 mod settings;
 mod tarball;
-mod task;
 mod verify;
 mod workshop;
 

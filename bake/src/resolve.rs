@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::image::Architecture;
+use kbake_common::task::blocking;
 use serde::{Deserialize, Serialize};
 
 use crate::debian::mirrors::Mirrors;
@@ -16,7 +17,6 @@ use crate::fetch::{Blob, key};
 use crate::kubernetes::Version;
 use crate::kubernetes::runtime::{self, Choice, Runtime, Situation};
 use crate::recipe::{PackageSet, Recipe, Repository};
-use crate::task::blocking;
 use crate::workshop::{Holding, Workshop};
 
 /// What the packages of a node depend on.

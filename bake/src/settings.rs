@@ -6,9 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use kbake_common::caller;
-use kbake_common::error::Advise;
 use kbake_common::reject;
-use nix::unistd::{Uid, User};
 use url::Url;
 
 use crate::fetch::parse_url;
@@ -29,14 +27,10 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub(crate) fn from_environment() -> Result<Self> {
-        let cache_home = path("XDG_CACHE_HOME").or_else(|| Some(home()?.join(".cache")));
         Ok(Self {
-            cache_folder: path("KBAKE_CACHE_DIR")
-                .or(cache_home.map(|folder| folder.join("kbake")))
-                .context("there is no home folder for the cache")
-                .hint("set KBAKE_CACHE_DIR")?,
+            cache_folder: caller::cache_folder()?,
             apt_folder: path("KBAKE_APT_DIR").unwrap_or("/etc/apt".into()),
-            netrc: path("NETRC").or_else(|| Some(home()?.join(".netrc"))),
+            netrc: path("NETRC").or_else(|| Some(caller::home()?.join(".netrc"))),
             kubernetes_site: site("KBAKE_KUBERNETES_URL", KUBERNETES_SITE)?,
             github: site("KBAKE_GITHUB_URL", GITHUB)?,
             mirrors: text("KBAKE_MIRROR")
@@ -47,13 +41,6 @@ impl Settings {
             source_date: text("SOURCE_DATE_EPOCH").map(|text| source_date(&text)).transpose()?,
         })
     }
-}
-
-/// The caller's home, although sudo sets `HOME` to root's.
-fn home() -> Option<PathBuf> {
-    let caller = caller::behind_sudo().filter(|_| Uid::effective().is_root());
-    let caller = caller.and_then(|(uid, _)| User::from_uid(uid.into()).ok()?);
-    caller.map(|user| user.dir).or_else(std::env::home_dir)
 }
 
 /// An empty variable counts as unset, as CI systems pass them that way.

@@ -6,6 +6,7 @@ use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::error::Report;
 use kbake_common::progress::Progress;
+use kbake_common::task::blocking;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
@@ -14,7 +15,6 @@ use crate::fetch::{Blob, Cache, Fetcher};
 use crate::host;
 use crate::sandbox::Sandbox;
 use crate::settings::Settings;
-use crate::task::blocking;
 
 pub(crate) struct Workshop {
     pub(crate) settings: Settings,

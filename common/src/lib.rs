@@ -13,3 +13,7 @@ pub mod reference;
 #[cfg(feature = "net")]
 pub mod retry;
 pub mod size;
+#[cfg(feature = "net")]
+pub mod task;
+
+pub use crate::caller::cache_folder;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use backon::{ExponentialBuilder, Retryable};
+use backon::{ExponentialBuilder, Retryable, Sleeper, TokioSleeper};
 
 use crate::progress::Progress;
 
@@ -54,10 +54,22 @@ pub async fn retry<T, F>(progress: &dyn Progress, attempt: impl FnMut() -> F) ->
 where
     F: Future<Output = Result<T, Fault>>,
 {
+    retry_with(TokioSleeper, progress, attempt).await
+}
+
+async fn retry_with<T, F>(
+    sleeper: impl Sleeper,
+    progress: &dyn Progress,
+    attempt: impl FnMut() -> F,
+) -> anyhow::Result<T>
+where
+    F: Future<Output = Result<T, Fault>>,
+{
     let delays =
         ExponentialBuilder::new().with_min_delay(FIRST_DELAY).with_max_times(RETRIES).with_jitter();
     attempt
         .retry(delays)
+        .sleep(sleeper)
         .adjust(|fault, delay| match fault {
             Fault::Temporary { retry_after, .. } => {
                 Some(delay?.max(retry_after.unwrap_or_default().min(LONGEST_DELAY)))
@@ -80,30 +92,32 @@ where
 
 #[cfg(test)]
 mod tests {
+    use std::sync::mpsc;
+
     use anyhow::anyhow;
-    use tokio::time::Instant;
 
     use super::*;
     use crate::progress::Silent;
 
     /// How many attempts were made, and over how long, when each failed with `fault`.
     async fn attempts(fault: fn() -> Fault) -> (usize, Duration) {
-        let (start, mut count) = (Instant::now(), 0);
-        let result = retry(&Silent, || {
+        let ((slept, pauses), mut count) = (mpsc::channel(), 0);
+        let sleeper = move |pause| std::future::ready(slept.send(pause).unwrap_or_default());
+        let result = retry_with(sleeper, &Silent, || {
             count += 1;
             async move { Err::<(), _>(fault()) }
         });
         assert!(result.await.is_err());
-        (count, start.elapsed())
+        (count, pauses.try_iter().sum())
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn only_temporary_faults_are_retried() {
         assert_eq!(attempts(|| anyhow!("denied").into()).await.0, 1);
         assert_eq!(attempts(|| Fault::temporary(anyhow!("reset"))).await.0, RETRIES + 1);
     }
 
-    #[tokio::test(start_paused = true)]
+    #[tokio::test]
     async fn retry_after_is_honoured_up_to_a_cap() {
         let busy = || Fault::Temporary {
             error: anyhow!("busy"),

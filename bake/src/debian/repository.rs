@@ -9,6 +9,7 @@ use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::http::redact;
 use kbake_common::image::Architecture;
+use kbake_common::task::blocking;
 use url::Url;
 
 use super::Package;
@@ -17,7 +18,6 @@ use super::release::Release;
 use crate::compression::decompress;
 use crate::fetch::{Blob, Fetcher, join};
 use crate::recipe::Repository;
-use crate::task::blocking;
 
 /// The smallest first.
 const INDEX_NAMES: [&str; 5] =

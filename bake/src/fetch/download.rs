@@ -9,6 +9,7 @@ use kbake_common::fail;
 use kbake_common::http::{self, redact};
 use kbake_common::progress::{Progress, Task};
 use kbake_common::retry::{Fault, retry};
+use kbake_common::task::blocking;
 use reqwest::{Response, StatusCode, header};
 use tokio::io::AsyncWriteExt;
 use url::Url;
@@ -17,7 +18,6 @@ use super::cache::Draft;
 use super::credentials::Credentials;
 use super::{Blob, Cache, Checksum, key};
 use crate::settings::Settings;
-use crate::task::blocking;
 
 /// Far above any `Release`, key or checksum file, so that a wrong URL cannot fill the memory.
 const SMALL_FILE_LIMIT: usize = 32 << 20;

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
+use kbake_common::task::blocking;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::Version;
 use crate::fetch::{Blob, Cache, key};
 use crate::tarball;
-use crate::task::blocking;
 use crate::workshop::{Holding, Workshop};
 
 const NODE_PROGRAMS: [&str; 3] = ["kubelet", "kubeadm", "kubectl"];

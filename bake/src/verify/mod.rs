@@ -12,6 +12,7 @@ use anyhow::{Result, ensure};
 use kbake_common::image::{Firmware, Image};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
+use kbake_common::task::blocking;
 use serde::Serialize;
 
 use self::guest::Guest;
@@ -19,7 +20,6 @@ use self::qemu::Qemu;
 use crate::describe::hash_sparse;
 use crate::fetch::Cache;
 use crate::settings::Settings;
-use crate::task::blocking;
 
 /// How to verify.
 #[derive(Debug, Clone)]

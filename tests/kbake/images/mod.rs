@@ -1,7 +1,7 @@
 //! `kbake image` and `kbake verify`. All but `bakes` stop before the slow part.
 
 mod archives;
-mod bakes;
+pub(crate) mod bakes;
 mod inputs;
 mod recipes;
 mod releases;

@@ -3,8 +3,11 @@
 pub(crate) mod cluster;
 pub(crate) mod process;
 
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+
+use tempfile::TempDir;
 
 /// Nothing listens here, so a default host that a test forgot to replace is never reached.
 const NOWHERE: &str = "http://127.0.0.1:9";
@@ -34,6 +37,22 @@ pub(crate) fn isolate(command: &mut Command) -> &mut Command {
 /// A folder on the build's disk that outlives a run, for large files.
 pub(crate) fn scratch() -> &'static Path {
     Path::new(env!("CARGO_TARGET_TMPDIR"))
+}
+
+/// A folder on the build's disk, which unlike /tmp has room for images.
+pub(crate) fn folder() -> TempDir {
+    tempfile::tempdir_in(scratch()).unwrap()
+}
+
+/// Writes a file and its missing folders. One that starts with `#!` is executable.
+pub(crate) fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
+    let (path, content) = (path.as_ref(), content.as_ref());
+    fs_err::create_dir_all(path.parent().unwrap()).unwrap();
+    fs_err::write(path, content).unwrap();
+    if content.starts_with(b"#!") {
+        fs_err::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
+    }
+    path.to_owned()
 }
 
 /// Where `tests/setup` put the programs and releases that Debian does not have.

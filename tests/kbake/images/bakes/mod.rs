@@ -8,7 +8,7 @@ mod failures;
 mod hyperkube;
 mod jessie;
 mod kubelet;
-mod trixie;
+pub(crate) mod trixie;
 mod verdicts;
 
 use std::path::PathBuf;

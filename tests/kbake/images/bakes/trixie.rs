@@ -69,7 +69,7 @@ static INPUTS: LazyLock<PathBuf> = LazyLock::new(|| {
 });
 
 /// A bake with the shared image's packages, so that it finds them installed in the cache.
-pub(super) fn bake(output: &Path) -> Command {
+pub(crate) fn bake(output: &Path) -> Command {
     let mut command = kbake();
     command.current_dir(&*INPUTS).args([
         "image",
@@ -83,7 +83,7 @@ pub(super) fn bake(output: &Path) -> Command {
 }
 
 /// Take a [`super::turn`] first.
-pub(super) static IMAGE: LazyLock<Baked> = LazyLock::new(|| {
+pub(crate) static IMAGE: LazyLock<Baked> = LazyLock::new(|| {
     let (output, registry) = (INPUTS.join("out"), Registry::start());
     let pulled = registry.image("pulled:1");
     crane().arg("push").arg(INPUTS.join("app")).arg(&pulled).succeeds();

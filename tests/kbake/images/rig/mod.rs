@@ -8,29 +8,11 @@ pub(crate) mod guest;
 pub(crate) mod site;
 pub(crate) mod tiny;
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tempfile::TempDir;
-
-use crate::support::{Run, scratch, tools};
-
-/// A folder on the build's disk, which unlike /tmp has room for images.
-pub(crate) fn folder() -> TempDir {
-    tempfile::tempdir_in(scratch()).unwrap()
-}
-
-/// Writes a file and its missing folders. One that starts with `#!` is executable.
-pub(crate) fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> PathBuf {
-    let (path, content) = (path.as_ref(), content.as_ref());
-    fs_err::create_dir_all(path.parent().unwrap()).unwrap();
-    fs_err::write(path, content).unwrap();
-    if content.starts_with(b"#!") {
-        fs_err::set_permissions(path, PermissionsExt::from_mode(0o755)).unwrap();
-    }
-    path.to_owned()
-}
+use crate::support::{Run, tools};
+pub(crate) use crate::support::{folder, write};
 
 /// Runs `script` in `folder`, with the administrator's programs on the path, and returns its output.
 #[track_caller]
