@@ -19,7 +19,19 @@ pub(crate) fn available_memory() -> Option<u64> {
         let line = text.lines().find_map(|line| line.strip_prefix(name))?;
         line.split_whitespace().next()?.parse::<u64>().ok()
     };
-    Some((kibibytes("MemAvailable:")? + kibibytes("SwapFree:")?) * 1024)
+    let (memory, swap) = (kibibytes("MemAvailable:")? * 1024, kibibytes("SwapFree:")? * 1024);
+    Some(memory.min(group_limit("memory.max")) + swap.min(group_limit("memory.swap.max")))
+}
+
+/// The lowest limit on this process's control group or one above. A container's /proc/meminfo is the host's.
+fn group_limit(name: &str) -> u64 {
+    let groups = fs_err::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let limit = |group: &Path| {
+        let file = Path::new("/sys/fs/cgroup").join(group).join(name);
+        fs_err::read_to_string(file).ok()?.trim().parse().ok()
+    };
+    Path::new(own).ancestors().filter_map(limit).min().unwrap_or(u64::MAX)
 }
 
 pub(crate) fn free_space(folder: &Path) -> Result<u64> {

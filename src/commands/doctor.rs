@@ -1,14 +1,61 @@
-//! `kbake doctor`.
+//! `kbake doctor`: whether this machine can bake and boot images.
 
-use anyhow::{Result, bail};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use console::style;
+use kbake_bake::doctor::{Checkup, Diagnosis, Finding, Health};
 
 use super::Outcome;
-use crate::printer::Printer;
+use crate::printer::{Printer, table};
 
+/// Check that this machine can bake and verify images, and say how to mend it
+///
+/// It exits with 1 if a check fails. A warning is for what makes the work slower, or what only
+/// some options need.
 #[derive(clap::Args)]
-#[command(hide = true)]
-pub(crate) struct Args {}
+#[command(after_help = "\
+Examples:
+  kbake doctor
+  kbake doctor --distro bookworm --output out/node --json")]
+pub(crate) struct Args {
+    /// Check the repositories of this distro or recipe file
+    #[arg(long, value_name = "NAME|FILE", default_value_t = Checkup::default().distro)]
+    distro: String,
+    /// Look for an archive here; with no name, the distro's main one [env: KBAKE_MIRROR]
+    #[arg(long, value_name = "[NAME=]URL")]
+    mirror: Vec<String>,
+    /// Check the room for images in this folder
+    #[arg(short, long, value_name = "DIR", default_value_os_t = Checkup::default().output)]
+    output: PathBuf,
+}
 
-pub(super) async fn run(_: Args, _: &Printer) -> Result<Outcome> {
-    bail!("this command is not built yet")
+pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+    let mut checkup = Checkup::default();
+    checkup.distro = args.distro;
+    checkup.mirrors = args.mirror;
+    checkup.output = args.output;
+    let diagnosis = checkup.run(Arc::new(printer.clone())).await?;
+    printer.result(&diagnosis, describe(&diagnosis))?;
+    Ok(if diagnosis.passed { Outcome::Success } else { Outcome::Failure })
+}
+
+fn describe(Diagnosis { checks, .. }: &Diagnosis) -> String {
+    let row = |Finding { name, health, detail, .. }: &Finding| {
+        let (result, found) = match health {
+            Health::Ok => (style("ok").green(), &**detail),
+            Health::Warning => (style("warning").yellow(), "see below"),
+            Health::Failed => (style("FAILED").red().bold(), "see below"),
+        };
+        [result.to_string(), name.clone(), found.to_owned()]
+    };
+    let mut text = table(["RESULT", "CHECK", "FOUND"], checks.iter().map(row));
+    for check in checks.iter().filter(|check| check.health != Health::Ok) {
+        text += &format!("\n{}: {}\n", style(&check.name).bold(), check.detail);
+        for remedy in &check.remedies {
+            text += &format!("  {} {}\n", style("hint:").cyan(), remedy.replace('\n', "\n    "));
+        }
+    }
+    text
 }

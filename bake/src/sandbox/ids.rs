@@ -14,32 +14,58 @@ pub(super) fn is_root() -> bool {
     Uid::effective().is_root()
 }
 
+/// The user's or the group's ids, and the program that maps them.
+struct Grant {
+    program: PathBuf,
+    own: u32,
+    start: u64,
+}
+
 pub(super) async fn map(pid: u32) -> Result<()> {
+    for Grant { program, own, start } in grants()? {
+        let arguments = [pid.into(), 0, own.into(), 1, 1, start, NEEDED].map(|id| id.to_string());
+        let output = super::tethered(&program).args(arguments).output().await?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            bail!("{} failed: {}", program.display(), said.trim());
+        }
+    }
+    Ok(())
+}
+
+/// The ids that a sandbox would get.
+pub(crate) fn describe() -> Result<String> {
+    if is_root() {
+        return Ok("root needs none".into());
+    }
+    let [users, groups] = grants()?;
+    Ok(format!("users from {}, groups from {}", users.start, groups.start))
+}
+
+fn grants() -> Result<[Grant; 2]> {
     let (uid, gid) = (Uid::effective(), Gid::effective());
-    let user = User::from_uid(uid)?.map_or_else(|| uid.to_string(), |user| user.name);
-    for (program, file, own) in
-        [("newuidmap", "/etc/subuid", uid.as_raw()), ("newgidmap", "/etc/subgid", gid.as_raw())]
-    {
+    // A static kbake sees no user from LDAP. newuidmap does, and checks the range for itself.
+    let user = User::from_uid(uid)?.map(|user| user.name).or_else(|| std::env::var("USER").ok());
+    let user = user.unwrap_or_else(|| uid.to_string());
+    let grant = |program, file, own| {
         let ranges = fs_err::read_to_string(file).unwrap_or_default();
         let Some(start) = first_id(&ranges, &[&user, &uid.to_string()]) else {
             let start = free_start(&ranges);
-            let range = format!("{start}-{}", start + 65_535);
+            let range = format!("{start}-{}", start.saturating_add(65_535));
             fail!(
                 "{file} gives {user} no range of {NEEDED} subordinate ids";
                 "run kbake with sudo, or once: sudo usermod --add-subuids {range} --add-subgids {range} {user}"
             );
         };
-        let path = crate::host::find_program(program)
-            .with_context(|| format!("{program} is not installed"));
-        let path: PathBuf =
-            path.hint("run kbake with sudo, or once: sudo apt-get install uidmap")?;
-        let arguments = [pid.into(), 0, own.into(), 1, 1, start, NEEDED].map(|id| id.to_string());
-        let output = super::tethered(&path).args(arguments).output().await?;
-        if !output.status.success() {
-            bail!("{program} failed: {}", String::from_utf8_lossy(&output.stderr).trim());
-        }
-    }
-    Ok(())
+        let program = crate::host::find_program(program)
+            .with_context(|| format!("{program} is not installed"))
+            .hint("run kbake with sudo, or once: sudo apt-get install uidmap")?;
+        Ok(Grant { program, own, start })
+    };
+    Ok([
+        grant("newuidmap", "/etc/subuid", uid.as_raw())?,
+        grant("newgidmap", "/etc/subgid", gid.as_raw())?,
+    ])
 }
 
 /// The owner, first id and count of each line of subuid(5).

@@ -5,7 +5,7 @@
 //! The kernel then kills what it started and frees the trees, so there is never anything to clean.
 
 mod entry;
-mod ids;
+pub(crate) mod ids;
 mod protocol;
 mod rights;
 mod root;

@@ -1,13 +1,11 @@
 //! Looks in the root file system, without mounting it, for what no two nodes may share.
 
-use std::error::Error;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ext4_view::{Ext4, Ext4Error, Ext4Read};
-use fs_err::os::unix::fs::FileExt;
+use ext4_view::{Ext4, Ext4Error};
 
-use super::Check;
+use super::{Check, open_root};
 
 /// Each check, and the files that fail it if they have any content. `*` ends a name.
 const TRACES: [(&str, &[&str]); 4] = [
@@ -26,7 +24,7 @@ const TRACES: [(&str, &[&str]); 4] = [
 ];
 
 pub(super) fn checks(disk: &Path, root_offset: u64) -> Vec<Check> {
-    let root = match open(disk, root_offset) {
+    let root = match open_root(disk, root_offset) {
         Ok(root) => root,
         Err(error) => return vec![Check::new("disk", "its root can be read", Err(error))],
     };
@@ -67,19 +65,4 @@ fn no_password(root: &Ext4) -> Result<String> {
         accounts.filter(|(_, rest)| !rest.starts_with(['*', '!'])).map(|(name, _)| name).collect();
     ensure!(open.is_empty(), "the password of {} is set or empty", open.join(", "));
     Ok(String::new())
-}
-
-pub(crate) fn open(disk: &Path, offset: u64) -> Result<Ext4> {
-    Ok(Ext4::load(Box::new(Partition { disk: fs_err::File::open(disk)?, offset }))?)
-}
-
-struct Partition {
-    disk: fs_err::File,
-    offset: u64,
-}
-
-impl Ext4Read for Partition {
-    fn read(&mut self, start: u64, buffer: &mut [u8]) -> Result<(), Box<dyn Error + Send + Sync>> {
-        Ok(self.disk.read_exact_at(buffer, self.offset + start)?)
-    }
 }

@@ -2,7 +2,8 @@
 
 mod guest;
 mod identity;
-mod qemu;
+pub(crate) mod qemu;
+mod rootfs;
 mod seed;
 
 use std::path::{Path, PathBuf};
@@ -17,6 +18,7 @@ use serde::Serialize;
 
 use self::guest::Guest;
 use self::qemu::Qemu;
+pub(crate) use self::rootfs::open_root;
 use crate::describe::hash_sparse;
 use crate::fetch::Cache;
 use crate::settings::Settings;

@@ -1,5 +1,6 @@
 //! Finds QEMU and its firmware, and whether KVM really works here.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
@@ -27,11 +28,16 @@ const KVM: [&str; 4] = ["-accel", "kvm", "-cpu", "host"];
 const EMULATION: [&str; 4] =
     ["-accel", "tcg,thread=multi", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"];
 
-pub(super) struct Qemu {
+pub(crate) struct Qemu {
     system: PathBuf,
     image_tool: PathBuf,
     processor: [&'static str; 4],
     uefi: Option<&'static str>,
+}
+
+pub(crate) fn uefi_firmware() -> Result<&'static str> {
+    let found = UEFI_FIRMWARE.into_iter().find(|path| Path::new(path).exists());
+    found.context("no UEFI firmware is installed").hint(INSTALL)
 }
 
 impl Qemu {
@@ -40,23 +46,8 @@ impl Qemu {
         firmware: Firmware,
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let program = |name: &str| {
-            host::find_program(name)
-                .with_context(|| format!("{name} is not installed"))
-                .hint(INSTALL)
-        };
-        let uefi = || {
-            UEFI_FIRMWARE
-                .into_iter()
-                .find(|path| Path::new(path).exists())
-                .context("no UEFI firmware is installed")
-        };
-        let mut qemu = Self {
-            system: program(&format!("qemu-system-{}", architecture.machine()))?,
-            image_tool: program("qemu-img")?,
-            processor: KVM,
-            uefi: (firmware == Firmware::Uefi).then(uefi).transpose().hint(INSTALL)?,
-        };
+        let mut qemu = Self::locate(architecture)?;
+        qemu.uefi = (firmware == Firmware::Uefi).then(uefi_firmware).transpose()?;
         if !qemu.kvm_works().await {
             progress.info(
                 "KVM does not work here, so the machine is emulated and each boot takes minutes",
@@ -66,8 +57,31 @@ impl Qemu {
         Ok(qemu)
     }
 
+    /// QEMU with a BIOS and KVM, none of them tried yet.
+    pub(crate) fn locate(architecture: Architecture) -> Result<Self> {
+        let program = |name: &str| {
+            host::find_program(name)
+                .with_context(|| format!("{name} is not installed"))
+                .hint(INSTALL)
+        };
+        Ok(Self {
+            system: program(&format!("qemu-system-{}", architecture.machine()))?,
+            image_tool: program("qemu-img")?,
+            processor: KVM,
+            uefi: None,
+        })
+    }
+
+    /// What the emulator calls itself, if both programs run.
+    pub(crate) async fn version(&self) -> Result<String> {
+        let ask = |program| output(program, ["--version"]);
+        let (version, _) =
+            tokio::try_join!(ask(&self.system), ask(&self.image_tool)).hint(INSTALL)?;
+        Ok(version.split(['(', '\n']).next().unwrap_or_default().trim().to_owned())
+    }
+
     /// `/dev/kvm` can open and still run nothing. With no disk, a BIOS that does run resets at once.
-    async fn kvm_works(&self) -> bool {
+    pub(crate) async fn kvm_works(&self) -> bool {
         let mut command = self.bare_machine();
         command.args(["-boot", "reboot-timeout=0"]).stdout(Stdio::null()).stderr(Stdio::null());
         let status = tokio::time::timeout(Duration::from_secs(3), command.status()).await;
@@ -104,14 +118,19 @@ impl Qemu {
         overlay: &Path,
         size: u64,
     ) -> Result<()> {
-        let mut command = tethered(&self.image_tool);
-        command.args(["create", "-q", "-f", "qcow2", "-F", "raw", "-b"]).args([base, overlay]);
-        let output = command.arg(size.to_string()).output().await?;
-        ensure!(
-            output.status.success(),
-            "qemu-img failed: {}",
-            String::from_utf8_lossy(&output.stderr).trim()
-        );
-        Ok(())
+        let options = ["create", "-q", "-f", "qcow2", "-F", "raw", "-b"].map(OsStr::new);
+        let size = size.to_string();
+        let operands = [base.as_os_str(), overlay.as_os_str(), size.as_ref()];
+        output(&self.image_tool, [&options[..], &operands].concat()).await.map(drop)
     }
+}
+
+async fn output(
+    program: &Path,
+    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+) -> Result<String> {
+    let output = tethered(program).args(arguments).output().await?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    ensure!(output.status.success(), "{} failed: {}", program.display(), said.trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

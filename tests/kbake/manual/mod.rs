@@ -1,1 +1,4 @@
-//! Installing kbake, its help, and the commands in its docs.
+//! Installing kbake and living with it: `doctor`, `diff`, the help, and the commands in the docs.
+
+mod diff;
+mod doctor;

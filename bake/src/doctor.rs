@@ -1,1 +1,0 @@
-//! Whether this machine can bake and boot images.

@@ -1,0 +1,143 @@
+//! Whether this machine can bake and boot images. Each check does what a bake or a boot would.
+
+mod machine;
+mod network;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Result;
+use kbake_common::error::{Advise, Report};
+use kbake_common::progress::Progress;
+use kbake_common::size::GIB;
+use serde::Serialize;
+
+use crate::debian::mirrors::Mirrors;
+use crate::recipe::Recipe;
+use crate::request::Request;
+use crate::sandbox;
+use crate::settings::Settings;
+use crate::verify::qemu::{self, Qemu};
+use crate::workshop::Workshop;
+
+/// What one bake of a built-in distro takes, rounded up.
+const CACHE_SPACE: u64 = 3 * GIB;
+const OUTPUT_SPACE: u64 = 2 * GIB;
+const MEMORY: u64 = 3 * GIB;
+
+/// The bake to check for.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Checkup {
+    /// As in a [`Request`].
+    pub distro: String,
+    /// As in a [`Request`].
+    pub mirrors: Vec<String>,
+    /// Where images will go. It need not exist.
+    pub output: PathBuf,
+}
+
+impl Default for Checkup {
+    fn default() -> Self {
+        Self { distro: Request::default().distro, mirrors: Vec::new(), output: "out".into() }
+    }
+}
+
+/// What a checkup found.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// Whether no check failed.
+    pub passed: bool,
+    /// Less those that an earlier failure made pointless.
+    pub checks: Vec<Finding>,
+}
+
+/// One thing that was looked at.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// What it is.
+    pub name: String,
+    /// How it is.
+    pub health: Health,
+    /// What was found.
+    pub detail: String,
+    /// How to mend it.
+    pub remedies: Vec<String>,
+}
+
+/// How one check came out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    /// As it should be.
+    Ok,
+    /// An image can be baked and verified all the same.
+    Warning,
+    /// It cannot.
+    Failed,
+}
+
+impl Finding {
+    fn needed(name: &str, outcome: Result<String>) -> Self {
+        let (health, detail, remedies) = match outcome.map_err(|error| Report::from(&error)) {
+            Ok(detail) => (Health::Ok, detail, Vec::new()),
+            Err(Report { causes, hints, .. }) => (Health::Failed, causes.join(": "), hints),
+        };
+        Self { name: name.to_owned(), health, detail, remedies }
+    }
+
+    fn helpful(name: &str, outcome: Result<String>) -> Self {
+        let health = if outcome.is_ok() { Health::Ok } else { Health::Warning };
+        Self { health, ..Self::needed(name, outcome) }
+    }
+}
+
+impl Checkup {
+    /// Runs every check. An error means that the checkup itself, or a setting, is wrong.
+    pub async fn run(&self, progress: Arc<dyn Progress>) -> Result<Diagnosis> {
+        let _task = progress.task("Checking this machine", None);
+        let (settings, recipe) = (Settings::from_environment()?, Recipe::load(&self.distro)?);
+        let mirrors = Mirrors::new(&settings, &self.mirrors, &recipe)?;
+        let cache = &settings.cache_folder;
+
+        let mut checks = vec![Finding::needed("subordinate ids", sandbox::ids::describe())];
+        let has_ids = checks[0].health == Health::Ok;
+        match Workshop::open(progress.clone()) {
+            Ok(shop) => {
+                if has_ids {
+                    checks.push(Finding::needed("namespaces", machine::namespaces(&shop).await));
+                }
+                checks.extend(network::check(&shop, &recipe, &mirrors).await?);
+                let room = machine::room(cache, CACHE_SPACE);
+                let hint = "run `kbake cache prune`, or name another place in KBAKE_CACHE_DIR";
+                checks.push(Finding::needed("cache", room.hint(hint)));
+            }
+            Err(error) => checks.push(Finding::needed("cache", Err(error))),
+        }
+        let shared = if machine::share_a_disk(cache, &self.output) { CACHE_SPACE } else { 0 };
+        let room = machine::room(&self.output, OUTPUT_SPACE + shared);
+        let hint = "free some space, or name another place with --output";
+        checks.push(Finding::needed("output", room.hint(hint)));
+        checks.push(Finding::needed("memory", machine::memory(MEMORY)));
+        checks.extend(booting(&recipe).await);
+        Ok(Diagnosis { passed: checks.iter().all(|it| it.health != Health::Failed), checks })
+    }
+}
+
+async fn booting(recipe: &Recipe) -> Vec<Finding> {
+    let working = async {
+        let qemu = Qemu::locate(recipe.architecture)?;
+        anyhow::Ok((qemu.version().await?, qemu))
+    };
+    let mut checks = match working.await {
+        Ok((version, qemu)) => vec![
+            Finding::needed("QEMU", Ok(version)),
+            Finding::helpful("KVM", machine::kvm(&qemu).await),
+        ],
+        Err(error) => vec![Finding::needed("QEMU", Err(error))],
+    };
+    checks.push(Finding::helpful("UEFI firmware", qemu::uefi_firmware().map(str::to_owned)));
+    checks
+}

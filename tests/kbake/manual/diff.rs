@@ -1,0 +1,163 @@
+//! `kbake diff`, on small disks that the host's e2fsprogs make.
+
+use std::path::Path;
+use std::process::Command;
+
+use kbake_common::digest::Digest;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::images::rig::shell;
+use crate::support::{Run, folder, kbake, write};
+
+const TREE: &str = "
+    mkdir -p etc/empty var/lib/dpkg
+    echo same | tee etc/same etc/gone etc/secret etc/turns etc/grows >/dev/null
+    head -c 300000 /dev/zero >etc/large
+    ln -s same etc/link; ln -s /nowhere etc/dangling; ln -s / etc/loop; mkfifo etc/pipe";
+
+/// Makes an image's folder. `packages` are `NAME VERSION ARCHITECTURE STATE`, `script` changes the
+/// tree, and `requests` are debugfs's.
+pub(super) fn image(
+    path: &Path,
+    kubernetes: &str,
+    packages: &[&str],
+    script: &str,
+    requests: &str,
+) {
+    let entry = |line: &&str| {
+        let [name, version, architecture, state] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}");
+        };
+        format!(
+            "Package: {name}\nStatus: install ok {state}\nArchitecture: {architecture}\n\
+             Version: {version}\nConffiles:\n /etc/a 0\nDescription: one\n two\n .\n\n"
+        )
+    };
+    write(path.join("status"), packages.iter().map(entry).collect::<String>());
+    write(path.join("requests"), requests);
+    shell(
+        path,
+        &format!(
+            "umask 022; mkdir tree; cd tree; {TREE}; cat ../status >var/lib/dpkg/status; {script}
+             cd ..; mke2fs -q -t ext4 -b 4096 -E offset=1048576 -d tree disk.raw 8M
+             debugfs -w -f requests 'disk.raw?offset=1048576'; rm -r tree status requests"
+        ),
+    );
+    let (digest, size) = Digest::of_file(&path.join("disk.raw")).unwrap();
+    let description = json!({
+        "format": 1, "kbake": "0.1.0", "created": "2025-01-01T00:00:00Z",
+        "distro": "trixie", "architecture": "amd64", "kernel": "6.12", "user": "admin",
+        "kubernetes": { "version": kubernetes },
+        "runtime": { "name": "containerd", "version": "1.7.24" },
+        "preloaded_images": [format!("a.example/proxy:{kubernetes}")],
+        "hardware": { "boot_modes": ["bios", "uefi"], "ena": true, "nvme": true, "imdsv2": true },
+        "disk": {
+            "file": "disk.raw", "size": size, "digest": digest,
+            "root": { "start": 1 << 20, "end": size }, "used": [{ "start": 0, "end": size }],
+        },
+    });
+    write(path.join("image.json"), description.to_string());
+}
+
+fn two_images() -> TempDir {
+    let folder = folder();
+    let old = [
+        "down 1:1 all installed",
+        "kept 1 all installed",
+        "purged 1 all installed",
+        "up 1.9 amd64 installed",
+    ];
+    let new = [
+        "down 2 all installed",
+        "kept 1 all installed",
+        "purged 1 all config-files",
+        "up 1.10 amd64 installed",
+        "up 1.10 i386 installed",
+    ];
+    image(
+        &folder.path().join("a"),
+        "v1.32.3",
+        &old,
+        ":",
+        "sif /etc/secret uid 0\nsif /etc/secret gid 0",
+    );
+    let script = r"rm etc/gone etc/turns; mkdir etc/turns; echo more >>etc/grows
+        printf x | dd of=etc/large bs=1 seek=299999 conv=notrunc; ln -sfn gone etc/link
+        chmod 4750 etc/secret; touch -d 2001-01-01 etc/same; touch $'etc/\xc3\xa9\e[2J\n\xff'";
+    let owner = "sif /etc/secret uid 70000\nsif /etc/secret gid 4";
+    image(&folder.path().join("b"), "v1.32.4", &new, script, owner);
+    folder
+}
+
+fn diff(folder: &TempDir, arguments: &str) -> Command {
+    let mut command = kbake();
+    command.current_dir(folder).arg("diff").args(arguments.split(' '));
+    command
+}
+
+#[test]
+fn every_kind_of_difference_is_shown_and_nothing_else() {
+    let folder = two_images();
+    let expected = r"CHANGE   IMAGE       BEFORE                   AFTER
+changed  kubernetes  v1.32.3                  v1.32.4
+removed  preload     a.example/proxy:v1.32.3  -
+added    preload     -                        a.example/proxy:v1.32.4
+
+CHANGE      PACKAGE  BEFORE  AFTER
+downgraded  down     1:1     2
+removed     purged   1       -
+upgraded    up       1.9     1.10
+added       up:i386  -       1.10
+
+CHANGE       FILE
+removed      /etc/gone
+content      /etc/grows  (5 B -> 10 B)
+content      /etc/large
+target       /etc/link  (same -> gone)
+mode, owner  /etc/secret  (0644 -> 4750, 0:0 -> 70000:4)
+type         /etc/turns  (file -> folder)
+added        /etc/é\u{1b}[2J\n\xff
+content      /var/lib/dpkg/status  (";
+    let (stdout, stderr) = diff(&folder, "a b").exits(1);
+    assert!(stdout.starts_with(expected), "{stdout}");
+    assert!(stderr.ends_with("The images differ: 4 packages, 8 files\n"), "{stderr}");
+
+    let json = |call| serde_json::from_str::<Value>(&diff(&folder, call).exits(1).0).unwrap();
+    let file = |mode, uid, gid| json!({ "type": "file", "size": 5, "digest": Digest::of("same\n"), "mode": mode, "uid": uid, "gid": gid });
+    assert_eq!(
+        json("a b --json")["files"][4],
+        json!({ "name": "/etc/secret", "how": ["mode", "owner"], "before": file("0644", 0, 0), "after": file("4750", 70000, 4) })
+    );
+    let back = json("b a --json --no-files");
+    assert_eq!(back["files"], Value::Null);
+    assert_eq!(
+        back["packages"][1],
+        json!({ "name": "purged", "how": ["added"], "before": null, "after": "1" })
+    );
+}
+
+#[test]
+fn only_what_is_compared_decides_the_exit_status() {
+    let folder = folder();
+    for (name, script) in
+        [("a", ":"), ("b", "touch -d 2001-01-01 etc/same"), ("c", "chmod 700 etc")]
+    {
+        image(&folder.path().join(name), "v1.32.3", &["a 1 all installed"], script, "");
+    }
+    assert_eq!(diff(&folder, "a b").succeeds(), "");
+    assert_eq!(diff(&folder, "a c").exits(1).0, "CHANGE  FILE\nmode    /etc  (0755 -> 0700)\n");
+    assert_eq!(diff(&folder, "a c --no-files").succeeds(), "");
+}
+
+#[test]
+fn an_image_that_cannot_be_read_is_not_taken_for_a_difference() {
+    let folder = two_images();
+    diff(&folder, "a absent").fails(2, &["absent/image.json", "name a folder that"]);
+    image(&folder.path().join("bare"), "v1.32.3", &[], "rm var/lib/dpkg/status", "");
+    diff(&folder, "bare a").fails(2, &["bare/disk.raw", "/var/lib/dpkg/status"]);
+    for damage in ["truncate -s 1100K", "truncate -s 0", "rm"] {
+        shell(folder.path(), &format!("{damage} b/disk.raw"));
+        diff(&folder, "a b").fails(2, &["root file system of b/disk.raw", "sha256sum -c"]);
+    }
+}
