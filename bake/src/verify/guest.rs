@@ -123,7 +123,8 @@ impl Guest {
 /// A line of the guest's report: the verdict, the check's name and its output.
 fn reported(stage: &'static str, line: &str) -> Option<Check> {
     let mut fields = line.splitn(3, '\t');
-    let (passed, name) = (fields.next()? == "pass", fields.next()?.to_owned());
+    // Firmware writes to every serial port, so its noise can come first.
+    let (passed, name) = (fields.next()?.ends_with("pass"), fields.next()?.to_owned());
     Some(Check { stage, name, passed, detail: plain(fields.next()?) })
 }
 
@@ -172,4 +173,17 @@ fn plain(line: &str) -> String {
     let shown = line.trim_end().rsplit('\r').next().unwrap_or_default();
     let text = String::from_utf8_lossy(&strip_ansi_escapes::strip(shown)).into_owned();
     text.replace(char::is_control, "").trim_end().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_is_read_behind_what_uefi_firmware_prints() {
+        for (verdict, passed) in [("pass", true), ("fail", false)] {
+            let check = reported("boot", &format!("\x1b[2J\x1b[01;01H{verdict}\tname\tdetail"));
+            assert_eq!(check.map(|it| (it.passed, it.detail)), Some((passed, "detail".into())));
+        }
+    }
 }

@@ -46,7 +46,8 @@ has_started() {
 
 no_unit_failed() {
     await 400 has_started || { systemctl list-jobs --no-legend && return 1; }
-    ! systemctl --failed --no-legend --plain | cut -d ' ' -f 1 | grep .
+    # One that keeps restarting never counts as failed. Only kubelet should, until the node has joined.
+    ! systemctl --state=failed,auto-restart --no-legend --plain | cut -d ' ' -f 1 | grep -vx kubelet.service
 }
 
 root_has_grown() {
@@ -71,7 +72,8 @@ kubelet_is_right() {
 images_are_present() {
     local name missing=0 pinned
     [ "$(<runtime)" = docker ] ||
-        pinned=$(ctr --namespace k8s.io images list --quiet 'labels."io.cri-containerd.pinned"==pinned')
+        pinned=$(ctr --namespace k8s.io images list --quiet 'labels."io.cri-containerd.pinned"==pinned') ||
+        return
     while read -r name; do
         case $(<runtime) in
         containerd) grep -qxF "$name" <<<"$pinned" ;;
@@ -105,13 +107,14 @@ if [ ! -e identity ]; then
     check "no unit has failed" no_unit_failed
     check "the root has grown" root_has_grown
     check "kubelet is the right one" kubelet_is_right
+    check "the runtime answers" await 120 runtime_answers
     check "the preloaded images are present" images_are_present
     check "source and licences are in place" documents_are_in_place
     cat /etc/machine-id /etc/ssh/ssh_host_*.pub >identity
 else
     check "it is the same machine" identity_is_kept
+    check "the runtime answers" await 120 runtime_answers
 fi
-check "the runtime answers" await 120 runtime_answers
 check "SSH answers" await 60 ssh_answers
 echo end >/dev/ttyS1
 systemctl --no-block poweroff
