@@ -1,6 +1,4 @@
 //! The `kbake` command: reads the call, runs it, and turns the outcome into an exit status.
-// The AWS SDK's futures nest deeper than the compiler allows by default.
-#![recursion_limit = "256"]
 
 mod commands;
 mod printer;

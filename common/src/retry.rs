@@ -50,11 +50,15 @@ impl<E: Into<anyhow::Error>> From<E> for Fault {
 }
 
 /// Runs `attempt` until it succeeds, fails for good, or has used up its retries.
-pub async fn retry<T, F>(progress: &dyn Progress, attempt: impl FnMut() -> F) -> anyhow::Result<T>
+pub fn retry<T, F>(
+    progress: &dyn Progress,
+    attempt: impl FnMut() -> F,
+) -> impl Future<Output = anyhow::Result<T>>
 where
     F: Future<Output = Result<T, Fault>>,
 {
-    retry_with(TokioSleeper, progress, attempt).await
+    // Not awaited here: retries nest, and callers' futures would pass the compiler's depth limit.
+    retry_with(TokioSleeper, progress, attempt)
 }
 
 async fn retry_with<T, F>(
@@ -102,7 +106,10 @@ mod tests {
     /// How many attempts were made, and over how long, when each failed with `fault`.
     async fn attempts(fault: fn() -> Fault) -> (usize, Duration) {
         let ((slept, pauses), mut count) = (mpsc::channel(), 0);
-        let sleeper = move |pause| std::future::ready(slept.send(pause).unwrap_or_default());
+        let sleeper = move |pause| {
+            slept.send(pause).unwrap();
+            std::future::ready(())
+        };
         let result = retry_with(sleeper, &Silent, || {
             count += 1;
             async move { Err::<(), _>(fault()) }
