@@ -14,9 +14,37 @@ pub(super) fn parse_time(text: &str) -> Result<Duration> {
     Ok(time)
 }
 
+/// A longer time, in which a month is 30 days and a year is 365.
+#[cfg(feature = "aws")]
+pub(super) fn parse_age(text: &str) -> Result<Duration> {
+    let read = || {
+        let span: jiff::Span = text.parse().ok()?;
+        // `6m` is more often meant as months than as the minutes that it is.
+        let is_plain = span.get_minutes() == 0 || span.get_hours() != 0;
+        let days = i64::from(span.get_years()) * 365 + i64::from(span.get_months()) * 30;
+        let rest = span.years(0).months(0).to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+        let time = rest.ok()?.checked_add(jiff::SignedDuration::from_hours(days * 24))?;
+        time.try_into().ok().filter(|_| is_plain)
+    };
+    read().context("expected a time such as 12h, 30d, 8w, 6mo or 1y")
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(feature = "aws")]
+    fn ages_need_a_unit_that_cannot_be_mistaken() {
+        for (text, hours) in
+            [("0d", 0), ("12h", 12), ("30 days", 720), ("1w", 168), ("1y1mo", 9480)]
+        {
+            assert_eq!(parse_age(text).unwrap(), Duration::from_hours(hours), "{text}");
+        }
+        for text in ["", "30", "6m", "-1d", "1d ago", "old"] {
+            assert!(parse_age(text).is_err(), "{text}");
+        }
+    }
 
     #[test]
     fn times_are_read_as_people_write_them() {
