@@ -8,8 +8,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The `format` key of a file that users write. Leaving it out means 1, which is all there is so far.
-#[derive(Default, Clone, Copy, Serialize, Deserialize)]
-#[serde(try_from = "u32")]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "u32", into = "u32")]
 pub(crate) struct Format;
 
 impl TryFrom<u32> for Format {
@@ -17,6 +17,12 @@ impl TryFrom<u32> for Format {
 
     fn try_from(format: u32) -> Result<Self, Self::Error> {
         (format == 1).then_some(Self).ok_or("this kbake reads only format 1; upgrade it")
+    }
+}
+
+impl From<Format> for u32 {
+    fn from(_: Format) -> Self {
+        1
     }
 }
 

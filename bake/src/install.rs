@@ -1,30 +1,22 @@
-//! The fetch and install stages: from a list of packages to a configured Debian system.
+//! The install stage: from a list of packages to a configured Debian system.
 //!
-//! They overlap: dpkg starts on a batch while later ones are still downloading and decompressing.
-
-use std::collections::BTreeMap;
+//! dpkg starts on a batch while later ones are still downloading and decompressing.
 
 use anyhow::{Context, Result};
-use futures_util::future::{try_join, try_join_all};
+use futures_util::future::try_join;
 use futures_util::stream::{FuturesOrdered, TryStreamExt};
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::fail;
-use kbake_common::http::redact;
-use kbake_common::progress::Task;
 use serde::Serialize;
-use tokio::sync::{Semaphore, mpsc};
-use url::Url;
+use tokio::sync::mpsc;
 
-use crate::debian::{Pinned, Selection};
-use crate::fetch::{Blob, join, key};
+use crate::data;
+use crate::debian::Selection;
+use crate::fetch::{Blob, key};
 use crate::sandbox::{Entry, Kind, Root};
-use crate::workshop::Workshop;
-use crate::{data, host};
+use crate::supply::Supply;
 
-/// Enough to fill a fast link, and few enough that mirrors do not mind.
-const PARALLEL_DOWNLOADS: usize = 8;
 const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--install"];
 
@@ -36,59 +28,6 @@ pub(crate) struct Install<'a> {
     /// Files that the initramfs is made from.
     pub(crate) early_files: &'a [Entry],
     pub(crate) time: Timestamp,
-}
-
-/// Downloads packages, and decompresses them into a tree's `/run`.
-pub(crate) struct Supply<'a> {
-    shop: &'a Workshop,
-    /// The URL of each archive.
-    archives: &'a BTreeMap<String, Url>,
-    downloads: Semaphore,
-    cores: Semaphore,
-}
-
-impl<'a> Supply<'a> {
-    pub(crate) fn new(shop: &'a Workshop, archives: &'a BTreeMap<String, Url>) -> Self {
-        Self {
-            shop,
-            archives,
-            downloads: Semaphore::new(PARALLEL_DOWNLOADS),
-            cores: Semaphore::new(host::cores()),
-        }
-    }
-
-    /// Returns the packages' paths in `root`.
-    pub(crate) async fn deliver(
-        &self,
-        root: &Root,
-        packages: &[Pinned],
-        task: Option<&dyn Task>,
-    ) -> Result<Vec<String>> {
-        let deliver = async |package: &Pinned| {
-            self.fetch(package, task).await?;
-            let _core = self.cores.acquire().await?;
-            let path = format!("/run/kbake/{}.deb", package.name);
-            let inflated = root.inflate(self.shop.cache().path(&package.blob), &path).await;
-            inflated.map(|()| path).with_context(|| format!("cannot read the package {package}"))
-        };
-        try_join_all(packages.iter().map(deliver)).await
-    }
-
-    async fn fetch(&self, package: &Pinned, task: Option<&dyn Task>) -> Result<()> {
-        let Some(archive) = &package.archive else {
-            task.inspect(|task| task.advance(package.blob.size));
-            return Ok(());
-        };
-        let _slot = self.downloads.acquire().await?;
-        let url = join(&self.archives[archive], &package.path);
-        if !self.shop.fetcher.pinned(&url, package.blob, task).await? {
-            fail!(
-                "{} is not there, although the index lists it", redact(&url);
-                "the mirror may be in the middle of an update; try again, or use --mirror {archive}=URL"
-            );
-        }
-        Ok(())
-    }
 }
 
 impl Install<'_> {

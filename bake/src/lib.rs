@@ -16,17 +16,21 @@ mod host;
 mod hyperkube;
 mod install;
 mod kubernetes;
+mod lock;
 mod node;
 mod output;
 mod plan;
 mod preload;
+mod receipt;
 mod recipe;
 mod request;
 mod resolve;
 mod sandbox;
 mod settings;
+mod supply;
 mod tarball;
 mod verify;
+mod wishes;
 mod workshop;
 
 use std::sync::Arc;
@@ -36,8 +40,10 @@ use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 
 pub use crate::bake::Baked;
-pub use crate::hyperkube::Hyperkube;
+pub use crate::fetch::{Inventory, Pruning, Shelf, prune_cache};
+pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
 use crate::kubernetes::{Flavour, Order, Release, Spec};
+pub use crate::lock::{Change, Lock};
 pub use crate::plan::{Plan, Summary};
 pub use crate::preload::Pull;
 pub use crate::recipe::{Distro, distros};
@@ -51,12 +57,40 @@ pub async fn kubeadm_images(
     kubernetes: &str,
     progress: Arc<dyn Progress>,
 ) -> anyhow::Result<Vec<Reference>> {
-    let (shop, spec) = (Workshop::open(progress)?, &Spec::parse(kubernetes)?);
+    let shop = Workshop::open(progress)?;
+    any_release(&shop, &Spec::parse(kubernetes)?).await?.kubeadm_images(&shop).await
+}
+
+/// One release of Kubernetes.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Kubernetes {
+    /// Its version, with the `v`.
+    pub version: String,
+    /// A value for [`Request::kubernetes`] that keeps naming it: a marker has become a version.
+    pub spec: String,
+}
+
+/// The release that `kubernetes`, which is as in a [`Request`], names now.
+pub async fn resolve_kubernetes(
+    kubernetes: &str,
+    progress: Arc<dyn Progress>,
+) -> anyhow::Result<Kubernetes> {
+    let (shop, spec) = (Workshop::open(progress)?, Spec::parse(kubernetes)?);
+    if let Spec::Official(name) = &spec {
+        let version = kubernetes::official::resolve(&shop, name).await?.to_string();
+        return Ok(Kubernetes { spec: version.clone(), version });
+    }
+    let version = any_release(&shop, &spec).await?.version.to_string();
+    Ok(Kubernetes { version, spec: kubernetes.to_owned() })
+}
+
+async fn any_release(shop: &Workshop, spec: &Spec) -> anyhow::Result<Release> {
     let order = Order {
         spec,
         architecture: Architecture::Amd64,
         flavour: Flavour::Node,
         accept: &|_| Ok(()),
     };
-    Release::fetch(&shop, order).await?.kubeadm_images(&shop).await
+    Release::fetch(shop, order).await
 }

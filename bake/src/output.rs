@@ -10,10 +10,14 @@ use kbake_common::error::Advise;
 use kbake_common::image::Image;
 use kbake_common::{fail, reject};
 
+use crate::lock::Lock;
+
 pub(crate) const DISK: &str = "disk.raw";
+pub(crate) const QCOW2: &str = "disk.qcow2";
+pub(crate) const SBOM: &str = "sbom.spdx.json";
 pub(crate) const CHECKSUMS: &str = "SHA256SUMS";
-/// Every file that a bake can write.
-const FILES: [&str; 3] = [DISK, Image::FILE, CHECKSUMS];
+/// Every file that a bake can write. The checksums come last, as they say which are kbake's.
+const FILES: [&str; 6] = [DISK, QCOW2, Image::FILE, Lock::FILE, SBOM, CHECKSUMS];
 /// Holds the new files while they are written.
 const DRAFT: &str = ".kbake-draft";
 /// The draft's name once it is whole. From then on, even the next run completes the change.
@@ -23,11 +27,12 @@ pub(crate) struct Output {
     folder: PathBuf,
     /// Whether this bake made the folder, and should remove it if it fails.
     is_new: bool,
+    qcow2: bool,
     _lock: std::fs::File,
 }
 
 impl Output {
-    pub(crate) fn lock(folder: &Path) -> Result<Self> {
+    pub(crate) fn lock(folder: &Path, qcow2: bool) -> Result<Self> {
         let is_new = !folder.exists();
         let unwritable = || format!("cannot write to {}", folder.display());
         let hint = "name a folder that you can write to with --output";
@@ -39,11 +44,15 @@ impl Output {
             }
             locked => locked.with_context(|| format!("cannot lock {}", folder.display()))?,
         }
-        let output = Self { folder: folder.to_owned(), is_new, _lock: lock };
+        let output = Self { folder: folder.to_owned(), is_new, qcow2, _lock: lock };
         output.recover().with_context(unwritable).hint(hint)?;
+        // A lock may well be kept where its image is baked.
+        let is_foreign = |name: &&str| {
+            folder.join(name).symlink_metadata().is_ok()
+                && (*name != Lock::FILE || Lock::load(folder).is_err())
+        };
         if Image::load(folder).is_err()
-            && let Some(name) =
-                FILES.iter().find(|name| folder.join(name).symlink_metadata().is_ok())
+            && let Some(name) = output.files().into_iter().find(is_foreign)
         {
             reject!(
                 "{} has a {name} that is not from a kbake image", folder.display();
@@ -64,6 +73,11 @@ impl Output {
         }
     }
 
+    /// The files that this bake writes.
+    pub(crate) fn files(&self) -> Vec<&'static str> {
+        FILES.into_iter().filter(|&name| name != QCOW2 || self.qcow2).collect()
+    }
+
     pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
@@ -74,7 +88,7 @@ impl Output {
     }
 
     /// Replaces the folder's image with the draft.
-    pub(crate) fn commit(self) -> Result<()> {
+    pub(crate) fn commit(&self) -> Result<()> {
         for entry in fs_err::read_dir(self.draft())? {
             let path = entry?.path();
             caller::hand_over(&path)?;
@@ -88,6 +102,13 @@ impl Output {
         let ready = self.folder.join(READY);
         // Freeing the old disk's blocks is slow. While it is open, that waits until all are moved.
         let _old = std::fs::File::open(self.folder.join(DISK));
+        // The old image's qcow2 must not stand beside the new disk. A user's own is not listed.
+        let lists_qcow2 = |folder: &Path| {
+            fs_err::read_to_string(folder.join(CHECKSUMS)).map(|sums| sums.contains(QCOW2)).ok()
+        };
+        if lists_qcow2(&self.folder) == Some(true) && lists_qcow2(&ready) == Some(false) {
+            let _ = fs_err::remove_file(self.folder.join(QCOW2));
+        }
         for name in FILES.iter().filter(|name| ready.join(name).exists()) {
             fs_err::rename(ready.join(name), self.folder.join(name))?;
         }
@@ -117,7 +138,7 @@ mod tests {
         fs_err::write(path.join(CHECKSUMS), "old").unwrap();
         fs_err::write(path.join(READY).join(CHECKSUMS), "new").unwrap();
 
-        drop(Output::lock(path));
+        drop(Output::lock(path, false));
 
         assert_eq!(fs_err::read_to_string(path.join(CHECKSUMS)).unwrap(), "new");
         assert_eq!(fs_err::read_dir(path).unwrap().count(), 1);

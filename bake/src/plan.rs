@@ -4,30 +4,29 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use futures_util::future::try_join_all;
-use jiff::Timestamp;
-use kbake_common::digest::Digest;
-use kbake_common::error::Advise;
+use anyhow::Result;
+use futures_util::future::{OptionFuture, try_join_all};
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use serde::Serialize;
-use url::Url;
 
+use crate::data::Format;
 use crate::debian::mirrors::Mirrors;
-use crate::debian::{Package, Wanted, deb};
 use crate::disk::{self, Layout};
-use crate::fetch::fingerprint;
-use crate::kubernetes::runtime::Choice;
+use crate::kubernetes::runtime::{Choice, Runtime};
+use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{self, Documents, Flavour, Order, Release, Spec, Version, eras};
-use crate::node::{Extras, Node, Parts};
+use crate::lock::{self, Change, Lock};
+use crate::node::{Node, Parts};
 use crate::output::Output;
 use crate::preload::{Preload, Pull, Wish};
 use crate::recipe::{Recipe, has_passed};
 use crate::request::Request;
-use crate::resolve::{self, Resolved};
+use crate::resolve::{Offers, Resolved};
 use crate::settings::KUBERNETES_SITE;
+use crate::supply::Sources;
+use crate::wishes::Wishes;
 use crate::workshop::Workshop;
 
 /// A bake whose inputs have all been checked. [`Plan::run`] does the slow part.
@@ -35,15 +34,15 @@ pub struct Plan {
     pub(crate) shop: Workshop,
     pub(crate) recipe: Recipe,
     pub(crate) layout: Layout,
-    pub(crate) release: Release,
     pub(crate) documents: Documents,
-    pub(crate) resolved: Resolved,
-    /// The URL of each archive.
-    pub(crate) archives: BTreeMap<String, Url>,
+    pub(crate) sources: Sources,
     pub(crate) node: Node,
     pub(crate) preload: Preload,
-    /// A digest of each input that `resolved` does not pin.
-    pub(crate) inputs: BTreeMap<String, Digest>,
+    /// It lacks the preloaded images, some of which are yet to be pulled.
+    pub(crate) draft: Lock,
+    /// The lock that the request gave.
+    given: Option<Lock>,
+    pub(crate) qcow2: bool,
     pub(crate) folder: PathBuf,
     /// Locked early where the request names it.
     pub(crate) output: Option<Output>,
@@ -65,87 +64,55 @@ pub struct Summary {
     pub packages: BTreeMap<String, String>,
     /// The container images to preload.
     pub preload: Vec<String>,
-}
-
-/// A request's own files and words, read before anything is downloaded.
-struct Wishes {
-    spec: Spec,
-    packages: Vec<Wanted>,
-    debs: Vec<Package>,
-    preload: Vec<Wish>,
-    pause_image: Option<Reference>,
-    extras: Extras,
-}
-
-impl Wishes {
-    fn read(shop: &Workshop, recipe: &Recipe, request: &Request) -> Result<Self> {
-        let packages = request.packages.iter().map(|text| text.parse());
-        let debs =
-            request.debs.iter().map(|path| deb::import(shop.cache(), path, recipe.architecture));
-        let pause_image = request.pause_image.as_deref().map(str::parse::<Reference>);
-        Ok(Self {
-            spec: Spec::parse(request.kubernetes.as_deref().unwrap_or(&recipe.default_kubernetes))?,
-            packages: packages
-                .collect::<Result<_>>()
-                .hint("give --package once for each")
-                .invalid()?,
-            debs: debs.collect::<Result<_>>()?,
-            preload: request.preload.iter().map(|text| Wish::parse(text)).collect::<Result<_>>()?,
-            pause_image: pause_image.transpose().context("--pause-image is wrong").invalid()?,
-            extras: Extras::read(shop.cache(), recipe, request)?,
-        })
-    }
+    /// How the packages differ from those of the request's lock.
+    pub changes: Vec<Change>,
 }
 
 impl Plan {
     /// Checks `request`, and downloads what it takes to do so: Kubernetes and the package indexes.
     pub async fn new(request: &Request, progress: Arc<dyn Progress>) -> Result<Self> {
-        let shop = Workshop::open(progress)?;
+        let shop = Workshop::open(progress)?.offline(request.offline);
         let explain = shop.explainer();
         Self::with(shop, request).await.map_err(explain)
     }
 
     async fn with(shop: Workshop, request: &Request) -> Result<Self> {
-        let recipe = Recipe::load(&request.distro)?;
-        let architecture = recipe.architecture;
-        let layout = Layout::new(request.size)?;
+        let (recipe, given) = (Recipe::load(&request.distro)?, request.lock.as_ref());
         let mirrors = Mirrors::new(&shop.settings, &request.mirrors, &recipe)?;
         let mut wishes = Wishes::read(&shop, &recipe, request)?;
-        let output =
-            request.output.as_deref().filter(|_| !request.dry_run).map(Output::lock).transpose()?;
+        let named = request.output.as_deref().filter(|_| !request.dry_run);
+        let output = named.map(|folder| Output::lock(folder, request.qcow2)).transpose()?;
         check_machine(&shop, &recipe).await?;
         let containerd = Choice::read(&shop, request.containerd.as_deref(), &recipe).await?;
+        let asked = wishes.asked(&recipe, &containerd);
+        if let Some(lock) = given {
+            let pause_image = wishes.pause_image.as_ref();
+            lock.check_request(&asked, pause_image, request.update_packages, &*shop.progress)?;
+        }
+        wishes.spec.foreseen().map_or(Ok(()), |version| check_version(&recipe, &version))?;
 
-        let accept = |version: &Version| check_version(&recipe, version);
-        let order =
-            Order { spec: &wishes.spec, architecture, flavour: Flavour::Node, accept: &accept };
-        let release = Release::fetch(&shop, order).await?;
-        check_programs(&shop, &release, &wishes.spec)?;
-        let documents = kubernetes::documents(&shop, &release, &request.source).await?;
-        let pause_image = match wishes.pause_image.clone() {
-            Some(chosen) => chosen,
-            None => release.pause_image(&shop).await?,
-        };
-        if wants_pause(&shop, &release, &wishes) {
+        // The indexes are read while Kubernetes is unpacked.
+        let must_resolve = given.is_none() || request.update_packages;
+        let offers = must_resolve.then(|| Offers::open(&shop, &recipe, &mirrors, &wishes.debs));
+        let offers = async { OptionFuture::from(offers).await.transpose() };
+        let (fetched, offers) = tokio::join!(fetch(&shop, &recipe, &wishes, request), offers);
+        let ((release, documents, pause_image), offers) = (fetched?, offers?);
+        let kubernetes = lock::Kubernetes::of(&release, &documents);
+        given.map_or(Ok(()), |lock| lock.kubernetes.check(&kubernetes))?;
+
+        let fresh = offers.as_ref().map(|it| it.resolve(&release.version, &containerd, &wishes));
+        let fresh = OptionFuture::from(fresh).await.transpose()?;
+        drop(offers);
+        let (resolved, is_locked) = settle(&shop, given, fresh);
+        let programs = programs(&shop, &containerd, &resolved.runtime, &recipe).await?;
+        given.filter(|_| is_locked).map_or(Ok(()), |lock| lock.check_programs(&programs))?;
+
+        let locked_pause = given.map(|lock| lock.pulled.contains_key(&pause_image));
+        if locked_pause.unwrap_or_else(|| wants_pause(&shop, &release, &wishes)) {
             wishes.preload.push(Wish::Reference(pause_image.clone()));
         }
         let preload =
-            Preload::plan(&shop, &release, &wishes.preload, &pause_image, &recipe).await?;
-
-        let needs = resolve::Needs {
-            recipe: &recipe,
-            mirrors: &mirrors,
-            kubernetes: &release.version,
-            containerd: &containerd,
-            packages: &wishes.packages,
-            debs: &wishes.debs,
-        };
-        let resolved = needs.resolve(&shop).await?;
-        let mut programs = containerd.programs();
-        let downloads = resolved.runtime.downloads.iter().map(async |asset| {
-            asset.programs(&shop, asset.download(&shop).await?, architecture).await
-        });
-        programs.0.extend(try_join_all(downloads).await?.into_iter().flat_map(|it| it.0));
+            Preload::plan(&shop, &release, &wishes.preload, &pause_image, &recipe, given).await?;
 
         let parts = Parts {
             recipe: &recipe,
@@ -158,30 +125,31 @@ impl Plan {
             extras: &wishes.extras,
         };
         let node = Node::plan(shop.cache(), &parts)?;
-        let mut inputs = wishes.extras.digests();
-        inputs.extend([
-            ("the recipe".into(), fingerprint(&recipe)),
-            ("Kubernetes".into(), fingerprint(&(&release.contents.binaries, &documents))),
-            ("the runtime".into(), fingerprint(&(&programs, &pause_image))),
-            ("--size".into(), fingerprint(&layout.size)),
-        ]);
         let mut archives = mirrors.urls(&disk::tools::set()?.recipe);
         archives.extend(mirrors.urls(&recipe));
-        let default =
-            || Path::new("out").join(format!("{}-{}-{architecture}", recipe.name, release.version));
-        let folder = request.output.clone().unwrap_or_else(default);
+        let name = format!("{}-{}-{}", recipe.name, release.version, recipe.architecture);
         let plan = Self {
+            sources: Sources { archives, snapshot: resolved.released.filter(|_| is_locked) },
+            draft: Lock {
+                format: Format,
+                kbake: env!("CARGO_PKG_VERSION").into(),
+                asked,
+                kubernetes,
+                programs,
+                pause_image,
+                pulled: BTreeMap::new(),
+                images: Vec::new(),
+                resolved,
+            },
+            given: given.cloned(),
+            qcow2: request.qcow2,
+            folder: request.output.clone().unwrap_or_else(|| Path::new("out").join(name)),
+            layout: wishes.layout,
             shop,
             recipe,
-            layout,
-            release,
             documents,
-            resolved,
-            archives,
             node,
             preload,
-            inputs,
-            folder,
             output,
         };
         plan.layout.check_room(plan.expected_size())?;
@@ -190,37 +158,39 @@ impl Plan {
 
     /// A little less than the image's files will take.
     pub(crate) fn expected_size(&self) -> u64 {
-        let packages = self.resolved.packages.packages().map(|package| package.installed_size);
+        let packages = self.draft.resolved.packages.packages().map(|it| it.installed_size);
         let images = self.preload.archives.iter().map(|archive| archive.blob.size);
         packages.chain(images).fold(self.node.size(), u64::saturating_add)
     }
 
-    pub(crate) fn time(&self) -> Timestamp {
-        self.resolved.time
-    }
-
-    /// The images that the caller must pull before [`Plan::run`].
+    /// The images that the caller must pull before [`Plan::lock`] or [`Plan::run`].
     pub fn pulls(&self) -> &[Pull] {
         &self.preload.pulls
     }
 
+    /// The lock of the image that would be baked.
+    pub async fn lock(&self) -> Result<Lock> {
+        let (images, pulled) = self.preload.gather(&self.shop).await?;
+        self.given.as_ref().map_or(Ok(()), |lock| lock.check_images(&images, 0))?;
+        Ok(Lock { images, pulled, ..self.draft.clone() })
+    }
+
     /// What would be baked.
     pub fn summary(&self) -> Summary {
-        let Resolved { runtime, packages, .. } = &self.resolved;
-        let at_hand =
-            self.preload.archives.iter().flat_map(|it| &it.images).flat_map(|it| it.names.clone());
+        let Resolved { runtime, packages, .. } = &self.draft.resolved;
+        let changes =
+            self.given.iter().flat_map(|it| lock::changes(&it.resolved.packages, packages));
         Summary {
             output: self.folder.clone(),
             distro: self.recipe.name.clone(),
-            kubernetes: self.release.version.to_string(),
+            kubernetes: self.draft.kubernetes(),
             runtime: format!("{} {}", runtime.engine, runtime.version),
             packages: packages
                 .packages()
                 .map(|it| (it.name.clone(), it.version.to_string()))
                 .collect(),
-            preload: at_hand
-                .chain(self.pulls().iter().map(|pull| pull.reference.to_string()))
-                .collect(),
+            preload: self.preload.names(),
+            changes: changes.collect(),
         }
     }
 }
@@ -235,6 +205,65 @@ async fn check_machine(shop: &Workshop, recipe: &Recipe) -> Result<()> {
         shop.progress.warn(&format!("{} has had no security fixes since {end}", recipe.name));
     }
     Ok(())
+}
+
+/// The release, its source and licences, and the pause image to go with it.
+async fn fetch(
+    shop: &Workshop,
+    recipe: &Recipe,
+    wishes: &Wishes,
+    request: &Request,
+) -> Result<(Release, Documents, Reference)> {
+    let order = Order {
+        spec: &wishes.spec,
+        architecture: recipe.architecture,
+        flavour: Flavour::Node,
+        accept: &|version| check_version(recipe, version),
+    };
+    let release = Release::fetch(shop, order).await?;
+    check_programs(shop, &release, &wishes.spec)?;
+    let documents = kubernetes::documents(shop, &release, &request.source).await?;
+    let locked = request.lock.as_ref().map(|lock| lock.pause_image.clone());
+    let pause_image = match locked.or_else(|| wishes.pause_image.clone()) {
+        Some(chosen) => chosen,
+        None => release.pause_image(shop).await?,
+    };
+    Ok((release, documents, pause_image))
+}
+
+/// The packages to bake, and whether they are the lock's. An update that finds nothing new keeps those.
+fn settle(shop: &Workshop, lock: Option<&Lock>, fresh: Option<Resolved>) -> (Resolved, bool) {
+    let locked = lock.map(|lock| &lock.resolved);
+    let is_news = |fresh: &Resolved| {
+        locked.is_none_or(|locked| {
+            !lock::changes(&locked.packages, &fresh.packages).is_empty()
+                || locked.packages.automatic != fresh.packages.automatic
+        })
+    };
+    if let Some(fresh) = fresh.filter(is_news) {
+        return (fresh, false);
+    }
+    let locked = locked.expect("with no lock, the packages were resolved");
+    if shop.settings.source_date.is_some_and(|time| time != locked.time) {
+        shop.progress
+            .warn(&format!("the lock's time, {}, wins over SOURCE_DATE_EPOCH", locked.time));
+    }
+    (locked.clone(), true)
+}
+
+/// The runtime's programs that the user or upstream supplies.
+async fn programs(
+    shop: &Workshop,
+    containerd: &Choice,
+    runtime: &Runtime,
+    recipe: &Recipe,
+) -> Result<Programs> {
+    let downloads = runtime.downloads.iter().map(async |asset| {
+        asset.programs(shop, asset.download(shop).await?, recipe.architecture).await
+    });
+    let mut programs = containerd.programs();
+    programs.0.extend(try_join_all(downloads).await?.into_iter().flat_map(|it| it.0));
+    Ok(programs)
 }
 
 fn check_version(recipe: &Recipe, version: &Version) -> Result<()> {

@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use kbake_common::size::{GIB, Size};
 
+use crate::lock::Lock;
+
 /// The inputs of one image. Each field is the flag of `kbake image` that has its name.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Request {
     /// A built-in recipe's name, or a recipe file.
     pub distro: String,
-    /// A version, marker, URL, tarball or folder. With none, the recipe's default.
+    /// A version, marker, URL, tarball or folder. With none, the lock's or else the recipe's default.
     pub kubernetes: Option<String>,
     /// Where Kubernetes' source comes from.
     pub source: Source,
@@ -40,6 +42,14 @@ pub struct Request {
     pub mirrors: Vec<String>,
     /// The size of the disk.
     pub size: Size,
+    /// Whether to write `disk.qcow2` too.
+    pub qcow2: bool,
+    /// What to bake, exactly. The rest of the request must fit it; see [`Lock::request`].
+    pub lock: Option<Lock>,
+    /// Whether to take today's packages, and all else from the lock.
+    pub update_packages: bool,
+    /// Whether to download nothing, and use only the cache.
+    pub offline: bool,
     /// Whether the plan will only be looked at, so that the output folder must be left alone.
     pub dry_run: bool,
 }
@@ -74,6 +84,10 @@ impl Default for Request {
             containerd: None,
             mirrors: Vec::new(),
             size: Size(8 * GIB),
+            qcow2: false,
+            lock: None,
+            update_packages: false,
+            offline: false,
             dry_run: false,
         }
     }

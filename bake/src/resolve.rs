@@ -7,81 +7,32 @@ use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::image::Architecture;
 use kbake_common::task::blocking;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 
 use crate::debian::mirrors::Mirrors;
 use crate::debian::repository::Suite;
 use crate::debian::{Index, Package, Pinned, Selection, Wanted};
 use crate::disk::tools;
-use crate::fetch::{Blob, key};
+use crate::fetch::key;
 use crate::kubernetes::Version;
 use crate::kubernetes::runtime::{self, Choice, Runtime, Situation};
 use crate::recipe::{PackageSet, Recipe, Repository};
-use crate::workshop::{Holding, Workshop};
-
-/// What the packages of a node depend on.
-pub(crate) struct Needs<'a> {
-    pub(crate) recipe: &'a Recipe,
-    pub(crate) mirrors: &'a Mirrors,
-    pub(crate) kubernetes: &'a Version,
-    pub(crate) containerd: &'a Choice,
-    pub(crate) packages: &'a [Wanted],
-    pub(crate) debs: &'a [Package],
-}
+use crate::wishes::Wishes;
+use crate::workshop::Workshop;
 
 /// All that the archives had a say in, pinned.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Resolved {
+    /// The image's own.
     pub(crate) time: Timestamp,
+    /// That of the newest `Release`, under which a snapshot archive has the packages.
+    pub(crate) released: Option<Timestamp>,
     pub(crate) runtime: Runtime,
     pub(crate) apt_sources: Vec<AptSource>,
     pub(crate) packages: Selection,
     pub(crate) tools: Vec<Pinned>,
-}
-
-impl Needs<'_> {
-    pub(crate) async fn resolve(&self, shop: &Workshop) -> Result<Resolved> {
-        let Self { recipe, mirrors, kubernetes, containerd, debs, .. } = *self;
-        let _task = shop.progress.task("Resolving the packages", None);
-        let archives = Archives::open(shop, recipe, mirrors, debs).await?;
-        let (index, tools) = tokio::try_join!(archives.index(shop, debs), self.tools(shop))?;
-        let runtime = Situation { recipe, kubernetes, choice: containerd, index: &index, debs }
-            .choose(&*shop.progress)?;
-        let own: Vec<_> = debs.iter().map(|deb| deb.pinned.wanted()).collect();
-        let wanted = [&recipe.packages, &runtime.packages, self.packages, &own];
-        Ok(Resolved {
-            time: archives.image_time(shop)?,
-            apt_sources: archives.apt_sources()?,
-            packages: select(&index, wanted.into_iter().flatten())?,
-            runtime,
-            tools,
-        })
-    }
-
-    async fn tools(&self, shop: &Workshop) -> Result<Vec<Pinned>> {
-        let PackageSet { recipe, packages } = tools::set()?;
-        let archives = Archives::open(shop, &recipe, self.mirrors, &[]).await?;
-        // Reading a whole index for a dozen packages is slow.
-        let key = key("tools", &(archives.fingerprint(), &packages));
-        let choose = async {
-            Ok(Selection::choose(&archives.index(shop, &[]).await?, &packages, &[])?
-                .batches
-                .concat())
-        };
-        shop.remember(key, choose).await
-    }
-}
-
-impl Holding for Vec<Pinned> {
-    fn blobs(&self) -> Vec<Blob> {
-        Vec::new()
-    }
-}
-
-/// The repositories of one recipe, verified.
-pub(crate) struct Archives<'a> {
-    suites: Vec<Suite<'a>>,
-    architecture: Architecture,
 }
 
 /// A repository as the image's own apt gets it.
@@ -93,13 +44,78 @@ pub(crate) struct AptSource {
     pub(crate) key: Vec<u8>,
 }
 
+/// What the archives offer to a node of any Kubernetes version.
+pub(crate) struct Offers<'a> {
+    recipe: &'a Recipe,
+    archives: Archives<'a>,
+    runtime: Option<Pinned>,
+    tools: Vec<Pinned>,
+}
+
+impl<'a> Offers<'a> {
+    pub(crate) async fn open(
+        shop: &'a Workshop,
+        recipe: &'a Recipe,
+        mirrors: &Mirrors,
+        debs: &'a [Package],
+    ) -> Result<Self> {
+        let _task = shop.progress.task("Reading the package indexes", None);
+        let archives = Archives::open(shop, recipe, mirrors, debs).await?;
+        let wanted = runtime::package(recipe, debs);
+        let runtime = archives.ask("best", &wanted, |index| Ok(index.best(&wanted).cloned()));
+        let (runtime, tools) = tokio::try_join!(runtime, choose_tools(shop, mirrors))?;
+        Ok(Self { recipe, archives, runtime, tools })
+    }
+
+    pub(crate) async fn resolve(
+        &self,
+        kubernetes: &Version,
+        containerd: &Choice,
+        Wishes { packages, debs, .. }: &Wishes,
+    ) -> Result<Resolved> {
+        let Self { recipe, archives, .. } = self;
+        let progress = &*archives.shop.progress;
+        let _task = progress.task("Resolving the packages", None);
+        let offered = self.runtime.as_ref();
+        let runtime =
+            Situation { recipe, kubernetes, choice: containerd, offered, debs }.choose(progress)?;
+        let own: Vec<_> = debs.iter().map(|deb| deb.pinned.wanted()).collect();
+        let wanted = [&recipe.packages[..], &runtime.packages, packages, &own].concat();
+        Ok(Resolved {
+            time: archives.image_time()?,
+            released: archives.released(),
+            apt_sources: archives.apt_sources()?,
+            packages: archives.select(&wanted).await?,
+            runtime,
+            tools: self.tools.clone(),
+        })
+    }
+}
+
+async fn choose_tools(shop: &Workshop, mirrors: &Mirrors) -> Result<Vec<Pinned>> {
+    let PackageSet { recipe, packages } = tools::set()?;
+    let archives = Archives::open(shop, &recipe, mirrors, &[]).await?;
+    let choose = |index: &Index| Ok(Selection::choose(index, &packages, &[])?.batches.concat());
+    archives.ask("tools", &packages, choose).await
+}
+
+/// The repositories of one recipe, verified, and the user's own packages.
+pub(crate) struct Archives<'a> {
+    shop: &'a Workshop,
+    suites: Vec<Suite<'a>>,
+    debs: &'a [Package],
+    architecture: Architecture,
+    /// Read only for a question that has not been answered before, as that takes seconds.
+    index: OnceCell<Index>,
+}
+
 impl<'a> Archives<'a> {
     /// Opens the recipe's repositories, less the runtime's if one of `debs` takes its place.
     pub(crate) async fn open(
-        shop: &Workshop,
+        shop: &'a Workshop,
         recipe: &'a Recipe,
         mirrors: &Mirrors,
-        debs: &[Package],
+        debs: &'a [Package],
     ) -> Result<Self> {
         let for_runtime =
             |repository: &Repository| recipe.runtime.repository.as_ref() == Some(&repository.name);
@@ -115,27 +131,22 @@ impl<'a> Archives<'a> {
             ))
         };
         let needed = recipe.repositories.iter().filter(|&it| !(replaced && for_runtime(it)));
-        Ok(Self {
-            suites: try_join_all(needed.map(open)).await?,
-            architecture: recipe.architecture,
-        })
+        let suites = try_join_all(needed.map(open)).await?;
+        Ok(Self { shop, suites, debs, architecture: recipe.architecture, index: OnceCell::new() })
     }
 
-    /// `SOURCE_DATE_EPOCH`, or else the date of the newest `Release` that is not in the future.
-    pub(crate) fn image_time(&self, shop: &Workshop) -> Result<Timestamp> {
-        let dates =
-            self.suites.iter().filter_map(Suite::date).filter(|&date| date <= Timestamp::now());
-        (shop.settings.source_date.or(dates.max()))
+    /// The date of the newest `Release` that is not in the future.
+    pub(crate) fn released(&self) -> Option<Timestamp> {
+        self.suites.iter().filter_map(Suite::date).filter(|&date| date <= Timestamp::now()).max()
+    }
+
+    pub(crate) fn image_time(&self) -> Result<Timestamp> {
+        (self.shop.settings.source_date.or(self.released()))
             .context("no repository has a date in the past, for the image to take")
             .hint("check this machine's clock, or set SOURCE_DATE_EPOCH")
     }
 
-    /// Changes whenever anything that the repositories offer does.
-    fn fingerprint(&self) -> Vec<Digest> {
-        self.suites.iter().map(Suite::digest).collect()
-    }
-
-    pub(crate) fn apt_sources(&self) -> Result<Vec<AptSource>> {
+    fn apt_sources(&self) -> Result<Vec<AptSource>> {
         let source = |suite: &Suite| {
             let key = if suite.repository.has_own_key() { suite.keys()? } else { Vec::new() };
             Ok(AptSource { name: suite.repository.name.clone(), key })
@@ -143,30 +154,41 @@ impl<'a> Archives<'a> {
         self.suites.iter().map(source).collect()
     }
 
-    /// All that the repositories offer, and `debs`.
-    pub(crate) async fn index(&self, shop: &Workshop, debs: &[Package]) -> Result<Index> {
-        let architecture = self.architecture;
-        let lists = self.suites.iter().map(|suite| suite.packages(&shop.fetcher, architecture));
-        let (lists, debs) = (try_join_all(lists).await?, debs.to_vec());
-        blocking(move || {
-            Ok(Index::new(
-                debs.into_iter().chain(lists.into_iter().flatten()).collect(),
-                architecture,
-            ))
-        })
-        .await
+    /// The essential packages, `wanted` and all that they need. A later wish replaces an earlier.
+    pub(crate) async fn select(&self, wanted: &[Wanted]) -> Result<Selection> {
+        let mut wishes = Vec::<Wanted>::new();
+        for wish in wanted {
+            wishes.retain(|earlier| earlier.name != wish.name);
+            wishes.push(wish.clone());
+        }
+        let choose = |index: &Index| Selection::choose(index, &index.essential(), &wishes);
+        self.ask("select", &wishes, choose).await
     }
-}
 
-/// The essential packages, `wanted` and all that they need. A later wish replaces an earlier.
-pub(crate) fn select<'a>(
-    index: &Index,
-    wanted: impl IntoIterator<Item = &'a Wanted>,
-) -> Result<Selection> {
-    let mut wishes = Vec::<Wanted>::new();
-    for wish in wanted {
-        wishes.retain(|earlier| earlier.name != wish.name);
-        wishes.push(wish.clone());
+    /// The `answer` to a question about `subject`, which stands while no `Release` changes.
+    async fn ask<T: Serialize + DeserializeOwned>(
+        &self,
+        question: &str,
+        subject: &impl Serialize,
+        answer: impl FnOnce(&Index) -> Result<T>,
+    ) -> Result<T> {
+        let suites: Vec<(&Repository, Digest)> =
+            self.suites.iter().map(|suite| (suite.repository, suite.digest())).collect();
+        let debs: Vec<_> = self.debs.iter().map(|deb| &deb.pinned).collect();
+        let key = key(question, &(suites, debs, self.architecture, subject));
+        if let Some(answer) = self.shop.cache().recall(key) {
+            return Ok(answer);
+        }
+        let answer = answer(self.index.get_or_try_init(|| self.read_index()).await?)?;
+        self.shop.cache().note(key, &answer)?;
+        Ok(answer)
     }
-    Selection::choose(index, &index.essential(), &wishes)
+
+    async fn read_index(&self) -> Result<Index> {
+        let (fetcher, architecture) = (&self.shop.fetcher, self.architecture);
+        let lists = self.suites.iter().map(|suite| suite.packages(fetcher, architecture));
+        let (lists, debs) = (try_join_all(lists).await?, self.debs.to_vec());
+        let packages = debs.into_iter().chain(lists.into_iter().flatten());
+        blocking(move || Ok(Index::new(packages.collect(), architecture))).await
+    }
 }

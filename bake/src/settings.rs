@@ -12,6 +12,7 @@ use url::Url;
 use crate::fetch::parse_url;
 
 pub(crate) const KUBERNETES_SITE: &str = "https://dl.k8s.io";
+const SNAPSHOTS: &str = "KBAKE_SNAPSHOT_URL";
 const GITHUB: &str = "https://github.com";
 
 pub(crate) struct Settings {
@@ -20,6 +21,8 @@ pub(crate) struct Settings {
     pub(crate) netrc: Option<PathBuf>,
     pub(crate) kubernetes_site: Url,
     pub(crate) github: Url,
+    /// In place of the public snapshot archives.
+    pub(crate) snapshots: Option<Url>,
     /// As `--mirror` takes them.
     pub(crate) mirrors: Vec<String>,
     pub(crate) source_date: Option<Timestamp>,
@@ -33,6 +36,7 @@ impl Settings {
             netrc: path("NETRC").or_else(|| Some(caller::home()?.join(".netrc"))),
             kubernetes_site: site("KBAKE_KUBERNETES_URL", KUBERNETES_SITE)?,
             github: site("KBAKE_GITHUB_URL", GITHUB)?,
+            snapshots: text(SNAPSHOTS).map(|url| site(SNAPSHOTS, &url)).transpose()?,
             mirrors: text("KBAKE_MIRROR")
                 .iter()
                 .flat_map(|it| it.split_whitespace())

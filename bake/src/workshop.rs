@@ -47,6 +47,12 @@ impl Workshop {
         Ok(Self { settings, fetcher, progress, sandbox: OnceCell::new() })
     }
 
+    /// The same, but if `offline` it takes everything from the cache.
+    pub(crate) fn offline(mut self, offline: bool) -> Self {
+        self.fetcher.offline = offline;
+        self
+    }
+
     pub(crate) fn cache(&self) -> &Cache {
         self.fetcher.cache()
     }

@@ -1,14 +1,72 @@
-//! `kbake cache`.
+//! `kbake cache`: shows and prunes the cache.
 
-use anyhow::{Result, bail};
+use std::fmt::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use kbake_bake::{Inventory, Pruning, Shelf};
+use kbake_common::size::Size;
 
 use super::Outcome;
-use crate::printer::Printer;
+use super::duration::parse_age;
+use crate::printer::{Printer, table};
 
+const DEFAULT_AGE: Duration = Duration::from_hours(30 * 24);
+
+/// Show or prune the cache of downloads and installed trees
 #[derive(clap::Args)]
-#[command(hide = true)]
-pub(crate) struct Args {}
+#[command(after_help = "Examples:\n  kbake cache\n  kbake cache prune --max-size 10GiB")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Option<Action>,
+}
 
-pub(super) fn run(_: Args, _: &Printer) -> Result<Outcome> {
-    bail!("this command is not built yet")
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Remove what has gone unused; by default, for 30 days
+    ///
+    /// What a running kbake uses stays, and so do the journals of unfinished uploads.
+    #[command(after_help = "\
+Examples:
+  kbake cache prune --older-than 7d
+  kbake cache prune --all --dry-run")]
+    Prune {
+        /// Remove what has not been used for this long
+        #[arg(long, value_name = "AGE", value_parser = parse_age)]
+        older_than: Option<Duration>,
+        /// Remove the least recently used, until the rest fits into this
+        #[arg(long, value_name = "SIZE")]
+        max_size: Option<Size>,
+        /// Remove everything
+        #[arg(long, conflicts_with_all = ["older_than", "max_size"])]
+        all: bool,
+        /// Only show what would be left
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+    let mut rules = Pruning::default();
+    if let Some(Action::Prune { older_than, max_size, all, dry_run }) = args.action {
+        let default = if all { Duration::ZERO } else { DEFAULT_AGE };
+        rules.older_than = older_than.or(max_size.is_none().then_some(default));
+        (rules.max_size, rules.dry_run) = (max_size, dry_run);
+    }
+    let inventory = kbake_bake::prune_cache(&rules)?;
+    let Inventory { folder, kinds, removed, in_use, .. } = &inventory;
+
+    let row = |it: &Shelf| [it.name.into(), it.entries.to_string(), Size(it.bytes).to_string()];
+    let total = Size(kinds.iter().map(|kind| kind.bytes).sum());
+    let mut text = table(["KIND", "ENTRIES", "SIZE"], kinds.iter().map(row));
+    writeln!(text, "\n{total} in {}", folder.display())?;
+    if args.action.is_some() {
+        let verb = if rules.dry_run { "Would free" } else { "Freed" };
+        writeln!(text, "{verb} {}", Size(removed.bytes))?;
+    }
+    if in_use.entries > 0 {
+        writeln!(text, "Spared {}, which a running kbake may be using", Size(in_use.bytes))?;
+    }
+    printer.result(&inventory, text)?;
+    Ok(Outcome::Success)
 }

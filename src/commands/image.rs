@@ -4,13 +4,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use kbake_bake::{Baked, Plan, Request, Source, Summary};
+use kbake_bake::{Baked, Change, Lock, Plan, Request, Source, Summary};
 use kbake_common::error::Advise;
+use kbake_common::progress::Progress;
 use kbake_common::size::Size;
 
 use super::Outcome;
 use super::upload::AccessOptions;
-use crate::printer::Printer;
+use crate::printer::{Printer, table};
 
 /// Bake the disk image of a Kubernetes node
 ///
@@ -20,11 +21,12 @@ use crate::printer::Printer;
 Examples:
   kbake image
   kbake image --distro bookworm --kubernetes 1.32 --package nfs-common --overlay site/
-  kbake image --kubernetes _output/bin --source kubernetes-src.tar.gz --output out/dev")]
+  kbake image --kubernetes _output/bin --source kubernetes-src.tar.gz --output out/dev
+  kbake image --lock kbake.lock --update packages --dry-run")]
 pub(crate) struct Args {
-    /// One of `kbake distros`, or a recipe file
-    #[arg(long, value_name = "NAME|FILE", default_value = "trixie")]
-    distro: String,
+    /// One of `kbake distros`, or a recipe file [default: trixie]
+    #[arg(long, value_name = "NAME|FILE")]
+    distro: Option<String>,
     /// A version (v1.32.3), a marker (1.32, stable), a URL, a release tarball or a folder of
     /// binaries [default: the distro's, which is `stable` for a current one]
     #[arg(long, value_name = "RELEASE")]
@@ -38,9 +40,12 @@ pub(crate) struct Args {
     /// The folder to write to [default: out/DISTRO-VERSION-ARCH]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// The disk's size; the root grows to fill a larger volume
-    #[arg(long, default_value = "8GiB")]
-    size: Size,
+    /// The disk's size; the root grows to fill a larger volume [default: 8GiB]
+    #[arg(long)]
+    size: Option<Size>,
+    /// The formats of the disk; a raw one is always written
+    #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
+    format: Vec<Format>,
     /// Fetch an archive from here; with no name, the distro's main one [env: KBAKE_MIRROR]
     #[arg(long, value_name = "[NAME=]URL")]
     mirror: Vec<String>,
@@ -48,11 +53,45 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    again: Again,
+    #[command(flatten)]
     own: Own,
     #[command(flatten)]
     containers: Containers,
     #[command(flatten)]
     access: AccessOptions,
+}
+
+/// A format of the disk.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    clap::ValueEnum,
+    serde::Serialize,
+    serde::Deserialize,
+    schemars::JsonSchema,
+)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Format {
+    Raw,
+    Qcow2,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Baking again")]
+struct Again {
+    /// Bake exactly what this kbake.lock holds; flags that name no file default to its values
+    #[arg(long, value_name = "FILE")]
+    lock: Option<PathBuf>,
+    /// Take today's packages, and all else from the lock; --dry-run exits 1 if any is new
+    #[arg(long, value_name = "WHAT", requires = "lock", value_parser = ["packages"])]
+    update: Option<String>,
+    /// Take everything from the cache
+    #[arg(long)]
+    offline: bool,
 }
 
 #[derive(clap::Args)]
@@ -96,62 +135,97 @@ struct Containers {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let Args { own, containers, .. } = args;
-    let mut request = Request::default();
-    request.distro = args.distro;
-    request.kubernetes = args.kubernetes;
-    request.source = match args.source {
-        Some(path) => Source::Tarball(path),
-        None if args.no_source => Source::None,
-        None => Source::Release,
-    };
-    request.output = args.output;
-    request.size = args.size;
-    request.mirrors = args.mirror;
-    request.dry_run = args.dry_run;
-    request.packages = own.package;
-    request.debs = own.deb;
-    request.ca_certificates = own.ca_cert;
-    request.overlays = own.overlay;
-    request.scripts = own.run;
-    request.containerd = containers.containerd;
-    request.preload = containers.preload;
-    request.pause_image = containers.pause_image;
-    request.registry_mirrors = containers.registry_mirror;
-    request.credential_provider = containers.credential_provider;
-
-    let plan = Plan::new(&request, Arc::new(printer.clone())).await?;
+    let (request, access) = args.request()?;
     if request.dry_run {
-        let summary = plan.summary();
-        printer.result(&summary, planned(&summary))?;
-        return Ok(Outcome::Success);
+        let summary = Plan::new(&request, Arc::new(printer.clone())).await?.summary();
+        printer.result(&summary, planned(&summary, request.update_packages))?;
+        return Ok(if summary.changes.is_empty() { Outcome::Success } else { Outcome::Failure });
     }
-    if !plan.pulls().is_empty() {
-        let registries = args.access.registries(printer, false)?;
-        for pull in plan.pulls() {
-            let pulled = registries.pull(&pull.reference, pull.architecture.as_str(), &pull.layout);
-            pulled.await.hint("an image that is given to --preload as an archive is not pulled")?;
-        }
+    let plan = plan(&request, &access, printer).await?;
+    if request.update_packages {
+        printer.info(changes(&plan.summary().changes).trim_end());
     }
     let baked = plan.run().await?;
     printer.result(&baked, finished(&baked))?;
     Ok(Outcome::Success)
 }
 
-fn planned(summary: &Summary) -> String {
+/// Checks `request`, and pulls the images that it preloads.
+pub(super) async fn plan(
+    request: &Request,
+    access: &AccessOptions,
+    printer: &Printer,
+) -> Result<Plan> {
+    let plan = Plan::new(request, Arc::new(printer.clone())).await?;
+    if !plan.pulls().is_empty() {
+        let registries = access.registries(printer, false)?;
+        for pull in plan.pulls() {
+            let pulled = registries.pull(&pull.reference, pull.architecture.as_str(), &pull.layout);
+            pulled.await.hint("an image that is given to --preload as an archive is not pulled")?;
+        }
+    }
+    Ok(plan)
+}
+
+impl Args {
+    fn request(self) -> Result<(Request, AccessOptions)> {
+        let Self { again, own, containers, .. } = self;
+        let lock = again.lock.as_deref().map(Lock::load).transpose()?;
+        let mut request = lock.map_or_else(Request::default, Lock::request);
+        request.update_packages = again.update.is_some();
+        request.offline = again.offline;
+        request.distro = self.distro.unwrap_or(request.distro);
+        request.kubernetes = self.kubernetes;
+        request.source = match self.source {
+            Some(path) => Source::Tarball(path),
+            None if self.no_source => Source::None,
+            None => request.source,
+        };
+        request.output = self.output;
+        request.size = self.size.unwrap_or(request.size);
+        request.qcow2 = self.format.contains(&Format::Qcow2);
+        request.mirrors = self.mirror;
+        request.dry_run = self.dry_run;
+        request.packages.extend(own.package);
+        request.debs = own.deb;
+        request.ca_certificates = own.ca_cert;
+        request.overlays = own.overlay;
+        request.scripts = own.run;
+        request.containerd = containers.containerd.or(request.containerd);
+        request.preload.extend(containers.preload);
+        request.pause_image = containers.pause_image;
+        request.registry_mirrors = containers.registry_mirror;
+        request.credential_provider = containers.credential_provider;
+        Ok((request, self.access))
+    }
+}
+
+fn planned(summary: &Summary, is_update: bool) -> String {
     let Summary { output, distro, kubernetes, runtime, packages, preload, .. } = summary;
     let images: String = preload.iter().map(|image| format!("  preloading {image}\n")).collect();
+    let changes =
+        if is_update { format!("\n{}", changes(&summary.changes)) } else { String::new() };
     format!(
-        "Would bake {}\n  {distro} ({} packages), Kubernetes {kubernetes}, {runtime}\n{images}",
+        "Would bake {}\n  {distro} ({} packages), Kubernetes {kubernetes}, {runtime}\n{images}{changes}",
         output.display(),
         packages.len()
     )
 }
 
-fn finished(Baked { output, image, .. }: &Baked) -> String {
+fn changes(changes: &[Change]) -> String {
+    if changes.is_empty() {
+        return "No package has changed since the lock was made\n".into();
+    }
+    let version = |version: &Option<String>| version.clone().unwrap_or("-".into());
+    let row = |it: &Change| [it.package.clone(), version(&it.from), version(&it.to)];
+    table(["PACKAGE", "LOCKED", "NOW"], changes.iter().map(row))
+}
+
+fn finished(Baked { output, image, unchanged, .. }: &Baked) -> String {
     let used = Size(image.disk.used.iter().map(|range| range.end - range.start).sum());
     format!(
-        "Baked {}\n  {}, Linux {}, Kubernetes {}, {} {}\n  {used} in use of {}; log in as {}\n",
+        "{} {}\n  {}, Linux {}, Kubernetes {}, {} {}\n  {used} in use of {}; log in as {}\n",
+        if *unchanged { "Already baked:" } else { "Baked" },
         output.join(&image.disk.file).display(),
         image.distro,
         image.kernel,

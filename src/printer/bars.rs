@@ -57,7 +57,9 @@ impl Task for Bar {
 
 impl Drop for Bar {
     fn drop(&mut self) {
+        let (label, seconds) = (self.bar.message(), self.bar.elapsed().as_secs_f64());
         self.bar.finish_and_clear();
         self.printer.bars.remove(&self.bar);
+        self.printer.detail(&format!("{label}: {seconds:.2} s"));
     }
 }

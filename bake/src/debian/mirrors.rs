@@ -18,6 +18,8 @@ use crate::settings::Settings;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Archive {
     pub(crate) url: Url,
+    /// The site that keeps its past, in a folder of the archive's name.
+    pub(crate) snapshots: Option<Url>,
     /// What marks one of the host's apt sources as a mirror of it.
     host: Option<Marks>,
 }

@@ -112,6 +112,9 @@ impl<'a> Suite<'a> {
     /// A `Release` also lists forms that the archive does not serve, so each is tried.
     async fn fetch_index(&self, fetcher: &Fetcher, folder: &str) -> Result<Blob> {
         for (path, blob) in self.listed(folder) {
+            if fetcher.offline && !fetcher.cached(blob).await? {
+                continue;
+            }
             // By hash, an index stays the same while the mirror is being updated.
             let by_hash = format!("{folder}by-hash/SHA256/{}", blob.digest.hex());
             for path in self.release.by_hash.then_some(by_hash).into_iter().chain([path]) {
@@ -119,6 +122,9 @@ impl<'a> Suite<'a> {
                     return Ok(blob);
                 }
             }
+        }
+        if fetcher.offline {
+            fail!("the index {folder}Packages is not in the cache"; "run the same bake once without --offline");
         }
         fail!(
             "{} has no index {folder}Packages", redact(&self.folder);

@@ -2,6 +2,7 @@
 
 mod boot;
 mod layout;
+pub(crate) mod qcow2;
 pub(crate) mod tools;
 mod used;
 

@@ -4,9 +4,9 @@ use anyhow::Result;
 use kbake_common::size::GIB;
 
 use crate::debian::Pinned;
-use crate::install::Supply;
 use crate::recipe::PackageSet;
 use crate::sandbox::{Entry, Root, Sandbox};
+use crate::supply::Supply;
 
 /// The tools' packages, from a distro's main repository alone, which seldom changes.
 pub(crate) fn set() -> Result<PackageSet> {

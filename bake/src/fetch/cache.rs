@@ -6,6 +6,7 @@
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use fs_err::File;
@@ -15,8 +16,20 @@ use kbake_common::error::Advise;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::usage::{LEASES, Lease};
+
 /// The cache's format version, and the folder that holds it.
 const FORMAT: &str = "v1";
+/// Each folder of entries, and what a user is told that it holds.
+pub(super) const KINDS: [(&str, &str); 5] = [
+    ("blobs", "packages, releases and installed trees"),
+    ("images", "pulled images"),
+    ("drafts", "unfinished downloads"),
+    ("notes", "notes"),
+    ("logs", "console logs"),
+];
+
+const UNWRITABLE: &str = "name a folder that you can write to in KBAKE_CACHE_DIR";
 
 /// A file's content, by digest and length.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,21 +54,29 @@ pub(crate) fn fingerprint(value: &impl Serialize) -> Digest {
     Digest::of(serde_json::to_vec(value).expect("it is plain data"))
 }
 
+/// Makes what is missing of the cache in `folder`, and returns the folder of this format.
+pub(super) fn create(folder: &Path) -> Result<PathBuf> {
+    let root = std::path::absolute(folder.join(FORMAT))?;
+    let mut names = KINDS.iter().map(|(name, _)| *name).chain([LEASES, "mount"]);
+    names
+        .try_for_each(|name| caller::create_folder(&root.join(name)))
+        .context("cannot set up the cache")
+        .hint(UNWRITABLE)?;
+    Ok(root)
+}
+
+/// While one is open, nothing that it has found or stored is pruned.
 #[derive(Debug, Clone)]
 pub(crate) struct Cache {
     root: PathBuf,
+    lease: Arc<Lease>,
 }
 
 impl Cache {
     pub(crate) fn open(folder: &Path) -> Result<Self> {
-        let root = std::path::absolute(folder.join(FORMAT))?;
-        let create = |name| caller::create_folder(&root.join(name));
-        ["blobs", "notes", "drafts", "images", "logs", "mount"]
-            .into_iter()
-            .try_for_each(create)
-            .context("cannot set up the cache")
-            .hint("name a folder that you can write to in KBAKE_CACHE_DIR")?;
-        Ok(Self { root })
+        let root = create(folder)?;
+        let lease = Lease::take(&root).context("cannot use the cache").hint(UNWRITABLE)?;
+        Ok(Self { lease: Arc::new(lease), root })
     }
 
     /// A folder that stays empty, for each sandbox to mount its own memory on.
@@ -65,7 +86,7 @@ impl Cache {
 
     /// The folder for an OCI layout that `key` names.
     pub(crate) fn layout_folder(&self, key: Digest) -> PathBuf {
-        self.root.join("images").join(key.hex())
+        self.claimed("images", key)
     }
 
     /// An empty log for booting the disk that has `digest`.
@@ -80,9 +101,21 @@ impl Cache {
         self.root.join("blobs").join(blob.digest.hex())
     }
 
+    /// Counts the blob as used just now.
+    pub(crate) fn claim(&self, blob: &Blob) {
+        self.lease.claim(&self.path(blob));
+    }
+
+    fn claimed(&self, folder: &str, name: Digest) -> PathBuf {
+        let path = self.root.join(folder).join(name.hex());
+        self.lease.claim(&path);
+        path
+    }
+
     /// Whether the blob is there and intact. This reads all of it.
     pub(crate) fn has(&self, blob: &Blob) -> bool {
-        Digest::of_file(&self.path(blob)).is_ok_and(|found| Blob::from(found) == *blob)
+        Digest::of_file(&self.claimed("blobs", blob.digest))
+            .is_ok_and(|found| Blob::from(found) == *blob)
     }
 
     /// Copies a user's file in.
@@ -119,7 +152,7 @@ impl Cache {
 
     /// Opens the draft for `key` as a killed run left it, once no other run is writing it.
     pub(crate) fn draft(&self, key: Digest) -> Result<Draft> {
-        let path = self.root.join("drafts").join(key.hex());
+        let path = self.claimed("drafts", key);
         loop {
             let file =
                 fs_err::OpenOptions::new().read(true).append(true).create(true).open(&path)?;
@@ -135,12 +168,14 @@ impl Cache {
 
     /// Turns a finished draft into `blob`.
     pub(crate) fn keep(&self, draft: Draft, blob: &Blob) -> Result<()> {
+        // A pruning that has already chosen a damaged copy must not take the new one.
+        self.claim(blob);
         Ok(fs_err::rename(draft.file.path(), self.path(blob))?)
     }
 
     /// The result that was noted under `key`.
     pub(crate) fn recall<T: DeserializeOwned>(&self, key: Digest) -> Option<T> {
-        let text = fs_err::read_to_string(self.root.join("notes").join(key.hex())).ok()?;
+        let text = fs_err::read_to_string(self.claimed("notes", key)).ok()?;
         let (digest, json) = text.split_once('\n')?;
         (digest == Digest::of(json).hex()).then(|| serde_json::from_str(json).ok())?
     }

@@ -27,6 +27,7 @@ pub(crate) struct Fetcher {
     credentials: Credentials,
     cache: Cache,
     progress: Arc<dyn Progress>,
+    pub(crate) offline: bool,
 }
 
 /// One file to download.
@@ -52,6 +53,7 @@ impl Fetcher {
             credentials: Credentials::load(&settings.apt_folder, settings.netrc.as_deref()),
             cache: Cache::open(&settings.cache_folder)?,
             progress,
+            offline: false,
         })
     }
 
@@ -65,8 +67,26 @@ impl Fetcher {
         blocking(move || Ok(cache.has(&blob))).await
     }
 
-    /// A small file that may change, so is never cached. `None` if the server does not have it.
+    /// A small file that may change, so comes from the cache only offline. `None` if the server lacks it.
     pub(crate) async fn bytes(&self, url: &Url) -> Result<Option<Vec<u8>>> {
+        let key = key("small file", url);
+        if self.offline
+            && let Some(known) = self.cache.recall::<Option<Blob>>(key)
+            && known.is_none_or(|blob| self.cache.has(&blob))
+        {
+            return Ok(known.map(|blob| fs_err::read(self.cache.path(&blob))).transpose()?);
+        }
+        let body = self.fresh_bytes(url).await?;
+        let kept = body.clone();
+        let cache = self.cache.clone();
+        blocking(move || {
+            cache.note(key, &kept.map(|body| cache.store(key, &body[..])).transpose()?)
+        })
+        .await?;
+        Ok(body)
+    }
+
+    async fn fresh_bytes(&self, url: &Url) -> Result<Option<Vec<u8>>> {
         let attempt = || async {
             let Some(mut response) = self.get(url, 0).await? else { return Ok(None) };
             let mut body = Vec::new();
@@ -116,7 +136,7 @@ impl Fetcher {
     pub(crate) async fn published(&self, url: &Url, checksum: Option<&Checksum>) -> Result<Blob> {
         let key = checksum.map_or_else(|| key("download", url), |it| key("download", it));
         let draft = self.draft(key).await?;
-        if let Some(blob) = checksum.and(self.cache.recall(key))
+        if let Some(blob) = self.cache.recall(key).filter(|_| checksum.is_some() || self.offline)
             && self.cached(blob).await?
         {
             return draft.discard().map(|()| blob);
@@ -210,6 +230,10 @@ impl Fetcher {
     }
 
     async fn get(&self, url: &Url, from: u64) -> Result<Option<Response>, Fault> {
+        if self.offline {
+            let error = anyhow!("it is not in the cache, and the bake is offline");
+            return Err(error.hint("run the same bake once without --offline").into());
+        }
         self.progress.detail(&format!("GET {}", redact(url)));
         let mut request = self.client.get(url.clone());
         // reqwest itself sends a login that stands in the URL, and drops both kinds on a redirect.

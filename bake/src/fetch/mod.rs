@@ -4,6 +4,8 @@ mod cache;
 mod checksum;
 mod credentials;
 mod download;
+mod prune;
+mod usage;
 
 use std::path::{Path, PathBuf};
 
@@ -14,6 +16,7 @@ use url::Url;
 pub(crate) use self::cache::{Blob, Cache, fingerprint, key};
 pub(crate) use self::checksum::Checksum;
 pub(crate) use self::download::Fetcher;
+pub use self::prune::{Inventory, Pruning, Shelf, prune_cache};
 
 /// Reads a URL that a user gave. The error does not repeat it, as it may hold a password.
 pub(crate) fn parse_url(text: &str) -> Result<Url> {

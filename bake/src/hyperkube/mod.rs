@@ -11,6 +11,7 @@ use kbake_common::oci::{self, Descriptor, Layout, Manifest};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::size::GIB;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::layer::Layer;
@@ -18,12 +19,14 @@ use crate::data;
 use crate::debian::Selection;
 use crate::debian::mirrors::Mirrors;
 use crate::fetch::key;
-use crate::install::{Install, Supply};
+use crate::install::Install;
 use crate::kubernetes::{self, Flavour, Order, Release, Spec};
+use crate::lock;
 use crate::recipe::{PackageSet, Recipe};
 use crate::request::Source;
-use crate::resolve::{Archives, select};
+use crate::resolve::Archives;
 use crate::sandbox::Entry;
+use crate::supply::{Sources, Supply};
 use crate::workshop::Workshop;
 
 /// Each component, and the name that it had at the top of the official image.
@@ -41,11 +44,19 @@ const CAPACITY: u64 = 4 * GIB;
 pub struct Hyperkube {
     shop: Workshop,
     recipe: Recipe,
-    mirrors: Mirrors,
-    release: Release,
+    sources: Sources,
     files: Vec<Entry>,
-    packages: Selection,
+    lock: HyperkubeLock,
+}
+
+/// All that went into a hyperkube image. With the same kbake, the same lock gives the same digest.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct HyperkubeLock {
+    format: data::Format,
+    kubernetes: lock::Kubernetes,
     time: Timestamp,
+    released: Option<Timestamp>,
+    packages: Selection,
 }
 
 impl Hyperkube {
@@ -57,10 +68,28 @@ impl Hyperkube {
     ) -> Result<Self> {
         let shop = Workshop::open(progress)?;
         let explain = shop.explainer();
-        Self::with(shop, &Spec::parse(kubernetes)?, mirrors).await.map_err(explain)
+        Self::with(shop, &Spec::parse(kubernetes)?, mirrors, None).await.map_err(explain)
     }
 
-    async fn with(shop: Workshop, spec: &Spec, mirrors: &[String]) -> Result<Self> {
+    /// The same, with the packages of `lock`, which the release must fit.
+    pub async fn locked(
+        kubernetes: &str,
+        mirrors: &[String],
+        lock: &HyperkubeLock,
+        progress: Arc<dyn Progress>,
+    ) -> Result<Self> {
+        let shop = Workshop::open(progress)?;
+        let (explain, spec) =
+            (shop.explainer(), lock.kubernetes.pin(Some(Spec::parse(kubernetes)?))?);
+        Self::with(shop, &spec, mirrors, Some(lock)).await.map_err(explain)
+    }
+
+    async fn with(
+        shop: Workshop,
+        spec: &Spec,
+        mirrors: &[String],
+        given: Option<&HyperkubeLock>,
+    ) -> Result<Self> {
         let PackageSet { recipe, packages } = PackageSet::load("hyperkube.toml")?;
         let mirrors = Mirrors::new(&shop.settings, mirrors, &recipe)?;
         shop.sandbox().await?;
@@ -72,21 +101,37 @@ impl Hyperkube {
         };
         let release = Release::fetch(&shop, order).await?;
         let mut files = programs(&shop, &release, spec)?;
-        files.extend(
-            kubernetes::documents(&shop, &release, &Source::None).await?.entries(shop.cache()),
-        );
+        let documents = kubernetes::documents(&shop, &release, &Source::None).await?;
+        files.extend(documents.entries(shop.cache()));
 
-        let task = shop.progress.task("Resolving the packages", None);
-        let archives = Archives::open(&shop, &recipe, &mirrors, &[]).await?;
-        let packages = select(&archives.index(&shop, &[]).await?, &packages)?;
-        let time = archives.image_time(&shop)?;
-        drop(task);
-        Ok(Self { shop, recipe, mirrors, release, files, packages, time })
+        let kubernetes = lock::Kubernetes::of(&release, &documents);
+        let lock = if let Some(given) = given {
+            given.kubernetes.check(&kubernetes)?;
+            given.clone()
+        } else {
+            let _task = shop.progress.task("Resolving the packages", None);
+            let archives = Archives::open(&shop, &recipe, &mirrors, &[]).await?;
+            HyperkubeLock {
+                format: data::Format,
+                kubernetes,
+                time: archives.image_time()?,
+                released: archives.released(),
+                packages: archives.select(&packages).await?,
+            }
+        };
+        let snapshot = given.and_then(|lock| lock.released);
+        let sources = Sources { archives: mirrors.urls(&recipe), snapshot };
+        Ok(Self { shop, recipe, sources, files, lock })
+    }
+
+    /// What pins this image.
+    pub fn lock(&self) -> HyperkubeLock {
+        self.lock.clone()
     }
 
     /// The version of Kubernetes, with its `v`.
     pub fn version(&self) -> String {
-        self.release.version.to_string()
+        self.lock.kubernetes.version.to_string()
     }
 
     /// What the image runs on.
@@ -100,7 +145,7 @@ impl Hyperkube {
             tokio::try_join!(self.base(), self.programs()).map_err(self.shop.explainer())?;
         let layers = <[Layer; 2]>::from(layers);
         let configuration = json!({
-            "created": self.time,
+            "created": self.lock.time,
             "os": "linux",
             "architecture": self.architecture(),
             "config": {
@@ -125,7 +170,7 @@ impl Hyperkube {
 
     /// It owes nothing to the release, so every version's image shares it.
     async fn base(&self) -> Result<Layer> {
-        let Self { shop, recipe, packages, time, .. } = self;
+        let Self { shop, recipe, sources, lock: HyperkubeLock { packages, time, .. }, .. } = self;
         let install = Install {
             selection: packages,
             merged_usr: recipe.merged_usr,
@@ -142,7 +187,7 @@ impl Hyperkube {
         );
         let build = async {
             let root = shop.sandbox().await?.root("base", CAPACITY).await?.at(*time);
-            install.run(&Supply::new(shop, &self.mirrors.urls(recipe)), &root).await?;
+            install.run(&Supply::new(shop, sources), &root).await?;
             let _task = shop.progress.task("Packing the base", None);
             root.script("cni.sh", recipe.runtime.cni_folder.as_deref().as_slice()).await?;
             root.script("seal.sh", &[]).await?;

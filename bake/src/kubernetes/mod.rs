@@ -3,7 +3,7 @@
 mod contents;
 mod elf;
 pub(crate) mod eras;
-mod official;
+pub(crate) mod official;
 mod probe;
 pub(crate) mod runtime;
 mod source;

@@ -23,7 +23,7 @@ fn roots(shop: &Workshop) -> [Url; 2] {
     [join(site, "release"), site.clone()]
 }
 
-pub(super) async fn resolve(shop: &Workshop, name: &Name) -> Result<Version> {
+pub(crate) async fn resolve(shop: &Workshop, name: &Name) -> Result<Version> {
     if let Name::Version(version) = name {
         return Ok(version.clone());
     }

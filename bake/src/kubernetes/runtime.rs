@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::upstream::{Asset, Programs};
 use super::{Version, eras, probe};
-use crate::debian::{Index, Package, Wanted};
+use crate::debian::{Package, Pinned, Wanted};
 use crate::recipe::{Engine, Recipe};
 use crate::workshop::Workshop;
 
@@ -73,6 +73,29 @@ pub(crate) struct Runtime {
     pub(crate) downloads: Vec<Asset>,
 }
 
+impl Runtime {
+    /// The upstream project that the program at `path` is from, and its version.
+    pub(crate) fn supplier(&self, path: &str) -> (String, String) {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        // containerd and crictl share a folder.
+        let by_name = self.downloads.iter().find(|asset| asset.name == name);
+        let by_place = || {
+            let mut others = self.downloads.iter().filter(|asset| asset.name != "crictl");
+            others.find(|asset| path.starts_with(&asset.destination))
+        };
+        match by_name.or_else(by_place) {
+            Some(asset) => (asset.name.trim_end_matches("-static").into(), asset.version.clone()),
+            None => (self.engine.to_string(), self.version.to_string()),
+        }
+    }
+}
+
+/// The package that would supply the runtime.
+pub(crate) fn package(recipe: &Recipe, debs: &[Package]) -> Wanted {
+    replacement(recipe, debs)
+        .map_or_else(|| recipe.runtime.package.clone(), |deb| deb.pinned.wanted())
+}
+
 /// The user's `.deb` that takes the place of the recipe's runtime package.
 pub(crate) fn replacement<'a>(recipe: &Recipe, debs: &'a [Package]) -> Option<&'a Package> {
     let replaces = |name: &String| {
@@ -86,7 +109,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) recipe: &'a Recipe,
     pub(crate) kubernetes: &'a Version,
     pub(crate) choice: &'a Choice,
-    pub(crate) index: &'a Index,
+    /// The best that the archives have of [`package`].
+    pub(crate) offered: Option<&'a Pinned>,
     pub(crate) debs: &'a [Package],
 }
 
@@ -101,10 +125,9 @@ impl Situation<'_> {
             offer.engine == Engine::Docker || era.containerd.iter().any(|it| it.matches(version))
         };
         let asset = |name, version| Asset::new(name, version, recipe.architecture);
-        let own = replacement(recipe, self.debs).map(|deb| deb.pinned.wanted());
-        let package = own.clone().unwrap_or_else(|| offer.package.clone());
-        let offered =
-            self.index.best(&package).and_then(|package| package.version.upstream_release());
+        let is_own = replacement(recipe, self.debs).is_some();
+        let package = package(recipe, self.debs);
+        let offered = self.offered.and_then(|package| package.version.upstream_release());
 
         let with_helpers = |version| Runtime {
             engine: offer.engine,
@@ -125,7 +148,7 @@ impl Situation<'_> {
             }
         };
         let will_do =
-            offer.engine == Engine::Docker || own.is_some() || offered.as_ref().is_some_and(suits);
+            offer.engine == Engine::Docker || is_own || offered.as_ref().is_some_and(suits);
         let mut runtime = match choice {
             Choice::Upstream(version) => upstream(version),
             Choice::Automatic if !will_do => upstream(&era.upstream_containerd),

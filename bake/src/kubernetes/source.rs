@@ -23,7 +23,7 @@ const LICENCES: &str = "/usr/local/share/doc/kubernetes/LICENSES";
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Documents {
     pub(crate) source: Option<Blob>,
-    licences: Licences,
+    pub(crate) licences: Licences,
 }
 
 impl Documents {

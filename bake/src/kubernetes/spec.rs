@@ -51,8 +51,23 @@ impl Spec {
         }
     }
 
+    pub(crate) fn version(version: Version) -> Self {
+        Self::Official(Name::Version(version))
+    }
+
+    /// Whether it could name `version`, today or some other day.
+    pub(crate) fn admits(&self, version: &Version) -> bool {
+        match self {
+            Self::Official(Name::Version(own)) => own == version,
+            Self::Official(Name::Marker { line: Some(line), .. }) => {
+                *line == (version.major(), version.minor())
+            }
+            _ => true,
+        }
+    }
+
     /// The version, or the first of a marker's minor line, where the name alone tells.
-    pub(super) fn foreseen(&self) -> Option<Version> {
+    pub(crate) fn foreseen(&self) -> Option<Version> {
         match self {
             Self::Official(Name::Version(version)) => Some(version.clone()),
             Self::Official(Name::Marker { line, .. }) => {

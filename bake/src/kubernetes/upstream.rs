@@ -30,7 +30,7 @@ pub(crate) struct Asset {
 }
 
 /// Programs by their path in the image.
-#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Programs(pub(crate) BTreeMap<String, Blob>);
 
 impl Holding for Programs {

@@ -11,6 +11,7 @@ use super::certificates;
 use super::overlay::Overlay;
 use super::registries::Registries;
 use crate::fetch::{Cache, fingerprint};
+use crate::lock;
 use crate::recipe::{Origin, Recipe};
 use crate::request::Request;
 use crate::sandbox::Entry;
@@ -26,6 +27,7 @@ pub(crate) struct Extras {
 pub(super) struct Script {
     pub(super) name: String,
     pub(super) content: Vec<u8>,
+    is_built_in: bool,
 }
 
 impl Extras {
@@ -49,15 +51,26 @@ impl Extras {
 
     /// A digest of each, by a name that says what it is and not where it lies on this machine.
     pub(crate) fn digests(&self) -> BTreeMap<String, Digest> {
-        let overlays = (1..).zip(&self.overlays).map(|(n, it)| (format!("overlay {n}"), it.digest));
-        let scripts = (1..)
-            .zip(&self.scripts)
-            .map(|(n, it)| (format!("script {n}"), Digest::of(&it.content)));
+        let overlays = self.overlays.iter().map(|it| ("overlay", it.is_built_in, it.digest));
+        let scripts =
+            self.scripts.iter().map(|it| ("script", it.is_built_in, Digest::of(&it.content)));
+        let (mut digests, mut built_in) = (BTreeMap::new(), Vec::new());
+        let mut counts = BTreeMap::<_, usize>::new();
+        for (kind, is_built_in, digest) in overlays.chain(scripts) {
+            let count = counts.entry(kind).or_default();
+            if is_built_in {
+                built_in.push((*count, digest));
+            } else {
+                *count += 1;
+                digests.insert(format!("{kind} {count}"), digest);
+            }
+        }
         let rest = [
+            (lock::BUILT_IN.into(), fingerprint(&built_in)),
             ("--ca-cert".into(), fingerprint(&self.certificates)),
             ("--registry-mirror and --credential-provider".into(), fingerprint(&self.registries)),
         ];
-        overlays.chain(scripts).chain(rest).collect()
+        digests.into_iter().chain(rest).collect()
     }
 }
 
@@ -74,6 +87,10 @@ impl Script {
             Err(_) if runs_as_it_is => bytes,
             Err(error) => return Err(error),
         };
-        Ok(Self { name: origin.to_string(), content })
+        Ok(Self {
+            name: origin.to_string(),
+            content,
+            is_built_in: matches!(origin, Origin::BuiltIn(_)),
+        })
     }
 }

@@ -118,7 +118,7 @@ impl Node {
         enabled.hint("check the names under `enable` in each kbake-overlay.toml")?;
         drop(task);
 
-        for Script { name, content } in &self.scripts {
+        for Script { name, content, .. } in &self.scripts {
             let _task = progress.task(&format!("Running {name}"), None);
             let path = format!("/run/kbake/{}", name.rsplit('/').next().unwrap_or(name));
             root.place(vec![Entry::file(&path, content.clone()).executable()]).await?;

@@ -24,6 +24,7 @@ pub(super) struct Overlay {
     settings: Settings,
     /// Of all that it does to an image, and of nothing else.
     pub(super) digest: Digest,
+    pub(super) is_built_in: bool,
 }
 
 #[derive(Serialize)]
@@ -86,7 +87,8 @@ impl Overlay {
             reject!("it has both {0} and {0}.j2", item.path.display(); "remove one");
         }
         let settings = parse_toml(&settings.unwrap_or_default(), &format!("{origin}/{SETTINGS}"))?;
-        Ok(Self { digest: fingerprint(&(&items, &settings)), items, settings })
+        let is_built_in = matches!(origin, Origin::BuiltIn(_));
+        Ok(Self { digest: fingerprint(&(&items, &settings)), items, settings, is_built_in })
     }
 
     pub(super) fn units(&self) -> &[String] {

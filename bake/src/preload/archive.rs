@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
 use kbake_common::image::Architecture;
-use kbake_common::oci::{Index, Layout};
+use kbake_common::oci::{Descriptor, Index, Layout};
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};
@@ -41,7 +41,8 @@ impl Holding for Archive {
 impl Archive {
     pub(super) async fn of_path(shop: &Workshop, path: PathBuf) -> Result<Self> {
         if path.is_dir() {
-            return Self::of_layout(shop, Layout::open(&path)?).await;
+            let layout = Layout::open(&path)?;
+            return Self::of_layout(shop, layout.images()?, layout).await;
         }
         Self::of_blob(shop, shop.with_cache(move |cache| cache.import(&path)).await?).await
     }
@@ -54,9 +55,18 @@ impl Archive {
         .await
     }
 
-    pub(super) async fn of_layout(shop: &Workshop, layout: Layout) -> Result<Self> {
-        let key = key("image layout", &layout.images()?);
-        shop.remember(key, shop.with_cache(move |cache| from_layout(cache, &layout))).await
+    pub(super) async fn of_layout(
+        shop: &Workshop,
+        images: Vec<Descriptor>,
+        layout: Layout,
+    ) -> Result<Self> {
+        let key = key("image layout", &images);
+        shop.remember(key, shop.with_cache(move |cache| from_layout(cache, images, &layout))).await
+    }
+
+    /// Every name that a node gives its images.
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        self.images.iter().flat_map(|image| image.names.clone())
     }
 
     pub(super) fn has(&self, reference: &Reference) -> bool {
@@ -98,7 +108,8 @@ fn from_tar(cache: &Cache, blob: Blob) -> Result<Archive> {
     })?;
     if let Some(index) = listings.get("index.json") {
         let folder = tempfile::tempdir_in(cache.layout_folder(blob.digest).with_file_name(""))?;
-        return from_layout(cache, &unpack_layout(&path, index, folder.path())?);
+        let layout = unpack_layout(&path, index, folder.path())?;
+        return from_layout(cache, layout.images()?, &layout);
     }
     let names = docker_names(&listings).context("its list of images is damaged")?;
     let named =
@@ -143,8 +154,8 @@ fn unpack_layout(tar: &Path, index: &str, folder: &Path) -> Result<Layout> {
     Ok(layout)
 }
 
-fn from_layout(cache: &Cache, layout: &Layout) -> Result<Archive> {
-    let named = |image: kbake_common::oci::Descriptor| {
+fn from_layout(cache: &Cache, listed: Vec<Descriptor>, layout: &Layout) -> Result<Archive> {
+    let named = |image: &Descriptor| {
         let name = image.name()?;
         let tagged =
             name.tag().map(|tag| format!("{}/{}:{tag}", name.registry(), name.repository()));
@@ -153,9 +164,9 @@ fn from_layout(cache: &Cache, layout: &Layout) -> Result<Archive> {
         names.dedup();
         Some(Named { names, digest: Some(image.digest) })
     };
-    let images = check_named(layout.images()?.into_iter().filter_map(named).collect())?;
+    let images = check_named(listed.iter().filter_map(named).collect())?;
     let blob = cache.store_with(key("layout archive", &images), |output| {
-        layout.write_tar(io::BufWriter::with_capacity(1 << 18, output))
+        layout.write_tar_of(listed, io::BufWriter::with_capacity(1 << 18, output))
     })?;
     Ok(Archive { blob, images })
 }

@@ -1,38 +1,29 @@
 //! Container images that a node imports at boot, so that it needs no registry for them.
 
 mod archive;
+mod pull;
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use kbake_common::caller::hand_over;
+use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
-use kbake_common::oci::Layout;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 
-pub(crate) use self::archive::Archive;
-use crate::fetch::{Cache, fingerprint};
+pub(crate) use self::archive::{Archive, Named};
+pub use self::pull::Pull;
+use self::pull::Remote;
+use crate::fetch::Cache;
 use crate::kubernetes::{Release, is_pause};
+use crate::lock::Lock;
 use crate::recipe::{Engine, Recipe};
 use crate::sandbox::Entry;
 use crate::workshop::Workshop;
 
 /// Where the images lie on a node, with the list that its `import-images` reads.
 const FOLDER: &str = "/var/lib/kbake/images";
-
-/// An image that the caller must pull before the bake runs. This crate speaks to no registry.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Pull {
-    /// The image.
-    pub reference: Reference,
-    /// The one architecture that is needed of it.
-    pub architecture: Architecture,
-    /// Where to put it, under the name `reference`. It stays in the cache for the next bake.
-    pub layout: Layout,
-}
 
 /// One value of `--preload`.
 pub(crate) enum Wish {
@@ -63,6 +54,7 @@ impl Wish {
 pub(crate) struct Preload {
     /// Those that are at hand.
     pub(crate) archives: Vec<Archive>,
+    remotes: Vec<Remote>,
     pub(crate) pulls: Vec<Pull>,
     engine: Engine,
 }
@@ -75,6 +67,7 @@ impl Preload {
         wishes: &[Wish],
         pause: &Reference,
         recipe: &Recipe,
+        lock: Option<&Lock>,
     ) -> Result<Self> {
         let (architecture, engine) = (recipe.architecture, recipe.runtime.engine);
         let (mut archives, mut references) = (Vec::new(), Vec::new());
@@ -112,47 +105,46 @@ impl Preload {
         {
             reject!("Docker cannot load {bare}, which has no tag"; "write it as NAME:TAG@DIGEST, and use it by its tag");
         }
-        references.sort_by_cached_key(Reference::to_string);
+        references.sort();
         references.dedup();
         references.retain(|reference| !archives.iter().any(|archive| archive.has(reference)));
-        let pull = |reference| {
-            Ok(Pull { layout: layout(shop.cache(), &reference)?, reference, architecture })
-        };
-        Ok(Self {
-            engine,
-            archives,
-            pulls: references.into_iter().map(pull).collect::<Result<_>>()?,
-        })
-    }
-
-    /// Every image, once the caller has pulled its share.
-    pub(crate) async fn gather(&self, shop: &Workshop) -> Result<Vec<Archive>> {
-        let mut archives = self.archives.clone();
-        for Pull { reference, layout, .. } in &self.pulls {
-            hand_over_all(layout.path())?;
-            let archive = Archive::of_layout(shop, layout.clone()).await;
-            archives.push(archive.with_context(|| format!("{reference} has not been pulled"))?);
-        }
-        if self.engine == Engine::Docker {
+        if engine == Engine::Docker {
             archives.iter_mut().for_each(Archive::keep_only_tags);
         }
-        Ok(archives)
+        if let Some(lock) = lock {
+            lock.check_pulls(&references)?;
+            lock.check_images(&archives, references.len())?;
+        }
+        let mut remotes = Vec::new();
+        for reference in references {
+            remotes.push(Remote::plan(shop, reference, architecture, lock).await?);
+        }
+        let pulls = remotes.iter().filter_map(Remote::pull).collect();
+        Ok(Self { archives, remotes, pulls, engine })
     }
-}
 
-fn layout(cache: &Cache, reference: &Reference) -> Result<Layout> {
-    let folder = cache.layout_folder(fingerprint(reference));
-    let layout = Layout::create(&folder)?;
-    hand_over_all(&folder)?;
-    Ok(layout)
-}
+    /// What will be preloaded, as far as that is known before the pulls.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let remote = self.remotes.iter().map(|remote| remote.name.to_string());
+        self.archives.iter().flat_map(Archive::names).chain(remote).collect()
+    }
 
-fn hand_over_all(folder: &Path) -> Result<()> {
-    // Another bake's draft can vanish under the walk.
-    let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
-    Ok(entries
-        .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))
-        .try_for_each(|it| hand_over(it.path()))?)
+    /// Every image, and the digests of those from registries, once the caller has pulled its share.
+    pub(crate) async fn gather(
+        &self,
+        shop: &Workshop,
+    ) -> Result<(Vec<Archive>, BTreeMap<Reference, Digest>)> {
+        let (mut archives, mut digests) = (self.archives.clone(), BTreeMap::new());
+        for remote in &self.remotes {
+            let (mut archive, digest) = remote.archive(shop).await?;
+            if self.engine == Engine::Docker {
+                archive.keep_only_tags();
+            }
+            archives.push(archive);
+            digests.insert(remote.name.clone(), digest);
+        }
+        Ok((archives, digests))
+    }
 }
 
 /// The files that put `archives` on a node. A line of the list is a file, a name in it, and that name's aliases.

@@ -22,7 +22,11 @@ struct DockerImage {
 impl Layout {
     /// Writes the images of the index as a tar. The same images give the same bytes.
     pub fn write_tar(&self, output: impl Write) -> Result<()> {
-        let images = self.images()?;
+        self.write_tar_of(self.images()?, output)
+    }
+
+    /// The same for `images`, whose blobs are in the layout, whatever its index calls them.
+    pub fn write_tar_of(&self, images: Vec<Descriptor>, output: impl Write) -> Result<()> {
         let mut blobs = BTreeSet::new();
         let mut for_docker = BTreeMap::new();
         for image in &images {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
-use super::{Descriptor, Index, NAME_ANNOTATIONS};
+use super::{Descriptor, Index};
 use crate::atomic;
 use crate::digest::{Digest, Hashing};
 use crate::reference::Reference;
@@ -119,13 +119,11 @@ impl Layout {
 
     /// Lists `image` in the index as `name`, in place of any image that had the name.
     pub fn set_name(&self, name: &Reference, image: &Descriptor) -> Result<()> {
-        let (name, mut entry) = (&spelled_out(name)?, image.clone());
-        entry.annotations.extend(NAME_ANNOTATIONS.map(|key| (key.to_owned(), name.to_string())));
-
+        let name = &spelled_out(name)?;
         let _lock = lock(&self.folder)?;
         let mut images = self.images()?;
         images.retain(|image| image.name().as_ref() != Some(name));
-        images.push(entry);
+        images.push(image.clone().named(name));
         // The order in which parallel pulls end must not show.
         images.sort_by_cached_key(Descriptor::name);
         self.write_index(images)

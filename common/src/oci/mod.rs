@@ -60,6 +60,12 @@ impl Descriptor {
         let names = NAME_ANNOTATIONS.iter().filter_map(|key| self.annotations.get(*key));
         names.filter(|name| name.contains(['/', ':'])).find_map(|name| name.parse().ok())
     }
+
+    /// The same entry, called `name`.
+    pub fn named(mut self, name: &Reference) -> Self {
+        self.annotations.extend(NAME_ANNOTATIONS.map(|key| (key.to_owned(), name.to_string())));
+        self
+    }
 }
 
 /// What an image runs on, in Go's words.

@@ -8,7 +8,8 @@ use crate::images::rig::debian::MIRROR;
 fn the_disk_is_sound_sparse_and_described() {
     let (_turn, baked) = (turn(), &*IMAGE);
     let (disk, root) = (&baked.image.disk, baked.root());
-    assert_eq!(baked.shell("sha256sum -c SHA256SUMS"), "disk.raw: OK\nimage.json: OK\n");
+    let checked = ["disk.raw", "image.json", "kbake.lock", "sbom.spdx.json"];
+    assert_eq!(baked.shell("sha256sum -c SHA256SUMS"), checked.join(": OK\n") + ": OK\n");
     assert!(baked.shell("sgdisk -v disk.raw").contains("No problems found"));
     baked.shell(&format!("e2fsck -fn {root}"));
     baked.shell(

@@ -1,13 +1,13 @@
 //! The other distros whose archives can be reached.
 
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::json;
 
 use super::kubelet::{API_PORT, APP, assert_runs_a_pod};
 use super::turn;
 use super::verdicts::verify;
+use crate::images::rig::account::Account;
 use crate::images::rig::disk::Baked;
 use crate::images::rig::guest::Guest;
 use crate::images::rig::site::Site;
@@ -15,30 +15,6 @@ use crate::images::rig::{containers, debian, folder, real_kubernetes, shell, wri
 use crate::images::runtimes::publish;
 use crate::support::cluster::Cluster;
 use crate::support::{Run, kbake};
-
-/// An account that exists for one test, with a home and subordinate ids.
-struct Account(String);
-
-impl Account {
-    fn create() -> Self {
-        let account = Self(format!("kbake-test-{}", std::process::id()));
-        Command::new("sudo").args(["useradd", "--create-home", &account.0]).succeeds();
-        account
-    }
-
-    /// Runs a program in its home, with no variable but an empty `PATH` and those given first.
-    fn command(&self) -> Command {
-        let mut command = Command::new("sudo");
-        command.args(["-u", &self.0, "env", "-i", &format!("--chdir=/home/{}", self.0), "PATH="]);
-        command
-    }
-}
-
-impl Drop for Account {
-    fn drop(&mut self) {
-        let _ = Command::new("sudo").args(["userdel", "--remove", &self.0]).output();
-    }
-}
 
 /// Publishes real programs in upstream's layout, with a containerd 2 from Debian's testing suite.
 fn publish_containerd_2(site: &Site, folder: &Path) -> String {
@@ -67,15 +43,12 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
         ".sha256",
         release,
     );
-    // The build's own folder may be closed to other users.
     let open = tempfile::tempdir().unwrap();
-    let program = open.path().join("kbake");
-    fs_err::copy(kbake().get_program(), &program).unwrap();
     let images = write(
         open.path().join("images.tar"),
         containers::docker_archive(&[APP, "registry.k8s.io/pause:3.10"]),
     );
-    shell(open.path(), "chmod -R a+rX .");
+    let program = Account::share(open.path());
 
     let mut bake = account.command();
     bake.args([
@@ -86,8 +59,8 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
         .args(["image", "--distro=bookworm", "--containerd", &containerd, "--preload"])
         .arg(images)
         .succeeds();
-    let home = format!("/home/{}", account.0);
-    assert_eq!(shell(work.path(), &format!("sudo find {home} ! -user {}", account.0)), "");
+    let home = format!("/home/{}", account.name());
+    assert_eq!(shell(work.path(), &format!("sudo find {home} ! -user {}", account.name())), "");
     shell(
         work.path(),
         &format!(

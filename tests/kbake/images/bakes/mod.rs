@@ -6,8 +6,11 @@ mod contents;
 mod distros;
 mod failures;
 mod hyperkube;
+mod identical;
 mod jessie;
 mod kubelet;
+mod locks;
+mod tree;
 pub(crate) mod trixie;
 mod verdicts;
 

@@ -48,7 +48,7 @@ static INPUTS: LazyLock<PathBuf> = LazyLock::new(|| {
     file("overlay/root/note", b"");
     file("overlay/usr/local/bin/own", b"#!/bin/sh\n");
     file("script", SCRIPT.as_bytes());
-    file("own.deb", &archive::deb("own 1; Depends: tree", &[("usr/share/own", "from a deb")]));
+    file("own.deb", &own_deb());
     file("ecr-credential-provider-linux-amd64", &any_program());
     file("kubernetes/server/bin/kube-proxy.tar", &containers::docker_archive(&[PROXY]));
 
@@ -82,18 +82,27 @@ pub(crate) fn bake(output: &Path) -> Command {
     command
 }
 
+/// A bake of the shared image itself, but for the one image that it pulls.
+pub(super) fn again(output: &Path) -> Command {
+    let mut command = bake(output);
+    command
+        .args(["--overlay=overlay", "--run=script", "--ca-cert=ca.pem"])
+        .args(["--preload=kubeadm", "--preload=kubeadm.tar.gz", "--preload=app"])
+        .args(["--registry-mirror=docker.io=https://mirror.example/v2/hub"])
+        .args(["--credential-provider=ecr-credential-provider-linux-amd64"]);
+    command
+}
+
+pub(super) fn own_deb() -> Vec<u8> {
+    archive::deb("own 1; Depends: tree", &[("usr/share/own", "from a deb")])
+}
+
 /// Take a [`super::turn`] first.
 pub(crate) static IMAGE: LazyLock<Baked> = LazyLock::new(|| {
     let (output, registry) = (INPUTS.join("out"), Registry::start());
     let pulled = registry.image("pulled:1");
     crane().arg("push").arg(INPUTS.join("app")).arg(&pulled).succeeds();
     let digest = crane().args(["digest", &pulled]).succeeds();
-    bake(&output)
-        .args(["--overlay=overlay", "--run=script", "--ca-cert=ca.pem"])
-        .args(["--preload=kubeadm", "--preload=kubeadm.tar.gz", "--preload=app"])
-        .args(["--preload", &format!("{pulled}@{}", digest.trim())])
-        .args(["--registry-mirror=docker.io=https://mirror.example/v2/hub"])
-        .args(["--credential-provider=ecr-credential-provider-linux-amd64"])
-        .succeeds();
+    again(&output).args(["--preload", &format!("{pulled}@{}", digest.trim())]).succeeds();
     Baked::open(&output)
 });

@@ -1,10 +1,12 @@
 //! What the image tests are built from.
 
+pub(crate) mod account;
 pub(crate) mod archive;
 pub(crate) mod containers;
 pub(crate) mod debian;
 pub(crate) mod disk;
 pub(crate) mod guest;
+pub(crate) mod peer;
 pub(crate) mod site;
 pub(crate) mod tiny;
 

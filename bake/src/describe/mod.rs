@@ -1,15 +1,37 @@
 //! The describe stage: the files that stand beside the disk.
 
+mod licences;
+mod sbom;
+
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
 use anyhow::Result;
 use kbake_common::digest::{Digest, Hashing};
 use kbake_common::image::Image;
+use kbake_common::task::blocking;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
-use crate::output::CHECKSUMS;
+pub(crate) use self::licences::Licences;
+use crate::disk::qcow2;
+use crate::lock::Lock;
+use crate::output::{CHECKSUMS, DISK, QCOW2, SBOM};
+
+/// The digests of the raw disk in `folder` and, if one is wanted, of a new qcow2 of it.
+pub(crate) async fn finish_disk(
+    folder: &Path,
+    wants_qcow2: bool,
+) -> Result<(Digest, Option<Digest>)> {
+    let (raw, converted) = (folder.join(DISK), folder.join(QCOW2));
+    let hashed = raw.clone();
+    // Hashing cannot use a second core, so the waiting for the host's disk is done beside it.
+    let meanwhile = blocking(move || {
+        fs_err::File::open(&raw)?.sync_all()?;
+        wants_qcow2.then(|| qcow2::write(&raw, &converted)).transpose()
+    });
+    tokio::try_join!(blocking(move || hash_sparse(&hashed)), meanwhile)
+}
 
 /// The digest of a sparse file. Its holes are hashed without being read, which would fill the page cache.
 pub(crate) fn hash_sparse(path: &Path) -> Result<Digest> {
@@ -38,12 +60,27 @@ pub(crate) fn hash_sparse(path: &Path) -> Result<Digest> {
     Ok(hasher.digest())
 }
 
-pub(crate) fn write(folder: &Path, image: &Image) -> Result<()> {
-    let json = serde_json::to_string_pretty(image)? + "\n";
-    fs_err::write(folder.join(Image::FILE), &json)?;
-    let sums = [(image.disk.digest, &*image.disk.file), (Digest::of(json), Image::FILE)];
-    let lines = sums.map(|(digest, name)| format!("{}  {name}\n", digest.hex()));
-    Ok(fs_err::write(folder.join(CHECKSUMS), lines.concat())?)
+pub(crate) fn write(
+    folder: &Path,
+    image: &Image,
+    lock: &Lock,
+    licences: &Licences,
+    qcow2: Option<Digest>,
+) -> Result<()> {
+    let documents = [
+        (Image::FILE, serde_json::to_string_pretty(image)?),
+        (Lock::FILE, serde_json::to_string_pretty(lock)?),
+        (SBOM, serde_json::to_string_pretty(&sbom::document(lock, image.disk.digest, licences))?),
+    ];
+    let mut sums = vec![(image.disk.digest, DISK)];
+    sums.extend(qcow2.map(|digest| (digest, QCOW2)));
+    for (name, json) in documents {
+        let text = json + "\n";
+        sums.push((Digest::of(&text), name));
+        fs_err::write(folder.join(name), text)?;
+    }
+    let lines = sums.iter().map(|(digest, name)| format!("{}  {name}\n", digest.hex()));
+    Ok(fs_err::write(folder.join(CHECKSUMS), lines.collect::<String>())?)
 }
 
 #[cfg(test)]

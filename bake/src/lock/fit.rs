@@ -1,0 +1,194 @@
+//! Whether a lock fits a request, and how two sets of packages differ.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
+
+use anyhow::Result;
+use kbake_common::digest::Digest;
+use kbake_common::progress::Progress;
+use kbake_common::reference::Reference;
+use kbake_common::reject;
+use serde::Serialize;
+
+use super::{Asked, BUILT_IN, Kubernetes, Lock, RECIPE};
+use crate::debian::Selection;
+use crate::fetch::Blob;
+use crate::kubernetes::upstream::Programs;
+use crate::kubernetes::{Spec, Version};
+use crate::preload::Archive;
+
+/// A package that an update adds, removes or replaces.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// Its name.
+    pub package: String,
+    /// The version in the lock.
+    pub from: Option<String>,
+    /// The version now.
+    pub to: Option<String>,
+}
+
+pub(crate) fn changes<'a>(old: &'a Selection, new: &'a Selection) -> Vec<Change> {
+    // By content too, as a user's own package can be rebuilt under one version.
+    let by_name = |selection: &'a Selection| -> BTreeMap<_, _> {
+        selection.packages().map(|it| (&it.name, (&it.version, it.blob))).collect()
+    };
+    let (old, new) = (by_name(old), by_name(new));
+    let change = |name: &&String| {
+        let [from, to] = [&old, &new].map(|side| side.get(name).map(|it| it.0.to_string()));
+        Change { package: name.to_string(), from, to }
+    };
+    differing(&old, &new).map(change).collect()
+}
+
+fn differing<'a, K: Ord, V: PartialEq>(
+    old: &'a BTreeMap<K, V>,
+    new: &'a BTreeMap<K, V>,
+) -> impl Iterator<Item = &'a K> {
+    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
+    names.into_iter().filter(|name| old.get(name) != new.get(name))
+}
+
+/// What differs, a line each.
+#[derive(Default)]
+struct Misfits(Vec<String>);
+
+impl Misfits {
+    fn value<T: PartialEq + Display>(&mut self, name: &str, locked: Option<T>, asked: Option<T>) {
+        if locked != asked {
+            let [locked, asked] =
+                [locked, asked].map(|it| it.map_or("none".into(), |it| it.to_string()));
+            self.0.push(format!("{name}: the lock has {locked}, and the request has {asked}"));
+        }
+    }
+
+    /// Things that are known by their content.
+    fn files<K: Ord + Display, V: PartialEq>(
+        &mut self,
+        kind: &str,
+        locked: &BTreeMap<K, V>,
+        asked: &BTreeMap<K, V>,
+    ) {
+        self.0.extend(differing(locked, asked).map(|name| {
+            match (locked.contains_key(name), asked.contains_key(name)) {
+                (true, true) => format!("{kind}{name}: the content differs"),
+                (true, _) => format!("{kind}{name}: only the lock has it"),
+                _ => format!("{kind}{name}: only the request has it"),
+            }
+        }));
+    }
+
+    fn names<K: Ord + Display>(&mut self, kind: &str, [locked, asked]: [BTreeSet<K>; 2]) {
+        let map = |names: BTreeSet<K>| names.into_iter().map(|name| (name, ())).collect();
+        self.files(kind, &map(locked), &map(asked));
+    }
+
+    fn refuse(self) -> Result<()> {
+        if !self.0.is_empty() {
+            reject!(
+                "the lock does not fit the request:\n{}", self.0.join("\n");
+                "give the flags and files that the lock was made with, or bake without --lock to get a new one"
+            );
+        }
+        Ok(())
+    }
+}
+
+impl Lock {
+    /// An `update` of the packages may also ask for other ones.
+    pub(crate) fn check_request(
+        &self,
+        asked: &Asked,
+        pause_image: Option<&Reference>,
+        update: bool,
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let (mut misfits, locked) = (Misfits::default(), &self.asked);
+        misfits.value("--distro", Some(&locked.distro), Some(&asked.distro));
+        misfits.value("the architecture", Some(locked.architecture), Some(asked.architecture));
+        let [locked_size, size] = [locked.size, asked.size].map(kbake_common::size::Size);
+        misfits.value("--size", Some(locked_size), Some(size));
+        misfits.value("--containerd", locked.containerd.as_ref(), asked.containerd.as_ref());
+        misfits.value("--pause-image", pause_image.and(Some(&self.pause_image)), pause_image);
+        if !update {
+            let packages = [locked, asked].map(|it| it.extra_packages.clone());
+            misfits.names("--package ", packages);
+            misfits.files("--deb ", &locked.debs, &asked.debs);
+        }
+        let mut inputs = [locked, asked].map(|it| it.inputs.clone());
+        if self.kbake != env!("CARGO_PKG_VERSION") {
+            progress.warn(&format!(
+                "the lock is from kbake {}: the packages and files are the same, but the disk's bytes will differ",
+                self.kbake
+            ));
+            for inputs in &mut inputs {
+                inputs.retain(|name, _| ![RECIPE, BUILT_IN].contains(&name.as_str()));
+            }
+        }
+        misfits.files("", &inputs[0], &inputs[1]);
+        misfits.refuse()
+    }
+
+    pub(crate) fn check_programs(&self, programs: &Programs) -> Result<()> {
+        let mut misfits = Misfits::default();
+        misfits.files("", &self.programs.0, &programs.0);
+        misfits.refuse()
+    }
+
+    /// `references` are those that no archive of the request holds.
+    pub(crate) fn check_pulls(&self, references: &[Reference]) -> Result<()> {
+        let mut misfits = Misfits::default();
+        misfits.names("--preload ", [self.pulled.keys().collect(), references.iter().collect()]);
+        misfits.refuse()
+    }
+
+    /// `images` lack those that are yet to be pulled, which `absent` counts.
+    pub(crate) fn check_images(&self, images: &[Archive], absent: usize) -> Result<()> {
+        let by_name = |archives: &[Archive]| -> BTreeMap<String, (usize, Blob)> {
+            let named = archives.iter().enumerate().flat_map(|(place, archive)| {
+                let names = archive.images.iter().filter_map(|image| image.names.first());
+                names.map(move |name| (name.clone(), (place, archive.blob)))
+            });
+            named.collect()
+        };
+        let locked = &self.images[..self.images.len().saturating_sub(absent)];
+        let mut misfits = Misfits::default();
+        misfits.files("the preloaded image ", &by_name(locked), &by_name(images));
+        misfits.refuse()
+    }
+}
+
+impl Kubernetes {
+    /// Where to get the locked release. A marker is not asked, as it may have moved on.
+    pub(crate) fn pin(&self, spec: Option<Spec>) -> Result<Spec> {
+        match spec {
+            Some(spec) if !spec.admits(&self.version) => {
+                let mut misfits = Misfits::default();
+                misfits.value(
+                    "--kubernetes",
+                    Some(self.version.to_string()),
+                    Some(spec.to_string()),
+                );
+                misfits.refuse().map(|()| spec)
+            }
+            Some(Spec::Official(_)) | None => Ok(Spec::version(self.version.clone())),
+            Some(spec) => Ok(spec),
+        }
+    }
+
+    pub(crate) fn check(&self, found: &Self) -> Result<()> {
+        let mut misfits = Misfits::default();
+        misfits.value::<&Version>("--kubernetes", Some(&self.version), Some(&found.version));
+        if misfits.0.is_empty() {
+            misfits.files("Kubernetes' ", &self.files(), &found.files());
+        }
+        misfits.refuse()
+    }
+
+    fn files(&self) -> BTreeMap<&str, Digest> {
+        let binaries = self.binaries.iter().map(|(name, blob)| (name.as_str(), blob.digest));
+        let source = self.source.map(|blob| ("source", blob.digest));
+        binaries.chain(source).chain([("licences", self.licences)]).collect()
+    }
+}
