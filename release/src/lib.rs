@@ -1,8 +1,10 @@
-//! Moves files to object stores, and images between registries and OCI layouts.
+//! Moves files to object stores, images between registries and OCI layouts, and disks to EC2.
 //!
-//! A run makes one [`Link`], which holds its limits, and hands it to [`Registries`] for images
-//! and to [`upload()`] for files.
+//! A run makes one [`Link`], which holds its limits, and hands it to [`Registries`] for images,
+//! to [`upload()`] for files, and to `ami::Amis` for AMIs.
 
+#[cfg(feature = "aws")]
+pub mod ami;
 #[cfg(feature = "aws")]
 mod aws;
 mod images;

@@ -15,7 +15,6 @@ pub(super) fn parse_time(text: &str) -> Result<Duration> {
 }
 
 /// A longer time, in which a month is 30 days and a year is 365.
-#[cfg(feature = "aws")]
 pub(super) fn parse_age(text: &str) -> Result<Duration> {
     let read = || {
         let span: jiff::Span = text.parse().ok()?;
@@ -34,7 +33,6 @@ mod tests {
     use super::*;
 
     #[test]
-    #[cfg(feature = "aws")]
     fn ages_need_a_unit_that_cannot_be_mistaken() {
         for (text, hours) in
             [("0d", 0), ("12h", 12), ("30 days", 720), ("1w", 168), ("1y1mo", 9480)]

@@ -2,6 +2,8 @@
 #![expect(clippy::print_stdout)]
 
 mod addons;
+#[cfg(feature = "aws")]
+mod amis;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../kbake/support/mod.rs"]
 mod support;
@@ -9,7 +11,12 @@ mod transfers;
 
 fn main() {
     let chosen: Vec<_> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
-    let benchmarks: [(&str, fn()); 2] = [("addons", addons::run), ("transfers", transfers::run)];
+    let benchmarks: [(&str, fn()); _] = [
+        ("addons", addons::run),
+        #[cfg(feature = "aws")]
+        ("amis", amis::run),
+        ("transfers", transfers::run),
+    ];
     for (name, run) in benchmarks {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             println!("# {name}");

@@ -1,11 +1,12 @@
 //! Signed calls to AWS, or to a server that speaks its protocols.
 //!
 //! AWS's own crates find the settings and the credentials, and sign. The requests go through
-//! [`Http`] and not through the SDK's clients, which have no limit on idle time, follow no
-//! bucket to its region, and hide `Retry-After`.
+//! [`Http`] and not through the SDK's HTTP client, which has no limit on idle time and hides
+//! `Retry-After`. Calls to S3 and ECR are written by hand, and [`Sdk`] carries the SDK's own.
 
 mod keys;
 mod refusal;
+mod sdk;
 
 use std::time::SystemTime;
 
@@ -27,7 +28,9 @@ use reqwest::{Request, Response};
 use url::Url;
 
 use self::keys::Keyring;
+pub(crate) use self::keys::Source;
 pub(crate) use self::refusal::Refusal;
+pub(crate) use self::sdk::Sdk;
 use crate::net::{Http, Link, Stream};
 
 /// Far more than a page of any listing.
@@ -66,7 +69,11 @@ impl Payload<'_> {
 impl Aws {
     /// Reads the environment and the profile, and fails if they lead to no credentials.
     pub(crate) async fn load(link: &Link) -> Result<Self> {
-        let (config, keyring) = Keyring::load().await?;
+        Self::load_from(link, Source::default()).await
+    }
+
+    async fn load_from(link: &Link, source: Source) -> Result<Self> {
+        let (config, keyring) = Keyring::load(source).await?;
         let bundle = setting(&config, "", "AWS_CA_BUNDLE", "ca_bundle");
         Ok(Self { config, keyring, http: Http::new(link, bundle.as_slice())? })
     }

@@ -11,20 +11,24 @@ use serde::Deserialize;
 use crate::net::{Http, header_of, quote};
 
 /// Codes that come with a status of 200, 400 or 409, and still pass.
-const TEMPORARY: [&str; 10] = [
+const TEMPORARY: [&str; 13] = [
     "BadDigest",
     "ConditionalRequestConflict",
     "IncompleteBody",
     "InternalError",
     "OperationAborted",
+    "RequestLimitExceeded",
+    "RequestThrottledException",
     "RequestTimeout",
     "SlowDown",
     "ThrottlingException",
+    "TooManyUpdates",
     "XAmzContentChecksumMismatch",
     "XAmzContentSHA256Mismatch",
 ];
 
 /// A reply that is not a success.
+#[derive(Debug)]
 pub(crate) struct Refusal {
     pub(crate) status: StatusCode,
     /// Such as `NoSuchBucket`. It is empty in a reply to HEAD.
@@ -35,7 +39,7 @@ pub(crate) struct Refusal {
     by_status: Fault,
 }
 
-/// S3's XML, or the JSON of newer services.
+/// S3's or EC2's XML, or the JSON of newer services.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Body {
@@ -44,20 +48,34 @@ struct Body {
     #[serde(alias = "message")]
     message: String,
     region: Option<String>,
+    /// EC2 has the rest two levels down.
+    errors: Errors,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Errors {
+    error: Vec<Body>,
 }
 
 impl Refusal {
     pub(super) async fn read(http: &Http, response: Response, credentials: &Credentials) -> Self {
         let (status, by_status) = (response.status(), status_fault(&response));
         let region = header_of(&response, "x-amz-bucket-region").map(str::to_owned);
+        // EBS gives the code in a header alone, as `Code:URL`.
+        let kind = header_of(&response, "x-amzn-errortype").and_then(|it| it.split(':').next());
+        let kind = quote(kind.unwrap_or_default(), None);
         let body = parse(&http.read(response, 1 << 20).await.unwrap_or_default());
-        let message = quote(&body.message, credentials.session_token());
-        Self { status, code: body.code, region: region.or(body.region), message, by_status }
+        let code = if body.code.is_empty() { kind } else { body.code };
+        // EC2 appends a kilobyte that only STS can read.
+        let message = body.message.split(" Encoded authorization").next().unwrap_or_default();
+        let message = quote(message, credentials.session_token());
+        Self { status, code, region: region.or(body.region), message, by_status }
     }
 
     /// The error in the body of a 200, which is how S3 fails after it has begun to answer.
     pub(crate) fn in_body(bytes: &[u8]) -> Option<Self> {
-        let Body { code, message, region } = parse(bytes);
+        let Body { code, message, region, .. } = parse(bytes);
         let (status, message) = (StatusCode::OK, quote(&message, None));
         let by_status = anyhow!("the server failed midway").into();
         (!code.is_empty()).then_some(Self { status, code, region, message, by_status })
@@ -67,6 +85,14 @@ impl Refusal {
     pub(crate) fn is_overtaken(&self) -> bool {
         let codes = ["InvalidPart", "NoSuchKey", "NoSuchUpload", "PreconditionFailed"];
         self.status == StatusCode::PRECONDITION_FAILED || codes.contains(&self.code.as_str())
+    }
+
+    /// Whether the code says that another attempt may work, whatever the status says.
+    fn passes(&self) -> bool {
+        // This is how EBS says that a block's body broke off.
+        let broke_off = self.code == "ValidationException"
+            && self.message.to_lowercase().contains("read block data");
+        broke_off || TEMPORARY.contains(&self.code.as_str())
     }
 
     pub(super) fn is_expiry(&self) -> bool {
@@ -83,7 +109,13 @@ impl Refusal {
     pub(crate) fn into_fault(self, action: &str) -> Fault {
         let hint = match self.code.as_str() {
             "NoSuchBucket" => Some("check the bucket's name, or create it".to_owned()),
-            "RequestTimeTooSkewed" => Some("set this machine's clock".to_owned()),
+            "AuthFailure" | "OptInRequired" => Some(
+                "check the AWS credentials, and that the account has opted in to the region"
+                    .to_owned(),
+            ),
+            "RequestExpired" | "RequestTimeTooSkewed" => {
+                Some("set this machine's clock".to_owned())
+            }
             _ if self.status == StatusCode::NOT_IMPLEMENTED => {
                 Some("some stores need AWS_REQUEST_CHECKSUM_CALCULATION=when_required".to_owned())
             }
@@ -95,15 +127,14 @@ impl Refusal {
             }
             _ => None,
         };
+        let passes = self.passes();
         let Self { code, message, by_status, .. } = self;
         let fault = by_status.map(|by_status| {
             let cause = if code.is_empty() { by_status } else { anyhow!("{code}: {message}") };
             hint.into_iter().fold(cause.context(format!("{action} failed")), Advise::hint)
         });
         match fault {
-            Fault::Permanent(error) if TEMPORARY.contains(&code.as_str()) => {
-                Fault::temporary(error)
-            }
+            Fault::Permanent(error) if passes => Fault::temporary(error),
             fault => fault,
         }
     }
@@ -113,6 +144,9 @@ fn parse(bytes: &[u8]) -> Body {
     let json = serde_json::from_slice(bytes).ok();
     let mut body: Body =
         json.or_else(|| quick_xml::de::from_reader(bytes).ok()).unwrap_or_default();
+    if let Some(inner) = std::mem::take(&mut body.errors.error).into_iter().next() {
+        body = inner;
+    }
     // JSON services may write `com.amazonaws.ecr#Code`.
     body.code = quote(body.code.rsplit('#').next().unwrap_or_default(), None);
     body
@@ -123,13 +157,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_error_is_found_in_either_dialect_and_not_in_a_result() {
+    fn an_error_is_found_in_every_dialect_and_not_in_a_result() {
         let fault = |body: &str| Refusal::in_body(body.as_bytes()).map(|it| it.into_fault("s3:X"));
         let internal = "  \n<Error><Code>InternalError</Code><Message>Again</Message></Error>";
         assert!(matches!(fault(internal), Some(Fault::Temporary { .. })));
         let denied = r#"{"__type":"com.amazon#AccessDeniedException","message":"No"}"#;
         let Some(Fault::Permanent(error)) = fault(denied) else { panic!("it would be retried") };
         assert_eq!(format!("{error:#}"), "s3:X failed: AccessDeniedException: No");
+        let ec2 = "<Response><Errors><Error><Code>RequestLimitExceeded</Code></Error></Errors></Response>";
+        assert!(matches!(fault(ec2), Some(Fault::Temporary { .. })));
         assert!(fault("<Result><Key>Code</Key></Result>").is_none());
     }
 }

@@ -1,1 +1,12 @@
 //! `kbake ami`.
+
+mod bakes;
+mod checks;
+mod faults;
+mod instance_types;
+mod pointer;
+mod prune;
+mod publish;
+pub(crate) mod rig;
+mod servers;
+pub(crate) mod stand_in;

@@ -1,0 +1,149 @@
+//! The result of publishing, which is also the file `amis.json`.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use jiff::Timestamp;
+use kbake_common::digest::Digest;
+use kbake_common::error::{Advise, Report};
+use kbake_common::{atomic, reject};
+use serde::{Deserialize, Serialize};
+
+use super::{Parameter, Region};
+
+/// One image's AMIs.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Publication {
+    /// The version of this file's format.
+    pub format: u32,
+    /// The AMIs' name.
+    pub name: String,
+    /// The disk's digest.
+    pub digest: Digest,
+    /// The version of Kubernetes in the image.
+    pub kubernetes: String,
+    /// The image's own time.
+    pub created: Timestamp,
+    /// How each region fared.
+    pub regions: BTreeMap<Region, Published>,
+}
+
+/// How one region fared.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Published {
+    /// What was done, or would be.
+    pub state: State,
+    /// The AMI's id. In a region that failed, it may be unfinished or not yet shared.
+    pub ami: Option<String>,
+    /// The id of its snapshot.
+    pub snapshot: Option<String>,
+    /// How many blocks the upload has, if there is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocks: Option<u64>,
+    /// The SSM parameter that was seen to name the AMI.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub parameter: Option<Parameter>,
+    /// Why it failed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Report>,
+}
+
+/// What was done in a region, or would be.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum State {
+    /// All was as it should be.
+    Present,
+    /// The AMI was made from the disk.
+    Uploaded,
+    /// The AMI was copied from another region.
+    Copied,
+    /// The AMI was there, and was waited for, tagged, shared, deprecated or pointed at.
+    Updated,
+    /// The plan for `Uploaded`.
+    ToUpload,
+    /// The plan for `Copied`.
+    ToCopy,
+    /// The plan for `Updated`.
+    ToUpdate,
+    /// Nothing was done, because another region failed its checks.
+    #[default]
+    Withheld,
+    /// See the error.
+    Failed,
+}
+
+impl State {
+    /// The word for a table.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Present => "present",
+            Self::Uploaded => "uploaded",
+            Self::Copied => "copied",
+            Self::Updated => "updated",
+            Self::ToUpload => "to upload",
+            Self::ToCopy => "to copy",
+            Self::ToUpdate => "to update",
+            Self::Withheld => "withheld",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl Published {
+    pub(super) fn fail(&mut self, error: &anyhow::Error) {
+        (self.state, self.error) = (State::Failed, Some(error.into()));
+    }
+}
+
+impl Publication {
+    /// The file's usual name.
+    pub const FILE: &str = "amis.json";
+    pub(super) const FORMAT: u32 = 1;
+
+    /// The error of each region that failed.
+    pub fn failures(&self) -> impl Iterator<Item = &Report> {
+        self.regions.values().filter_map(|region| region.error.as_ref())
+    }
+
+    /// Reads the file, if there is one.
+    pub fn load(path: &Path) -> Result<Option<Self>> {
+        #[derive(Deserialize)]
+        struct Header {
+            format: u32,
+        }
+
+        let bytes = match fs_err::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            bytes => bytes.invalid()?,
+        };
+        if bytes.is_empty() {
+            return Ok(None);
+        }
+        if let Ok(Header { format }) = serde_json::from_slice(&bytes)
+            && format > Self::FORMAT
+        {
+            reject!("{} has format {format}, which is newer than this kbake", path.display(); "upgrade kbake");
+        }
+        serde_json::from_slice(&bytes)
+            .with_context(|| format!("{} is not a list of AMIs that kbake wrote", path.display()))
+            .hint("move it away")
+            .invalid()
+    }
+
+    /// Writes the file. It keeps the AMIs that it has for the same image and this run never saw.
+    pub fn save(&self, path: &Path) -> Result<()> {
+        let mut merged = self.clone();
+        let earlier =
+            Self::load(path)?.filter(|it| it.digest == self.digest && it.name == self.name);
+        for (region, earlier) in earlier.into_iter().flat_map(|it| it.regions) {
+            let now = merged.regions.entry(region).or_insert_with(|| earlier.clone());
+            if now.ami.is_none() {
+                (now.ami, now.snapshot) = (earlier.ami, earlier.snapshot);
+            }
+        }
+        atomic::write(path, serde_json::to_string_pretty(&merged)? + "\n")
+    }
+}
