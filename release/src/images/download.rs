@@ -9,9 +9,10 @@ use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
 use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::retry::Fault;
+use kbake_common::task::blocking;
 
 use super::source::Source;
-use crate::net::{Link, Meter, Stream, blocking};
+use crate::net::{Link, Meter, Stream};
 use crate::partial::Partial;
 
 /// Whether the layout has the blob, undamaged.

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
@@ -214,13 +214,6 @@ pub(crate) fn quote<'a>(message: &str, secrets: impl IntoIterator<Item = &'a str
         _ => word,
     });
     words.collect::<Vec<_>>().join(" ")
-}
-
-/// Runs file work on a thread where it holds up no transfer.
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.context("a worker thread stopped")?
 }
 
 #[cfg(test)]

@@ -10,10 +10,11 @@ use docker_credential::{CredentialRetrievalError as DockerError, DockerCredentia
 use kbake_common::error::{Advise, Report};
 use kbake_common::reference::DOCKER_HUB;
 use kbake_common::retry::Fault;
+use kbake_common::task::blocking;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::ecr::{Address, Ecr};
-use crate::net::{Link, blocking, quote};
+use crate::net::{Link, quote};
 
 #[derive(PartialEq)]
 pub(super) enum Secret {

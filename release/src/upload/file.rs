@@ -4,13 +4,14 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
 use kbake_common::fail;
+use kbake_common::task::blocking;
 use tokio::sync::Semaphore;
 
 use super::content::Content;
 use super::sources::Source;
 use super::store::{Expect, Standing, Store};
 use super::{Sent, Status, Upload, checksum};
-use crate::net::{Link, Meter, blocking};
+use crate::net::{Link, Meter};
 
 pub(super) struct Sender<'a, S> {
     upload: &'a Upload,

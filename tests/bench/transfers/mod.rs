@@ -17,8 +17,8 @@ use kbake_common::digest::Digest;
 use self::delay::Delay;
 use self::rig::minio::{Minio, point_at, upload};
 use self::rig::registry::{Registry, crane};
-use self::rig::{MIB, folder, kbake, noise, tool, write};
-use crate::support::Run;
+use self::rig::{MIB, kbake, noise, tool};
+use crate::support::{Run, folder, write};
 
 const ROUNDS: usize = 3;
 const MOST_MEGABYTES: f64 = 150.0;

@@ -7,15 +7,15 @@ use std::process::Command;
 use kbake_common::digest::Digest;
 use tempfile::TempDir;
 
-use super::rig::{MIB, folder, kbake, noise, write};
-use crate::support::Run;
+use super::rig::{MIB, kbake, noise};
+use crate::support::{Run, folder, write};
 
 struct Work(TempDir);
 
 impl Work {
     fn with(files: &[(&str, &str)]) -> Self {
         let work = Self(folder());
-        files.iter().for_each(|(name, text)| write(work.0.path().join(name), text));
+        files.iter().for_each(|(name, text)| _ = write(work.0.path().join(name), text));
         work
     }
 

@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
 use kbake_common::fail;
+use kbake_common::task::blocking;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use super::{Expect, LONGEST_NOTE, Note, Standing, Store};
-use crate::net::{Meter, blocking};
+use crate::net::Meter;
 use crate::partial::Partial;
 use crate::upload::content::{Body, Content, Part, read_range};
 

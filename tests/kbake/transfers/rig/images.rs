@@ -8,9 +8,9 @@ use kbake_common::digest::Digest;
 use kbake_common::oci::{self, Descriptor, Index, Layout, Manifest, Platform};
 use serde_json::json;
 
+use super::noise;
 use super::registry::{Registry, crane};
-use super::{folder, noise};
-use crate::support::Run;
+use crate::support::{Run, folder};
 
 /// A layer, as the seed and the size of its one file. Equal layers are one blob.
 pub(crate) type Layer = (u64, usize);

@@ -6,9 +6,9 @@ use kbake_common::digest::Digest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{folder, kbake, tool, without_settings};
-use crate::support::Run;
+use super::{kbake, tool, without_settings};
 use crate::support::process::{Daemon, free_port, wait_for};
+use crate::support::{Run, folder};
 
 const KEY: &str = "dummy-key";
 const SECRET: &str = "dummy-secret";

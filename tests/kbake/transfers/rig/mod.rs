@@ -6,19 +6,11 @@ pub(crate) mod minio;
 pub(crate) mod proxy;
 pub(crate) mod registry;
 
-use std::path::Path;
 use std::process::Command;
-
-use tempfile::TempDir;
 
 use crate::support::{isolate, scratch, tools};
 
 pub(crate) const MIB: usize = 1 << 20;
-
-/// A folder on the build's disk, since `/tmp` can be memory.
-pub(crate) fn folder() -> TempDir {
-    tempfile::tempdir_in(scratch()).unwrap()
-}
 
 /// Bytes that do not compress, and are the same for the same `seed`.
 pub(crate) fn noise(seed: u64, size: usize) -> Vec<u8> {
@@ -32,12 +24,6 @@ pub(crate) fn noise(seed: u64, size: usize) -> Vec<u8> {
     }
     bytes.truncate(size);
     bytes
-}
-
-/// Writes a file, and the folders above it.
-pub(crate) fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
-    fs_err::create_dir_all(path.as_ref().parent().unwrap()).unwrap();
-    fs_err::write(path, content).unwrap();
 }
 
 /// Cuts a command off from the caller's profiles, logins and proxies.

@@ -7,9 +7,9 @@ use std::process::Command;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{folder, tool, write};
-use crate::support::Run;
+use super::tool;
 use crate::support::process::{Daemon, free_port, wait_for};
+use crate::support::{Run, folder, write};
 
 pub(crate) struct Registry {
     /// `127.0.0.1:PORT`.

@@ -10,10 +10,10 @@ use kbake_common::reference::Reference;
 use kbake_release::{Access, Link, Registries};
 
 use super::{kill_when, states};
-use crate::support::Run;
+use crate::support::{Run, folder, write};
 use crate::transfers::rig::proxy::{Action, Harm, Proxy, Request};
 use crate::transfers::rig::registry::{Registry, crane};
-use crate::transfers::rig::{MIB, folder, kbake, write};
+use crate::transfers::rig::{MIB, kbake};
 
 fn to_archive(host: &str, images: &[&str], archive: &Path) -> Command {
     let mut command = kbake("mirror");

@@ -5,10 +5,10 @@ use std::process::Command;
 use kbake_common::oci::Layout;
 use tempfile::TempDir;
 
-use crate::support::{Run, tools};
+use crate::support::{Run, folder, tools};
 use crate::transfers::rig::images::image;
 use crate::transfers::rig::registry::Registry;
-use crate::transfers::rig::{folder, kbake, tool};
+use crate::transfers::rig::{kbake, tool};
 
 fn kubeadm_images(flags: &[&str]) -> Vec<String> {
     let mut kubeadm = tool("kubernetes", "kubeadm");

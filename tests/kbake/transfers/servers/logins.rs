@@ -10,10 +10,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::mirror;
-use crate::support::Run;
+use crate::support::{Run, folder, write};
+use crate::transfers::rig::MIB;
 use crate::transfers::rig::proxy::{Action, Harm, Proxy};
 use crate::transfers::rig::registry::Registry;
-use crate::transfers::rig::{MIB, folder, write};
 
 const PASSWORD: &str = "pass:wörd";
 

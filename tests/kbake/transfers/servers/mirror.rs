@@ -1,10 +1,10 @@
 //! `kbake mirror` between registries over a good network.
 
 use super::{mirror, states};
-use crate::support::Run;
+use crate::support::{Run, folder, write};
 use crate::transfers::rig::proxy::{Action, Proxy};
 use crate::transfers::rig::registry::{Registry, crane};
-use crate::transfers::rig::{MIB, folder, kbake, write};
+use crate::transfers::rig::{MIB, kbake};
 
 #[test]
 fn rewritten_manifests_really_pull() {

@@ -1,10 +1,10 @@
 //! `kbake upload` to MinIO over a good network.
 
 use super::states;
-use crate::support::Run;
+use crate::support::{Run, folder, write};
 use crate::transfers::rig::minio::{Minio, upload};
 use crate::transfers::rig::proxy::{Action, Proxy};
-use crate::transfers::rig::{MIB, folder, noise, write};
+use crate::transfers::rig::{MIB, noise};
 
 #[test]
 fn files_arrive_under_their_own_names_and_only_once() {
@@ -14,7 +14,7 @@ fn files_arrive_under_their_own_names_and_only_once() {
         ("bin/кубе 鍵.tar.gz", noise(2, 17 * MIB)),
         ("empty", Vec::new()),
     ];
-    files.iter().for_each(|(name, content)| write(source.path().join(name), content));
+    files.iter().for_each(|(name, content)| _ = write(source.path().join(name), content));
     let proxy = Proxy::watching(&minio.host);
     let mut command = upload(&proxy.host);
     command.arg(source.path()).args(["s3://bucket/v1.0.0+a b/", "--json"]);
@@ -117,7 +117,7 @@ fn a_store_with_fewer_features_in_another_region_works() {
 fn no_more_requests_are_under_way_than_jobs() {
     let (minio, source) = (Minio::start(), folder());
     write(source.path().join("large"), noise(1, 40 * MIB));
-    (0..5).for_each(|index| write(source.path().join(index.to_string()), noise(2, MIB)));
+    (0..5).for_each(|index| _ = write(source.path().join(index.to_string()), noise(2, MIB)));
     let stall = Action::Upstream(crate::transfers::rig::proxy::Harm::Stall);
     let proxy = Proxy::scripted(&minio.host, |request| request.size() >= MIB, vec![stall; 100]);
 

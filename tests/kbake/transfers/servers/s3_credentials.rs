@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::support::Run;
+use crate::support::{Run, folder, write};
 use crate::transfers::rig::minio::{Minio, upload};
 use crate::transfers::rig::proxy::{Action, Harm, Proxy, Request};
-use crate::transfers::rig::{MIB, folder, noise, write};
+use crate::transfers::rig::{MIB, noise};
 
 /// Makes `command` take its credentials from a process that hands out `sessions` in turn.
 fn with_sessions(command: &mut Command, folder: &Path, sessions: &[Value]) {

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::kill_when;
-use crate::support::Run;
+use crate::support::{Run, folder, write};
 use crate::transfers::rig::minio::{Minio, upload};
 use crate::transfers::rig::proxy::{Action, Harm, Proxy, Request};
-use crate::transfers::rig::{MIB, folder, noise, write};
+use crate::transfers::rig::{MIB, noise};
 
 const PART: usize = 8 * MIB;
 

@@ -10,12 +10,13 @@
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::digest::Digest;
+use kbake_common::task::blocking;
 use md5::Md5;
 use sha2::Sha256;
 
 use super::session::{Parts, Session, StoredPart};
 use super::{S3, headers};
-use crate::net::{Meter, blocking};
+use crate::net::Meter;
 use crate::upload::content::{Body, Content, Part, read_range};
 use crate::upload::store::Expect;
 
