@@ -126,7 +126,9 @@ impl Registries {
         let (target, found, image, whole) = if let Some(layout) = &how.to_archive {
             let image = load().await?;
             let found = layout.find(to)?.map(|entry| entry.digest);
-            let whole = found.is_some() && holds(layout, &image).await?;
+            // In a slot, so that `--jobs` also bounds how many blobs are read from the disk.
+            let check = || async { Ok(holds(layout, &image).await?) };
+            let whole = found.is_some() && self.link.retry(check).await?;
             (Target::Layout(layout.clone()), found, image, whole)
         } else {
             let target = self.repository(to, if how.dry_run { Intent::Pull } else { Intent::Push });

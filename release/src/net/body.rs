@@ -2,21 +2,16 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use anyhow::Context;
 use bytes::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
 use kbake_common::digest::{Digest, Hashing};
 use kbake_common::progress::{Progress, Silent, Task};
 use kbake_common::retry::Fault;
 
-use super::blocking;
-
-/// Large enough to hide the cost of a hop to a file thread, small enough for many at once.
-const CHUNK: u64 = 256 << 10;
+use super::reader::Reader;
 
 /// A body of known size.
 pub(crate) struct Stream {
@@ -39,16 +34,11 @@ impl Stream {
 
     /// The `size` bytes of `file` from `start` on.
     pub(crate) fn of_file(file: Arc<File>, start: u64, size: u64) -> Self {
-        let offsets = stream::iter((0..size).step_by(CHUNK as usize));
-        let chunks = offsets.then(move |offset| {
-            let file = file.clone();
-            blocking(move || {
-                let mut chunk = vec![0; CHUNK.min(size - offset) as usize];
-                file.read_exact_at(&mut chunk, start + offset).context("cannot read the file")?;
-                Ok(Bytes::from(chunk))
-            })
+        let reader = Reader::new(file, start..start + size);
+        let chunks = stream::try_unfold(reader, |mut reader| async move {
+            Ok(reader.next().await?.map(|chunk| (chunk, reader)))
         });
-        Self::new(size, chunks.map_err(Fault::Permanent))
+        Self::new(size, chunks)
     }
 
     pub(crate) fn size(&self) -> u64 {

@@ -3,6 +3,7 @@
 
 mod body;
 mod outages;
+mod reader;
 mod sockets;
 
 use std::net::IpAddr;

@@ -5,11 +5,12 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
+use std::{iter, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
 use kbake_common::digest::{Digest, Hashing};
-use kbake_common::fail;
+use kbake_common::error::Advise;
 use kbake_common::size::MIB;
 
 /// The AWS CLI's size. A kill loses the parts in flight, so smaller is safer.
@@ -55,19 +56,16 @@ impl Content {
         let file = fs_err::File::open(path)?.into_file();
         let metadata = file.metadata()?;
         let size = metadata.len();
-        let read = |sink: &mut dyn Write| {
-            ranges(size).map(|(start, size)| Part::read(&file, start, size, &mut *sink)).collect()
-        };
-        let (parts, digest): (io::Result<_>, _) = if size > SMALLEST_PART {
-            hash_aside(read)
+        let scanned = if size > SMALLEST_PART {
+            scan_on_two_cores(&file, size)
         } else {
             let mut whole = Hashing::new(io::sink());
-            (read(&mut whole), whole.digest())
+            Part::read(&file, 0, size, &mut whole).map(|part| ([part].into(), whole.digest()))
         };
 
         let body = Body::File(Arc::new(file), Arc::new(metadata));
         body.ensure_unchanged()?;
-        let parts = parts.with_context(|| format!("cannot read {}", path.display()))?;
+        let (parts, digest) = scanned.with_context(|| format!("cannot read {}", path.display()))?;
         Ok(Self { body, size, digest, parts, mutable: false })
     }
 }
@@ -95,34 +93,47 @@ impl Body {
         let Self::File(file, before) = self else { return Ok(()) };
         let stamp = |it: &Metadata| (it.len(), it.mtime(), it.mtime_nsec());
         if stamp(&file.metadata()?) != stamp(before) {
-            fail!("the file changed during the upload"; "run again when nothing writes to it");
+            return Err(changed());
         }
         Ok(())
     }
 }
 
-/// Hashes what `write` writes on another core. Nothing of a file is sent until it is hashed.
-fn hash_aside<T>(write: impl FnOnce(&mut dyn Write) -> T) -> (T, Digest) {
-    struct Chunks(mpsc::SyncSender<Vec<u8>>);
+/// The error for a file that is no longer what was hashed.
+pub(super) fn changed() -> anyhow::Error {
+    anyhow!("the file changed during the upload").hint("run again when nothing writes to it")
+}
 
-    impl Write for Chunks {
-        fn write(&mut self, chunk: &[u8]) -> io::Result<usize> {
-            self.0.send(chunk.to_vec()).map(|()| chunk.len()).map_err(io::Error::other)
+/// The parts and the digest of a large file.
+///
+/// S3 takes the digest only when an upload begins, so nothing is sent until this ends. SHA-256
+/// cannot be split, and so has a core to itself while another reads ahead and takes the CRC32s.
+fn scan_on_two_cores(file: &File, size: u64) -> io::Result<(Arc<[Part]>, Digest)> {
+    const BUFFERS: usize = 4;
+    let (to_hasher, filled) = mpsc::channel();
+    // The buffers go round, since the kernel takes longer to supply a page than to fill it.
+    let (to_reader, hashed) = mpsc::channel();
+    let read_part = move |(start, size)| {
+        let mut crc32 = crc32fast::Hasher::new();
+        for (offset, length) in steps(start, size) {
+            let mut buffer: Vec<u8> = hashed.recv().map_err(io::Error::other)?;
+            buffer.resize(length, 0);
+            file.read_exact_at(&mut buffer, offset)?;
+            crc32.update(&buffer);
+            to_hasher.send(buffer).map_err(io::Error::other)?;
         }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-
-    let (sender, chunks) = mpsc::sync_channel::<Vec<u8>>(8);
-    let hasher = std::thread::spawn(move || {
+        io::Result::Ok(Part { start, size, crc32: crc32.finalize() })
+    };
+    thread::scope(move |scope| {
+        let reader = scope.spawn(move || ranges(size).map(read_part).collect::<io::Result<_>>());
         let mut whole = Hashing::new(io::sink());
-        chunks.iter().for_each(|chunk| whole.write_all(&chunk).expect("a sink takes all"));
-        whole.digest()
-    });
-    let result = write(&mut Chunks(sender));
-    (result, hasher.join().expect("hashing does not panic"))
+        for buffer in iter::repeat_n(Vec::new(), BUFFERS).chain(filled) {
+            whole.write_all(&buffer)?;
+            // The reader is gone before the last few come back.
+            _ = to_reader.send(buffer);
+        }
+        Ok((reader.join().expect("reading does not panic")?, whole.digest()))
+    })
 }
 
 /// The start and size of each part of a file of `size` bytes.
@@ -138,13 +149,18 @@ pub(super) fn read_range(
     size: u64,
     mut take: impl FnMut(u64, &[u8]) -> io::Result<()>,
 ) -> io::Result<()> {
-    const STEP: u64 = 256 << 10;
-    let mut buffer = vec![0; STEP.min(size) as usize];
-    (0..size).step_by(STEP as usize).try_for_each(|done| {
-        let chunk = &mut buffer[..STEP.min(size - done) as usize];
-        file.read_exact_at(chunk, start + done)?;
-        take(start + done, chunk)
+    let mut buffer = Vec::new();
+    steps(start, size).try_for_each(|(offset, length)| {
+        buffer.resize(length, 0);
+        file.read_exact_at(&mut buffer, offset)?;
+        take(offset, &buffer)
     })
+}
+
+/// The offset and length of each read of a range.
+fn steps(start: u64, size: u64) -> impl Iterator<Item = (u64, usize)> {
+    const STEP: u64 = 512 << 10;
+    (0..size).step_by(STEP as usize).map(move |done| (start + done, STEP.min(size - done) as usize))
 }
 
 #[cfg(test)]
@@ -154,6 +170,20 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn two_cores_find_what_one_does_and_stop_where_the_file_ends_early() {
+        let size = 2 * SMALLEST_PART + 12_345;
+        let bytes = Vec::from_iter((0..size).map(|index| (index % 251) as u8));
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(&bytes, 0).unwrap();
+
+        let (parts, digest) = scan_on_two_cores(&file, size).unwrap();
+        assert_eq!(digest, Digest::of(&bytes));
+        let expected = bytes.chunks(SMALLEST_PART as usize).map(crc32fast::hash);
+        assert!(parts.iter().map(|part| part.crc32).eq(expected));
+        assert!(scan_on_two_cores(&file, size + 1).is_err());
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]

@@ -1,6 +1,6 @@
 //! `kbake upload` beside s5cmd, `kbake mirror` beside crane, and the memory of a large upload.
 //!
-//! `KBAKE_BENCH_CASES=upload,mirror,memory` picks some of them.
+//! `KBAKE_BENCH_CASES=upload-large,upload-small,mirror,memory` picks some, by how they start.
 
 mod delay;
 #[expect(dead_code, reason = "the tests use the rest")]
@@ -25,9 +25,16 @@ const MOST_MEGABYTES: f64 = 150.0;
 
 pub(crate) fn run() {
     type Case = (&'static str, fn() -> bool);
-    let cases: [Case; 3] = [("upload", uploads), ("mirror", mirror), ("memory", memory)];
-    let chosen = std::env::var("KBAKE_BENCH_CASES").ok();
-    let cases = cases.iter().filter(|(name, _)| chosen.as_ref().is_none_or(|it| it.contains(name)));
+    let cases: [Case; 4] = [
+        ("upload-large", || upload_files("1 GiB", 1, 1024 * MIB)),
+        ("upload-small", || upload_files("1,000 files of 4 KiB", 1000, 4096)),
+        ("mirror", mirror),
+        ("memory", memory),
+    ];
+    let chosen = std::env::var("KBAKE_BENCH_CASES").unwrap_or_default();
+    let is_chosen = |name: &str| chosen.split(',').any(|start| name.starts_with(start));
+    assert!(cases.iter().any(|(name, _)| is_chosen(name)), "no case starts with {chosen}");
+    let cases = cases.iter().filter(|(name, _)| is_chosen(name));
     let missed = Vec::from_iter(cases.filter(|(_, run)| !run()).map(|(name, _)| name));
     assert!(missed.is_empty(), "targets missed: {missed:?}");
 }
@@ -80,37 +87,34 @@ fn race(title: &str, peer: &str, target: f64, run: impl Fn(bool) -> Cost) -> boo
     ratio >= target && ours.megabytes < MOST_MEGABYTES
 }
 
-fn uploads() -> bool {
-    let mut met = true;
-    for (title, count, size) in [("1 GiB", 1, 1024 * MIB), ("1,000 files of 4 KiB", 1000, 4096)] {
-        // The peer finds the checksum files ready. kbake has to make them.
-        let (ours, theirs) = (folder(), folder());
-        for index in 0..count {
-            let (name, content) = (format!("file-{index}"), noise(index, size));
-            write(ours.path().join(&name), &content);
-            fs_err::hard_link(ours.path().join(&name), theirs.path().join(&name)).unwrap();
-            write(theirs.path().join(name + ".sha256"), Digest::of(content).hex());
-        }
-        let last = noise(count - 1, size);
-        for (delayed, network) in [(false, "loopback"), (true, "50 ms")] {
-            met &= race(&format!("{title}, {network}"), "s5cmd", 1.0, |is_kbake| {
-                let minio = Minio::start();
-                let delay = Delay::start(&minio.host);
-                let host = if delayed { &delay.host } else { &minio.host };
-                // Neither is to pay for writing out what the other left in the page cache.
-                rustix::fs::sync();
-                let command = if is_kbake {
-                    kbake_upload(ours.path(), host)
-                } else {
-                    s5cmd(theirs.path(), host)
-                };
-                let cost = measure([command]);
-                minio.assert_holds(&format!("v1/file-{}", count - 1), &last);
-                cost
-            });
-        }
-    }
-    met
+fn upload_files(title: &str, count: u64, size: usize) -> bool {
+    // The peer finds the checksum files ready. kbake has to make them.
+    let (ours, theirs) = (folder(), folder());
+    let files = Vec::from_iter((0..count).map(|index| {
+        let (name, content) = (format!("file-{index}"), noise(index, size));
+        let digest = Digest::of(&content);
+        fs_err::hard_link(write(ours.path().join(&name), content), theirs.path().join(&name))
+            .unwrap();
+        write(theirs.path().join(format!("{name}.sha256")), digest.hex());
+        (name, digest)
+    }));
+    let (last, digest) = files.last().unwrap();
+
+    let met = [(false, "loopback"), (true, "50 ms")].map(|(delayed, network)| {
+        race(&format!("{title}, {network}"), "s5cmd", 1.0, |is_kbake| {
+            let minio = Minio::start();
+            let delay = Delay::start(&minio.host);
+            let host = if delayed { &delay.host } else { &minio.host };
+            // Neither is to pay for writing out what the other left in the page cache.
+            rustix::fs::sync();
+            let command =
+                if is_kbake { kbake_upload(ours.path(), host) } else { s5cmd(theirs.path(), host) };
+            let cost = measure([command]);
+            minio.assert_digest(&format!("v1/{last}"), *digest);
+            cost
+        })
+    });
+    met == [true; 2]
 }
 
 fn kbake_upload(source: &Path, host: &str) -> Command {

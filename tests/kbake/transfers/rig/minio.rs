@@ -1,6 +1,6 @@
 //! A real MinIO with one bucket, and curl to look into it.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use kbake_common::digest::Digest;
 use serde_json::{Value, json};
@@ -69,8 +69,16 @@ impl Minio {
     /// Asserts that `key` holds `content`, and that its checksum file says so.
     #[track_caller]
     pub(crate) fn assert_holds(&self, key: &str, content: &[u8]) {
-        let digest = Digest::of(content);
-        assert_eq!(self.get(key).map(Digest::of), Some(digest), "{key}");
+        self.assert_digest(key, Digest::of(content));
+    }
+
+    /// The same for content that is too large to keep in memory.
+    #[track_caller]
+    pub(crate) fn assert_digest(&self, key: &str, digest: Digest) {
+        let mut curl = self.curl(&format!("bucket/{}", escape(key)));
+        let mut curl = curl.stdout(Stdio::piped()).spawn().unwrap();
+        let (found, _) = Digest::of_reader(curl.stdout.take().unwrap()).unwrap();
+        assert_eq!(curl.wait().unwrap().success().then_some(found), Some(digest), "{key}");
         assert_eq!(self.text(&format!("{key}.sha256")), Some(digest.hex()), "{key}");
     }
 

@@ -1,5 +1,6 @@
 //! `kbake upload` to MinIO through a bad network, and after a kill.
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -198,15 +199,43 @@ fn a_file_that_changed_after_a_kill_starts_again() {
 #[test]
 fn a_file_that_changes_midway_is_not_stored() {
     let case = Case::new(PART + MIB);
-    let path = case.path();
-    let proxy = Proxy::start(&case.minio.host, move |request| {
-        if request.is("POST", "uploads") {
-            write(&path, noise(2, PART + MIB));
-        }
-        Action::Pass
-    });
-    case.upload(&proxy, "").fails(1, &["changed during the upload"]);
-    assert!(case.minio.get("file").is_none());
+    // With neither a new time nor a store that knows CRC32, only kbake's own check can tell.
+    for (seed, checksums, keeps_time) in [(2, "when_supported", false), (3, "when_required", true)]
+    {
+        let path = case.path();
+        let time = path.metadata().unwrap().modified().unwrap();
+        let proxy = Proxy::start(&case.minio.host, move |request| {
+            if request.is("POST", "uploads") {
+                write(&path, noise(seed, PART + MIB));
+                if keeps_time {
+                    File::open(&path).unwrap().set_modified(time).unwrap();
+                }
+            }
+            Action::Pass
+        });
+        let mut command = case.upload(&proxy, "");
+        command.env("AWS_REQUEST_CHECKSUM_CALCULATION", checksums);
+        command.fails(1, &["changed during the upload"]);
+        assert!(case.minio.get("file").is_none());
+    }
+}
+
+#[test]
+fn a_completion_is_believed_only_with_the_checksum_of_the_whole() {
+    let case = Case::new(PART + MIB);
+    let proxy = Proxy::watching(&case.minio.host);
+    case.upload(&proxy, "confirmed").succeeds();
+    case.minio.assert_holds("confirmed/file", &case.content);
+    assert_eq!(proxy.count("HEAD", ""), 0);
+
+    for claim in ["", "<ChecksumCRC32>AAAAAA==-2</ChecksumCRC32>"] {
+        let reply = Action::Reply(200, Vec::new(), format!("<Result>{claim}</Result>"));
+        let is_completion = |request: &Request| request.is("POST", "uploadId");
+        let proxy = Proxy::scripted(&case.minio.host, is_completion, vec![reply]);
+        let prefix = claim.len().to_string();
+        case.upload(&proxy, &prefix).fails(1, &["dropped the upload"]);
+        assert!(case.minio.get(&format!("{prefix}/file.sha256")).is_none());
+    }
 }
 
 #[test]

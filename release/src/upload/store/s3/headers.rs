@@ -37,6 +37,12 @@ pub(super) fn checksum(part: Part) -> String {
     BASE64_STANDARD.encode(part.crc32.to_be_bytes())
 }
 
+/// The checksum of an object that was joined from `parts`: the CRC32 of theirs, and their number.
+pub(super) fn composite_checksum(parts: &[Part]) -> String {
+    let checksums = Vec::from_iter(parts.iter().flat_map(|part| part.crc32.to_be_bytes()));
+    format!("{}-{}", BASE64_STANDARD.encode(crc32fast::hash(&checksums).to_be_bytes()), parts.len())
+}
+
 /// Whether the store has checked `part` against its checksum, which it then repeats.
 pub(super) fn confirms(response: &Response, part: Part) -> bool {
     header_of(response, CHECKSUM) == Some(&checksum(part))

@@ -217,8 +217,7 @@ impl Store for S3 {
         let key = self.locate(key)?;
         self.absent.lock().expect("no holder panics").remove(&key);
         let [part] = content.parts[..] else {
-            // The parts were checked, and the caller's look checks the whole.
-            return multipart::upload(self, &key, content, &expect, meter).await.map(|()| false);
+            return multipart::upload(self, &key, content, &expect, meter).await;
         };
         let send = async |mut headers: HeaderMap| {
             headers.extend(headers::describe(&key, content)?);

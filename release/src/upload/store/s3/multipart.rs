@@ -7,7 +7,7 @@
 //! A stamp under a spare part number would be simpler, but Ceph completes no upload that has a
 //! part left over.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::digest::Digest;
 use kbake_common::task::blocking;
@@ -17,21 +17,26 @@ use sha2::Sha256;
 use super::session::{Parts, Session, StoredPart};
 use super::{S3, headers};
 use crate::net::Meter;
-use crate::upload::content::{Body, Content, Part, read_range};
+use crate::upload::content::{Body, Content, Part, changed, read_range};
 use crate::upload::store::Expect;
 
 /// With 32 parts at once MinIO works a third harder than with 8, and a kill loses four times more.
 const PARTS_AT_ONCE: usize = 8;
 
 /// Sends the parts that the store lacks, and completes the upload if `key` is as expected.
+///
+/// `true` means that the store has confirmed the checksum of the whole object.
 pub(super) async fn upload(
     s3: &S3,
     key: &str,
     content: &Content,
     expect: &Expect,
     meter: &Meter,
-) -> Result<()> {
-    let (session, stored) = match resume(s3, key, content).await? {
+) -> Result<bool> {
+    let resumed = resume(s3, key, content).await?;
+    // One that was found may have lost its stamp, and only a look shows what it was begun with.
+    let is_ours = resumed.is_none();
+    let (session, stored) = match resumed {
         Some(resumed) => resumed,
         None => begin(s3, key, content).await?,
     };
@@ -69,8 +74,11 @@ pub(super) async fn upload(
     };
     match send_all.await {
         // Another job with the same file may have completed the upload that we shared.
-        Err(_) if session.is_gone().await => Ok(()),
-        sent => session.complete(&sent?, expect).await,
+        Err(_) if session.is_gone().await => Ok(false),
+        sent => {
+            let whole = session.complete(&sent?, expect).await?;
+            Ok(is_ours && whole == Some(headers::composite_checksum(&content.parts)))
+        }
     }
 }
 
@@ -130,17 +138,24 @@ async fn is_same(stored: &StoredPart, content: &Content, part: Part) -> Result<b
         })
 }
 
-/// A part's hash in hex, for a store that knows no CRC32.
+/// A part's hash in hex, for a store that knows no CRC32. That is checked here in its place.
 async fn hash<H: sha2::Digest>(content: &Content, part: Part) -> Result<String> {
     let body = content.body.clone();
     blocking(move || {
-        let mut hasher = H::new();
-        match &body {
-            Body::Bytes(bytes) => hasher.update(bytes),
-            Body::File(file, _) => read_range(file, part.start, part.size, |_, chunk| {
-                hasher.update(chunk);
-                Ok(())
-            })?,
+        let (mut hasher, mut crc32) = (H::new(), crc32fast::Hasher::new());
+        let mut take = |_, chunk: &[u8]| {
+            hasher.update(chunk);
+            crc32.update(chunk);
+            Ok(())
+        };
+        let read = match &body {
+            Body::Bytes(bytes) => take(0, bytes),
+            Body::File(file, _) => read_range(file, part.start, part.size, take),
+        };
+        body.ensure_unchanged()?;
+        read.context("cannot read the file")?;
+        if crc32.finalize() != part.crc32 {
+            return Err(changed());
         }
         Ok(hex::encode(hasher.finalize()))
     })

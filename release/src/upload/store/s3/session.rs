@@ -69,6 +69,12 @@ struct Completion<'a> {
     parts: &'a [StoredPart],
 }
 
+#[derive(Default, Deserialize)]
+struct Completed {
+    #[serde(rename = "ChecksumCRC32")]
+    checksum: Option<String>,
+}
+
 impl<'a> Session<'a> {
     pub(super) async fn begin(s3: &'a S3, key: &'a str, content: &Content) -> Result<Self> {
         let mut headers = headers::describe(key, content)?;
@@ -158,7 +164,13 @@ impl<'a> Session<'a> {
     }
 
     /// Joins `parts` into the object if the key is as expected, and otherwise drops them.
-    pub(super) async fn complete(&self, parts: &[StoredPart], expect: &Expect) -> Result<()> {
+    ///
+    /// Returns the checksum of the object that it made, if the store gives one.
+    pub(super) async fn complete(
+        &self,
+        parts: &[StoredPart],
+        expect: &Expect,
+    ) -> Result<Option<String>> {
         let namespace = "http://s3.amazonaws.com/doc/2006-03-01/";
         let list = quick_xml::se::to_string(&Completion { namespace, parts })?;
         let query = [("uploadId", &*self.id)];
@@ -167,17 +179,19 @@ impl<'a> Session<'a> {
             self.s3.bucket.send(operation.with(headers, Some(Payload::of(list.clone())))).await
         };
         let attempt = || async {
-            let Some(response) = self.s3.guarded(expect, &send).await? else { return Ok(false) };
-            match Refusal::in_body(&self.s3.bucket.aws.read(response).await?) {
-                Some(refusal) if refusal.is_overtaken() => Ok(false),
+            let Some(response) = self.s3.guarded(expect, &send).await? else { return Ok(None) };
+            let reply = self.s3.bucket.aws.read(response).await?;
+            match Refusal::in_body(&reply) {
+                Some(refusal) if refusal.is_overtaken() => Ok(None),
                 Some(refusal) => Err(refusal.into_fault("s3:PutObject")),
-                None => Ok(true),
+                None => Ok(Some(quick_xml::de::from_reader(&reply[..]).unwrap_or_default())),
             }
         };
-        if !self.s3.link.retry(attempt).await? {
+        let Some(Completed { checksum }) = self.s3.link.retry(attempt).await? else {
             self.abort().await;
-        }
-        Ok(())
+            return Ok(None);
+        };
+        Ok(checksum)
     }
 
     /// Frees the parts, which are paid for. Failing to is no reason to stop the upload.
