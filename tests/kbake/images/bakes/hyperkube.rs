@@ -1,6 +1,7 @@
 //! `kbake hyperkube`, from real packages and into a real registry.
 
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::Value;
 
@@ -10,7 +11,7 @@ use crate::images::rig::{folder, program, real_kubernetes, shell, write};
 use crate::support::{Run, kbake};
 use crate::transfers::rig::registry::{Registry, crane};
 
-fn build(release: &Path) -> std::process::Command {
+fn build(release: &Path) -> Command {
     let mut command = kbake();
     command.args(["hyperkube", "--json", "--kubernetes"]).arg(release);
     command
@@ -29,6 +30,30 @@ fn run_in(image: &str, script: &str) -> String {
         folder.path(),
         "tar -xf root.tar -C root --no-same-owner; unshare --map-root-user --root=root sh -e /script",
     )
+}
+
+/// Has a real containerd import and unpack `archive`, and then runs `script`, where `ctr` talks to it.
+///
+/// It has namespaces and a `/run` of its own, so it meets no other containerd and leaves nothing.
+fn with_containerd(archive: &Path, script: &str) -> String {
+    const START: &str = r#"
+        mount -t tmpfs tmpfs /run
+        cat >/run/config.toml <<END
+version = 2
+root = "/run/test/root"
+state = "/run/test/state"
+disabled_plugins = ["io.containerd.grpc.v1.cri", "io.containerd.internal.v1.opt"]
+grpc.address = "/run/test/socket"
+END
+        containerd --config /run/config.toml --log-level error >&2 &
+        until [ -S /run/test/socket ]; do kill -0 $!; sleep 0.05; done
+        export CONTAINERD_SNAPSHOTTER=native
+        ctr() { command ctr --address /run/test/socket "$@"; }
+        if head -c 1M "$0" | ctr images import - >&2; then echo a cut archive was taken; fi
+        ctr images import "$0" >&2"#;
+    let mut command = Command::new("sudo");
+    command.args(["unshare", "--mount", "--net", "--pid", "--fork", "--mount-proc", "bash", "-ec"]);
+    command.arg(format!("{START}\n{script}")).arg(archive).succeeds()
 }
 
 fn layers(image: &str) -> Vec<Value> {
@@ -53,6 +78,16 @@ fn it_is_pushed_under_both_names_runs_and_shares_its_base() {
                   ls /opt/cni/bin/bridge /usr/local/share/doc/kubernetes/LICENSES/LICENSE >/tmp/found";
     assert_eq!(run_in(&official, script), "Kubernetes v1.32.3\nKubernetes v1.32.3\n");
     crane().args(["validate", "--tarball"]).arg(&archive).succeeds();
+    let script = format!(
+        "ctr images list | awk 'NR > 1 {{ print $1 \"@\" $3 }}'
+         mkdir /run/image; ctr images mount {official} /run/image >&2
+         chroot /run/image /hyperkube kubelet --version"
+    );
+    let amd64 = registry.image("k8s/hyperkube-amd64:v1.32.3");
+    assert_eq!(
+        with_containerd(&archive, &script),
+        format!("{amd64}@{built}\n{official}@{built}\nKubernetes v1.32.3\n")
+    );
     let preloaded = tiny.plan(&["--preload=hyperkube.tar"]);
     assert!(
         preloaded["preload"].as_array().unwrap().contains(&official.clone().into()),
@@ -95,7 +130,7 @@ fn the_same_inputs_give_the_same_digest_from_an_empty_cache_on_one_core() {
         .env("SOURCE_DATE_EPOCH", "1700000000");
     let first = digest(&command.succeeds());
 
-    let mut again = std::process::Command::new("sh");
+    let mut again = Command::new("sh");
     again
         .args(["-c", "umask 077; exec taskset -c 0 \"$@\"", "-"])
         .arg(command.get_program())
