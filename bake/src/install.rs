@@ -32,7 +32,7 @@ pub(crate) struct Install<'a> {
 
 impl Install<'_> {
     pub(crate) fn key(&self) -> Digest {
-        let scripts = ["hold-back.sh", "initramfs.sh"];
+        let scripts = ["hold-back.sh", "catch-up.sh"];
         key("install", &(self, scripts.map(|name| data::text(&format!("scripts/{name}")))))
     }
 
@@ -81,11 +81,11 @@ impl Install<'_> {
         };
         try_join(fetch, install).await?;
 
-        let _task = progress.task("Making the initramfs", None);
+        let _task = progress.task("Making the initramfs and compiling Python", None);
         let mut files = self.early_files.to_vec();
         files.push(Entry::file("/var/lib/apt/extended_states", self.automatic_marks()));
         root.place(files).await?;
-        root.script("initramfs.sh", &[]).await
+        root.script("catch-up.sh", &[]).await
     }
 
     /// dpkg and its scripts need the essential packages, so those are first extracted by hand.

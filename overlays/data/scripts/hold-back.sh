@@ -1,6 +1,20 @@
 #!/bin/sh
-# Several packages each rebuild the initramfs. It is made once, by initramfs.sh.
+# Puts off two slow jobs that packages start while dpkg has only one core. catch-up.sh does them.
 set -eu
 
+# Several packages each rebuild the initramfs.
 dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs
 ln -s /bin/true /usr/sbin/update-initramfs
+
+# Each Python package compiles its modules. The calls are written down, as words for sh.
+dpkg-divert --quiet --local --rename --add /usr/bin/py3compile
+cat >/usr/bin/py3compile <<'END'
+#!/bin/sh
+line=py3compile
+for word; do
+    line="$line '$(printf %s "$word" | sed "s/'/'\\\\''/g")'"
+done
+printf '%s\n' "$line" >>/run/kbake/py3compile
+END
+chmod 755 /usr/bin/py3compile
+touch /run/kbake/py3compile

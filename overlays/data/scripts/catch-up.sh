@@ -1,0 +1,20 @@
+#!/bin/sh
+# Undoes hold-back.sh, and does side by side what it put off.
+set -eu
+
+for program in /usr/sbin/update-initramfs /usr/bin/py3compile; do
+    rm $program
+    dpkg-divert --quiet --local --rename --remove $program
+done
+
+# One call after another, as the bytes of compiled Python depend on which call writes them.
+if [ -e /usr/bin/py3compile ]; then sh -e /run/kbake/py3compile; fi &
+python=$!
+
+for kernel in /boot/vmlinuz-*; do
+    if [ -e "$kernel" ]; then
+        update-initramfs -c -k "${kernel#/boot/vmlinuz-}"
+    fi
+done
+wait $python
+rm /run/kbake/py3compile
