@@ -30,7 +30,7 @@ pub(super) async fn check(
             let hint = format!("or name another with --mirror {}=URL", repository.archive);
             reach(client, url).await.hint(hint)?;
             Suite::open(&shop.fetcher, repository, url).await?;
-            Ok(format!("{} is signed and current at {}", repository.suite, redact(url)))
+            Ok(format!("signed and current at {}", redact(url)))
         };
         Finding::needed(&format!("mirror of {}", repository.name), in_time(url, trusted).await)
     };

@@ -61,7 +61,7 @@ fn a_machine_that_can_bake_passes_despite_a_warning() {
         text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
     for row in [
         "ok namespaces a sandbox starts",
-        &format!("ok mirror of main tiny is signed and current at {}", tiny.site.url("/debian")),
+        &format!("ok mirror of main signed and current at {}", tiny.site.url("/debian")),
         "ok QEMU QEMU emulator version 9.9",
         "warning KVM see below",
     ] {
