@@ -69,10 +69,12 @@ pub fn split_name(name: &str) -> (String, String) {
 
 /// The one spelling of a registry's host: lower case, and `docker.io` for Docker Hub's aliases.
 pub fn canonical_registry(host: &str) -> String {
-    let host = host.to_ascii_lowercase();
-    match host.as_str() {
+    let lower = host.to_ascii_lowercase();
+    match lower.as_str() {
         "index.docker.io" | "registry-1.docker.io" | "registry.hub.docker.com" => DOCKER_HUB.into(),
-        _ => host,
+        // Only its capitals tell `MyHost/app` from an account on Docker Hub.
+        _ if !names_a_registry(&lower) => host.to_owned(),
+        _ => lower,
     }
 }
 
@@ -185,6 +187,8 @@ mod tests {
             ("calico/node:v3", "docker.io/calico/node:v3"),
             ("index.docker.io/nginx:1", "docker.io/library/nginx:1"),
             ("localhost/app", "localhost/app"),
+            ("LocalHost/app", "localhost/app"),
+            ("MyHost/app", "MyHost/app"),
             ("Old.Example:8443/a__b/c--d.e", "old.example:8443/a__b/c--d.e"),
             ("[::1]:5000/app:V1_x", "[::1]:5000/app:V1_x"),
         ];
