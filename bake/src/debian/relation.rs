@@ -63,12 +63,12 @@ impl Relation {
             Some((name, bound)) => (name.trim(), Some(parse_bound(bound)?)),
             None => (text.trim(), None),
         };
-        ensure!(!name.is_empty() && !name.contains(char::is_whitespace), "bad package name");
         // A foreign architecture stays in the name, which then matches no package.
         let name = match name.split_once(':') {
             Some((bare, of)) if ["any", "native", architecture.as_str()].contains(&of) => bare,
             _ => name,
         };
+        ensure!(!name.is_empty() && !name.contains(char::is_whitespace), "bad package name");
         Ok(Self { name: name.to_owned(), bound })
     }
 }
@@ -109,7 +109,7 @@ mod tests {
         let shown: Vec<Vec<_>> =
             field.iter().map(|item| item.iter().map(Relation::to_string).collect()).collect();
         assert_eq!(shown, [vec!["a (>= 1:2)", "b"], vec!["c (<< 3)"], vec!["d:i386"]]);
-        for bad in ["a (>= 1", "a (1)", "a b", "a |"] {
+        for bad in ["a (>= 1", "a (1)", "a b", "a |", ":any", ":amd64 (<< 3)"] {
             assert!(read(bad).is_err(), "{bad}");
         }
     }
