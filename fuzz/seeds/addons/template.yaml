@@ -1,0 +1,3 @@
+a: __PILLAR__A__
+b: "$A ${A} $(A) $$"
+c: {{ pillar["a"] }}
