@@ -1,7 +1,11 @@
 //! The `kbake` command: reads the call, runs it, and turns the outcome into an exit status.
 
 mod commands;
+#[cfg(all(test, feature = "aws"))]
+mod manual_tests;
 mod printer;
+#[cfg(target_env = "gnu")]
+mod static_libc;
 
 use std::process::ExitCode;
 
@@ -14,6 +18,11 @@ use crate::printer::Printer;
 /// Turns a Kubernetes release into the things that a cluster boots from.
 #[derive(Parser)]
 #[command(version, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  kbake doctor
+  kbake image --kubernetes v1.32.3 --output out/node
+  kbake verify out/node")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -23,6 +32,10 @@ struct Cli {
 
 fn main() -> ExitCode {
     kbake_bake::run_if_sandbox();
+    #[cfg(target_env = "gnu")]
+    if cfg!(target_feature = "crt-static") {
+        static_libc::use_built_in_lookups();
+    }
     let cli = Cli::parse();
     let printer = Printer::new(cli.output);
     match cli.command.run(&printer) {

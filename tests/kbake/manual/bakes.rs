@@ -1,0 +1,139 @@
+//! Runs the examples of the help and the docs, in a folder that has all the files that they name.
+//!
+//! Their registries, buckets and absolute paths are replaced by ones on this machine, and
+//! Kubernetes is a stand-in. Debian's archive is the real one.
+
+use std::collections::HashSet;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use super::commands::{self, Example};
+use super::diff;
+use crate::images::bakes::turn;
+use crate::images::rig::site::Site;
+use crate::images::rig::tiny::{any_program, kubernetes, source};
+use crate::images::rig::{program, shell};
+use crate::support::{Run, folder, kbake, write};
+use crate::transfers::rig::minio::{Minio, point_at};
+use crate::transfers::rig::registry::Registry;
+
+/// How a call is tried: what is added to it, and the exit statuses that are right.
+fn trial(arguments: &[String]) -> Option<(&'static [&'static str], &'static [i32])> {
+    let has = |flag: &str| arguments.iter().any(|it| it == flag);
+    Some(match &*arguments[0] {
+        "image" | "hyperkube" if !has("--dry-run") => (&["--dry-run"], &[0]),
+        // One job bakes and boots. The tests of releases run those.
+        "release" if has("--only") => return None,
+        "release" if !has("--plan") && !has("--schema") => (&["--plan"], &[0]),
+        "init" if !has("--force") => (&["--force"], &[0]),
+        // The two images differ, and neither is fit to boot.
+        "diff" | "verify" => (&[], &[1]),
+        // These tell by their status what they found.
+        _ if ["doctor", "check", "--check", "--diff"].into_iter().any(has) => (&[], &[0, 1]),
+        _ => (&[], &[0]),
+    })
+}
+
+struct World {
+    folder: TempDir,
+    site: Site,
+    registry: Registry,
+    minio: Minio,
+}
+
+impl World {
+    fn new() -> Self {
+        let (registry, minio) = (Registry::start(), Minio::start());
+        let world = Self { folder: folder(), site: Site::start(), registry, minio };
+        world.registry.seed("upstream/pause:3.10", &[(1, 1000)]);
+        let image = world.registry.image("upstream/pause:3.10");
+        world.publish_kubernetes(&image);
+
+        let path = world.folder.path();
+        let pod = format!("kind: Pod\nspec:\n  containers:\n  - {{name: a, image: '{image}'}}\n");
+        for name in ["deploy/pod.yaml", "manifests/pod.yaml", "input"] {
+            write(path.join(name), &pod);
+        }
+        write(path.join("site/etc/motd"), "Hello");
+        write(path.join("out/v1.32.3/kubelet"), any_program());
+        write(path.join("ecr-credential-provider-linux-amd64"), any_program());
+        write(path.join("kubernetes-src.tar.gz"), source());
+        diff::image(&path.join("out/old"), "v1.32.2", &["a 1 all installed"], ":", "");
+        diff::image(&path.join("out/node"), "v1.32.3", &["a 2 all installed"], ":", "");
+        for call in ["image --output baked"] {
+            world.command(&call.split(' ').map(str::to_owned).collect::<Vec<_>>()).succeeds();
+        }
+        shell(path, "mv baked/kbake.lock .; rm -r baked; cp -r out/node out/trixie-v1.32.3-amd64");
+        world
+    }
+
+    /// On the site and in `_output/bin`, with a kubeadm that lists only `image`.
+    fn publish_kubernetes(&self, image: &str) {
+        let program = program(&format!(r#"puts("Kubernetes v1.32.3\n{image}");"#));
+        let names = "kubeadm kubectl kubelet kube-apiserver kube-controller-manager kube-proxy kube-scheduler";
+        let mut files = Vec::new();
+        for name in names.split(' ') {
+            let path = write(self.folder.path().join("_output/bin").join(name), &program);
+            shell(path.parent().unwrap(), "chmod +x ./*");
+            files.extend(["node", "server"].map(|kind| format!("kubernetes/{kind}/bin/{name}")));
+        }
+        let files: Vec<_> = files.iter().map(|name| (&**name, &*program)).collect();
+        let tarball = "/release/v1.32.3/kubernetes-server-linux-amd64.tar.gz";
+        self.site.put_with_checksum(tarball, ".sha256", kubernetes("v1.32.3", &files));
+        for marker in ["stable", "stable-1.32"] {
+            self.site.put(&format!("/release/{marker}.txt"), "v1.32.3");
+        }
+    }
+
+    fn localise(&self, argument: &str) -> String {
+        let (head, rest) = argument.split_at(argument.find('/').unwrap_or(argument.len()));
+        match head {
+            "" => format!(".{argument}"),
+            "s3:" => format!("s3://bucket{}", &rest[1..]),
+            _ if head.starts_with("registry.") || head.ends_with(".amazonaws.com") => {
+                format!("{}/copies{rest}", self.registry.host)
+            }
+            _ => argument.to_owned(),
+        }
+    }
+
+    fn command(&self, arguments: &[String]) -> Command {
+        let mut command = kbake();
+        command.current_dir(&self.folder).args(arguments.iter().map(|it| self.localise(it)));
+        command.stdin(std::fs::File::open(self.folder.path().join("input")).unwrap());
+        point_at(&mut command, &self.minio.host).env("KBAKE_KUBERNETES_URL", self.site.url(""));
+        // These read Debian's archive, and gain by the shared cache, which nothing may prune.
+        if !["image", "hyperkube", "doctor", "release"].contains(&&*arguments[0]) {
+            command.env("KBAKE_CACHE_DIR", self.folder.path().join("cache"));
+            // Any other host that an example names leads to the site, which has no such page.
+            command.env("NO_PROXY", "127.0.0.1");
+            command.envs(["HTTP_PROXY", "HTTPS_PROXY"].map(|name| (name, self.site.url(""))));
+        }
+        command
+    }
+}
+
+#[test]
+#[ignore = "test-full"]
+fn the_examples_work() {
+    let help = |path: &[&str]| kbake().args(path).arg("--help").succeeds();
+    let mut examples = commands::in_help(&[], &help);
+    examples.extend(commands::in_docs());
+    let mut seen = HashSet::new();
+    examples.retain(|example| seen.insert(example.arguments.clone()));
+
+    let _turn = turn();
+    let (world, mut failures) = (World::new(), Vec::new());
+    for Example { place, arguments } in examples {
+        let Some((added, statuses)) = trial(&arguments) else { continue };
+        let output = world.command(&arguments).args(added).output().unwrap();
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        if !output.status.code().is_some_and(|it| statuses.contains(&it))
+            || stderr.contains("error:")
+        {
+            failures.push(format!("{place}: {}: {}\n{stderr}", arguments.join(" "), output.status));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
