@@ -43,7 +43,7 @@ fn it_moves_forwards_and_goes_back_only_when_told_to() {
 }
 
 #[test]
-fn what_is_not_kbakes_is_replaced_only_when_told_to_or_when_it_is_gone() {
+fn a_foreign_value_is_replaced_only_when_told_to_or_when_it_is_gone() {
     let (aws, sample) = (StandIn::start(), Sample::any());
     aws.with(EU, |it| {
         it.images.insert("ami-theirs".into(), Image { state: "available", ..Image::default() })

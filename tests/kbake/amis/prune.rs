@@ -100,7 +100,7 @@ const DOOMED: &str = "ami-ended ami-failed ami-lent ami-old-1 ami-old-2 \
                       snap-abandoned snap-ended snap-failed snap-old-1 snap-old-2";
 
 #[test]
-fn only_what_is_kbakes_old_surplus_and_unused_goes_and_only_with_yes() {
+fn only_what_is_ours_old_surplus_and_unused_goes_and_only_with_yes() {
     let aws = StandIn::start();
     history(&aws);
     let changes = aws.changes();
