@@ -1,7 +1,7 @@
 //! Runs the examples of the help and the docs, in a folder that has all the files that they name.
 //!
 //! Their registries, buckets and absolute paths are replaced by ones on this machine, and
-//! Kubernetes is a stand-in. Debian's archive is the real one.
+//! Kubernetes and EC2 are stand-ins. Debian's archive is the real one.
 
 use std::collections::HashSet;
 use std::process::Command;
@@ -10,6 +10,7 @@ use tempfile::TempDir;
 
 use super::commands::{self, Example};
 use super::diff;
+use crate::amis::stand_in::StandIn;
 use crate::images::bakes::turn;
 use crate::images::rig::site::Site;
 use crate::images::rig::tiny::{any_program, kubernetes, source};
@@ -22,6 +23,8 @@ use crate::transfers::rig::registry::Registry;
 fn trial(arguments: &[String]) -> Option<(&'static [&'static str], &'static [i32])> {
     let has = |flag: &str| arguments.iter().any(|it| it == flag);
     Some(match &*arguments[0] {
+        // Its own containerd would be replaced by one from GitHub.
+        "image" if has("bookworm") => (&["--dry-run", "--containerd=distro"], &[0]),
         "image" | "hyperkube" if !has("--dry-run") => (&["--dry-run"], &[0]),
         // One job bakes and boots. The tests of releases run those.
         "release" if has("--only") => return None,
@@ -40,12 +43,13 @@ struct World {
     site: Site,
     registry: Registry,
     minio: Minio,
+    aws: StandIn,
 }
 
 impl World {
     fn new() -> Self {
-        let (registry, minio) = (Registry::start(), Minio::start());
-        let world = Self { folder: folder(), site: Site::start(), registry, minio };
+        let (registry, minio, aws) = (Registry::start(), Minio::start(), StandIn::start());
+        let world = Self { folder: folder(), site: Site::start(), registry, minio, aws };
         world.registry.seed("upstream/pause:3.10", &[(1, 1000)]);
         let image = world.registry.image("upstream/pause:3.10");
         world.publish_kubernetes(&image);
@@ -61,9 +65,7 @@ impl World {
         write(path.join("kubernetes-src.tar.gz"), source());
         diff::image(&path.join("out/old"), "v1.32.2", &["a 1 all installed"], ":", "");
         diff::image(&path.join("out/node"), "v1.32.3", &["a 2 all installed"], ":", "");
-        for call in ["image --output baked"] {
-            world.command(&call.split(' ').map(str::to_owned).collect::<Vec<_>>()).succeeds();
-        }
+        world.command(&["image".into()]).args(["--output", "baked"]).succeeds();
         shell(path, "mv baked/kbake.lock .; rm -r baked; cp -r out/node out/trixie-v1.32.3-amd64");
         world
     }
@@ -86,13 +88,19 @@ impl World {
         }
     }
 
+    /// As it is after `kbake init`, whatever earlier examples have written and locked.
+    fn start_a_release(&self) {
+        shell(self.folder.path(), "rm -f kbake.toml release.lock");
+        self.command(&["init".into()]).succeeds();
+    }
+
     fn localise(&self, argument: &str) -> String {
         let (head, rest) = argument.split_at(argument.find('/').unwrap_or(argument.len()));
         match head {
             "" => format!(".{argument}"),
             "s3:" => format!("s3://bucket{}", &rest[1..]),
             _ if head.starts_with("registry.") || head.ends_with(".amazonaws.com") => {
-                format!("{}/copies{rest}", self.registry.host)
+                format!("{}/{head}{rest}", self.registry.host)
             }
             _ => argument.to_owned(),
         }
@@ -103,6 +111,7 @@ impl World {
         command.current_dir(&self.folder).args(arguments.iter().map(|it| self.localise(it)));
         command.stdin(std::fs::File::open(self.folder.path().join("input")).unwrap());
         point_at(&mut command, &self.minio.host).env("KBAKE_KUBERNETES_URL", self.site.url(""));
+        self.aws.point(&mut command);
         // These read Debian's archive, and gain by the shared cache, which nothing may prune.
         if !["image", "hyperkube", "doctor", "release"].contains(&&*arguments[0]) {
             command.env("KBAKE_CACHE_DIR", self.folder.path().join("cache"));
@@ -124,9 +133,13 @@ fn the_examples_work() {
     examples.retain(|example| seen.insert(example.arguments.clone()));
 
     let _turn = turn();
-    let (world, mut failures) = (World::new(), Vec::new());
+    let (world, mut last, mut failures) = (World::new(), String::new(), Vec::new());
     for Example { place, arguments } in examples {
         let Some((added, statuses)) = trial(&arguments) else { continue };
+        if arguments[0] == "release" && last != "release" {
+            world.start_a_release();
+        }
+        last.clone_from(&arguments[0]);
         let output = world.command(&arguments).args(added).output().unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
         if !output.status.code().is_some_and(|it| statuses.contains(&it))
