@@ -97,7 +97,8 @@ impl World {
     fn localise(&self, argument: &str) -> String {
         let (head, rest) = argument.split_at(argument.find('/').unwrap_or(argument.len()));
         match head {
-            "" => format!(".{argument}"),
+            // The name of an SSM parameter only looks like a path.
+            "" if !argument.ends_with("/ami") => format!(".{argument}"),
             "s3:" => format!("s3://bucket{}", &rest[1..]),
             _ if head.starts_with("registry.") || head.ends_with(".amazonaws.com") => {
                 format!("{}/{head}{rest}", self.registry.host)
