@@ -4,6 +4,7 @@
 mod addons;
 #[cfg(feature = "aws")]
 mod amis;
+mod bake;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../kbake/support/mod.rs"]
 mod support;
@@ -15,6 +16,7 @@ fn main() {
         ("addons", addons::run),
         #[cfg(feature = "aws")]
         ("amis", amis::run),
+        ("bake", bake::run),
         ("transfers", transfers::run),
     ];
     for (name, run) in benchmarks {

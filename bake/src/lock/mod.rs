@@ -162,3 +162,24 @@ impl Lock {
         self.resolved.time
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_str, to_value};
+
+    use super::*;
+
+    /// A real lock, cut down to one entry of each kind. It is never rewritten.
+    const FORMAT_1: &str = include_str!("format-1.lock");
+
+    #[test]
+    fn a_lock_of_format_1_opens_whole_however_an_editor_saved_it() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        for text in [FORMAT_1.to_owned(), format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n"))] {
+            fs_err::write(file.path(), text).unwrap();
+            let lock = Lock::load(file.path()).unwrap();
+            assert_eq!(to_value(&lock).unwrap(), from_str::<Value>(FORMAT_1).unwrap());
+            assert_eq!(lock.request().packages, ["libcap2-bin", "lvm2"]);
+        }
+    }
+}

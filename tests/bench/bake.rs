@@ -1,0 +1,165 @@
+//! `kbake image` beside mmdebstrap, `mke2fs -d` and a SHA-256, on the same packages and mirror.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::support::{Run, folder, kbake, tools, write};
+
+#[path = "../kbake/images/rig/peer.rs"]
+mod peer;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../kbake/images/rig/site.rs"]
+mod site;
+
+const PEER: &str = "mmdebstrap, mke2fs and SHA-256";
+/// Each case of kbake, in the order of a round, and how many times as fast as the peer it should be.
+const CASES: [(&str, f64); 4] =
+    [("empty cache", 1.8), ("nothing changed", 50.0), ("another overlay", 5.0), ("another Kubernetes", 5.0)];
+const LARGE_OVERLAY: u64 = 5_000_000_000;
+
+struct Cost {
+    seconds: f64,
+    /// The peaks of kbake and of its sandbox's own process, added up.
+    megabytes: f64,
+    stages: Vec<(String, f64)>,
+}
+
+pub(crate) fn run() {
+    let rounds = std::env::var("KBAKE_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap());
+    let (work, mirror) = (folder(), mirror());
+    let work = work.path();
+    let release = tools().join("kubernetes-server-linux-amd64.tar.gz");
+    write(work.join("overlay/etc/changed"), "");
+    write(work.join("kubernetes/version"), "v1.32.4");
+    let repack = "gzip -dc <\"$0\" >other.tar; tar -rf other.tar kubernetes/version; gzip -1 other.tar";
+    shell(work, repack).arg(&release).succeeds();
+
+    let bake = |kubernetes: &Path, arguments: &[&str]| {
+        let mut command = kbake();
+        command.current_dir(work).env("KBAKE_CACHE_DIR", "cache");
+        command.args(["image", "--verbose", "--output=out", "--kubernetes"]).arg(kubernetes);
+        command.arg(format!("--mirror={mirror}")).arg(format!("--mirror=debian-security={mirror}-security"));
+        measure(command.args(arguments), work)
+    };
+    // This fills the mirror, and chooses the packages.
+    bake(&release, &[]);
+    let lock: Value = serde_json::from_slice(&fs_err::read(work.join("out/kbake.lock")).unwrap()).unwrap();
+
+    let mut costs = BTreeMap::<_, Vec<_>>::new();
+    for _ in 0..rounds {
+        shell(work, "rm -rf cache out tree peer.raw; sync").succeeds();
+        costs.entry(PEER).or_default().push(run_peer(&lock, &mirror, work));
+        shell(work, "rm -rf tree peer.raw; sync").succeeds();
+        let round = [
+            bake(&release, &[]),
+            bake(&release, &[]),
+            bake(&release, &["--overlay=overlay"]),
+            bake(Path::new("other.tar.gz"), &[]),
+        ];
+        for ((name, _), cost) in CASES.into_iter().zip(round) {
+            costs.entry(name).or_default().push(cost);
+        }
+    }
+    shell(work, "cd out; sha256sum --check SHA256SUMS").succeeds();
+
+    let mut median = |name| {
+        let mut costs = costs.remove(name).unwrap();
+        costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+        costs.swap_remove(costs.len() / 2)
+    };
+    let peer = median(PEER);
+    println!("{PEER}: {:.1} s, the median of {rounds}", peer.seconds);
+    print_stages(&peer);
+    for (name, target) in CASES {
+        let cost = median(name);
+        let (seconds, megabytes, ratio) = (cost.seconds, cost.megabytes, peer.seconds / cost.seconds);
+        println!("{name}: {seconds:.2} s, {megabytes:.0} MB, {ratio:.1} times as fast (target: {target})");
+        print_stages(&cost);
+    }
+
+    shell(work, &format!("yes | head -c {LARGE_OVERLAY} >overlay/large")).succeeds();
+    let Cost { seconds, megabytes, .. } = bake(&release, &["--overlay=overlay"]);
+    println!("5 GB of overlay: {seconds:.1} s, {megabytes:.0} MB (target: under 400)");
+}
+
+/// A mirror on loopback that answers from memory what it has once fetched from the host's.
+fn mirror() -> String {
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debian-mirror");
+    let (upstream, site) = (Command::new(script).succeeds(), site::Site::start());
+    let known = Mutex::new(HashMap::new());
+    site.otherwise(move |path| {
+        let path = path.strip_prefix("/debian")?.replace("%2b", "+").replace("%7e", "~");
+        if let Some(file) = known.lock().unwrap().get(&path) {
+            return Option::clone(file);
+        }
+        let url = format!("{}{path}", upstream.trim());
+        let output = Command::new("curl").args(["-sfL", "--retry", "3", &url]).output().unwrap();
+        let file = output.status.success().then_some(output.stdout);
+        known.lock().unwrap().entry(path).or_insert(file).clone()
+    });
+    site.url("/debian")
+}
+
+fn run_peer(lock: &Value, mirror: &str, work: &Path) -> Cost {
+    let steps = [
+        ("mmdebstrap", peer::mmdebstrap(lock, mirror, &work.join("tree"))),
+        ("mke2fs", shell(work, "/sbin/mke2fs -q -t ext4 -d tree peer.raw 8G")),
+        // Several times as fast as some builds of sha256sum.
+        ("SHA-256", shell(work, "openssl dgst -sha256 peer.raw")),
+    ];
+    let stages = steps.map(|(name, mut command)| {
+        let start = Instant::now();
+        command.succeeds();
+        (name.to_owned(), start.elapsed().as_secs_f64())
+    });
+    Cost { seconds: stages.iter().map(|stage| stage.1).sum(), megabytes: 0.0, stages: stages.into() }
+}
+
+fn measure(kbake: &mut Command, work: &Path) -> Cost {
+    let (log, program) = (work.join("log"), Path::new(kbake.get_program()).canonicalize().unwrap());
+    kbake.stdout(Stdio::null()).stderr(std::fs::File::create(&log).unwrap());
+    let (start, mut child, mut peaks) = (Instant::now(), kbake.spawn().unwrap(), HashMap::new());
+    let (status, seconds) = std::thread::scope(|scope| {
+        let waiter = scope.spawn(|| (child.wait().unwrap(), start.elapsed().as_secs_f64()));
+        while !waiter.is_finished() {
+            peaks.extend(memory_peaks(&program));
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        waiter.join().unwrap()
+    });
+    let log = fs_err::read_to_string(log).unwrap();
+    assert!(status.success(), "{log}");
+    let stage = |line: &str| {
+        let (name, seconds) = line.strip_suffix(" s")?.rsplit_once(": ")?;
+        Some((name.to_owned(), seconds.parse().ok()?))
+    };
+    Cost { seconds, megabytes: peaks.values().sum(), stages: log.lines().filter_map(stage).collect() }
+}
+
+/// The most memory that each process of `program` has had, in megabytes.
+fn memory_peaks(program: &Path) -> impl Iterator<Item = (std::path::PathBuf, f64)> {
+    std::fs::read_dir("/proc").unwrap().flatten().filter_map(move |entry| {
+        let path = entry.path();
+        (path.join("exe").read_link().ok()? == program).then_some(())?;
+        let status = std::fs::read_to_string(path.join("status")).ok()?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+        Some((path, peak.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6))
+    })
+}
+
+fn print_stages(cost: &Cost) {
+    for (name, seconds) in cost.stages.iter().filter(|(_, seconds)| *seconds >= 0.05) {
+        println!("    {seconds:>6.2} s  {name}");
+    }
+}
+
+fn shell(folder: &Path, script: &str) -> Command {
+    let mut command = Command::new("sh");
+    command.current_dir(folder).args(["-ec", script]);
+    command
+}
