@@ -107,16 +107,17 @@ impl Plan {
 
         // Describe.
         let _task = progress.task("Hashing the disk", None);
-        let (digest, qcow2) = describe::finish_disk(&output.draft(), self.qcow2).await?;
+        let digests = describe::finish_disk(&output.draft(), self.qcow2).await?;
         let disk = image::Disk {
             file: output::DISK.into(),
             size: layout.size,
-            digest,
+            digest: digests.raw,
+            sparse_digest: Some(digests.sparse),
             root: layout.root.clone(),
             used,
         };
         let image = self.describe(lock, boot_loader.kernel.clone(), disk);
-        describe::write(&output.draft(), &image, lock, &licences, qcow2)
+        describe::write(&output.draft(), &image, lock, &licences, digests.qcow2)
     }
 
     fn describe(&self, lock: &Lock, kernel: String, disk: image::Disk) -> Image {

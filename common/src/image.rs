@@ -83,6 +83,9 @@ pub struct Disk {
     pub size: u64,
     /// The digest of the whole file.
     pub digest: Digest,
+    /// Its [`crate::sparse::quick_digest`]. Older images lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sparse_digest: Option<Digest>,
     /// The bytes of the root partition.
     pub root: Range<u64>,
     /// The bytes that must reach a volume, zeros included. The rest is free space.

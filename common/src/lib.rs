@@ -13,6 +13,7 @@ pub mod reference;
 #[cfg(feature = "net")]
 pub mod retry;
 pub mod size;
+pub mod sparse;
 #[cfg(feature = "net")]
 pub mod task;
 

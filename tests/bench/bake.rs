@@ -18,8 +18,12 @@ mod site;
 
 const PEER: &str = "mmdebstrap, mke2fs and SHA-256";
 /// Each case of kbake, in the order of a round, and how many times as fast as the peer it should be.
-const CASES: [(&str, f64); 4] =
-    [("empty cache", 1.8), ("nothing changed", 50.0), ("another overlay", 5.0), ("another Kubernetes", 5.0)];
+const CASES: [(&str, f64); 4] = [
+    ("empty cache", 1.8),
+    ("nothing changed", 50.0),
+    ("another overlay", 5.0),
+    ("another Kubernetes", 5.0),
+];
 const LARGE_OVERLAY: u64 = 5_000_000_000;
 
 struct Cost {
@@ -36,19 +40,23 @@ pub(crate) fn run() {
     let release = tools().join("kubernetes-server-linux-amd64.tar.gz");
     write(work.join("overlay/etc/changed"), "");
     write(work.join("kubernetes/version"), "v1.32.4");
-    let repack = "gzip -dc <\"$0\" >other.tar; tar -rf other.tar kubernetes/version; gzip -1 other.tar";
+    let repack =
+        "gzip -dc <\"$0\" >other.tar; tar -rf other.tar kubernetes/version; gzip -1 other.tar";
     shell(work, repack).arg(&release).succeeds();
 
     let bake = |kubernetes: &Path, arguments: &[&str]| {
         let mut command = kbake();
         command.current_dir(work).env("KBAKE_CACHE_DIR", "cache");
         command.args(["image", "--verbose", "--output=out", "--kubernetes"]).arg(kubernetes);
-        command.arg(format!("--mirror={mirror}")).arg(format!("--mirror=debian-security={mirror}-security"));
+        command
+            .arg(format!("--mirror={mirror}"))
+            .arg(format!("--mirror=debian-security={mirror}-security"));
         measure(command.args(arguments), work)
     };
     // This fills the mirror, and chooses the packages.
     bake(&release, &[]);
-    let lock: Value = serde_json::from_slice(&fs_err::read(work.join("out/kbake.lock")).unwrap()).unwrap();
+    let lock: Value =
+        serde_json::from_slice(&fs_err::read(work.join("out/kbake.lock")).unwrap()).unwrap();
 
     let mut costs = BTreeMap::<_, Vec<_>>::new();
     for _ in 0..rounds {
@@ -77,8 +85,11 @@ pub(crate) fn run() {
     print_stages(&peer);
     for (name, target) in CASES {
         let cost = median(name);
-        let (seconds, megabytes, ratio) = (cost.seconds, cost.megabytes, peer.seconds / cost.seconds);
-        println!("{name}: {seconds:.2} s, {megabytes:.0} MB, {ratio:.1} times as fast (target: {target})");
+        let (seconds, megabytes, ratio) =
+            (cost.seconds, cost.megabytes, peer.seconds / cost.seconds);
+        println!(
+            "{name}: {seconds:.2} s, {megabytes:.0} MB, {ratio:.1} times as fast (target: {target})"
+        );
         print_stages(&cost);
     }
 
@@ -117,7 +128,11 @@ fn run_peer(lock: &Value, mirror: &str, work: &Path) -> Cost {
         command.succeeds();
         (name.to_owned(), start.elapsed().as_secs_f64())
     });
-    Cost { seconds: stages.iter().map(|stage| stage.1).sum(), megabytes: 0.0, stages: stages.into() }
+    Cost {
+        seconds: stages.iter().map(|stage| stage.1).sum(),
+        megabytes: 0.0,
+        stages: stages.into(),
+    }
 }
 
 fn measure(kbake: &mut Command, work: &Path) -> Cost {
@@ -138,7 +153,11 @@ fn measure(kbake: &mut Command, work: &Path) -> Cost {
         let (name, seconds) = line.strip_suffix(" s")?.rsplit_once(": ")?;
         Some((name.to_owned(), seconds.parse().ok()?))
     };
-    Cost { seconds, megabytes: peaks.values().sum(), stages: log.lines().filter_map(stage).collect() }
+    Cost {
+        seconds,
+        megabytes: peaks.values().sum(),
+        stages: log.lines().filter_map(stage).collect(),
+    }
 }
 
 /// The most memory that each process of `program` has had, in megabytes.

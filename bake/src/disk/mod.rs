@@ -8,11 +8,14 @@ mod used;
 
 use std::ops::Range;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use futures_util::future::try_join;
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::size::{MIB, Size};
+use kbake_common::task::blocking;
 
 pub(crate) use self::boot::BootLoader;
 pub(crate) use self::layout::{Ids, Layout};
@@ -50,7 +53,10 @@ impl Disk<'_> {
         self.boot_loader.write_for_bios(&file, self.layout)?;
         tools.borrow_file(&std::path::absolute(path)?, DISK).await?;
         tools.borrow_tree(tree, TREE).await?;
-        tokio::try_join!(self.write_root(tools), self.write_efi(tools))?;
+        tokio::select! {
+            written = try_join(self.write_root(tools), self.write_efi(tools)) => written.map(drop)?,
+            Err(error) = keep_flushing(file) => return Err(error),
+        }
 
         // dumpe2fs takes a name with `=` in it for a label, unless there is such a file.
         let partition = format!("{DISK}?offset={}", self.layout.root.start);
@@ -96,6 +102,14 @@ impl Disk<'_> {
         ];
         tools.run(&command.concat()).await?;
         tools.run(&["mcopy", "-s", "-i", &format!("{DISK}@@{start}"), "/efi/EFI", "::"]).await
+    }
+}
+
+/// mke2fs ends by waiting for all that it wrote, so the host's disk is set to work early.
+async fn keep_flushing(mut file: fs_err::File) -> Result<()> {
+    loop {
+        tokio::time::sleep(Duration::from_millis(200)).await;
+        file = blocking(move || Ok(file.sync_data().map(|()| file)?)).await?;
     }
 }
 

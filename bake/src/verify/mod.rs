@@ -19,7 +19,6 @@ use serde::Serialize;
 use self::guest::Guest;
 use self::qemu::Qemu;
 pub(crate) use self::rootfs::open_root;
-use crate::describe::hash_sparse;
 use crate::fetch::Cache;
 use crate::settings::Settings;
 
@@ -113,7 +112,7 @@ async fn check_disk(image: &Image, disk: &Path) -> Result<Vec<Check>> {
     let (described, disk) = (image.disk.clone(), disk.to_owned());
     blocking(move || {
         let same = || {
-            let digest = hash_sparse(&disk)?;
+            let digest = kbake_common::sparse::digest(fs_err::File::open(&disk)?.file())?;
             ensure!(digest == described.digest, "the disk has changed since it was baked");
             Ok(digest.to_string()[..19].to_owned())
         };

@@ -2,6 +2,7 @@
 
 use std::os::unix::fs::FileExt;
 
+use kbake_common::sparse;
 use serde_json::json;
 
 use super::rig::{EU, FRIEND, Sample, US, kms_key, states};
@@ -68,8 +69,13 @@ fn a_disk_that_is_not_raw_or_not_as_described_reaches_no_server() {
 #[test]
 fn a_disk_that_differs_from_its_digest_leaves_nothing_behind() {
     // A block that is sent, a hole that is sent, and a hole that is not.
-    for block in [0, 8, 25] {
+    for (block, is_quick) in [0, 8, 25].into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let (aws, sample) = (StandIn::start(), Sample::any());
+        if is_quick {
+            let digest = sparse::quick_digest(&std::fs::File::open(sample.disk()).unwrap());
+            sample.edit(|image| image["disk"]["sparse_digest"] = json!(digest.unwrap()));
+        }
+        sample.publish(&aws, &[EU]).arg("--dry-run").succeeds();
         overwrite(&sample, (block * BLOCK + 7000) as u64, b"x");
         sample.publish(&aws, &[EU, US]).arg("--dry-run").fails(2, &["does not match the digest"]);
         assert_eq!(aws.changes(), 0);

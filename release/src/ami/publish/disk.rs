@@ -1,6 +1,6 @@
 //! The raw disk: which of its blocks to send, reading them, and checking it against its digest.
 
-use std::io::{self, Write};
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -9,13 +9,11 @@ use anyhow::Result;
 use bytes::Bytes;
 use fs_err::File;
 use fs_err::os::unix::fs::FileExt;
-use kbake_common::digest::{Digest, Hashing};
+use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::image;
-use kbake_common::reject;
 use kbake_common::size::{GIB, Size};
-use rustix::fs::{SeekFrom, seek};
-use rustix::io::Errno;
+use kbake_common::{reject, sparse};
 
 use crate::ami::api::BLOCK;
 
@@ -36,6 +34,7 @@ pub(super) struct Disk {
     file: File,
     size: u64,
     digest: Digest,
+    sparse_digest: Option<Digest>,
     /// When it was last written, as of its opening.
     modified: (i64, i64),
     /// The indexes of the blocks to send, in order.
@@ -65,7 +64,8 @@ impl Disk {
         let whole = 0..size;
         let blocks =
             blocks(if all_blocks { std::slice::from_ref(&whole) } else { &described.used });
-        Ok(Self { file, size, digest, modified: (metadata.mtime(), metadata.mtime_nsec()), blocks })
+        let modified = (metadata.mtime(), metadata.mtime_nsec());
+        Ok(Self { file, size, digest, sparse_digest: described.sparse_digest, modified, blocks })
     }
 
     pub(super) fn gibibytes(&self) -> i32 {
@@ -80,27 +80,12 @@ impl Disk {
         Ok((block.into(), digest))
     }
 
-    /// Hashes the whole disk. Its holes are not read, which would fill the page cache.
     pub(super) fn verify(&self) -> Result<()> {
-        const CHUNK: usize = 128 << 10;
-        let (zeros, mut buffer) = (vec![0; CHUNK], vec![0; CHUNK]);
-        let (mut hasher, mut data) = (Hashing::new(io::sink()), 0);
-        for start in (0..self.size).step_by(CHUNK) {
-            let length = (self.size - start).min(CHUNK as u64);
-            if data <= start {
-                data = match seek(self.file.file(), SeekFrom::Data(start)) {
-                    Err(Errno::NXIO) => self.size,
-                    found => found.unwrap_or(start),
-                };
-            }
-            if data < start + length {
-                self.file.read_exact_at(&mut buffer[..length as usize], start)?;
-                hasher.write_all(&buffer[..length as usize])?;
-            } else {
-                hasher.write_all(&zeros[..length as usize])?;
-            }
-        }
-        if hasher.digest() != self.digest {
+        let matches = match self.sparse_digest {
+            Some(digest) => sparse::quick_digest(self.file.file())? == digest,
+            None => sparse::digest(self.file.file())? == self.digest,
+        };
+        if !matches {
             reject!("{} does not match the digest in image.json", self.file.path().display();
                 "it has changed since it was baked, as a boot would change it: copy or bake it again");
         }

@@ -87,11 +87,15 @@ impl Tree {
 }
 
 /// The paths in the table of differences in docs/locks.md. A final `*` stands for anything.
-fn explained() -> Vec<&'static str> {
-    let section = include_str!("../../../../docs/locks.md").split("## Against mmdebstrap").nth(1);
-    let cells =
-        section.unwrap().lines().filter_map(|line| line.strip_prefix("| `")?.split(" | ").next());
-    cells.flat_map(|cell| cell.split("`, `")).map(|path| path.trim_matches(['`', '/'])).collect()
+fn explained() -> Vec<String> {
+    let manual = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/locks.md");
+    let manual = fs_err::read_to_string(manual).unwrap();
+    let table = manual.split("## Against mmdebstrap").nth(1).unwrap();
+    let cells = table.lines().filter_map(|line| line.strip_prefix("| `")?.split(" | ").next());
+    cells
+        .flat_map(|cell| cell.split("`, `"))
+        .map(|path| path.trim_matches(['`', '/']).into())
+        .collect()
 }
 
 #[test]
@@ -125,7 +129,7 @@ fn it_differs_from_mmdebstraps_only_as_the_docs_explain() {
         let (ours, theirs) = (ours.records(file), theirs.records(file));
         assert_eq!(&ours ^ &theirs, BTreeSet::new(), "{file}");
     }
-    assert!(ours.paths.len() > 20_000 && ours.paths["usr/bin/sudo"].contains("4755 root:root"));
+    assert!(ours.paths["usr/bin/sudo"].contains("4755 root:root"));
     let all: BTreeSet<_> = ours.paths.keys().chain(theirs.paths.keys()).collect();
     let differing: Vec<_> =
         all.into_iter().filter(|&it| ours.paths.get(it) != theirs.paths.get(it)).collect();

@@ -1,0 +1,93 @@
+//! Digests of sparse files. Their holes are not read, which would fill the page cache.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
+
+use crate::digest::{Digest, Hashing};
+
+/// Part of the definition of [`quick_digest`].
+const CHUNK: usize = 64 << 10;
+static ZEROS: [u8; CHUNK] = [0; CHUNK];
+
+/// The SHA-256 of the whole file.
+pub fn digest(file: &File) -> io::Result<Digest> {
+    let mut hasher = Hashing::new(io::sink());
+    each_chunk(file, |_, chunk, _| hasher.write_all(chunk))?;
+    Ok(hasher.digest())
+}
+
+/// The SHA-256 of the file's length, and then of the offset and bytes of each 64 KiB that is not all zeros.
+///
+/// It fixes every byte as [`digest`] does, wherever the file has its holes, and no hole has to be hashed.
+pub fn quick_digest(file: &File) -> io::Result<Digest> {
+    let mut hasher = Hashing::new(io::sink());
+    hasher.write_all(&file.metadata()?.len().to_be_bytes())?;
+    each_chunk(file, |start, chunk, is_hole| {
+        if !is_hole && *chunk != ZEROS[..chunk.len()] {
+            hasher.write_all(&start.to_be_bytes())?;
+            hasher.write_all(chunk)?;
+        }
+        Ok(())
+    })?;
+    Ok(hasher.digest())
+}
+
+/// Hands `take` each chunk's offset and bytes, and whether it lies in a hole.
+fn each_chunk(
+    file: &File,
+    mut take: impl FnMut(u64, &[u8], bool) -> io::Result<()>,
+) -> io::Result<()> {
+    let (size, mut buffer, mut data) = (file.metadata()?.len(), vec![0; CHUNK], 0);
+    for start in (0..size).step_by(CHUNK) {
+        let length = (size - start).min(CHUNK as u64);
+        if data <= start {
+            data = match seek(file, SeekFrom::Data(start)) {
+                Err(Errno::NXIO) => size,
+                // Not every file system can say.
+                found => found.unwrap_or(start),
+            };
+        }
+        if data < start + length {
+            file.read_exact_at(&mut buffer[..length as usize], start)?;
+            take(start, &buffer[..length as usize], false)?;
+        } else {
+            take(start, &ZEROS[..length as usize], true)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(size: u64, writes: &[(u64, &[u8])]) -> File {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(size).unwrap();
+        writes.iter().for_each(|(at, bytes)| file.write_all_at(bytes, *at).unwrap());
+        file
+    }
+
+    #[test]
+    fn holes_hash_as_zeros() {
+        for size in [(1 << 20) + 4, 3 << 20] {
+            let file = file(size, &[(70_000, b"data"), (1 << 20, b"data")]);
+            let whole = Digest::of_reader(&file).unwrap().0;
+            assert_eq!(digest(&file).unwrap(), whole);
+        }
+    }
+
+    #[test]
+    fn a_quick_digest_sees_every_byte_and_no_hole() {
+        let quick = |size, writes: &[(u64, &[u8])]| quick_digest(&file(size, writes)).unwrap();
+        let plain = quick(1_000_000, &[(70_000, b"a")]);
+        assert_eq!(quick(1_000_000, &[(70_000, b"a"), (500_000, b"\0")]), plain);
+        assert_ne!(quick(1_000_000, &[(70_000 + 65_536, b"a")]), plain);
+        assert_ne!(quick(1_000_000, &[(70_000, b"a"), (999_999, b"b")]), plain);
+        assert_ne!(quick(1_000_001, &[(70_000, b"a")]), plain);
+    }
+}
