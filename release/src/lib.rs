@@ -8,6 +8,7 @@ pub mod ami;
 #[cfg(feature = "aws")]
 mod aws;
 mod images;
+mod lookup;
 mod net;
 mod partial;
 mod registry;
@@ -16,4 +17,4 @@ mod upload;
 pub use crate::images::{Mirror, Mirrored, Route, State};
 pub use crate::net::Link;
 pub use crate::registry::{Access, Registries};
-pub use crate::upload::{Destination, Marker, Sent, Status, Upload, upload};
+pub use crate::upload::{Destination, Item, Marker, Sent, Shelf, Status, Upload, upload};

@@ -1,7 +1,7 @@
 //! `kbake hyperkube`: builds the hyperkube image, and pushes or saves it.
 
 use std::io::BufWriter;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -9,7 +9,7 @@ use kbake_bake::Hyperkube;
 use kbake_common::atomic::AtomicFile;
 use kbake_common::error::Advise;
 use kbake_common::image::Architecture;
-use kbake_common::oci::Layout;
+use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::reference::{Reference, names_a_registry};
 use kbake_common::reject;
 use serde_json::json;
@@ -54,7 +54,7 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let registry = args.push.as_deref().unwrap_or(DEFAULT_REGISTRY).trim_end_matches('/');
+    let registry = args.push.as_deref();
     // What can be wrong with the call should not cost a download to find.
     names(registry, "v0", Architecture::Amd64)?;
     args.output.as_deref().map(AtomicFile::create).transpose().invalid()?;
@@ -72,10 +72,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let layout = Layout::create(folder.path())?;
     let image = plan.build(&layout).await?;
     if let Some(path) = &args.output {
-        names.iter().try_for_each(|name| layout.set_name(name, &image))?;
-        let mut file = AtomicFile::create(path)?;
-        layout.write_tar(BufWriter::with_capacity(1 << 18, &mut file))?;
-        file.commit()?;
+        save(&layout, &image, &names, path)?;
     }
     if args.push.is_some() {
         registries.push(&layout, &image, &names).await?;
@@ -88,7 +85,26 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     Ok(Outcome::Success)
 }
 
-fn names(registry: &str, version: &str, architecture: Architecture) -> Result<Vec<Reference>> {
+/// Writes the archive in which `image` has each of `names`.
+pub(super) fn save(
+    layout: &Layout,
+    image: &Descriptor,
+    names: &[Reference],
+    path: &Path,
+) -> Result<()> {
+    names.iter().try_for_each(|name| layout.set_name(name, image))?;
+    let mut file = AtomicFile::create(path)?;
+    layout.write_tar(BufWriter::with_capacity(1 << 18, &mut file))?;
+    file.commit()
+}
+
+/// What the image is called at `registry`, or in an archive if there is none.
+pub(super) fn names(
+    registry: Option<&str>,
+    version: &str,
+    architecture: Architecture,
+) -> Result<Vec<Reference>> {
+    let registry = registry.unwrap_or(DEFAULT_REGISTRY).trim_end_matches('/');
     if !registry.split('/').next().is_some_and(names_a_registry) || registry.contains("://") {
         reject!("--push does not start with a registry's host"; "write it as registry.example/k8s, or docker.io/ACCOUNT");
     }

@@ -1,7 +1,7 @@
 //! Where an upload goes, as users write it.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -25,6 +25,32 @@ pub(super) enum Place {
 impl Destination {
     pub(super) fn place(&self) -> &Place {
         &self.0
+    }
+
+    /// Its path, if it is a folder.
+    pub fn folder(&self) -> Option<&Path> {
+        match &self.0 {
+            Place::Folder(path) => Some(path),
+            #[cfg(feature = "aws")]
+            Place::S3 { .. } => None,
+        }
+    }
+
+    /// The destination that lies at the relative path `key` below this one.
+    pub fn join(&self, key: &str) -> Self {
+        Self(match &self.0 {
+            Place::Folder(path) => Place::Folder(path.join(key)),
+            #[cfg(feature = "aws")]
+            Place::S3 { bucket, prefix } => {
+                let prefix = format!("{prefix}/{key}").trim_start_matches('/').to_owned();
+                Place::S3 { bucket: bucket.clone(), prefix }
+            }
+        })
+    }
+
+    /// The path or `s3://` address of `key`.
+    pub fn locate(&self, key: &str) -> String {
+        self.join(key).to_string()
     }
 }
 

@@ -5,6 +5,7 @@ mod content;
 mod destination;
 mod file;
 mod marker;
+mod shelf;
 mod sources;
 mod store;
 
@@ -21,6 +22,7 @@ pub use self::destination::Destination;
 use self::destination::Place;
 use self::file::Sender;
 pub use self::marker::Marker;
+pub use self::shelf::{Item, Shelf};
 use self::sources::Source;
 use self::store::{Folder, Store};
 use crate::net::Link;
@@ -40,6 +42,14 @@ pub struct Upload {
     pub rollback: bool,
     /// Looks, and changes nothing.
     pub dry_run: bool,
+}
+
+impl Upload {
+    /// An upload that replaces nothing and moves no marker.
+    pub fn new(paths: Vec<PathBuf>, destination: Destination) -> Self {
+        let markers = Vec::new();
+        Self { paths, destination, markers, force: false, rollback: false, dry_run: false }
+    }
 }
 
 /// What became of one file or marker.

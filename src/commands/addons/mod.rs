@@ -5,13 +5,14 @@ mod inputs;
 mod output;
 mod registry;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
-use kbake_manifests::{Findings, Mapping, Overrides, Quantity, ResourcePolicy, Source};
+use kbake_manifests::{Edited, Findings, Mapping, Overrides, Quantity, ResourcePolicy, Source};
 
+use self::inputs::Input;
 pub(super) use self::inputs::TemplateOptions;
 use self::output::OutputOptions;
 pub(super) use self::registry::RegistryOptions;
@@ -25,15 +26,22 @@ pub(crate) struct Args {
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
-    registry: RegistryOptions,
-    #[command(flatten)]
-    templates: TemplateOptions,
-    #[command(flatten)]
-    resources: ResourceOptions,
+    edits: EditOptions,
     #[command(flatten)]
     output: OutputOptions,
     #[arg(from_global)]
     json: bool,
+}
+
+/// All that decides what the manifests become.
+#[derive(clap::Args)]
+pub(super) struct EditOptions {
+    #[command(flatten)]
+    pub(super) registry: RegistryOptions,
+    #[command(flatten)]
+    templates: TemplateOptions,
+    #[command(flatten)]
+    resources: ResourceOptions,
 }
 
 #[derive(clap::Args)]
@@ -69,16 +77,47 @@ impl ResourceOptions {
 }
 
 pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let (mapping, policy) = (args.registry.mapping()?, args.resources.policy()?);
-    let skip: Vec<_> =
-        args.output.folder().into_iter().chain(args.resources.resources.as_deref()).collect();
-    let (inputs, sources) = args.templates.load(&args.paths, &skip, printer)?;
-    args.output.check(&inputs)?;
-    let edited = kbake_manifests::edit(&sources, &mapping, &policy)?;
-    if mapping.moves_any() || args.output.lists_images() {
-        report(&edited.findings, printer);
-    }
+    let (inputs, sources, edited) = args.edits.apply(&args.paths, &[], &args.output, printer)?;
     args.output.deliver(&inputs, &sources, &edited, args.json, printer)
+}
+
+impl EditOptions {
+    /// Writes what `--output` would into `folder`, and returns the images that moved.
+    ///
+    /// Folders are searched everywhere but in `skip`.
+    pub(super) fn write_to(
+        &self,
+        paths: &[PathBuf],
+        skip: &[&Path],
+        folder: &Path,
+        printer: &Printer,
+    ) -> Result<Vec<(Reference, Reference)>> {
+        let (inputs, _, edited) =
+            self.apply(paths, skip, &OutputOptions::to_folder(folder), printer)?;
+        let places = inputs.iter().map(|input| folder.join(&input.output));
+        files::write_all(places.zip(&edited.manifests))?;
+        Ok(moved(&edited.findings, printer))
+    }
+
+    /// The inputs, their rendered text, and what the edits make of it.
+    fn apply(
+        &self,
+        paths: &[PathBuf],
+        skip: &[&Path],
+        output: &OutputOptions,
+        printer: &Printer,
+    ) -> Result<(Vec<Input>, Vec<Source>, Edited)> {
+        let (mapping, policy) = (self.registry.mapping()?, self.resources.policy()?);
+        let own = output.folder().into_iter().chain(self.resources.resources.as_deref());
+        let skip: Vec<_> = own.chain(skip.iter().copied()).collect();
+        let (inputs, sources) = self.templates.load(paths, &skip, printer)?;
+        output.check(&inputs)?;
+        let edited = kbake_manifests::edit(&sources, &mapping, &policy)?;
+        if mapping.moves_any() || output.lists_images() {
+            report(&edited.findings, printer);
+        }
+        Ok((inputs, sources, edited))
+    }
 }
 
 /// The source and the new name of each image that `kbake addons` would move.
@@ -93,6 +132,10 @@ pub(super) fn moves(
     let (_, sources) = templates.load(paths, &[], printer)?;
     let findings = kbake_manifests::edit(&sources, mapping, &ResourcePolicy::default())?.findings;
     report(&findings, printer);
+    Ok(moved(&findings, printer))
+}
+
+fn moved(findings: &Findings, printer: &Printer) -> Vec<(Reference, Reference)> {
     let mut moves = Vec::new();
     for image in &findings.images {
         match (image.source.parse(), image.destination.as_deref().map(str::parse)) {
@@ -104,7 +147,7 @@ pub(super) fn moves(
     // `busybox` and `docker.io/library/busybox` are one image.
     moves.sort();
     moves.dedup();
-    Ok(moves)
+    moves
 }
 
 fn report(findings: &Findings, printer: &Printer) {

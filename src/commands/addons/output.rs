@@ -16,7 +16,7 @@ use super::files::write_all;
 use super::inputs::Input;
 use crate::printer::Printer;
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[group(multiple = false)]
 #[command(next_help_heading = "Result (standard output by default)")]
 pub(super) struct OutputOptions {
@@ -55,6 +55,10 @@ struct File<'a> {
 }
 
 impl OutputOptions {
+    pub(super) fn to_folder(folder: &Path) -> Self {
+        Self { output: Some(folder.to_owned()), ..Self::default() }
+    }
+
     pub(super) fn folder(&self) -> Option<&Path> {
         self.output.as_deref()
     }

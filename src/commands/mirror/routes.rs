@@ -51,7 +51,7 @@ impl User {
 }
 
 /// The images to mirror.
-pub(super) struct Wanted(BTreeSet<(Route, User)>);
+pub(in crate::commands) struct Wanted(BTreeSet<(Route, User)>);
 
 impl Selection {
     pub(super) async fn resolve(
@@ -68,24 +68,15 @@ impl Selection {
                 "add --registry HOST/PATH, --map FROM=TO or --to-archive DIR"),
         };
 
-        let mut wanted = Wanted(BTreeSet::new());
         let named = !(self.paths.is_empty() && self.images.is_empty() && self.kubernetes.is_none());
+        let moves = match !self.paths.is_empty() || !named && from_archive.is_none() {
+            true => addons::moves(&self.paths, &self.templates, &mapping, printer)?,
+            false => Vec::new(),
+        };
+        let kubernetes = self.kubernetes.as_deref();
+        let mut wanted = Wanted::gather(moves, &self.images, kubernetes, &mapping, printer).await?;
         if let (Some(archive), false) = (from_archive, named) {
             wanted.add_archive(archive, &mapping, printer)?;
-        } else if !named || !self.paths.is_empty() {
-            for (source, destination) in
-                addons::moves(&self.paths, &self.templates, &mapping, printer)?
-            {
-                wanted.0.insert((Route { source, destination }, User::Manifest));
-            }
-        }
-        for image in &self.images {
-            wanted.add(image, User::Manifest, &mapping, printer).invalid()?;
-        }
-        if let Some(release) = &self.kubernetes {
-            for image in kbake_bake::kubeadm_images(release, Arc::new(printer.clone())).await? {
-                wanted.add(&image.to_string(), User::Kubeadm, &mapping, printer)?;
-            }
         }
 
         if wanted.0.is_empty() {
@@ -105,6 +96,27 @@ impl Selection {
 }
 
 impl Wanted {
+    /// The images that manifests `moves`, those named, and those of the kubeadm in `kubernetes`.
+    pub(in crate::commands) async fn gather(
+        moves: Vec<(Reference, Reference)>,
+        images: &[String],
+        kubernetes: Option<&str>,
+        mapping: &Mapping,
+        printer: &Printer,
+    ) -> Result<Self> {
+        let route = |(source, destination)| (Route { source, destination }, User::Manifest);
+        let mut wanted = Self(moves.into_iter().map(route).collect());
+        for image in images {
+            wanted.add(image, User::Manifest, mapping, printer).invalid()?;
+        }
+        if let Some(release) = kubernetes {
+            for image in kbake_bake::kubeadm_images(release, Arc::new(printer.clone())).await? {
+                wanted.add(&image.to_string(), User::Kubeadm, mapping, printer)?;
+            }
+        }
+        Ok(wanted)
+    }
+
     fn add(&mut self, image: &str, user: User, mapping: &Mapping, printer: &Printer) -> Result<()> {
         let source: Reference = image.parse()?;
         let name = match user {
@@ -146,7 +158,7 @@ impl Wanted {
     }
 
     /// kubeadm takes one repository for all of its images, and not every mapping gives it one.
-    fn advise_kubeadm(&self, printer: &Printer) {
+    pub(in crate::commands) fn advise_kubeadm(&self, printer: &Printer) {
         let homes = self.0.iter().filter(|(_, user)| *user == User::Kubeadm).map(|(route, _)| {
             let name = &route.destination;
             let full = format!("{}/{}", name.registry(), name.repository());
@@ -160,7 +172,7 @@ impl Wanted {
         }
     }
 
-    pub(super) fn routes(&self) -> Vec<Route> {
+    pub(in crate::commands) fn routes(&self) -> Vec<Route> {
         let mut routes = Vec::from_iter(self.0.iter().map(|(route, _)| route.clone()));
         routes.dedup();
         routes

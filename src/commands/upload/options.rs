@@ -45,17 +45,22 @@ pub(in crate::commands) struct AccessOptions {
 }
 
 impl AccessOptions {
+    pub(in crate::commands) fn link(&self, printer: &Printer) -> Link {
+        self.link.link(printer)
+    }
+
     /// A client that pushes to a missing ECR repository only if it may `create_repositories`.
     pub(in crate::commands) fn registries(
         &self,
         printer: &Printer,
         create_repositories: bool,
     ) -> Result<Registries> {
+        Registries::new(&self.link(printer), self.access(create_repositories))
+    }
+
+    pub(in crate::commands) fn access(&self, create_repositories: bool) -> Access {
         let (plain_http, ca_files) = (self.plain_http.clone(), self.registry_ca.clone());
-        Registries::new(
-            &self.link.link(printer),
-            Access { plain_http, ca_files, create_repositories },
-        )
+        Access { plain_http, ca_files, create_repositories }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use kbake_bake::Check;
 
-pub(super) fn render(suite: &str, checks: &[Check]) -> String {
+pub(in crate::commands) fn render(suite: &str, checks: &[Check]) -> String {
     let case = |Check { stage, name, passed, detail, .. }: &Check| {
         let body = match detail.lines().next().unwrap_or_default() {
             _ if *passed => format!("<system-out>{}</system-out>", escape(detail)),

@@ -1,14 +1,13 @@
 //! `kbake verify`: proves an image by booting it.
 
-mod junit;
+pub(super) mod junit;
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
 use kbake_bake::{Check, Trial, Verdict};
-use kbake_common::atomic::AtomicFile;
+use kbake_common::atomic::{self, AtomicFile};
 use kbake_common::error::Advise;
 use kbake_common::image::Firmware;
 
@@ -26,32 +25,40 @@ Example:
 pub(crate) struct Args {
     /// A folder that `kbake image` wrote
     image_dir: PathBuf,
-    /// How to boot
-    #[arg(long, default_value = "bios", value_parser = ["bios", "uefi"])]
-    firmware: String,
+    #[command(flatten)]
+    trial: TrialOptions,
     /// Also write the checks to this file as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub(super) struct TrialOptions {
+    /// How to boot
+    #[arg(long, default_value = "bios", value_parser = ["bios", "uefi"])]
+    firmware: String,
     /// Give up on a boot after this long [default: 15m]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     timeout: Option<Duration>,
 }
 
+impl TrialOptions {
+    pub(super) fn trial(&self) -> Trial {
+        let mut trial = Trial::default();
+        trial.firmware = if self.firmware == "uefi" { Firmware::Uefi } else { Firmware::Bios };
+        trial.time_limit = self.timeout.unwrap_or(trial.time_limit);
+        trial
+    }
+}
+
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let mut trial = Trial::default();
-    trial.firmware = if args.firmware == "uefi" { Firmware::Uefi } else { Firmware::Bios };
-    trial.time_limit = args.timeout.unwrap_or(trial.time_limit);
     // A path that cannot be written should not cost two boots to find.
     args.junit.as_deref().map(AtomicFile::create).transpose().invalid()?;
 
-    let verdict = trial.run(&args.image_dir, printer).await?;
+    let verdict = args.trial.trial().run(&args.image_dir, printer).await?;
     printer.result(&verdict, describe(&verdict))?;
     if let Some(path) = &args.junit {
-        let mut file = AtomicFile::create(path)?;
-        file.write_all(
-            junit::render(&args.image_dir.to_string_lossy(), &verdict.checks).as_bytes(),
-        )?;
-        file.commit()?;
+        atomic::write(path, junit::render(&args.image_dir.to_string_lossy(), &verdict.checks))?;
     }
     Ok(if verdict.passed { Outcome::Success } else { Outcome::Failure })
 }

@@ -1,0 +1,114 @@
+//! What the jobs of one run share: the file, the clients, and this machine's cores.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::{join_all, try_join_all};
+use kbake_common::error::Report;
+use kbake_release::{Item, Link, Mirror, Mirrored, Registries, Route, Sent, Shelf, Status, Upload};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::file::File;
+use super::{Args, amis};
+use crate::printer::Printer;
+
+/// A bake or a boot keeps two cores busy and takes 3 GiB, which is what four cores come with.
+const CORES_FOR_A_BAKE: usize = 4;
+
+pub(super) struct Workplace {
+    pub(super) file: File,
+    pub(super) printer: Printer,
+    pub(super) link: Link,
+    pub(super) registries: Registries,
+    #[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "there are no AMIs"))]
+    pub(super) amis: amis::Client,
+    /// Empty until [`Workplace::open`].
+    pub(super) shelves: Vec<Shelf>,
+    pub(super) rollback: bool,
+    pub(super) force: bool,
+    turns: Semaphore,
+}
+
+impl Workplace {
+    /// Contacts nothing yet.
+    pub(super) fn new(file: File, args: &Args, printer: &Printer) -> Result<Self> {
+        let link = file.top.access.link(printer);
+        let access = file.top.access.access(file.top.create_repositories);
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        Ok(Self {
+            amis: amis::Client::new(&file, &link, printer)?,
+            file,
+            printer: printer.clone(),
+            registries: Registries::new(&link, access)?,
+            link,
+            shelves: Vec::new(),
+            rollback: args.rollback,
+            force: args.force,
+            turns: Semaphore::new((cores / CORES_FOR_A_BAKE).max(1)),
+        })
+    }
+
+    pub(super) async fn open(&mut self, dry_run: bool) -> Result<()> {
+        let destinations = self.file.upload.destination.iter();
+        let shelves = destinations.map(|it| Shelf::open(&self.link, it, dry_run));
+        self.shelves = try_join_all(shelves).await?;
+        Ok(())
+    }
+
+    /// Waits until the machine has room for a bake or a boot. Transfers go on meanwhile.
+    pub(super) async fn turn(&self) -> Result<SemaphorePermit<'_>> {
+        Ok(self.turns.acquire().await?)
+    }
+
+    /// Uploads `paths` into `folder` at every destination. The keys it returns start with `folder`.
+    pub(super) async fn send(
+        &self,
+        paths: &[PathBuf],
+        folder: &str,
+        force: bool,
+    ) -> Result<Vec<Item>> {
+        let uploads = self.shelves.iter().map(async |shelf| {
+            let destination = shelf.destination().join(folder);
+            let upload = Upload { force, ..Upload::new(paths.to_vec(), destination) };
+            let sent = kbake_release::upload(&self.link, &upload).await?;
+            let failures = sent.iter().filter_map(|file| match &file.status {
+                Status::Failed(report) => Some(report),
+                _ => None,
+            });
+            first_of(failures).with_context(|| format!("at {}", upload.destination))?;
+            let item = |Sent { key, size, digest, .. }| {
+                Some(Item { key: format!("{folder}/{key}"), size, digest: digest? })
+            };
+            anyhow::Ok(Vec::from_iter(sent.into_iter().filter_map(item)))
+        });
+        // One destination that fails does not cut the others' uploads short.
+        let mut sent = Result::<Vec<_>>::from_iter(join_all(uploads).await)?;
+        let items = sent.pop().unwrap_or_default();
+        ensure!(sent.iter().all(|other| *other == items), "a file changed during the upload");
+        Ok(items)
+    }
+
+    /// Copies images, or in a dry run only looks at both ends. Fails if any of them does.
+    pub(super) async fn mirror(&self, routes: &[Route], dry_run: bool) -> Result<Vec<Mirrored>> {
+        if routes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let images =
+            self.registries.mirror(routes, &Mirror { dry_run, ..Mirror::default() }).await?;
+        first_of(images.iter().filter_map(|image| match &image.state {
+            kbake_release::State::Failed(report) => Some(report),
+            _ => None,
+        }))?;
+        Ok(images)
+    }
+}
+
+/// The first of `failures` as an error, with a count of the others.
+pub(super) fn first_of<'a>(mut failures: impl Iterator<Item = &'a Report>) -> Result<()> {
+    let Some(mut report) = failures.next().cloned() else { return Ok(()) };
+    if let more @ 1.. = failures.count() {
+        report.causes[0] += &format!(" (and {more} more failed)");
+    }
+    Err(report.into())
+}

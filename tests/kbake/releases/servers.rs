@@ -1,0 +1,133 @@
+//! Releases into MinIO and docker-registry, and other makers' checks of the examples.
+
+use super::{Project, docs, list, pod, states, text};
+use crate::support::Run;
+use crate::transfers::rig::minio::{Minio, point_at};
+use crate::transfers::rig::proxy::Proxy;
+use crate::transfers::rig::registry::{Registry, crane};
+use crate::transfers::rig::{kbake, tool};
+
+#[test]
+fn each_region_gets_the_locked_images_although_their_tag_has_moved() {
+    let (minio, source, target) = (Minio::start(), Registry::start(), Registry::start());
+    let (store, registry) = (Proxy::watching(&minio.host), Proxy::watching(&target.host));
+    let (app, tool) = (source.seed_index("app:1", (1, 4096)), source.seed("tool:1", &[(2, 4096)]));
+    let project = Project::new(&format!(
+        "kubernetes = 'v1.32.3'
+         [[addons]]
+         path = '.'
+         region = ['east', 'west']
+         registry = '{}/{{region}}'
+         image = '{}'
+         [upload]
+         destination = 's3://bucket/k8s'
+         marker = 'stable.txt'",
+        registry.host,
+        source.image("tool:1")
+    ));
+    let release = |project: &Project, arguments: &[&str]| {
+        let mut command = project.release(arguments);
+        point_at(&mut command, &store.host);
+        command
+    };
+    let writes = || [&store, &registry].map(|it| it.count("PUT", "") + it.count("POST", ""));
+
+    project.write("app.yaml", pod(&source.image("absent:1")));
+    release(&project, &["--plan"]).fails(1, &["addons-east", "absent:1"]);
+    project.write("app.yaml", pod(&source.image("app:1")));
+    release(&project, &["--plan"])
+        .env("AWS_SECRET_ACCESS_KEY", "wrong")
+        .fails(1, &["s3://bucket/k8s"]);
+    release(&project, &["--plan"]).succeeds();
+    assert_eq!(writes(), [0, 0]);
+
+    let moved = source.seed("app:1", &[(3, 4096)]);
+    for job in ["addons-east", "addons-west", "finish"] {
+        assert_eq!(minio.text("k8s/stable.txt"), None);
+        let runner = project.copy(&["kbake.toml", "release.lock", "app.yaml"]);
+        release(&runner, &["--only", job]).succeeds();
+    }
+    let folder = format!("k8s/v1.32.3/{}", project.build());
+    let record: serde_json::Value =
+        serde_json::from_slice(&minio.get(&format!("{folder}/release.json")).unwrap()).unwrap();
+    let copies = [
+        ("east/app:1", &app),
+        ("east/tool:1", &tool),
+        ("west/app:1", &app),
+        ("west/tool:1", &tool),
+    ];
+    assert_eq!(list(&record["containers"]).count(), copies.len());
+    for (entry, (name, digest)) in list(&record["containers"]).zip(copies) {
+        assert_eq!(text(&entry["name"]), format!("{}/{name}", registry.host));
+        assert_eq!([text(&entry["digest"]), &target.verified_digest(name)], [digest; 2]);
+    }
+    let manifest = pod(&format!("{}/west/app:1", registry.host));
+    minio.assert_holds(&format!("{folder}/addons/west/app.yaml"), manifest.as_bytes());
+    assert_eq!(minio.text("k8s/stable.txt").unwrap(), "v1.32.3");
+
+    let before = writes();
+    release(&project, &[]).succeeds();
+    assert_eq!(writes(), before);
+
+    crane().args(["copy", &source.image("tool:1"), &target.image("west/app:1")]).succeeds();
+    release(&project, &["--only=finish"])
+        .fails(1, &["addons-west", "west/app:1 is missing or has changed"]);
+    let mended = states(&mut release(&project, &["--update=packages"]), 0);
+    assert_eq!(mended, ["addons-east present", "addons-west done", "finish done"]);
+    assert_eq!(target.verified_digest("west/app:1"), app);
+
+    release(&project, &["--update=all"]).succeeds();
+    assert_eq!(target.verified_digest("west/app:1"), moved);
+}
+
+#[test]
+fn actionlint_passes_the_workflow() {
+    let workflow = fs_err::read_to_string(docs("examples/release.yml")).unwrap();
+    let project = Project::new("");
+    let lint = |text: &str| {
+        project.write("release.yml", text);
+        let mut command = tool("releases", "actionlint");
+        command.arg(project.path("release.yml"));
+        command
+    };
+    lint(&workflow).succeeds();
+    let (said, _) =
+        lint(&workflow.replace("needs.plan.outputs.jobs", "needs.plan.outputs.job")).exits(1);
+    assert!(said.contains("\"job\" is not defined"), "{said}");
+}
+
+#[test]
+fn the_schema_and_kbake_agree_on_the_examples_and_on_slips() {
+    let project = Project::new("");
+    kbake("init").current_dir(project.path("")).arg("--force").succeeds();
+    let written = project.read("kbake.toml");
+    let is_setting =
+        |line: &&str| line.starts_with('[') || line.contains(" = ") && !line.contains('`');
+    let uncommented =
+        written.lines().map(|line| line.strip_prefix("# ").filter(is_setting).unwrap_or(line));
+    let example = fs_err::read_to_string(docs("examples/kbake.toml")).unwrap();
+    let good = [written.clone(), Vec::from_iter(uncommented).join("\n"), example.clone()];
+    let slips = [
+        ("kubeadm =", "kubadm ="),
+        ("\"uefi\"", "\"efi\""),
+        ("\"1.33\"\n", "1.33\n"),
+        ("[upload]", "[[upload]]"),
+    ];
+
+    let check = |file: &str| {
+        project.write("kbake.toml", file);
+        let mut command = tool("releases", "check-jsonschema");
+        command.arg("--schemafile").arg(docs("kbake.schema.json")).arg(project.path("kbake.toml"));
+        command
+    };
+    // With no lock, this stops as soon as it has read the file.
+    let read = || project.release(&["--only=finish"]);
+    for file in good {
+        check(&file).succeeds();
+        read().fails(2, &["there is no release.lock"]);
+    }
+    for (old, new) in slips {
+        check(&example.replace(old, new)).exits(1);
+        read().fails(2, &["cannot read kbake.toml:"]);
+    }
+}
