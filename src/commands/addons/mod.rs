@@ -21,6 +21,10 @@ use crate::printer::Printer;
 
 /// Render addon manifests, move their images and set their limits, changing no other byte
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kbake addons --registry registry.example/k8s --output addons
+  kbake addons deploy/ --registry registry.example --diff")]
 pub(crate) struct Args {
     /// Files, folders, or - for standard input [default: the built-in DNS, logging and storage addons]
     #[arg(value_name = "PATH")]

@@ -24,6 +24,10 @@ use crate::printer::Printer;
 
 /// Publish an image as AMIs, and look after them
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kbake ami publish out/trixie-v1.32.3-amd64 --region eu-west-1,us-east-1
+  kbake ami list --region eu-west-1,us-east-1")]
 pub(crate) struct Args {
     #[command(subcommand)]
     verb: Verb,
