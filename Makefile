@@ -8,10 +8,11 @@ PACKED := $(KBAKE_TEST_TOOLS)/kubernetes-server-linux-amd64.tar.gz
 KUBERNETES ?= $(if $(shell command -v micromamba),$(PACKED),stable)
 
 LISTS := $(basename $(notdir $(wildcard tests/needs/*.txt)))
-SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci overlays/data tests --exclude='*.rs')
-TEST := cargo test --workspace --locked --no-fail-fast --
+SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci overlays/data scripts tests --exclude='*.rs')
+# TESTS= takes filters, such as `amis::` or `--skip installs::`.
+TEST := cargo test --workspace --locked --no-fail-fast -- $(TESTS)
 
-.PHONY: image test test-quick test-full lint bench test-tools
+.PHONY: image dist test test-quick test-full lint bench test-tools
 
 ## Bakes a trixie node into out/. KUBERNETES= takes what --kubernetes does.
 # A bake's time is dpkg's and the optimised dependencies', so a release build would only add minutes.
@@ -19,13 +20,18 @@ image: $(filter $(PACKED),$(KUBERNETES))
 	tests/setup build
 	cargo run --locked --no-default-features -- image --kubernetes '$(KUBERNETES)'
 
+## Packs a static kbake with its man pages and completions into target/dist.
+dist:
+	tests/setup build manual
+	scripts/dist
+
 ## The lints and the tests, with real bakes and boots.
 test: lint test-tools
 	$(TEST)
 
 ## Only the tests that need no bake and no server of another maker.
 test-quick:
-	tests/setup build images
+	tests/setup build images manual releases
 	$(TEST) --skip bakes:: --skip servers::
 
 ## All that `make test` runs, and the slowest tests too.
@@ -36,6 +42,7 @@ lint:
 	tests/setup build base
 	cargo fmt --all --check
 	cargo clippy --workspace --locked --all-targets -- --deny warnings
+	cargo clippy --locked --no-default-features -- --deny warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
 
 ## kbake beside its peers. ONLY= names one benchmark.
