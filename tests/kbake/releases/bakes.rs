@@ -86,7 +86,8 @@ impl World {
         let number = |target: &str| {
             target.split(['?', '&']).find(|it| it.starts_with("partNumber=")).unwrap().to_owned()
         };
-        parts.iter().map(|part| number(&part.target)).collect()
+        // An upload begins with a stamp of a few bytes under the number of its last part.
+        parts.iter().filter(|part| part.size() > 1 << 20).map(|part| number(&part.target)).collect()
     }
 
     #[track_caller]
