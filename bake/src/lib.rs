@@ -40,7 +40,7 @@ use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 
 pub use crate::bake::Baked;
-pub use crate::fetch::{Inventory, Pruning, Shelf, prune_cache};
+pub use crate::fetch::{Inventory, Pruning, Tally, prune_cache};
 pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
 use crate::kubernetes::{Flavour, Order, Release, Spec};
 pub use crate::lock::{Change, Lock};

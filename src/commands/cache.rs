@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use anyhow::Result;
-use kbake_bake::{Inventory, Pruning, Shelf};
+use kbake_bake::{Inventory, Pruning, Tally};
 use kbake_common::size::Size;
 
 use super::Outcome;
@@ -56,7 +56,7 @@ pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let inventory = kbake_bake::prune_cache(&rules)?;
     let Inventory { folder, kinds, removed, in_use, .. } = &inventory;
 
-    let row = |it: &Shelf| [it.name.into(), it.entries.to_string(), Size(it.bytes).to_string()];
+    let row = |it: &Tally| [it.name.into(), it.entries.to_string(), Size(it.bytes).to_string()];
     let total = Size(kinds.iter().map(|kind| kind.bytes).sum());
     let mut text = table(["KIND", "ENTRIES", "SIZE"], kinds.iter().map(row));
     writeln!(text, "\n{total} in {}", folder.display())?;

@@ -31,21 +31,9 @@ pub(crate) struct Args {
     /// binaries [default: the distro's, which is `stable` for a current one]
     #[arg(long, value_name = "RELEASE")]
     kubernetes: Option<String>,
-    /// Kubernetes' source, where the release has none
-    #[arg(long, value_name = "TARBALL")]
-    source: Option<PathBuf>,
-    /// Bake without Kubernetes' source
-    #[arg(long, conflicts_with = "source")]
-    no_source: bool,
     /// The folder to write to [default: out/DISTRO-VERSION-ARCH]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// The disk's size; the root grows to fill a larger volume [default: 8GiB]
-    #[arg(long)]
-    size: Option<Size>,
-    /// The formats of the disk; a raw one is always written
-    #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
-    format: Vec<Format>,
     /// Fetch an archive from here; with no name, the distro's main one [env: KBAKE_MIRROR]
     #[arg(long, value_name = "[NAME=]URL")]
     mirror: Vec<String>,
@@ -53,29 +41,36 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    contents: Contents,
+    #[command(flatten)]
     again: Again,
-    #[command(flatten)]
-    own: Own,
-    #[command(flatten)]
-    containers: Containers,
     #[command(flatten)]
     access: AccessOptions,
 }
 
-/// A format of the disk.
-#[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    clap::ValueEnum,
-    serde::Serialize,
-    serde::Deserialize,
-    schemars::JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Format {
+/// What goes into an image, which `kbake.toml` can say too.
+#[derive(clap::Args)]
+pub(super) struct Contents {
+    /// Kubernetes' source, where the release has none
+    #[arg(long, value_name = "TARBALL")]
+    source: Option<PathBuf>,
+    /// Bake without Kubernetes' source
+    #[arg(long, conflicts_with = "source")]
+    no_source: bool,
+    /// The disk's size; the root grows to fill a larger volume [default: 8GiB]
+    #[arg(long)]
+    size: Option<Size>,
+    /// The formats of the disk; a raw one is always written
+    #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
+    format: Vec<Format>,
+    #[command(flatten)]
+    own: Own,
+    #[command(flatten)]
+    containers: Containers,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
     Raw,
     Qcow2,
 }
@@ -169,23 +164,29 @@ pub(super) async fn plan(
 
 impl Args {
     fn request(self) -> Result<(Request, AccessOptions)> {
-        let Self { again, own, containers, .. } = self;
-        let lock = again.lock.as_deref().map(Lock::load).transpose()?;
-        let mut request = lock.map_or_else(Request::default, Lock::request);
-        request.update_packages = again.update.is_some();
-        request.offline = again.offline;
+        let lock = self.again.lock.as_deref().map(Lock::load).transpose()?;
+        let mut request = self.contents.added_to(lock.map_or_else(Request::default, Lock::request));
+        request.update_packages = self.again.update.is_some();
+        request.offline = self.again.offline;
         request.distro = self.distro.unwrap_or(request.distro);
         request.kubernetes = self.kubernetes;
+        request.output = self.output;
+        request.mirrors = self.mirror;
+        request.dry_run = self.dry_run;
+        Ok((request, self.access))
+    }
+}
+
+impl Contents {
+    pub(super) fn added_to(self, mut request: Request) -> Request {
+        let Self { own, containers, .. } = self;
         request.source = match self.source {
             Some(path) => Source::Tarball(path),
             None if self.no_source => Source::None,
             None => request.source,
         };
-        request.output = self.output;
         request.size = self.size.unwrap_or(request.size);
         request.qcow2 = self.format.contains(&Format::Qcow2);
-        request.mirrors = self.mirror;
-        request.dry_run = self.dry_run;
         request.packages.extend(own.package);
         request.debs = own.deb;
         request.ca_certificates = own.ca_cert;
@@ -196,7 +197,7 @@ impl Args {
         request.pause_image = containers.pause_image;
         request.registry_mirrors = containers.registry_mirror;
         request.credential_provider = containers.credential_provider;
-        Ok((request, self.access))
+        request
     }
 }
 

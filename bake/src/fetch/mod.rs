@@ -16,7 +16,7 @@ use url::Url;
 pub(crate) use self::cache::{Blob, Cache, fingerprint, key};
 pub(crate) use self::checksum::Checksum;
 pub(crate) use self::download::Fetcher;
-pub use self::prune::{Inventory, Pruning, Shelf, prune_cache};
+pub use self::prune::{Inventory, Pruning, Tally, prune_cache};
 
 /// Reads a URL that a user gave. The error does not repeat it, as it may hold a password.
 pub(crate) fn parse_url(text: &str) -> Result<Url> {

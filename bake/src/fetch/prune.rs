@@ -31,17 +31,17 @@ pub struct Inventory {
     /// Where it is.
     pub folder: PathBuf,
     /// What is left of each kind.
-    pub kinds: Vec<Shelf>,
+    pub kinds: Vec<Tally>,
     /// What was removed.
-    pub removed: Shelf,
+    pub removed: Tally,
     /// What would have been removed too, were no kbake running.
-    pub in_use: Shelf,
+    pub in_use: Tally,
 }
 
 /// A number of entries.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
-pub struct Shelf {
+pub struct Tally {
     /// What they are.
     pub name: &'static str,
     /// How many.
@@ -87,12 +87,12 @@ fn prune(folder: PathBuf, rules: &Pruning) -> Result<Inventory> {
             removed.push(entry);
         }
     }
-    let of_kind = |(_, kind)| Shelf::of(kind, kept.iter().copied().filter(|it| it.kind == kind));
+    let of_kind = |(_, kind)| Tally::of(kind, kept.iter().copied().filter(|it| it.kind == kind));
     Ok(Inventory {
         folder,
         kinds: KINDS.map(of_kind).into(),
-        removed: Shelf::of("removed", removed.into_iter()),
-        in_use: Shelf::of("in use", in_use.into_iter()),
+        removed: Tally::of("removed", removed.into_iter()),
+        in_use: Tally::of("in use", in_use.into_iter()),
     })
 }
 
@@ -121,7 +121,7 @@ impl Entry {
     }
 }
 
-impl Shelf {
+impl Tally {
     fn of<'a>(name: &'static str, entries: impl Iterator<Item = &'a Entry>) -> Self {
         let sizes: Vec<_> = entries.map(|entry| entry.bytes).collect();
         Self { name, entries: sizes.len(), bytes: sizes.iter().sum() }

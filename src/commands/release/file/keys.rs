@@ -4,14 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use clap::ArgAction;
-use kbake_bake::{Request, Source};
+use kbake_bake::Request;
 use kbake_common::image::Architecture;
-use kbake_common::size::Size;
 use kbake_release::Destination;
 
 use crate::commands::addons::EditOptions;
 use crate::commands::hyperkube;
-use crate::commands::image::Format;
+use crate::commands::image::Contents;
 use crate::commands::upload::AccessOptions;
 
 #[derive(clap::Args)]
@@ -46,71 +45,14 @@ pub(in crate::commands::release) struct ImageKeys {
     /// Versions, markers, URLs, tarballs or folders [default: the release's]
     #[arg(long)]
     pub(in crate::commands::release) kubernetes: Option<String>,
-    /// Kubernetes' source, where the release has none
-    #[arg(long)]
-    source: Option<PathBuf>,
-    /// Bake without Kubernetes' source
-    #[arg(long, conflicts_with = "source")]
-    no_source: bool,
-    /// The disk's size; the root grows to fill a larger volume
-    #[arg(long, default_value = "8GiB")]
-    size: Size,
-    /// The disks to write; the raw one is always written
-    #[arg(long, value_enum, value_delimiter = ',')]
-    format: Vec<Format>,
-    /// Also install these packages, as NAME[=VERSION]
-    #[arg(long)]
-    package: Vec<String>,
-    /// Also install these package files, with what they depend on
-    #[arg(long)]
-    deb: Vec<PathBuf>,
-    /// Trust these CA certificates
-    #[arg(long)]
-    ca_cert: Vec<PathBuf>,
-    /// Copy these trees in; *.j2 files are rendered
-    #[arg(long)]
-    overlay: Vec<PathBuf>,
-    /// Run these scripts in the image, as root and with no network
-    #[arg(long)]
-    run: Vec<PathBuf>,
-    /// Which containerd: distro, a version or a tarball
-    #[arg(long)]
-    containerd: Option<String>,
-    /// Import these images or archives at boot; `kubeadm` stands for all that kubeadm lists
-    #[arg(long)]
-    preload: Vec<String>,
-    /// The sandbox image [default: the one that this kubeadm names]
-    #[arg(long)]
-    pause_image: Option<String>,
-    /// Have the node pull a host's images from elsewhere, as HOST=URL
-    #[arg(long)]
-    registry_mirror: Vec<String>,
-    /// The program that gives kubelet registry logins, such as ecr-credential-provider
-    #[arg(long)]
-    credential_provider: Option<PathBuf>,
+    #[command(flatten)]
+    contents: Contents,
 }
 
 impl ImageKeys {
     pub(in crate::commands::release) fn request(self) -> Request {
-        let mut request = Request::default();
+        let mut request = self.contents.added_to(Request::default());
         request.distro = self.distro;
-        request.source = match self.source {
-            Some(path) => Source::Tarball(path),
-            None if self.no_source => Source::None,
-            None => Source::Release,
-        };
-        request.size = self.size;
-        request.qcow2 = self.format.iter().any(|format| matches!(format, Format::Qcow2));
-        request.packages = self.package;
-        request.debs = self.deb;
-        request.ca_certificates = self.ca_cert;
-        request.overlays = self.overlay;
-        request.scripts = self.run;
-        request.containerd = self.containerd;
-        request.preload = self.preload;
-        request.pause_image = self.pause_image;
-        request.registry_mirrors = self.registry_mirror;
-        request.credential_provider = self.credential_provider;
         request
     }
 }
