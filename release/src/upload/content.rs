@@ -15,6 +15,10 @@ use kbake_common::size::MIB;
 
 /// The AWS CLI's size. A kill loses the parts in flight, so smaller is safer.
 const SMALLEST_PART: u64 = 8 * MIB;
+/// Each part costs a round trip and the store some work, so a large file's grow up to this.
+const LARGE_PART: u64 = 32 * MIB;
+/// They grow no faster than leaves this many, so that a kill loses a small share.
+const FEWEST_PARTS: u64 = 64;
 const MOST_PARTS: u64 = 10_000;
 
 #[derive(Clone)]
@@ -138,7 +142,8 @@ fn scan_on_two_cores(file: &File, size: u64) -> io::Result<(Arc<[Part]>, Digest)
 
 /// The start and size of each part of a file of `size` bytes.
 fn ranges(size: u64) -> impl Iterator<Item = (u64, u64)> {
-    let step = size.div_ceil(MOST_PARTS).next_multiple_of(MIB).max(SMALLEST_PART);
+    let wanted = (size / FEWEST_PARTS).clamp(SMALLEST_PART, LARGE_PART);
+    let step = size.div_ceil(MOST_PARTS).max(wanted).next_multiple_of(MIB);
     (0..size.div_ceil(step).max(1)).map(move |index| (index * step, step.min(size - index * step)))
 }
 

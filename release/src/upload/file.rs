@@ -4,8 +4,8 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
 use kbake_common::fail;
-use kbake_common::task::blocking;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, Semaphore};
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::content::Content;
 use super::sources::Source;
@@ -13,21 +13,39 @@ use super::store::{Expect, Standing, Store};
 use super::{Sent, Status, Upload, checksum};
 use crate::net::{Link, Meter};
 
+/// The hashing of the file with this key, under way.
+pub(super) struct Scan(String, JoinHandle<Result<Content>>);
+
+impl Scan {
+    pub(super) fn new(source: &Source) -> Self {
+        let path = source.path.clone();
+        Self(source.key.clone(), spawn_blocking(move || Content::of_file(&path)))
+    }
+}
+
 pub(super) struct Sender<'a, S> {
     upload: &'a Upload,
     store: &'a S,
     meter: Meter,
     /// Hashing every file at once would leave the network idle until all are done.
     hashers: Semaphore,
+    /// Begun before the store had answered anything.
+    head_start: Mutex<Option<Scan>>,
 }
 
 impl<'a, S: Store> Sender<'a, S> {
-    pub(super) fn new(link: &Link, upload: &'a Upload, store: &'a S, sources: &[Source]) -> Self {
+    pub(super) fn new(
+        link: &Link,
+        upload: &'a Upload,
+        store: &'a S,
+        sources: &[Source],
+        head_start: Option<Scan>,
+    ) -> Self {
         let verb = if upload.dry_run { "Comparing with" } else { "Uploading to" };
         let total = sources.iter().map(|source| source.size).sum();
         let meter = Meter::new(link.progress(), &format!("{verb} {}", upload.destination), total);
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        Self { upload, store, meter, hashers: Semaphore::new(cores) }
+        Self { upload, store, meter, hashers: Semaphore::new(cores), head_start: head_start.into() }
     }
 
     pub(super) async fn send(&self, source: &Source) -> Sent {
@@ -44,8 +62,8 @@ impl<'a, S: Store> Sender<'a, S> {
 
     async fn hash(&self, source: &Source) -> Result<Content> {
         let _hasher = self.hashers.acquire().await?;
-        let path = source.path.clone();
-        let content = blocking(move || Content::of_file(&path)).await?;
+        let begun = self.head_start.lock().await.take_if(|it| it.0 == source.key);
+        let content = begun.unwrap_or_else(|| Scan::new(source)).1.await??;
         if let Some((_, given)) = source.checksum
             && given != content.digest
         {

@@ -20,7 +20,7 @@ use serde::Serialize;
 
 pub use self::destination::Destination;
 use self::destination::Place;
-use self::file::Sender;
+use self::file::{Scan, Sender};
 pub use self::marker::Marker;
 pub use self::shelf::{Item, Shelf};
 use self::sources::Source;
@@ -123,15 +123,16 @@ async fn run(
     mut store: impl Store,
 ) -> Result<Vec<Sent>> {
     let keys = Vec::from_iter(sources.iter().flat_map(Source::keys));
+    // The small files then fill the gaps, and no large one is left to finish alone.
+    sources.sort_by_key(|source| Reverse(source.size));
+    let head_start = sources.first().map(Scan::new);
     let surveyed = store.survey(&keys, upload.dry_run).await;
     surveyed.with_context(|| format!("cannot upload to {}", upload.destination))?;
     for marker in &upload.markers {
         marker.advance(&store, upload.rollback, true).await?;
     }
 
-    // The small files then fill the gaps, and no large one is left to finish alone.
-    sources.sort_by_key(|source| Reverse(source.size));
-    let sender = Sender::new(link, upload, &store, &sources);
+    let sender = Sender::new(link, upload, &store, &sources, head_start);
     let files = stream::iter(&sources).map(|source| sender.send(source));
     let mut sent: Vec<_> = files.buffer_unordered(link.jobs()).collect().await;
     sent.sort_by(|a, b| a.key.cmp(&b.key));
