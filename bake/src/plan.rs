@@ -10,6 +10,7 @@ use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use serde::Serialize;
+use tokio::sync::Notify;
 
 use crate::data::Format;
 use crate::debian::mirrors::Mirrors;
@@ -89,14 +90,18 @@ impl Plan {
             let pause_image = wishes.pause_image.as_ref();
             lock.check_request(&asked, pause_image, request.update_packages, &*shop.progress)?;
         }
-        wishes.spec.foreseen().map_or(Ok(()), |version| check_version(&recipe, &version))?;
 
-        // The indexes are read while Kubernetes is unpacked.
-        let must_resolve = given.is_none() || request.update_packages;
-        let offers = must_resolve.then(|| Offers::open(&shop, &recipe, &mirrors, &wishes.debs));
-        let offers = async { OptionFuture::from(offers).await.transpose() };
-        let (fetched, offers) = tokio::join!(fetch(&shop, &recipe, &wishes, request), offers);
-        let ((release, documents, pause_image), offers) = (fetched?, offers?);
+        // The indexes are read while Kubernetes is fetched, but not before its version is accepted.
+        let accepted = Notify::new();
+        let offers = async {
+            if given.is_some() && !request.update_packages {
+                return Ok(None);
+            }
+            accepted.notified().await;
+            Offers::open(&shop, &recipe, &mirrors, &wishes.debs).await.map(Some)
+        };
+        let ((release, documents, pause_image), offers) =
+            tokio::try_join!(fetch(&shop, &recipe, &wishes, request, &accepted), offers)?;
         let kubernetes = lock::Kubernetes::of(&release, &documents);
         given.map_or(Ok(()), |lock| lock.kubernetes.check(&kubernetes))?;
 
@@ -213,12 +218,13 @@ async fn fetch(
     recipe: &Recipe,
     wishes: &Wishes,
     request: &Request,
+    accepted: &Notify,
 ) -> Result<(Release, Documents, Reference)> {
     let order = Order {
         spec: &wishes.spec,
         architecture: recipe.architecture,
         flavour: Flavour::Node,
-        accept: &|version| check_version(recipe, version),
+        accept: &|version| check_version(recipe, version).map(|()| accepted.notify_one()),
     };
     let release = Release::fetch(shop, order).await?;
     check_programs(shop, &release, &wishes.spec)?;

@@ -69,8 +69,13 @@ impl Standstill {
 
 /// Opened anew for each use, as threads that shared one would undo each other's lock.
 fn gate(root: &Path) -> Result<File> {
-    let file =
-        fs_err::OpenOptions::new().read(true).append(true).create(true).open(root.join(GATE))?;
-    caller::hand_over(file.path())?;
-    Ok(file.into_file())
+    let path = root.join(GATE);
+    let mut options = fs_err::OpenOptions::new();
+    options.read(true).append(true);
+    if let Ok(new) = options.clone().create_new(true).open(&path) {
+        caller::hand_over(&path)?;
+        return Ok(new.into_file());
+    }
+    // Only NFS needs the right to write for a lock, and the file may be another user's.
+    Ok(options.open(&path).or_else(|_| fs_err::File::open(&path))?.into_file())
 }

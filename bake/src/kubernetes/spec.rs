@@ -67,7 +67,7 @@ impl Spec {
     }
 
     /// The version, or the first of a marker's minor line, where the name alone tells.
-    pub(crate) fn foreseen(&self) -> Option<Version> {
+    pub(super) fn foreseen(&self) -> Option<Version> {
         match self {
             Self::Official(Name::Version(version)) => Some(version.clone()),
             Self::Official(Name::Marker { line, .. }) => {

@@ -20,7 +20,8 @@ use crate::support::{Run, kbake, tools};
 /// Only package names, keys and versions differ from jessie's.
 const RECIPE: &str = r#"
 extends = "jessie"
-packages = ["KERNEL"]
+# Unlike jessie's, this kernel turns AppArmor on, and Docker then needs its parser.
+packages = ["KERNEL", "apparmor"]
 without.packages = ["aufs-tools", "linux-image-amd64"]
 kubernetes.versions = "=1.23.6"
 runtime.package = "docker.io"
