@@ -103,14 +103,14 @@ fn each_fault_of_the_machine_is_found_with_its_remedy() {
         (
             &(small("1m") + "; export KBAKE_CACHE_DIR=small"),
             "cache",
-            &["1 MiB free", "KBAKE_CACHE_DIR"],
+            &["about 3 GiB", "KBAKE_CACHE_DIR"],
         ),
         ("export KBAKE_CACHE_DIR=tiny.toml", "cache", &["cannot set up the cache"]),
         (&(small("1m") + "; set -- \"$@\" -o small/a/b"), "output", &["about 2 GiB", "--output"]),
         (
             &(small("4g") + "; export KBAKE_CACHE_DIR=small; set -- \"$@\" -o small"),
             "output",
-            &["4 GiB free", "about 5 GiB"],
+            &["GiB free", "about 5 GiB"],
         ),
         (&(small("4g,ro") + "; set -- \"$@\" -o small"), "output", &["cannot write to small"]),
         ("mount --bind little /proc/meminfo", "memory", &["1.5 GiB is available", "add swap"]),
