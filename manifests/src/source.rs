@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
@@ -13,9 +13,10 @@ use kbake_common::size::{MIB, Size};
 use rayon::prelude::*;
 
 use crate::problem::Problem;
+use crate::yaml;
 
 /// The API server takes objects of 1.5 MiB, and the largest bundles of them have some 10 MiB.
-pub(crate) const MAX_BYTES: u64 = 256 * MIB;
+const MAX_BYTES: u64 = 256 * MIB;
 
 const BOM: &str = "\u{feff}";
 
@@ -25,6 +26,8 @@ pub struct Source {
     name: String,
     text: String,
     encoding: Encoding,
+    /// That of the file, if it was read from one.
+    folder: Option<PathBuf>,
     line_ends: OnceLock<Vec<usize>>,
 }
 
@@ -48,7 +51,7 @@ impl Source {
     /// A text that messages will call `name`.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
         let (name, text) = (name.into(), text.into());
-        Self { name, text, encoding: Encoding::Utf8, line_ends: OnceLock::new() }
+        Self { name, text, encoding: Encoding::Utf8, folder: None, line_ends: OnceLock::new() }
     }
 
     /// Reads a file.
@@ -56,7 +59,8 @@ impl Source {
         let (file, _) = fs_err::File::open(path).invalid()?.into_parts();
         let (name, size) = (path.display().to_string(), file.metadata()?.len());
         check_size(&name, size)?;
-        Self::fill(name, file, Vec::with_capacity(size as usize))
+        let source = Self::fill(name, file, Vec::with_capacity(size as usize))?;
+        Ok(Self { folder: path.parent().map(Path::to_owned), ..source })
     }
 
     /// Reads files in parallel, with a result for each, in order.
@@ -121,6 +125,17 @@ impl Source {
             Encoding::Utf8WithBom => [BOM, &self.text].concat().into(),
             _ => self.text().into(),
         }
+    }
+
+    /// The text, cut where one JSON object follows another with no `---` between, as jq writes them.
+    pub fn unseparated(&self) -> Vec<&str> {
+        let pieces = yaml::pieces(&self.text);
+        let runs = pieces.chunk_by(|_, next| !self.text[next.start..].starts_with('{'));
+        runs.map(|run| &self.text[run[0].start..run[run.len() - 1].end]).collect()
+    }
+
+    pub(crate) fn folder(&self) -> Option<&Path> {
+        self.folder.as_deref()
     }
 
     /// Another text under the same name and encoding.

@@ -1,5 +1,6 @@
 //! Judges the value of an `image` field by the mapping that holds it.
 
+use kbake_common::digest::Digest;
 use kbake_common::reference::{canonical_registry, is_registry, is_tag};
 
 use super::label::mentions;
@@ -22,15 +23,21 @@ pub(super) fn is_image_field(parent: &str, key: &str) -> bool {
     )
 }
 
-/// The whole reference, which for an operator or a chart can have its tag in another field.
-pub(super) fn with_tag(value: &str, key: &str, mapping: &Node<'_>) -> String {
+/// The whole reference. An operator or a chart can have its tag and digest in other fields.
+pub(super) fn whole(value: &str, key: &str, mapping: &Node<'_>) -> String {
     let version = mapping.get_text("version").filter(|_| key == "baseImage");
-    match mapping.get_text("tag").or(version) {
-        Some(tag) if is_tag(tag) && Written::new(value).version.is_empty() => {
-            format!("{value}:{tag}")
-        }
-        _ => value.to_owned(),
+    let tag = mapping.get_text("tag").or(version).filter(|tag| is_tag(tag));
+    let digest = mapping.get_text("digest").filter(|digest| digest.parse::<Digest>().is_ok());
+    let mut whole = value.to_owned();
+    if let Some(tag) = tag.filter(|_| Written::new(value).version.is_empty()) {
+        whole.extend([":", tag]);
     }
+    // Cilium's chart has a digest that counts only on request.
+    let is_unused = mapping.get_text("useDigest") == Some("false");
+    if let Some(digest) = digest.filter(|_| !value.contains('@') && !is_unused) {
+        whole.extend(["@", digest]);
+    }
+    whole
 }
 
 /// What `value` is, or `None` if it is no single reference and should be read as free text.

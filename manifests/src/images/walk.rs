@@ -172,7 +172,7 @@ impl<'t> Walk<'t> {
         self.record(
             node,
             [(
-                fields::with_tag(value.trim(), key, mapping),
+                fields::whole(value.trim(), key, mapping),
                 start..start + name_length(value.trim()),
                 evidence,
             )],

@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use kbake_common::error::nearest;
 
+use super::Quantity;
 use super::containers::Container;
 use super::policy::{Resources, require_mapping};
 use crate::problem::{Found, Problem};
 use crate::source::Source;
-use crate::yaml::{self, Entry};
+use crate::yaml::{self, Entry, Node};
 
 /// Limits and requests for named containers.
 #[derive(Debug, Clone)]
@@ -77,11 +78,11 @@ pub(super) fn names(container: &Container<'_, '_>) -> [String; 3] {
     let kind = container.workload.get_text("kind").unwrap_or_default().to_lowercase();
     let name = format!(
         "{}: {}",
-        metadata("name").or(metadata("generateName")).unwrap_or_default(),
+        metadata("name").or(metadata("generateName")).unwrap_or_default().to_lowercase(),
         container.name()
     );
     [
-        format!("{}/{kind}/{name}", metadata("namespace").unwrap_or("default")),
+        format!("{}/{kind}/{name}", metadata("namespace").unwrap_or("default").to_lowercase()),
         format!("{kind}/{name}"),
         name,
     ]
@@ -126,6 +127,9 @@ fn resources(container: &Entry<'_>) -> Found<Resources> {
         }
     }
     let mut resources = Resources::read(Some(&container.value))?;
+    for section in container.value.merged_entries() {
+        check_memory(&section.value)?;
+    }
     // The manifest's way of quoting counts, not this file's.
     resources
         .limits
@@ -133,6 +137,18 @@ fn resources(container: &Entry<'_>) -> Found<Resources> {
         .chain(resources.requests.values_mut())
         .for_each(|amount| amount.style = None);
     Ok(resources)
+}
+
+/// As for `--memory-limit`, but zero has a meaning here.
+fn check_memory(amounts: &Node<'_>) -> Found<()> {
+    let Some(amount) = amounts.get("memory") else { return Ok(()) };
+    let text = amount.text().unwrap_or_default();
+    match Quantity::memory(text) {
+        Err(error) if text.parse().is_ok_and(|it: Quantity| it.value() > 0) => {
+            Err(Problem::new(amount.span.start, error.to_string(), "write it as in 300Mi"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn is_resource(name: &str) -> bool {

@@ -59,13 +59,18 @@ fn name_at(text: &str) -> &str {
     &text[..text.bytes().take_while(in_name).count()]
 }
 
+/// `DNS__DOMAIN` stands for `dns_domain`.
+fn pillar_key(name: &str) -> String {
+    name.replace("__", "_").to_ascii_lowercase()
+}
+
 fn pillar_blanks(text: &str) -> Vec<Blank> {
     let starts: Vec<_> =
         text.match_indices(PILLAR).map(|(start, _)| start).chain([text.len()]).collect();
     let blank = |pair: &[usize]| {
         let (name, _) = name_at(&text[pair[0] + PILLAR.len()..pair[1]]).rsplit_once("__")?;
         let end = pair[0] + PILLAR.len() + name.len() + "__".len();
-        Some((pair[0]..end, Some(name.replace("__", "_").to_ascii_lowercase())))
+        Some((pair[0]..end, Some(pillar_key(name))))
     };
     starts.windows(2).filter_map(blank).chain(short_blanks(text)).collect()
 }
@@ -85,7 +90,7 @@ fn short_blanks(text: &str) -> impl Iterator<Item = Blank> {
             && name.contains("__")
             && !word.contains(PILLAR)
             && !text[..start].ends_with(char::is_alphanumeric);
-        is_blank.then(|| (start..end, Some(name.replace("__", "_").to_ascii_lowercase())))
+        is_blank.then(|| (start..end, Some(pillar_key(name))))
     })
 }
 
@@ -117,7 +122,7 @@ fn look_up(name: &str, values: &Values) -> Option<Value> {
     let upper = name.to_ascii_uppercase();
     [&[&*upper][..], &["pillar", name], &["pillar", alias], &[name]]
         .into_iter()
-        .find_map(|path| values.get(path))
+        .find_map(|path| values.as_written(path))
 }
 
 /// The federation domain map as `name=domain,name=domain`, if there is one.

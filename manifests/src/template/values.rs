@@ -20,6 +20,8 @@ pub struct Values(Data);
 #[derive(Debug, Clone)]
 enum Data {
     Leaf(Value),
+    /// A scalar without quotes, and its spelling, which its type may have lost.
+    Plain(Value, String),
     Mapping(IndexMap<Value, Data>),
 }
 
@@ -40,7 +42,7 @@ impl Values {
     /// Adds a Salt pillar file, which can itself be Jinja.
     pub fn add_pillar(&mut self, file: &Source) -> Result<()> {
         match super::Syntax::of_text(file.text()) {
-            Some(syntax) => self.add_below(&["pillar"], &syntax.render(file, self, None)?),
+            Some(syntax) => self.add_below(&["pillar"], &syntax.render(file, self, file.folder())?),
             None => self.add_below(&["pillar"], file),
         }
     }
@@ -92,13 +94,16 @@ impl Values {
         self.0.to_value()
     }
 
-    /// The value at `path`, unless it is missing or null.
-    pub(super) fn get(&self, path: &[&str]) -> Option<Value> {
+    /// The value at `path`, unless it is missing or null. A scalar is the text that was written.
+    pub(super) fn as_written(&self, path: &[&str]) -> Option<Value> {
         let found = path.iter().try_fold(&self.0, |data, &key| match data {
             Data::Mapping(entries) => entries.get(&Value::from(key)),
-            Data::Leaf(_) => None,
-        });
-        found.map(Data::to_value).filter(|value| !value.is_none())
+            _ => None,
+        })?;
+        match found {
+            Data::Plain(value, text) => (!value.is_none()).then(|| text.into()),
+            other => Some(other.to_value()),
+        }
     }
 
     pub(super) fn with(&self, path: &[&str], value: Value) -> Self {
@@ -111,7 +116,7 @@ impl Values {
 impl Data {
     fn of(node: &Node<'_>) -> Self {
         match &node.resolved().kind {
-            Kind::Scalar(text, Style::Plain) => Self::Leaf(typed(text)),
+            Kind::Scalar(text, Style::Plain) => Self::Plain(typed(text), text.to_string()),
             Kind::Scalar(text, _) => Self::Leaf(text.into()),
             Kind::Sequence(items) => {
                 Self::Leaf(items.iter().map(|item| Self::of(item).to_value()).collect())
@@ -144,7 +149,7 @@ impl Data {
 
     fn to_value(&self) -> Value {
         match self {
-            Self::Leaf(value) => value.clone(),
+            Self::Leaf(value) | Self::Plain(value, _) => value.clone(),
             Self::Mapping(entries) => {
                 Value::from_pairs(entries.iter().map(|(key, data)| (key.clone(), data.to_value())))
             }
@@ -169,7 +174,7 @@ fn assigned(text: &str) -> Option<Data> {
     // A tag such as 1.10 must not lose its zero, nor a country such as `no` become False.
     let value = typed(text);
     let same = value.to_string().eq_ignore_ascii_case(text) || text == "null";
-    Some(Data::Leaf(if same { value } else { text.into() }))
+    Some(Data::Plain(if same { value } else { text.into() }, text.to_owned()))
 }
 
 /// Types a plain scalar by YAML 1.1, as Salt does. Salt reads `010` as ten.

@@ -153,6 +153,22 @@ fn both_halves_of_a_split_name_stay_and_are_reported() {
 }
 
 #[test]
+fn a_digest_in_another_field_pins_the_image() {
+    let digest = format!("sha256:{}", "0".repeat(64));
+    for (fields, version) in [
+        ("", format!("@{digest}")),
+        ("tag: v1,", format!(":v1@{digest}")),
+        ("tag: v1, useDigest: false,", ":v1".to_owned()),
+    ] {
+        let text = format!("image: {{repository: quay.io/a/b, {fields} digest: '{digest}'}}");
+        let edited = run(&text, &to_registry("r.io"), &ResourcePolicy::default()).unwrap();
+        let image = edited.findings.images.first().unwrap();
+        assert_eq!(image.destination, Some(format!("r.io/a/b{version}")));
+        assert_eq!(edited.manifests[0].text(), text.replace("quay.io", "r.io"));
+    }
+}
+
+#[test]
 fn a_tag_in_another_field_belongs_to_the_image() {
     let text =
         "a: {baseImage: quay.io/a/b, version: v2}\nimage: {repository: quay.io/a/c, tag: '1.10'}";

@@ -98,6 +98,20 @@ fn the_most_specific_line_of_a_resources_file_wins() {
 }
 
 #[test]
+fn a_workload_is_matched_whatever_its_case() {
+    let diff = "
+ kind: Pod
+ metadata: {name: RELEASE-NAME-web, namespace: NAMESPACE}
+ containers:
+-- {name: a, resources: {requests: {memory: 1Mi}}}
++- {name: a, resources: {requests: {memory: 0}}}";
+    check(
+        &with_file("NAMESPACE/Pod/RELEASE-NAME-web: {a: {requests: {memory: 0}}}").unwrap(),
+        diff,
+    );
+}
+
+#[test]
 fn a_limit_from_the_file_does_not_become_a_request_in_a_second_run() {
     let overrides = with_file("p: {a: {limits: {memory: 300Mi, cpu: 2}}}").unwrap().overrides;
     let diff = "
@@ -123,6 +137,7 @@ fn a_resources_file_that_cannot_be_right_is_refused() {
         ("dns: {main: {limit: {cpu: 1}}}", "sizes.yaml:1:14: expected limits or requests"),
         ("dns: {main: {limits: {\"a/b: c\": 1}}}", "is not a resource"),
         ("dns: {main: {limits: {cpu: fast}}}", "sizes.yaml:1:28: limits.cpu"),
+        ("dns: {main: {limits: {memory: 300m}}}", "sizes.yaml:1:31: 300m is less than a megabyte"),
         ("- dns", "not a mapping"),
     ];
     for (file, phrase) in cases {

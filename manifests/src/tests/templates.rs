@@ -76,6 +76,16 @@ fn blanks_are_filled_and_other_dollars_stay() {
 }
 
 #[test]
+fn a_blank_gets_its_value_as_that_was_written() {
+    let mut values = Values::default();
+    values.add_file(&Source::new("v", "TAG: 1.10\nMODE: 0644\nZONE: no\nNONE: ~")).unwrap();
+    values.set("DEBUG=true").unwrap();
+    let render = |text| Syntax::Env.render(&Source::new("t", text), &values, None);
+    assert_eq!(render("a: $TAG $MODE $ZONE $DEBUG").unwrap().text(), "a: 1.10 0644 no true");
+    assert_refused(render("a: $NONE"), "$NONE has no value");
+}
+
+#[test]
 fn a_value_in_a_blank_stays_one_value() {
     assert_eq!(render(Syntax::Env, "a: '$X'", &["X=b: c # d"]).unwrap(), "a: 'b: c # d'");
     for value in ["b: c", "b # c", "*b", "'b', c", "b, c"] {

@@ -191,7 +191,9 @@ fn stream(manifests: &[Source]) -> Vec<Cow<'_, str>> {
         return vec![only.as_utf8()];
     }
     let mut parts: Vec<&str> = Vec::new();
-    for text in manifests.iter().map(Source::text).filter(|text| !text.trim().is_empty()) {
+    for text in
+        manifests.iter().flat_map(Source::unseparated).filter(|text| !text.trim().is_empty())
+    {
         let line_break =
             if parts.last().is_some_and(|last| !last.ends_with('\n')) { "\n" } else { "" };
         let first =

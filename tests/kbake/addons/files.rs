@@ -33,6 +33,22 @@ fn several_files_make_one_stream() {
 }
 
 #[test]
+fn objects_as_jq_writes_them_become_documents_of_the_stream() {
+    let folder = folder_of(&[("a.json", "{\"a\": 1}\n{\"b\": 1}\n"), ("c.yaml", "c: 1\n")]);
+    assert_eq!(addons(&folder, ".").succeeds(), "---\n{\"a\": 1}\n---\n{\"b\": 1}\n---\nc: 1\n");
+}
+
+#[test]
+fn a_pillar_includes_from_its_own_folder() {
+    let folder = folder_of(&[
+        ("pillar/top.sls", "{% include 'dns.sls' %}"),
+        ("pillar/dns.sls", "port: 53"),
+        ("t.yaml.in", "a: {{ pillar.port }}"),
+    ]);
+    assert_eq!(addons(&folder, "t.yaml.in --pillar pillar/top.sls").succeeds(), "a: 53");
+}
+
+#[test]
 fn a_folder_keeps_its_shape_and_leaves_out_what_is_no_manifest() {
     let folder = folder_of(&[
         ("in/A.YAML", POD),
