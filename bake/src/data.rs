@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use kbake_common::error::{Advise, nearest};
+use kbake_common::error::{Advise, nearest, position};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -53,9 +53,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, name: &str) -> Result<T> {
     toml::from_str(text).or_else(|error: toml::de::Error| {
         // toml's own rendering quotes the line, which may hold a password.
-        let before = text.get(..error.span().unwrap_or_default().start).unwrap_or_default();
-        let line = before.split('\n').count();
-        let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+        let place = position(text, error.span().unwrap_or_default().start);
         let message = error.message().trim();
         // serde says: unknown field `a`, expected one of `b`, `c`
         let mut quoted = message.split('`').skip(1).step_by(2);
@@ -65,7 +63,7 @@ pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, name: &str) -> Result<
             None => "docs/recipes.md and docs/images.md describe the formats".to_owned(),
         };
         Err(anyhow!("{message}"))
-            .context(format!("cannot read {name}:{line}:{column}"))
+            .context(format!("cannot read {name}:{place}"))
             .hint(hint)
             .invalid()
     })

@@ -39,10 +39,6 @@ pub(crate) fn free_space(folder: &Path) -> Result<u64> {
     Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
 }
 
-pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
 /// By its text, as the error may have come from a child process.
 pub(crate) fn is_disk_full(error: &anyhow::Error) -> bool {
     let says = |text: &str| error.chain().any(|cause| cause.to_string().contains(text));

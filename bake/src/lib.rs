@@ -43,7 +43,7 @@ pub use crate::bake::Baked;
 pub use crate::fetch::{Inventory, Pruning, Tally, prune_cache};
 pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
 use crate::kubernetes::{Flavour, Order, Release, Spec};
-pub use crate::lock::{Change, Lock};
+pub use crate::lock::{Change, Lock, Misfit};
 pub use crate::plan::{Plan, Summary};
 pub use crate::preload::Pull;
 pub use crate::recipe::{Distro, distros};

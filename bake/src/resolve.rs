@@ -156,11 +156,7 @@ impl<'a> Archives<'a> {
 
     /// The essential packages, `wanted` and all that they need. A later wish replaces an earlier.
     pub(crate) async fn select(&self, wanted: &[Wanted]) -> Result<Selection> {
-        let mut wishes = Vec::<Wanted>::new();
-        for wish in wanted {
-            wishes.retain(|earlier| earlier.name != wish.name);
-            wishes.push(wish.clone());
-        }
+        let wishes = Wanted::latest(wanted);
         let choose = |index: &Index| Selection::choose(index, &index.essential(), &wishes);
         self.ask("select", &wishes, choose).await
     }

@@ -8,6 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use kbake_common::error::Advise;
 use kbake_common::http::redact;
 use kbake_common::progress::Task;
+use kbake_common::task::cores;
 use kbake_common::{fail, reject};
 use tokio::sync::Semaphore;
 use url::Url;
@@ -15,7 +16,6 @@ use url::Url;
 use crate::debian::Pinned;
 use crate::debian::mirrors::known_archives;
 use crate::fetch::join;
-use crate::host;
 use crate::sandbox::Root;
 use crate::workshop::Workshop;
 
@@ -45,7 +45,7 @@ impl<'a> Supply<'a> {
             shop,
             sources,
             downloads: Semaphore::new(PARALLEL_DOWNLOADS),
-            cores: Semaphore::new(host::cores()),
+            cores: Semaphore::new(cores()),
         }
     }
 

@@ -65,7 +65,7 @@ impl Wishes {
                 Choice::Upstream(version) => Some(version.to_string()),
                 Choice::Tarball(..) => Some(lock::TARBALL.into()),
             },
-            extra_packages: Asked::package_names(&self.packages),
+            extra_packages: Wanted::latest(&self.packages).into_iter().map(String::from).collect(),
             debs: debs.collect(),
             inputs,
         }

@@ -99,6 +99,21 @@ impl From<Report> for anyhow::Error {
     }
 }
 
+/// The error of type `E` among `error` and its causes, whatever advice they have been given.
+pub fn find<E: std::error::Error + 'static>(error: &anyhow::Error) -> Option<&E> {
+    error.chain().find_map(|link| match link.downcast_ref::<Advised>() {
+        Some(advised) => find(&advised.error),
+        None => link.downcast_ref(),
+    })
+}
+
+/// The line and column of the byte at `offset`, as `LINE:COLUMN`.
+pub fn position(text: &str, offset: usize) -> String {
+    let before = text.get(..offset).unwrap_or_default();
+    let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
+    format!("{}:{column}", before.split('\n').count())
+}
+
 /// The candidate that `name` is most likely a slip for.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
@@ -152,6 +167,13 @@ mod tests {
         assert!(report.invalid);
         assert_eq!(Report::from(&anyhow::Error::from(report.clone())), report);
         assert!(!Report::from(&anyhow!("plain")).invalid);
+    }
+
+    #[test]
+    fn a_typed_error_is_found_under_advice_and_context() {
+        let error = anyhow!(fmt::Error).hint("first").invalid().context("outer").hint("second");
+        assert_eq!(find(&error), Some(&fmt::Error));
+        assert!(find::<std::io::Error>(&error).is_none());
     }
 
     #[test]

@@ -4,12 +4,12 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::error::Advise;
-use crate::reject;
+use crate::stored;
 
 /// The description of one baked image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,22 +100,9 @@ impl Image {
 
     /// Reads the description in an image's folder.
     pub fn load(folder: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-
         let path = folder.join(Self::FILE);
         let bytes = fs_err::read(&path).hint("name a folder that `kbake image` wrote").invalid()?;
-        if let Ok(Header { format }) = serde_json::from_slice(&bytes)
-            && format > Self::FORMAT
-        {
-            reject!("{} has format {format}, which is newer than this kbake", path.display(); "upgrade kbake");
-        }
-        serde_json::from_slice(&bytes)
-            .with_context(|| format!("{} is damaged", path.display()))
-            .hint("bake the image again")
-            .invalid()
+        stored::parse(&bytes, path.display(), Self::FORMAT, "bake the image again")
     }
 }
 

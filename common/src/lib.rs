@@ -7,6 +7,7 @@ pub mod error;
 #[cfg(feature = "net")]
 pub mod http;
 pub mod image;
+pub mod maps;
 pub mod oci;
 pub mod progress;
 pub mod reference;
@@ -14,6 +15,7 @@ pub mod reference;
 pub mod retry;
 pub mod size;
 pub mod sparse;
+pub mod stored;
 #[cfg(feature = "net")]
 pub mod task;
 

@@ -25,7 +25,7 @@ pub(crate) struct Args {
 enum Action {
     /// Remove what has gone unused; by default, for 30 days
     ///
-    /// What a running kbake uses stays, and so do the journals of unfinished uploads.
+    /// What a running kbake uses stays, and so do the journals of unfinished AMI uploads.
     #[command(after_help = "\
 Examples:
   kbake cache prune --older-than 7d

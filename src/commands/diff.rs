@@ -8,7 +8,7 @@ use kbake_common::progress::Progress;
 use kbake_common::size::Size;
 
 use super::Outcome;
-use crate::printer::{Printer, table};
+use crate::printer::{Printer, count, table};
 
 /// Show the versions, packages and files that differ between two images
 ///
@@ -80,7 +80,6 @@ fn aspect(file: &File, name: &str) -> String {
 }
 
 fn summary(difference: &Difference) -> String {
-    let count = |count: usize, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
     let packages = count(difference.packages.len(), "package");
     match &difference.files {
         Some(_) if difference.is_empty() => "The images have the same packages and files".into(),

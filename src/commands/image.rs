@@ -78,7 +78,8 @@ enum Format {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Baking again")]
 struct Again {
-    /// Bake exactly what this kbake.lock holds; flags that name no file default to its values
+    /// Bake exactly what this kbake.lock holds; give --format, --registry-mirror and every flag
+    /// that names a file again
     #[arg(long, value_name = "FILE")]
     lock: Option<PathBuf>,
     /// Take today's packages, and all else from the lock; --dry-run exits 1 if any is new

@@ -145,6 +145,18 @@ pub(crate) struct Wanted {
     pub(crate) version: Option<Version>,
 }
 
+impl Wanted {
+    /// `wishes`, less each that a later one for the same package replaces.
+    pub(crate) fn latest(wishes: &[Self]) -> Vec<Self> {
+        let mut latest = Vec::<Self>::new();
+        for wish in wishes {
+            latest.retain(|earlier| earlier.name != wish.name);
+            latest.push(wish.clone());
+        }
+        latest
+    }
+}
+
 impl FromStr for Wanted {
     type Err = anyhow::Error;
 

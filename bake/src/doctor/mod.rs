@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kbake_common::error::{Advise, Report};
+use kbake_common::image::Firmware;
 use kbake_common::progress::Progress;
 use kbake_common::size::GIB;
 use serde::Serialize;
@@ -128,7 +129,7 @@ impl Checkup {
 
 async fn booting(recipe: &Recipe) -> Vec<Finding> {
     let working = async {
-        let qemu = Qemu::locate(recipe.architecture)?;
+        let qemu = Qemu::locate(recipe.architecture, Firmware::Bios)?;
         anyhow::Ok((qemu.version().await?, qemu))
     };
     let mut checks = match working.await {

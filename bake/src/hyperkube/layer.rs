@@ -6,10 +6,10 @@ use anyhow::Result;
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use kbake_common::digest::{Digest, Hashing};
+use kbake_common::task::cores;
 use serde::{Deserialize, Serialize};
 
 use crate::fetch::{Blob, Cache, key};
-use crate::host;
 use crate::sandbox::Root;
 use crate::workshop::{Holding, Workshop};
 
@@ -72,7 +72,7 @@ fn compress(cache: &Cache, work: Digest, tar: impl Read) -> Result<Layer> {
     let mut tar = Hashing::new(tar);
     let compressed = cache.store_with(key("layer", &work), |output| {
         loop {
-            let mut blocks = vec![Vec::new(); host::cores()];
+            let mut blocks = vec![Vec::new(); cores()];
             for block in &mut blocks {
                 (&mut tar).take(BLOCK).read_to_end(block)?;
             }

@@ -1,13 +1,14 @@
 //! Whether a lock fits a request, and how two sets of packages differ.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::Display;
+use std::fmt::{self, Display};
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::maps::differing;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
-use kbake_common::reject;
 use serde::Serialize;
 
 use super::{Asked, BUILT_IN, Kubernetes, Lock, RECIPE};
@@ -42,13 +43,17 @@ pub(crate) fn changes<'a>(old: &'a Selection, new: &'a Selection) -> Vec<Change>
     differing(&old, &new).map(change).collect()
 }
 
-fn differing<'a, K: Ord, V: PartialEq>(
-    old: &'a BTreeMap<K, V>,
-    new: &'a BTreeMap<K, V>,
-) -> impl Iterator<Item = &'a K> {
-    let names: BTreeSet<_> = old.keys().chain(new.keys()).collect();
-    names.into_iter().filter(|name| old.get(name) != new.get(name))
+/// The error of a lock that was made for another request.
+#[derive(Debug)]
+pub struct Misfit(Vec<String>);
+
+impl Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the lock does not fit the request:\n{}", self.0.join("\n"))
+    }
 }
+
+impl std::error::Error for Misfit {}
 
 /// What differs, a line each.
 #[derive(Default)]
@@ -85,13 +90,12 @@ impl Misfits {
     }
 
     fn refuse(self) -> Result<()> {
-        if !self.0.is_empty() {
-            reject!(
-                "the lock does not fit the request:\n{}", self.0.join("\n");
-                "give the flags and files that the lock was made with, or bake without --lock to get a new one"
-            );
+        if self.0.is_empty() {
+            return Ok(());
         }
-        Ok(())
+        Err(Misfit(self.0))
+            .hint("give the flags and files that the lock was made with, or bake without --lock to get a new one")
+            .invalid()
     }
 }
 

@@ -5,20 +5,19 @@ mod fit;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::image::Architecture;
 use kbake_common::reference::Reference;
-use kbake_common::reject;
 use kbake_common::size::Size;
+use kbake_common::stored;
 use serde::{Deserialize, Serialize};
 
-pub use self::fit::Change;
 pub(crate) use self::fit::changes;
+pub use self::fit::{Change, Misfit};
 use crate::data;
-use crate::debian::Wanted;
 use crate::fetch::{Blob, fingerprint};
 use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{Documents, Release, Version};
@@ -87,34 +86,16 @@ impl Kubernetes {
     }
 }
 
-impl Asked {
-    pub(crate) fn package_names(packages: &[Wanted]) -> BTreeSet<String> {
-        // Of two wishes for one package, the later counts.
-        let by_name: BTreeMap<_, _> = packages.iter().map(|it| (&it.name, it.clone())).collect();
-        by_name.into_values().map(String::from).collect()
-    }
-}
-
 impl Lock {
     /// The file's name in an image's folder.
     pub const FILE: &str = "kbake.lock";
 
     /// Reads a lock file, or the one in an image's folder.
     pub fn load(path: &Path) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-
         let path = if path.is_dir() { &path.join(Self::FILE) } else { path };
         let text = data::read_text(path).hint("name the kbake.lock that a bake wrote")?;
-        if let Ok(Header { format: format @ 2.. }) = serde_json::from_str(&text) {
-            reject!("{} has format {format}, which is newer than this kbake", path.display(); "upgrade kbake");
-        }
-        serde_json::from_str(&text)
-            .with_context(|| format!("{} is damaged, or is no lock", path.display()))
-            .hint("restore it, or bake without --lock to get a new one")
-            .invalid()
+        let remedy = "restore it, or bake without --lock to get a new one";
+        stored::parse(text.as_bytes(), path.display(), data::Format.into(), remedy)
     }
 
     /// A request for the image again. The caller adds what only files can supply, such as overlays.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use nix::unistd::{Gid, Uid, User};
@@ -24,11 +24,7 @@ struct Grant {
 pub(super) async fn map(pid: u32) -> Result<()> {
     for Grant { program, own, start } in grants()? {
         let arguments = [pid.into(), 0, own.into(), 1, 1, start, NEEDED].map(|id| id.to_string());
-        let output = super::tethered(&program).args(arguments).output().await?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            bail!("{} failed: {}", program.display(), said.trim());
-        }
+        super::tether::output(&program, arguments).await?;
     }
     Ok(())
 }

@@ -9,6 +9,7 @@ pub(crate) mod ids;
 mod protocol;
 mod rights;
 mod root;
+pub(crate) mod tether;
 mod worker;
 
 use std::collections::HashMap;
@@ -107,13 +108,6 @@ impl Sandbox {
         let _ = self.0.input.lock().await.write_all(&line).await;
         receive(answer).await
     }
-}
-
-/// A program of the host that is killed when its handle is dropped, or when kbake dies.
-pub(crate) fn tethered(program: &Path) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg(protocol::TETHER).arg(program).kill_on_drop(true).process_group(0);
-    command
 }
 
 async fn receive<T: DeserializeOwned>(answer: oneshot::Receiver<Answer>) -> Result<T> {

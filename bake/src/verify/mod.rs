@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use kbake_common::image::{Firmware, Image};
+use kbake_common::image::{Firmware, Hardware, Image};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::task::blocking;
@@ -20,6 +20,7 @@ use self::guest::Guest;
 use self::qemu::Qemu;
 pub(crate) use self::rootfs::open_root;
 use crate::fetch::Cache;
+use crate::plan::Plan;
 use crate::settings::Settings;
 
 /// How to verify.
@@ -74,12 +75,29 @@ pub struct Verdict {
 }
 
 impl Trial {
+    /// Fails if the image of `plan` does not boot with this firmware.
+    pub fn check_image(&self, plan: &Plan) -> Result<()> {
+        self.check_firmware(&plan.recipe.name, &plan.recipe.hardware)
+    }
+
+    /// Fails if this machine lacks what it takes to boot the image of `plan`.
+    pub fn check_machine(&self, plan: &Plan) -> Result<()> {
+        Qemu::locate(plan.recipe.architecture, self.firmware).map(drop)
+    }
+
+    fn check_firmware(&self, distro: &str, hardware: &Hardware) -> Result<()> {
+        if !hardware.boot_modes.contains(&self.firmware) {
+            let [asked, other] =
+                if self.firmware == Firmware::Uefi { ["UEFI", "bios"] } else { ["BIOS", "uefi"] };
+            reject!("{distro} does not boot by {asked}"; "verify it with the firmware `{other}`");
+        }
+        Ok(())
+    }
+
     /// Verifies the image in `folder`, which stays unchanged. An error means that it could not be tried.
     pub async fn run(&self, folder: &Path, progress: &dyn Progress) -> Result<Verdict> {
         let image = Image::load(folder)?;
-        if !image.hardware.boot_modes.contains(&self.firmware) {
-            reject!("this image does not boot with that firmware"; "leave --firmware out");
-        }
+        self.check_firmware(&image.distro, &image.hardware)?;
         let disk = std::path::absolute(folder.join(&image.disk.file))?;
         let task = progress.task("Checking the disk", None);
         let mut checks = check_disk(&image, &disk).await?;
@@ -88,7 +106,7 @@ impl Trial {
         let mut console_log = None;
         // What is known to be bad is not worth minutes of booting.
         if checks.iter().all(|check| check.passed) {
-            let qemu = Qemu::find(image.architecture, self.firmware, progress).await?;
+            let qemu = Qemu::locate(image.architecture, self.firmware)?.tried(progress).await;
             let log =
                 Cache::open(&Settings::from_environment()?.cache_folder)?.log(image.disk.digest)?;
             console_log = Some(log.path().to_owned());

@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use kbake_common::error::Advise;
 use kbake_common::image::{Architecture, Firmware};
 use kbake_common::progress::Progress;
+use kbake_common::task::cores;
 use tokio::process::Command;
 
 use crate::host;
-use crate::sandbox::tethered;
+use crate::sandbox::tether;
 
 const INSTALL: &str = "install it: sudo apt-get install qemu-system-x86 qemu-utils ovmf";
 /// Where Debian, Ubuntu, Fedora and Arch keep UEFI firmware.
@@ -41,24 +42,8 @@ pub(crate) fn uefi_firmware() -> Result<&'static str> {
 }
 
 impl Qemu {
-    pub(super) async fn find(
-        architecture: Architecture,
-        firmware: Firmware,
-        progress: &dyn Progress,
-    ) -> Result<Self> {
-        let mut qemu = Self::locate(architecture)?;
-        qemu.uefi = (firmware == Firmware::Uefi).then(uefi_firmware).transpose()?;
-        if !qemu.kvm_works().await {
-            progress.info(
-                "KVM does not work here, so the machine is emulated and each boot takes minutes",
-            );
-            qemu.processor = EMULATION;
-        }
-        Ok(qemu)
-    }
-
-    /// QEMU with a BIOS and KVM, none of them tried yet.
-    pub(crate) fn locate(architecture: Architecture) -> Result<Self> {
+    /// QEMU with KVM, neither of them tried yet.
+    pub(crate) fn locate(architecture: Architecture, firmware: Firmware) -> Result<Self> {
         let program = |name: &str| {
             host::find_program(name)
                 .with_context(|| format!("{name} is not installed"))
@@ -68,13 +53,23 @@ impl Qemu {
             system: program(&format!("qemu-system-{}", architecture.machine()))?,
             image_tool: program("qemu-img")?,
             processor: KVM,
-            uefi: None,
+            uefi: (firmware == Firmware::Uefi).then(uefi_firmware).transpose()?,
         })
+    }
+
+    /// The same, emulating if KVM does not work.
+    pub(super) async fn tried(self, progress: &dyn Progress) -> Self {
+        if self.kvm_works().await {
+            return self;
+        }
+        progress
+            .info("KVM does not work here, so the machine is emulated and each boot takes minutes");
+        Self { processor: EMULATION, ..self }
     }
 
     /// What the emulator calls itself, if both programs run.
     pub(crate) async fn version(&self) -> Result<String> {
-        let ask = |program| output(program, ["--version"]);
+        let ask = |program| tether::output(program, ["--version"]);
         let (version, _) =
             tokio::try_join!(ask(&self.system), ask(&self.image_tool)).hint(INSTALL)?;
         Ok(version.split(['(', '\n']).next().unwrap_or_default().trim().to_owned())
@@ -89,7 +84,7 @@ impl Qemu {
     }
 
     fn bare_machine(&self) -> Command {
-        let mut command = tethered(&self.system);
+        let mut command = tether::command(&self.system);
         command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
         command.args(self.processor).stdin(Stdio::null());
         command
@@ -98,7 +93,7 @@ impl Qemu {
     /// A machine with no disk, whose network has a DHCP server and leads nowhere.
     pub(super) fn machine(&self) -> Command {
         let mut command = self.bare_machine();
-        command.args(["-m", "2G", "-smp", &host::cores().min(2).to_string()]);
+        command.args(["-m", "2G", "-smp", &cores().min(2).to_string()]);
         command.args([
             "-nic",
             "user,model=virtio-net-pci,restrict=on",
@@ -121,16 +116,6 @@ impl Qemu {
         let options = ["create", "-q", "-f", "qcow2", "-F", "raw", "-b"].map(OsStr::new);
         let size = size.to_string();
         let operands = [base.as_os_str(), overlay.as_os_str(), size.as_ref()];
-        output(&self.image_tool, [&options[..], &operands].concat()).await.map(drop)
+        tether::output(&self.image_tool, [&options[..], &operands].concat()).await.map(drop)
     }
-}
-
-async fn output(
-    program: &Path,
-    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
-) -> Result<String> {
-    let output = tethered(program).args(arguments).output().await?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{} failed: {}", program.display(), said.trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into())
 }

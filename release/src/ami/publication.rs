@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::error::{Advise, Report};
-use kbake_common::{atomic, reject};
+use kbake_common::{atomic, stored};
 use serde::{Deserialize, Serialize};
 
 use super::{Parameter, Region};
@@ -110,11 +110,6 @@ impl Publication {
 
     /// Reads the file, if there is one.
     pub fn load(path: &Path) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Header {
-            format: u32,
-        }
-
         let bytes = match fs_err::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.invalid()?,
@@ -122,15 +117,7 @@ impl Publication {
         if bytes.is_empty() {
             return Ok(None);
         }
-        if let Ok(Header { format }) = serde_json::from_slice(&bytes)
-            && format > Self::FORMAT
-        {
-            reject!("{} has format {format}, which is newer than this kbake", path.display(); "upgrade kbake");
-        }
-        serde_json::from_slice(&bytes)
-            .with_context(|| format!("{} is not a list of AMIs that kbake wrote", path.display()))
-            .hint("move it away")
-            .invalid()
+        stored::parse(&bytes, path.display(), Self::FORMAT, "move it away")
     }
 
     /// Writes the file. It keeps the AMIs that it has for the same image and this run never saw.
@@ -145,5 +132,31 @@ impl Publication {
             }
         }
         atomic::write(path, serde_json::to_string_pretty(&merged)? + "\n")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_str, to_value};
+
+    use super::*;
+
+    /// It is never rewritten.
+    const FORMAT_1: &str = r#"{
+        "format": 1, "name": "node", "kubernetes": "v1.32.3", "created": "2026-01-02T00:00:00Z",
+        "digest": "sha256:e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855",
+        "regions": {
+            "eu-west-1": {"state": "uploaded", "ami": "ami-1", "snapshot": "snap-1", "blocks": 2, "parameter": "/a"},
+            "us-east-1": {"state": "failed", "ami": null, "snapshot": null,
+                          "error": {"causes": ["denied"], "hints": ["allow it"], "invalid": false}}
+        }
+    }"#;
+
+    #[test]
+    fn a_file_of_format_1_opens_whole() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs_err::write(file.path(), FORMAT_1).unwrap();
+        let loaded = Publication::load(file.path()).unwrap();
+        assert_eq!(to_value(loaded).unwrap(), from_str::<Value>(FORMAT_1).unwrap());
     }
 }

@@ -1,9 +1,8 @@
 //! One file's way to the store: hash it, look at what is there, send it, then send its checksum.
 
-use std::num::NonZeroUsize;
-
 use anyhow::{Context, Result};
 use kbake_common::fail;
+use kbake_common::task::cores;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -44,8 +43,13 @@ impl<'a, S: Store> Sender<'a, S> {
         let verb = if upload.dry_run { "Comparing with" } else { "Uploading to" };
         let total = sources.iter().map(|source| source.size).sum();
         let meter = Meter::new(link.progress(), &format!("{verb} {}", upload.destination), total);
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        Self { upload, store, meter, hashers: Semaphore::new(cores), head_start: head_start.into() }
+        Self {
+            upload,
+            store,
+            meter,
+            hashers: Semaphore::new(cores()),
+            head_start: head_start.into(),
+        }
     }
 
     pub(super) async fn send(&self, source: &Source) -> Sent {

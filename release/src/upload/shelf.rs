@@ -33,10 +33,11 @@ pub struct Shelf {
     store: AnyStore,
 }
 
+#[cfg_attr(feature = "aws", expect(clippy::large_enum_variant, reason = "a run has one or two"))]
 enum AnyStore {
     Folder(Folder),
     #[cfg(feature = "aws")]
-    S3(Box<super::store::S3>),
+    S3(super::store::S3),
 }
 
 /// Evaluates `$body` with the store of whichever kind, as [`Store`] cannot be a trait object.
@@ -58,7 +59,7 @@ impl Shelf {
                 Place::Folder(path) => AnyStore::Folder(Folder::new(path)),
                 #[cfg(feature = "aws")]
                 Place::S3 { bucket, prefix } => {
-                    AnyStore::S3(Box::new(super::store::S3::connect(link, bucket, prefix).await?))
+                    AnyStore::S3(super::store::S3::connect(link, bucket, prefix).await?)
                 }
             };
             // A key that is never read, since a store may remember that it was absent.
@@ -127,11 +128,8 @@ impl Shelf {
 
     /// Moves a marker as an upload would.
     pub async fn mark(&self, marker: &Marker, rollback: bool, dry_run: bool) -> Result<()> {
-        let moved = match &self.store {
-            AnyStore::Folder(store) => marker.advance(store, rollback, dry_run).await,
-            #[cfg(feature = "aws")]
-            AnyStore::S3(store) => marker.advance(&**store, rollback, dry_run).await,
-        };
+        let moved =
+            with_store!(&self.store, store => marker.advance(store, rollback, dry_run).await);
         moved.map(drop).with_context(|| format!("at {}", self.destination))
     }
 

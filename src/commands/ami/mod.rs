@@ -31,19 +31,26 @@ Examples:
 pub(crate) struct Args {
     #[command(subcommand)]
     verb: Verb,
+    #[command(flatten)]
+    limits: Limits,
+}
+
+/// The limits on calls to AWS, which are many and short.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Transfers")]
+pub(super) struct Limits {
     /// Have at most N requests under way at once
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_name = "N",
-        default_value = "64",
-        help_heading = "Transfers"
-    )]
+    #[arg(short, long, global = true, value_name = "N", default_value = "64")]
     jobs: NonZeroUsize,
     /// Try a request again when nothing has moved for this long
-    #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = parse_time, help_heading = "Transfers")]
+    #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = parse_time)]
     timeout: Duration,
+}
+
+impl Limits {
+    pub(super) fn link(&self, printer: &Printer) -> Link {
+        Link::new(self.jobs, self.timeout, Arc::new(printer.clone()))
+    }
 }
 
 #[derive(clap::Subcommand)]
@@ -72,7 +79,7 @@ impl Places {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let link = Link::new(args.jobs, args.timeout, Arc::new(printer.clone()));
+    let link = args.limits.link(printer);
     match args.verb {
         Verb::Publish(args) => publish::run(*args, &link, printer).await,
         Verb::List(args) => list::run(args, &link, printer).await,

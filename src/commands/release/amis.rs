@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::Result;
 use kbake_common::reject;
@@ -28,10 +27,7 @@ impl Client {
     /// Checks `[ami]`, and contacts nothing yet.
     pub(super) fn new(file: &File, link: &Link, printer: &Printer) -> Result<Self> {
         Ok(Self(match file.ami(ANY_VERSION, "image", ANY_BUILD)? {
-            Some(keys) => {
-                let link = Link::new(keys.jobs, keys.timeout, Arc::new(printer.clone()));
-                Amis::new(&link, keys.options.profiles())
-            }
+            Some(keys) => Amis::new(&keys.limits.link(printer), keys.options.profiles()),
             None => Amis::new(link, &[]),
         }))
     }

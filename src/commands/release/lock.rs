@@ -11,7 +11,7 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use kbake_bake::{HyperkubeLock, Lock};
 use kbake_common::digest::Digest;
-use kbake_common::error::Advise;
+use kbake_common::maps::differing;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};
@@ -65,8 +65,8 @@ impl ReleaseLock {
         if !Path::new(FILE).exists() {
             return Ok(None);
         }
-        let lock = stored::parse(&fs_err::read(FILE)?, FILE);
-        lock.map(Some).hint("take it from version control, or write a new one with --update all")
+        let remedy = "take it from version control, or write a new one with --update all";
+        stored::parse(&fs_err::read(FILE)?, FILE, remedy).map(Some)
     }
 
     /// The lock for `pins`. It is a new build, and a later one than `old`, unless they are the same.
@@ -100,10 +100,7 @@ pub(super) fn follow(
     locked: &BTreeMap<String, Digest>,
     found: &BTreeMap<String, Digest>,
 ) -> Result<()> {
-    let mut names = Vec::from_iter(locked.keys().chain(found.keys()).map(String::as_str));
-    names.retain(|&name| locked.get(name) != found.get(name));
-    names.sort_unstable();
-    names.dedup();
+    let names = Vec::from_iter(differing(locked, found).map(String::as_str));
     let listed = match &names[..] {
         [] => return Ok(()),
         [first, second, _, _, ..] => format!("{first}, {second} and {} more", names.len() - 2),

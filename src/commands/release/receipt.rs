@@ -85,7 +85,7 @@ impl Receipt {
         else {
             return Ok(Standing::Absent);
         };
-        let receipt = stored::parse::<Self>(bytes, &key).ok();
+        let receipt = stored::parse::<Self>(bytes, &key, "run the job again").ok();
         let Some(receipt) = receipt.filter(|it| it.build == plan.lock.build && it.job == job)
         else {
             return Ok(Standing::Stale(format!("{key} is damaged")));

@@ -1,11 +1,11 @@
 //! What the jobs of one run share: the file, the clients, and this machine's cores.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::{join_all, try_join_all};
 use kbake_common::error::Report;
+use kbake_common::task::cores;
 use kbake_release::{Item, Link, Mirror, Mirrored, Registries, Route, Sent, Shelf, Status, Upload};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -35,7 +35,6 @@ impl Workplace {
     pub(super) fn new(file: File, args: &Args, printer: &Printer) -> Result<Self> {
         let link = file.top.access.link(printer);
         let access = file.top.access.access(file.top.create_repositories);
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Ok(Self {
             amis: amis::Client::new(&file, &link, printer)?,
             file,
@@ -45,7 +44,7 @@ impl Workplace {
             shelves: Vec::new(),
             rollback: args.rollback,
             force: args.force,
-            turns: Semaphore::new((cores / CORES_FOR_A_BAKE).max(1)),
+            turns: Semaphore::new((cores() / CORES_FOR_A_BAKE).max(1)),
         })
     }
 

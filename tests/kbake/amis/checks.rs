@@ -30,7 +30,7 @@ fn a_wrong_call_reaches_no_server() {
         ("--share 12345", "12 digits"),
         ("--ssm-parameter /nodes/v1+2", "letters, digits"),
         ("--output no/such/amis.json", "cannot write"),
-        ("--output image.json", "not a list of AMIs"),
+        ("--output image.json", "another kind of file"),
         (&format!("--output {}", newer.display()), "upgrade kbake"),
     ] {
         sample

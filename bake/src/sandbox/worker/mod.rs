@@ -7,10 +7,9 @@ mod place;
 mod tree;
 
 use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::process::CommandExt;
 use std::process::{Command, exit};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Result, anyhow};
 use kbake_common::error::{Advise, Report};
 use rustix::thread::UnshareFlags;
 use serde_json::{Value, to_value};
@@ -28,17 +27,11 @@ pub fn run_if_sandbox() {
         Some(role) if role == protocol::UNSHARE => exit(enter().unwrap_or(1)),
         Some(role) if role == protocol::SERVE && rustix::process::getpid().is_init() => serve(),
         Some(role) if role == protocol::TETHER => {
-            let _ = writeln!(io::stderr(), "{:#}", tether().unwrap_err());
+            let _ = writeln!(io::stderr(), "{:#}", super::tether::become_program().unwrap_err());
             exit(127);
         }
         _ => {}
     }
-}
-
-fn tether() -> Result<std::convert::Infallible> {
-    rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-    let mut words = std::env::args_os().skip(2);
-    Err(Command::new(words.next().context("no program is named")?).args(words).exec().into())
 }
 
 /// A new PID namespace holds only the caller's children, so this process just waits for one.

@@ -103,12 +103,8 @@ pub(in crate::commands::release) struct UploadKeys {
 pub(in crate::commands::release) struct AmiKeys {
     #[command(flatten)]
     pub(in crate::commands::release) options: crate::commands::ami::PublishOptions,
-    /// Have at most this many requests to EC2 and EBS under way at once
-    #[arg(long, default_value = "64")]
-    pub(in crate::commands::release) jobs: std::num::NonZeroUsize,
-    /// Try a request again when nothing has moved for this long
-    #[arg(long, default_value = "30s", value_parser = crate::commands::duration::parse_time)]
-    pub(in crate::commands::release) timeout: std::time::Duration,
+    #[command(flatten)]
+    pub(in crate::commands::release) limits: crate::commands::ami::Limits,
 }
 
 /// A name that is safe as a file's, and as a job's in a CI system's shell.

@@ -10,7 +10,7 @@ use anyhow::{Error, Result, anyhow};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Arg, Command, FromArgMatches};
 use kbake_common::digest::Digest;
-use kbake_common::error::{Advise, nearest};
+use kbake_common::error::{Advise, nearest, position};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -231,9 +231,7 @@ impl Reader<'_> {
     }
 
     fn place(&self, span: Range<usize>) -> Place {
-        let before = self.text.get(..span.start).unwrap_or_default();
-        let column = before.rsplit('\n').next().unwrap_or_default().chars().count() + 1;
-        Place(format!("{}:{}:{column}", self.name, before.split('\n').count()))
+        Place(format!("{}:{}", self.name, position(self.text, span.start)))
     }
 }
 

@@ -1,8 +1,9 @@
 //! One node image: bakes it, verifies it, uploads it, and publishes its AMIs.
 
 use anyhow::{Context, Result};
-use kbake_bake::{Baked, Check, Lock, Request};
+use kbake_bake::{Baked, Check, Lock, Request, Trial};
 use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
 use kbake_common::image::Firmware;
 use kbake_common::progress::Progress;
 use kbake_common::{atomic, caller, fail};
@@ -53,6 +54,10 @@ impl ImageJob {
         format!("bake{verify}, upload{amis}")
     }
 
+    fn trial(&self, place: &Workplace) -> Result<Option<Trial>> {
+        self.verify.then(|| place.file.trial()).transpose()
+    }
+
     pub(super) async fn pin(&self, id: &str, pinning: &mut Pinning<'_>) -> Result<()> {
         let (place, update) = (pinning.place, pinning.update);
         amis::check_access(place, self).await?;
@@ -61,7 +66,15 @@ impl ImageJob {
             request.dry_run = true;
             request.update_packages = old.is_some() && update == Some(Update::Packages);
             request.lock = old.cloned();
-            image::plan(&request, &place.file.top.access, &place.printer).await?.lock().await
+            let bake = image::plan(&request, &place.file.top.access, &place.printer).await?;
+            if let Some(trial) = self.trial(place)? {
+                trial.check_image(&bake)?;
+                // The job may be meant for another machine, or be done already.
+                if let Err(error) = trial.check_machine(&bake) {
+                    place.printer.warn(&format!("this machine cannot verify {id}: {error}"));
+                }
+            }
+            bake.lock().await
         };
         let lock = pinning.refit(id, pinning.old.images.get(id), lock_with).await?;
         pinning.new.images.insert(id.to_owned(), lock);
@@ -73,10 +86,14 @@ impl ImageJob {
         request.lock = Some(plan.lock.pins.images.get(id).context("the lock lacks it")?.clone());
         let turn = place.turn().await?;
         place.printer.info(&format!("{id}: baking"));
-        let baked =
-            image::plan(&request, &place.file.top.access, &place.printer).await?.run().await?;
-        if self.verify {
-            verify(id, &baked, place).await?;
+        let bake = image::plan(&request, &place.file.top.access, &place.printer).await?;
+        let trial = self.trial(place)?;
+        if let Some(trial) = &trial {
+            trial.check_machine(&bake).hint("or publish without booting: verify = false")?;
+        }
+        let baked = bake.run().await?;
+        if let Some(trial) = &trial {
+            verify(id, trial, &baked, place).await?;
         }
         drop(turn);
 
@@ -108,8 +125,8 @@ impl ImageJob {
     }
 }
 
-async fn verify(id: &str, baked: &Baked, place: &Workplace) -> Result<()> {
-    let (trial, folder) = (place.file.trial()?, place.file.top.output.join("verdicts"));
+async fn verify(id: &str, trial: &Trial, baked: &Baked, place: &Workplace) -> Result<()> {
+    let folder = place.file.top.output.join("verdicts");
     let (digest, kbake) = (baked.image.disk.digest, env!("CARGO_PKG_VERSION"));
     let passed = stored::render(&Passed { digest, firmware: trial.firmware, kbake })?;
     let record = folder.join(format!("{}.json", digest.hex()));

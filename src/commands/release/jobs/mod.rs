@@ -6,8 +6,10 @@ mod hyperkube;
 mod image;
 
 use anyhow::Result;
-use kbake_common::error::Report;
+use kbake_bake::Misfit;
+use kbake_common::error::find;
 use kbake_common::progress::Progress;
+use kbake_common::reject;
 
 use self::addons::AddonsJob;
 use self::files::Bundle;
@@ -19,6 +21,7 @@ use super::lock::{Pins, TAKE_EDITS, Update};
 use super::plan::{Plan, Versions};
 use super::receipt::{Outputs, Receipt, Standing};
 use super::workplace::Workplace;
+use crate::printer::count;
 
 pub(super) struct Job {
     pub(super) id: String,
@@ -51,17 +54,10 @@ impl Pinning<'_> {
         old: Option<&L>,
         plan: impl AsyncFn(Option<&L>) -> Result<T>,
     ) -> Result<T> {
-        let misfit = match plan(old).await {
-            Err(error) if old.is_some() && Report::from(&error).invalid => error,
-            planned => return planned,
-        };
+        let planned = plan(old).await;
+        let Some(misfit) = planned.as_ref().err().and_then(find::<Misfit>) else { return planned };
         if self.update.is_none() {
-            let mut report = Report::from(&misfit);
-            // That is a flag of another command.
-            for hint in report.hints.iter_mut().filter(|hint| hint.contains("--lock")) {
-                *hint = TAKE_EDITS.to_owned();
-            }
-            return Err(report.into());
+            reject!("{misfit}"; "{TAKE_EDITS}");
         }
         let planned = plan(None).await?;
         self.place.printer.info(&format!("{id} has changed, so its packages were chosen again"));
@@ -140,8 +136,4 @@ impl Job {
             Work::Files(_) => format!("upload {files}"),
         }
     }
-}
-
-fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -1,0 +1,63 @@
+//! Reads the JSON files that kbake stores. Each has its format's version under `format`.
+
+use std::fmt::Display;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use crate::error::Advise;
+use crate::reject;
+
+/// Reads the file called `name`, whose format is at most `newest`. `remedy` is for a damaged one.
+pub fn parse<T: DeserializeOwned>(
+    bytes: &[u8],
+    name: impl Display,
+    newest: u32,
+    remedy: &str,
+) -> Result<T> {
+    refuse_newer(bytes, &name, newest)?;
+    serde_json::from_slice(without_mark(bytes))
+        .with_context(|| format!("{name} is damaged, or is another kind of file"))
+        .hint(remedy)
+        .invalid()
+}
+
+/// Fails only for a file of a later kbake, whose other keys may mean anything.
+pub fn refuse_newer(bytes: &[u8], name: impl Display, newest: u32) -> Result<()> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+
+    match serde_json::from_slice(without_mark(bytes)) {
+        Ok(Header { format }) if format > newest => {
+            reject!("{name} has format {format}, which is newer than this kbake"; "upgrade kbake")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Windows' editors add a byte order mark.
+fn without_mark(bytes: &[u8]) -> &[u8] {
+    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use super::*;
+    use crate::error::Report;
+
+    #[test]
+    fn a_newer_file_is_told_from_a_damaged_one() {
+        let read = |text: &str| {
+            let parsed = parse::<BTreeMap<String, u32>>(text.as_bytes(), "file", 2, "restore it");
+            parsed.map(|file| file["format"]).map_err(|error| Report::from(&error).hints)
+        };
+        assert_eq!(read("\u{feff}{\"format\": 2}\r\n"), Ok(2));
+        assert_eq!(read(r#"{"format": 3, "new": []}"#), Err(vec!["upgrade kbake".into()]));
+        assert_eq!(read(r#"{"format": 2, "new": []}"#), Err(vec!["restore it".into()]));
+    }
+}
