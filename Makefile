@@ -31,12 +31,14 @@ test: lint test-tools
 
 ## Only the tests that need no bake and no server of another maker.
 test-quick:
-	tests/setup build images manual releases
+	tests/setup build addons images manual releases
 	$(TEST) --skip bakes:: --skip servers::
 
 ## All that `make test` runs, and the slowest tests too.
 test-full: lint test-tools
 	$(TEST) --include-ignored
+	cargo test --locked --no-default-features --test kbake a_build_without_aws
+	cargo check --quiet --manifest-path fuzz/Cargo.toml
 
 lint:
 	tests/setup build base

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use crate::support::{kbake, shared_data, tools};
 
+const TARGET: f64 = 20.0;
 const REGISTRY: &str = "mirror.example:5000";
 /// Replaces the host in every `image` field, which is as far as yq's users go.
 const EXPRESSION: &str = r#"(.. | select(key == "image" and tag == "!!str")) |= sub("^([^/]+[.:][^/]+/)?", "mirror.example:5000/")"#;
@@ -43,7 +44,8 @@ pub(crate) fn run() {
         let label = format!("{label}, {} MB", set.joined.metadata().unwrap().len() / 1_000_000);
         println!("{label:<34}{seconds:>9.3}{mebibytes:>9.0}{moved:>9}");
     }
-    println!("speed against yq: {:.0}x (target: 20x)", yq.seconds / folder.seconds);
+    let ratio = yq.seconds / folder.seconds;
+    println!("speed against yq: {ratio:.0}x (target: {TARGET}x)");
     for (label, small, large) in
         [("files", &folder, &large_folder), ("one file", &file, &large_file)]
     {
@@ -52,6 +54,7 @@ pub(crate) fn run() {
         assert_eq!(large.moved, 10 * folder.moved);
     }
     assert!(folder.moved > yq.moved && yq.moved > 0, "both must have done the work");
+    assert!(ratio >= TARGET, "the target was missed");
 }
 
 /// The same manifests as a folder of files, and as one file.

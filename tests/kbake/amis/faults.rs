@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use super::rig::{ASIA, EU, FRIEND, Sample, US, USED, kms_key, sole, states};
 use super::stand_in::{Fault, Image, Rule, StandIn};
 use crate::support::Run;
-use crate::support::process::wait_for;
+use crate::support::process::kill_when;
 
 const PARAMETER: &str = "/nodes/ami";
 /// Every call that changes something, in the order of a publish.
@@ -51,10 +51,7 @@ fn survives(rules: impl IntoIterator<Item = Rule>, flags: &[&str]) {
 /// Kills the command once AWS has carried out a call of `step`, after `earlier` others.
 fn kill_at(aws: &StandIn, command: &mut Command, step: &'static str, earlier: usize) {
     aws.inject(Rule::once(step, Fault::Hang).after(earlier));
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    wait_for(step, 60, || aws.state().hanging > 0 || child.try_wait().unwrap().is_some());
-    child.kill().unwrap();
-    assert_eq!(child.wait().unwrap().code(), None, "it ended before {step}");
+    kill_when(command, || aws.state().hanging > 0);
 }
 
 #[test]

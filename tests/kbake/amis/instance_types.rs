@@ -1,8 +1,8 @@
 //! `kbake ami check`.
 
-use super::rig::{EU, Sample, ami, result};
+use super::rig::{EU, Sample, ami};
 use super::stand_in::StandIn;
-use crate::support::Run;
+use crate::support::{Run, result};
 
 #[test]
 fn each_zone_is_judged_and_offers_the_nearest_type_that_boots() {

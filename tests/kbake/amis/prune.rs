@@ -5,9 +5,9 @@ use std::process::Command;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::rig::{EU, FRIEND, Sample, US, ami, result, sole};
+use super::rig::{EU, FRIEND, Sample, US, ami, sole};
 use super::stand_in::{Fault, Image, Region, Rule, Snapshot, StandIn};
-use crate::support::Run;
+use crate::support::{Run, result};
 
 fn ago(hours: i64) -> Timestamp {
     Timestamp::now() - SignedDuration::from_hours(hours)

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::rig::{ASIA, EU, FRIEND, Sample, US, USED, ami, kms_key, result, sole, states};
+use super::rig::{ASIA, EU, FRIEND, Sample, US, USED, ami, kms_key, sole, states};
 use super::stand_in::StandIn;
-use crate::support::{Run, write};
+use crate::support::{Run, result, write};
 
 const ORGANISATION: &str = "arn:aws:organizations::123456789012:organization/o-abcdefghij";
 const UNIT: &str = "arn:aws:organizations::123456789012:ou/o-abcdefghij/ou-ab12-abcdefgh";

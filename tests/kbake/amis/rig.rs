@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::stand_in::{BLOCK, Image, Snapshot, StandIn};
-use crate::support::{Run, folder, write};
+use crate::support::{folder, result, write};
 use crate::transfers::rig::{kbake, noise};
 
 pub(crate) const EU: &str = "eu-west-1";
@@ -129,12 +129,6 @@ pub(super) fn sole(aws: &StandIn, region: &str) -> (Image, Snapshot) {
 
 pub(super) fn kms_key(region: &str, id: &str) -> String {
     format!("arn:aws:kms:{region}:123456789012:key/{id}")
-}
-
-/// What a command prints under `--json`.
-#[track_caller]
-pub(super) fn result(command: &mut Command, code: i32) -> Value {
-    serde_json::from_str(&command.arg("--json").exits(code).0).unwrap()
 }
 
 /// The state of each region, in the order of their names.

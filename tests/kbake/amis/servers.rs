@@ -3,8 +3,9 @@
 use std::net::TcpStream;
 use std::process::Command;
 
-use super::rig::{EU, Sample, US, result};
+use super::rig::{EU, Sample, US};
 use crate::support::process::{Daemon, free_port, wait_for};
+use crate::support::result;
 use crate::support::tools;
 use crate::transfers::rig::{kbake, without_settings};
 

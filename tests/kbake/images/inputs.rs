@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::rig::tiny::{Tiny, any_program};
 use super::rig::{archive, shell};
-use crate::support::{Run, isolate};
+use crate::support::Run;
 
 #[test]
 fn a_wrong_flag_or_file_is_named_with_its_remedy() {
@@ -69,19 +69,9 @@ fn an_output_folder_is_locked_and_a_strangers_files_are_kept() {
     tiny.bake(&["-o", "out"]).fails(1, &["another bake is writing to out"]);
 }
 
-/// kbake as root in a user namespace, after `setup` has run there.
 fn confined(tiny: &Tiny, setup: &str) -> Command {
-    let bake = tiny.bake(&["-o", "small/out"]);
-    let mut command = Command::new("unshare");
-    command.args([
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-ec",
-        &format!("{setup}; exec \"$@\""),
-        "-",
-    ]);
-    isolate(&mut command).current_dir(tiny.path()).arg(bake.get_program()).args(bake.get_args());
+    let mut command = crate::support::confined(setup);
+    command.current_dir(tiny.path()).args(tiny.bake(&["-o", "small/out"]).get_args());
     command
 }
 

@@ -178,6 +178,8 @@ mod servers {
 
     #[test]
     fn real_binaries_are_asked_for_their_version_and_their_images() {
+        // A test of locks damages this release in the cache.
+        let _turn = crate::images::bakes::turn();
         let tiny = Tiny::new();
         let (new, old) = (real_kubernetes(), tools().join("kubernetes-1.23"));
         for (release, version, pause) in [

@@ -18,15 +18,15 @@ use crate::images::rig::{program, shell};
 use crate::support::{Run, folder, kbake, write};
 use crate::transfers::rig::minio::{Minio, point_at};
 use crate::transfers::rig::registry::Registry;
+use crate::transfers::rig::without_settings;
 
 /// How a call is tried: what is added to it, and the exit statuses that are right.
 fn trial(arguments: &[String]) -> Option<(&'static [&'static str], &'static [i32])> {
     let has = |flag: &str| arguments.iter().any(|it| it == flag);
     Some(match &*arguments[0] {
         // Its own containerd would be replaced by one from GitHub.
-        "image" if has("bookworm") => (&["--dry-run", "--containerd=distro"], &[0]),
-        "image" | "hyperkube" if !has("--dry-run") => (&["--dry-run"], &[0]),
-        // One job bakes and boots. The tests of releases run those.
+        "image" if has("bookworm") => (&["--containerd=distro"], &[0]),
+        // One job boots a real kubelet. The tests of releases run those.
         "release" if has("--only") => return None,
         "release" if !has("--plan") && !has("--schema") => (&["--plan"], &[0]),
         "init" if !has("--force") => (&["--force"], &[0]),
@@ -94,6 +94,14 @@ impl World {
         self.command(&["init".into()]).succeeds();
     }
 
+    /// Keeps the small images in `out` for the other examples, which would send gigabytes.
+    fn with_own_output<T>(&self, bake: impl FnOnce() -> T) -> T {
+        shell(self.folder.path(), "mv out kept");
+        let outcome = bake();
+        shell(self.folder.path(), "rm -rf out; mv kept out");
+        outcome
+    }
+
     fn localise(&self, argument: &str) -> String {
         let (head, rest) = argument.split_at(argument.find('/').unwrap_or(argument.len()));
         match head {
@@ -109,6 +117,7 @@ impl World {
 
     fn command(&self, arguments: &[String]) -> Command {
         let mut command = kbake();
+        without_settings(&mut command);
         command.current_dir(&self.folder).args(arguments.iter().map(|it| self.localise(it)));
         command.stdin(std::fs::File::open(self.folder.path().join("input")).unwrap());
         point_at(&mut command, &self.minio.host).env("KBAKE_KUBERNETES_URL", self.site.url(""));
@@ -141,7 +150,8 @@ fn the_examples_work() {
             world.start_a_release();
         }
         last.clone_from(&arguments[0]);
-        let output = world.command(&arguments).args(added).output().unwrap();
+        let run = || world.command(&arguments).args(added).output().unwrap();
+        let output = if arguments[0] == "image" { world.with_own_output(run) } else { run() };
         let stderr = String::from_utf8_lossy(&output.stderr);
         if !output.status.code().is_some_and(|it| statuses.contains(&it))
             || stderr.contains("error:")

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::images::rig::archive::Signer;
 use crate::images::rig::tiny::{SUITE, Tiny};
-use crate::support::{Run, isolate, kbake};
+use crate::support::{Run, confined, isolate, kbake};
 
 /// Answers for its version, and as for KVM exits with `$KVM`. No test depends on the host's KVM.
 const QEMU: &str = "#!/bin/sh
@@ -24,15 +24,6 @@ fn doctor<'a>(tiny: &Tiny, command: &'a mut Command) -> &'a mut Command {
     let path = format!("{}/bin:{}", tiny.path().display(), std::env::var("PATH").unwrap());
     isolate(command).current_dir(tiny.path()).args(["doctor", "--distro=tiny.toml"]);
     command.env("PATH", path).env("KBAKE_KUBERNETES_URL", tiny.site.url(""))
-}
-
-/// kbake as root in a user namespace, after `setup` has run there. `setup` may start it itself.
-fn confined(setup: &str) -> Command {
-    let mut command = Command::new("unshare");
-    let script = format!("{setup}\nexec \"$@\"");
-    command.args(["--map-root-user", "--mount", "sh", "-ec", &script, "-"]);
-    command.arg(kbake().get_program());
-    command
 }
 
 /// Asserts a check's health, that it says each of `phrases`, and that the exit status follows.

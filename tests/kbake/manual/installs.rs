@@ -121,7 +121,6 @@ fn every_crate_is_packaged_with_its_licence_and_builds() {
     );
     let mut cargo = builder("cargo", work.path());
     cargo.args(["package", "--workspace", "--locked", "--allow-dirty"]);
-    // This leaves its kbake in the build folder, where the next build replaces it.
     // A packaged member has lost the workspace's profile.
     cargo.args(["--config", r#"profile.dev.package."*".debug=false"#]).succeeds();
 

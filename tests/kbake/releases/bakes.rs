@@ -1,4 +1,4 @@
-//! A whole release, with a real image and a real boot, on one machine and then split over several.
+//! Releases with real bakes: a whole one with a real boot, on one machine and then split over several.
 
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -196,7 +196,9 @@ fn a_killed_release_is_completed_and_one_split_into_jobs_gives_the_same_digests(
     world.source.seed("app:1", &[(2, 4096)]);
     let mut runners = Vec::from_iter(ids(&plan).into_iter().chain(["finish"]).map(|job| {
         assert_eq!(world.cloud.parameter(REGIONS[0], PARAMETER), None);
-        let (runner, mirror) = (project.copy(&INPUTS), mirror_without_indexes());
+        let (runner, mirror) = (project.copy(&INPUTS), Site::start());
+        // At another address, where the indexes that the lock came from are gone.
+        debian::serve_pool(&mirror);
         let mirrors = ["debian", "debian-security"]
             .map(|it| format!("{it}={}", mirror.url(&format!("/{it}"))));
         let mut command = world.release(&runner, &["--only", job]);
@@ -211,11 +213,21 @@ fn a_killed_release_is_completed_and_one_split_into_jobs_gives_the_same_digests(
     world.confirm(&project, &split);
 }
 
-/// Debian's archive at another address, where the indexes that the lock came from are gone.
-fn mirror_without_indexes() -> Site {
-    let site = Site::start();
-    site.otherwise(|path| {
-        debian::fetch(path.strip_prefix("/debian").filter(|it| it.contains("/pool/"))?)
-    });
-    site
+#[test]
+fn hyperkube_that_is_not_pushed_is_uploaded_as_an_archive() {
+    let _turn = turn();
+    let project = Project::new(&format!(
+        "kubernetes = {:?}\n[hyperkube]\n[upload]\ndestination = 'releases'",
+        real_kubernetes()
+    ));
+    assert_eq!(states(&mut project.release(&[]), 0), ["hyperkube done", "finish done"]);
+
+    let record = project.json("out/release/release.json");
+    let key = format!("v1.32.3/{}/hyperkube/hyperkube.tar", project.build());
+    assert_eq!(Vec::from_iter(list(&record["files"]).map(|file| text(&file["key"]))), [&key]);
+    crane().args(["validate", "--tarball"]).arg(project.path("releases").join(&key)).succeeds();
+    let script = format!("sha256sum <{key}; tar -xOf {key} manifest.json");
+    let said = shell(&project.path("releases"), &script);
+    assert_eq!(format!("sha256:{}", &said[..64]), record["files"][0]["digest"]);
+    assert!(said.contains("\"registry.k8s.io/hyperkube:v1.32.3\""), "{said}");
 }

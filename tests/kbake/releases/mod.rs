@@ -15,7 +15,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::support::{Run, folder, write};
+use crate::support::{folder, result, write};
 use crate::transfers::rig::kbake;
 
 /// A folder with a `kbake.toml`.
@@ -70,12 +70,6 @@ impl Project {
     fn build(&self) -> String {
         text(&self.json("release.lock")["build"]).to_owned()
     }
-}
-
-/// The result of a run that ends with `status`.
-#[track_caller]
-fn result(command: &mut Command, status: i32) -> Value {
-    serde_json::from_str(&command.arg("--json").exits(status).0).unwrap()
 }
 
 /// Each job of a run, as `ID STATE`.

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::{Project, ids, result, tree};
 use crate::images::rig::archive;
 use crate::images::rig::tiny::{INDEX, SUITE, Tiny, kubernetes};
-use crate::support::Run;
+use crate::support::{Run, confined};
 use crate::transfers::rig::kbake;
 
 fn project(tiny: &Tiny, file: &str) -> Project {
@@ -81,8 +81,28 @@ fn packages_stay_as_they_were_locked_until_an_update_asks_for_new_ones() {
     assert!(second != first && project.read("release.lock").contains("\"2.7.1\""));
 
     project.write("site/etc/note", "2");
-    project.release(&["--plan"]).fails(2, &["image-tiny-v1.32.3", "overlay", "--update edits"]);
+    let said = project.release(&["--plan"]).fails(2, &["image-tiny", "overlay", "--update edits"]);
+    assert!(!said.contains("--lock"), "{said}");
     assert_ne!(plan(&["--update=edits"]), second);
+}
+
+#[test]
+fn an_image_that_could_not_be_verified_is_not_baked() {
+    let tiny = Tiny::new();
+    let file = "kubernetes = 'kubernetes.tar.gz'\n[[image]]\ndistro = 'tiny.toml'
+        [verify]\nfirmware = 'uefi'";
+    let project = project(&tiny, file);
+    project.release(&["--plan"]).fails(2, &["tiny does not boot by UEFI", "`bios`"]);
+
+    project.edit("uefi", "bios");
+    let without_qemu = || {
+        let mut command = confined("mount --bind /dev/null /usr/bin/qemu-img; PATH=/usr/bin");
+        command.current_dir(project.path("")).arg("release");
+        command
+    };
+    without_qemu().arg("--plan").fails(0, &["warning: this machine cannot verify image-tiny"]);
+    without_qemu().fails(1, &["qemu-img is not installed", "apt-get install", "verify = false"]);
+    assert!(tiny.site.requests(".deb").is_empty());
 }
 
 #[cfg(feature = "aws")]

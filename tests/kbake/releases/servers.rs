@@ -1,6 +1,8 @@
 //! Releases into MinIO and docker-registry, and other makers' checks of the examples.
 
 use super::{Project, docs, list, pod, states, text};
+use crate::images::rig::program;
+use crate::images::rig::tiny::kubernetes;
 use crate::support::Run;
 use crate::transfers::rig::minio::{Minio, point_at};
 use crate::transfers::rig::proxy::Proxy;
@@ -78,6 +80,28 @@ fn each_region_gets_the_locked_images_although_their_tag_has_moved() {
 
     release(&project, &["--update=all"]).succeeds();
     assert_eq!(target.verified_digest("west/app:1"), moved);
+}
+
+#[test]
+fn kubeadms_images_are_mirrored_under_the_names_that_it_asks_for() {
+    let (source, target) = (Registry::start(), Registry::start());
+    let names = ["pause:3.10", "coredns/coredns:v1"];
+    let digests = [1, 2].map(|seed| source.seed(names[seed - 1], &[(seed as u64, 100)]));
+    let project = Project::new(&format!(
+        "kubernetes = 'kubernetes.tar.gz'
+         [[addons]]\npath = 'map.yaml'\nregistry = '{}'\nkubeadm = true
+         [upload]\ndestination = 'releases'",
+        target.image("k8s")
+    ));
+    let kubeadm = program(&format!("puts({:?});", names.map(|it| source.image(it)).join("\n")));
+    let files = [("kubernetes/node/bin/kubeadm", &*kubeadm)];
+    project.write("kubernetes.tar.gz", kubernetes("v1.32.3", &files));
+    project.write("map.yaml", "kind: ConfigMap");
+
+    project.release(&[]).fails(0, &[&format!("--image-repository {}\n", target.image("k8s"))]);
+    let copies = ["k8s/pause:3.10", "k8s/coredns:v1"];
+    assert_eq!(copies.map(|name| target.verified_digest(name)), digests);
+    assert_eq!(list(&project.json("out/release/release.json")["containers"]).count(), 2);
 }
 
 #[test]

@@ -3,19 +3,38 @@
 pub(crate) mod cluster;
 pub(crate) mod process;
 
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::LazyLock;
 
+use serde_json::Value;
 use tempfile::TempDir;
 
 /// Nothing listens here, so a default host that a test forgot to replace is never reached.
-const NOWHERE: &str = "http://127.0.0.1:9";
+pub(crate) const NOWHERE: &str = "http://127.0.0.1:9";
 
 /// The built binary, cut off from the real world's hosts and the caller's credentials.
 pub(crate) fn kbake() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_kbake"));
+    // A link of the run's own, as the test of `cargo package` builds another kbake in its place.
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        let link = scratch().join("kbake");
+        let _ = fs_err::remove_file(&link);
+        fs_err::hard_link(env!("CARGO_BIN_EXE_kbake"), &link).unwrap();
+        link
+    });
+    let mut command = Command::new(&*PROGRAM);
     isolate(&mut command);
+    command
+}
+
+/// kbake as root in a user namespace, after `setup` has run there. `setup` may start it itself.
+pub(crate) fn confined(setup: &str) -> Command {
+    let mut command = Command::new("unshare");
+    let script = format!("{setup}\nexec \"$@\"");
+    command.args(["--map-root-user", "--mount", "sh", "-ec", &script, "-"]);
+    isolate(&mut command).arg(kbake().get_program());
     command
 }
 
@@ -61,14 +80,20 @@ pub(crate) fn tools() -> PathBuf {
 }
 
 /// A folder of `../shared/data`, or `None`, with a notice that the test is skipped.
-#[expect(clippy::print_stderr)]
 pub(crate) fn shared_data(name: &str) -> Option<PathBuf> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(name);
     if !path.exists() {
-        eprintln!("skipped: ../shared/data/{name} is not there");
+        // The test harness would hide an eprintln.
+        let _ = writeln!(std::io::stderr(), "skipped: ../shared/data/{name} is not there");
         return None;
     }
     Some(path)
+}
+
+/// What a command that ends with `status` prints under `--json`.
+#[track_caller]
+pub(crate) fn result(command: &mut Command, status: i32) -> Value {
+    serde_json::from_str(&command.arg("--json").exits(status).0).unwrap()
 }
 
 /// Runs a command and asserts how it ended.

@@ -58,3 +58,16 @@ pub(crate) fn wait_for(what: &str, seconds: u64, mut ready: impl FnMut() -> bool
         pause = (pause * 5 / 4).min(Duration::from_secs(2));
     }
 }
+
+/// Runs `command`, and ends it with SIGKILL as soon as it is `halfway`.
+#[track_caller]
+pub(crate) fn kill_when(command: &mut Command, mut halfway: impl FnMut() -> bool) {
+    let log = tempfile::NamedTempFile::new().unwrap();
+    let mut daemon = Daemon::start(command, log.path());
+    wait_for("the moment to kill it", 120, || {
+        assert_eq!(daemon.child().try_wait().unwrap(), None, "it ended before it was killed");
+        halfway()
+    });
+    daemon.child().kill().unwrap();
+    assert_eq!(daemon.child().wait().unwrap().code(), None, "it ended before it was killed");
+}

@@ -200,13 +200,8 @@ fn describe(region: &mut Region, query: &mut Query) -> Answer {
     let (ids, passes) = (query.list("ImageId"), query.filter(["name", "is-public"])?);
     // An owner sees its deprecated images in any case.
     let (_, with_disabled) = (query.flag("IncludeDeprecated"), query.flag("IncludeDisabled"));
-    let (ids, next) = if ids.is_empty() {
-        require(query.list("Owner") == ["self"], "InvalidRequest", "that lists everyone's")?;
-        query.page(region.images.keys().cloned(), 1000)?
-    } else {
-        ids.iter().try_for_each(|id| find(region, id).map(drop))?;
-        (ids, String::new())
-    };
+    ids.iter().try_for_each(|id| find(region, id).map(drop))?;
+    let (ids, next) = query.named_or_own(ids, region.images.keys().cloned())?;
     let mut items = Vec::new();
     for id in ids {
         let image = region.images.get_mut(&id).unwrap();

@@ -93,6 +93,19 @@ impl Query {
         Ok((page, next.map(|token| text("nextToken", token)).unwrap_or_default()))
     }
 
+    /// The `named` ids, or with none, a page of `own`, which is all that kbake may list.
+    pub(super) fn named_or_own(
+        &mut self,
+        named: Vec<String>,
+        own: impl IntoIterator<Item = String>,
+    ) -> Answer<(Vec<String>, String)> {
+        if !named.is_empty() {
+            return Ok((named, String::new()));
+        }
+        require(self.list("Owner") == ["self"], "InvalidRequest", "that lists everyone's")?;
+        self.page(own, 1000)
+    }
+
     /// All that is left, to tell whether a client token comes with the same parameters.
     pub(super) fn fingerprint(&self) -> String {
         format!("{:?}", self.0)

@@ -86,13 +86,8 @@ fn element(member: &str) -> &'static str {
 
 fn describe(region: &mut Region, query: &mut Query) -> Answer {
     let (ids, passes) = (query.list("SnapshotId"), query.filter([])?);
-    let (ids, next) = if ids.is_empty() {
-        require(query.list("Owner") == ["self"], "InvalidRequest", "that lists everyone's")?;
-        query.page(region.snapshots.keys().cloned(), 1000)?
-    } else {
-        ids.iter().try_for_each(|id| find(region, id).map(drop))?;
-        (ids, String::new())
-    };
+    ids.iter().try_for_each(|id| find(region, id).map(drop))?;
+    let (ids, next) = query.named_or_own(ids, region.snapshots.keys().cloned())?;
     let mut items = Vec::new();
     for id in ids {
         let snapshot = region.snapshots.get_mut(&id).unwrap();

@@ -73,7 +73,10 @@ fn an_earlier_image_outlives_a_failure_ctrl_c_and_kill_and_the_next_runs_work() 
         first.shell("ls -A | grep -v -e json -e raw -e SUMS -e lock; cat notes.txt"),
         "notes.txt\nthe user's"
     );
-    assert!(!first.read("/etc/motd").contains("src") && first.image.kubernetes.source.is_none());
+    let motd = first.read("/etc/motd");
+    assert!(
+        motd.contains("1.32.3") && !motd.contains("src") && first.image.kubernetes.source.is_none()
+    );
     if rustix::process::geteuid().is_root() {
         assert_eq!(shell(path, "find new ! -uid 54321"), "");
     }

@@ -73,7 +73,8 @@ fn it_is_pushed_under_both_names_runs_and_shares_its_base() {
         assert_eq!(registry.verified_digest(name), built);
     }
     let official = registry.image("k8s/hyperkube:v1.32.3");
-    let script = "/hyperkube kubelet --version; /apiserver --version; ! /hyperkube sh -c true
+    let script = "/hyperkube kubelet --version; /apiserver --version
+                  if /hyperkube sh -c true; then exit 1; fi
                   for tool in conntrack git iptables mount.cifs mount.nfs socat; do command -v $tool >/tmp/found; done
                   ls /opt/cni/bin/bridge /usr/local/share/doc/kubernetes/LICENSES/LICENSE >/tmp/found";
     assert_eq!(run_in(&official, script), "Kubernetes v1.32.3\nKubernetes v1.32.3\n");

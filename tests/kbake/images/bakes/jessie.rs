@@ -38,6 +38,16 @@ sed -i 's/"defaults,nofail[^"]*"/"defaults,nobootwait"/' $file
 sed -i /^mount_default_fields/d /etc/cloud/cloud.cfg.d/00_debian.cfg
 "#;
 
+/// A unit that systemd never counts as failed. It shares the boots of the image that has the fault.
+const RESTLESS: &str = "
+[Service]
+ExecStart=/bin/false
+Restart=always
+RestartSec=1h
+[Install]
+WantedBy=multi-user.target
+";
+
 struct Fixture {
     site: Site,
     folder: PathBuf,
@@ -63,9 +73,7 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
         site.put(&format!("{suite}/Release"), release);
     }
     site.put("/docker/gpg", expired.public_key());
-    site.otherwise(|path| {
-        debian::fetch(path.strip_prefix("/debian").filter(|_| path.contains("/pool/"))?)
-    });
+    debian::serve_pool(&site);
 
     debian::extract("bullseye", "containernetworking-plugins", &folder);
     shell(&folder, "tar -czf cni.tgz -C usr/lib/cni ./bridge ./host-local ./loopback");
@@ -82,8 +90,11 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     );
     write(
         folder.join("unpatched.toml"),
-        "extends = 'patched.toml'\nname = 'patched'\nwithout.overlays = ['kbake:nofail']",
+        "extends = 'patched.toml'\nname = 'patched'\nwithout.overlays = ['kbake:nofail']
+         overlays = ['restless']",
     );
+    write(folder.join("restless/etc/systemd/system/restless.service"), RESTLESS);
+    write(folder.join("restless/kbake-overlay.toml"), "enable = ['restless.service']");
     write(folder.join("fault"), THE_FAULT);
     write(folder.join("source.tar.gz"), source());
     write(folder.join("pause.tar"), containers::docker_archive(&["k8s.gcr.io/pause:3.6"]));
@@ -157,6 +168,8 @@ fn without_the_override_it_fails_verify_and_never_boots_again() {
         "{failures}"
     );
     assert!(failures.contains("defaults,nobootwait"), "{failures}");
+    let units = failures.lines().find(|line| line.starts_with("first boot: no unit has failed: "));
+    assert!(units.is_some_and(|line| line.contains("restless.service")), "{failures}");
     assert!(
         failures.contains(
             "second boot: it comes up without its local disk: it stopped in emergency mode"

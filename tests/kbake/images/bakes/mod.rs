@@ -19,7 +19,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use crate::support::scratch;
 
-/// An emulated guest needs both cores, so bakes and boots take turns.
+/// An emulated guest needs both cores, so bakes and boots take turns, and so do tests with a short time limit.
 pub(crate) fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)

@@ -57,11 +57,11 @@ fn an_image_with_an_identity_fails_and_the_files_are_named() {
 #[test]
 fn a_boot_that_takes_too_long_ends_with_the_console_and_its_log() {
     let (_turn, baked) = (turn(), &*IMAGE);
-    let verdict = verify(&baked.folder, &["--timeout=15s", "--firmware=uefi"], 1);
+    let verdict = verify(&baked.folder, &["--timeout=1s", "--firmware=uefi"], 1);
     let failures = failed(&verdict);
     assert!(
         failures.starts_with(
-            "first boot: it comes up: it had not finished after 15 s; the console ends"
+            "first boot: it comes up: it had not finished after 1 s; the console ends"
         ),
         "{failures}"
     );

@@ -2,16 +2,19 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::shell;
-use crate::support::{Run, kbake};
+use crate::support::{NOWHERE, Run, kbake};
 
 /// An account with a home and subordinate ids.
 pub(crate) struct Account(String);
 
 impl Account {
     pub(crate) fn create() -> Self {
-        let account = Self(format!("kbake-test-{}", std::process::id()));
+        static MADE: AtomicU32 = AtomicU32::new(0);
+        let number = MADE.fetch_add(1, Ordering::Relaxed);
+        let account = Self(format!("kbake-test-{}-{number}", std::process::id()));
         Command::new("sudo").args(["useradd", "--create-home", &account.0]).succeeds();
         account
     }
@@ -27,7 +30,7 @@ impl Account {
         folder.join("kbake")
     }
 
-    /// Runs a program in its home, with no variable but an empty `PATH` and those given first.
+    /// Runs a program in its home, with an empty `PATH`, no default host, and the variables given first.
     pub(crate) fn command(&self) -> Command {
         self.command_under(&[])
     }
@@ -37,6 +40,9 @@ impl Account {
         let mut command = Command::new("sudo");
         command.args(wrapper).args(["sudo", "-u", &self.0, "env", "-i"]);
         command.args([&format!("--chdir=/home/{}", self.0), "PATH="]);
+        command.args(
+            ["KUBERNETES", "GITHUB", "SNAPSHOT"].map(|it| format!("KBAKE_{it}_URL={NOWHERE}")),
+        );
         command
     }
 }

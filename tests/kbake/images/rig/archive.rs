@@ -60,7 +60,9 @@ impl Signer {
 
 impl Drop for Signer {
     fn drop(&mut self) {
-        shell(self.home.path(), "gpgconf --homedir . --kill gpg-agent");
+        let mut gpgconf = std::process::Command::new("gpgconf");
+        gpgconf.args(["--homedir", ".", "--kill", "gpg-agent"]).current_dir(self.home.path());
+        let _ = gpgconf.output();
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use super::site::Site;
 use super::{shell, write};
 use crate::support::Run;
 
@@ -39,4 +40,9 @@ pub(crate) fn extract(suite: &str, package: &str, folder: &Path) -> String {
     write(folder.join("package.deb"), fetch(&format!("/{}", field("Filename: "))).unwrap());
     shell(folder, "dpkg-deb --extract package.deb .");
     field("Version: ").to_owned()
+}
+
+/// Has `site` answer below /debian with the archive's packages, and with none of its indexes.
+pub(crate) fn serve_pool(site: &Site) {
+    site.otherwise(|path| fetch(path.strip_prefix("/debian").filter(|it| it.contains("/pool/"))?));
 }

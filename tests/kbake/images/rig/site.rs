@@ -45,11 +45,12 @@ impl Site {
     pub(crate) fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let site = Self { port: listener.local_addr().unwrap().port(), state: Arc::default() };
-        let server = site.clone();
+        let (port, state) = (site.port, Arc::downgrade(&site.state));
+        // It holds no file once the test has dropped the site.
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
-                let server = server.clone();
-                std::thread::spawn(move || server.answer(&stream));
+                let Some(state) = state.upgrade() else { break };
+                std::thread::spawn(move || Self { port, state }.answer(&stream));
             }
         });
         site

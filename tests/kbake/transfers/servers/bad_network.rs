@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use super::{kill_when, mirror};
+use crate::images::bakes::turn;
 use crate::support::Run;
 use crate::transfers::rig::MIB;
 use crate::transfers::rig::proxy::{Action, Harm, Proxy, Request};
@@ -26,6 +27,7 @@ fn once_each(server: &Registry, aim: fn(&Request) -> bool, action: Action) -> Pr
 
 #[test]
 fn a_body_that_is_cut_stalled_or_corrupted_is_sent_again() {
+    let _turn = turn();
     let (from, to) = (Registry::start(), Registry::start());
     let digest = from.seed("app:1", &[(1, 2 * MIB)]);
     for (index, harm) in [Harm::Reset, Harm::Stall, Harm::Corrupt].into_iter().enumerate() {
@@ -79,6 +81,7 @@ fn retry_after_is_honoured_at_both_ends() {
 
 #[test]
 fn a_slow_transfer_outlives_its_timeout_many_times_over() {
+    let _turn = turn();
     let (from, to) = (Registry::start(), Registry::start());
     let digests =
         [("read:1", 1), ("write:1", 2)].map(|(name, seed)| from.seed(name, &[(seed, 3 * MIB)]));

@@ -1,7 +1,6 @@
 //! How `kbake mirror` gets into a registry, and whom it shows its secrets to.
 
 use std::collections::HashMap;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::time::Duration;
 
@@ -81,8 +80,7 @@ fn a_password_comes_from_the_file_or_a_helper() {
         let folder = log_in(command.arg("--verbose"), config);
         let helper = folder.path().join("docker-credential-test");
         let reply = json!({ "Username": "me", "Secret": PASSWORD });
-        write(&helper, format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {host}' ] && echo '{reply}'\n"));
-        fs_err::set_permissions(helper, PermissionsExt::from_mode(0o755)).unwrap();
+        write(helper, format!("#!/bin/sh\n[ \"$1 $(cat)\" = 'get {host}' ] && echo '{reply}'\n"));
         let errors = command.fails(code, &[phrase]);
         assert!(!errors.contains("trying again") && !errors.contains("wörd"), "{errors}");
     };

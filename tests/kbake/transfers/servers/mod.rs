@@ -14,12 +14,12 @@ mod s3_credentials;
 #[cfg(feature = "aws")]
 mod s3_faults;
 
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use serde_json::Value;
 
 use super::rig::kbake;
-use crate::support::process::wait_for;
+use crate::support::process::kill_when;
 
 /// `kbake mirror` of `images`, which are under the host `from`, to the registry `to`.
 fn mirror(from: &str, images: &[&str], to: &str) -> Command {
@@ -35,12 +35,4 @@ fn states(stdout: &str, list: &str) -> Vec<String> {
     let result: Value = serde_json::from_str(stdout).unwrap();
     let items = result[list].as_array().unwrap().iter();
     items.map(|item| item["state"].as_str().unwrap().to_owned()).collect()
-}
-
-/// Runs `command`, and ends it with SIGKILL as soon as it is `halfway`.
-fn kill_when(command: &mut Command, halfway: impl FnMut() -> bool) {
-    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
-    wait_for("half of the transfer", 120, halfway);
-    child.kill().unwrap();
-    assert_eq!(child.wait().unwrap().code(), None, "it ended before it was killed");
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
+use crate::images::bakes::turn;
 use crate::support::{Run, folder, write};
 use crate::transfers::rig::minio::{Minio, upload};
 use crate::transfers::rig::proxy::{Action, Harm, Proxy, Request};
@@ -89,6 +90,7 @@ fn credentials_that_expire_are_loaded_again() {
 
 #[test]
 fn when_that_fails_a_rerun_resumes() {
+    let _turn = turn();
     let (minio, work, content) = (Minio::start(), folder(), noise(1, 40 * MIB));
     write(work.path().join("file"), &content);
     let (first, session) = (expiring(&minio, false), minio.session(&["s3:*"]));

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use tempfile::TempDir;
 
 use super::kill_when;
+use crate::images::bakes::turn;
 use crate::support::{Run, folder, write};
 use crate::transfers::rig::minio::{Minio, upload};
 use crate::transfers::rig::proxy::{Action, Harm, Proxy, Request};
@@ -61,6 +62,7 @@ fn error(status: u16, code: &str) -> Action {
 
 #[test]
 fn each_kind_of_fault_costs_one_more_attempt() {
+    let _turn = turn();
     let faults = [
         (Action::Upstream(Harm::Reset), "trying again"),
         (Action::Upstream(Harm::Stall), "trying again"),
@@ -122,6 +124,7 @@ fn corruption_is_caught_without_checksum_headers_too() {
 
 #[test]
 fn a_slow_transfer_outlives_its_timeout_many_times_over() {
+    let _turn = turn();
     // The whole file fits into the socket's buffer, so only the kernel sees it move.
     let case = Case::new(3 * MIB);
     let slow = Action::Upstream(Harm::BytesPerSecond(300 << 10));
