@@ -3,6 +3,7 @@
 #[cfg(feature = "aws")]
 mod bakes;
 mod file;
+mod formats;
 mod local;
 mod plans;
 #[cfg(feature = "aws")]
