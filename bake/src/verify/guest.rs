@@ -26,6 +26,7 @@ const DEAD_ENDS: [(&str, &str); 5] = [
     ("grub rescue>", "GRUB cannot read the disk"),
     ("No bootable device", "the firmware found nothing to boot"),
 ];
+const BREAKPOINT: &str = "int3: 0000";
 const CONSOLE_LINES: usize = 25;
 
 pub(super) struct Guest {
@@ -34,6 +35,8 @@ pub(super) struct Guest {
     seed: Nameless,
     local_disk: Nameless,
     log: fs_err::File,
+    /// Whether its kernel has; see [`Qemu::without_races`].
+    pub(super) met_breakpoint: bool,
 }
 
 /// A temporary file that has no name to be left behind, however kbake ends.
@@ -69,7 +72,7 @@ impl Guest {
             .await?;
         seed::write(&seed.0, image)?;
         local_disk.0.set_len(64 * MIB)?;
-        Ok(Self { qemu, root, seed, local_disk, log })
+        Ok(Self { qemu, root, seed, local_disk, log, met_breakpoint: false })
     }
 
     /// Boots, and returns whether the guest came up and the checks that it reported.
@@ -89,7 +92,11 @@ impl Guest {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
 
         writeln!(self.log, "--- {stage}")?;
-        let mut console = Console { log: &self.log, last_lines: VecDeque::new() };
+        let mut console = Console {
+            log: &self.log,
+            last_lines: VecDeque::new(),
+            met_breakpoint: &mut self.met_breakpoint,
+        };
         let watched =
             tokio::time::timeout(limit, console.watch(child.stdout.take().expect("it is piped")))
                 .await;
@@ -131,6 +138,7 @@ fn reported(stage: &'static str, line: &str) -> Option<Check> {
 struct Console<'a> {
     log: &'a fs_err::File,
     last_lines: VecDeque<String>,
+    met_breakpoint: &'a mut bool,
 }
 
 impl Console<'_> {
@@ -150,6 +158,7 @@ impl Console<'_> {
             output.consume(count);
 
             let text = String::from_utf8_lossy(&partial);
+            *self.met_breakpoint |= text.contains(BREAKPOINT);
             let dead_end = DEAD_ENDS.iter().find(|(sign, _)| text.contains(sign));
             if dead_end.is_some() || text.ends_with('\n') || text.len() > 4096 {
                 self.last_lines.extend(Some(plain(&text)).filter(|line| !line.is_empty()));

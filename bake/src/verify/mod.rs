@@ -110,19 +110,41 @@ impl Trial {
             let log =
                 Cache::open(&Settings::from_environment()?.cache_folder)?.log(image.disk.digest)?;
             console_log = Some(log.path().to_owned());
-            let mut guest = Guest::new(qemu, &image, &disk, log).await?;
-            for (stage, with_local_disk) in [("first boot", true), ("second boot", false)] {
-                let _task = progress.task(&format!("Waiting for the {stage}"), None);
-                let (came_up, reported) =
-                    guest.boot(stage, with_local_disk, self.time_limit).await?;
-                let hung = !came_up.passed;
-                checks.extend([came_up].into_iter().chain(reported));
-                if hung {
-                    break;
-                }
-            }
+            checks.extend(self.boot_with(qemu, &image, &disk, log, progress).await?);
         }
         Ok(Verdict { passed: checks.iter().all(|check| check.passed), checks, console_log })
+    }
+
+    /// The checks of both boots, which start over if the emulator may be to blame for a failure.
+    async fn boot_with(
+        &self,
+        qemu: Qemu,
+        image: &Image,
+        disk: &Path,
+        log: fs_err::File,
+        progress: &dyn Progress,
+    ) -> Result<Vec<Check>> {
+        let safer = qemu.without_races();
+        let mut guest = Guest::new(qemu, image, disk, log.try_clone()?).await?;
+        let checks = self.boot_twice(&mut guest, progress).await?;
+        let is_suspect = guest.met_breakpoint && checks.iter().any(|check| !check.passed);
+        let Some(qemu) = safer.filter(|_| is_suspect) else { return Ok(checks) };
+        progress.warn("the guest met a known fault of QEMU; starting over on one processor");
+        self.boot_twice(&mut Guest::new(qemu, image, disk, log).await?, progress).await
+    }
+
+    async fn boot_twice(&self, guest: &mut Guest, progress: &dyn Progress) -> Result<Vec<Check>> {
+        let mut checks = Vec::new();
+        for (stage, with_local_disk) in [("first boot", true), ("second boot", false)] {
+            let _task = progress.task(&format!("Waiting for the {stage}"), None);
+            let (came_up, reported) = guest.boot(stage, with_local_disk, self.time_limit).await?;
+            let hung = !came_up.passed;
+            checks.extend([came_up].into_iter().chain(reported));
+            if hung {
+                break;
+            }
+        }
+        Ok(checks)
     }
 }
 

@@ -29,10 +29,12 @@ const KVM: [&str; 4] = ["-accel", "kvm", "-cpu", "host"];
 const EMULATION: [&str; 4] =
     ["-accel", "tcg,thread=multi", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"];
 
+#[derive(Clone)]
 pub(crate) struct Qemu {
     system: PathBuf,
     image_tool: PathBuf,
     processor: [&'static str; 4],
+    processors: usize,
     uefi: Option<&'static str>,
 }
 
@@ -53,6 +55,7 @@ impl Qemu {
             system: program(&format!("qemu-system-{}", architecture.machine()))?,
             image_tool: program("qemu-img")?,
             processor: KVM,
+            processors: cores().min(2),
             uefi: (firmware == Firmware::Uefi).then(uefi_firmware).transpose()?,
         })
     }
@@ -65,6 +68,14 @@ impl Qemu {
         progress
             .info("KVM does not work here, so the machine is emulated and each boot takes minutes");
         Self { processor: EMULATION, ..self }
+    }
+
+    /// The same with one processor, if it is emulated.
+    ///
+    /// Before QEMU 8.1 (its commit deba78709a), one emulated processor can go on running code that
+    /// another has patched. Linux patches itself by way of a breakpoint, and dies on meeting that.
+    pub(super) fn without_races(&self) -> Option<Self> {
+        (self.processor == EMULATION).then(|| Self { processors: 1, ..self.clone() })
     }
 
     /// What the emulator calls itself, if both programs run.
@@ -93,7 +104,7 @@ impl Qemu {
     /// A machine with no disk, whose network has a DHCP server and leads nowhere.
     pub(super) fn machine(&self) -> Command {
         let mut command = self.bare_machine();
-        command.args(["-m", "2G", "-smp", &cores().min(2).to_string()]);
+        command.args(["-m", "2G", "-smp", &self.processors.to_string()]);
         command.args([
             "-nic",
             "user,model=virtio-net-pci,restrict=on",

@@ -68,3 +68,32 @@ fn a_boot_that_takes_too_long_ends_with_the_console_and_its_log() {
     let log = fs_err::read(verdict["console_log"].as_str().unwrap()).unwrap();
     assert!(log.starts_with(b"--- first boot\n"));
 }
+
+/// Has no KVM. Its guest prints `$OOPS` and panics in the first `$FAILURES` boots, and then passes.
+const QEMU: &str = r#"#!/bin/bash
+[[ $* != *reboot-timeout* ]] || exit 1
+echo "$*" >>boots
+if (($(wc -l <boots) <= FAILURES)); then printf '%s\nKernel panic\n' "$OOPS"; exit; fi
+report=${*: -1}
+echo end >"${report#file:}"
+"#;
+
+#[test]
+fn only_the_emulators_known_race_earns_one_more_try() {
+    let (_turn, baked) = (turn(), &*IMAGE);
+    let race = "Oops: int3: 0000 [#1] PREEMPT SMP NOPTI";
+    for (oops, failures, status, boots) in [(race, 1, 0, 3), (race, 9, 1, 2), ("Oops", 1, 1, 1)] {
+        let folder = folder();
+        write(folder.path().join("qemu-system-x86_64"), QEMU);
+        let mut verify = kbake();
+        verify.current_dir(&folder).arg("verify").arg(&baked.folder);
+        verify.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
+        let (_, said) =
+            verify.env("OOPS", oops).env("FAILURES", failures.to_string()).exits(status);
+
+        assert_eq!(said.contains("a known fault of QEMU"), oops == race, "{said}");
+        let calls = fs_err::read_to_string(folder.path().join("boots")).unwrap();
+        assert_eq!(calls.lines().count(), boots, "{calls}");
+        assert!(calls.lines().skip(1).all(|call| call.contains("-smp 1 ")), "{calls}");
+    }
+}

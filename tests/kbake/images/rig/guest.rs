@@ -78,13 +78,21 @@ impl Guest {
             .args(["-nic", &network])
             .args(options.split_whitespace());
         self.qemu = Some(Daemon::start(&mut qemu, &self.path().join("console.log")));
+        let mut raced = false;
         // An attempt before sshd is up only queues in QEMU, and costs the guest later.
         let mut console_shows_ssh = || {
             let qemu = self.qemu.as_mut().unwrap();
             assert_eq!(qemu.child().try_wait().unwrap(), None, "QEMU has ended");
-            qemu.log().contains("Secure Shell server")
+            let console = qemu.log();
+            raced = console.contains("int3: 0000");
+            raced || console.contains("Secure Shell server")
         };
         wait_for("sshd to start", 600, &mut console_shows_ssh);
+        // The race in QEMU that `verify` allows for too. A later -smp wins.
+        if raced && !options.ends_with("-smp 1") {
+            self.qemu = None;
+            return self.boot(&format!("{options} -smp 1"), ports);
+        }
         wait_for("SSH", 200, || self.ssh("true").output().unwrap().status.success());
     }
 
