@@ -25,7 +25,7 @@ pub(super) struct Selection {
     #[arg(long = "image", value_name = "REF")]
     images: Vec<String>,
     /// Also copy the images of this release's kubeadm, as its --image-repository expects them
-    #[arg(long, value_name = "VERSION|URL|TARBALL|DIR")]
+    #[arg(long, value_name = "RELEASE")]
     kubernetes: Option<String>,
     #[command(flatten)]
     registry: RegistryOptions,

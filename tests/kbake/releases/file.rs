@@ -43,6 +43,7 @@ fn a_slip_is_refused_with_its_line_and_the_remedy() {
         ("kubernetes = ['1.30']", &[":1:14", "takes one value"]),
         ("kubernetes = stable", &[":1:14", "text goes in quotes"]),
         ("jobs = 0", &[":1:8", "`jobs` is wrong"]),
+        ("format = '1'", &[":1:10", "use no quotes"]),
         ("format = 2\nnovelty = 1", &[":1:10", "upgrade kbake"]),
         ("verify = false", &[":1:10", "write [verify]"]),
         ("[[image]]\nsize = 'large'", &[":2:8", "expected a size such as"]),

@@ -159,7 +159,9 @@ impl Reader<'_> {
             && format.get_ref().as_integer().is_none_or(|it| it.as_str() != FORMAT)
         {
             let message = format!("this kbake reads only `format = {FORMAT}`");
-            return Err(self.place(format.span()).blame(message, "upgrade kbake"));
+            let hint =
+                if format.get_ref().is_integer() { "upgrade kbake" } else { "use no quotes" };
+            return Err(self.place(format.span()).blame(message, hint));
         }
         let mut tables = Vec::new();
         for shape in SECTIONS {
