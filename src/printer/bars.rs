@@ -1,16 +1,16 @@
 //! A task on the screen: a bar on a terminal, and an occasional plain line elsewhere.
 
+use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 use kbake_common::progress::{Progress, Task};
 use kbake_common::size::Size;
 
 use super::Printer;
 
-const TRANSFER: &str =
-    "{spinner:.cyan} {wide_msg} {bar:16} {bytes}/{total_bytes} {bytes_per_sec} {eta} left";
+const TRANSFER: &str = "{spinner:.cyan} {wide_msg} {bar:16} {bytes}/{total_bytes} {pace}";
 const STEP: &str = "{spinner:.cyan} {msg} {elapsed:.dim}";
 /// Often enough that a CI system does not take a slow transfer for a hung job.
 const SECONDS_BETWEEN_LINES: u64 = 15;
@@ -28,7 +28,8 @@ impl Bar {
             None => (ProgressBar::no_length(), STEP),
         };
         let bar = printer.bars.add(bar);
-        bar.set_style(ProgressStyle::with_template(template).expect("the templates are valid"));
+        let style = ProgressStyle::with_template(template).expect("the templates are valid");
+        bar.set_style(style.with_key("pace", pace));
         bar.set_message(label.to_owned());
         if bar.is_hidden() {
             printer.info(label);
@@ -37,6 +38,16 @@ impl Bar {
         }
         Self { printer, bar, lines: AtomicU64::new(0) }
     }
+}
+
+/// The rate and the time left. Before a hundredth has moved, they say days for what takes seconds.
+fn pace(state: &ProgressState, line: &mut dyn fmt::Write) {
+    let (rate, left) = (Size(state.per_sec() as u64), HumanDuration(state.eta()));
+    let _ = match state.fraction() {
+        ..0.01 => Ok(()),
+        ..1.0 => write!(line, "{rate}/s {left:#} left"),
+        _ => write!(line, "finishing"),
+    };
 }
 
 impl Task for Bar {

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use kbake_common::fail;
+use kbake_common::size::GIB;
 use kbake_common::task::cores;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -11,6 +12,9 @@ use super::sources::Source;
 use super::store::{Expect, Standing, Store};
 use super::{Sent, Status, Upload, checksum};
 use crate::net::{Link, Meter};
+
+/// The bar stands still for a second or more, so the user is told why.
+const SLOW_TO_HASH: u64 = GIB;
 
 /// The hashing of the file with this key, under way.
 pub(super) struct Scan(String, JoinHandle<Result<Content>>);
@@ -23,6 +27,7 @@ impl Scan {
 }
 
 pub(super) struct Sender<'a, S> {
+    link: &'a Link,
     upload: &'a Upload,
     store: &'a S,
     meter: Meter,
@@ -34,7 +39,7 @@ pub(super) struct Sender<'a, S> {
 
 impl<'a, S: Store> Sender<'a, S> {
     pub(super) fn new(
-        link: &Link,
+        link: &'a Link,
         upload: &'a Upload,
         store: &'a S,
         sources: &[Source],
@@ -44,6 +49,7 @@ impl<'a, S: Store> Sender<'a, S> {
         let total = sources.iter().map(|source| source.size).sum();
         let meter = Meter::new(link.progress(), &format!("{verb} {}", upload.destination), total);
         Self {
+            link,
             upload,
             store,
             meter,
@@ -66,6 +72,8 @@ impl<'a, S: Store> Sender<'a, S> {
 
     async fn hash(&self, source: &Source) -> Result<Content> {
         let _hasher = self.hashers.acquire().await?;
+        let label = format!("Hashing {}", source.key);
+        let _task = (source.size > SLOW_TO_HASH).then(|| self.link.progress().task(&label, None));
         let begun = self.head_start.lock().await.take_if(|it| it.0 == source.key);
         let content = begun.unwrap_or_else(|| Scan::new(source)).1.await??;
         if let Some((_, given)) = source.checksum
