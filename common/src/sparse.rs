@@ -1,4 +1,4 @@
-//! Digests of sparse files. Their holes are not read, which would fill the page cache.
+//! Reads and digests of sparse files. Their holes are not read, which would fill the page cache.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -12,6 +12,25 @@ use crate::digest::{Digest, Hashing};
 /// Part of the definition of [`quick_digest`].
 const CHUNK: usize = 64 << 10;
 static ZEROS: [u8; CHUNK] = [0; CHUNK];
+
+/// Fills `buffer` from `offset` on, like `read_exact_at`.
+pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+    let end = offset + buffer.len() as u64;
+    if next_data(file, offset)? < end {
+        return file.read_exact_at(buffer, offset);
+    }
+    buffer.fill(0);
+    Ok(())
+}
+
+/// Where the hole at `offset` ends, if there is one. The file's end is the end of a hole.
+fn next_data(file: &File, offset: u64) -> io::Result<u64> {
+    match seek(file, SeekFrom::Data(offset)) {
+        Err(Errno::NXIO) => Ok(file.metadata()?.len()),
+        // Not every file system can say.
+        found => Ok(found.unwrap_or(offset)),
+    }
+}
 
 /// The SHA-256 of the whole file.
 pub fn digest(file: &File) -> io::Result<Digest> {
@@ -45,11 +64,7 @@ fn each_chunk(
     for start in (0..size).step_by(CHUNK) {
         let length = (size - start).min(CHUNK as u64);
         if data <= start {
-            data = match seek(file, SeekFrom::Data(start)) {
-                Err(Errno::NXIO) => size,
-                // Not every file system can say.
-                found => found.unwrap_or(start),
-            };
+            data = next_data(file, start)?;
         }
         if data < start + length {
             file.read_exact_at(&mut buffer[..length as usize], start)?;
@@ -70,6 +85,20 @@ mod tests {
         file.set_len(size).unwrap();
         writes.iter().for_each(|(at, bytes)| file.write_all_at(bytes, *at).unwrap());
         file
+    }
+
+    #[test]
+    fn a_read_gives_zeros_for_a_hole_and_fails_past_the_end() {
+        let file = tempfile::tempfile().unwrap();
+        file.write_all_at(b"data", 1 << 20).unwrap();
+        file.set_len(2 << 20).unwrap();
+        let read = |offset| {
+            let mut buffer = [1; 4];
+            read_at(&file, &mut buffer, offset).map(|()| buffer).ok()
+        };
+        assert_eq!([read(0), read((2 << 20) - 4)], [Some([0; 4]); 2]);
+        assert_eq!(read((1 << 20) - 2), Some(*b"\0\0da"));
+        assert_eq!(read((2 << 20) - 3), None);
     }
 
     #[test]

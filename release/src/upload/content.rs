@@ -2,7 +2,7 @@
 
 use std::fs::{File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::{iter, thread};
@@ -12,6 +12,7 @@ use bytes::Bytes;
 use kbake_common::digest::{Digest, Hashing};
 use kbake_common::error::Advise;
 use kbake_common::size::MIB;
+use kbake_common::sparse;
 
 /// The AWS CLI's size. A kill loses the parts in flight, so smaller is safer.
 const SMALLEST_PART: u64 = 8 * MIB;
@@ -122,7 +123,7 @@ fn scan_on_two_cores(file: &File, size: u64) -> io::Result<(Arc<[Part]>, Digest)
         for (offset, length) in steps(start, size) {
             let mut buffer: Vec<u8> = hashed.recv().map_err(io::Error::other)?;
             buffer.resize(length, 0);
-            file.read_exact_at(&mut buffer, offset)?;
+            sparse::read_at(file, &mut buffer, offset)?;
             crc32.update(&buffer);
             to_hasher.send(buffer).map_err(io::Error::other)?;
         }
@@ -157,7 +158,7 @@ pub(super) fn read_range(
     let mut buffer = Vec::new();
     steps(start, size).try_for_each(|(offset, length)| {
         buffer.resize(length, 0);
-        file.read_exact_at(&mut buffer, offset)?;
+        sparse::read_at(file, &mut buffer, offset)?;
         take(offset, &buffer)
     })
 }
@@ -170,6 +171,8 @@ fn steps(start: u64, size: u64) -> impl Iterator<Item = (u64, usize)> {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::FileExt;
+
     use kbake_common::size::GIB;
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;

@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
-use kbake_common::fail;
 use kbake_common::task::blocking;
+use kbake_common::{fail, sparse};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
@@ -38,7 +38,7 @@ impl Store for Folder {
         let (path, size, digest) = (self.0.join(key), content.size, content.digest);
         blocking(move || {
             let Some(file) = open(&path)? else { return Ok(Standing::Absent) };
-            let same = file.metadata()?.len() == size && Digest::of_reader(file)?.0 == digest;
+            let same = file.metadata()?.len() == size && sparse::digest(file.file())? == digest;
             Ok(if same { Standing::Same } else { Standing::Different })
         })
         .await
@@ -92,8 +92,8 @@ fn write(path: &Path, content: &Content, expect: &Expect, meter: &Meter) -> Resu
     }
 
     let copy = partial.file();
-    let copied = fill(copy, content, meter).and_then(|()| Digest::of_reader(copy));
-    if !copied.as_ref().is_ok_and(|copy| *copy == (content.digest, content.size)) {
+    let copied = fill(copy, content, meter).and_then(|()| sparse::digest(copy));
+    if !copied.as_ref().is_ok_and(|copy| *copy == content.digest) {
         content.body.ensure_unchanged()?;
         copied.with_context(|| format!("cannot write {}", path.display()))?;
         partial.discard()?;
