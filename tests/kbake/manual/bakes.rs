@@ -21,21 +21,18 @@ use crate::transfers::rig::registry::Registry;
 use crate::transfers::rig::without_settings;
 
 /// How a call is tried: what is added to it, and the exit statuses that are right.
-fn trial(arguments: &[String]) -> Option<(&'static [&'static str], &'static [i32])> {
+fn trial(arguments: &[String]) -> (&'static [&'static str], &'static [i32]) {
     let has = |flag: &str| arguments.iter().any(|it| it == flag);
-    Some(match &*arguments[0] {
+    match &*arguments[0] {
         // Its own containerd would be replaced by one from GitHub.
         "image" if has("bookworm") => (&["--containerd=distro"], &[0]),
-        // One job boots a real kubelet. The tests of releases run those.
-        "release" if has("--only") => return None,
-        "release" if !has("--plan") && !has("--schema") => (&["--plan"], &[0]),
         "init" if !has("--force") => (&["--force"], &[0]),
         // The two images differ, and neither is fit to boot.
         "diff" | "verify" => (&[], &[1]),
         // These tell by their status what they found.
         _ if ["doctor", "check", "--check", "--diff"].into_iter().any(has) => (&[], &[0, 1]),
         _ => (&[], &[0]),
-    })
+    }
 }
 
 struct World {
@@ -90,8 +87,10 @@ impl World {
 
     /// As it is after `kbake init`, whatever earlier examples have written and locked.
     fn start_a_release(&self) {
-        shell(self.folder.path(), "rm -f kbake.toml release.lock");
+        shell(self.folder.path(), "rm -rf kbake.toml release.lock releases");
         self.command(&["init".into()]).succeeds();
+        // This kubelet is fit for no boot. The tests of releases boot a real one.
+        shell(self.folder.path(), "sed -i 's/^# verify/verify/' kbake.toml");
     }
 
     /// Keeps the small images in `out` for the other examples, which would send gigabytes.
@@ -145,13 +144,14 @@ fn the_examples_work() {
     let _turn = turn();
     let (world, mut last, mut failures) = (World::new(), String::new(), Vec::new());
     for Example { place, arguments } in examples {
-        let Some((added, statuses)) = trial(&arguments) else { continue };
+        let (added, statuses) = trial(&arguments);
         if arguments[0] == "release" && last != "release" {
             world.start_a_release();
         }
         last.clone_from(&arguments[0]);
         let run = || world.command(&arguments).args(added).output().unwrap();
-        let output = if arguments[0] == "image" { world.with_own_output(run) } else { run() };
+        let bakes = ["image", "release"].contains(&&*arguments[0]);
+        let output = if bakes { world.with_own_output(run) } else { run() };
         let stderr = String::from_utf8_lossy(&output.stderr);
         if !output.status.code().is_some_and(|it| statuses.contains(&it))
             || stderr.contains("error:")
