@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::Instant;
+use std::process::Command;
 
+use crate::cost::{Cost, median, under_time};
 use crate::support::{kbake, shared_data, tools};
 
 const TARGET: f64 = 20.0;
@@ -12,9 +12,8 @@ const REGISTRY: &str = "mirror.example:5000";
 /// Replaces the host in every `image` field, which is as far as yq's users go.
 const EXPRESSION: &str = r#"(.. | select(key == "image" and tag == "!!str")) |= sub("^([^/]+[.:][^/]+/)?", "mirror.example:5000/")"#;
 
-struct Cost {
-    seconds: f64,
-    mebibytes: f64,
+struct Outcome {
+    cost: Cost,
     moved: usize,
 }
 
@@ -32,7 +31,7 @@ pub(crate) fn run() {
     let [folder, large_folder] = [&small, &large].map(|set| addons(&set.folder));
     let [file, large_file] = [&small, &large].map(|set| addons(&set.joined));
 
-    println!("{:<34}{:>9}{:>9}{:>9}", "median of runs", "seconds", "MiB", "moved");
+    println!("{:<34}{:>9}{:>9}{:>9}", "median of runs", "seconds", "MB", "moved");
     let rows = [
         ("yq, files", &small, &yq),
         ("kbake, files", &small, &folder),
@@ -40,16 +39,17 @@ pub(crate) fn run() {
         ("kbake, one file", &small, &file),
         ("kbake, one file", &large, &large_file),
     ];
-    for (label, set, Cost { seconds, mebibytes, moved }) in rows {
+    for (label, set, Outcome { cost: Cost { seconds, megabytes }, moved }) in rows {
         let label = format!("{label}, {} MB", set.joined.metadata().unwrap().len() / 1_000_000);
-        println!("{label:<34}{seconds:>9.3}{mebibytes:>9.0}{moved:>9}");
+        println!("{label:<34}{seconds:>9.3}{megabytes:>9.0}{moved:>9}");
     }
-    let ratio = yq.seconds / folder.seconds;
+    let ratio = yq.cost.seconds / folder.cost.seconds;
     println!("speed against yq: {ratio:.0}x (target: {TARGET}x)");
     for (label, small, large) in
         [("files", &folder, &large_folder), ("one file", &file, &large_file)]
     {
-        let (time, memory) = (large.seconds / small.seconds, large.mebibytes / small.mebibytes);
+        let time = large.cost.seconds / small.cost.seconds;
+        let memory = large.cost.megabytes / small.cost.megabytes;
         println!("ten times the input, {label}: {time:.1}x the time, {memory:.1}x the memory");
         assert_eq!(large.moved, 10 * folder.moved);
     }
@@ -83,24 +83,11 @@ fn replicate(corpus: &Path, copies: usize, scratch: &Path) -> Copies {
 }
 
 /// The median run by time, with its output going to a file.
-fn measure(command: &Command, runs: usize, scratch: &Path) -> Cost {
-    let (output, memory) = (scratch.join("output"), scratch.join("memory"));
+fn measure(command: &Command, runs: usize, scratch: &Path) -> Outcome {
+    let output = scratch.join("output");
     let once = |_| {
-        let mut timed = Command::new("time");
-        timed
-            .args(["--format=%M", "--output"])
-            .arg(&memory)
-            .arg(command.get_program())
-            .args(command.get_args());
-        timed.stdout(fs::File::create(&output).unwrap()).stderr(Stdio::null());
-        let start = Instant::now();
-        assert!(timed.status().unwrap().success(), "{:?} failed", command.get_program());
-        let seconds = start.elapsed().as_secs_f64();
-        let kibibytes: f64 = fs::read_to_string(&memory).unwrap().trim().parse().unwrap();
-        let moved = fs::read_to_string(&output).unwrap().matches(REGISTRY).count();
-        Cost { seconds, mebibytes: kibibytes / 1024.0, moved }
+        let cost = Cost::of(under_time(command).stdout(fs::File::create(&output).unwrap()));
+        Outcome { cost, moved: fs::read_to_string(&output).unwrap().matches(REGISTRY).count() }
     };
-    let mut costs: Vec<_> = (0..runs).map(once).collect();
-    costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    costs.swap_remove(runs / 2)
+    median((0..runs).map(once).collect(), |run| run.cost.seconds)
 }

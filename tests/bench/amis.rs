@@ -8,9 +8,10 @@ mod stand_in;
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use self::stand_in::StandIn;
+use crate::cost::{Cost, under_time};
 use crate::support::{Run, folder, isolate, kbake, tools};
 
 const REGION: &str = "eu-west-1";
@@ -41,31 +42,28 @@ pub(crate) fn run() {
     // Neither is to pay for reading the disk from storage, or for writing it out.
     kbake_common::digest::Digest::of_file(&image.join("disk.raw")).unwrap();
     rustix::fs::sync();
-    let (theirs, _) = measure("coldsnap, the blocks alone", &upload);
-    let (ours, megabytes) = measure("kbake, from the checks to an available AMI", &publish);
-    let ratio = theirs / ours;
+    let theirs = measure("coldsnap, the blocks alone", &upload);
+    let Cost { seconds, megabytes } =
+        measure("kbake, from the checks to an available AMI", &publish);
+    let ratio = theirs.seconds / seconds;
     println!(
         "{ratio:.2} times as fast (target {TARGET}), in {megabytes:.0} MB (target {MOST_MEGABYTES})"
     );
     assert!(ratio >= TARGET && megabytes < MOST_MEGABYTES, "a target was missed");
 }
 
-/// The seconds and megabytes that `command` takes to fill a snapshot.
-fn measure(title: &str, command: &Command) -> (f64, f64) {
+/// What `command` takes to fill a snapshot.
+fn measure(title: &str, command: &Command) -> Cost {
     let aws = StandIn::start();
     aws.state().delay = Duration::from_millis(50);
-    let mut timed = Command::new("/usr/bin/time");
+    let mut timed = under_time(command);
     aws.point(isolate(timed.env_clear())).env("HOME", "/nonexistent");
-    timed.arg("--format=%M").arg(command.get_program()).args(command.get_args());
 
-    let start = Instant::now();
-    let (_, errors) = timed.exits(0);
-    let seconds = start.elapsed().as_secs_f64();
-    let megabytes = errors.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6;
+    let cost @ Cost { seconds, megabytes } = Cost::of(&mut timed);
     assert_eq!(aws.calls("CompleteSnapshot"), 1);
     println!(
         "{title}: {} puts in {seconds:.2} s and {megabytes:.0} MB",
         aws.calls("PutSnapshotBlock")
     );
-    (seconds, megabytes)
+    cost
 }

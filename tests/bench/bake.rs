@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
+use crate::cost::{median, megabytes};
 use crate::support::{Run, folder, kbake, tools, write};
 
 #[path = "../kbake/images/rig/peer.rs"]
@@ -25,6 +26,7 @@ const CASES: [(&str, f64); 4] = [
     ("another Kubernetes", 5.0),
 ];
 const LARGE_OVERLAY: u64 = 5_000_000_000;
+const MOST_MEGABYTES: f64 = 400.0;
 
 struct Cost {
     seconds: f64,
@@ -75,27 +77,27 @@ pub(crate) fn run() {
     }
     shell(work, "cd out; sha256sum --check SHA256SUMS").succeeds();
 
-    let mut median = |name| {
-        let mut costs = costs.remove(name).unwrap();
-        costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-        costs.swap_remove(costs.len() / 2)
-    };
-    let peer = median(PEER);
+    let mut middle = |name| median(costs.remove(name).unwrap(), |cost| cost.seconds);
+    let peer = middle(PEER);
     println!("{PEER}: {:.1} s, the median of {rounds}", peer.seconds);
     print_stages(&peer);
+    let mut missed = Vec::new();
     for (name, target) in CASES {
-        let cost = median(name);
+        let cost = middle(name);
         let (seconds, megabytes, ratio) =
             (cost.seconds, cost.megabytes, peer.seconds / cost.seconds);
         println!(
             "{name}: {seconds:.2} s, {megabytes:.0} MB, {ratio:.1} times as fast (target: {target})"
         );
         print_stages(&cost);
+        missed.extend((ratio < target).then_some(name));
     }
 
     shell(work, &format!("yes | head -c {LARGE_OVERLAY} >overlay/large")).succeeds();
     let Cost { seconds, megabytes, .. } = bake(&release, &["--overlay=overlay"]);
-    println!("5 GB of overlay: {seconds:.1} s, {megabytes:.0} MB (target: under 400)");
+    println!("5 GB of overlay: {seconds:.1} s, {megabytes:.0} MB (target: under {MOST_MEGABYTES})");
+    missed.extend((megabytes >= MOST_MEGABYTES).then_some("5 GB of overlay"));
+    assert!(missed.is_empty(), "targets missed: {missed:?}");
 }
 
 /// A mirror on loopback that answers from memory what it has once fetched from the host's.
@@ -167,7 +169,7 @@ fn memory_peaks(program: &Path) -> impl Iterator<Item = (std::path::PathBuf, f64
         (path.join("exe").read_link().ok()? == program).then_some(())?;
         let status = std::fs::read_to_string(path.join("status")).ok()?;
         let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-        Some((path, peak.split_whitespace().next()?.parse::<f64>().ok()? * 1024.0 / 1e6))
+        Some((path, megabytes(peak.split_whitespace().next()?)))
     })
 }
 

@@ -5,6 +5,7 @@ mod addons;
 #[cfg(feature = "aws")]
 mod amis;
 mod bake;
+mod cost;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../kbake/support/mod.rs"]
 mod support;
@@ -19,10 +20,13 @@ fn main() {
         ("bake", bake::run),
         ("transfers", transfers::run),
     ];
+    let mut failed = Vec::new();
     for (name, run) in benchmarks {
         if chosen.is_empty() || chosen.iter().any(|word| word == name) {
             println!("# {name}");
-            run();
+            // One missed target must not hide the other benchmarks' figures.
+            failed.extend(std::panic::catch_unwind(run).is_err().then_some(name));
         }
     }
+    assert!(failed.is_empty(), "failed: {failed:?}");
 }

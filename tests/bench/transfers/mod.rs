@@ -10,7 +10,6 @@ mod rig;
 use std::io::Write;
 use std::path::Path;
 use std::process::Command;
-use std::time::Instant;
 
 use kbake_common::digest::Digest;
 
@@ -18,7 +17,8 @@ use self::delay::Delay;
 use self::rig::minio::{Minio, point_at, upload};
 use self::rig::registry::{Registry, crane};
 use self::rig::{MIB, kbake, noise, tool};
-use crate::support::{Run, folder, write};
+use crate::cost::{Cost, median, under_time};
+use crate::support::{folder, write};
 
 const ROUNDS: usize = 3;
 const MOST_MEGABYTES: f64 = 150.0;
@@ -40,30 +40,12 @@ pub(crate) fn run() {
 }
 
 /// What some commands took, one after another.
-#[derive(Clone, Copy, Default)]
-struct Cost {
-    seconds: f64,
-    megabytes: f64,
-}
-
 fn measure(commands: impl IntoIterator<Item = Command>) -> Cost {
-    let mut cost = Cost::default();
-    for command in commands {
-        let mut timed = Command::new("time");
-        timed.arg("--format=%M").arg(command.get_program()).args(command.get_args());
-        for (name, value) in command.get_envs() {
-            match value {
-                Some(value) => timed.env(name, value),
-                None => timed.env_remove(name),
-            };
-        }
-        let start = Instant::now();
-        let (_, errors) = timed.exits(0);
-        cost.seconds += start.elapsed().as_secs_f64();
-        let kibibytes: f64 = errors.lines().last().unwrap().parse().unwrap();
-        cost.megabytes = cost.megabytes.max(kibibytes * 1024.0 / 1e6);
-    }
-    cost
+    let costs = commands.into_iter().map(|command| Cost::of(&mut under_time(&command)));
+    costs.fold(Cost::default(), |all, one| Cost {
+        seconds: all.seconds + one.seconds,
+        megabytes: all.megabytes.max(one.megabytes),
+    })
 }
 
 /// Runs kbake and its peer in turn, prints their medians, and says whether the target holds.
@@ -74,10 +56,9 @@ fn race(title: &str, peer: &str, target: f64, run: impl Fn(bool) -> Cost) -> boo
             costs[usize::from(is_kbake)].push(run(is_kbake));
         }
     }
-    let [theirs, ours] = costs.map(|mut costs| {
-        costs.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    let [theirs, ours] = costs.map(|costs| {
         let megabytes = costs.iter().map(|cost| cost.megabytes).fold(0.0, f64::max);
-        Cost { megabytes, ..costs[ROUNDS / 2] }
+        Cost { megabytes, ..median(costs, |cost| cost.seconds) }
     });
     let ratio = theirs.seconds / ours.seconds;
     println!(
