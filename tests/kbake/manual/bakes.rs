@@ -47,8 +47,9 @@ impl World {
     fn new() -> Self {
         let (registry, minio, aws) = (Registry::start(), Minio::start(), StandIn::start());
         let world = Self { folder: folder(), site: Site::start(), registry, minio, aws };
-        world.registry.seed("upstream/pause:3.10", &[(1, 1000)]);
-        let image = world.registry.image("upstream/pause:3.10");
+        // At the registry's root, like the real one, since an example names its mirrored copy.
+        world.registry.seed("pause:3.10", &[(1, 1000)]);
+        let image = world.registry.image("pause:3.10");
         world.publish_kubernetes(&image);
 
         let path = world.folder.path();
