@@ -37,8 +37,8 @@ struct Cost {
 
 pub(crate) fn run() {
     let rounds = std::env::var("KBAKE_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap());
-    let (work, mirror) = (folder(), mirror());
-    let work = work.path();
+    let (work, site) = (folder(), mirror());
+    let (work, mirror) = (work.path(), site.url("/debian"));
     let release = tools().join("kubernetes-server-linux-amd64.tar.gz");
     write(work.join("overlay/etc/changed"), "");
     write(work.join("kubernetes/version"), "v1.32.4");
@@ -101,7 +101,7 @@ pub(crate) fn run() {
 }
 
 /// A mirror on loopback that answers from memory what it has once fetched from the host's.
-fn mirror() -> String {
+fn mirror() -> site::Site {
     let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debian-mirror");
     let (upstream, site) = (Command::new(script).succeeds(), site::Site::start());
     let known = Mutex::new(HashMap::new());
@@ -115,7 +115,7 @@ fn mirror() -> String {
         let file = output.status.success().then_some(output.stdout);
         known.lock().unwrap().entry(path).or_insert(file).clone()
     });
-    site.url("/debian")
+    site
 }
 
 fn run_peer(lock: &Value, mirror: &str, work: &Path) -> Cost {
