@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 
 use crate::cost::{median, megabytes};
-use crate::support::{Run, folder, kbake, tools, write};
+use crate::support::{Run, folder, host_mirror, kbake, tools, write};
 
 #[path = "../kbake/images/rig/peer.rs"]
 mod peer;
@@ -102,17 +102,14 @@ pub(crate) fn run() {
 
 /// A mirror on loopback that answers from memory what it has once fetched from the host's.
 fn mirror() -> site::Site {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debian-mirror");
-    let (upstream, site) = (Command::new(script).succeeds(), site::Site::start());
+    let site = site::Site::start();
     let known = Mutex::new(HashMap::new());
     site.otherwise(move |path| {
         let path = path.strip_prefix("/debian")?.replace("%2b", "+").replace("%7e", "~");
         if let Some(file) = known.lock().unwrap().get(&path) {
             return Option::clone(file);
         }
-        let url = format!("{}{path}", upstream.trim());
-        let output = Command::new("curl").args(["-sfL", "--retry", "3", &url]).output().unwrap();
-        let file = output.status.success().then_some(output.stdout);
+        let file = host_mirror::fetch(&path);
         known.lock().unwrap().entry(path).or_insert(file).clone()
     });
     site

@@ -5,7 +5,7 @@ use std::process::Command;
 use super::rig::archive::{self, Signer};
 use super::rig::site::{Fault, Site};
 use super::rig::tiny::{INDEX, SUITE, Tiny};
-use crate::support::{Run, shared_data};
+use crate::support::{Run, host_mirror, shared_data};
 
 const IN_RELEASE: &str = "/debian/dists/tiny/InRelease";
 
@@ -157,7 +157,7 @@ fn logins_are_used_and_never_shown() {
         &|command| {
             command
                 .env("KBAKE_APT_DIR", tiny.path().join("apt"))
-                .arg(format!("--mirror=debian={}", *super::rig::debian::MIRROR))
+                .arg(format!("--mirror=debian={}", *host_mirror::MIRROR))
         },
         &|command| command.args(["--mirror", &mirror]),
     ];

@@ -1,6 +1,7 @@
 //! What the tests share: running kbake, and the stand-ins that it talks to.
 
 pub(crate) mod cluster;
+pub(crate) mod host_mirror;
 pub(crate) mod process;
 
 use std::io::Write;

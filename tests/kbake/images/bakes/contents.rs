@@ -2,7 +2,7 @@
 
 use super::trixie::IMAGE;
 use super::turn;
-use crate::images::rig::debian::MIRROR;
+use crate::support::host_mirror::MIRROR;
 
 #[test]
 fn the_disk_is_sound_sparse_and_described() {

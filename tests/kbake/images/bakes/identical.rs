@@ -7,8 +7,8 @@ use serde_json::Value;
 use super::turn;
 use crate::images::rig::account::Account;
 use crate::images::rig::site::Site;
-use crate::images::rig::{containers, debian, folder, real_kubernetes, shell, write};
-use crate::support::{Run, kbake};
+use crate::images::rig::{containers, folder, real_kubernetes, shell, write};
+use crate::support::{Run, host_mirror, kbake};
 use crate::transfers::rig::registry::{Registry, crane};
 
 /// The shared image's packages, so that the first bake finds them installed in the cache.
@@ -60,7 +60,7 @@ fn another_user_on_another_machine_gets_the_same_bytes_after_the_mirror_has_move
         let (place, file) = path.split_once("/pool/")?;
         let archive = if place.contains("-security") { "-security" } else { "" };
         (place.starts_with("/past/") == file.contains("/sudo_"))
-            .then(|| debian::fetch(&format!("{archive}/pool/{file}")))?
+            .then(|| host_mirror::fetch(&format!("{archive}/pool/{file}")))?
     });
     let program = Account::share(open.path());
     let elsewhere = "hostname elsewhere; exec taskset --cpu-list 0 \"$@\"";

@@ -15,7 +15,7 @@ use crate::images::rig::site::Site;
 use crate::images::rig::tiny::source;
 use crate::images::rig::{containers, debian, shell, write};
 use crate::support::cluster::Cluster;
-use crate::support::{Run, kbake, tools};
+use crate::support::{Run, host_mirror, kbake, tools};
 
 /// Only package names, keys and versions differ from jessie's.
 const RECIPE: &str = r#"
@@ -55,7 +55,8 @@ struct Fixture {
 
 static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     let (site, folder, expired) = (Site::start(), shared_folder("jessie"), Signer::new("1y"));
-    let bullseye = |path| debian::fetch(&format!("{path}/main/binary-amd64/Packages.xz")).unwrap();
+    let bullseye =
+        |path| host_mirror::fetch(&format!("{path}/main/binary-amd64/Packages.xz")).unwrap();
     let suites = [
         ("/debian/dists/jessie", "main/binary-amd64/Packages.xz", bullseye("/dists/bullseye")),
         (

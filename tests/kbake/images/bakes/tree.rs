@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::turn;
 use crate::images::rig::disk::Baked;
-use crate::images::rig::{debian, folder, peer, real_kubernetes};
-use crate::support::{Run, kbake, scratch};
+use crate::images::rig::{folder, peer, real_kubernetes};
+use crate::support::{Run, host_mirror, kbake, scratch};
 
 const STATUS: &str = "var/lib/dpkg/status";
 /// Read whole: dpkg's state, and the names of the owners.
@@ -111,7 +111,7 @@ fn it_differs_from_mmdebstraps_only_as_the_docs_explain() {
         .succeeds();
     let lock: Value =
         serde_json::from_slice(&fs_err::read(output.join("kbake.lock")).unwrap()).unwrap();
-    peer::mmdebstrap(&lock, &debian::MIRROR, &theirs).succeeds();
+    peer::mmdebstrap(&lock, &host_mirror::MIRROR, &theirs).succeeds();
     let theirs = Tree::read(&theirs).unwrap();
 
     // The cache has the tree as it was before Kubernetes went in.

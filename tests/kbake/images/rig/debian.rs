@@ -1,28 +1,13 @@
 //! Debian's real archive, through this machine's mirror.
 
 use std::path::Path;
-use std::process::Command;
-use std::sync::LazyLock;
 
 use super::site::Site;
 use super::{shell, write};
-use crate::support::Run;
+use crate::support::host_mirror::fetch;
 
 /// That of its last point release. Mirrors have begun to drop the one that its security index lists.
 pub(crate) const BULLSEYE_KERNEL: &str = "linux-image-cloud-amd64=5.10.223-1";
-
-pub(crate) static MIRROR: LazyLock<String> = LazyLock::new(|| {
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/debian-mirror");
-    Command::new(script).succeeds().trim().to_owned()
-});
-
-/// The file at `path`, which follows the mirror's URL directly.
-pub(crate) fn fetch(path: &str) -> Option<Vec<u8>> {
-    let mut curl = Command::new("curl");
-    let output =
-        curl.args(["-sfL", "--retry", "3", &format!("{}{path}", *MIRROR)]).output().unwrap();
-    output.status.success().then_some(output.stdout)
-}
 
 pub(crate) fn index(suite: &str) -> String {
     let folder = super::folder();
