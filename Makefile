@@ -5,10 +5,13 @@ KBAKE_TEST_TOOLS ?= $(abspath $(CARGO_TARGET_DIR))/tools
 export CARGO_TARGET_DIR KBAKE_TEST_TOOLS
 
 PACKED := $(KBAKE_TEST_TOOLS)/kubernetes-server-linux-amd64.tar.gz
+IMAGES := $(KBAKE_TEST_TOOLS)/images-kubernetes
 KUBERNETES ?= $(if $(shell command -v micromamba),$(PACKED),stable)
 
 LISTS := $(basename $(notdir $(wildcard tests/needs/*.txt)))
 SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci overlays/data scripts tests --exclude='*.rs')
+PYTHON = $(wildcard overlays/data/*/*.py)
+LINTERS := $(KBAKE_TEST_TOOLS)/base/venv/bin
 # TESTS= takes filters, such as `amis::` or `--skip installs::`.
 TEST := cargo test --workspace --locked --no-fail-fast -- $(TESTS)
 
@@ -31,11 +34,11 @@ test: lint test-tools
 
 ## Only the tests that need no bake and no server of another maker.
 test-quick:
-	tests/setup build addons images manual releases
+	tests/setup build addons images kubernetes manual releases
 	$(TEST) --skip bakes:: --skip servers::
 
 ## All that `make test` runs, and the slowest tests too.
-test-full: lint test-tools
+test-full: lint test-tools $(IMAGES)-newest
 	$(TEST) --include-ignored
 	cargo test --locked --no-default-features --test kbake a_build_without_aws
 	cargo check --quiet --manifest-path fuzz/Cargo.toml
@@ -46,14 +49,20 @@ lint:
 	cargo clippy --workspace --locked --all-targets -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	$(LINTERS)/ruff check --no-cache $(PYTHON)
+	$(LINTERS)/ruff format --no-cache --check $(PYTHON)
+	$(LINTERS)/mypy --strict --cache-dir=$(CARGO_TARGET_DIR)/mypy $(PYTHON)
 
 ## kbake beside its peers. ONLY= names one benchmark.
-bench: $(PACKED)
-	tests/setup $(LISTS)
+bench: $(PACKED) $(IMAGES)
+	tests/setup $(filter-out %-newest,$(LISTS))
 	cargo bench --locked --bench peers -- $(ONLY)
 
-test-tools: $(PACKED)
-	tests/setup $(filter-out bench-%,$(LISTS))
+test-tools: $(PACKED) $(IMAGES)
+	tests/setup $(filter-out bench-% %-newest,$(LISTS))
 
 $(PACKED): tests/fetch-kubernetes
 	tests/fetch-kubernetes $@
+
+$(KBAKE_TEST_TOOLS)/images-%: tests/pack-images tests/needs/%.txt manifests/addons/dns.yaml.in
+	tests/pack-images $* $@

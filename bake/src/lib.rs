@@ -30,6 +30,9 @@ mod settings;
 mod supply;
 mod tarball;
 mod verify;
+// Public only for kbake's own tests, and free to change.
+#[doc(hidden)]
+pub mod vm;
 mod wishes;
 mod workshop;
 
@@ -49,7 +52,7 @@ pub use crate::preload::Pull;
 pub use crate::recipe::{Distro, distros};
 pub use crate::request::{Request, Source};
 pub use crate::sandbox::run_if_sandbox;
-pub use crate::verify::{Check, Trial, Verdict};
+pub use crate::verify::{Addon, Check, Cluster, MissingImages, Trial, Verdict};
 use crate::workshop::Workshop;
 
 /// The images that a release's own kubeadm would pull. `kubernetes` is as in a [`Request`].

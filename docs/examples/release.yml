@@ -25,6 +25,7 @@ jobs:
     runs-on: ubuntu-24.04
     outputs:
       jobs: ${{ steps.plan.outputs.jobs }}
+      first: ${{ steps.plan.outputs.first }}
     steps:
       - uses: actions/checkout@v4
       - &install
@@ -44,20 +45,17 @@ jobs:
       # A release.lock in the repository is followed. With none, this writes one.
       - id: plan
         run: |
-          jobs=$(kbake release --plan --json | jq --compact-output '[.jobs[].id]')
-          echo "jobs=$jobs" >>"$GITHUB_OUTPUT"
+          kbake release --plan --json >plan.json
+          jq --raw-output '"jobs=\([.jobs[].id])", "first=\(.first // "")"' plan.json >>"$GITHUB_OUTPUT"
       - uses: actions/upload-artifact@v4
         with:
           name: lock
           path: release.lock
 
-  job:
+  # With `cluster = true` under [verify], the other jobs wait for this one. Fetch its `images` here.
+  first:
     needs: plan
     runs-on: ubuntu-24.04
-    strategy:
-      fail-fast: false
-      matrix:
-        id: ${{ fromJSON(needs.plan.outputs.jobs) }}
     steps:
       - uses: actions/checkout@v4
       - &lock
@@ -66,12 +64,31 @@ jobs:
           name: lock
       - *install
       - *namespaces
-      - name: Install QEMU, and open KVM to it
-        if: startsWith(matrix.id, 'image-')
+      - &qemu
+        name: Install QEMU, and open KVM to it
         run: |
           sudo apt-get update
           sudo apt-get install --yes --no-install-recommends qemu-system-x86 qemu-utils ovmf
           if [ -e /dev/kvm ]; then sudo chmod a+rw /dev/kvm; fi
+      - *login
+      - if: needs.plan.outputs.first
+        run: kbake release --only "$JOB"
+        env:
+          JOB: ${{ needs.plan.outputs.first }}
+
+  job:
+    needs: [plan, first]
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        id: ${{ fromJSON(needs.plan.outputs.jobs) }}
+    steps:
+      - uses: actions/checkout@v4
+      - *lock
+      - *install
+      - *namespaces
+      - *qemu
       - *login
       - run: kbake release --only "$JOB"
         env:

@@ -5,6 +5,7 @@ mod addons;
 #[cfg(feature = "aws")]
 mod amis;
 mod bake;
+mod cluster;
 mod cost;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../kbake/support/mod.rs"]
@@ -18,6 +19,7 @@ fn main() {
         #[cfg(feature = "aws")]
         ("amis", amis::run),
         ("bake", bake::run),
+        ("cluster", cluster::run),
         ("transfers", transfers::run),
     ];
     let mut failed = Vec::new();

@@ -3,6 +3,7 @@
 mod addons;
 #[cfg(feature = "aws")]
 mod amis;
+mod clusters;
 mod images;
 mod manual;
 mod releases;

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 
 use crate::host;
 use crate::sandbox::Entry;
-use crate::verify::qemu::Qemu;
+use crate::vm::Qemu;
 use crate::workshop::Workshop;
 
 pub(super) async fn namespaces(shop: &Workshop) -> Result<String> {

@@ -18,7 +18,7 @@ use crate::recipe::Recipe;
 use crate::request::Request;
 use crate::sandbox;
 use crate::settings::Settings;
-use crate::verify::qemu::{self, Qemu};
+use crate::vm::{self, Qemu};
 use crate::workshop::Workshop;
 
 /// What one bake of a built-in distro takes, rounded up.
@@ -139,6 +139,6 @@ async fn booting(recipe: &Recipe) -> Vec<Finding> {
         ],
         Err(error) => vec![Finding::needed("QEMU", Err(error))],
     };
-    checks.push(Finding::helpful("UEFI firmware", qemu::uefi_firmware().map(str::to_owned)));
+    checks.push(Finding::helpful("UEFI firmware", vm::uefi_firmware().map(str::to_owned)));
     checks
 }

@@ -97,6 +97,16 @@ impl Cache {
         Ok(file)
     }
 
+    /// An empty folder for the logs of a cluster of that disk.
+    pub(crate) fn cluster_logs(&self, digest: Digest) -> Result<PathBuf> {
+        let folder = self.root.join("logs").join(format!("{}-cluster", &digest.hex()[..12]));
+        if folder.exists() {
+            fs_err::remove_dir_all(&folder)?;
+        }
+        caller::create_folder(&folder)?;
+        Ok(folder)
+    }
+
     pub(crate) fn path(&self, blob: &Blob) -> PathBuf {
         self.root.join("blobs").join(blob.digest.hex())
     }

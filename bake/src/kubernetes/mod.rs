@@ -23,6 +23,7 @@ pub(crate) use self::elf::check_executable;
 pub(crate) use self::source::{Documents, documents};
 pub(crate) use self::spec::Spec;
 pub(crate) use self::version::Version;
+use crate::fetch::Blob;
 use crate::workshop::Workshop;
 
 /// A release whose files are in the cache.
@@ -97,12 +98,7 @@ impl Release {
         let Some(&kubeadm) = kubeadm.filter(|_| era.kubeadm_lists_images) else {
             reject!("Kubernetes {version} has no kubeadm that can list its images"; "name the images one by one");
         };
-        let flag = format!("--kubernetes-version={version}");
-        let output =
-            probe::run(shop, kubeadm, &["kubeadm", "config", "images", "list", &flag]).await;
-        // Its warnings have spaces, so are no references.
-        let output = output.hint("name the images one by one")?;
-        Ok(output.lines().filter_map(|line| line.parse().ok()).collect())
+        listed_images(shop, kubeadm, &version.to_string()).await.hint("name the images one by one")
     }
 
     /// The pause image that kubeadm names or, where it cannot say, the one of this era.
@@ -116,6 +112,18 @@ impl Release {
         let tag = self.version.to_string().replace('+', "_");
         image.replace("{arch}", self.architecture.as_str()).replace("{version}", &tag).parse()
     }
+}
+
+/// The images that the program `kubeadm` lists for `version`.
+pub(crate) async fn listed_images(
+    shop: &Workshop,
+    kubeadm: Blob,
+    version: &str,
+) -> Result<Vec<Reference>> {
+    let flag = format!("--kubernetes-version={version}");
+    let output = probe::run(shop, kubeadm, &["kubeadm", "config", "images", "list", &flag]).await?;
+    // Its warnings have spaces, so are no references.
+    Ok(output.lines().filter_map(|line| line.parse().ok()).collect())
 }
 
 pub(crate) fn is_pause(image: &Reference) -> bool {

@@ -39,7 +39,7 @@ impl Holding for Archive {
 }
 
 impl Archive {
-    pub(super) async fn of_path(shop: &Workshop, path: PathBuf) -> Result<Self> {
+    pub(crate) async fn of_path(shop: &Workshop, path: PathBuf) -> Result<Self> {
         if path.is_dir() {
             let layout = Layout::open(&path)?;
             return Self::of_layout(shop, layout.images()?, layout).await;
@@ -92,7 +92,7 @@ impl Archive {
 }
 
 /// The name under which a runtime looks an image up: by digest if it has one, and else by tag.
-fn whole_name(reference: &Reference) -> String {
+pub(crate) fn whole_name(reference: &Reference) -> String {
     let mark = if reference.digest().is_some() { '@' } else { ':' };
     format!("{}/{}{mark}{}", reference.registry(), reference.repository(), reference.version())
 }

@@ -12,7 +12,7 @@ use kbake_common::error::Advise;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 
-pub(crate) use self::archive::{Archive, Named};
+pub(crate) use self::archive::{Archive, Named, whole_name};
 pub use self::pull::Pull;
 use self::pull::Remote;
 use crate::fetch::Cache;

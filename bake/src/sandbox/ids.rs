@@ -24,7 +24,7 @@ struct Grant {
 pub(super) async fn map(pid: u32) -> Result<()> {
     for Grant { program, own, start } in grants()? {
         let arguments = [pid.into(), 0, own.into(), 1, 1, start, NEEDED].map(|id| id.to_string());
-        super::tether::output(&program, arguments).await?;
+        super::tether::Tether::default().output(&program, arguments).await?;
     }
     Ok(())
 }

@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
-use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::os::unix::process::{CommandExt, parent_id};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
@@ -11,28 +11,50 @@ use tokio::process::Command;
 
 use super::protocol::TETHER;
 
-/// A command that is killed when its handle is dropped, or when kbake dies.
-pub(crate) fn command(program: &Path) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg(TETHER).arg(program).kill_on_drop(true).process_group(0);
-    command
+/// Starts each program by way of a kbake that first ties itself to this process.
+#[derive(Clone)]
+pub(crate) struct Tether {
+    kbake: PathBuf,
 }
 
-/// Runs `program` to its end, and returns what it printed. An error carries its complaint.
-pub(crate) async fn output(
-    program: &Path,
-    arguments: impl IntoIterator<Item: AsRef<OsStr>>,
-) -> Result<String> {
-    let output = command(program).args(arguments).output().await?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    ensure!(output.status.success(), "{} failed: {}", program.display(), said.trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into())
+impl Default for Tether {
+    fn default() -> Self {
+        Self::through(Path::new("/proc/self/exe"))
+    }
 }
 
-/// The child's side of [`command`].
+impl Tether {
+    pub(crate) fn through(kbake: &Path) -> Self {
+        Self { kbake: kbake.to_owned() }
+    }
+
+    /// A command that is killed when its handle is dropped, or when this process dies.
+    pub(crate) fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(&self.kbake);
+        command.arg(TETHER).arg(std::process::id().to_string()).arg(program);
+        command.kill_on_drop(true).process_group(0);
+        command
+    }
+
+    /// Runs `program` to its end, and returns what it printed. An error carries its complaint.
+    pub(crate) async fn output(
+        &self,
+        program: &Path,
+        arguments: impl IntoIterator<Item: AsRef<OsStr>>,
+    ) -> Result<String> {
+        let output = self.command(program).args(arguments).output().await?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        ensure!(output.status.success(), "{} failed: {}", program.display(), said.trim());
+        Ok(String::from_utf8_lossy(&output.stdout).into())
+    }
+}
+
+/// The child's side of [`Tether::command`].
 pub(super) fn become_program() -> Result<Infallible> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let mut words = std::env::args_os().skip(2);
+    // No signal comes for a parent that died before it was asked for.
+    ensure!(words.next() == Some(parent_id().to_string().into()), "the parent has ended");
     let program = words.next().context("no program is named")?;
     Err(std::process::Command::new(program).args(words).exec().into())
 }

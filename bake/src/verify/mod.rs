@@ -1,27 +1,32 @@
-//! Proves an image: looks at its disk, then boots it twice.
+//! Proves an image: looks at its disk, boots it twice, and on request makes a cluster of it.
 
-mod guest;
+mod boots;
+mod check;
+mod cluster;
 mod identity;
-pub(crate) mod qemu;
 mod rootfs;
-mod seed;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use futures_util::future::OptionFuture;
 use kbake_common::image::{Firmware, Hardware, Image};
-use kbake_common::progress::Progress;
+use kbake_common::progress::{Progress, Silent};
 use kbake_common::reject;
 use kbake_common::task::blocking;
 use serde::Serialize;
 
-use self::guest::Guest;
-use self::qemu::Qemu;
+use self::boots::Boots;
+pub use self::check::Check;
+use self::check::{all_passed, allowing_for_races};
+use self::cluster::Prepared;
+pub use self::cluster::{Addon, Cluster, MissingImages};
 pub(crate) use self::rootfs::open_root;
-use crate::fetch::Cache;
 use crate::plan::Plan;
-use crate::settings::Settings;
+use crate::vm::Qemu;
+use crate::workshop::Workshop;
 
 /// How to verify.
 #[derive(Debug, Clone)]
@@ -29,36 +34,16 @@ use crate::settings::Settings;
 pub struct Trial {
     /// How to boot.
     pub firmware: Firmware,
-    /// How long each boot may take.
+    /// How long each boot may take, and each check of a cluster.
     pub time_limit: Duration,
+    /// A cluster to form once the boots have passed.
+    pub cluster: Option<Cluster>,
 }
 
 impl Default for Trial {
     fn default() -> Self {
         // Emulated, a boot takes two minutes, or seven on a busy machine.
-        Self { firmware: Firmware::Bios, time_limit: Duration::from_mins(15) }
-    }
-}
-
-/// One thing that was looked at.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Check {
-    /// `disk`, `first boot` or `second boot`.
-    pub stage: &'static str,
-    /// What should be true.
-    pub name: String,
-    /// Whether it is.
-    pub passed: bool,
-    /// What was found.
-    pub detail: String,
-}
-
-impl Check {
-    fn new(stage: &'static str, name: &str, outcome: Result<String>) -> Self {
-        let passed = outcome.is_ok();
-        let detail = outcome.unwrap_or_else(|error| format!("{error:#}"));
-        Self { stage, name: name.to_owned(), passed, detail }
+        Self { firmware: Firmware::Bios, time_limit: Duration::from_mins(15), cluster: None }
     }
 }
 
@@ -72,17 +57,23 @@ pub struct Verdict {
     pub checks: Vec<Check>,
     /// All that the guest printed, if it was booted.
     pub console_log: Option<PathBuf>,
+    /// The folder with the consoles of a cluster's nodes and, after a failure, their logs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_logs: Option<PathBuf>,
 }
 
 impl Trial {
-    /// Fails if the image of `plan` does not boot with this firmware.
+    /// Fails if the image of `plan` does not boot with this firmware, or cannot form the cluster.
     pub fn check_image(&self, plan: &Plan) -> Result<()> {
-        self.check_firmware(&plan.recipe.name, &plan.recipe.hardware)
+        let recipe = &plan.recipe;
+        self.check_firmware(&recipe.name, &recipe.hardware)?;
+        self.check_cluster(&plan.draft.kubernetes(), &recipe.runtime.engine.to_string())
     }
 
     /// Fails if this machine lacks what it takes to boot the image of `plan`.
     pub fn check_machine(&self, plan: &Plan) -> Result<()> {
-        Qemu::locate(plan.recipe.architecture, self.firmware).map(drop)
+        Qemu::locate(plan.recipe.architecture, self.firmware)?;
+        self.cluster.iter().try_for_each(Cluster::check_machine)
     }
 
     fn check_firmware(&self, distro: &str, hardware: &Hardware) -> Result<()> {
@@ -94,57 +85,53 @@ impl Trial {
         Ok(())
     }
 
+    fn check_cluster(&self, kubernetes: &str, runtime: &str) -> Result<()> {
+        self.cluster.iter().try_for_each(|cluster| cluster.check_image(kubernetes, runtime))
+    }
+
     /// Verifies the image in `folder`, which stays unchanged. An error means that it could not be tried.
     pub async fn run(&self, folder: &Path, progress: &dyn Progress) -> Result<Verdict> {
-        let image = Image::load(folder)?;
+        let image = &Image::load(folder)?;
         self.check_firmware(&image.distro, &image.hardware)?;
-        let disk = std::path::absolute(folder.join(&image.disk.file))?;
-        let task = progress.task("Checking the disk", None);
-        let mut checks = check_disk(&image, &disk).await?;
-        drop(task);
+        self.check_cluster(&image.kubernetes.version, &image.runtime.name)?;
+        let disk = &std::path::absolute(folder.join(&image.disk.file))?;
 
-        let mut console_log = None;
+        let task = progress.task("Checking the disk", None);
+        let checks = check_disk(image, disk).await?;
+        drop(task);
+        let mut verdict = Verdict { passed: false, checks, console_log: None, cluster_logs: None };
         // What is known to be bad is not worth minutes of booting.
-        if checks.iter().all(|check| check.passed) {
-            let qemu = Qemu::locate(image.architecture, self.firmware)?.tried(progress).await;
-            let log =
-                Cache::open(&Settings::from_environment()?.cache_folder)?.log(image.disk.digest)?;
-            console_log = Some(log.path().to_owned());
-            checks.extend(self.boot_with(qemu, &image, &disk, log, progress).await?);
+        if all_passed(&verdict.checks) {
+            self.run_guests(image, disk, &mut verdict, progress).await?;
         }
-        Ok(Verdict { passed: checks.iter().all(|check| check.passed), checks, console_log })
+        Ok(Verdict { passed: all_passed(&verdict.checks), ..verdict })
     }
 
-    /// The checks of both boots, which start over if the emulator may be to blame for a failure.
-    async fn boot_with(
+    async fn run_guests(
         &self,
-        qemu: Qemu,
         image: &Image,
         disk: &Path,
-        log: fs_err::File,
+        verdict: &mut Verdict,
         progress: &dyn Progress,
-    ) -> Result<Vec<Check>> {
-        let safer = qemu.without_races();
-        let mut guest = Guest::new(qemu, image, disk, log.try_clone()?).await?;
-        let checks = self.boot_twice(&mut guest, progress).await?;
-        let is_suspect = guest.met_breakpoint && checks.iter().any(|check| !check.passed);
-        let Some(qemu) = safer.filter(|_| is_suspect) else { return Ok(checks) };
-        progress.warn("the guest met a known fault of QEMU; starting over on one processor");
-        self.boot_twice(&mut Guest::new(qemu, image, disk, log).await?, progress).await
-    }
+    ) -> Result<()> {
+        let (qemu, limit) = (Qemu::locate(image.architecture, self.firmware)?, self.time_limit);
+        let shop = Workshop::open(Arc::new(Silent))?;
+        let prepare = |cluster| Prepared::new(cluster, image, disk, &shop, progress);
+        let cluster = OptionFuture::from(self.cluster.as_ref().map(prepare)).await.transpose()?;
+        let qemu = qemu.tried(progress).await;
 
-    async fn boot_twice(&self, guest: &mut Guest, progress: &dyn Progress) -> Result<Vec<Check>> {
-        let mut checks = Vec::new();
-        for (stage, with_local_disk) in [("first boot", true), ("second boot", false)] {
-            let _task = progress.task(&format!("Waiting for the {stage}"), None);
-            let (came_up, reported) = guest.boot(stage, with_local_disk, self.time_limit).await?;
-            let hung = !came_up.passed;
-            checks.extend([came_up].into_iter().chain(reported));
-            if hung {
-                break;
-            }
+        let log = &shop.cache().log(image.disk.digest)?;
+        verdict.console_log = Some(log.path().to_owned());
+        let boots = Boots { image, disk, log, limit };
+        let boot = async |qemu: &Qemu| boots.attempt(qemu, progress).await;
+        verdict.checks.extend(allowing_for_races(&qemu, progress, boot).await?);
+
+        if let Some(cluster) = cluster.filter(|_| all_passed(&verdict.checks)) {
+            verdict.cluster_logs = Some(cluster.logs.clone());
+            let form = async |qemu: &Qemu| cluster.attempt(qemu, limit, progress).await;
+            verdict.checks.extend(allowing_for_races(&qemu, progress, form).await?);
         }
-        Ok(checks)
+        Ok(())
     }
 }
 

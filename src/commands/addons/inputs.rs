@@ -157,6 +157,20 @@ impl TemplateOptions {
     }
 }
 
+/// The manifests that `path` names, none of which may be a template.
+pub(in crate::commands) fn read_rendered(path: &Path, printer: &Printer) -> Result<Vec<Source>> {
+    let read = |(path, _): (PathBuf, PathBuf)| {
+        if is_stdin(&path) {
+            return Source::read("<stdin>", std::io::stdin().lock());
+        }
+        if Syntax::of_name(&path).is_some() {
+            reject!("{} is a template", path.display(); "render it with `kbake addons --output DIR`, and name that folder");
+        }
+        Source::open(&path)
+    };
+    files(path, &HashSet::new(), printer)?.into_iter().map(read).collect()
+}
+
 /// The files that `path` names, each with its path relative to that.
 fn files(
     path: &Path,

@@ -13,7 +13,7 @@ use kbake_common::reference::Reference;
 use kbake_manifests::{Edited, Findings, Mapping, Overrides, Quantity, ResourcePolicy, Source};
 
 use self::inputs::Input;
-pub(super) use self::inputs::TemplateOptions;
+pub(super) use self::inputs::{TemplateOptions, read_rendered};
 use self::output::OutputOptions;
 pub(super) use self::registry::RegistryOptions;
 use super::Outcome;

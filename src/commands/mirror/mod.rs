@@ -11,7 +11,7 @@ use kbake_release::{Mirror, State};
 use serde_json::json;
 
 use self::routes::Selection;
-pub(super) use self::routes::Wanted;
+pub(super) use self::routes::{Wanted, spellings};
 use super::Outcome;
 use super::upload::{AccessOptions, conclude};
 use crate::printer::{Printer, table};

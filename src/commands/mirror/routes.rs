@@ -197,7 +197,7 @@ fn kubeadm_name(image: &Reference) -> String {
 }
 
 /// How a manifest may have written `name`. `--layout flat` gives each another destination.
-fn spellings(name: &Reference) -> Vec<String> {
+pub(in crate::commands) fn spellings(name: &Reference) -> Vec<String> {
     let full = name.to_string();
     let short = full.strip_prefix(DOCKER_HUB).and_then(|rest| rest.strip_prefix('/'));
     let short = short.map(|short| short.trim_start_matches("library/").to_owned());

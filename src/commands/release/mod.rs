@@ -12,22 +12,22 @@ mod lock;
 mod plan;
 mod receipt;
 mod record;
+mod schedule;
 mod stored;
 mod workplace;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use futures_util::future::join_all;
-use kbake_common::error::{Advise, Report};
+use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
-use serde::Serialize;
 use serde_json::json;
 
 use self::file::File;
+use self::jobs::State;
 use self::lock::Update;
 use self::plan::Plan;
-use self::receipt::Receipt;
+use self::schedule::Row;
 use self::workplace::Workplace;
 use super::Outcome;
 use crate::printer::{Printer, table};
@@ -69,25 +69,6 @@ pub(crate) struct Args {
     schema: bool,
 }
 
-/// What became of a job.
-#[derive(Serialize)]
-#[serde(rename_all = "lowercase", tag = "state", content = "error")]
-enum State {
-    Done,
-    /// Its receipt was there, and so was all that it lists.
-    Present,
-    /// The last job, after another has failed.
-    Withheld,
-    Failed(Report),
-}
-
-#[derive(Serialize)]
-struct Row<'a> {
-    id: &'a str,
-    #[serde(flatten)]
-    state: State,
-}
-
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     if args.schema {
         printer.write(format!("{:#}\n", file::schema()).as_bytes())?;
@@ -105,53 +86,23 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     if args.plan {
         return show(&plan, printer);
     }
-    let rows = carry_out(&plan, args.only.as_deref()).await;
+    let rows = schedule::carry_out(&plan, args.only.as_deref()).await;
     report(&plan, &rows, home, printer)
 }
 
-async fn carry_out<'a>(plan: &'a Plan, only: Option<&str>) -> Vec<Row<'a>> {
-    let failed = |id, error: anyhow::Error| {
-        let report = Report::from(&error.context(format!("the job {id} failed")));
-        Row { id, state: State::Failed(report) }
-    };
-    let jobs = plan.jobs.iter().filter(|job| only.is_none_or(|id| id == job.id));
-    let runs = jobs.map(async |job| match job.complete(plan).await {
-        Ok((receipt, state)) => (Row { id: &job.id, state }, Some(receipt)),
-        Err(error) => {
-            // The other jobs may go on for an hour before the errors are listed.
-            plan.place.printer.warn(&format!("{} failed: {error}", job.id));
-            (failed(&job.id, error), None)
-        }
-    });
-    let (mut rows, receipts): (Vec<_>, Vec<_>) = join_all(runs).await.into_iter().unzip();
-
-    let id = finish::ID;
-    let receipts = match (only, Option::<Vec<Receipt>>::from_iter(receipts)) {
-        (Some(finish::ID), _) => finish::collect(plan).await,
-        (Some(_), _) => return rows,
-        (None, Some(receipts)) => Ok(receipts),
-        (None, None) => {
-            rows.push(Row { id, state: State::Withheld });
-            return rows;
-        }
-    };
-    rows.push(match async { finish::run(plan, &receipts?).await }.await {
-        Ok(()) => Row { id, state: State::Done },
-        Err(error) => failed(id, error),
-    });
-    rows
-}
-
 fn show(plan: &Plan, printer: &Printer) -> Result<Outcome> {
-    let jobs = plan.jobs.iter().map(|job| [job.id.clone(), job.describe(plan)]);
-    let listed =
-        jobs.clone().map(|[id, description]| json!({ "id": id, "description": description }));
-    let result = json!({
+    let side_by_side = plan.jobs.iter().filter(|job| !job.comes_first());
+    let listed = side_by_side.map(|job| json!({ "id": job.id, "description": job.describe(plan) }));
+    let mut result = json!({
         "version": plan.version,
         "build": plan.lock.build,
         "jobs": Vec::from_iter(listed),
         "last": finish::ID,
     });
+    if let Some(first) = plan.first_job() {
+        result["first"] = json!(first.id);
+    }
+    let jobs = plan.jobs.iter().map(|job| [job.id.clone(), job.describe(plan)]);
     let last = [finish::ID.to_owned(), finish::DESCRIPTION.to_owned()];
     let jobs = table(["JOB", "DOES"], jobs.chain([last]));
     printer.result(&result, format!("Would release {}\n{jobs}", plan.folder()))?;

@@ -88,6 +88,11 @@ impl Plan {
         Ok(plan)
     }
 
+    /// The job that all others wait for, if there is one.
+    pub(super) fn first_job(&self) -> Option<&Job> {
+        self.jobs.iter().find(|job| job.comes_first())
+    }
+
     /// `VERSION/BUILD-ID`, below each destination.
     pub(super) fn folder(&self) -> String {
         format!("{}/{}", self.version, self.lock.build)

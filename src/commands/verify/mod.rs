@@ -1,5 +1,6 @@
 //! `kbake verify`: proves an image by booting it.
 
+pub(super) mod cluster;
 pub(super) mod junit;
 
 use std::path::PathBuf;
@@ -11,25 +12,28 @@ use kbake_common::atomic::{self, AtomicFile};
 use kbake_common::error::Advise;
 use kbake_common::image::Firmware;
 
+use self::cluster::ClusterOptions;
 use super::Outcome;
 use super::duration::parse_time;
 use crate::printer::{Printer, table};
 
 /// Prove an image: check that it has no identity, then boot it twice under QEMU
 ///
-/// The image stays unchanged, and the guest has no network.
+/// With --cluster, several nodes then form a cluster. The image stays unchanged, and no guest can
+/// reach anything but the other guests.
 #[derive(clap::Args)]
 #[command(after_help = "\
-Example:
-  kbake verify out/trixie-v1.32.3-amd64 --firmware uefi --junit verify.xml")]
+Examples:
+  kbake verify out/trixie-v1.32.3-amd64 --firmware uefi --junit verify.xml
+  kbake verify out/node --cluster --addon manifests/ --images images")]
 pub(crate) struct Args {
     /// A folder that `kbake image` wrote
     image_dir: PathBuf,
-    #[command(flatten)]
-    trial: TrialOptions,
     /// Also write the checks to this file as JUnit XML
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
+    #[command(flatten)]
+    trial: TrialOptions,
 }
 
 #[derive(clap::Args)]
@@ -37,17 +41,27 @@ pub(super) struct TrialOptions {
     /// How to boot
     #[arg(long, default_value = "bios", value_parser = ["bios", "uefi"])]
     firmware: String,
-    /// Give up on a boot after this long [default: 15m]
+    /// Give up on a boot, or on a check of the cluster, after this long [default: 15m]
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     timeout: Option<Duration>,
+    #[command(flatten)]
+    pub(super) cluster: ClusterOptions,
 }
 
 impl TrialOptions {
-    pub(super) fn trial(&self) -> Trial {
+    /// The trial without its cluster.
+    pub(super) fn boots(&self) -> Trial {
         let mut trial = Trial::default();
         trial.firmware = if self.firmware == "uefi" { Firmware::Uefi } else { Firmware::Bios };
         trial.time_limit = self.timeout.unwrap_or(trial.time_limit);
         trial
+    }
+
+    /// The whole trial, for which the addons are read.
+    pub(super) fn read(&self, printer: &Printer) -> Result<Trial> {
+        let mut trial = self.boots();
+        trial.cluster = self.cluster.read(printer)?;
+        Ok(trial)
     }
 }
 
@@ -55,7 +69,10 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     // A path that cannot be written should not cost two boots to find.
     args.junit.as_deref().map(AtomicFile::create).transpose().invalid()?;
 
-    let verdict = args.trial.trial().run(&args.image_dir, printer).await?;
+    let trial = args.trial.read(printer)?;
+    let verdict = trial.run(&args.image_dir, printer).await;
+    let verdict =
+        verdict.map_err(|it| cluster::advise(it, trial.cluster.as_ref(), "--images images"))?;
     printer.result(&verdict, describe(&verdict))?;
     if let Some(path) = &args.junit {
         atomic::write(path, junit::render(&args.image_dir.to_string_lossy(), &verdict.checks))?;
@@ -72,10 +89,10 @@ fn describe(verdict: &Verdict) -> String {
     for Check { stage, name, detail, .. } in verdict.checks.iter().filter(|check| !check.passed) {
         text += &format!("\nFailed: {name} ({stage})\n  {}\n", detail.replace('\n', "\n    "));
     }
-    match &verdict.console_log {
-        Some(log) if !verdict.passed => {
-            text + &format!("\nThe whole console is in {}\n", log.display())
-        }
-        _ => text,
+    match (&verdict.cluster_logs, &verdict.console_log) {
+        _ if verdict.passed => text,
+        (Some(folder), _) => text + &format!("\nThe cluster's logs are in {}\n", folder.display()),
+        (None, Some(log)) => text + &format!("\nThe whole console is in {}\n", log.display()),
+        (None, None) => text,
     }
 }

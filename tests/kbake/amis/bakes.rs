@@ -94,7 +94,8 @@ fn the_snapshot_is_the_disk_in_all_that_is_not_free() {
 fn the_snapshot_boots_and_grows_into_its_noise() {
     let (_turn, (_folder, volume)) = (turn(), attach());
     let mut guest = Guest::new(&volume);
-    guest.boot(&guest.seeded(json!({})), &[]);
+    let seeded = guest.seeded(json!({}));
+    guest.boot(&seeded, &[]);
     guest.assert_healthy();
     assert_eq!(guest.run("cat /sys/fs/ext4/vda3/errors_count"), "0\n");
 }

@@ -2,47 +2,10 @@
 
 use kbake_common::digest::Digest;
 
-use super::rig::site::Site;
 use super::rig::tiny::{Tiny, any_program, kubernetes};
+use super::rig::upstream::publish;
 use super::rig::{archive, program, tarball};
 use crate::support::Run;
-
-/// Publishes containerd, and runc with the CNI plugins, as their makers do below `/github`.
-pub(super) fn publish(
-    site: &Site,
-    (version, containerd): (&str, Vec<u8>),
-    runc: Vec<u8>,
-    plugins: Vec<u8>,
-) {
-    let files = [
-        (
-            format!("containerd/containerd/releases/download/v{version}"),
-            format!("containerd-{version}-linux-amd64.tar.gz"),
-            None,
-            containerd,
-        ),
-        (
-            "opencontainers/runc/releases/download/v1.3.4".into(),
-            "runc.amd64".into(),
-            Some("runc.sha256sum"),
-            runc,
-        ),
-        (
-            "containernetworking/plugins/releases/download/v1.8.0".into(),
-            "cni-plugins-linux-amd64-v1.8.0.tgz".into(),
-            Some("cni-plugins-linux-amd64-v1.8.0.tgz.sha256"),
-            plugins,
-        ),
-    ];
-    for (folder, name, checksums, content) in files {
-        let checksums = checksums.map_or(format!("{name}.sha256sum"), str::to_owned);
-        site.put(
-            &format!("/github/{folder}/{checksums}"),
-            format!("{}  {name}\n", Digest::of(&content).hex()),
-        );
-        site.put(&format!("/github/{folder}/{name}"), content);
-    }
-}
 
 fn publish_stand_ins(tiny: &Tiny, version: &str) {
     let containerd = tarball(&[

@@ -52,6 +52,12 @@ fn a_slip_is_refused_with_its_line_and_the_remedy() {
         ("[[image]]\nname = '../a'", &[":2:8", "a name starts with"]),
         ("[[image]]\nsource = 'a'\nno-source = true", &["`no-source` cannot go with `source`"]),
         ("[verify]\nfirmware = 'efi'", &[":2:12", "one of bios, uefi"]),
+        ("[[image]]\n[verify]\nnodes = 3", &[":2:1", "[verify] needs `cluster`"]),
+        ("[[image]]\n[verify]\ncluster = true\nnodes = 1", &[":4:9", "expected 2 to 8"]),
+        (
+            "[[image]]\nverify = false\n[verify]\ncluster = true",
+            &[":4:11", "no image for the cluster"],
+        ),
         ("[hyperkube]\npush = [\n'r.test/a',\n'nohost',\n]", &[":4:1", "a host and a path"]),
         ("[[addons]]\nset = { a = 1 }", &[":2:7", "KEY=VALUE"]),
         ("[[addons]]\nregistry = 'r.test/{region}'", &[":1:1", "{region} to fill"]),

@@ -1,6 +1,5 @@
 //! `kbake init` and `kbake release`.
 
-#[cfg(feature = "aws")]
 mod bakes;
 mod file;
 mod formats;

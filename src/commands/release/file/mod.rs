@@ -20,6 +20,7 @@ pub(super) use self::shape::schema;
 pub(super) use self::table::Place;
 use self::table::{Reader, Table};
 use crate::commands::verify::TrialOptions;
+use crate::printer::Printer;
 
 /// What stands for the release's version until that is known.
 pub(super) const ANY_VERSION: &str = "v1.0.0";
@@ -53,7 +54,14 @@ impl File {
 
     fn check(&self) -> Result<()> {
         let (images, addons) = (self.images()?, self.addons(ANY_VERSION)?);
-        self.trial()?;
+        if self.wants_cluster()? && !images.iter().any(|(.., keys)| keys.verify) {
+            let hint = "add an [[image]] without `verify = false`";
+            return Err(self.table("verify").blame(
+                "cluster",
+                "there is no image for the cluster",
+                hint,
+            ));
+        }
         self.markers(ANY_VERSION)?;
         if let (Some(table), true) = (self.tables("ami").next(), images.is_empty()) {
             return Err(table.blame("", "[ami] has no image to publish", "add an [[image]]"));
@@ -107,9 +115,22 @@ impl File {
         self.tables("image").flat_map(Table::spread).map(read).collect()
     }
 
+    /// How to verify an image, short of a cluster.
     pub(super) fn trial(&self) -> Result<Trial> {
-        let options = self.tables("verify").next().map(Table::parse::<TrialOptions>).transpose()?;
-        Ok(options.map(|options| options.trial()).unwrap_or_default())
+        Ok(self.trial_options()?.map(|options| options.boots()).unwrap_or_default())
+    }
+
+    /// The same with the cluster, whose addons are read.
+    pub(super) fn whole_trial(&self, printer: &Printer) -> Result<Trial> {
+        self.trial_options()?.map_or(Ok(Trial::default()), |options| options.read(printer))
+    }
+
+    pub(super) fn wants_cluster(&self) -> Result<bool> {
+        Ok(self.trial_options()?.is_some_and(|options| options.cluster.cluster))
+    }
+
+    fn trial_options(&self) -> Result<Option<TrialOptions>> {
+        self.tables("verify").next().map(Table::parse).transpose()
     }
 
     pub(super) fn addons(&self, version: &str) -> Result<Vec<Addons>> {
@@ -142,17 +163,17 @@ impl File {
         self.tables("hyperkube").next().map(read).transpose()
     }
 
-    pub(super) fn upload_place(&self) -> Place {
-        self.upload_table().place.clone()
+    pub(super) fn place_of(&self, table: &str) -> Place {
+        self.table(table).place.clone()
     }
 
-    fn upload_table(&self) -> &Table {
-        self.tables("upload").next().expect("a file without one is refused")
+    fn table(&self, name: &str) -> &Table {
+        self.tables(name).next().expect("it is asked for only once it is known to be there")
     }
 
     /// Each marker's key, and the marker.
     pub(super) fn markers(&self, version: &str) -> Result<Vec<(String, Marker)>> {
-        let table = self.upload_table().fill(&version_blanks(version));
+        let table = self.table("upload").fill(&version_blanks(version));
         let read = |key: String| {
             let wrong = |cause: &str| {
                 let hint = "name a file, such as stable.txt or stable-{minor}.txt";

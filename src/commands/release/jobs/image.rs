@@ -1,37 +1,26 @@
 //! One node image: bakes it, verifies it, uploads it, and publishes its AMIs.
 
 use anyhow::{Context, Result};
-use kbake_bake::{Baked, Check, Lock, Request, Trial};
-use kbake_common::digest::Digest;
+use kbake_bake::{Baked, Cluster, Lock, Request, Trial};
 use kbake_common::error::Advise;
-use kbake_common::image::Firmware;
+use kbake_common::fail;
 use kbake_common::progress::Progress;
-use kbake_common::{atomic, caller, fail};
-use serde::Serialize;
 
-use super::Pinning;
+use super::{Pinning, verdict};
 use crate::commands::image;
+use crate::commands::release::amis;
 use crate::commands::release::file::{ImageKeys, TopKeys};
 use crate::commands::release::lock::Update;
 use crate::commands::release::plan::Plan;
 use crate::commands::release::receipt::{NodeImage, Outputs};
 use crate::commands::release::workplace::Workplace;
-use crate::commands::release::{amis, stored};
-use crate::commands::verify::junit;
 
+#[derive(Clone)]
 pub(in crate::commands::release) struct ImageJob {
     pub(in crate::commands::release) name: String,
     pub(in crate::commands::release) version: String,
-    verify: bool,
+    pub(super) verify: bool,
     request: Request,
-}
-
-/// The record of a verdict that was good, which spares a rerun the boots.
-#[derive(Serialize)]
-struct Passed {
-    digest: Digest,
-    firmware: Firmware,
-    kbake: &'static str,
 }
 
 impl ImageJob {
@@ -67,7 +56,9 @@ impl ImageJob {
             request.update_packages = old.is_some() && update == Some(Update::Packages);
             request.lock = old.cloned();
             let bake = image::plan(&request, &place.file.top.access, &place.printer).await?;
-            if let Some(trial) = self.trial(place)? {
+            if let Some(mut trial) = self.trial(place)? {
+                // Whether an image suits a cluster does not depend on the addons, which may be elsewhere.
+                trial.cluster = place.file.wants_cluster()?.then(Cluster::default);
                 trial.check_image(&bake)?;
                 // The job may be meant for another machine, or be done already.
                 if let Err(error) = trial.check_machine(&bake) {
@@ -81,21 +72,26 @@ impl ImageJob {
         Ok(())
     }
 
-    pub(super) async fn run(&self, id: &str, plan: &Plan) -> Result<Outputs> {
+    /// Bakes the image from its lock, and puts it through `trial`.
+    pub(super) async fn bake(&self, id: &str, trial: Option<&Trial>, plan: &Plan) -> Result<Baked> {
         let (place, mut request) = (&plan.place, self.request.clone());
         request.lock = Some(plan.lock.pins.images.get(id).context("the lock lacks it")?.clone());
-        let turn = place.turn().await?;
+        let _turn = place.turn().await?;
         place.printer.info(&format!("{id}: baking"));
         let bake = image::plan(&request, &place.file.top.access, &place.printer).await?;
-        let trial = self.trial(place)?;
-        if let Some(trial) = &trial {
+        if let Some(trial) = trial {
             trial.check_machine(&bake).hint("or publish without booting: verify = false")?;
         }
         let baked = bake.run().await?;
-        if let Some(trial) = &trial {
-            verify(id, trial, &baked, place).await?;
+        if let Some(trial) = trial {
+            verdict::verify(id, trial, &baked, plan).await?;
         }
-        drop(turn);
+        Ok(baked)
+    }
+
+    pub(super) async fn run(&self, id: &str, plan: &Plan) -> Result<Outputs> {
+        let place = &plan.place;
+        let baked = self.bake(id, self.trial(place)?.as_ref(), plan).await?;
 
         place.printer.info(&format!("{id}: publishing"));
         let folder = format!("{}/{}/images/{}", self.version, plan.lock.build, self.name);
@@ -123,30 +119,4 @@ impl ImageJob {
         };
         Ok(Outputs { files, image: Some(image), amis: amis?, containers: Vec::new() })
     }
-}
-
-async fn verify(id: &str, trial: &Trial, baked: &Baked, place: &Workplace) -> Result<()> {
-    let folder = place.file.top.output.join("verdicts");
-    let (digest, kbake) = (baked.image.disk.digest, env!("CARGO_PKG_VERSION"));
-    let passed = stored::render(&Passed { digest, firmware: trial.firmware, kbake })?;
-    let record = folder.join(format!("{}.json", digest.hex()));
-    if fs_err::read_to_string(&record).is_ok_and(|text| text == passed) {
-        place.printer.info(&format!("{id}: this disk has passed verify before"));
-        return Ok(());
-    }
-
-    place.printer.info(&format!("{id}: verifying"));
-    caller::create_folder(&folder)?;
-    let verdict = trial.run(&baked.output, &place.printer).await?;
-    atomic::write(&folder.join(format!("{id}.xml")), junit::render(id, &verdict.checks))?;
-    if !verdict.passed {
-        let line =
-            |Check { stage, name, detail, .. }: &Check| format!("\n{stage}: {name}: {detail}");
-        let failures = String::from_iter(verdict.checks.iter().filter(|it| !it.passed).map(line));
-        let console =
-            verdict.console_log.map(|log| format!("; the console is in {}", log.display()));
-        fail!("the image failed verify, and was not published:{failures}";
-            "`kbake verify {}` tries it again{}", baked.output.display(), console.unwrap_or_default());
-    }
-    atomic::write(&record, passed)
 }

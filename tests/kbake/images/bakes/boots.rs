@@ -51,7 +51,8 @@ kubeadm init phase preflight --config /tmp/kubeadm.yaml
 fn by_bios_on_virtio_it_passes_preflight_becomes_ready_and_runs_a_pod() {
     let (_turn, baked) = (turn(), &*IMAGE);
     let (cluster, mut guest) = (Cluster::start(), Guest::new(baked));
-    guest.boot(&guest.seeded(json!({})), &[(API_PORT, cluster.port)]);
+    let seeded = guest.seeded(json!({}));
+    guest.boot(&seeded, &[(API_PORT, cluster.port)]);
     guest.ssh("sudo -n true").succeeds();
     guest.assert_healthy();
     guest.run(A_NODE);

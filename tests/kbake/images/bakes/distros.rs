@@ -1,7 +1,5 @@
 //! The other distros whose archives can be reached.
 
-use std::path::Path;
-
 use serde_json::json;
 
 use super::kubelet::{API_PORT, APP, assert_runs_a_pod};
@@ -11,25 +9,10 @@ use crate::images::rig::account::Account;
 use crate::images::rig::disk::Baked;
 use crate::images::rig::guest::Guest;
 use crate::images::rig::site::Site;
+use crate::images::rig::upstream::publish_containerd_2;
 use crate::images::rig::{containers, debian, folder, real_kubernetes, shell, write};
-use crate::images::runtimes::publish;
 use crate::support::cluster::Cluster;
 use crate::support::{Run, kbake};
-
-/// Publishes real programs in upstream's layout, with a containerd 2 from Debian's testing suite.
-fn publish_containerd_2(site: &Site, folder: &Path) -> String {
-    let version = debian::extract("testing", "containerd", folder);
-    let version = version.split(['+', '~', '-']).next().unwrap().to_owned();
-    debian::extract("bookworm", "runc", folder);
-    debian::extract("bookworm", "containernetworking-plugins", folder);
-    shell(
-        folder,
-        "tar -c -C usr bin | gzip -1 >containerd.tgz; tar -czf cni.tgz -C usr/lib/cni ./bridge ./host-local ./loopback",
-    );
-    let read = |name| fs_err::read(folder.join(name)).unwrap();
-    publish(site, (&version, read("containerd.tgz")), read("usr/sbin/runc"), read("cni.tgz"));
-    version
-}
 
 #[test]
 #[ignore = "test-full"]
@@ -73,7 +56,8 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
     assert_eq!(baked.stat("/etc/shadow").unwrap(), "regular 0640 0:42");
     assert!(baked.read("/etc/containerd/config.toml").starts_with("version = 3"));
     let (cluster, mut guest) = (Cluster::start(), Guest::new(&baked));
-    guest.boot(&guest.seeded(json!({})), &[(API_PORT, cluster.port)]);
+    let seeded = guest.seeded(json!({}));
+    guest.boot(&seeded, &[(API_PORT, cluster.port)]);
     guest.assert_healthy();
     guest.run("test -z \"$(dpkg --audit)\"; apt-get check; containerd config dump | grep 'SystemdCgroup = true'");
     assert_runs_a_pod(&guest, &cluster, "");

@@ -184,7 +184,8 @@ fn without_the_override_it_fails_verify_and_never_boots_again() {
 fn kubernetes_1_23_becomes_ready_on_docker() {
     let (_turn, baked) = (turn(), &*PATCHED);
     let (cluster, mut guest) = (Cluster::of("kubernetes-1.23"), Guest::new(baked));
-    guest.boot(&guest.seeded(json!({})), &[(API_PORT, cluster.port)]);
+    let seeded = guest.seeded(json!({}));
+    guest.boot(&seeded, &[(API_PORT, cluster.port)]);
     guest.assert_healthy();
     assert_runs_a_pod(&guest, &cluster, "--network-plugin=cni");
 }

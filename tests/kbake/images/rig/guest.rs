@@ -3,20 +3,30 @@
 use std::path::Path;
 use std::process::Command;
 
+use kbake_bake::vm::{self, Disk, End, Machine, Qemu, Seed};
+use kbake_common::image::Firmware;
+use kbake_common::progress::Silent;
+use kbake_common::size::GIB;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 
 use super::disk::Baked;
 use super::{shell, write};
-use crate::support::Run;
-use crate::support::process::{Daemon, free_port, wait_for};
+use crate::support::process::{free_port, wait_for};
+use crate::support::{Run, kbake};
 
 /// Where a guest finds the servers of [`Guest::boot`].
 pub(crate) const SERVERS: &str = "10.0.2.100";
 pub(crate) const MAC: &str = "52:54:00:12:34:56";
 
+/// One of kbake's own guests, which a test enters by SSH as a user would.
 pub(crate) struct Guest {
-    qemu: Option<Daemon>,
+    running: Option<vm::Guest>,
+    qemu: Qemu,
+    /// Each has a link in the folder, by which a test's options name it.
+    disks: Vec<Disk>,
+    runtime: Runtime,
     folder: TempDir,
     user: String,
     ssh_port: u16,
@@ -25,17 +35,24 @@ pub(crate) struct Guest {
 impl Guest {
     /// A machine that is off, with a copy-on-write disk `root.qcow2` of 12 GiB.
     pub(crate) fn new(baked: &Baked) -> Self {
-        let folder = super::folder();
-        fs_err::os::unix::fs::symlink(
-            baked.folder.join("disk.raw"),
-            folder.path().join("disk.raw"),
-        )
-        .unwrap();
-        shell(
-            folder.path(),
-            "qemu-img create -q -f qcow2 -F raw -b disk.raw root.qcow2 12G; ssh-keygen -q -t ed25519 -N '' -C test -f key",
-        );
-        Self { qemu: None, folder, user: baked.image.user.clone(), ssh_port: free_port() }
+        let (folder, runtime) = (super::folder(), Runtime::new().unwrap());
+        shell(folder.path(), "ssh-keygen -q -t ed25519 -N '' -C test -f key");
+        let qemu = Qemu::locate(baked.image.architecture, Firmware::Bios).unwrap();
+        let qemu =
+            runtime.block_on(qemu.started_through(kbake().get_program().as_ref()).tried(&Silent));
+        let root =
+            runtime.block_on(Disk::copy_on_write(&qemu, &baked.folder.join("disk.raw"), 12 * GIB));
+
+        let (user, ssh_port) = (baked.image.user.clone(), free_port());
+        let mut guest =
+            Self { running: None, qemu, disks: Vec::new(), runtime, folder, user, ssh_port };
+        guest.keep("root.qcow2", root.unwrap());
+        guest
+    }
+
+    fn keep(&mut self, name: &str, disk: Disk) {
+        fs_err::os::unix::fs::symlink(disk.path(), self.path().join(name)).unwrap();
+        self.disks.push(disk);
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -48,14 +65,9 @@ impl Guest {
 
     /// Makes a NoCloud seed with the key and `user_data`, and returns the options for a machine
     /// that boots by BIOS from virtio and has that seed.
-    pub(crate) fn seeded(&self, mut user_data: Value) -> String {
+    pub(crate) fn seeded(&mut self, mut user_data: Value) -> String {
         user_data["ssh_authorized_keys"] = json!([self.public_key()]);
-        write(self.path().join("user-data"), format!("#cloud-config\n{user_data}\n"));
-        write(self.path().join("meta-data"), "instance-id: test\nlocal-hostname: node\n");
-        shell(
-            self.path(),
-            "mkfs.fat -n CIDATA -C seed.img 1024; mcopy -i seed.img user-data meta-data ::",
-        );
+        self.keep("seed.img", Seed::new("node", user_data).write().unwrap());
         "-drive if=virtio,cache=unsafe,file=root.qcow2 -drive if=virtio,format=raw,file=seed.img"
             .into()
     }
@@ -63,37 +75,39 @@ impl Guest {
     /// Boots and waits for SSH. The guest reaches each of the loopback `ports` at [`SERVERS`].
     pub(crate) fn boot(&mut self, options: &str, ports: &[(u16, u16)]) {
         let forward = |(seen, real): &(u16, u16)| {
-            format!(",guestfwd=tcp:{SERVERS}:{seen}-cmd:socat - TCP:127.0.0.1:{real}")
+            format!("guestfwd=tcp:{SERVERS}:{seen}-cmd:socat - TCP:127.0.0.1:{real}")
         };
-        let forwards: String = ports.iter().map(forward).collect();
-        let network = format!(
-            "user,model=virtio-net-pci,mac={MAC},restrict=on,hostfwd=tcp:127.0.0.1:{}-:22{forwards}",
-            self.ssh_port
-        );
-        let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.current_dir(self.path())
-            .args("-nodefaults -no-reboot -display none -serial stdio -monitor unix:monitor,server,nowait".split(' '))
-            .args("-accel tcg,thread=multi -smp 2 -m 3G -device virtio-rng-pci".split(' '))
-            .args("-cpu qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt".split(' '))
-            .args(["-nic", &network])
-            .args(options.split_whitespace());
-        self.qemu = Some(Daemon::start(&mut qemu, &self.path().join("console.log")));
-        let mut raced = false;
+        let mut network =
+            vec![format!("mac={MAC}"), format!("hostfwd=tcp:127.0.0.1:{}-:22", self.ssh_port)];
+        network.extend(ports.iter().map(forward));
+        let machine =
+            Machine::new(&self.qemu).memory(3 * GIB).dhcp_network(&network).in_folder(self.path());
+        let machine = machine
+            .options(["-monitor", "unix:monitor,server,nowait"])
+            .options(options.split_whitespace());
+        let log = self.path().join("console.log");
+        let started = self.runtime.block_on(async { machine.start(fs_err::File::create(&log)?) });
+        let guest = self.running.insert(started.unwrap());
+
         // An attempt before sshd is up only queues in QEMU, and costs the guest later.
-        let mut console_shows_ssh = || {
-            let qemu = self.qemu.as_mut().unwrap();
-            assert_eq!(qemu.child().try_wait().unwrap(), None, "QEMU has ended");
-            let console = qemu.log();
-            raced = console.contains("int3: 0000");
-            raced || console.contains("Secure Shell server")
+        let has_sshd = || {
+            String::from_utf8_lossy(&fs_err::read(&log).unwrap()).contains("Secure Shell server")
         };
-        wait_for("sshd to start", 600, &mut console_shows_ssh);
-        // The race in QEMU that `verify` allows for too. A later -smp wins.
-        if raced && !options.ends_with("-smp 1") {
-            self.qemu = None;
-            return self.boot(&format!("{options} -smp 1"), ports);
+        wait_for("sshd to start", 600, || guest.met_race() || guest.end().is_some() || has_sshd());
+        if let Some(safer) = self.qemu.without_races().filter(|_| guest.met_race()) {
+            self.stop();
+            self.qemu = safer;
+            return self.boot(options, ports);
+        }
+        if let Some(end) = guest.end() {
+            self.runtime.block_on(guest.stop()).unwrap();
+            panic!("the guest did not come up: {end:?}");
         }
         wait_for("SSH", 200, || self.ssh("true").output().unwrap().status.success());
+    }
+
+    fn stop(&mut self) {
+        self.runtime.block_on(self.running.take().unwrap().stop()).unwrap();
     }
 
     /// Runs `command` as the login user.
@@ -152,7 +166,17 @@ impl Guest {
     pub(crate) fn power_off(&mut self) {
         // The connection may be cut before the answer comes.
         self.ssh("sudo systemctl poweroff").output().unwrap();
-        let mut qemu = self.qemu.take().unwrap();
-        wait_for("the guest to power off", 300, || qemu.child().try_wait().unwrap().is_some());
+        let guest = self.running.as_ref().unwrap();
+        wait_for("the guest to power off", 300, || guest.end() == Some(End::Off));
+        self.stop();
+    }
+}
+
+impl Drop for Guest {
+    #[expect(clippy::print_stderr)]
+    fn drop(&mut self) {
+        if let Some(guest) = self.running.as_ref().filter(|_| std::thread::panicking()) {
+            eprintln!("{}", guest.blame("the test has failed"));
+        }
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod guest;
 pub(crate) mod peer;
 pub(crate) mod site;
 pub(crate) mod tiny;
+pub(crate) mod upstream;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -13,7 +13,7 @@ use kbake_common::task::cores;
 use tokio::process::Command;
 
 use crate::host;
-use crate::sandbox::tether;
+use crate::sandbox::tether::Tether;
 
 const INSTALL: &str = "install it: sudo apt-get install qemu-system-x86 qemu-utils ovmf";
 /// Where Debian, Ubuntu, Fedora and Arch keep UEFI firmware.
@@ -23,19 +23,39 @@ const UEFI_FIRMWARE: [&str; 4] = [
     "/usr/share/edk2/ovmf/OVMF_CODE.fd",
     "/usr/share/edk2/x64/OVMF_CODE.4m.fd",
 ];
-const KVM: [&str; 4] = ["-accel", "kvm", "-cpu", "host"];
-/// The oldest instructions that today's distros ask for, as newer ones are slow to emulate. It is
-/// not Intel's, or Linux would guard against Meltdown, which is slower still.
-const EMULATION: [&str; 4] =
-    ["-accel", "tcg,thread=multi", "-cpu", "qemu64,+ssse3,+sse4.1,+sse4.2,+popcnt"];
+/// The oldest instructions that today's distros ask for, as newer ones are slow to emulate. It passes
+/// for an Atom of 2011, which Linux knows not to speculate, and so spares the slow guards against that.
+const EMULATED_PROCESSOR: &str =
+    "qemu64,vendor=GenuineIntel,family=6,model=54,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt";
 
+/// The installed QEMU, and how it runs a guest's processors.
 #[derive(Clone)]
-pub(crate) struct Qemu {
+pub struct Qemu {
     system: PathBuf,
     image_tool: PathBuf,
-    processor: [&'static str; 4],
-    processors: usize,
-    uefi: Option<&'static str>,
+    tether: Tether,
+    accelerator: Accelerator,
+    pub(super) processors: usize,
+    pub(super) uefi: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Accelerator {
+    Kvm,
+    /// Emulation, with a thread for each processor.
+    Parallel,
+    /// Emulation, with processors that take turns on one thread.
+    Serial,
+}
+
+impl Accelerator {
+    fn options(self) -> [&'static str; 4] {
+        match self {
+            Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
+            Self::Parallel => ["-accel", "tcg,thread=multi", "-cpu", EMULATED_PROCESSOR],
+            Self::Serial => ["-accel", "tcg,thread=single", "-cpu", EMULATED_PROCESSOR],
+        }
+    }
 }
 
 pub(crate) fn uefi_firmware() -> Result<&'static str> {
@@ -45,7 +65,7 @@ pub(crate) fn uefi_firmware() -> Result<&'static str> {
 
 impl Qemu {
     /// QEMU with KVM, neither of them tried yet.
-    pub(crate) fn locate(architecture: Architecture, firmware: Firmware) -> Result<Self> {
+    pub fn locate(architecture: Architecture, firmware: Firmware) -> Result<Self> {
         let program = |name: &str| {
             host::find_program(name)
                 .with_context(|| format!("{name} is not installed"))
@@ -54,33 +74,44 @@ impl Qemu {
         Ok(Self {
             system: program(&format!("qemu-system-{}", architecture.machine()))?,
             image_tool: program("qemu-img")?,
-            processor: KVM,
+            tether: Tether::default(),
+            accelerator: Accelerator::Kvm,
             processors: cores().min(2),
             uefi: (firmware == Firmware::Uefi).then(uefi_firmware).transpose()?,
         })
     }
 
+    /// The same for a program that is not kbake, such as a test: `kbake` ties each guest to it.
+    pub fn started_through(self, kbake: &Path) -> Self {
+        Self { tether: Tether::through(kbake), ..self }
+    }
+
     /// The same, emulating if KVM does not work.
-    pub(super) async fn tried(self, progress: &dyn Progress) -> Self {
+    pub async fn tried(self, progress: &dyn Progress) -> Self {
         if self.kvm_works().await {
             return self;
         }
         progress
             .info("KVM does not work here, so the machine is emulated and each boot takes minutes");
-        Self { processor: EMULATION, ..self }
+        Self { accelerator: Accelerator::Parallel, ..self }
     }
 
-    /// The same with one processor, if it is emulated.
+    /// The same on one thread, if it emulates on several.
     ///
     /// Before QEMU 8.1 (its commit deba78709a), one emulated processor can go on running code that
     /// another has patched. Linux patches itself by way of a breakpoint, and dies on meeting that.
-    pub(super) fn without_races(&self) -> Option<Self> {
-        (self.processor == EMULATION).then(|| Self { processors: 1, ..self.clone() })
+    pub fn without_races(&self) -> Option<Self> {
+        let serial = Self { accelerator: Accelerator::Serial, processors: 1, ..self.clone() };
+        (self.accelerator == Accelerator::Parallel).then_some(serial)
+    }
+
+    pub(crate) fn is_emulating(&self) -> bool {
+        self.accelerator != Accelerator::Kvm
     }
 
     /// What the emulator calls itself, if both programs run.
     pub(crate) async fn version(&self) -> Result<String> {
-        let ask = |program| tether::output(program, ["--version"]);
+        let ask = |program| self.tether.output(program, ["--version"]);
         let (version, _) =
             tokio::try_join!(ask(&self.system), ask(&self.image_tool)).hint(INSTALL)?;
         Ok(version.split(['(', '\n']).next().unwrap_or_default().trim().to_owned())
@@ -89,44 +120,22 @@ impl Qemu {
     /// `/dev/kvm` can open and still run nothing. With no disk, a BIOS that does run resets at once.
     pub(crate) async fn kvm_works(&self) -> bool {
         let mut command = self.bare_machine();
-        command.args(["-boot", "reboot-timeout=0"]).stdout(Stdio::null()).stderr(Stdio::null());
+        command.args(["-no-reboot", "-boot", "reboot-timeout=0"]);
+        command.stdout(Stdio::null()).stderr(Stdio::null());
         let status = tokio::time::timeout(Duration::from_secs(3), command.status()).await;
         status.is_ok_and(|status| status.is_ok_and(|status| status.success()))
     }
 
-    fn bare_machine(&self) -> Command {
-        let mut command = tether::command(&self.system);
-        command.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"]);
-        command.args(self.processor).stdin(Stdio::null());
+    /// A machine with no device at all, and so with no network.
+    pub(super) fn bare_machine(&self) -> Command {
+        let mut command = self.tether.command(&self.system);
+        command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
+        command.args(self.accelerator.options()).stdin(Stdio::null());
         command
     }
 
-    /// A machine with no disk, whose network has a DHCP server and leads nowhere.
-    pub(super) fn machine(&self) -> Command {
-        let mut command = self.bare_machine();
-        command.args(["-m", "2G", "-smp", &self.processors.to_string()]);
-        command.args([
-            "-nic",
-            "user,model=virtio-net-pci,restrict=on",
-            "-device",
-            "virtio-rng-pci",
-        ]);
-        if let Some(firmware) = self.uefi {
-            command.args(["-drive", &format!("if=pflash,format=raw,readonly=on,file={firmware}")]);
-        }
-        command
-    }
-
-    /// Makes `overlay` a disk of `size` bytes that reads as `base` and keeps all writes to itself.
-    pub(super) async fn create_overlay(
-        &self,
-        base: &Path,
-        overlay: &Path,
-        size: u64,
-    ) -> Result<()> {
-        let options = ["create", "-q", "-f", "qcow2", "-F", "raw", "-b"].map(OsStr::new);
-        let size = size.to_string();
-        let operands = [base.as_os_str(), overlay.as_os_str(), size.as_ref()];
-        tether::output(&self.image_tool, [&options[..], &operands].concat()).await.map(drop)
+    /// Runs `qemu-img`.
+    pub(super) async fn image_tool(&self, arguments: &[&OsStr]) -> Result<()> {
+        self.tether.output(&self.image_tool, arguments).await.map(drop)
     }
 }

@@ -1,17 +1,17 @@
-//! Releases with real bakes: a whole one with a real boot, on one machine and then split over several.
+//! A whole release with a real boot, on one machine and then split over several.
 
 use std::collections::BTreeMap;
 use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Project, ids, list, pod, result, states, text};
 use crate::amis::stand_in::StandIn;
 use crate::images::bakes::turn;
 use crate::images::rig::site::Site;
 use crate::images::rig::{debian, real_kubernetes, shell};
-use crate::support::Run;
+use crate::releases::{Project, ids, list, pod, states, text};
 use crate::support::process::{Daemon, wait_for};
+use crate::support::{Run, result};
 use crate::transfers::rig::minio::{Minio, point_at};
 use crate::transfers::rig::proxy::Proxy;
 use crate::transfers::rig::registry::{Registry, crane};
@@ -211,23 +211,4 @@ fn a_killed_release_is_completed_and_one_split_into_jobs_gives_the_same_digests(
     assert_ne!(split["build"], record["build"]);
     assert_eq!(digests(&split), digests(&record));
     world.confirm(&project, &split);
-}
-
-#[test]
-fn hyperkube_that_is_not_pushed_is_uploaded_as_an_archive() {
-    let _turn = turn();
-    let project = Project::new(&format!(
-        "kubernetes = {:?}\n[hyperkube]\n[upload]\ndestination = 'releases'",
-        real_kubernetes()
-    ));
-    assert_eq!(states(&mut project.release(&[]), 0), ["hyperkube done", "finish done"]);
-
-    let record = project.json("out/release/release.json");
-    let key = format!("v1.32.3/{}/hyperkube/hyperkube.tar", project.build());
-    assert_eq!(Vec::from_iter(list(&record["files"]).map(|file| text(&file["key"]))), [&key]);
-    crane().args(["validate", "--tarball"]).arg(project.path("releases").join(&key)).succeeds();
-    let script = format!("sha256sum <{key}; tar -xOf {key} manifest.json");
-    let said = shell(&project.path("releases"), &script);
-    assert_eq!(format!("sha256:{}", &said[..64]), record["files"][0]["digest"]);
-    assert!(said.contains("\"registry.k8s.io/hyperkube:v1.32.3\""), "{said}");
 }

@@ -1,0 +1,122 @@
+//! Boots one machine twice. It runs overlays/data/verify/checks.sh, and reports on a serial port.
+
+use std::io::Write;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use kbake_common::image::Image;
+use kbake_common::progress::Progress;
+use kbake_common::size::{GIB, MIB};
+use serde_json::json;
+
+use super::check::{Attempt, Check};
+use crate::vm::{Disk, End, Machine, Qemu, Seed, plain};
+
+/// The third virtio disk, after the root and the seed, so that no name changes when it goes.
+const LOCAL_DISK: &str = "/dev/vdc";
+
+pub(super) struct Boots<'a> {
+    pub(super) image: &'a Image,
+    pub(super) disk: &'a Path,
+    pub(super) log: &'a fs_err::File,
+    /// For each boot.
+    pub(super) limit: Duration,
+}
+
+impl Boots<'_> {
+    pub(super) async fn attempt(&self, qemu: &Qemu, progress: &dyn Progress) -> Result<Attempt> {
+        // Larger by more than the share that ext4 keeps for itself, so that growth shows.
+        let size = self.image.disk.size + self.image.disk.size / 8 + GIB;
+        let root = Disk::copy_on_write(qemu, self.disk, size).await?;
+        let (seed, local) = (seed(self.image).write()?, Disk::blank(64 * MIB)?);
+
+        let mut attempt = Attempt { checks: Vec::new(), met_race: false };
+        for (stage, name, disks) in [
+            ("first boot", "it comes up", &[&root, &seed, &local][..]),
+            ("second boot", "it comes up without its local disk", &[&root, &seed]),
+        ] {
+            let _task = progress.task(&format!("Waiting for the {stage}"), None);
+            let machine = Machine::new(qemu).disks(disks.iter().copied()).dhcp_network(&[]);
+            let boot = self.boot(machine, stage, name).await?;
+            let came_up = boot.checks[0].passed;
+            attempt.checks.extend(boot.checks);
+            attempt.met_race |= boot.met_race;
+            if !came_up {
+                break;
+            }
+        }
+        Ok(attempt)
+    }
+
+    /// The check `name`, of whether the guest came up, and then those that it reported.
+    async fn boot(&self, machine: Machine, stage: &'static str, name: &str) -> Result<Attempt> {
+        let (report, mut log) = (Disk::blank(0)?, self.log.try_clone()?);
+        writeln!(log, "--- {stage}")?;
+        let machine = machine.options(["-serial", &format!("file:{}", report.path().display())]);
+        let mut guest = machine.start(log)?;
+        let end = tokio::time::timeout(self.limit, guest.ended()).await;
+        guest.stop().await?;
+
+        let report = String::from_utf8_lossy(&fs_err::read(report.path())?).into_owned();
+        let outcome = match end {
+            Ok(End::Off) if report.lines().any(|line| line == "end") => Ok(String::new()),
+            Ok(End::Off) => Err(guest.blame("it went off or reset before its checks had run")),
+            Ok(End::Stuck(why)) => Err(guest.blame(&why)),
+            Err(_) => {
+                Err(guest.blame(&format!("it had not finished after {} s", self.limit.as_secs())))
+            }
+        };
+        let mut checks = vec![Check::new(stage, name, outcome)];
+        checks.extend(report.lines().filter_map(|line| reported(stage, line)));
+        Ok(Attempt { checks, met_race: guest.met_race() })
+    }
+}
+
+/// A line of the guest's report: the verdict, the check's name and its output.
+fn reported(stage: &'static str, line: &str) -> Option<Check> {
+    let mut fields = line.splitn(3, '\t');
+    // Firmware writes to every serial port, so its noise can come first.
+    let (passed, name) = (fields.next()?.ends_with("pass"), fields.next()?.to_owned());
+    Some(Check { stage, name, passed, detail: plain(fields.next()?) })
+}
+
+/// Sets the guest its checks, and tells it what image.json says.
+fn seed(image: &Image) -> Seed {
+    let lines =
+        |items: Vec<&String>| items.iter().map(|item| format!("{item}\n")).collect::<String>();
+    let expectations = [
+        ("root-size", (image.disk.root.end - image.disk.root.start).to_string()),
+        ("runtime", image.runtime.name.clone()),
+        ("kubernetes", image.kubernetes.version.clone()),
+        ("images", lines(image.preloaded_images.iter().collect())),
+        (
+            "documents",
+            lines(image.kubernetes.source.iter().chain(&image.kubernetes.licences).collect()),
+        ),
+    ];
+    let file =
+        |(name, text)| json!({ "path": format!("/var/lib/kbake-verify/{name}"), "content": text });
+    let mut files: Vec<_> = expectations.into_iter().map(file).collect();
+    files.push(Seed::per_boot_script(crate::data::text("verify/checks.sh")));
+    let user_data = json!({
+        "write_files": files,
+        "bootcmd": [["cloud-init-per", "once", "kbake-verify", "mkfs.ext4", "-q", "-F", LOCAL_DISK]],
+        // It names no options, so gets cloud-init's defaults: the fault that stopped jessie.
+        "mounts": [[LOCAL_DISK, "/mnt/verify"]],
+    });
+    Seed::new("kbake-verify", user_data)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_verdict_is_read_behind_what_uefi_firmware_prints() {
+        for (verdict, passed) in [("pass", true), ("fail", false)] {
+            let check = reported("boot", &format!("\x1b[2J\x1b[01;01H{verdict}\tname\tdetail"));
+            assert_eq!(check.map(|it| (it.passed, it.detail)), Some((passed, "detail".into())));
+        }
+    }
+}

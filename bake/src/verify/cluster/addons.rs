@@ -1,0 +1,180 @@
+//! Applies the user's addons, and waits for their workloads.
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+
+use super::api::Api;
+use super::request::Addon;
+use super::status::text;
+use super::wait::{State, Waiter};
+
+/// The API version and kind of each workload, and where it has its pod.
+const WORKLOADS: [(&str, &str, &str); 7] = [
+    ("v1", "Pod", "/spec"),
+    ("v1", "ReplicationController", "/spec/template/spec"),
+    ("apps/v1", "DaemonSet", "/spec/template/spec"),
+    ("apps/v1", "Deployment", "/spec/template/spec"),
+    ("apps/v1", "ReplicaSet", "/spec/template/spec"),
+    ("apps/v1", "StatefulSet", "/spec/template/spec"),
+    ("batch/v1", "Job", "/spec/template/spec"),
+];
+/// What kubectl says of an object whose CRD or namespace comes later, or takes a moment.
+const NOT_YET_KNOWN: [&str; 2] = ["no matches for kind", "namespaces \""];
+/// What it says while the pod behind a webhook starts.
+const NO_WEBHOOK_YET: &str = "failed calling webhook";
+
+/// An addon as the image's kubectl reads it.
+pub(super) struct Objects<'a> {
+    pub(super) name: &'a str,
+    pub(super) all: Vec<Value>,
+}
+
+impl<'a> Objects<'a> {
+    pub(super) async fn read(api: Api<'_>, addon: &'a Addon) -> Result<Self> {
+        // An empty patch is the way to have kubectl convert what the server does not know yet.
+        let convert =
+            ["patch", "--local", "--type=merge", "--patch={}", "--output=json", "--filename=-"];
+        let json = api.kubectl(&convert, &addon.manifests).await;
+        let json = json.with_context(|| format!("kubectl cannot read {}", addon.name))?;
+        let stream = serde_json::Deserializer::from_str(&json).into_iter();
+        let mut all: Vec<Value> = stream.collect::<Result<_, _>>()?;
+        all.iter_mut().for_each(use_local_images);
+        Ok(Self { name: &addon.name, all })
+    }
+
+    async fn apply(&self, api: Api<'_>) -> Result<()> {
+        // On the server, since a large CRD does not fit the annotation that kubectl would keep.
+        let arguments = ["apply", "--server-side", "--force-conflicts", "--filename=-"];
+        let stream = String::from_iter(self.all.iter().map(|object| format!("{object}\n")));
+        api.kubectl(&arguments, &stream).await.map(drop)
+    }
+
+    /// Waits until each workload is available, and says how many there are.
+    pub(super) async fn await_workloads(&self, api: Api<'_>, waiter: &Waiter) -> Result<String> {
+        let workloads = Vec::from_iter(self.all.iter().filter(|it| pod_pointer(it).is_some()));
+        let look = async || {
+            let (snapshot, mut states) = (api.snapshot().await?, Vec::new());
+            for workload in &workloads {
+                let path = api_path(workload);
+                states.push(match api.get(&path).await? {
+                    // Such a Job is deleted when it is done.
+                    Value::Null if workload["spec"]["ttlSecondsAfterFinished"].is_number() => {
+                        State::Ready
+                    }
+                    Value::Null => State::Hopeless(format!("{path} has been deleted")),
+                    live => snapshot.workload(&live),
+                });
+            }
+            Ok(State::worst(states))
+        };
+        waiter.until(look).await?;
+        Ok(format!("{} of {} objects are workloads", workloads.len(), self.all.len()))
+    }
+}
+
+/// Applies each addon in turn, and again those that depend on something that is yet to come up.
+pub(super) async fn apply(api: Api<'_>, addons: &[Objects<'_>], waiter: &Waiter) -> Result<()> {
+    let mut pending = Vec::from_iter(addons);
+    let round = async || {
+        let mut states = Vec::new();
+        for addon in std::mem::take(&mut pending) {
+            if let Err(error) = addon.apply(api).await {
+                states.push(refusal(addon.name, &error.to_string()));
+                pending.push(addon);
+            }
+        }
+        if !pending.is_empty() {
+            // A webhook whose pod is hopeless will never answer.
+            let pods = api.snapshot().await?.pods_where(|_| true).into_iter();
+            states.extend(pods.filter(|state| matches!(state, State::Hopeless(_))));
+        }
+        Ok(State::worst(states))
+    };
+    waiter.until(round).await
+}
+
+fn refusal(addon: &str, complaint: &str) -> State {
+    let subject = format!("{addon} is refused");
+    if complaint.contains(NO_WEBHOOK_YET) {
+        State::Waiting(format!("{subject}: {complaint}"))
+    } else if NOT_YET_KNOWN.iter().any(|sign| complaint.contains(sign)) {
+        State::doubtful(subject, complaint)
+    } else {
+        State::Hopeless(format!("{subject}: {complaint}"))
+    }
+}
+
+fn pod_pointer(object: &Value) -> Option<&'static str> {
+    let mut kinds = WORKLOADS.iter();
+    let found =
+        kinds.find(|(api, kind, _)| object["apiVersion"] == *api && object["kind"] == *kind);
+    found.map(|(.., pointer)| *pointer)
+}
+
+/// The server has accepted the object by now, so its names need no escaping.
+fn api_path(workload: &Value) -> String {
+    let (api, metadata) = (text(&workload["apiVersion"]), &workload["metadata"]);
+    let root = if api == "v1" { "api" } else { "apis" };
+    let namespace = Some(text(&metadata["namespace"])).filter(|it| !it.is_empty());
+    let (namespace, name) = (namespace.unwrap_or("default"), text(&metadata["name"]));
+    format!(
+        "/{root}/{api}/namespaces/{namespace}/{}s/{name}",
+        text(&workload["kind"]).to_lowercase()
+    )
+}
+
+/// `Always`, which `latest` implies, would ask a registry even for an image that the node has.
+fn use_local_images(object: &mut Value) {
+    let Some(pod) = pod_pointer(object).and_then(|pointer| object.pointer_mut(pointer)) else {
+        return;
+    };
+    for list in ["initContainers", "containers"] {
+        let containers = pod.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten();
+        for container in containers.filter_map(Value::as_object_mut) {
+            let policy = container.entry("imagePullPolicy").or_insert(Value::Null);
+            if policy.is_null() || policy == "Always" {
+                *policy = "IfNotPresent".into();
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_workloads_policy_to_pull_always_is_changed() {
+        let object = |api: &str, policies: [Value; 3]| {
+            let containers = policies.map(|policy| json!({ "imagePullPolicy": policy }));
+            json!({ "apiVersion": api, "kind": "Job", "spec": { "template": { "spec": { "containers": containers } } } })
+        };
+        let written = || [Value::Null, "Always".into(), "Never".into()];
+        let (mut job, mut foreign) =
+            (object("batch/v1", written()), object("volcano.sh/v1", written()));
+        use_local_images(&mut job);
+        use_local_images(&mut foreign);
+        assert_eq!(
+            job,
+            object("batch/v1", ["IfNotPresent", "IfNotPresent", "Never"].map(Value::from))
+        );
+        assert_eq!(foreign, object("volcano.sh/v1", written()));
+    }
+
+    #[test]
+    fn only_a_refusal_that_can_pass_is_tried_again() {
+        let state = |complaint| refusal("a", complaint);
+        assert!(matches!(
+            state(r#"failed calling webhook "w": connection refused"#),
+            State::Waiting(_)
+        ));
+        assert!(matches!(
+            state(r#"no matches for kind "Issuer" in version "v1""#),
+            State::Doubtful { .. }
+        ));
+        assert!(matches!(state(r#"(NotFound): namespaces "n" not found"#), State::Doubtful { .. }));
+        assert!(matches!(state(".spec.replica: field not declared in schema"), State::Hopeless(_)));
+    }
+}

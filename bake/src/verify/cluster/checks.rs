@@ -1,0 +1,170 @@
+//! What is done with the cluster, as a flat list of checks. The first failure ends it.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use futures_util::future::try_join_all;
+use kbake_common::image::Image;
+use kbake_common::progress::Progress;
+
+use super::addons::{self, Objects};
+use super::api::Api;
+use super::images::ImageDisk;
+use super::kubeadm::Kubeadm;
+use super::nodes::Nodes;
+use super::probes::Probes;
+use super::request::Addon;
+use super::wait::Waiter;
+use super::{health, pod_network};
+use crate::verify::check::Check;
+
+const STAGE: &str = "cluster";
+
+/// What the checks are run on.
+pub(super) struct Subject<'a> {
+    pub(super) nodes: &'a Nodes,
+    pub(super) image: &'a Image,
+    pub(super) images: &'a ImageDisk,
+    pub(super) addons: &'a [Addon],
+    pub(super) pause_image: &'a str,
+}
+
+/// The checks that ran, each within `limit`.
+pub(super) async fn run(
+    subject: &Subject<'_>,
+    limit: Duration,
+    progress: &dyn Progress,
+) -> Vec<Check> {
+    let waiter = &Waiter::default();
+    let mut list = Checklist { nodes: subject.nodes, waiter, limit, progress, checks: Vec::new() };
+    // A failure is in the list.
+    let _ = all(subject, &mut list).await;
+    list.checks
+}
+
+async fn all(subject: &Subject<'_>, list: &mut Checklist<'_>) -> Result<(), Failed> {
+    let (&Subject { nodes, image, images, .. }, waiter) = (subject, list.waiter);
+    let (control_plane, last_worker) = (nodes.control_plane(), nodes.last_worker());
+    let (api, kubeadm) = (Api(control_plane), Kubeadm::new(&image.kubernetes.version, list.limit));
+    let probes = Probes { api, nodes, waiter };
+
+    let boots = try_join_all(nodes.iter().map(|node| node.agent.await_boot(1)));
+    list.check("every node comes up", async { boots.await.map(drop) }).await?;
+    let imports = try_join_all(nodes.iter().map(|node| images.import_into(node)));
+    list.check("the container images are imported", async { imports.await.map(drop) }).await?;
+
+    list.describe("kubeadm init succeeds", kubeadm.init(control_plane)).await?;
+    let healthy = async {
+        api.log_in().await?;
+        health::await_control_plane(api, waiter).await
+    };
+    // Before the join, one of whose calls has a fixed time-out of 10 s.
+    list.check("the control plane is healthy", healthy).await?;
+    for worker in nodes.workers() {
+        let name = format!("kubeadm join succeeds on {}", worker.name);
+        list.describe(&name, kubeadm.join(worker, control_plane)).await?;
+    }
+
+    let mut applied = Applied::default();
+    let apply = applied.apply(subject, &probes);
+    list.describe("the pod network and the addons are applied", apply).await?;
+    list.check("every node is Ready", health::await_ready(api, nodes, waiter)).await?;
+    list.check("a pod runs on each node", probes.run_on_each_node()).await?;
+    list.check("kubectl logs works", probes.show_their_logs()).await?;
+    list.check("kubectl exec works", probes.run_commands()).await?;
+    list.check("a pod reaches a pod on another node", probes.reach_other_nodes()).await?;
+    list.check("a pod reaches a Service", probes.reach_services(applied.is_bridged)).await?;
+    for addon in &applied.addons {
+        let name = format!("every workload of {} is available", addon.name);
+        list.describe(&name, addon.await_workloads(api, waiter)).await?;
+    }
+    // After the addons, one of which may replace kubeadm's DNS.
+    list.describe("DNS resolves a Service", probes.resolve_a_service()).await?;
+
+    let reboot = async {
+        health::reboot(api, last_worker, waiter).await?;
+        if applied.is_bridged {
+            pod_network::bridge(last_worker, nodes).await?;
+        }
+        health::await_ready(api, nodes, waiter).await?;
+        probes.run_on_each_node().await?;
+        probes.call_service(control_plane).await
+    };
+    list.check("a rebooted worker is Ready again", reboot).await
+}
+
+/// What has been put into the cluster.
+#[derive(Default)]
+struct Applied<'a> {
+    addons: Vec<Objects<'a>>,
+    /// Whether the pod network is kbake's own.
+    is_bridged: bool,
+}
+
+impl<'a> Applied<'a> {
+    /// Says where the pod network comes from.
+    async fn apply(&mut self, subject: &Subject<'a>, probes: &Probes<'_>) -> Result<String> {
+        let &Probes { api, nodes, waiter } = probes;
+        // Before the addons, whose policies might refuse a pod that borrows the node's files.
+        probes.create(subject.pause_image).await?;
+        for addon in subject.addons {
+            self.addons.push(Objects::read(api, addon).await?);
+        }
+
+        let provider = self.addons.iter().find(|it| it.all.iter().any(pod_network::is_provided_by));
+        self.is_bridged = provider.is_none();
+        if self.is_bridged {
+            try_join_all(nodes.iter().map(|node| pod_network::bridge(node, nodes))).await?;
+        }
+        addons::apply(api, &self.addons, waiter).await?;
+        Ok(format!(
+            "the pod network comes from {}",
+            provider.map_or("the bridge plugin", |it| it.name)
+        ))
+    }
+}
+
+struct Checklist<'a> {
+    nodes: &'a Nodes,
+    waiter: &'a Waiter,
+    limit: Duration,
+    progress: &'a dyn Progress,
+    checks: Vec<Check>,
+}
+
+struct Failed;
+
+impl Checklist<'_> {
+    /// Lists whether `work` succeeds in time, and with every node alive.
+    async fn check(
+        &mut self,
+        name: &str,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<(), Failed> {
+        self.describe(name, async { work.await.map(|()| String::new()) }).await
+    }
+
+    /// The same for work that says what it found.
+    async fn describe(
+        &mut self,
+        name: &str,
+        work: impl Future<Output = Result<String>>,
+    ) -> Result<(), Failed> {
+        let _task = self.progress.task(&format!("Checking that {name}"), None);
+        self.waiter.take_reason();
+        let outcome = tokio::select! {
+            // A lost node fails the work too, but says more.
+            biased;
+            loss = self.nodes.first_loss() => Err(loss),
+            outcome = work => outcome,
+            () = tokio::time::sleep(self.limit) => {
+                let reason = self.waiter.take_reason().map(|it| format!(": {it}")).unwrap_or_default();
+                Err(anyhow!("it had not passed after {} s{reason}", self.limit.as_secs()))
+            }
+        };
+        let check = Check::new(STAGE, name, outcome);
+        let passed = check.passed;
+        self.checks.push(check);
+        if passed { Ok(()) } else { Err(Failed) }
+    }
+}

@@ -1,0 +1,62 @@
+//! Waits for the nodes and the control plane.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::api::Api;
+use super::needs::CONTROL_PLANE;
+use super::nodes::Node;
+use super::status::{node_fault, text};
+use super::wait::{State, Waiter};
+
+/// Waits until each of the four static pods has passed its probe, and the API server its own checks.
+pub(super) async fn await_control_plane(api: Api<'_>, waiter: &Waiter) -> Result<()> {
+    let look = async || {
+        let snapshot = api.snapshot().await?;
+        let state = |name| snapshot.pod_named("kube-system", &format!("{name}-{}", api.0.name));
+        let failing = api.failing_checks().await?.into_iter();
+        let failing = failing.map(|check| State::doubtful("the API server is not ready", check));
+        Ok(State::worst(CONTROL_PLANE.map(state).into_iter().chain(failing)))
+    };
+    waiter.until(look).await
+}
+
+/// Waits until each of `nodes` is Ready.
+pub(super) async fn await_ready(api: Api<'_>, nodes: &[Node], waiter: &Waiter) -> Result<()> {
+    let look = async || {
+        for node in nodes {
+            if let Some(fault) = node_fault(&api.get(&path(node)).await?) {
+                // Only pods that need no pod network can make a node Ready.
+                let pods =
+                    api.snapshot().await?.pods_where(|pod| pod["spec"]["hostNetwork"] == true);
+                return Ok(match State::worst(pods) {
+                    State::Ready => State::doubtful(format!("{} is not Ready", node.name), fault),
+                    state => state,
+                });
+            }
+        }
+        Ok(State::Ready)
+    };
+    waiter.until(look).await
+}
+
+/// Reboots `node`, and waits until its kubelet has reported from the new boot.
+pub(super) async fn reboot(api: Api<'_>, node: &Node, waiter: &Waiter) -> Result<()> {
+    let boot_id = |node: Value| text(&node["status"]["nodeInfo"]["bootID"]).to_owned();
+    let (old_id, boots) = (boot_id(api.get(&path(node)).await?), node.agent.boots());
+    node.run(&["restart"]).await?;
+    waiter.note(format!("{} has not come up again", node.name));
+    node.agent.await_boot(boots + 1).await?;
+
+    let look = async || {
+        let is_old = boot_id(api.get(&path(node)).await?) == old_id;
+        let silent =
+            State::doubtful(format!("{} is up", node.name), "its kubelet has not reported");
+        Ok(if is_old { silent } else { State::Ready })
+    };
+    waiter.until(look).await
+}
+
+fn path(node: &Node) -> String {
+    format!("/api/v1/nodes/{}", node.name)
+}

@@ -1,0 +1,177 @@
+//! Runs the image's own `kubeadm init` and `kubeadm join`, with no preflight error ignored.
+//!
+//! All is kubeadm's default but for the pod subnet, and for what is too slow under emulation.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use super::needs::CONTROL_PLANE;
+use super::nodes::Node;
+use super::pod_network::POD_SUBNET;
+use crate::kubernetes::Version;
+
+/// The first release that reads the configuration's version v1beta4. Earlier ones get v1beta3.
+const V1BETA4_MINOR: u64 = 31;
+const LOOK_INTERVAL: Duration = Duration::from_secs(30);
+/// The defaults of 15 s and 10 s make a controller exit when the API server is slow. With no
+/// election at all, it exits when the API server is slow to start.
+const LEADER_ELECTION: [(&str, &str); 3] = [
+    ("leader-elect-lease-duration", "150s"),
+    ("leader-elect-renew-deadline", "120s"),
+    ("leader-elect-retry-period", "5s"),
+];
+
+/// For each static pod. A slow one must not be killed, and a probe every second would slow it more.
+const PATCH: &str =
+    r#"{"spec":{"containers":[{"name":"PROGRAM","livenessProbe":null,"readinessProbe":null}]}}"#;
+/// Where node.sh writes those.
+const PATCHES: &str = "/var/lib/kbake-verify/patches";
+
+pub(super) struct Kubeadm<'a> {
+    version: &'a str,
+    has_v1beta4: bool,
+    time_limit: String,
+}
+
+impl<'a> Kubeadm<'a> {
+    pub(super) fn new(version: &'a str, time_limit: Duration) -> Self {
+        let has_v1beta4 = version.parse::<Version>().is_ok_and(|it| it.minor() >= V1BETA4_MINOR);
+        Self { version, has_v1beta4, time_limit: format!("{}s", time_limit.as_secs().max(1)) }
+    }
+
+    /// Returns kubeadm's warnings.
+    pub(super) async fn init(&self, node: &Node) -> Result<String> {
+        run(node, &[&["init", PATCH], &CONTROL_PLANE[..]].concat(), &self.init_configuration())
+            .await
+    }
+
+    /// Joins `worker` with what `kubeadm init` printed, as a user would.
+    pub(super) async fn join(&self, worker: &Node, control_plane: &Node) -> Result<String> {
+        let configuration = self.join_configuration(&control_plane.run(&["kubeadm_log"]).await?);
+        run(worker, &["join"], &configuration.context("kubeadm init printed no join command")?)
+            .await
+    }
+
+    fn init_configuration(&self) -> String {
+        let arguments = match self.has_v1beta4 {
+            true => LEADER_ELECTION
+                .iter()
+                .map(|(name, value)| json!({ "name": name, "value": value }))
+                .collect(),
+            false => Value::from_iter(LEADER_ELECTION),
+        };
+        let mut cluster = json!({
+            "apiVersion": self.api_version(),
+            "kind": "ClusterConfiguration",
+            "kubernetesVersion": self.version,
+            "networking": { "podSubnet": POD_SUBNET },
+            "controllerManager": { "extraArgs": arguments },
+            "scheduler": { "extraArgs": arguments },
+        });
+        if self.has_v1beta4 {
+            // RSA's keys take an emulated node a minute to make.
+            cluster["encryptionAlgorithm"] = json!("ECDSA-P256");
+        } else {
+            cluster["apiServer"] = json!({ "timeoutForControlPlane": self.time_limit });
+        }
+        let mut init = self.node_configuration("InitConfiguration");
+        init["patches"] = json!({ "directory": PATCHES });
+        format!("---\n{init}\n---\n{cluster}\n")
+    }
+
+    fn join_configuration(&self, init_output: &str) -> Option<String> {
+        let (_, command) = init_output.rsplit_once("kubeadm join ")?;
+        let after = |flag| command.split_whitespace().skip_while(|&word| word != flag).nth(1);
+        let mut join = self.node_configuration("JoinConfiguration");
+        join["discovery"] = json!({ "bootstrapToken": {
+            "apiServerEndpoint": command.split_whitespace().next()?,
+            "token": after("--token")?,
+            "caCertHashes": [after("--discovery-token-ca-cert-hash")?],
+        } });
+        Some(format!("---\n{join}\n"))
+    }
+
+    fn node_configuration(&self, kind: &str) -> Value {
+        let mut configuration = json!({ "apiVersion": self.api_version(), "kind": kind });
+        if self.has_v1beta4 {
+            let waits = [
+                "controlPlaneComponentHealthCheck",
+                "discovery",
+                "kubeletHealthCheck",
+                "kubernetesAPICall",
+                "tlsBootstrap",
+            ];
+            configuration["timeouts"] =
+                Value::from_iter(waits.map(|wait| (wait, &*self.time_limit)));
+        }
+        configuration
+    }
+
+    fn api_version(&self) -> &'static str {
+        if self.has_v1beta4 { "kubeadm.k8s.io/v1beta4" } else { "kubeadm.k8s.io/v1beta3" }
+    }
+}
+
+/// kubeadm waits out its time whatever is wrong, so the node is watched beside it.
+async fn run(node: &Node, arguments: &[&str], configuration: &str) -> Result<String> {
+    let check_node = async || match node.run(&["why_stuck"]).await?.trim() {
+        "" => Ok(()),
+        why => bail!("{why}"),
+    };
+    let watch = async {
+        loop {
+            tokio::time::sleep(LOOK_INTERVAL).await;
+            if let Err(error) = check_node().await {
+                return error;
+            }
+        }
+    };
+    let command = [&["run_kubeadm"], arguments].concat();
+    let output = tokio::select! {
+        output = node.run_with(&command, configuration) => output?,
+        error = watch => return Err(error),
+    };
+    // With KVM, kubeadm can be done before the first look.
+    check_node().await?;
+    let warnings = output.lines().map(str::trim).filter(|line| line.starts_with("[WARNING"));
+    Ok(Vec::from_iter(warnings).join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::process::Command;
+
+    use super::*;
+
+    const INIT_OUTPUT: &str = "Then you can join any number of worker nodes by running the following on each as root:
+
+kubeadm join 192.0.2.10:6443 --token abcdef.0123456789abcdef \\
+\t--discovery-token-ca-cert-hash sha256:0000000000000000000000000000000000000000000000000000000000000000 
+";
+
+    /// What the real kubeadm 1.32, which reads both versions, has against `configuration`.
+    fn complaint(configuration: &str) -> Option<String> {
+        let tools = std::env::var_os("KBAKE_TEST_TOOLS").expect("run the tests through make");
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs_err::write(file.path(), configuration).unwrap();
+        let mut kubeadm = Command::new(Path::new(&tools).join("kubernetes/bin/kubeadm"));
+        let output =
+            kubeadm.args(["config", "validate", "--config"]).arg(file.path()).output().unwrap();
+        (!output.status.success()).then(|| String::from_utf8_lossy(&output.stderr).into())
+    }
+
+    #[test]
+    fn the_real_kubeadm_takes_both_versions_of_the_configuration() {
+        for (version, api) in [("v1.30.9", "v1beta3"), ("v1.31.0", "v1beta4")] {
+            let kubeadm = Kubeadm::new(version, Duration::from_mins(15));
+            let (init, join) =
+                (kubeadm.init_configuration(), kubeadm.join_configuration(INIT_OUTPUT).unwrap());
+            assert!(init.contains(api) && join.contains(r#""192.0.2.10:6443""#), "{init}{join}");
+            assert_eq!([complaint(&init), complaint(&join)], [None, None]);
+            assert!(complaint(&init.replace("podSubnet", "podNet")).is_some());
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Proves an image in a cluster: boots several nodes from it, and has its own kubeadm join them.
+//!
+//! [`needs`] and [`images`] settle the container images before anything boots. [`checks`] is the
+//! list of what is then done, and [`logs`] saves the evidence of a failure.
+
+mod addons;
+mod api;
+mod checks;
+mod health;
+mod images;
+mod kubeadm;
+mod logs;
+mod needs;
+mod nodes;
+mod pod_network;
+mod probes;
+mod request;
+mod sources;
+mod status;
+mod wait;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use kbake_common::image::Image;
+use kbake_common::progress::Progress;
+
+use self::images::ImageDisk;
+pub use self::images::MissingImages;
+use self::nodes::Nodes;
+pub use self::request::{Addon, Cluster};
+use super::check::Attempt;
+use crate::vm::Qemu;
+use crate::workshop::Workshop;
+
+/// A cluster whose container images have all been found.
+pub(super) struct Prepared<'a> {
+    cluster: &'a Cluster,
+    image: &'a Image,
+    disk: &'a Path,
+    images: ImageDisk,
+    pause_image: String,
+    /// The folder for the consoles, and for all else that explains a failure.
+    pub(super) logs: PathBuf,
+}
+
+impl<'a> Prepared<'a> {
+    pub(super) async fn new(
+        cluster: &'a Cluster,
+        image: &'a Image,
+        disk: &'a Path,
+        shop: &Workshop,
+        progress: &dyn Progress,
+    ) -> Result<Self> {
+        cluster.check_machine()?;
+        let _task = progress.task("Gathering the container images", None);
+        let (needs, pause_image) = needs::list(shop, image, disk, &cluster.addons).await?;
+        let images = ImageDisk::gather(shop, cluster, image, &needs, progress).await?;
+        let logs = shop.cache().cluster_logs(image.disk.digest)?;
+        Ok(Self { cluster, image, disk, images, pause_image: pause_image.to_string(), logs })
+    }
+
+    /// Forms the cluster and runs the checks, each within `limit`, up to the first that fails.
+    pub(super) async fn attempt(
+        &self,
+        qemu: &Qemu,
+        limit: Duration,
+        progress: &dyn Progress,
+    ) -> Result<Attempt> {
+        let Self { cluster, image, disk, images, pause_image, logs } = self;
+        let mut nodes = Nodes::start(qemu, cluster.nodes, image, disk, &images.disk, logs).await?;
+        let subject =
+            checks::Subject { nodes: &nodes, image, images, addons: &cluster.addons, pause_image };
+        let checks = checks::run(&subject, limit, progress).await;
+        if checks.iter().any(|check| !check.passed) {
+            let _task = progress.task("Saving the cluster's logs", None);
+            logs::save(&nodes, logs).await?;
+        }
+        nodes.stop().await?;
+        Ok(Attempt { checks, met_race: nodes.iter().any(|node| node.guest.met_race()) })
+    }
+}

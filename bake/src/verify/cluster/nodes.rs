@@ -1,0 +1,138 @@
+//! The cluster's machines: one control plane and its workers, on a private network.
+
+use std::net::Ipv4Addr;
+use std::ops::Deref;
+use std::path::Path;
+
+use anyhow::Result;
+use futures_util::future::select_all;
+use kbake_common::caller;
+use kbake_common::image::Image;
+use kbake_common::size::GIB;
+use kbake_common::task::cores;
+use serde_json::json;
+
+use crate::data;
+use crate::vm::{Agent, Card, Disk, End, Guest, Machine, Qemu, Seed, private_network};
+
+const CONTROL_PLANE: &str = "control-plane";
+/// Where a node has overlays/data/verify/node.sh and probe.sh.
+const NODE_SCRIPT: &str = "/var/lib/kbake-verify/node";
+pub(super) const PROBE_SCRIPT: &str = "/var/lib/kbake-verify/probe";
+/// What kubeadm's preflight asks of a control plane.
+const PROCESSORS: usize = 2;
+/// It asks for 1.7 GB. The rest is for addons.
+const MEMORY: u64 = 4 * GIB;
+/// Besides the container images, so that kubelet sees no disk pressure.
+const SPARE_ROOM: u64 = 16 * GIB;
+
+pub(super) struct Node {
+    pub(super) name: String,
+    pub(super) address: Ipv4Addr,
+    pub(super) guest: Guest,
+    pub(super) agent: Agent,
+    _disks: [Disk; 2],
+}
+
+impl Node {
+    pub(super) fn is_control_plane(&self) -> bool {
+        self.name == CONTROL_PLANE
+    }
+
+    /// Runs a function of node.sh, and returns its output.
+    pub(super) async fn run(&self, words: &[&str]) -> Result<String> {
+        self.run_with(words, "").await
+    }
+
+    /// The same with `input` on its standard input.
+    pub(super) async fn run_with(&self, words: &[&str], input: &str) -> Result<String> {
+        self.agent.run(&[&[NODE_SCRIPT], words].concat(), input).await
+    }
+}
+
+/// The control plane, followed by at least one worker.
+pub(super) struct Nodes(Vec<Node>);
+
+impl Deref for Nodes {
+    type Target = [Node];
+
+    fn deref(&self) -> &[Node] {
+        &self.0
+    }
+}
+
+impl Nodes {
+    /// Switches on `count` machines that boot from `disk`, and saves their consoles in `logs`.
+    pub(super) async fn start(
+        qemu: &Qemu,
+        count: u8,
+        image: &Image,
+        disk: &Path,
+        container_images: &Disk,
+        logs: &Path,
+    ) -> Result<Self> {
+        // A layer is stored as it came and unpacked, which takes up to four times as much.
+        let size = image.disk.size + 5 * container_images.file().metadata()?.len() + SPARE_ROOM;
+        let mut nodes = Vec::new();
+        for (index, card) in private_network(count)?.into_iter().enumerate() {
+            let name = if index == 0 { CONTROL_PLANE.into() } else { format!("worker-{index}") };
+            let disks = [Disk::copy_on_write(qemu, disk, size).await?, seed(&name, &card).write()?];
+            let log = fs_err::File::create(logs.join(format!("{name}-console.log")))?;
+            caller::hand_over(log.path())?;
+
+            let processors = if index == 0 { PROCESSORS } else { worker_processors(qemu, count) };
+            let address = card.address();
+            let machine = Machine::new(qemu).memory(MEMORY).processors(processors).may_reboot();
+            let machine = machine.disks(&disks).read_only_disk(container_images);
+            let (machine, agent) = machine.private_network(card).with_agent()?;
+            nodes.push(Node { name, address, guest: machine.start(log)?, agent, _disks: disks });
+        }
+        Ok(Self(nodes))
+    }
+
+    pub(super) fn control_plane(&self) -> &Node {
+        &self[0]
+    }
+
+    pub(super) fn workers(&self) -> &[Node] {
+        &self[1..]
+    }
+
+    pub(super) fn last_worker(&self) -> &Node {
+        &self[self.len() - 1]
+    }
+
+    /// Waits until a node is off or stuck, and says which.
+    pub(super) async fn first_loss(&self) -> anyhow::Error {
+        let (end, index, _) =
+            select_all(self.iter().map(|node| Box::pin(node.guest.ended()))).await;
+        let Node { name, guest, .. } = &self[index];
+        match end {
+            End::Off => guest.blame(&format!("{name} went off")),
+            End::Stuck(why) => guest.blame(&format!("{name} is lost, as {why}")),
+        }
+    }
+
+    pub(super) async fn stop(&mut self) -> Result<()> {
+        // Workers first, or they would complain of a hub that has gone.
+        for node in self.0.iter_mut().rev() {
+            node.guest.stop().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Emulated processors that wait for each other cost twice the time unless each has a core.
+fn worker_processors(qemu: &Qemu, nodes: u8) -> usize {
+    let has_room = cores() >= PROCESSORS * usize::from(nodes);
+    if has_room || !qemu.is_emulating() { PROCESSORS } else { 1 }
+}
+
+fn seed(hostname: &str, card: &Card) -> Seed {
+    let scripts = [
+        Seed::script(NODE_SCRIPT, data::text("verify/node.sh")),
+        Seed::script(PROBE_SCRIPT, data::text("verify/probe.sh")),
+    ];
+    let files = [Agent::files(), scripts].concat();
+    Seed::new(hostname, json!({ "write_files": files })).with_network(card.configuration())
+}

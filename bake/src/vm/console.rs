@@ -1,0 +1,127 @@
+//! Reads a guest's console: keeps its last lines, and sees when waiting longer is of no use.
+
+use std::collections::VecDeque;
+use std::io::Write;
+
+use anyhow::Result;
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
+use tokio::sync::watch;
+
+/// What a console says at a dead end, and what that means.
+const DEAD_ENDS: [(&str, &str); 5] = [
+    ("emergency mode", "it stopped in emergency mode"),
+    ("Kernel panic", "the kernel panicked"),
+    ("(initramfs)", "the initramfs found no root"),
+    ("grub rescue>", "GRUB cannot read the disk"),
+    ("No bootable device", "the firmware found nothing to boot"),
+];
+const BREAKPOINT: &str = "int3: 0000";
+const LINES_KEPT: usize = 25;
+const LONGEST_LINE: usize = 4096;
+
+/// Why nothing more is to be expected of a guest.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum End {
+    /// It went off, or it reset and may not reboot.
+    Off,
+    /// It is stuck, for this reason.
+    Stuck(String),
+}
+
+/// What a console has shown so far.
+#[derive(Default)]
+pub(super) struct Screen {
+    pub(super) last_lines: VecDeque<String>,
+    pub(super) met_breakpoint: bool,
+    pub(super) end: Option<End>,
+}
+
+impl Screen {
+    /// Looks at a line, and returns whether it is done with. A prompt has no line end.
+    fn read(&mut self, line: &str) -> bool {
+        self.met_breakpoint |= line.contains(BREAKPOINT);
+        let dead_end = DEAD_ENDS.iter().find(|(sign, _)| line.contains(sign));
+        if let Some((_, meaning)) = dead_end {
+            self.end.get_or_insert(End::Stuck((*meaning).to_owned()));
+        }
+        let is_whole = dead_end.is_some() || line.ends_with('\n') || line.len() > LONGEST_LINE;
+        if is_whole {
+            self.last_lines.extend(Some(plain(line)).filter(|line| !line.is_empty()));
+            self.last_lines.drain(..self.last_lines.len().saturating_sub(LINES_KEPT));
+        }
+        is_whole
+    }
+}
+
+/// Copies `output` to `log` and to `screen` until the machine is off.
+pub(super) async fn follow(
+    output: impl AsyncRead + Unpin,
+    log: impl Write,
+    screen: watch::Sender<Screen>,
+) {
+    let end = match copy(output, log, &screen).await {
+        Ok(()) => End::Off,
+        Err(error) => End::Stuck(format!("its console could not be saved: {error}")),
+    };
+    screen.send_modify(|screen| {
+        screen.end.get_or_insert(end);
+    });
+}
+
+async fn copy(
+    output: impl AsyncRead + Unpin,
+    mut log: impl Write,
+    screen: &watch::Sender<Screen>,
+) -> Result<()> {
+    let (mut output, mut line) = (BufReader::new(output), Vec::new());
+    loop {
+        let available = output.fill_buf().await?;
+        let Some(part) = available.split_inclusive(|&byte| byte == b'\n').next() else {
+            return Ok(());
+        };
+        log.write_all(part)?;
+        line.extend(part);
+        let count = part.len();
+        output.consume(count);
+        screen.send_modify(|screen| {
+            if screen.read(&String::from_utf8_lossy(&line)) {
+                line.clear();
+            }
+        });
+    }
+}
+
+/// What a terminal would show of `line`, with nothing left that could control one.
+pub(crate) fn plain(line: &str) -> String {
+    let shown = line.trim_end().rsplit('\r').next().unwrap_or_default();
+    let text = String::from_utf8_lossy(&strip_ansi_escapes::strip(shown)).into_owned();
+    text.replace(char::is_control, "").trim_end().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn screen_after(output: &str) -> (Option<End>, Vec<String>) {
+        let (sender, screen) = watch::channel(Screen::default());
+        let mut log = Vec::new();
+        follow(output.as_bytes(), &mut log, sender).await;
+        assert_eq!(log, output.as_bytes());
+        let screen = screen.borrow();
+        (screen.end.clone(), screen.last_lines.clone().into())
+    }
+
+    #[tokio::test]
+    async fn a_prompt_with_no_line_end_is_a_dead_end() {
+        let (end, lines) = screen_after("\x1b[1mWelcome\x1b[0m\r\n\ngrub rescue> ").await;
+        assert_eq!(end, Some(End::Stuck("GRUB cannot read the disk".into())));
+        assert_eq!(lines, ["Welcome", "grub rescue>"]);
+    }
+
+    #[tokio::test]
+    async fn only_the_last_lines_are_kept() {
+        let (end, lines) = screen_after(&"line\n".repeat(100)).await;
+        assert_eq!((end, lines.len()), (Some(End::Off), LINES_KEPT));
+    }
+}

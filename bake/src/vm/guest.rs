@@ -1,0 +1,69 @@
+//! A machine that has been switched on.
+
+use std::process::Stdio;
+
+use anyhow::{Result, anyhow};
+use kbake_common::fail;
+use kbake_common::size::Size;
+use tokio::io::AsyncReadExt;
+use tokio::process::{Child, Command};
+use tokio::sync::watch;
+
+use super::console::{self, End, Screen};
+
+/// A running QEMU, which is killed when this is dropped.
+pub struct Guest {
+    qemu: Child,
+    screen: watch::Receiver<Screen>,
+    memory: u64,
+}
+
+impl Guest {
+    pub(super) fn start(mut command: Command, memory: u64, log: fs_err::File) -> Result<Self> {
+        let mut qemu = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        let (sender, screen) = watch::channel(Screen::default());
+        tokio::spawn(console::follow(qemu.stdout.take().expect("it is piped"), log, sender));
+        Ok(Self { qemu, screen, memory })
+    }
+
+    /// Why nothing more is to be expected of it, if that is so.
+    pub fn end(&self) -> Option<End> {
+        self.screen.borrow().end.clone()
+    }
+
+    /// Waits until it is off or stuck.
+    pub async fn ended(&self) -> End {
+        let _ = self.screen.clone().wait_for(|screen| screen.end.is_some()).await;
+        self.end().unwrap_or(End::Off)
+    }
+
+    /// Whether its kernel met the fault that [`super::Qemu::without_races`] avoids.
+    pub fn met_race(&self) -> bool {
+        self.screen.borrow().met_breakpoint
+    }
+
+    /// An error that says `what` went wrong, and shows the end of the console.
+    pub fn blame(&self, what: &str) -> anyhow::Error {
+        let lines = Vec::from(self.screen.borrow().last_lines.clone());
+        anyhow!("{what}; the console ends with:\n{}", lines.join("\n"))
+    }
+
+    /// Pulls the plug, and waits until the disks are free. It fails if QEMU itself had failed.
+    pub async fn stop(&mut self) -> Result<()> {
+        self.qemu.start_kill()?;
+        let status = self.qemu.wait().await?;
+        let mut complaint = Vec::new();
+        if let Some(mut errors) = self.qemu.stderr.take() {
+            errors.read_to_end(&mut complaint).await?;
+        }
+        // An older QEMU warns of each instruction set that it cannot emulate, and goes on without.
+        let complaint = String::from_utf8_lossy(&complaint);
+        let errors = Vec::from_iter(complaint.lines().filter(|line| !line.contains(": warning: ")));
+        let never_ran = self.screen.borrow().last_lines.is_empty() && !errors.is_empty();
+        if never_ran || status.code().is_some_and(|code| code != 0) {
+            fail!("QEMU failed: {}", errors.join("\n");
+                "each guest needs {} of memory, and room in TMPDIR", Size(self.memory));
+        }
+        Ok(())
+    }
+}

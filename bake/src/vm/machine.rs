@@ -1,0 +1,116 @@
+//! Puts a virtual machine together, and starts it.
+
+use std::ffi::{OsStr, OsString};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use anyhow::Result;
+use command_fds::CommandFdExt;
+use kbake_common::size::{GIB, MIB};
+use tokio::process::Command;
+
+use super::agent::{self, Agent};
+use super::disk::Disk;
+use super::guest::Guest;
+use super::network::Card;
+use super::qemu::Qemu;
+
+/// A machine that has yet to be started.
+pub struct Machine {
+    command: Command,
+    /// What QEMU's options name by descriptor.
+    sockets: Vec<OwnedFd>,
+    memory: u64,
+    processors: usize,
+    may_reboot: bool,
+    devices: Vec<OsString>,
+}
+
+impl Machine {
+    /// A machine with 2 GiB, a console and no disk or network. It goes off when it resets.
+    pub fn new(qemu: &Qemu) -> Self {
+        let machine = Self {
+            command: qemu.bare_machine(),
+            sockets: Vec::new(),
+            memory: 2 * GIB,
+            processors: qemu.processors,
+            may_reboot: false,
+            devices: Vec::new(),
+        };
+        let firmware = qemu.uefi.map(|it| format!("if=pflash,format=raw,readonly=on,file={it}"));
+        machine
+            .options(["-serial", "stdio", "-device", "virtio-rng-pci"])
+            .options(firmware.iter().flat_map(|drive| ["-drive", drive]))
+    }
+
+    /// Gives it `bytes` of memory.
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { memory: bytes, ..self }
+    }
+
+    /// Gives it `count` processors, however many the host has.
+    pub(crate) fn processors(self, count: usize) -> Self {
+        Self { processors: count, ..self }
+    }
+
+    /// Lets it boot again when it resets.
+    pub(crate) fn may_reboot(self) -> Self {
+        Self { may_reboot: true, ..self }
+    }
+
+    /// Adds virtio disks, which Linux calls vda, vdb and so on.
+    pub(crate) fn disks<'a>(self, disks: impl IntoIterator<Item = &'a Disk>) -> Self {
+        self.options(disks.into_iter().flat_map(|disk| ["-drive".into(), disk.drive()]))
+    }
+
+    /// Adds a virtio disk that several machines can share.
+    pub(crate) fn read_only_disk(self, disk: &Disk) -> Self {
+        self.options(["-drive", &format!("{},readonly=on", disk.drive())])
+    }
+
+    /// Adds a card whose network has a DHCP server and leads nowhere, but for what `settings` forward.
+    pub fn dhcp_network(self, settings: &[String]) -> Self {
+        let settings = String::from_iter(settings.iter().map(|setting| format!("{setting},")));
+        self.options(["-nic", &format!("user,model=virtio-net-pci,{settings}restrict=on")])
+    }
+
+    /// Adds a card of a private network.
+    pub(crate) fn private_network(self, card: Card) -> Self {
+        let mut machine = self.options(card.options().concat());
+        machine.sockets.extend(card.wires);
+        machine
+    }
+
+    /// Adds the port for an agent, whose [`Agent::files`] must be in the seed.
+    pub(crate) fn with_agent(self) -> Result<(Self, Agent)> {
+        let (host_end, guest_end) = UnixStream::pair()?;
+        let socket = format!("socket,id=agent,fd={}", guest_end.as_raw_fd());
+        let port = format!("virtserialport,chardev=agent,name={}", agent::PORT);
+        let mut machine =
+            self.options(["-chardev", &socket, "-device", "virtio-serial-pci", "-device", &port]);
+        machine.sockets.push(guest_end.into());
+        Ok((machine, Agent::new(host_end)?))
+    }
+
+    /// Adds options of QEMU's own.
+    pub fn options(mut self, options: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
+        self.devices.extend(options.into_iter().map(|option| option.as_ref().to_owned()));
+        self
+    }
+
+    /// Makes the paths in those options relative to `folder`.
+    pub fn in_folder(mut self, folder: &Path) -> Self {
+        self.command.current_dir(folder);
+        self
+    }
+
+    /// Switches it on, and copies its console to `log`.
+    pub fn start(self, log: fs_err::File) -> Result<Guest> {
+        let Self { mut command, sockets, memory, processors, may_reboot, devices } = self;
+        command.args(["-m", &format!("{}M", memory / MIB), "-smp", &processors.to_string()]);
+        command.args((!may_reboot).then_some("-no-reboot")).args(devices);
+        command.as_std_mut().preserved_fds(sockets);
+        Guest::start(command, memory, log)
+    }
+}

@@ -1,0 +1,24 @@
+//! The one way to run guests under QEMU, for `verify` and for kbake's own tests.
+//!
+//! A [`Machine`] is put together from [`Disk`]s and a network card, and started as a [`Guest`]. No
+//! card leads beyond this host, and no guest outlives the process that started it.
+
+mod agent;
+mod console;
+mod disk;
+mod guest;
+mod machine;
+mod network;
+mod qemu;
+mod seed;
+
+pub(crate) use self::agent::{Agent, Https};
+pub use self::console::End;
+pub(crate) use self::console::plain;
+pub use self::disk::Disk;
+pub use self::guest::Guest;
+pub use self::machine::Machine;
+pub(crate) use self::network::{Card, private_network};
+pub use self::qemu::Qemu;
+pub(crate) use self::qemu::uefi_firmware;
+pub use self::seed::Seed;

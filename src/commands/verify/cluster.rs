@@ -1,0 +1,135 @@
+//! The options of a cluster: reads its addons, and says how to fetch the images that it lacks.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use kbake_bake::{Addon, Cluster, MissingImages};
+use kbake_common::error::{Advise, find};
+use kbake_common::reference::Reference;
+use kbake_common::reject;
+use kbake_manifests::{Layout, Mapping, ResourcePolicy, Rules, Source};
+
+use crate::commands::addons;
+use crate::commands::mirror::spellings;
+use crate::printer::Printer;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Cluster")]
+pub(in crate::commands) struct ClusterOptions {
+    /// Then form a cluster with the image's own kubeadm, and check that it works
+    #[arg(long)]
+    pub(in crate::commands) cluster: bool,
+    /// How many nodes the cluster has, the control plane included [default: 2]
+    #[arg(long, value_name = "COUNT", requires = "cluster", value_parser = parse_nodes)]
+    nodes: Option<u8>,
+    /// Apply these manifests, as `kbake addons` wrote them, and wait for their workloads
+    #[arg(long, value_name = "PATH", requires = "cluster")]
+    addon: Vec<PathBuf>,
+    /// Take container images from what `kbake mirror --to-archive` wrote, or from a tar of images
+    #[arg(long, value_name = "ARCHIVE", requires = "cluster")]
+    images: Vec<PathBuf>,
+}
+
+fn parse_nodes(text: &str) -> Result<u8> {
+    let count = text.parse().ok().filter(|count| Cluster::NODES.contains(count));
+    count
+        .with_context(|| format!("expected {} to {}", Cluster::NODES.start(), Cluster::NODES.end()))
+}
+
+impl ClusterOptions {
+    /// The cluster, if one is asked for.
+    pub(super) fn read(&self, printer: &Printer) -> Result<Option<Cluster>> {
+        if !self.cluster {
+            return Ok(None);
+        }
+        let mut cluster = Cluster::default();
+        cluster.nodes = self.nodes.unwrap_or(cluster.nodes);
+        cluster.images = self.images.clone();
+        cluster.is_mirror_of = is_mirror_of;
+        for path in &self.addon {
+            let sources = addons::read_rendered(path, printer)?;
+            cluster.addons.push(addon(path.display().to_string(), &sources)?);
+        }
+        Ok(Some(cluster))
+    }
+}
+
+fn addon(name: String, sources: &[Source]) -> Result<Addon> {
+    let edited = kbake_manifests::edit(sources, &Mapping::default(), &ResourcePolicy::default())?;
+    let images = edited.findings.images.iter().map(|image| image.source.parse());
+    let images =
+        images.collect::<Result<_>>().with_context(|| format!("cannot use {name}")).invalid()?;
+
+    let documents = sources.iter().flat_map(Source::unseparated);
+    let manifests = String::from_iter(documents.map(|text| format!("---\n{text}\n")));
+    let is_blank = |line: &str| line.is_empty() || line.starts_with('#') || line == "---";
+    if manifests.lines().map(str::trim).all(is_blank) {
+        reject!("{name} holds no object"; "name manifests that `kubectl apply` would take");
+    }
+    Ok(Addon::new(name, manifests, images))
+}
+
+/// Whether some `--registry` and `--layout` make `kbake addons` call `source` by `name`.
+fn is_mirror_of(name: &Reference, source: &Reference) -> bool {
+    let path = format!("{}/{}", name.registry(), name.repository());
+    let gives_name = |registry: &str, layout| {
+        let rules = Rules { registry: Some(registry.to_owned()), layout, ..Rules::default() };
+        let Ok(mapping) = Mapping::new(&rules) else { return false };
+        let mut moved = spellings(source).into_iter().filter_map(|it| mapping.apply(&it).ok()?);
+        moved.any(|it| it.registry() == name.registry() && it.repository() == name.repository())
+    };
+    let mut registries = path.match_indices('/').map(|(end, _)| &path[..end]);
+    let layouts = [Layout::Path, Layout::Host, Layout::Flat];
+    registries.any(|registry| layouts.into_iter().any(|layout| gives_name(registry, layout)))
+}
+
+/// Adds the command that fetches them to an error about missing images.
+///
+/// `how_to_pass` says how the user hands over a new archive called `images`.
+pub(in crate::commands) fn advise(
+    error: anyhow::Error,
+    cluster: Option<&Cluster>,
+    how_to_pass: &str,
+) -> anyhow::Error {
+    let (Some(missing), Some(cluster)) = (find::<MissingImages>(&error), cluster) else {
+        return error;
+    };
+    let folder = cluster.images.iter().find(|path| path.is_dir()).map(|it| it.to_string_lossy());
+    let mut command =
+        format!("kbake mirror --to-archive {}", quoted(folder.as_deref().unwrap_or("images")));
+    command.extend(
+        missing.images.keys().map(|image| format!(" --image {}", quoted(&image.to_string()))),
+    );
+    match folder {
+        Some(_) => error.hint(format!("fetch them with: {command}")),
+        None => error
+            .hint(format!("fetch them with: {command}"))
+            .hint(format!("then add {how_to_pass}")),
+    }
+}
+
+/// `word` as a shell must be given it.
+fn quoted(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.to_owned(), String::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_image_is_known_under_the_name_that_any_layout_gives_it() {
+        for (name, source, expected) in [
+            ("m.test/k8s/coredns/coredns:1", "registry.k8s.io/coredns/coredns:1", true),
+            ("m.test/a/b/quay.io/team/app:1", "quay.io/team/app:1", true),
+            ("m.test:5000/quay.io-team-app:1", "quay.io/team/app:1", true),
+            ("m.test/library/busybox:1", "busybox:1", true),
+            ("m.test/busybox:1", "busybox:1", true),
+            ("m.test/other/app:1", "quay.io/team/app:1", false),
+            ("m.test/myteam/app:1", "quay.io/team/app:1", false),
+        ] {
+            let found = is_mirror_of(&name.parse().unwrap(), &source.parse().unwrap());
+            assert_eq!(found, expected, "{name}");
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! `kbake verify --cluster`, alone and in a release.
+
+mod bakes;
+mod inputs;
+pub(crate) mod rig;

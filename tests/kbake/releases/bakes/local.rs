@@ -1,0 +1,95 @@
+//! Releases into a folder.
+
+use crate::images::bakes::turn;
+use crate::images::rig::{real_kubernetes, shell};
+use crate::releases::{Project, ids, list, pod, states, text, tree};
+use crate::support::{Run, result};
+use crate::transfers::rig::registry::crane;
+
+const IMAGE: &str = "image-trixie-v1.32.3";
+
+fn with_an_image(tables: &str) -> Project {
+    Project::new(&format!(
+        "kubernetes = {:?}
+         [[image]]
+         size = '2GiB'
+         [upload]
+         destination = 'releases'
+         marker = 'stable.txt'
+         {tables}",
+        real_kubernetes()
+    ))
+}
+
+#[test]
+fn an_image_is_baked_booted_twice_and_only_then_published() {
+    let (_turn, project) = (turn(), with_an_image("[verify]\ntimeout = '1s'"));
+    // No guest comes up in a second.
+    project.release(&[]).fails(1, &["failed verify, and was not published"]);
+    assert_eq!(tree(&project.path("releases")).len(), 0);
+
+    project.edit("'1s'", "'15m'");
+    assert_eq!(states(&mut project.release(&[]), 0), [&format!("{IMAGE} done"), "finish done"]);
+    let junit = project.read(&format!("out/release/verdicts/{IMAGE}.xml"));
+    assert!(
+        junit.contains(r#"failures="0""#) && junit.contains("it is the same machine"),
+        "{junit}"
+    );
+    let image = &project.json("out/release/release.json")["images"][0];
+    let sum =
+        shell(&project.path("releases"), &format!("openssl sha256 -r {}", text(&image["disk"])));
+    assert_eq!(
+        (format!("sha256:{}", &sum[..64]).as_str(), &image["verified"]),
+        (text(&image["digest"]), &true.into())
+    );
+    assert_eq!(project.read("releases/stable.txt").trim(), "v1.32.3");
+}
+
+#[test]
+fn nothing_is_published_until_the_cluster_has_passed() {
+    let (_turn, project) =
+        (turn(), with_an_image("[[addons]]\n[verify]\ncluster = true\naddon = 'app.yaml'"));
+    project.write("app.yaml", pod("app.example/app:1"));
+    let plan = result(&mut project.release(&["--plan"]), 0);
+    assert_eq!((text(&plan["first"]), ids(&plan)), ("cluster", vec![IMAGE, "addons"]));
+
+    let missing = [
+        "registry.k8s.io/etcd:3.5.16-0, for kubeadm",
+        "app.example/app:1, for app.yaml",
+        "`images = \"images\"`",
+    ];
+    project.release(&[]).fails(1, &missing);
+    assert_eq!(
+        states(&mut project.release(&[]), 1),
+        ["cluster failed", &format!("{IMAGE} withheld"), "addons withheld", "finish withheld"]
+    );
+    for job in [IMAGE, "addons"] {
+        project.release(&["--only", job]).fails(1, &["run `kbake release --only cluster` first"]);
+    }
+    project.release(&["--only=finish"]).fails(1, &["cluster: it has left no receipt"]);
+    assert_eq!(tree(&project.path("releases")).len(), 0);
+
+    project.write("app.yaml", pod("app.example/app:1").replace('\n', "\r\n"));
+    project.release(&["--plan"]).succeeds();
+    project.write("app.yaml", pod("app.example/app:2"));
+    project.release(&["--plan"]).fails(2, &["app.yaml changed since release.lock was written"]);
+}
+
+#[test]
+fn hyperkube_that_is_not_pushed_is_uploaded_as_an_archive() {
+    let _turn = turn();
+    let project = Project::new(&format!(
+        "kubernetes = {:?}\n[hyperkube]\n[upload]\ndestination = 'releases'",
+        real_kubernetes()
+    ));
+    assert_eq!(states(&mut project.release(&[]), 0), ["hyperkube done", "finish done"]);
+
+    let record = project.json("out/release/release.json");
+    let key = format!("v1.32.3/{}/hyperkube/hyperkube.tar", project.build());
+    assert_eq!(Vec::from_iter(list(&record["files"]).map(|file| text(&file["key"]))), [&key]);
+    crane().args(["validate", "--tarball"]).arg(project.path("releases").join(&key)).succeeds();
+    let script = format!("sha256sum <{key}; tar -xOf {key} manifest.json");
+    let said = shell(&project.path("releases"), &script);
+    assert_eq!(format!("sha256:{}", &said[..64]), record["files"][0]["digest"]);
+    assert!(said.contains("\"registry.k8s.io/hyperkube:v1.32.3\""), "{said}");
+}

@@ -1,0 +1,5 @@
+//! Releases with real bakes.
+
+mod local;
+#[cfg(feature = "aws")]
+mod whole;
