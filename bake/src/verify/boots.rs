@@ -25,10 +25,10 @@ pub(super) struct Boots<'a> {
 }
 
 impl Boots<'_> {
-    pub(super) async fn attempt(&self, qemu: &Qemu, progress: &dyn Progress) -> Result<Attempt> {
+    pub(super) async fn attempt(&self, qemu: Qemu, progress: &dyn Progress) -> Result<Attempt> {
         // Larger by more than the share that ext4 keeps for itself, so that growth shows.
         let size = self.image.disk.size + self.image.disk.size / 8 + GIB;
-        let root = Disk::copy_on_write(qemu, self.disk, size).await?;
+        let root = Disk::copy_on_write(&qemu, self.disk, size).await?;
         let (seed, local) = (seed(self.image).write()?, Disk::blank(64 * MIB)?);
 
         let mut attempt = Attempt { checks: Vec::new(), met_race: false };
@@ -37,7 +37,7 @@ impl Boots<'_> {
             ("second boot", "it comes up without its local disk", &[&root, &seed]),
         ] {
             let _task = progress.task(&format!("Waiting for the {stage}"), None);
-            let machine = Machine::new(qemu).disks(disks.iter().copied()).dhcp_network(&[]);
+            let machine = Machine::new(&qemu).disks(disks.iter().copied()).dhcp_network(&[]);
             let boot = self.boot(machine, stage, name).await?;
             let came_up = boot.checks[0].passed;
             attempt.checks.extend(boot.checks);

@@ -39,15 +39,16 @@ pub(super) struct Attempt {
     pub(super) met_race: bool,
 }
 
-/// The checks of `attempt`, which starts over once if the emulator may be to blame for a failure.
-pub(super) async fn allowing_for_races(
-    qemu: &Qemu,
+/// The checks of `attempt`, with KVM or else emulated. It starts over once if the emulator may be to blame for a failure.
+pub(super) async fn allowing_for_races<F: Future<Output = Result<Attempt>>>(
+    qemu: Qemu,
     progress: &dyn Progress,
-    attempt: impl AsyncFn(&Qemu) -> Result<Attempt>,
+    attempt: impl Fn(Qemu) -> F,
 ) -> Result<Vec<Check>> {
-    let Attempt { checks, met_race } = attempt(qemu).await?;
+    let qemu = qemu.tried(progress).await;
+    let Attempt { checks, met_race } = attempt(qemu.clone()).await?;
     let is_suspect = met_race && !all_passed(&checks);
     let Some(safer) = qemu.without_races().filter(|_| is_suspect) else { return Ok(checks) };
     progress.warn("the guest met a known fault of QEMU; starting over on one processor");
-    Ok(attempt(&safer).await?.checks)
+    Ok(attempt(safer).await?.checks)
 }

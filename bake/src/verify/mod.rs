@@ -1,4 +1,4 @@
-//! Proves an image: looks at its disk, boots it twice, and on request makes a cluster of it.
+//! Proves an image: looks at its disk, and then boots it twice or makes a cluster of it.
 
 mod boots;
 mod check;
@@ -7,13 +7,11 @@ mod identity;
 mod rootfs;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::future::OptionFuture;
 use kbake_common::image::{Firmware, Hardware, Image};
-use kbake_common::progress::{Progress, Silent};
+use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::task::blocking;
 use serde::Serialize;
@@ -24,9 +22,10 @@ use self::check::{all_passed, allowing_for_races};
 use self::cluster::Prepared;
 pub use self::cluster::{Addon, Cluster, MissingImages};
 pub(crate) use self::rootfs::open_root;
+use crate::fetch::Cache;
 use crate::plan::Plan;
+use crate::settings::Settings;
 use crate::vm::Qemu;
-use crate::workshop::Workshop;
 
 /// How to verify.
 #[derive(Debug, Clone)]
@@ -36,7 +35,7 @@ pub struct Trial {
     pub firmware: Firmware,
     /// How long each boot may take, and each check of a cluster.
     pub time_limit: Duration,
-    /// A cluster to form once the boots have passed.
+    /// A cluster to form, in place of the two boots of one node.
     pub cluster: Option<Cluster>,
 }
 
@@ -55,7 +54,7 @@ pub struct Verdict {
     pub passed: bool,
     /// In the order in which they ran.
     pub checks: Vec<Check>,
-    /// All that the guest printed, if it was booted.
+    /// All that the guest printed, if one node was booted.
     pub console_log: Option<PathBuf>,
     /// The folder with the consoles of a cluster's nodes and, after a failure, their logs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,36 +101,22 @@ impl Trial {
         let mut verdict = Verdict { passed: false, checks, console_log: None, cluster_logs: None };
         // What is known to be bad is not worth minutes of booting.
         if all_passed(&verdict.checks) {
-            self.run_guests(image, disk, &mut verdict, progress).await?;
+            let qemu = Qemu::locate(image.architecture, self.firmware)?;
+            let limit = self.time_limit;
+            let checks = if let Some(cluster) = &self.cluster {
+                let cluster = Prepared::new(cluster, image, disk, progress).await?;
+                verdict.cluster_logs = Some(cluster.logs.clone());
+                allowing_for_races(qemu, progress, |qemu| cluster.attempt(qemu, limit, progress))
+                    .await?
+            } else {
+                let cache = Cache::open(&Settings::from_environment()?.cache_folder)?;
+                let boots = Boots { image, disk, log: &cache.log(image.disk.digest)?, limit };
+                verdict.console_log = Some(boots.log.path().to_owned());
+                allowing_for_races(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?
+            };
+            verdict.checks.extend(checks);
         }
         Ok(Verdict { passed: all_passed(&verdict.checks), ..verdict })
-    }
-
-    async fn run_guests(
-        &self,
-        image: &Image,
-        disk: &Path,
-        verdict: &mut Verdict,
-        progress: &dyn Progress,
-    ) -> Result<()> {
-        let (qemu, limit) = (Qemu::locate(image.architecture, self.firmware)?, self.time_limit);
-        let shop = Workshop::open(Arc::new(Silent))?;
-        let prepare = |cluster| Prepared::new(cluster, image, disk, &shop, progress);
-        let cluster = OptionFuture::from(self.cluster.as_ref().map(prepare)).await.transpose()?;
-        let qemu = qemu.tried(progress).await;
-
-        let log = &shop.cache().log(image.disk.digest)?;
-        verdict.console_log = Some(log.path().to_owned());
-        let boots = Boots { image, disk, log, limit };
-        let boot = async |qemu: &Qemu| boots.attempt(qemu, progress).await;
-        verdict.checks.extend(allowing_for_races(&qemu, progress, boot).await?);
-
-        if let Some(cluster) = cluster.filter(|_| all_passed(&verdict.checks)) {
-            verdict.cluster_logs = Some(cluster.logs.clone());
-            let form = async |qemu: &Qemu| cluster.attempt(qemu, limit, progress).await;
-            verdict.checks.extend(allowing_for_races(&qemu, progress, form).await?);
-        }
-        Ok(())
     }
 }
 
@@ -148,4 +133,18 @@ async fn check_disk(image: &Image, disk: &Path) -> Result<Vec<Check>> {
         Ok(checks)
     })
     .await
+}
+
+#[cfg(test)]
+mod tests {
+    use kbake_common::progress::Silent;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_trial_can_run_on_another_thread() {
+        let trial = async { Trial::default().run(Path::new("/absent"), &Silent).await };
+        let error = tokio::spawn(trial).await.unwrap().unwrap_err();
+        assert!(error.to_string().contains("image.json"), "{error}");
+    }
 }

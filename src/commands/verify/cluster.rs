@@ -16,7 +16,7 @@ use crate::printer::Printer;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub(in crate::commands) struct ClusterOptions {
-    /// Then form a cluster with the image's own kubeadm, and check that it works
+    /// Form a cluster with the image's own kubeadm, and check that it works
     #[arg(long)]
     pub(in crate::commands) cluster: bool,
     /// How many nodes the cluster has, the control plane included [default: 2]

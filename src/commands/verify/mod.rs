@@ -19,7 +19,7 @@ use crate::printer::{Printer, table};
 
 /// Prove an image: check that it has no identity, then boot it twice under QEMU
 ///
-/// With --cluster, several nodes then form a cluster. The image stays unchanged, and no guest can
+/// With --cluster, several nodes form a cluster in place of the two boots. The image stays unchanged, and no guest can
 /// reach anything but the other guests.
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result};
 use serde_json::Value;
+use tokio::sync::OnceCell;
 
 use super::api::Api;
 use super::request::Addon;
@@ -27,6 +28,8 @@ const NO_WEBHOOK_YET: &str = "failed calling webhook";
 pub(super) struct Objects<'a> {
     pub(super) name: &'a str,
     pub(super) all: Vec<Value>,
+    /// What kubectl said when it succeeded.
+    applied: OnceCell<String>,
 }
 
 impl<'a> Objects<'a> {
@@ -39,20 +42,20 @@ impl<'a> Objects<'a> {
         let stream = serde_json::Deserializer::from_str(&json).into_iter();
         let mut all: Vec<Value> = stream.collect::<Result<_, _>>()?;
         all.iter_mut().for_each(use_local_images);
-        Ok(Self { name: &addon.name, all })
+        Ok(Self { name: &addon.name, all, applied: OnceCell::new() })
     }
 
-    async fn apply(&self, api: Api<'_>) -> Result<()> {
+    async fn apply_once(&self, api: Api<'_>) -> Result<()> {
         // On the server, since a large CRD does not fit the annotation that kubectl would keep.
         let arguments = ["apply", "--server-side", "--force-conflicts", "--filename=-"];
         let stream = String::from_iter(self.all.iter().map(|object| format!("{object}\n")));
-        api.kubectl(&arguments, &stream).await.map(drop)
+        self.applied.get_or_try_init(|| api.kubectl(&arguments, &stream)).await.map(drop)
     }
 
     /// Waits until each workload is available, and says how many there are.
     pub(super) async fn await_workloads(&self, api: Api<'_>, waiter: &Waiter) -> Result<String> {
         let workloads = Vec::from_iter(self.all.iter().filter(|it| pod_pointer(it).is_some()));
-        let look = async || {
+        let look = || async {
             let (snapshot, mut states) = (api.snapshot().await?, Vec::new());
             for workload in &workloads {
                 let path = api_path(workload);
@@ -74,16 +77,14 @@ impl<'a> Objects<'a> {
 
 /// Applies each addon in turn, and again those that depend on something that is yet to come up.
 pub(super) async fn apply(api: Api<'_>, addons: &[Objects<'_>], waiter: &Waiter) -> Result<()> {
-    let mut pending = Vec::from_iter(addons);
-    let round = async || {
+    let round = || async {
         let mut states = Vec::new();
-        for addon in std::mem::take(&mut pending) {
-            if let Err(error) = addon.apply(api).await {
+        for addon in addons {
+            if let Err(error) = addon.apply_once(api).await {
                 states.push(refusal(addon.name, &error.to_string()));
-                pending.push(addon);
             }
         }
-        if !pending.is_empty() {
+        if !states.is_empty() {
             // A webhook whose pod is hopeless will never answer.
             let pods = api.snapshot().await?.pods_where(|_| true).into_iter();
             states.extend(pods.filter(|state| matches!(state, State::Hopeless(_))));

@@ -50,8 +50,11 @@ impl Api<'_> {
     }
 
     pub(super) async fn snapshot(self) -> Result<Snapshot> {
-        let list = async |path| anyhow::Ok(items(&self.get(path).await?["items"]).to_vec());
-        Ok(Snapshot { pods: list(PODS).await?, warnings: list(WARNINGS).await? })
+        Ok(Snapshot { pods: self.list(PODS).await?, warnings: self.list(WARNINGS).await? })
+    }
+
+    async fn list(self, path: &str) -> Result<Vec<Value>> {
+        Ok(items(&self.get(path).await?["items"]).to_vec())
     }
 
     async fn request(self, method: &str, path: &str, body: &str) -> Result<(u16, String)> {

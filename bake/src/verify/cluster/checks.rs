@@ -17,6 +17,7 @@ use super::request::Addon;
 use super::wait::Waiter;
 use super::{health, pod_network};
 use crate::verify::check::Check;
+use crate::vm::plain;
 
 const STAGE: &str = "cluster";
 
@@ -162,7 +163,9 @@ impl Checklist<'_> {
                 Err(anyhow!("it had not passed after {} s{reason}", self.limit.as_secs()))
             }
         };
-        let check = Check::new(STAGE, name, outcome);
+        let mut check = Check::new(STAGE, name, outcome);
+        // It quotes what containers said, which must not reach a terminal as it is.
+        check.detail = Vec::from_iter(check.detail.lines().map(plain)).join("\n");
         let passed = check.passed;
         self.checks.push(check);
         if passed { Ok(()) } else { Err(Failed) }

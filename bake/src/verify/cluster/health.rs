@@ -9,21 +9,26 @@ use super::nodes::Node;
 use super::status::{node_fault, text};
 use super::wait::{State, Waiter};
 
+/// The controller manager makes this. It passes its probe earlier, while it waits to be elected.
+const DEFAULT_ACCOUNT: &str = "/api/v1/namespaces/default/serviceaccounts/default";
+
 /// Waits until each of the four static pods has passed its probe, and the API server its own checks.
 pub(super) async fn await_control_plane(api: Api<'_>, waiter: &Waiter) -> Result<()> {
-    let look = async || {
+    let look = || async {
         let snapshot = api.snapshot().await?;
         let state = |name| snapshot.pod_named("kube-system", &format!("{name}-{}", api.0.name));
         let failing = api.failing_checks().await?.into_iter();
         let failing = failing.map(|check| State::doubtful("the API server is not ready", check));
-        Ok(State::worst(CONTROL_PLANE.map(state).into_iter().chain(failing)))
+        let is_idle = api.get(DEFAULT_ACCOUNT).await?.is_null();
+        let idle = is_idle.then(|| State::Waiting("the controller manager has not begun".into()));
+        Ok(State::worst(CONTROL_PLANE.map(state).into_iter().chain(failing).chain(idle)))
     };
     waiter.until(look).await
 }
 
 /// Waits until each of `nodes` is Ready.
 pub(super) async fn await_ready(api: Api<'_>, nodes: &[Node], waiter: &Waiter) -> Result<()> {
-    let look = async || {
+    let look = || async {
         for node in nodes {
             if let Some(fault) = node_fault(&api.get(&path(node)).await?) {
                 // Only pods that need no pod network can make a node Ready.
@@ -48,7 +53,7 @@ pub(super) async fn reboot(api: Api<'_>, node: &Node, waiter: &Waiter) -> Result
     waiter.note(format!("{} has not come up again", node.name));
     node.agent.await_boot(boots + 1).await?;
 
-    let look = async || {
+    let look = || async {
         let is_old = boot_id(api.get(&path(node)).await?) == old_id;
         let silent =
             State::doubtful(format!("{} is up", node.name), "its kubelet has not reported");

@@ -1,23 +1,21 @@
-//! Brings the container images to the nodes: as archives, end to end on one disk.
+//! Brings the container images to the nodes, or says which are missing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::io::{self, BufWriter, Seek};
 use std::ops::Range;
-use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
-use kbake_common::image::{Architecture, Image};
-use kbake_common::oci::{Descriptor, Document, Layout};
+use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
-use kbake_common::size::MIB;
+use kbake_common::task::blocking;
 
+use super::archives::{self, Added};
 use super::needs::{Need, User};
 use super::nodes::Node;
 use super::request::Cluster;
-use super::sources::{self, Place, Source};
+use super::sources::{self, Source};
 use crate::preload::whole_name;
 use crate::vm::Disk;
 use crate::workshop::Workshop;
@@ -68,27 +66,28 @@ impl ImageDisk {
         let sources = sources::list(shop, cluster, image).await?;
         let chosen = choose_all(needs, &sources, cluster)?;
 
-        let (mut writer, mut imports) = (Writer::new(image.architecture)?, Vec::new());
-        for (need, source) in needs.iter().zip(chosen) {
-            let (name, imported_as) = (&need.name, source.imported_as.clone());
-            let bytes =
-                match writer.add(source).with_context(|| format!("cannot use {imported_as}"))? {
-                    Added::Archive(bytes) => Some(bytes),
-                    Added::Preloaded => None,
-                    // Such as the image of a DaemonSet for Windows nodes, which gets no pod.
-                    Added::OtherPlatform => {
-                        progress
-                            .warn(&format!("{name} has no image for linux/{}", image.architecture));
-                        continue;
-                    }
-                };
+        let (to_write, architecture) = (chosen.clone(), image.architecture);
+        let (disk, added) = blocking(move || archives::write(&to_write, architecture)).await?;
+
+        let mut imports = Vec::new();
+        for ((need, source), added) in needs.iter().zip(chosen).zip(added) {
+            let (name, imported_as) = (&need.name, source.imported_as);
+            let bytes = match added {
+                Added::Archive(bytes) => Some(bytes),
+                Added::Preloaded => None,
+                // Such as the image of a DaemonSet for Windows nodes, which gets no pod.
+                Added::OtherPlatform => {
+                    progress.warn(&format!("{name} has no image for linux/{architecture}"));
+                    continue;
+                }
+            };
             let (needed_as, is_for_workers) = (whole_name(name), need.is_for_workers());
             if needed_as != imported_as {
                 progress.info(&format!("Taking {name} from {}", source.name));
             }
             imports.push(Import { bytes, imported_as, needed_as, is_for_workers });
         }
-        Ok(Self { disk: writer.finish()?, imports })
+        Ok(Self { disk, imports })
     }
 
     /// Has the runtime of `node` import its share, and gives each image the name that is needed.
@@ -114,15 +113,11 @@ impl ImageDisk {
 }
 
 /// A source for each of `needs`.
-fn choose_all<'a>(
-    needs: &[Need],
-    sources: &'a [Source],
-    cluster: &Cluster,
-) -> Result<Vec<&'a Source>> {
+fn choose_all(needs: &[Need], sources: &[Source], cluster: &Cluster) -> Result<Vec<Source>> {
     let (mut chosen, mut missing) = (Vec::new(), BTreeMap::new());
     for need in needs {
         match sources::choose(need, sources, cluster) {
-            Some(source) => chosen.push(source),
+            Some(source) => chosen.push(source.clone()),
             None => {
                 let user = match &need.user {
                     User::Kubeadm => "kubeadm",
@@ -134,79 +129,4 @@ fn choose_all<'a>(
         }
     }
     if missing.is_empty() { Ok(chosen) } else { Err(MissingImages { images: missing }).invalid() }
-}
-
-/// Writes each archive to the disk once.
-struct Writer {
-    disk: Disk,
-    architecture: Architecture,
-    written: HashMap<PathBuf, Range<u64>>,
-}
-
-enum Added {
-    Archive(Range<u64>),
-    Preloaded,
-    OtherPlatform,
-}
-
-impl Writer {
-    fn new(architecture: Architecture) -> Result<Self> {
-        Ok(Self { disk: Disk::blank(0)?, architecture, written: HashMap::new() })
-    }
-
-    fn add(&mut self, source: &Source) -> Result<Added> {
-        match &source.place {
-            Place::Preloaded => Ok(Added::Preloaded),
-            Place::Tar(path) => self.append(path.clone(), |mut disk| {
-                Ok(io::copy(fs_err::File::open(path)?.file_mut(), &mut disk).map(drop)?)
-            }),
-            Place::Layout(layout, entry) => {
-                let Some(manifest) = manifest_for(self.architecture, layout, entry)? else {
-                    return Ok(Added::OtherPlatform);
-                };
-                let named = manifest.named(&source.imported_as.parse()?);
-                self.append(layout.path().join(&source.imported_as), |disk| {
-                    layout.write_tar_of(vec![named], BufWriter::with_capacity(1 << 18, disk))
-                })
-            }
-        }
-    }
-
-    fn append(
-        &mut self,
-        key: PathBuf,
-        write: impl FnOnce(&std::fs::File) -> Result<()>,
-    ) -> Result<Added> {
-        if !self.written.contains_key(&key) {
-            let mut file = self.disk.file();
-            let start = file.stream_position()?;
-            write(file)?;
-            self.written.insert(key.clone(), start..file.stream_position()?);
-        }
-        Ok(Added::Archive(self.written[&key].clone()))
-    }
-
-    /// A disk has whole sectors, and at least one.
-    fn finish(self) -> Result<Disk> {
-        let size = self.disk.file().stream_position()?;
-        self.disk.file().set_len((size + 1).next_multiple_of(MIB))?;
-        Ok(self.disk)
-    }
-}
-
-/// The one manifest of `image` that a node runs. An emulated node is too slow to import the others.
-fn manifest_for(
-    architecture: Architecture,
-    layout: &Layout,
-    image: &Descriptor,
-) -> Result<Option<Descriptor>> {
-    let Document::Index(index) = Document::parse(&layout.read(image.digest)?)? else {
-        return Ok(Some(Descriptor::new(&image.media_type, image.digest, image.size)));
-    };
-    let runs_here = |child: &&Descriptor| {
-        let platform = child.platform.as_ref();
-        platform.is_none_or(|it| it.os == "linux" && it.architecture == architecture.as_str())
-    };
-    let child = index.manifests.iter().find(runs_here);
-    child.map_or(Ok(None), |child| manifest_for(architecture, layout, child))
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::needs::CONTROL_PLANE;
@@ -16,16 +16,21 @@ use crate::kubernetes::Version;
 const V1BETA4_MINOR: u64 = 31;
 const LOOK_INTERVAL: Duration = Duration::from_secs(30);
 /// The defaults of 15 s and 10 s make a controller exit when the API server is slow. With no
-/// election at all, it exits when the API server is slow to start.
+/// election at all, it keeps exiting until that has started. A restart waits out the old lease.
 const LEADER_ELECTION: [(&str, &str); 3] = [
-    ("leader-elect-lease-duration", "150s"),
-    ("leader-elect-renew-deadline", "120s"),
-    ("leader-elect-retry-period", "5s"),
+    ("leader-elect-lease-duration", "40s"),
+    ("leader-elect-renew-deadline", "30s"),
+    ("leader-elect-retry-period", "4s"),
 ];
 
 /// For each static pod. A slow one must not be killed, and a probe every second would slow it more.
-const PATCH: &str =
-    r#"{"spec":{"containers":[{"name":"PROGRAM","livenessProbe":null,"readinessProbe":null}]}}"#;
+/// Go's idle threads and its collector would take the processors from those that have work.
+const PATCH: &str = r#"{"spec": {"containers": [{
+    "name": "PROGRAM",
+    "livenessProbe": null,
+    "readinessProbe": null,
+    "env": [{"name": "GOMAXPROCS", "value": "1"}, {"name": "GOGC", "value": "400"}]
+}]}}"#;
 /// Where node.sh writes those.
 const PATCHES: &str = "/var/lib/kbake-verify/patches";
 
@@ -116,14 +121,10 @@ impl<'a> Kubeadm<'a> {
 
 /// kubeadm waits out its time whatever is wrong, so the node is watched beside it.
 async fn run(node: &Node, arguments: &[&str], configuration: &str) -> Result<String> {
-    let check_node = async || match node.run(&["why_stuck"]).await?.trim() {
-        "" => Ok(()),
-        why => bail!("{why}"),
-    };
     let watch = async {
         loop {
             tokio::time::sleep(LOOK_INTERVAL).await;
-            if let Err(error) = check_node().await {
+            if let Err(error) = check_not_stuck(node).await {
                 return error;
             }
         }
@@ -134,9 +135,15 @@ async fn run(node: &Node, arguments: &[&str], configuration: &str) -> Result<Str
         error = watch => return Err(error),
     };
     // With KVM, kubeadm can be done before the first look.
-    check_node().await?;
+    check_not_stuck(node).await?;
     let warnings = output.lines().map(str::trim).filter(|line| line.starts_with("[WARNING"));
     Ok(Vec::from_iter(warnings).join("\n"))
+}
+
+async fn check_not_stuck(node: &Node) -> Result<()> {
+    let why = node.run(&["why_stuck"]).await?;
+    ensure!(why.is_empty(), "{}", why.trim());
+    Ok(())
 }
 
 #[cfg(test)]

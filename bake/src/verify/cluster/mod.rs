@@ -5,6 +5,7 @@
 
 mod addons;
 mod api;
+mod archives;
 mod checks;
 mod health;
 mod images;
@@ -20,11 +21,12 @@ mod status;
 mod wait;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use kbake_common::image::Image;
-use kbake_common::progress::Progress;
+use kbake_common::progress::{Progress, Silent};
 
 use self::images::ImageDisk;
 pub use self::images::MissingImages;
@@ -50,11 +52,11 @@ impl<'a> Prepared<'a> {
         cluster: &'a Cluster,
         image: &'a Image,
         disk: &'a Path,
-        shop: &Workshop,
         progress: &dyn Progress,
     ) -> Result<Self> {
         cluster.check_machine()?;
         let _task = progress.task("Gathering the container images", None);
+        let shop = &Workshop::open(Arc::new(Silent))?;
         let (needs, pause_image) = needs::list(shop, image, disk, &cluster.addons).await?;
         let images = ImageDisk::gather(shop, cluster, image, &needs, progress).await?;
         let logs = shop.cache().cluster_logs(image.disk.digest)?;
@@ -64,12 +66,12 @@ impl<'a> Prepared<'a> {
     /// Forms the cluster and runs the checks, each within `limit`, up to the first that fails.
     pub(super) async fn attempt(
         &self,
-        qemu: &Qemu,
+        qemu: Qemu,
         limit: Duration,
         progress: &dyn Progress,
     ) -> Result<Attempt> {
         let Self { cluster, image, disk, images, pause_image, logs } = self;
-        let mut nodes = Nodes::start(qemu, cluster.nodes, image, disk, &images.disk, logs).await?;
+        let mut nodes = Nodes::start(&qemu, cluster.nodes, image, disk, &images.disk, logs).await?;
         let subject =
             checks::Subject { nodes: &nodes, image, images, addons: &cluster.addons, pause_image };
         let checks = checks::run(&subject, limit, progress).await;

@@ -76,7 +76,8 @@ impl Nodes {
         let mut nodes = Vec::new();
         for (index, card) in private_network(count)?.into_iter().enumerate() {
             let name = if index == 0 { CONTROL_PLANE.into() } else { format!("worker-{index}") };
-            let disks = [Disk::copy_on_write(qemu, disk, size).await?, seed(&name, &card).write()?];
+            let disks =
+                [Disk::copy_on_write(qemu, disk, size).await?, seed(qemu, &name, &card).write()?];
             let log = fs_err::File::create(logs.join(format!("{name}-console.log")))?;
             caller::hand_over(log.path())?;
 
@@ -128,11 +129,18 @@ fn worker_processors(qemu: &Qemu, nodes: u8) -> usize {
     if has_room || !qemu.is_emulating() { PROCESSORS } else { 1 }
 }
 
-fn seed(hostname: &str, card: &Card) -> Seed {
+fn seed(qemu: &Qemu, hostname: &str, card: &Card) -> Seed {
     let scripts = [
         Seed::script(NODE_SCRIPT, data::text("verify/node.sh")),
         Seed::script(PROBE_SCRIPT, data::text("verify/probe.sh")),
     ];
     let files = [Agent::files(), scripts].concat();
-    Seed::new(hostname, json!({ "write_files": files })).with_network(card.configuration())
+    // An RSA host key would take an emulated node ten seconds, and nobody logs in.
+    let mut user_data = json!({ "write_files": files, "ssh_genkeytypes": ["ed25519"] });
+    if qemu.is_emulating() {
+        user_data["bootcmd"] = json!([["sh", "-c", data::text("verify/emulated.sh")]]);
+    }
+    // It would restart every ten seconds until kubeadm, which starts it again, has configured it.
+    user_data["runcmd"] = json!([["systemctl", "stop", "kubelet"]]);
+    Seed::new(hostname, user_data).with_network(card.configuration())
 }

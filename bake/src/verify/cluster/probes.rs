@@ -35,7 +35,7 @@ impl Probes<'_> {
             objects.push(("pods", pod(&node.name, node, pause_image)));
             objects.push(("services", service(&node.name)));
         }
-        let create = async || {
+        let create = || async {
             self.api.create("/api/v1/namespaces", &namespace).await?;
             for (kind, object) in &objects {
                 self.api.create(&collection(kind), object).await?;
@@ -46,7 +46,7 @@ impl Probes<'_> {
     }
 
     pub(super) async fn run_on_each_node(&self) -> Result<()> {
-        let look = async || {
+        let look = || async {
             let snapshot = self.api.snapshot().await?;
             let names = self.nodes.iter().map(|node| &*node.name).chain([CLIENT]);
             Ok(State::worst(names.map(|name| snapshot.pod_named(NAMESPACE, name))))
@@ -56,8 +56,8 @@ impl Probes<'_> {
 
     pub(super) async fn show_their_logs(&self) -> Result<()> {
         for Node { name, .. } in self.nodes.iter() {
-            let logs =
-                async || self.api.kubectl(&["logs", "--namespace", NAMESPACE, name], "").await;
+            let arguments = ["logs", "--namespace", NAMESPACE, name];
+            let logs = || self.api.kubectl(&arguments, "");
             self.await_answer(&format!("the log of the pod on {name}"), name, logs).await?;
         }
         Ok(())
@@ -66,7 +66,7 @@ impl Probes<'_> {
     pub(super) async fn run_commands(&self) -> Result<()> {
         for Node { name, .. } in self.nodes.iter() {
             let arguments = ["exec", "--namespace", NAMESPACE, name, "--", PROBE_SCRIPT, "name"];
-            let exec = async || self.api.kubectl(&arguments, "").await;
+            let exec = || self.api.kubectl(&arguments, "");
             self.await_answer(&format!("a command in the pod on {name}"), name, exec).await?;
         }
         Ok(())
@@ -76,7 +76,7 @@ impl Probes<'_> {
     pub(super) async fn reach_other_nodes(&self) -> Result<()> {
         let home = &self.nodes.last_worker().name;
         for Node { name, .. } in self.nodes.iter().filter(|node| node.name != *home) {
-            let call = async || {
+            let call = || async {
                 let address = self.field("pods", name, "/status/podIP").await?;
                 self.as_client(["call", &address]).await
             };
@@ -108,7 +108,7 @@ impl Probes<'_> {
         let service = &self.nodes.control_plane().name;
         let address = self.field("services", service, "/spec/clusterIP").await?;
         let name = format!("{service}.{NAMESPACE}.svc.cluster.local");
-        let look = async || {
+        let look = || async {
             let answer = self.as_client(["resolve", &name]).await;
             let state = judge(&format!("looking up {name}"), &address, answer);
             if state == State::Ready {
@@ -126,7 +126,7 @@ impl Probes<'_> {
     /// Waits until the client gets an answer through the Service of the server on `node`.
     pub(super) async fn call_service(&self, node: &Node) -> Result<()> {
         let subject = format!("a call to a Service whose pod is on {}", node.name);
-        self.await_answer(&subject, &node.name, async || self.ask_service(node).await).await
+        self.await_answer(&subject, &node.name, || self.ask_service(node)).await
     }
 
     async fn ask_service(&self, node: &Node) -> Result<String> {
@@ -134,13 +134,13 @@ impl Probes<'_> {
         self.as_client(["call", &address]).await
     }
 
-    async fn await_answer(
+    async fn await_answer<F: Future<Output = Result<String>>>(
         &self,
         subject: &str,
         expected: &str,
-        ask: impl AsyncFn() -> Result<String>,
+        ask: impl Fn() -> F,
     ) -> Result<()> {
-        self.waiter.until(async || Ok(judge(subject, expected, ask().await))).await
+        self.waiter.until(|| async { Ok(judge(subject, expected, ask().await)) }).await
     }
 
     /// Has the client run a function of probe.sh.

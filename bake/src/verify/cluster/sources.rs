@@ -16,6 +16,7 @@ use crate::preload::{Archive, whole_name};
 use crate::workshop::Workshop;
 
 /// An image that is at hand.
+#[derive(Clone)]
 pub(super) struct Source {
     pub(super) name: Reference,
     /// What the runtime calls it once it is imported.
@@ -24,6 +25,7 @@ pub(super) struct Source {
     pub(super) place: Place,
 }
 
+#[derive(Clone)]
 pub(super) enum Place {
     Preloaded,
     Layout(Layout, Box<Descriptor>),

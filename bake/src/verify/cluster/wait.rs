@@ -44,7 +44,11 @@ pub(super) struct Waiter {
 
 impl Waiter {
     /// Looks until the state is ready. A look that fails is a doubt, as a busy cluster drops some.
-    pub(super) async fn until(&self, mut look: impl AsyncFnMut() -> Result<State>) -> Result<()> {
+    // No `AsyncFn` here or above, since a future that calls one cannot be sent to another thread.
+    pub(super) async fn until<F>(&self, look: impl Fn() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<State>>,
+    {
         let mut doubt = Doubt::default();
         loop {
             let failed = |error| State::doubtful("asking fails", format!("{error:#}"));

@@ -49,8 +49,10 @@ impl ClusterJob {
     }
 
     pub(super) async fn run(&self, plan: &Plan) -> Result<Outputs> {
+        // The cluster first, as it says before any boot which container images are missing.
+        let trials = [self.trial.clone(), plan.place.file.trial()?];
         for (id, image) in &self.images {
-            let verified = image.bake(id, Some(&self.trial), plan).await;
+            let verified = image.bake(id, &trials, plan).await;
             let how_to_pass = "`images = \"images\"` to [verify]";
             verified.map_err(|error| advise(error, self.trial.cluster.as_ref(), how_to_pass))?;
         }

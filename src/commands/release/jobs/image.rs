@@ -72,18 +72,18 @@ impl ImageJob {
         Ok(())
     }
 
-    /// Bakes the image from its lock, and puts it through `trial`.
-    pub(super) async fn bake(&self, id: &str, trial: Option<&Trial>, plan: &Plan) -> Result<Baked> {
+    /// Bakes the image from its lock, and puts it through each of `trials`.
+    pub(super) async fn bake(&self, id: &str, trials: &[Trial], plan: &Plan) -> Result<Baked> {
         let (place, mut request) = (&plan.place, self.request.clone());
         request.lock = Some(plan.lock.pins.images.get(id).context("the lock lacks it")?.clone());
         let _turn = place.turn().await?;
         place.printer.info(&format!("{id}: baking"));
         let bake = image::plan(&request, &place.file.top.access, &place.printer).await?;
-        if let Some(trial) = trial {
+        for trial in trials {
             trial.check_machine(&bake).hint("or publish without booting: verify = false")?;
         }
         let baked = bake.run().await?;
-        if let Some(trial) = trial {
+        for trial in trials {
             verdict::verify(id, trial, &baked, plan).await?;
         }
         Ok(baked)
@@ -91,7 +91,7 @@ impl ImageJob {
 
     pub(super) async fn run(&self, id: &str, plan: &Plan) -> Result<Outputs> {
         let place = &plan.place;
-        let baked = self.bake(id, self.trial(place)?.as_ref(), plan).await?;
+        let baked = self.bake(id, self.trial(place)?.as_slice(), plan).await?;
 
         place.printer.info(&format!("{id}: publishing"));
         let folder = format!("{}/{}/images/{}", self.version, plan.lock.build, self.name);

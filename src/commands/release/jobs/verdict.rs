@@ -28,8 +28,11 @@ struct Passed {
 
 impl Passed {
     fn path(self, plan: &Plan) -> PathBuf {
-        let suffix = if self.cluster.is_some() { "-cluster" } else { "" };
-        folder(plan).join(format!("{}{suffix}.json", self.digest.hex()))
+        folder(plan).join(format!("{}{}.json", self.digest.hex(), self.suffix()))
+    }
+
+    fn suffix(self) -> &'static str {
+        if self.cluster.is_some() { "-cluster" } else { "" }
     }
 
     fn is_recorded(self, plan: &Plan) -> Result<bool> {
@@ -62,12 +65,11 @@ pub(super) async fn verify(id: &str, trial: &Trial, baked: &Baked, plan: &Plan) 
     printer.info(&format!("{id}: verifying"));
     caller::create_folder(&folder(plan))?;
     let verdict = trial.run(&baked.output, printer).await?;
-    atomic::write(&folder(plan).join(format!("{id}.xml")), junit::render(id, &verdict.checks))?;
+    let report = folder(plan).join(format!("{id}{}.xml", passed.suffix()));
+    atomic::write(&report, junit::render(id, &verdict.checks))?;
     if !verdict.passed {
         return refuse(verdict, baked);
     }
-    // A cluster's checks include the boots.
-    Passed { cluster: None, ..passed }.record(plan)?;
     passed.record(plan)
 }
 

@@ -135,6 +135,7 @@ fn a_release_is_published_once_hyperkube_has_run_its_control_plane() {
         fs_err::read_to_string(chain.path("releases/stable.txt")).unwrap().trim(),
         "v1.32.3"
     );
-    let junit = fs_err::read_to_string(chain.path("out/release/verdicts/image-trixie-v1.32.3.xml"));
+    let junit =
+        fs_err::read_to_string(chain.path("out/release/verdicts/image-trixie-v1.32.3-cluster.xml"));
     assert!(junit.unwrap().contains("a rebooted worker is Ready again"));
 }

@@ -1,21 +1,35 @@
 //! Images and addons that break a cluster.
 
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::Value;
 
-use super::{details, without_boots};
+use super::details;
 use crate::clusters::rig::Chain;
 use crate::images::bakes::turn;
+use crate::images::rig::containers;
 use crate::support::{Run, result};
 
-/// The verdict on an image that `script` has spoilt.
-fn verdict_after(script: &str) -> Value {
+/// The verdict on an image that `script` has spoilt, with the container images that `fetch` brings.
+fn verdict_after(script: &str, fetch: fn(&Chain)) -> Value {
     let (_turn, chain) = (turn(), Chain::new("kubernetes"));
-    chain.fetch_with_dns();
+    fetch(&chain);
     chain.write("spoil", format!("#!/bin/sh -e\n{script}\n"));
     chain.bake(&["--run=spoil"]).succeeds();
-    result(&mut without_boots(&chain, chain.verify(&["--addon=addons"])), 1)
+    result(&mut chain.verify(&[]), 1)
+}
+
+fn real_images(chain: &Chain) {
+    chain.fetch(&["--kubernetes", chain.kubernetes().to_str().unwrap()]);
+}
+
+/// pause under each of kubeadm's names saves minutes, where no API server is to start.
+fn only_pause(chain: &Chain) {
+    let mut kubeadm = Command::new(chain.kubernetes().join("kubeadm"));
+    let names =
+        kubeadm.args(["config", "images", "list", "--kubernetes-version=1.32.3"]).succeeds();
+    chain.write("usb", containers::docker_archive(&Vec::from_iter(names.lines())));
 }
 
 /// Asserts that the check `name` failed for `cause`, and that it was the last and the only one.
@@ -37,7 +51,8 @@ fn assert_saved(verdict: &Value, file: &str, text: &str) {
 #[test]
 #[ignore = "test-full"]
 fn without_forwarding_kubeadms_preflight_fails() {
-    let verdict = verdict_after("sed -i /ip_forward/d /etc/sysctl.d/60-kubernetes.conf");
+    let verdict =
+        verdict_after("sed -i /ip_forward/d /etc/sysctl.d/60-kubernetes.conf", only_pause);
     assert_fails(&verdict, "kubeadm init succeeds", "ip_forward contents are not set to 1");
     assert_saved(&verdict, "control-plane-kubeadm.log", "[preflight]");
 }
@@ -45,7 +60,8 @@ fn without_forwarding_kubeadms_preflight_fails() {
 #[test]
 #[ignore = "test-full"]
 fn without_br_netfilter_a_service_fails_and_the_logs_are_saved() {
-    let verdict = verdict_after("sed -i /br_netfilter/d /etc/modules-load.d/kubernetes.conf");
+    let verdict =
+        verdict_after("sed -i /br_netfilter/d /etc/modules-load.d/kubernetes.conf", real_images);
     assert_fails(&verdict, "a pod reaches a Service", "br_netfilter is not loaded");
     for node in ["control-plane", "worker-1"] {
         assert_saved(&verdict, &format!("{node}-console.log"), "Cloud-init");
@@ -60,8 +76,10 @@ fn without_br_netfilter_a_service_fails_and_the_logs_are_saved() {
 #[test]
 #[ignore = "test-full"]
 fn the_wrong_cgroup_driver_ends_kubeadm_early() {
-    let verdict =
-        verdict_after("sed -i '/SystemdCgroup/s/true/false/' /etc/containerd/config.toml");
+    let verdict = verdict_after(
+        "sed -i '/SystemdCgroup/s/true/false/' /etc/containerd/config.toml",
+        only_pause,
+    );
     assert_fails(&verdict, "kubeadm init succeeds", "set SystemdCgroup = true");
 }
 
@@ -74,7 +92,7 @@ fn a_workload_that_keeps_crashing_fails_its_addon() {
     chain.write("dns.yaml", dns.replace("loadbalance", "no-such-plugin"));
     chain.bake(&[]).succeeds();
 
-    let verdict = result(&mut without_boots(&chain, chain.verify(&["--addon=dns.yaml"])), 1);
+    let verdict = result(&mut chain.verify(&["--addon=dns.yaml"]), 1);
     assert_fails(
         &verdict,
         "every workload of dns.yaml is available",

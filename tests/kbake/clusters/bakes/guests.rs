@@ -5,16 +5,25 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::{details, without_boots};
+use super::details;
 use crate::clusters::rig::{Chain, REGISTRY};
 use crate::images::bakes::trixie::IMAGE;
 use crate::images::bakes::turn;
 use crate::support::process::{Daemon, wait_for};
 use crate::support::{Run, result};
 
+/// The real one, which first notes each node's options and process.
+const QEMU: &str = r#"#!/bin/bash
+if [[ $* == *hubport* ]]; then echo "$*" >>options; echo $$ >>nodes; fi
+exec /usr/bin/qemu-system-x86_64 "$@"
+"#;
+
 /// The shared image has preloaded all of kubeadm's images.
 fn verify(chain: &Chain, options: &[&str]) -> Command {
-    without_boots(chain, chain.verify_image(&IMAGE.folder, options))
+    chain.write("bin/qemu-system-x86_64", QEMU);
+    let mut verify = chain.verify_image(&IMAGE.folder, options);
+    verify.env("PATH", format!("{}:/usr/bin:/bin", chain.path("bin").display()));
+    verify
 }
 
 fn with_an_archive() -> Chain {

@@ -1,0 +1,97 @@
+//! Writes container images to a disk, as archives that lie end to end.
+
+use std::collections::HashMap;
+use std::io::{self, BufWriter, Seek};
+use std::ops::Range;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use kbake_common::error::Advise;
+use kbake_common::image::Architecture;
+use kbake_common::oci::{Descriptor, Document, Layout};
+use kbake_common::size::MIB;
+
+use super::sources::{Place, Source};
+use crate::vm::Disk;
+
+/// The disk, and what became of each of `sources`.
+pub(super) fn write(sources: &[Source], architecture: Architecture) -> Result<(Disk, Vec<Added>)> {
+    let mut writer = Writer { disk: Disk::blank(0)?, architecture, written: HashMap::new() };
+    let add = |source: &Source| {
+        let added = writer.add(source).with_context(|| format!("cannot use {}", source.name));
+        added.hint("check that its archive is whole, and that TMPDIR has room")
+    };
+    let added = sources.iter().map(add).collect::<Result<_>>()?;
+    Ok((writer.finish()?, added))
+}
+
+/// Writes each archive to the disk once.
+struct Writer {
+    disk: Disk,
+    architecture: Architecture,
+    written: HashMap<PathBuf, Range<u64>>,
+}
+
+pub(super) enum Added {
+    Archive(Range<u64>),
+    Preloaded,
+    OtherPlatform,
+}
+
+impl Writer {
+    fn add(&mut self, source: &Source) -> Result<Added> {
+        match &source.place {
+            Place::Preloaded => Ok(Added::Preloaded),
+            Place::Tar(path) => self.append(path.clone(), |mut disk| {
+                Ok(io::copy(fs_err::File::open(path)?.file_mut(), &mut disk).map(drop)?)
+            }),
+            Place::Layout(layout, entry) => {
+                let Some(manifest) = manifest_for(self.architecture, layout, entry)? else {
+                    return Ok(Added::OtherPlatform);
+                };
+                let named = manifest.named(&source.imported_as.parse()?);
+                self.append(layout.path().join(&source.imported_as), |disk| {
+                    layout.write_tar_of(vec![named], BufWriter::with_capacity(1 << 18, disk))
+                })
+            }
+        }
+    }
+
+    fn append(
+        &mut self,
+        key: PathBuf,
+        write: impl FnOnce(&std::fs::File) -> Result<()>,
+    ) -> Result<Added> {
+        if !self.written.contains_key(&key) {
+            let mut file = self.disk.file();
+            let start = file.stream_position()?;
+            write(file)?;
+            self.written.insert(key.clone(), start..file.stream_position()?);
+        }
+        Ok(Added::Archive(self.written[&key].clone()))
+    }
+
+    /// A disk has whole sectors, and at least one.
+    fn finish(self) -> Result<Disk> {
+        let size = self.disk.file().stream_position()?;
+        self.disk.file().set_len((size + 1).next_multiple_of(MIB))?;
+        Ok(self.disk)
+    }
+}
+
+/// The one manifest of `image` that a node runs. An emulated node is too slow to import the others.
+fn manifest_for(
+    architecture: Architecture,
+    layout: &Layout,
+    image: &Descriptor,
+) -> Result<Option<Descriptor>> {
+    let Document::Index(index) = Document::parse(&layout.read(image.digest)?)? else {
+        return Ok(Some(Descriptor::new(&image.media_type, image.digest, image.size)));
+    };
+    let runs_here = |child: &&Descriptor| {
+        let platform = child.platform.as_ref();
+        platform.is_none_or(|it| it.os == "linux" && it.architecture == architecture.as_str())
+    };
+    let child = index.manifests.iter().find(runs_here);
+    child.map_or(Ok(None), |child| manifest_for(architecture, layout, child))
+}
