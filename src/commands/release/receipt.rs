@@ -26,6 +26,9 @@ pub(super) struct Outputs {
     pub(super) containers: Vec<Container>,
     pub(super) image: Option<NodeImage>,
     pub(super) amis: Option<amis::Record>,
+    /// The digest of each disk that has formed a cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) clustered: Vec<Digest>,
 }
 
 /// An image in a registry.

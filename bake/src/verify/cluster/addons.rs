@@ -21,6 +21,8 @@ const WORKLOADS: [(&str, &str, &str); 7] = [
 ];
 /// What kubectl says of an object whose CRD or namespace comes later, or takes a moment.
 const NOT_YET_KNOWN: [&str; 2] = ["no matches for kind", "namespaces \""];
+/// What it says of a server that is busy.
+const BUSY: [&str; 3] = ["deadline exceeded", "timed out", "TLS handshake timeout"];
 /// What it says while the pod behind a webhook starts.
 const NO_WEBHOOK_YET: &str = "failed calling webhook";
 
@@ -41,13 +43,18 @@ impl<'a> Objects<'a> {
         let json = json.with_context(|| format!("kubectl cannot read {}", addon.name))?;
         let stream = serde_json::Deserializer::from_str(&json).into_iter();
         let mut all: Vec<Value> = stream.collect::<Result<_, _>>()?;
-        all.iter_mut().for_each(use_local_images);
+        for object in &mut all {
+            use_local_images(object);
+            keep_when_finished(object);
+        }
         Ok(Self { name: &addon.name, all, applied: OnceCell::new() })
     }
 
     async fn apply_once(&self, api: Api<'_>) -> Result<()> {
         // On the server, since a large CRD does not fit the annotation that kubectl would keep.
-        let arguments = ["apply", "--server-side", "--force-conflicts", "--filename=-"];
+        // That refuses unknown fields too, without the schema that takes an emulated server minutes.
+        let arguments =
+            ["apply", "--server-side", "--force-conflicts", "--validate=false", "--filename=-"];
         let stream = String::from_iter(self.all.iter().map(|object| format!("{object}\n")));
         self.applied.get_or_try_init(|| api.kubectl(&arguments, &stream)).await.map(drop)
     }
@@ -60,10 +67,6 @@ impl<'a> Objects<'a> {
             for workload in &workloads {
                 let path = api_path(workload);
                 states.push(match api.get(&path).await? {
-                    // Such a Job is deleted when it is done.
-                    Value::Null if workload["spec"]["ttlSecondsAfterFinished"].is_number() => {
-                        State::Ready
-                    }
                     Value::Null => State::Hopeless(format!("{path} has been deleted")),
                     live => snapshot.workload(&live),
                 });
@@ -98,7 +101,7 @@ fn refusal(addon: &str, complaint: &str) -> State {
     let subject = format!("{addon} is refused");
     if complaint.contains(NO_WEBHOOK_YET) {
         State::Waiting(format!("{subject}: {complaint}"))
-    } else if NOT_YET_KNOWN.iter().any(|sign| complaint.contains(sign)) {
+    } else if NOT_YET_KNOWN.iter().chain(&BUSY).any(|sign| complaint.contains(sign)) {
         State::doubtful(subject, complaint)
     } else {
         State::Hopeless(format!("{subject}: {complaint}"))
@@ -140,6 +143,15 @@ fn use_local_images(object: &mut Value) {
     }
 }
 
+/// A Job that has been deleted no longer says whether it failed.
+fn keep_when_finished(object: &mut Value) {
+    if pod_pointer(object).is_some()
+        && let Some(spec) = object["spec"].as_object_mut()
+    {
+        spec.remove("ttlSecondsAfterFinished");
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -162,6 +174,14 @@ mod tests {
             object("batch/v1", ["IfNotPresent", "IfNotPresent", "Never"].map(Value::from))
         );
         assert_eq!(foreign, object("volcano.sh/v1", written()));
+    }
+
+    #[test]
+    fn a_job_stays_so_that_its_failure_shows() {
+        let job = |spec| json!({ "apiVersion": "batch/v1", "kind": "Job", "spec": spec });
+        let mut written = job(json!({ "backoffLimit": 0, "ttlSecondsAfterFinished": 0 }));
+        keep_when_finished(&mut written);
+        assert_eq!(written, job(json!({ "backoffLimit": 0 })));
     }
 
     #[test]

@@ -49,10 +49,12 @@ async fn all(subject: &Subject<'_>, list: &mut Checklist<'_>) -> Result<(), Fail
     let (api, kubeadm) = (Api(control_plane), Kubeadm::new(&image.kubernetes.version, list.limit));
     let probes = Probes { api, nodes, waiter };
 
-    let boots = try_join_all(nodes.iter().map(|node| node.agent.await_boot(1)));
-    list.check("every node comes up", async { boots.await.map(drop) }).await?;
-    let imports = try_join_all(nodes.iter().map(|node| images.import_into(node)));
-    list.check("the container images are imported", async { imports.await.map(drop) }).await?;
+    let starts = try_join_all(nodes.iter().map(|node| async {
+        node.agent.await_boot(1).await?;
+        images.import_into(node).await
+    }));
+    list.check("every node comes up and imports its images", async { starts.await.map(drop) })
+        .await?;
 
     list.describe("kubeadm init succeeds", kubeadm.init(control_plane)).await?;
     let healthy = async {
@@ -153,9 +155,15 @@ impl Checklist<'_> {
     ) -> Result<(), Failed> {
         let _task = self.progress.task(&format!("Checking that {name}"), None);
         self.waiter.take_reason();
+        let work = async {
+            let outcome = work.await;
+            if outcome.is_err() {
+                // If a node has been lost, its console is about to say so, and says more.
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+            outcome
+        };
         let outcome = tokio::select! {
-            // A lost node fails the work too, but says more.
-            biased;
             loss = self.nodes.first_loss() => Err(loss),
             outcome = work => outcome,
             () = tokio::time::sleep(self.limit) => {

@@ -5,10 +5,12 @@ use std::fmt;
 use std::ops::Range;
 
 use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
+use kbake_common::reject;
 use kbake_common::task::blocking;
 
 use super::archives::{self, Added};
@@ -19,6 +21,9 @@ use super::sources::{self, Source};
 use crate::preload::whole_name;
 use crate::vm::Disk;
 use crate::workshop::Workshop;
+
+/// One import keeps only one of a node's two processors busy.
+const IMPORTS_AT_ONCE: usize = 2;
 
 /// The error of a cluster whose container images are not all at hand.
 #[derive(Debug)]
@@ -76,9 +81,12 @@ impl ImageDisk {
                 Added::Archive(bytes) => Some(bytes),
                 Added::Preloaded => None,
                 // Such as the image of a DaemonSet for Windows nodes, which gets no pod.
-                Added::OtherPlatform => {
+                Added::OtherPlatform if matches!(need.user, User::Addon(_)) => {
                     progress.warn(&format!("{name} has no image for linux/{architecture}"));
                     continue;
+                }
+                Added::OtherPlatform => {
+                    reject!("{} has no image for linux/{architecture}", source.name; "fetch one that has");
                 }
             };
             let (needed_as, is_for_workers) = (whole_name(name), need.is_for_workers());
@@ -92,24 +100,34 @@ impl ImageDisk {
 
     /// Has the runtime of `node` import its share, and gives each image the name that is needed.
     pub(super) async fn import_into(&self, node: &Node) -> Result<()> {
-        let share = self.imports.iter().filter(|it| it.is_for_workers || node.is_control_plane());
-        let (mut imported, mut new_names) = (BTreeSet::new(), BTreeMap::<_, BTreeSet<_>>::new());
-        for Import { bytes, imported_as, needed_as, .. } in share {
-            if let Some(bytes) = bytes.as_ref().filter(|bytes| imported.insert(bytes.start)) {
-                let [start, size] = [bytes.start, bytes.end - bytes.start].map(|it| it.to_string());
-                let import = node.run(&["import_archive", &start, &size]).await;
-                import.with_context(|| format!("{} cannot import {imported_as}", node.name))?;
+        let (mut archives, mut new_names) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
+        for Import { bytes, imported_as, needed_as, is_for_workers } in &self.imports {
+            if !is_for_workers && !node.is_control_plane() {
+                continue;
+            }
+            if let Some(bytes) = bytes {
+                archives.insert([bytes.start, bytes.end - bytes.start], imported_as);
             }
             if needed_as != imported_as {
                 new_names.entry(imported_as.as_str()).or_default().insert(needed_as.as_str());
             }
         }
+
+        let imports =
+            Vec::from_iter(archives.into_iter().map(|(place, name)| import(node, place, name)));
+        stream::iter(imports).buffer_unordered(IMPORTS_AT_ONCE).try_collect::<()>().await?;
         for (image, names) in new_names {
             let command = Vec::from_iter(["name_image", image].into_iter().chain(names));
             node.run(&command).await.with_context(|| format!("{} lacks {image}", node.name))?;
         }
         Ok(())
     }
+}
+
+async fn import(node: &Node, start_and_size: [u64; 2], name: &str) -> Result<()> {
+    let [start, size] = start_and_size.map(|it| it.to_string());
+    let imported = node.run(&["import_archive", &start, &size]).await;
+    imported.map(drop).with_context(|| format!("{} cannot import {name}", node.name))
 }
 
 /// A source for each of `needs`.

@@ -22,6 +22,13 @@ const LEADER_ELECTION: [(&str, &str); 3] = [
     ("leader-elect-renew-deadline", "30s"),
     ("leader-elect-retry-period", "4s"),
 ];
+/// A busy kubelet misses its heartbeats for longer than the default of 50 s.
+const CONTROLLER_MANAGER: [(&str, &str); 1] = [("node-monitor-grace-period", "4m")];
+/// There is one client at a time, and the queues' own upkeep delays the start.
+const API_SERVER: [(&str, &str); 1] = [("enable-priority-and-fairness", "false")];
+/// It has no peer to keep in touch with, and its disk is thrown away.
+const ETCD: [(&str, &str); 3] =
+    [("election-timeout", "5000"), ("heartbeat-interval", "1000"), ("unsafe-no-fsync", "true")];
 
 /// For each static pod. A slow one must not be killed, and a probe every second would slow it more.
 /// Go's idle threads and its collector would take the processors from those that have work.
@@ -60,30 +67,36 @@ impl<'a> Kubeadm<'a> {
     }
 
     fn init_configuration(&self) -> String {
-        let arguments = match self.has_v1beta4 {
-            true => LEADER_ELECTION
-                .iter()
-                .map(|(name, value)| json!({ "name": name, "value": value }))
-                .collect(),
-            false => Value::from_iter(LEADER_ELECTION),
-        };
+        let controllers = [&LEADER_ELECTION[..], &CONTROLLER_MANAGER].concat();
         let mut cluster = json!({
             "apiVersion": self.api_version(),
             "kind": "ClusterConfiguration",
             "kubernetesVersion": self.version,
             "networking": { "podSubnet": POD_SUBNET },
-            "controllerManager": { "extraArgs": arguments },
-            "scheduler": { "extraArgs": arguments },
+            "etcd": { "local": self.extra_arguments(&ETCD) },
+            "apiServer": self.extra_arguments(&API_SERVER),
+            "controllerManager": self.extra_arguments(&controllers),
+            "scheduler": self.extra_arguments(&LEADER_ELECTION),
         });
         if self.has_v1beta4 {
             // RSA's keys take an emulated node a minute to make.
             cluster["encryptionAlgorithm"] = json!("ECDSA-P256");
         } else {
-            cluster["apiServer"] = json!({ "timeoutForControlPlane": self.time_limit });
+            cluster["apiServer"]["timeoutForControlPlane"] = json!(self.time_limit);
         }
         let mut init = self.node_configuration("InitConfiguration");
         init["patches"] = json!({ "directory": PATCHES });
         format!("---\n{init}\n---\n{cluster}\n")
+    }
+
+    fn extra_arguments(&self, flags: &[(&str, &str)]) -> Value {
+        let arguments: Value = match self.has_v1beta4 {
+            true => {
+                flags.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
+            }
+            false => flags.iter().copied().collect(),
+        };
+        json!({ "extraArgs": arguments })
     }
 
     fn join_configuration(&self, init_output: &str) -> Option<String> {

@@ -111,13 +111,8 @@ impl Probes<'_> {
         let look = || async {
             let answer = self.as_client(["resolve", &name]).await;
             let state = judge(&format!("looking up {name}"), &address, answer);
-            if state == State::Ready {
-                return Ok(state);
-            }
-            // While the DNS pods start, no answer is to be expected.
-            let is_dns = |pod: &Value| pod["metadata"]["labels"]["k8s-app"] == "kube-dns";
-            let servers = State::worst(self.api.snapshot().await?.pods_where(is_dns));
-            Ok(if servers == State::Ready { state } else { servers })
+            self.unless_starting(state, |pod| pod["metadata"]["labels"]["k8s-app"] == "kube-dns")
+                .await
         };
         self.waiter.until(look).await?;
         Ok(format!("{name} is {address}"))
@@ -140,7 +135,21 @@ impl Probes<'_> {
         expected: &str,
         ask: impl Fn() -> F,
     ) -> Result<()> {
-        self.waiter.until(|| async { Ok(judge(subject, expected, ask().await)) }).await
+        let look = || async {
+            let state = judge(subject, expected, ask().await);
+            // kube-proxy and a network addon are among these.
+            self.unless_starting(state, |pod| pod["spec"]["hostNetwork"] == true).await
+        };
+        self.waiter.until(look).await
+    }
+
+    /// No answer is to be expected while the pods that it depends on start, so their state counts first.
+    async fn unless_starting(&self, state: State, is_needed: fn(&Value) -> bool) -> Result<State> {
+        if state == State::Ready {
+            return Ok(state);
+        }
+        let needed = State::worst(self.api.snapshot().await?.pods_where(is_needed));
+        Ok(if needed == State::Ready { state } else { needed })
     }
 
     /// Has the client run a function of probe.sh.

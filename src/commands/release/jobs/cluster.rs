@@ -51,11 +51,13 @@ impl ClusterJob {
     pub(super) async fn run(&self, plan: &Plan) -> Result<Outputs> {
         // The cluster first, as it says before any boot which container images are missing.
         let trials = [self.trial.clone(), plan.place.file.trial()?];
+        let mut outputs = Outputs::default();
         for (id, image) in &self.images {
-            let verified = image.bake(id, &trials, plan).await;
+            let baked = image.bake(id, &trials, plan).await;
             let how_to_pass = "`images = \"images\"` to [verify]";
-            verified.map_err(|error| advise(error, self.trial.cluster.as_ref(), how_to_pass))?;
+            let baked = baked.map_err(|it| advise(it, self.trial.cluster.as_ref(), how_to_pass))?;
+            outputs.clustered.push(baked.image.disk.digest);
         }
-        Ok(Outputs::default())
+        Ok(outputs)
     }
 }

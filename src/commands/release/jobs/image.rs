@@ -92,6 +92,9 @@ impl ImageJob {
     pub(super) async fn run(&self, id: &str, plan: &Plan) -> Result<Outputs> {
         let place = &plan.place;
         let baked = self.bake(id, self.trial(place)?.as_slice(), plan).await?;
+        if self.verify {
+            verdict::check_clustered(&baked, plan).await?;
+        }
 
         place.printer.info(&format!("{id}: publishing"));
         let folder = format!("{}/{}/images/{}", self.version, plan.lock.build, self.name);
@@ -117,6 +120,6 @@ impl ImageJob {
             digest: image.disk.digest,
             verified: self.verify,
         };
-        Ok(Outputs { files, image: Some(image), amis: amis?, containers: Vec::new() })
+        Ok(Outputs { files, image: Some(image), amis: amis?, ..Outputs::default() })
     }
 }

@@ -12,6 +12,7 @@ use serde::Serialize;
 
 use crate::commands::release::lock::BuildId;
 use crate::commands::release::plan::Plan;
+use crate::commands::release::receipt::{Receipt, Standing};
 use crate::commands::release::stored;
 use crate::commands::verify::junit;
 
@@ -71,6 +72,16 @@ pub(super) async fn verify(id: &str, trial: &Trial, baked: &Baked, plan: &Plan) 
         return refuse(verdict, baked);
     }
     passed.record(plan)
+}
+
+/// Fails if the release has a cluster, and this very disk has not formed it.
+pub(super) async fn check_clustered(baked: &Baked, plan: &Plan) -> Result<()> {
+    let Some(job) = plan.first_job() else { return Ok(()) };
+    match Receipt::find(plan, &job.id).await? {
+        Standing::Good(it) if it.outputs.clustered.contains(&baked.image.disk.digest) => Ok(()),
+        _ => fail!("this disk is not the one that the job {} has tried", job.id;
+            "run both jobs with the same kbake, and make each `run` script give the same bytes every time"),
+    }
 }
 
 fn refuse(verdict: Verdict, baked: &Baked) -> Result<()> {

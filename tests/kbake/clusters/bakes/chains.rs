@@ -33,8 +33,7 @@ fn mirrored_images_a_baked_node_and_moved_addons_make_a_cluster() {
     assert_eq!(
         details(&verdict),
         [
-            ("every node comes up", ""),
-            ("the container images are imported", ""),
+            ("every node comes up and imports its images", ""),
             ("kubeadm init succeeds", ""),
             ("the control plane is healthy", ""),
             ("kubeadm join succeeds on worker-1", ""),
@@ -55,7 +54,7 @@ fn mirrored_images_a_baked_node_and_moved_addons_make_a_cluster() {
         ]
     );
     let junit = fs_err::read_to_string(chain.path("junit.xml")).unwrap();
-    assert_eq!(junit.matches(r#"classname="cluster""#).count(), 16, "{junit}");
+    assert_eq!(junit.matches(r#"classname="cluster""#).count(), 15, "{junit}");
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! Releases into a folder.
 
+use kbake_common::digest::Digest;
+use serde_json::json;
+
 use crate::images::bakes::turn;
 use crate::images::rig::{real_kubernetes, shell};
 use crate::releases::{Project, ids, list, pod, states, text, tree};
@@ -43,6 +46,17 @@ fn an_image_is_baked_booted_twice_and_only_then_published() {
         (text(&image["digest"]), &true.into())
     );
     assert_eq!(project.read("releases/stable.txt").trim(), "v1.32.3");
+
+    // A cluster that another disk has formed does not count for this one.
+    project.edit("[verify]", "[verify]\ncluster = true");
+    project.release(&["--plan", "--update=edits"]).succeeds();
+    let outputs = json!({ "files": [], "containers": [], "clustered": [Digest::of("another")] });
+    let receipt =
+        json!({ "format": 1, "build": project.build(), "job": "cluster", "outputs": outputs });
+    let folder = format!("releases/v1.32.3/{}", project.build());
+    project.write(&format!("{folder}/receipts/cluster.json"), receipt.to_string());
+    project.release(&["--only", IMAGE]).fails(1, &["not the one that the job cluster has tried"]);
+    assert_eq!(tree(&project.path(&folder)).len(), 1);
 }
 
 #[test]
