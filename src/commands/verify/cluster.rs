@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use kbake_bake::{Addon, Cluster, MissingImages};
 use kbake_common::error::{Advise, find};
+use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
-use kbake_manifests::{Layout, Mapping, ResourcePolicy, Rules, Source};
+use kbake_manifests::{Layout, LeftAlone, Mapping, ResourcePolicy, Rules, Source};
 
 use crate::commands::addons;
 use crate::commands::mirror::spellings;
@@ -48,14 +49,19 @@ impl ClusterOptions {
         cluster.is_mirror_of = is_mirror_of;
         for path in &self.addon {
             let sources = addons::read_rendered(path, printer)?;
-            cluster.addons.push(addon(path.display().to_string(), &sources)?);
+            cluster.addons.push(addon(path.display().to_string(), &sources, printer)?);
         }
         Ok(Some(cluster))
     }
 }
 
-fn addon(name: String, sources: &[Source]) -> Result<Addon> {
+fn addon(name: String, sources: &[Source], printer: &Printer) -> Result<Addon> {
     let edited = kbake_manifests::edit(sources, &Mapping::default(), &ResourcePolicy::default())?;
+    for LeftAlone { file, line, text, reason } in &edited.findings.left_alone {
+        if reason.needs_a_look() {
+            printer.warn(&format!("{file}:{line}: no image is brought for {text}: {reason}"));
+        }
+    }
     let images = edited.findings.images.iter().map(|image| image.source.parse());
     let images =
         images.collect::<Result<_>>().with_context(|| format!("cannot use {name}")).invalid()?;

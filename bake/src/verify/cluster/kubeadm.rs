@@ -86,7 +86,14 @@ impl<'a> Kubeadm<'a> {
         }
         let mut init = self.node_configuration("InitConfiguration");
         init["patches"] = json!({ "directory": PATCHES });
-        format!("---\n{init}\n---\n{cluster}\n")
+        // A limit that suits a real processor would starve a container on an emulated one.
+        let kubelet = json!({
+            "apiVersion": "kubelet.config.k8s.io/v1beta1",
+            "kind": "KubeletConfiguration",
+            "cpuCFSQuota": false,
+            "runtimeRequestTimeout": self.time_limit,
+        });
+        format!("---\n{init}\n---\n{cluster}\n---\n{kubelet}\n")
     }
 
     fn extra_arguments(&self, flags: &[(&str, &str)]) -> Value {

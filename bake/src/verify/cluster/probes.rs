@@ -137,8 +137,11 @@ impl Probes<'_> {
     ) -> Result<()> {
         let look = || async {
             let state = judge(subject, expected, ask().await);
-            // kube-proxy and a network addon are among these.
-            self.unless_starting(state, |pod| pod["spec"]["hostNetwork"] == true).await
+            // kube-proxy and a network addon are on the host's network.
+            let is_needed = |pod: &Value| {
+                pod["spec"]["hostNetwork"] == true || pod["metadata"]["namespace"] == NAMESPACE
+            };
+            self.unless_starting(state, is_needed).await
         };
         self.waiter.until(look).await
     }
@@ -200,6 +203,8 @@ fn pod(name: &str, node: &Node, image: &str) -> Value {
             "image": image,
             "imagePullPolicy": "Never",
             "command": [PROBE_SCRIPT, "serve"],
+            // With no request, a busy node would hardly run it.
+            "resources": { "requests": { "cpu": "50m" } },
             "volumeMounts": mounts,
         }],
     });
