@@ -66,13 +66,25 @@ fn addon(name: String, sources: &[Source], printer: &Printer) -> Result<Addon> {
     let images =
         images.collect::<Result<_>>().with_context(|| format!("cannot use {name}")).invalid()?;
 
-    let documents = sources.iter().flat_map(Source::unseparated);
-    let manifests = String::from_iter(documents.map(|text| format!("---\n{text}\n")));
+    let manifests = one_stream(sources);
     let is_blank = |line: &str| line.is_empty() || line.starts_with('#') || line == "---";
     if manifests.lines().map(str::trim).all(is_blank) {
         reject!("{name} holds no object"; "name manifests that `kubectl apply` would take");
     }
     Ok(Addon::new(name, manifests, images))
+}
+
+/// All of `sources` as one stream of YAML, which is the same whatever their line ends.
+fn one_stream(sources: &[Source]) -> String {
+    let document = |text: &str| {
+        let text = match serde_json::from_str::<serde_json::Value>(text) {
+            // JSON has escapes, such as `\/`, that kubectl refuses in YAML.
+            Ok(json) => json.to_string(),
+            Err(_) => text.replace("\r\n", "\n").replace('\r', "\n"),
+        };
+        format!("---\n{text}\n")
+    };
+    sources.iter().flat_map(Source::unseparated).map(document).collect()
 }
 
 /// Whether some `--registry` and `--layout` make `kbake addons` call `source` by `name`.
@@ -106,12 +118,8 @@ pub(in crate::commands) fn advise(
     command.extend(
         missing.images.keys().map(|image| format!(" --image {}", quoted(&image.to_string()))),
     );
-    match folder {
-        Some(_) => error.hint(format!("fetch them with: {command}")),
-        None => error
-            .hint(format!("fetch them with: {command}"))
-            .hint(format!("then add {how_to_pass}")),
-    }
+    let error = error.hint(format!("fetch them with: {command}"));
+    if folder.is_some() { error } else { error.hint(format!("then add {how_to_pass}")) }
 }
 
 /// `word` as a shell must be given it.
@@ -122,6 +130,15 @@ fn quoted(word: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn line_ends_and_jsons_own_escapes_do_not_reach_kubectl() {
+        let texts = ["a: 1\r\nb: 2", "# Old Mac\rc: 3", "{\"d\": \"e\\/f\"}\n{\"g\": 4}"];
+        assert_eq!(
+            one_stream(&texts.map(|text| Source::new("addon", text))),
+            "---\na: 1\nb: 2\n---\n# Old Mac\nc: 3\n---\n{\"d\":\"e/f\"}\n---\n{\"g\":4}\n"
+        );
+    }
 
     #[test]
     fn an_image_is_known_under_the_name_that_any_layout_gives_it() {

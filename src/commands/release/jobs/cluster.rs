@@ -38,9 +38,8 @@ impl ClusterJob {
     pub(super) fn pin(&mut self, pinning: &mut Pinning<'_>) -> Result<()> {
         self.trial = pinning.place.file.whole_trial(&pinning.place.printer)?;
         let addons = self.trial.cluster.iter().flat_map(|cluster| &cluster.addons);
-        // Git may check the same files out with other line ends on another machine.
-        let digest = |text: &str| Digest::of(text.replace("\r\n", "\n"));
-        let found = BTreeMap::from_iter(addons.map(|it| (it.name.clone(), digest(&it.manifests))));
+        let found =
+            BTreeMap::from_iter(addons.map(|it| (it.name.clone(), Digest::of(&it.manifests))));
         if pinning.update.is_none() {
             follow(pinning.old.files.get(ID).unwrap_or(&BTreeMap::new()), &found)?;
         }
