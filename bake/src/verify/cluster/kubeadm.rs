@@ -193,7 +193,9 @@ kubeadm join 192.0.2.10:6443 --token abcdef.0123456789abcdef \\
     #[test]
     fn the_real_kubeadm_takes_both_versions_of_the_configuration() {
         for (version, api) in [("v1.30.9", "v1beta3"), ("v1.31.0", "v1beta4")] {
-            let kubeadm = Kubeadm::new(version, Duration::from_mins(15));
+            // It would refuse to deploy the older release, whatever the configuration.
+            let kubeadm =
+                Kubeadm { version: "v1.32.3", ..Kubeadm::new(version, Duration::from_mins(15)) };
             let (init, join) =
                 (kubeadm.init_configuration(), kubeadm.join_configuration(INIT_OUTPUT).unwrap());
             assert!(init.contains(api) && join.contains(r#""192.0.2.10:6443""#), "{init}{join}");
