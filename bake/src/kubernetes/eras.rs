@@ -14,6 +14,7 @@ pub(crate) struct Era {
     pub(super) kubeadm_lists_images: bool,
     pub(super) kubeadm_images: Option<Vec<String>>,
     pub(super) kubeadm_needs_crictl: bool,
+    pub(crate) kubeadm_reads_v1beta4: bool,
     pub(super) can_use_docker: bool,
     pub(super) needs_cni: bool,
     pub(super) pause_image: String,

@@ -49,6 +49,7 @@ pub(super) async fn allowing_for_races<F: Future<Output = Result<Attempt>>>(
     let Attempt { checks, met_race } = attempt(qemu.clone()).await?;
     let is_suspect = met_race && !all_passed(&checks);
     let Some(safer) = qemu.without_races().filter(|_| is_suspect) else { return Ok(checks) };
-    progress.warn("the guest met a known fault of QEMU; starting over on one processor");
+    progress
+        .warn("the guest met a known fault of QEMU; starting over with one thread for each guest");
     Ok(attempt(safer).await?.checks)
 }

@@ -91,7 +91,7 @@ impl World {
         shell(self.folder.path(), "rm -rf kbake.toml release.lock releases");
         self.command(&["init".into()]).succeeds();
         // This kubelet is fit for no boot. The tests of releases boot a real one.
-        shell(self.folder.path(), "sed -i 's/^# verify/verify/' kbake.toml");
+        shell(self.folder.path(), "sed -i '/^distro/a verify = false' kbake.toml");
     }
 
     /// Keeps the small images in `out` for the other examples, which would send gigabytes.

@@ -55,8 +55,11 @@ impl<'a> Objects<'a> {
         // That refuses unknown fields too, without the schema that takes an emulated server minutes.
         let arguments =
             ["apply", "--server-side", "--force-conflicts", "--validate=false", "--filename=-"];
-        let stream = String::from_iter(self.all.iter().map(|object| format!("{object}\n")));
-        self.applied.get_or_try_init(|| api.kubectl(&arguments, &stream)).await.map(drop)
+        let apply = || async {
+            let stream = String::from_iter(self.all.iter().map(|object| format!("{object}\n")));
+            api.kubectl(&arguments, &stream).await
+        };
+        self.applied.get_or_try_init(apply).await.map(drop)
     }
 
     /// Waits until each workload is available, and says how many there are.

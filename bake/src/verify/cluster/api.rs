@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::nodes::Node;
 use super::status::{Snapshot, items, text};
+use super::wait::State;
 use crate::vm::Https;
 
 const PORT: u16 = 6443;
@@ -51,6 +52,19 @@ impl Api<'_> {
 
     pub(super) async fn snapshot(self) -> Result<Snapshot> {
         Ok(Snapshot { pods: self.list(PODS).await?, warnings: self.list(WARNINGS).await? })
+    }
+
+    /// `state`, unless one of the pods that it depends on is still starting, which then counts first.
+    pub(super) async fn unless_starting(
+        self,
+        state: State,
+        is_needed: fn(&Value) -> bool,
+    ) -> Result<State> {
+        if state == State::Ready {
+            return Ok(state);
+        }
+        let needed = State::worst(self.snapshot().await?.pods_where(is_needed));
+        Ok(if needed == State::Ready { state } else { needed })
     }
 
     async fn list(self, path: &str) -> Result<Vec<Value>> {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::api::Api;
 use super::needs::CONTROL_PLANE;
 use super::nodes::Node;
-use super::status::{node_fault, text};
+use super::status::{is_on_host_network, node_fault, text};
 use super::wait::{State, Waiter};
 
 /// The controller manager makes this. It passes its probe earlier, while it waits to be elected.
@@ -32,12 +32,8 @@ pub(super) async fn await_ready(api: Api<'_>, nodes: &[Node], waiter: &Waiter) -
         for node in nodes {
             if let Some(fault) = node_fault(&api.get(&path(node)).await?) {
                 // Only pods that need no pod network can make a node Ready.
-                let pods =
-                    api.snapshot().await?.pods_where(|pod| pod["spec"]["hostNetwork"] == true);
-                return Ok(match State::worst(pods) {
-                    State::Ready => State::doubtful(format!("{} is not Ready", node.name), fault),
-                    state => state,
-                });
+                let state = State::doubtful(format!("{} is not Ready", node.name), fault);
+                return api.unless_starting(state, is_on_host_network).await;
             }
         }
         Ok(State::Ready)

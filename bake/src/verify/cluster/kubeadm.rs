@@ -10,10 +10,8 @@ use serde_json::{Value, json};
 use super::needs::CONTROL_PLANE;
 use super::nodes::Node;
 use super::pod_network::POD_SUBNET;
-use crate::kubernetes::Version;
+use crate::kubernetes::eras;
 
-/// The first release that reads the configuration's version v1beta4. Earlier ones get v1beta3.
-const V1BETA4_MINOR: u64 = 31;
 const LOOK_INTERVAL: Duration = Duration::from_secs(30);
 /// The defaults of 15 s and 10 s make a controller exit when the API server is slow. With no
 /// election at all, it keeps exiting until that has started. A restart waits out the old lease.
@@ -49,7 +47,7 @@ pub(super) struct Kubeadm<'a> {
 
 impl<'a> Kubeadm<'a> {
     pub(super) fn new(version: &'a str, time_limit: Duration) -> Self {
-        let has_v1beta4 = version.parse::<Version>().is_ok_and(|it| it.minor() >= V1BETA4_MINOR);
+        let has_v1beta4 = version.parse().is_ok_and(|it| eras::of(&it).kubeadm_reads_v1beta4);
         Self { version, has_v1beta4, time_limit: format!("{}s", time_limit.as_secs().max(1)) }
     }
 

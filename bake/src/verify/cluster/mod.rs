@@ -32,7 +32,7 @@ use self::images::ImageDisk;
 pub use self::images::MissingImages;
 use self::nodes::Nodes;
 pub use self::request::{Addon, Cluster};
-use super::check::Attempt;
+use super::check::{Attempt, all_passed};
 use crate::vm::Qemu;
 use crate::workshop::Workshop;
 
@@ -75,7 +75,7 @@ impl<'a> Prepared<'a> {
         let subject =
             checks::Subject { nodes: &nodes, image, images, addons: &cluster.addons, pause_image };
         let checks = checks::run(&subject, limit, progress).await;
-        if checks.iter().any(|check| !check.passed) {
+        if !all_passed(&checks) {
             let _task = progress.task("Saving the cluster's logs", None);
             logs::save(&nodes, logs).await?;
         }

@@ -62,7 +62,7 @@ pub(super) async fn list(
             .hint("a cluster needs an image whose release has kubeadm")
             .invalid()?;
         let kubeadm = cache.store(key("kubeadm of a disk", &described.digest), kubeadm)?;
-        // With no settings or bad ones, the boots will say what is wrong.
+        // With no settings or bad ones, containerd itself will say what is wrong.
         Ok((kubeadm, root.read_to_string(CONTAINERD_SETTINGS).unwrap_or_default()))
     });
     let (kubeadm, settings) = read_disk.await?;

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::api::Api;
 use super::nodes::{Node, Nodes, PROBE_SCRIPT};
-use super::status::text;
+use super::status::{is_on_host_network, text};
 use super::wait::{State, Waiter};
 
 const NAMESPACE: &str = "kbake-verify";
@@ -111,7 +111,8 @@ impl Probes<'_> {
         let look = || async {
             let answer = self.as_client(["resolve", &name]).await;
             let state = judge(&format!("looking up {name}"), &address, answer);
-            self.unless_starting(state, |pod| pod["metadata"]["labels"]["k8s-app"] == "kube-dns")
+            self.api
+                .unless_starting(state, |pod| pod["metadata"]["labels"]["k8s-app"] == "kube-dns")
                 .await
         };
         self.waiter.until(look).await?;
@@ -138,21 +139,11 @@ impl Probes<'_> {
         let look = || async {
             let state = judge(subject, expected, ask().await);
             // kube-proxy and a network addon are on the host's network.
-            let is_needed = |pod: &Value| {
-                pod["spec"]["hostNetwork"] == true || pod["metadata"]["namespace"] == NAMESPACE
-            };
-            self.unless_starting(state, is_needed).await
+            let is_needed =
+                |pod: &Value| is_on_host_network(pod) || pod["metadata"]["namespace"] == NAMESPACE;
+            self.api.unless_starting(state, is_needed).await
         };
         self.waiter.until(look).await
-    }
-
-    /// No answer is to be expected while the pods that it depends on start, so their state counts first.
-    async fn unless_starting(&self, state: State, is_needed: fn(&Value) -> bool) -> Result<State> {
-        if state == State::Ready {
-            return Ok(state);
-        }
-        let needed = State::worst(self.api.snapshot().await?.pods_where(is_needed));
-        Ok(if needed == State::Ready { state } else { needed })
     }
 
     /// Has the client run a function of probe.sh.

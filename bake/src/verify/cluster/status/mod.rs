@@ -183,6 +183,10 @@ fn is_any(value: &Value, texts: &[&str]) -> bool {
     texts.contains(&text(value))
 }
 
+pub(super) fn is_on_host_network(pod: &Value) -> bool {
+    pod["spec"]["hostNetwork"] == true
+}
+
 /// A field's text. The API server leaves out a field that is empty.
 pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
