@@ -131,6 +131,17 @@ fn the_journal_spares_the_blocks_that_have_arrived() {
 }
 
 #[test]
+fn a_journal_of_kbake_0_1_0_spares_them_too() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    kill_at(&aws, sample.publish(&aws, &[EU]).arg("--jobs=1"), "PutSnapshotBlock", 4);
+    let journal = fs_err::read_dir(sample.journals()).unwrap().next().unwrap().unwrap().path();
+    fs_err::write(journal, include_str!("../releases/0.1.0/stored/journal")).unwrap();
+    sample.publish(&aws, &[EU]).succeeds();
+    sample.assert_published(&aws, &[EU]);
+    assert_eq!(aws.calls("PutSnapshotBlock") - 5, USED.len() - 4);
+}
+
+#[test]
 fn a_snapshot_that_lacks_what_its_journal_claims_is_started_again() {
     let (aws, sample) = (StandIn::start(), Sample::any());
     kill_at(&aws, sample.publish(&aws, &[EU]).arg("--jobs=1"), "PutSnapshotBlock", 4);

@@ -2,9 +2,9 @@
 
 mod bakes;
 mod file;
-mod formats;
 mod local;
 mod plans;
+mod released;
 #[cfg(feature = "aws")]
 mod servers;
 

@@ -9,6 +9,7 @@ use crate::amis::stand_in::StandIn;
 use crate::images::bakes::turn;
 use crate::images::rig::site::Site;
 use crate::images::rig::{debian, real_kubernetes, shell};
+use crate::releases::released::of_0_1_0::assert_has_released_keys;
 use crate::releases::{Project, ids, list, pod, states, text};
 use crate::support::process::{Daemon, wait_for};
 use crate::support::{Run, result};
@@ -182,6 +183,7 @@ fn a_killed_release_is_completed_and_one_split_into_jobs_gives_the_same_digests(
     let record = project.json("out/release/release.json");
     assert_eq!(record["images"][0]["verified"], true);
     world.confirm(&project, &record);
+    assert_has_released_keys(&record);
 
     let writes = world.writes();
     let third = states(&mut world.release(&project.copy(&INPUTS), &[]), 0);
