@@ -1,4 +1,12 @@
 //! What at least two of kbake's crates need.
+//!
+//! | modules | for |
+//! |---|---|
+//! | [`digest`], [`reference`](mod@reference), [`size`] | values with a syntax of their own |
+//! | [`image`], [`oci`], [`stored`] | files that one crate writes and another reads |
+//! | [`error`], [`setting`], [`progress`] | telling the caller things, as no library prints |
+//! | [`atomic`], [`caller`], [`sparse`], [`text`] | reading and writing files |
+//! | `transfers`, `retry`, `http` | the limits and the policy of every download and upload |
 
 pub mod atomic;
 pub mod caller;
@@ -13,10 +21,14 @@ pub mod progress;
 pub mod reference;
 #[cfg(feature = "net")]
 pub mod retry;
+pub mod setting;
 pub mod size;
 pub mod sparse;
 pub mod stored;
 #[cfg(feature = "net")]
 pub mod task;
+pub mod text;
+#[cfg(feature = "net")]
+pub mod transfers;
 
 pub use crate::caller::cache_folder;

@@ -11,7 +11,7 @@ pub trait Progress: Send + Sync {
     /// A decision or result worth a line.
     fn info(&self, message: &str);
 
-    /// A line for `--verbose`.
+    /// A line that only a verbose run shows.
     fn detail(&self, message: &str);
 }
 

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Advise;
-use crate::reject;
+use crate::{reject, text};
 
 /// Reads the file called `name`, whose format is at most `newest`. `remedy` is for a damaged one.
 pub fn parse<T: DeserializeOwned>(
@@ -17,7 +17,7 @@ pub fn parse<T: DeserializeOwned>(
     remedy: &str,
 ) -> Result<T> {
     refuse_newer(bytes, &name, newest)?;
-    serde_json::from_slice(without_mark(bytes))
+    from_json(bytes)
         .with_context(|| format!("{name} is damaged, or is another kind of file"))
         .hint(remedy)
         .invalid()
@@ -30,7 +30,7 @@ pub fn refuse_newer(bytes: &[u8], name: impl Display, newest: u32) -> Result<()>
         format: u32,
     }
 
-    match serde_json::from_slice(without_mark(bytes)) {
+    match from_json(bytes) {
         Ok(Header { format }) if format > newest => {
             reject!("{name} has format {format}, which is newer than this kbake"; "upgrade kbake")
         }
@@ -38,9 +38,8 @@ pub fn refuse_newer(bytes: &[u8], name: impl Display, newest: u32) -> Result<()>
     }
 }
 
-/// Windows' editors add a byte order mark.
-fn without_mark(bytes: &[u8]) -> &[u8] {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)
+fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    Ok(serde_json::from_str(&text::decode(bytes).context("it is not text")?)?)
 }
 
 #[cfg(test)]
