@@ -3,11 +3,20 @@
 //!
 //! A document is parsed only to learn where its values are. Edits are splices into its text, and
 //! a second parse confirms that they changed what was meant and nothing else.
+//!
+//! | module | does |
+//! |---|---|
+//! | `template` | Renders Jinja, pillar and `$NAME` templates with their [`Values`]. |
+//! | `images` | Finds image references, and moves them as a [`Mapping`] says. |
+//! | `resources` | Sets limits and requests as a [`ResourcePolicy`] says. |
+//! | `pieces`, `source` | Hold a file's text, and cut it into documents for all cores. |
+//! | `yaml` | Parses a document into a tree that knows where each node stands. |
 
 mod images;
 mod pieces;
 mod problem;
 mod resources;
+mod setting_names;
 mod source;
 mod template;
 #[cfg(test)]

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use kbake_common::error::Advise;
 use kbake_common::reject;
 use kbake_common::size::{MIB, Size};
@@ -25,18 +26,11 @@ const BOM: &str = "\u{feff}";
 pub struct Source {
     name: String,
     text: String,
-    encoding: Encoding,
+    /// The encoding that its byte order mark names, if it has one.
+    mark: Option<&'static Encoding>,
     /// That of the file, if it was read from one.
     folder: Option<PathBuf>,
     line_ends: OnceLock<Vec<usize>>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Encoding {
-    Utf8,
-    Utf8WithBom,
-    Utf16Little,
-    Utf16Big,
 }
 
 /// A place in a source. Lines and columns count from 1.
@@ -51,7 +45,7 @@ impl Source {
     /// A text that messages will call `name`.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
         let (name, text) = (name.into(), text.into());
-        Self { name, text, encoding: Encoding::Utf8, folder: None, line_ends: OnceLock::new() }
+        Self { name, text, mark: None, folder: None, line_ends: OnceLock::new() }
     }
 
     /// Reads a file.
@@ -76,18 +70,15 @@ impl Source {
     fn fill(name: String, reader: impl Read, mut bytes: Vec<u8>) -> Result<Self> {
         let read = reader.take(MAX_BYTES + 1).read_to_end(&mut bytes);
         check_size(&name, read.with_context(|| format!("cannot read {name}")).invalid()? as u64)?;
-        let (encoding, decoded) = match &bytes[..] {
-            [0xff, 0xfe, rest @ ..] => (Encoding::Utf16Little, utf16(rest, u16::from_le_bytes)),
-            [0xfe, 0xff, rest @ ..] => (Encoding::Utf16Big, utf16(rest, u16::from_be_bytes)),
-            [0xef, 0xbb, 0xbf, ..] => (Encoding::Utf8WithBom, utf8(bytes.split_off(BOM.len()))),
-            _ => (Encoding::Utf8, utf8(bytes)),
+        let (mark, mark_length) = Encoding::for_bom(&bytes).unzip();
+        let (text, is_malformed) =
+            mark.unwrap_or(UTF_8).decode_without_bom_handling(&bytes[mark_length.unwrap_or(0)..]);
+        let fault = match is_malformed {
+            true => text.find(char::REPLACEMENT_CHARACTER),
+            // The parser takes a NUL for the end of its input, and would skip the rest unseen.
+            false => memchr::memchr(0, text.as_bytes()),
         };
-        // The parser takes a NUL for the end of its input, and would skip the rest unseen.
-        let (fault, text) = match decoded {
-            Ok(text) => (memchr::memchr(0, text.as_bytes()), text),
-            Err(start) => (Some(start.len()), start),
-        };
-        let source = Self { encoding, ..Self::new(name, text) };
+        let source = Self { mark, ..Self::new(name, text) };
         match fault {
             None => Ok(source),
             Some(at) => Err(source.blame(Problem::new(
@@ -111,18 +102,19 @@ impl Source {
     /// The text in the encoding that it was read in.
     pub fn bytes(&self) -> Cow<'_, [u8]> {
         let units = || BOM.encode_utf16().chain(self.text.encode_utf16());
-        match self.encoding {
-            Encoding::Utf8 => self.text.as_bytes().into(),
-            Encoding::Utf8WithBom => [BOM, &self.text].concat().into_bytes().into(),
-            Encoding::Utf16Little => units().flat_map(u16::to_le_bytes).collect(),
-            Encoding::Utf16Big => units().flat_map(u16::to_be_bytes).collect(),
+        // encoding_rs writes neither a mark nor UTF-16.
+        match self.mark {
+            None => self.text.as_bytes().into(),
+            Some(mark) if mark == UTF_16LE => units().flat_map(u16::to_le_bytes).collect(),
+            Some(mark) if mark == UTF_16BE => units().flat_map(u16::to_be_bytes).collect(),
+            Some(_) => [BOM, &self.text].concat().into_bytes().into(),
         }
     }
 
     /// The text as it was saved if that was UTF-8, byte order mark and all, and otherwise bare.
     pub fn as_utf8(&self) -> Cow<'_, str> {
-        match self.encoding {
-            Encoding::Utf8WithBom => [BOM, &self.text].concat().into(),
+        match self.mark {
+            Some(mark) if mark == UTF_8 => [BOM, &self.text].concat().into(),
             _ => self.text().into(),
         }
     }
@@ -140,7 +132,7 @@ impl Source {
 
     /// Another text under the same name and encoding.
     pub(crate) fn with_text(&self, text: String) -> Self {
-        Self { encoding: self.encoding, ..Self::new(self.name.clone(), text) }
+        Self { mark: self.mark, ..Self::new(self.name.clone(), text) }
     }
 
     pub(crate) fn renamed(self, name: String) -> Self {
@@ -187,23 +179,4 @@ fn check_size(name: &str, size: u64) -> Result<()> {
         reject!("{name} is larger than the limit of {}", Size(MAX_BYTES); "split it into several files");
     }
     Ok(())
-}
-
-/// The text, or the part of it that comes before the first fault.
-type Decoded = Result<String, String>;
-
-fn utf8(bytes: Vec<u8>) -> Decoded {
-    String::from_utf8(bytes).map_err(|error| {
-        String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]).into()
-    })
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Decoded {
-    let (pairs, odd) = bytes.as_chunks();
-    let mut text = String::with_capacity(pairs.len());
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        let Ok(character) = decoded else { return Err(text) };
-        text.push(character);
-    }
-    if odd.is_empty() { Ok(text) } else { Err(text) }
 }

@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::cost::{Cost, median, under_time};
 use crate::support::{kbake, shared_data, tools};
 
-const TARGET: f64 = 20.0;
+const TARGET: f64 = 10.0;
 const REGISTRY: &str = "mirror.example:5000";
 /// Replaces the host in every `image` field, which is as far as yq's users go.
 const EXPRESSION: &str = r#"(.. | select(key == "image" and tag == "!!str")) |= sub("^([^/]+[.:][^/]+/)?", "mirror.example:5000/")"#;
@@ -18,7 +18,10 @@ struct Outcome {
 }
 
 pub(crate) fn run() {
-    let Some(corpus) = shared_data("addons/plain") else { return };
+    if !Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").exists() {
+        return println!("skipped: ../shared/data is not there");
+    }
+    let corpus = shared_data("addons/plain");
     let scratch = tempfile::tempdir().unwrap();
     let [small, large] = [10, 100].map(|copies| replicate(&corpus, copies, scratch.path()));
 

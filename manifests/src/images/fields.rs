@@ -3,9 +3,9 @@
 use kbake_common::digest::Digest;
 use kbake_common::reference::{canonical_registry, is_registry, is_tag};
 
+use super::candidate::{Evidence, Reason};
 use super::label::mentions;
 use super::name::{Written, is_public};
-use super::sighting::{Evidence, Reason};
 use crate::yaml::Node;
 
 /// Keys beside which `image` is a container's, and not a machine's or a picture.

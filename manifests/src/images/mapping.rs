@@ -1,5 +1,7 @@
 //! Decides an image's new name.
 
+use std::fmt::Display;
+
 use anyhow::Result;
 use kbake_common::reference::{
     DOCKER_HUB, Reference, canonical_registry, is_registry, is_repository, names_a_registry,
@@ -7,8 +9,9 @@ use kbake_common::reference::{
 use kbake_common::reject;
 
 use super::name::{Written, after, kubernetes_root};
+use crate::setting_names::{GCE_ZONE, KEEP, MAP, REGION, REGISTRY};
 
-const REGION: &str = "{region}";
+const REGION_BLANK: &str = "{region}";
 
 /// Where images go, as the user said it. The first five fields are in order of precedence.
 #[derive(Debug, Clone, Default)]
@@ -64,34 +67,33 @@ pub(super) enum Fate {
 impl Mapping {
     pub fn new(rules: &Rules) -> Result<Self> {
         let fill = |text: &str| match &rules.region {
-            Some(region) => Ok(text.replace(REGION, region)),
-            None if text.contains(REGION) => {
-                reject!("{text} has a {REGION} to fill"; "name the region with --region")
+            Some(region) => Ok(text.replace(REGION_BLANK, region)),
+            None if text.contains(REGION_BLANK) => {
+                reject!("{text} has a {REGION_BLANK} to fill"; "name the region with {REGION}")
             }
             None => anyhow::Ok(text.to_owned()),
         };
         let takes_region =
-            rules.registry.iter().chain(&rules.map).any(|text| text.contains(REGION));
+            rules.registry.iter().chain(&rules.map).any(|text| text.contains(REGION_BLANK));
         if let Some(region) = rules.region.as_ref().filter(|_| !takes_region) {
             reject!(
-                "--region {region} has no {REGION} to fill";
-                "put it in --registry or --map, as in 123456789012.dkr.ecr.{REGION}.amazonaws.com"
+                "{REGION} {region} has no {REGION_BLANK} to fill";
+                "put it in {REGISTRY} or {MAP}, as in 123456789012.dkr.ecr.{REGION_BLANK}.amazonaws.com"
             );
         }
 
         let mut prefixes = Vec::new();
         for keep in &rules.keep {
-            prefixes
-                .extend(sources("--keep", keep)?.into_iter().map(|prefix| (prefix, Fate::Kept)));
+            prefixes.extend(sources(&KEEP, keep)?.into_iter().map(|prefix| (prefix, Fate::Kept)));
         }
         for pair in &rules.map {
             let pair = fill(pair)?;
             let Some((from, to)) = pair.split_once('=') else {
-                reject!("--map {pair} has no ="; "write it as FROM=TO, as in quay.io=registry.example/quay");
+                reject!("{MAP} {pair} has no ="; "write it as FROM=TO, as in quay.io=registry.example/quay");
             };
-            let to = destination("--map", to)?;
+            let to = destination(&MAP, to)?;
             prefixes.extend(
-                sources("--map", from)?.into_iter().map(|from| (from, Fate::MovesTo(to.clone()))),
+                sources(&MAP, from)?.into_iter().map(|from| (from, Fate::MovesTo(to.clone()))),
             );
             prefixes.push((to, Fate::Arrived));
         }
@@ -100,14 +102,13 @@ impl Mapping {
         prefixes.dedup();
         prefixes.windows(2).try_for_each(|pair| check_agreement(&pair[0], &pair[1]))?;
 
-        let registry =
-            rules.registry.as_deref().map(|text| destination("--registry", &fill(text)?));
+        let registry = rules.registry.as_deref().map(|text| destination(&REGISTRY, &fill(text)?));
         let variable = rules.kubernetes_registry.as_deref();
         Ok(Self {
             prefixes,
             registry: registry.transpose()?,
             kubernetes_registry: variable
-                .map(|text| destination("KUBE_ADDON_REGISTRY", text))
+                .map(|text| destination(&"KUBE_ADDON_REGISTRY", text))
                 .transpose()?,
             gcr_host: rules.gce_zone.as_deref().map(gcr_host).transpose()?.flatten(),
             layout: rules.layout,
@@ -200,10 +201,10 @@ fn check_agreement(
     match (first, second) {
         _ if prefix != other => Ok(()),
         (Fate::MovesTo(one), Fate::MovesTo(two)) => {
-            reject!("--map sends {prefix} to both {one} and {two}"; "drop one of the two")
+            reject!("{MAP} sends {prefix} to both {one} and {two}"; "drop one of the two")
         }
         (Fate::MovesTo(to), Fate::Arrived) if to != prefix => reject!(
-            "--map sends images to {prefix}, and from there to {to}";
+            "{MAP} sends images to {prefix}, and from there to {to}";
             "map each source straight to where it ends up"
         ),
         _ => Ok(()),
@@ -211,7 +212,7 @@ fn check_agreement(
 }
 
 /// A prefix that starts with a host, in its one spelling.
-fn destination(option: &str, text: &str) -> Result<String> {
+fn destination(option: &dyn Display, text: &str) -> Result<String> {
     let trimmed = text.trim().trim_end_matches('/');
     let (host, path) = trimmed.split_at(trimmed.find('/').unwrap_or(trimmed.len()));
     let remedy = if let Some((_, bare)) = trimmed.split_once("://") {
@@ -234,7 +235,7 @@ fn destination(option: &str, text: &str) -> Result<String> {
 }
 
 /// The full prefixes that `text` can mean. On Docker Hub, one word is a user or an official image.
-fn sources(option: &str, text: &str) -> Result<Vec<String>> {
+fn sources(option: &dyn Display, text: &str) -> Result<Vec<String>> {
     let first = text.trim().split('/').next().unwrap_or_default();
     let on_hub = !first.is_empty() && !names_a_registry(first);
     let prefix = destination(
@@ -266,7 +267,7 @@ fn gcr_host(zone: &str) -> Result<Option<&'static str>> {
         "europe" => Ok(Some("eu.gcr.io")),
         "africa" | "australia" | "me" | "northamerica" | "southamerica" | "us" => Ok(None),
         _ => {
-            reject!("--gce-zone: {zone:?} is not a zone of Google Compute Engine"; "a zone reads like europe-west1-b")
+            reject!("{GCE_ZONE}: {zone:?} is not a zone of Google Compute Engine"; "a zone reads like europe-west1-b")
         }
     }
 }

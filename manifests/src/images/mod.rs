@@ -1,10 +1,10 @@
 //! Finds the images of a run, and moves them.
 
+mod candidate;
 mod fields;
 mod label;
 mod mapping;
 mod name;
-mod sighting;
 mod walk;
 mod words;
 
@@ -15,13 +15,14 @@ use anyhow::Result;
 use kbake_common::reject;
 use serde::Serialize;
 
+pub use self::candidate::Reason;
+use self::candidate::{Candidate, Evidence, Known, Verdict};
 use self::mapping::Fate;
 pub use self::mapping::{Layout, Mapping, Rules};
 use self::name::{Written, kubernetes_root};
-pub use self::sighting::Reason;
-use self::sighting::{Evidence, Known, Sighting, Verdict};
 use crate::pieces::{self, Piece};
 use crate::problem::{Found, Problem};
+use crate::setting_names::{LAYOUT, MAP};
 use crate::source::Source;
 use crate::yaml::{self, Intent, Node, Splice};
 
@@ -56,7 +57,7 @@ pub struct Findings {
 
 /// A reference, and the name that replaces its own.
 struct Move<'s> {
-    sighting: &'s Sighting,
+    candidate: &'s Candidate,
     name: String,
 }
 
@@ -66,15 +67,18 @@ pub(crate) fn relocate(
     mapping: &Mapping,
 ) -> Result<(Vec<Option<String>>, Findings)> {
     // Any piece can teach a registry, so all are read before any is edited.
-    let sightings = pieces::each(pieces, |_, text| walk::sightings(text))?;
+    let candidates = pieces::each(pieces, |_, text| walk::candidates(text))?;
     let mut plan = Plan {
         mapping,
-        known: Known::new(mapping, sightings.iter().flatten()),
+        known: Known::new(mapping, candidates.iter().flatten()),
         findings: Findings::default(),
         claims: HashMap::new(),
     };
-    let moves = pieces.iter().zip(&sightings).map(|(piece, sightings)| {
-        sightings.iter().filter_map(|sighting| plan.decide(piece, sighting).transpose()).collect()
+    let moves = pieces.iter().zip(&candidates).map(|(piece, candidates)| {
+        candidates
+            .iter()
+            .filter_map(|candidate| plan.decide(piece, candidate).transpose())
+            .collect()
     });
     let moves: Vec<Vec<_>> = moves.collect::<Result<_>>()?;
     Ok((pieces::each(pieces, |index, text| rewrite(text, &moves[index]))?, plan.findings))
@@ -95,14 +99,14 @@ struct Claim<'a> {
 }
 
 impl<'a> Plan<'a> {
-    fn decide(&mut self, piece: &Piece<'a>, sighting: &'a Sighting) -> Result<Option<Move<'a>>> {
+    fn decide(&mut self, piece: &Piece<'a>, candidate: &'a Candidate) -> Result<Option<Move<'a>>> {
         let claim = Claim {
-            image: Written::new(&sighting.text),
+            image: Written::new(&candidate.text),
             source: piece.source,
-            at: piece.range.start + sighting.span.start,
+            at: piece.range.start + candidate.span.start,
         };
         let fate = self.mapping.fate(claim.image);
-        let reason = match self.known.judge(sighting) {
+        let reason = match self.known.judge(candidate) {
             Verdict::Unrelated => None,
             Verdict::Doubtful(reason) => Some(reason).filter(|_| fate != Fate::Arrived),
             Verdict::Image => {
@@ -110,15 +114,16 @@ impl<'a> Plan<'a> {
                     Fate::MovesTo(name) => Some(format!("{name}{}", claim.image.version)),
                     _ => None,
                 };
-                self.findings.images.insert(Image { source: sighting.text.clone(), destination });
+                self.findings.images.insert(Image { source: candidate.text.clone(), destination });
                 match fate {
                     Fate::MovesTo(name) => {
                         // Only a field means `latest` by a bare name. A kustomization does not.
-                        if sighting.evidence == Evidence::Field || !claim.image.version.is_empty() {
+                        if candidate.evidence == Evidence::Field || !claim.image.version.is_empty()
+                        {
                             self.claim(&name, claim)?;
                         }
                         self.findings.moved += 1;
-                        return Ok(Some(Move { sighting, name }));
+                        return Ok(Some(Move { candidate, name }));
                     }
                     Fate::Kept => Some(Reason::Kept),
                     Fate::Unmatched => Some(Reason::NoRule).filter(|_| self.mapping.moves_any()),
@@ -129,7 +134,7 @@ impl<'a> Plan<'a> {
         self.findings.left_alone.extend(reason.map(|reason| LeftAlone {
             file: claim.source.name().to_owned(),
             line: claim.source.line(claim.at),
-            text: sighting.text.clone(),
+            text: candidate.text.clone(),
             reason,
         }));
         Ok(None)
@@ -148,7 +153,7 @@ impl<'a> Plan<'a> {
                 .map(|claim| format!("{} ({})", claim.image, claim.source.locate(claim.at)));
             reject!(
                 "{first} and {second} would both become {new}";
-                "tell them apart with --layout host, or give one a place of its own with --map"
+                "tell them apart with {LAYOUT} host, or give one a place of its own with {MAP}"
             );
         }
         Ok(())
@@ -172,14 +177,14 @@ fn rewrite(text: &str, moves: &[Move<'_>]) -> Found<Option<String>> {
     for step in moves {
         intent
             .0
-            .entry(step.sighting.scalar)
+            .entry(step.candidate.scalar)
             .or_default()
-            .push(splice(&step.sighting.in_value, step));
+            .push(splice(&step.candidate.in_value, step));
     }
-    let splices = moves.iter().map(|step| splice(&step.sighting.span, step)).collect();
+    let splices = moves.iter().map(|step| splice(&step.candidate.span, step)).collect();
     let edited = yaml::splice(text, splices).map_err(Problem::unconfirmed)?;
     let after =
-        yaml::parse(&edited).map_err(|_| Problem::unconfirmed(moves[0].sighting.span.start))?;
+        yaml::parse(&edited).map_err(|_| Problem::unconfirmed(moves[0].candidate.span.start))?;
     yaml::confirm(&yaml::parse(text)?, &after, &intent).map_err(Problem::unconfirmed)?;
     drop(after);
     Ok(Some(edited))

@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use super::candidate::{Candidate, Evidence, Reason};
 use super::fields;
 use super::label::{Label, mentions};
 use super::name::Written;
-use super::sighting::{Evidence, Reason, Sighting};
 use super::words;
 use crate::problem::{Found, Problem};
 use crate::yaml::{self, Kind, Node, Offsets};
@@ -29,15 +29,15 @@ const PROSE: &[&str] = &[
     "summary",
 ];
 
-/// The sightings in a text of YAML or JSON, in its order.
-pub(super) fn sightings(text: &str) -> Found<Vec<Sighting>> {
+/// The candidates in a text of YAML or JSON, in its order.
+pub(super) fn candidates(text: &str) -> Found<Vec<Candidate>> {
     Walk::run(text, &yaml::parse(text)?, 0)
 }
 
 struct Walk<'t> {
     text: &'t str,
     embedding: usize,
-    found: Vec<Sighting>,
+    found: Vec<Candidate>,
     /// Anchored scalars that are used as something other than an image.
     other_uses: HashSet<usize>,
 }
@@ -78,19 +78,19 @@ impl Zone {
 }
 
 impl<'t> Walk<'t> {
-    fn run(text: &'t str, roots: &[Node<'_>], embedding: usize) -> Found<Vec<Sighting>> {
+    fn run(text: &'t str, roots: &[Node<'_>], embedding: usize) -> Found<Vec<Candidate>> {
         let mut walk = Self { text, embedding, found: Vec::new(), other_uses: HashSet::new() };
         for root in roots {
             walk.node(root, Place { key: "", label: "", zone: Zone::Data, aliased: false })?;
         }
         let Self { mut found, other_uses, .. } = walk;
         // An anchored scalar is seen once for each use, and the best evidence counts.
-        found.sort_by_key(|sighting| (sighting.span.start, sighting.evidence));
-        found.dedup_by_key(|sighting| sighting.span.start);
-        for sighting in found.iter_mut().filter(|sighting| !sighting.text.contains(['/', ':'])) {
+        found.sort_by_key(|candidate| (candidate.span.start, candidate.evidence));
+        found.dedup_by_key(|candidate| candidate.span.start);
+        for candidate in found.iter_mut().filter(|candidate| !candidate.text.contains(['/', ':'])) {
             // In `name: &n nginx` and `image: *n`, a new image would be a new name too.
-            if other_uses.contains(&sighting.scalar) {
-                sighting.evidence = Evidence::Against(Reason::Shared);
+            if other_uses.contains(&candidate.scalar) {
+                candidate.evidence = Evidence::Against(Reason::Shared);
             }
         }
         Ok(found)
@@ -213,8 +213,8 @@ impl<'t> Walk<'t> {
         )
     }
 
-    /// The sightings in a string that is itself a manifest or a configuration with images.
-    fn embedded(&self, value: &str, place: Place<'_>) -> Option<Vec<Sighting>> {
+    /// The candidates in a string that is itself a manifest or a configuration with images.
+    fn embedded(&self, value: &str, place: Place<'_>) -> Option<Vec<Candidate>> {
         let structured = value.contains('\n') || value.starts_with(['{', '[']);
         // JSON may escape its slashes, which hides a reference from a search by words.
         let escaped = || value.trim_start().starts_with(['{', '[']) && value.contains("\\/");
@@ -253,7 +253,7 @@ impl<'t> Walk<'t> {
         let (mut offsets, scalar) = (Offsets::new(self.text, node), node.resolved().span.start);
         for (text, name, evidence) in found {
             let span = offsets.find(name.clone()).ok_or_else(|| Problem::unconfirmed(scalar))?;
-            self.found.push(Sighting { text, evidence, span, scalar, in_value: name });
+            self.found.push(Candidate { text, evidence, span, scalar, in_value: name });
         }
         Ok(())
     }

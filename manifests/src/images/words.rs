@@ -5,9 +5,9 @@ use std::ops::Range;
 
 use kbake_common::reference::{DOCKER_HUB, canonical_registry, is_registry};
 
+use super::candidate::{Evidence, Reason};
 use super::label::{Label, is_address};
 use super::name::{Written, is_public, kubernetes_root};
-use super::sighting::{Evidence, Reason};
 
 /// The ranges of `text` that look like references. `label` is that of the text as a whole.
 pub(super) fn references(text: &str, label: Label) -> Vec<(Range<usize>, Evidence)> {

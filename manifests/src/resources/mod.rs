@@ -1,5 +1,7 @@
 //! Sets the limits and requests of containers.
 
+mod amounts;
+mod changes;
 mod containers;
 mod indent;
 mod overrides;
@@ -12,14 +14,16 @@ use std::collections::HashSet;
 
 use anyhow::Result;
 
+use self::amounts::{Amounts, Resources};
+use self::changes::New;
 use self::containers::{Container, containers};
 pub use self::overrides::Overrides;
-use self::patch::{New, Patch};
+use self::patch::Patch;
 pub use self::policy::ResourcePolicy;
-use self::policy::{Amounts, Resources};
 pub use self::quantity::Quantity;
 use crate::pieces::{self, Piece};
 use crate::problem::{Found, Problem};
+use crate::setting_names::RESOURCES;
 use crate::yaml::{self, Intent, Node};
 
 /// The new text of each piece in which a container changes.
@@ -113,7 +117,7 @@ impl<'n, 'a> Edit<'n, 'a> {
             return Err(Problem::new(
                 node.span.start,
                 message,
-                "give both the request and the limit in --resources",
+                format!("give both the request and the limit in {RESOURCES}"),
             ));
         }
 

@@ -6,8 +6,8 @@ use anyhow::Result;
 use kbake_common::error::nearest;
 
 use super::Quantity;
+use super::amounts::{Resources, require_mapping};
 use super::containers::Container;
-use super::policy::{Resources, require_mapping};
 use crate::problem::{Found, Problem};
 use crate::source::Source;
 use crate::yaml::{self, Entry, Node};
@@ -139,7 +139,7 @@ fn resources(container: &Entry<'_>) -> Found<Resources> {
     Ok(resources)
 }
 
-/// As for `--memory-limit`, but zero has a meaning here.
+/// As for a default memory limit, but zero has a meaning here.
 fn check_memory(amounts: &Node<'_>) -> Found<()> {
     let Some(amount) = amounts.get("memory") else { return Ok(()) };
     let text = amount.text().unwrap_or_default();

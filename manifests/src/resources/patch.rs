@@ -4,31 +4,15 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
+use super::changes::{Changes, New};
 use super::indent::{step_around, step_in};
-use super::policy::Amount;
 use super::writer::Writer;
-use crate::yaml::{Entry, Node, Splice, line_end};
-
-/// A value to write.
-#[derive(Clone)]
-pub(super) enum New {
-    Amount(Amount),
-    Mapping(Vec<(String, New)>),
-}
+use crate::yaml::{Node, Splice, line_end};
 
 /// Changes to the mappings of one text. A mapping that several users change is changed once.
 #[derive(Default)]
 pub(super) struct Patch<'n, 'a> {
     mappings: BTreeMap<usize, Changes<'n, 'a>>,
-}
-
-/// The changes to one mapping.
-pub(super) struct Changes<'n, 'a> {
-    pub(super) mapping: &'n Node<'a>,
-    /// The container that it belongs to, which shows how far the file indents.
-    pub(super) container: &'n Node<'a>,
-    /// `None` removes the key.
-    entries: IndexMap<String, Option<New>>,
 }
 
 impl<'n, 'a> Patch<'n, 'a> {
@@ -76,25 +60,5 @@ impl<'n, 'a> Patch<'n, 'a> {
             }
         }
         splices
-    }
-}
-
-impl<'n, 'a> Changes<'n, 'a> {
-    /// The changes to keys that the mapping has.
-    pub(super) fn existing(&self) -> impl Iterator<Item = (&'n Entry<'a>, Option<&New>)> {
-        self.mapping
-            .entries()
-            .iter()
-            .filter_map(|entry| Some((entry, self.entries.get(entry.name())?.as_ref())))
-    }
-
-    pub(super) fn added(&self) -> Vec<(String, New)> {
-        let is_new = |key: &String| self.mapping.entries().iter().all(|entry| entry.name() != key);
-        let added = self.entries.iter().filter(|(key, _)| is_new(key));
-        added.filter_map(|(key, new)| Some((key.clone(), new.clone()?))).collect()
-    }
-
-    pub(super) fn removes(&self, entry: &Entry<'_>) -> bool {
-        matches!(self.entries.get(entry.name()), Some(None))
     }
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use super::amounts::Amount;
+use super::changes::{Changes, New};
 use super::indent::indent;
-use super::patch::{Changes, New};
-use super::policy::Amount;
 use crate::yaml::{Entry, Node, Splice, Style, line_end, line_start};
 
 /// Writes entries as the neighbours of one mapping are written.

@@ -12,6 +12,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 use super::placeholders::{FEDERATIONS, federations};
 use super::rewrite::rewrite;
 use super::{Values, filters, mutable};
+use crate::setting_names::{PILLAR, SET, TEMPLATE, VALUES};
 use crate::source::Source;
 
 /// The API server's template, the largest of Kubernetes', takes under a thousand steps.
@@ -80,33 +81,36 @@ fn explain(outer: &Error, template: &Source) -> anyhow::Error {
     let what = error
         .detail()
         .map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()));
-    let (what, hint) = match error.kind() {
-        ErrorKind::OutOfFuel => {
-            (format!("the template passes the limit of {MAX_STEPS} steps"), "shorten its loops")
+    let what = match error.kind() {
+        ErrorKind::OutOfFuel => format!("the template passes the limit of {MAX_STEPS} steps"),
+        ErrorKind::WriteFailure => {
+            format!("the template passes the limit of {} of output", Size(MAX_OUTPUT))
         }
-        ErrorKind::WriteFailure => (
-            format!("the template passes the limit of {} of output", Size(MAX_OUTPUT)),
-            "shorten its loops",
-        ),
-        ErrorKind::SyntaxError => (
-            what,
-            "correct it; render a Helm chart with helm first, and pass --template none for a file that is no template",
-        ),
-        ErrorKind::TemplateNotFound => {
-            (what, "a template can include files from its own folder and below")
-        }
-        ErrorKind::UndefinedError => (what, "give it a value with --set, --values or --pillar"),
-        _ => (
-            what,
-            "check this line, and the values that it reads from --set, --values and --pillar",
-        ),
+        _ => what,
     };
+    let hint = remedy(error.kind());
     let name = error.name().unwrap_or(template.name());
     let Some(line) = error.line() else { return anyhow!("{name}: {what}").hint(hint).invalid() };
     let shown =
         template.text().lines().nth(line.saturating_sub(1)).filter(|_| name == template.name());
     let shown = shown.map(|shown| format!("\n{:.200}", shown.trim())).unwrap_or_default();
     anyhow!("{name}:{line}: {what}{shown}").hint(hint).invalid()
+}
+
+fn remedy(fault: ErrorKind) -> String {
+    match fault {
+        ErrorKind::OutOfFuel | ErrorKind::WriteFailure => "shorten its loops".into(),
+        ErrorKind::SyntaxError => format!(
+            "correct it; render a Helm chart with helm first, and pass {TEMPLATE} none for a file that is no template"
+        ),
+        ErrorKind::TemplateNotFound => {
+            "a template can include files from its own folder and below".into()
+        }
+        ErrorKind::UndefinedError => format!("give it a value with {SET}, {VALUES} or {PILLAR}"),
+        _ => format!(
+            "check this line, and the values that it reads from {SET}, {VALUES} and {PILLAR}"
+        ),
+    }
 }
 
 /// A buffer that refuses to grow past [`MAX_OUTPUT`].

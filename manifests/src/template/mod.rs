@@ -14,6 +14,7 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::builtin::builtin_addons;
+use self::placeholders::FindBlanks;
 pub use self::values::Values;
 use crate::source::Source;
 
@@ -51,12 +52,26 @@ impl Syntax {
         values: &Values,
         folder: Option<&Path>,
     ) -> Result<Source> {
+        let fill = |find_blanks| {
+            placeholders::render(template.text(), find_blanks, values)
+                .map_err(|problem| template.blame(problem))
+        };
         let text = match self {
             Self::Jinja => jinja::render(template, values, folder)?,
-            _ => placeholders::render(template.text(), self, values)
-                .map_err(|problem| template.blame(problem))?,
+            Self::Pillar => fill(placeholders::pillar_blanks as FindBlanks)?,
+            Self::Env => fill(placeholders::env_blanks)?,
         };
         // From here on, lines are those of the result, and messages must say so.
         Ok(template.with_text(text).renamed(format!("{} (rendered)", template.name())))
+    }
+}
+
+impl Values {
+    /// Adds a Salt pillar file, which can itself be Jinja.
+    pub fn add_pillar(&mut self, file: &Source) -> Result<()> {
+        match Syntax::of_text(file.text()) {
+            Some(syntax) => self.add_below(&["pillar"], &syntax.render(file, self, file.folder())?),
+            None => self.add_below(&["pillar"], file),
+        }
     }
 }

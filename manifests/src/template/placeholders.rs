@@ -6,20 +6,20 @@ use std::ops::Range;
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
-use super::{Syntax, Values};
+use super::Values;
 use crate::problem::{Found, Problem};
+use crate::setting_names::{PILLAR, SET};
 use crate::yaml::{self, Intent, Node, Splice, line_end, line_start};
 
-const PILLAR: &str = "__PILLAR__";
+const PILLAR_PREFIX: &str = "__PILLAR__";
 const STAND_IN: &str = "kbake0stand0in";
 pub(super) const FEDERATIONS: &str = "federations_domain_map";
 
-pub(super) fn render(text: &str, syntax: Syntax, values: &Values) -> Found<String> {
+pub(super) fn render(text: &str, find_blanks: FindBlanks, values: &Values) -> Found<String> {
     let mut splices = Vec::new();
     // The indices of values that YAML might read as more than text.
     let mut suspects = Vec::new();
-    let blanks = if syntax == Syntax::Pillar { pillar_blanks(text) } else { env_blanks(text) };
-    for (range, name) in blanks {
+    for (range, name) in find_blanks(text) {
         let Some(name) = name else {
             splices.push((range, "$".to_owned()));
             continue;
@@ -39,7 +39,7 @@ pub(super) fn render(text: &str, syntax: Syntax, values: &Values) -> Found<Strin
         } else if text[line].trim_start().starts_with('#') {
             continue;
         } else {
-            let hint = format!("give it one with --set pillar.{name}=VALUE, or in --pillar");
+            let hint = format!("give it one with {SET} pillar.{name}=VALUE, or in {PILLAR}");
             return Err(Problem::new(range.start, format!("{} has no value", &text[range]), hint));
         };
         if !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._/".contains(&byte)) {
@@ -52,7 +52,8 @@ pub(super) fn render(text: &str, syntax: Syntax, values: &Values) -> Found<Strin
 }
 
 /// A blank and the name of its value in the pillar. An escaped dollar sign has no name.
-type Blank = (Range<usize>, Option<String>);
+pub(super) type Blank = (Range<usize>, Option<String>);
+pub(super) type FindBlanks = fn(&str) -> Vec<Blank>;
 
 fn name_at(text: &str) -> &str {
     let in_name = |byte: &u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || *byte == b'_';
@@ -64,12 +65,12 @@ fn pillar_key(name: &str) -> String {
     name.replace("__", "_").to_ascii_lowercase()
 }
 
-fn pillar_blanks(text: &str) -> Vec<Blank> {
+pub(super) fn pillar_blanks(text: &str) -> Vec<Blank> {
     let starts: Vec<_> =
-        text.match_indices(PILLAR).map(|(start, _)| start).chain([text.len()]).collect();
+        text.match_indices(PILLAR_PREFIX).map(|(start, _)| start).chain([text.len()]).collect();
     let blank = |pair: &[usize]| {
-        let (name, _) = name_at(&text[pair[0] + PILLAR.len()..pair[1]]).rsplit_once("__")?;
-        let end = pair[0] + PILLAR.len() + name.len() + "__".len();
+        let (name, _) = name_at(&text[pair[0] + PILLAR_PREFIX.len()..pair[1]]).rsplit_once("__")?;
+        let end = pair[0] + PILLAR_PREFIX.len() + name.len() + "__".len();
         Some((pair[0]..end, Some(pillar_key(name))))
     };
     starts.windows(2).filter_map(blank).chain(short_blanks(text)).collect()
@@ -88,13 +89,13 @@ fn short_blanks(text: &str) -> impl Iterator<Item = Blank> {
         // `__FILE__` and `APP__DB__HOST__` are some program's own.
         let is_blank = name.starts_with(|c: char| c.is_ascii_uppercase())
             && name.contains("__")
-            && !word.contains(PILLAR)
+            && !word.contains(PILLAR_PREFIX)
             && !text[..start].ends_with(char::is_alphanumeric);
         is_blank.then(|| (start..end, Some(pillar_key(name))))
     })
 }
 
-fn env_blanks(text: &str) -> Vec<Blank> {
+pub(super) fn env_blanks(text: &str) -> Vec<Blank> {
     let blank = |(start, _): (usize, _)| {
         let braced = text[start..].starts_with("${");
         let first = start + 1 + usize::from(braced);

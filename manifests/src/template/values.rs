@@ -7,6 +7,7 @@ use minijinja::Value;
 
 use super::detect::printed_names;
 use crate::problem::Problem;
+use crate::setting_names::{PILLAR, SET, VALUES};
 use crate::source::Source;
 use crate::yaml::{self, Kind, MAX_DEPTH, Node, Style};
 
@@ -39,26 +40,18 @@ impl Values {
         self.add_below(&[], file)
     }
 
-    /// Adds a Salt pillar file, which can itself be Jinja.
-    pub fn add_pillar(&mut self, file: &Source) -> Result<()> {
-        match super::Syntax::of_text(file.text()) {
-            Some(syntax) => self.add_below(&["pillar"], &syntax.render(file, self, file.folder())?),
-            None => self.add_below(&["pillar"], file),
-        }
-    }
-
     /// Adds one `dotted.key=value`.
     pub fn set(&mut self, assignment: &str) -> Result<()> {
         let (key, text) = assignment.split_once('=').unwrap_or_default();
         let path: Vec<_> = key.split('.').map(str::trim).collect();
         if path.contains(&"") || path.len() > MAX_DEPTH {
-            reject!("--set {assignment} is not KEY=VALUE"; "write it as in --set pillar.dns_replicas=2");
+            reject!("{SET} {assignment} is not KEY=VALUE"; "write it as in {SET} pillar.dns_replicas=2");
         }
         // Jinja writes a value as it is, so a second line would be a second key.
         let Some(data) = assigned(text) else {
             reject!(
-                "the value of --set {key} has a line break";
-                "give a value of several lines in --values or --pillar, and quote it in the template"
+                "the value of {SET} {key} has a line break";
+                "give a value of several lines in {VALUES} or {PILLAR}, and quote it in the template"
             );
         };
         self.0.merge(Data::nested(&path, data));
@@ -74,7 +67,7 @@ impl Values {
         })
     }
 
-    fn add_below(&mut self, path: &[&str], file: &Source) -> Result<()> {
+    pub(super) fn add_below(&mut self, path: &[&str], file: &Source) -> Result<()> {
         for root in yaml::parse(file.text()).map_err(|problem| file.blame(problem))? {
             if root.is_mapping() {
                 self.0.merge(Data::nested(path, Data::of(&root)));
@@ -157,7 +150,7 @@ impl Data {
     }
 }
 
-/// The value of a `--set`: a quoted string, a flow collection, or else one word.
+/// The value of an assignment: a quoted string, a flow collection, or else one word.
 ///
 /// `None` if it has a line break, be that an escaped one.
 fn assigned(text: &str) -> Option<Data> {

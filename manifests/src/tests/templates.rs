@@ -34,7 +34,7 @@ fn a_set_value_is_typed_only_where_that_keeps_its_spelling() {
     assert_refused(Values::default().set("a"), "KEY=VALUE");
     assert_refused(Values::default().set("a..b=1"), "KEY=VALUE");
     for assignment in ["n=a\nfoo: b", "n=a\rb", "n=\"a\\nb\"", "n=[\"a\\nb\"]"] {
-        assert_refused(Values::default().set(assignment), "--set n has a line break");
+        assert_refused(Values::default().set(assignment), "`set` n has a line break");
     }
 }
 

@@ -1,9 +1,6 @@
 //! YAML and JSON as trees that know where in the text each node stands.
 
-#[cfg(test)]
-mod agreement;
 mod compare;
-mod everyday;
 mod node;
 mod parse;
 mod text;

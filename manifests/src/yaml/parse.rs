@@ -6,8 +6,9 @@ use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StructureStyle};
 
-use super::{Entry, Kind, Node, Style, everyday, line_end, line_start};
+use super::{Entry, Kind, Node, Style, line_end, line_start};
 use crate::problem::{Found, Problem};
+use crate::setting_names::TEMPLATE;
 
 /// The schemas of CRDs, the deepest real objects, nest about 40 levels.
 pub(crate) const MAX_DEPTH: usize = 200;
@@ -17,10 +18,6 @@ const FREE_EXPANSION: usize = 64 << 10;
 
 /// The root of each document in `text`.
 pub(crate) fn parse(text: &str) -> Found<Vec<Node<'_>>> {
-    everyday::read(text).map_or_else(|| parse_in_full(text), |root| Ok(vec![root]))
-}
-
-pub(super) fn parse_in_full(text: &str) -> Found<Vec<Node<'_>>> {
     let mut tree = Tree { text, ..Tree::default() };
     for event in Parser::new_from_str(text) {
         let (event, span) = event.map_err(|error| invalid(text, &error))?;
@@ -35,6 +32,8 @@ fn invalid(text: &str, error: &ScanError) -> Problem {
     let line = &text[line_start(text, near)..line_end(text, near)];
     let holds = |parts: &[&str]| parts.iter().any(|part| line.contains(part));
     // kubectl lets the first three pass, though YAML does not.
+    let as_template =
+        format!("correct the syntax there; if this is a Jinja template, pass {TEMPLATE} jinja");
     let hint = if holds(&["\\'"]) && holds(&["\""]) {
         "within double quotes, write ' with no backslash before it"
     } else if error.info().contains("comment") && holds(&["\"#", "'#", "]#", "}#"]) {
@@ -42,7 +41,7 @@ fn invalid(text: &str, error: &ScanError) -> Problem {
     } else if holds(&["[-,", "[-]", " -,", " -]", ",-,", ",-]"]) {
         "within brackets, put quotes around a lone dash: \"-\""
     } else if text.contains("{{") || text.contains("{%") {
-        "correct the syntax there; if this is a Jinja template, pass --template jinja"
+        &as_template
     } else {
         "correct the syntax there, or on the line before"
     };

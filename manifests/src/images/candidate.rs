@@ -9,9 +9,10 @@ use serde::Serialize;
 
 use super::mapping::Mapping;
 use super::name::{Written, is_public};
+use crate::setting_names::{KEEP, MAP};
 
 #[derive(Debug)]
-pub(super) struct Sighting {
+pub(super) struct Candidate {
     /// The whole reference.
     pub(super) text: String,
     pub(super) evidence: Evidence,
@@ -65,7 +66,12 @@ impl Reason {
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::UnknownHost => "its host is not a known registry; if it is one, name it in --map",
+            Self::UnknownHost => {
+                return write!(
+                    f,
+                    "its host is not a known registry; if it is one, name it in {MAP}"
+                );
+            }
             Self::NoHost => "it names no registry; if it is an image, write docker.io/NAME:TAG",
             Self::LabelKey => {
                 "it could be a label key or an API version; if it is an image, give it a tag"
@@ -78,7 +84,7 @@ impl fmt::Display for Reason {
             Self::Pattern => "it is a pattern that matches images",
             Self::Url => "it is a URL",
             Self::Documentation => "it is in documentation or a comment",
-            Self::Kept => "--keep covers it",
+            Self::Kept => return write!(f, "{KEEP} covers it"),
             Self::NoRule => "no option covers it",
         })
     }
@@ -101,9 +107,9 @@ pub(super) enum Verdict {
 impl Known {
     pub(super) fn new<'s>(
         mapping: &Mapping,
-        sightings: impl Iterator<Item = &'s Sighting>,
+        candidates: impl Iterator<Item = &'s Candidate>,
     ) -> Self {
-        let fields = sightings.filter(|sighting| sighting.evidence == Evidence::Field);
+        let fields = candidates.filter(|candidate| candidate.evidence == Evidence::Field);
         let texts: HashSet<_> = fields.map(|field| field.text.as_str()).collect();
         let images = || texts.iter().map(|text| Written::new(text));
         let names: HashSet<_> = images().map(|image| image.full_name()).collect();
@@ -112,9 +118,9 @@ impl Known {
         Self { hosts: hosts.map(str::to_owned).collect(), names, versions }
     }
 
-    pub(super) fn judge(&self, sighting: &Sighting) -> Verdict {
-        let image = Written::new(&sighting.text);
-        let labelled = match sighting.evidence {
+    pub(super) fn judge(&self, candidate: &Candidate) -> Verdict {
+        let image = Written::new(&candidate.text);
+        let labelled = match candidate.evidence {
             Evidence::Field => return Verdict::Image,
             Evidence::Against(reason) => return Verdict::Doubtful(reason),
             evidence => evidence == Evidence::Labelled,
@@ -130,7 +136,7 @@ impl Known {
                 }
                 (false, has_user) => labelled && has_user && in_a_field(),
             };
-            return match sighting.evidence {
+            return match candidate.evidence {
                 _ if certain => Verdict::Image,
                 Evidence::Faint => Verdict::Unrelated,
                 _ => Verdict::Doubtful(Reason::NoHost),
