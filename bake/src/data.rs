@@ -4,6 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
 use kbake_common::error::{Advise, nearest, position};
+use kbake_common::reject;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -40,12 +41,9 @@ pub(crate) fn table<T: DeserializeOwned>(path: &str) -> T {
 /// A user's text file, whichever byte order mark and line ends their editor gave it.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let bytes = fs_err::read(path).invalid()?;
-    let (text, _, damaged) = encoding_rs::UTF_8.decode(&bytes);
-    if damaged {
-        return Err(anyhow!("{} is not UTF-8 text", path.display())
-            .hint("save it as UTF-8")
-            .invalid());
-    }
+    let Some(text) = kbake_common::text::decode(&bytes) else {
+        reject!("{} is not UTF-8 text", path.display(); "save it as UTF-8");
+    };
     Ok(text.replace("\r\n", "\n"))
 }
 

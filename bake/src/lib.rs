@@ -2,98 +2,57 @@
 //!
 //! [`Plan::new`] checks a [`Request`] and [`Plan::run`] bakes it. A program that uses either must
 //! call [`run_if_sandbox`] first thing in `main`.
+//!
+//! A module imports only from its own row and the rows below.
+//!
+//! | modules | hold |
+//! |---|---|
+//! | `verify`, `diff`, `doctor`, `hyperkube` | what can be done with or beside an image |
+//! | `vm` | the one way to run guests |
+//! | `image` | the request, the plan, the list of stages and the output folder |
+//! | `stages` | each stage of a bake |
+//! | `lock`, `formats` | `kbake.lock`, and the formats of a disk |
+//! | `kubernetes`, `recipe`, `debian`, `image_archive` | what the inputs are |
+//! | `context`, `download`, `sandbox`, `cache` | what the stages stand on |
+//! | `host`, `unpack`, `data`, `urls`, `setting_names` | this machine, and small helpers |
 
-mod bake;
-mod compression;
+mod cache;
+mod context;
 mod data;
 mod debian;
-mod describe;
 pub mod diff;
-mod disk;
 pub mod doctor;
-mod fetch;
+mod download;
+mod formats;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod host;
 mod hyperkube;
-mod install;
+mod image;
+mod image_archive;
 mod kubernetes;
 mod lock;
-mod node;
-mod output;
-mod plan;
-mod preload;
-mod receipt;
 mod recipe;
-mod request;
-mod resolve;
 mod sandbox;
-mod settings;
-mod supply;
-mod tarball;
+mod setting_names;
+mod stages;
+mod unpack;
+mod urls;
 mod verify;
 // Public only for kbake's own tests, and free to change.
 #[doc(hidden)]
 pub mod vm;
-mod wishes;
-mod workshop;
 
-use std::sync::Arc;
-
-use kbake_common::image::Architecture;
-use kbake_common::progress::Progress;
-use kbake_common::reference::Reference;
-
-pub use crate::bake::Baked;
-pub use crate::fetch::{Inventory, Pruning, Tally, prune_cache};
+pub use crate::cache::{Inventory, Pruning, Tally, prune_cache};
 pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
-use crate::kubernetes::{Flavour, Order, Release, Spec};
+pub use crate::image::{Baked, Plan, Request, Summary};
+pub use crate::kubernetes::{
+    Kubernetes, Source, kubeadm_images, kubeadm_images_over, resolve_kubernetes,
+    resolve_kubernetes_over,
+};
 pub use crate::lock::{Change, Lock, Misfit};
-pub use crate::plan::{Plan, Summary};
-pub use crate::preload::Pull;
 pub use crate::recipe::{Distro, distros};
-pub use crate::request::{Request, Source};
 pub use crate::sandbox::run_if_sandbox;
+pub use crate::stages::preload::Pull;
 pub use crate::verify::{Addon, Check, Cluster, MissingImages, Trial, Verdict};
-use crate::workshop::Workshop;
-
-/// The images that a release's own kubeadm would pull. `kubernetes` is as in a [`Request`].
-pub async fn kubeadm_images(
-    kubernetes: &str,
-    progress: Arc<dyn Progress>,
-) -> anyhow::Result<Vec<Reference>> {
-    let shop = Workshop::open(progress)?;
-    any_release(&shop, &Spec::parse(kubernetes)?).await?.kubeadm_images(&shop).await
-}
-
-/// One release of Kubernetes.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Kubernetes {
-    /// Its version, with the `v`.
-    pub version: String,
-    /// A value for [`Request::kubernetes`] that keeps naming it: a marker has become a version.
-    pub spec: String,
-}
-
-/// The release that `kubernetes`, which is as in a [`Request`], names now.
-pub async fn resolve_kubernetes(
-    kubernetes: &str,
-    progress: Arc<dyn Progress>,
-) -> anyhow::Result<Kubernetes> {
-    let (shop, spec) = (Workshop::open(progress)?, Spec::parse(kubernetes)?);
-    if let Spec::Official(name) = &spec {
-        let version = kubernetes::official::resolve(&shop, name).await?.to_string();
-        return Ok(Kubernetes { spec: version.clone(), version });
-    }
-    let version = any_release(&shop, &spec).await?.version.to_string();
-    Ok(Kubernetes { version, spec: kubernetes.to_owned() })
-}
-
-async fn any_release(shop: &Workshop, spec: &Spec) -> anyhow::Result<Release> {
-    let order = Order {
-        spec,
-        architecture: Architecture::Amd64,
-        flavour: Flavour::Node,
-        accept: &|_| Ok(()),
-    };
-    Release::fetch(shop, order).await
-}

@@ -10,6 +10,7 @@ use kbake_common::reject;
 
 use super::relation::{self, Alternatives, Relation};
 use super::{Package, Pinned, Wanted};
+use crate::setting_names::DEB;
 
 /// A package's place in an [`Index`].
 pub(super) type Id = usize;
@@ -112,7 +113,7 @@ impl Index {
                 Some(near) => reject!("no repository has a package {name}"; "did you mean {near}?"),
                 None => reject!(
                     "no repository has a package {name}";
-                    "add its repository to a recipe, or give the file with --deb"
+                    "add its repository to a recipe, or give the file with {DEB}"
                 ),
             },
         }

@@ -13,6 +13,8 @@ use pgp::packet::{Signature, SignatureType, SubpacketData};
 use pgp::ser::Serialize;
 use pgp::types::{KeyDetails, Tag, VerifyingKey};
 
+use crate::setting_names::MIRROR;
+
 /// When a key must be valid for its signature to count.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Validity {
@@ -57,9 +59,10 @@ impl Keyring {
 
     /// Checks an `InRelease` and returns the text that was signed, and nothing else of the file.
     pub(super) fn verify_inline(&self, file: &[u8], validity: Validity) -> Result<String> {
-        let (message, _) = CleartextSignedMessage::from_armor(file)
-            .context("it is not a signed message")
-            .hint("a proxy may have answered in the mirror's place; try another --mirror")?;
+        let (message, _) =
+            CleartextSignedMessage::from_armor(file).context("it is not a signed message").hint(
+                format!("a proxy may have answered in the mirror's place; try another {MIRROR}"),
+            )?;
         let text = message.signed_text();
         self.verify(message.signatures(), text.as_bytes(), validity)?;
         Ok(text.replace("\r\n", "\n"))
@@ -90,7 +93,7 @@ impl Keyring {
         }
         fail!(
             "it has no good signature\n{}", faults.join("\n");
-            "try another --mirror, or check the repository's keys in the recipe; \
+            "try another {MIRROR}, or check the repository's keys in the recipe; \
              an expired key counts only with `archived = true`"
         )
     }

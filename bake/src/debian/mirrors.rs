@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use deb822_fast::borrowed::iter_paragraphs_borrowed;
 use kbake_common::reject;
 use serde::Deserialize;
 use url::Url;
 
-use crate::fetch::{apt_files, parse_url};
-use crate::recipe::{Recipe, Repository};
-use crate::settings::Settings;
+use super::Repository;
+use crate::host::{AptSource, Environment, apt_sources};
+use crate::setting_names::MIRROR;
+use crate::urls::parse_url;
 
 /// An archive that kbake knows by name: an entry of overlays/data/archives.toml.
 #[derive(Deserialize)]
@@ -45,41 +45,53 @@ pub(crate) struct Mirrors {
 
 impl Mirrors {
     /// `choices` come after those of `KBAKE_MIRROR`.
-    pub(crate) fn new(settings: &Settings, choices: &[String], recipe: &Recipe) -> Result<Self> {
-        Self::with(&[&settings.mirrors, choices].concat(), recipe, &settings.apt_folder)
+    pub(crate) fn new(
+        environment: &Environment,
+        choices: &[String],
+        repositories: &[Repository],
+    ) -> Result<Self> {
+        let choices = [&environment.mirrors, choices].concat();
+        Self::with(&choices, repositories, &environment.apt_folder)
     }
 
-    /// `choices` are `NAME=URL`, or a bare URL for the recipe's main archive. The last one wins.
-    fn with(choices: &[String], recipe: &Recipe, apt_folder: &Path) -> Result<Self> {
+    /// `choices` are `NAME=URL`, or a bare URL for the first repository's archive. The last one wins.
+    pub(super) fn with(
+        choices: &[String],
+        repositories: &[Repository],
+        apt_folder: &Path,
+    ) -> Result<Self> {
         let known = known_archives();
         let mut names: Vec<_> = known.keys().map(String::as_str).collect();
-        names.extend(recipe.repositories.iter().map(|repository| &*repository.archive));
+        names.extend(repositories.iter().map(|repository| &*repository.archive));
         names.sort_unstable();
         names.dedup();
 
         let mut chosen = BTreeMap::new();
         for choice in choices {
             let named = choice.split_once('=').filter(|(name, _)| !name.contains(':'));
-            let (name, url) = named.unwrap_or((&recipe.main_archive, choice));
+            let (name, url) = named.unwrap_or((&repositories[0].archive, choice));
             if !names.contains(&name) {
-                reject!("--mirror names an unknown archive, {name:?}"; "use one of {}", names.join(", "));
+                reject!("{MIRROR} names an unknown archive, {name:?}"; "use one of {}", names.join(", "));
             }
-            chosen.insert(name.to_owned(), parse_url(url).context("--mirror is wrong")?);
+            chosen.insert(
+                name.to_owned(),
+                parse_url(url).with_context(|| format!("{MIRROR} is wrong"))?,
+            );
         }
 
-        let sources = host_sources(apt_folder);
+        let sources = apt_sources(apt_folder);
         let on_host = |(name, archive): (String, Archive)| {
             let marks = archive.host?;
-            let mirrors = sources.iter().filter(|source| source.has(&marks));
+            let mirrors = sources.iter().filter(|source| marks.fit(source));
             // A vendor's repository can look like Debian's; only the keyring rules that out.
             Some((name, mirrors.min_by_key(|source| source.signed_by.is_none())?.url.clone()))
         };
         Ok(Self { chosen, host: known.into_iter().filter_map(on_host).collect() })
     }
 
-    /// The URL of each archive that `recipe` uses.
-    pub(crate) fn urls(&self, recipe: &Recipe) -> BTreeMap<String, Url> {
-        recipe.repositories.iter().map(|it| (it.archive.clone(), self.url(it).clone())).collect()
+    /// The URL of each archive that `repositories` use.
+    pub(crate) fn urls(&self, repositories: &[Repository]) -> BTreeMap<String, Url> {
+        repositories.iter().map(|it| (it.archive.clone(), self.url(it).clone())).collect()
     }
 
     pub(crate) fn url<'a>(&'a self, repository: &'a Repository) -> &'a Url {
@@ -89,84 +101,18 @@ impl Mirrors {
     }
 }
 
-/// One suite of one of the host's apt sources.
-struct Source {
-    url: Url,
-    suite: String,
-    components: Vec<String>,
-    signed_by: Option<String>,
-}
-
-impl Source {
-    fn has(&self, marks: &Marks) -> bool {
-        marks.suites.contains(&self.suite)
-            && self.components.contains(&marks.component)
-            && self.signed_by.as_ref().is_none_or(|keyring| keyring.contains(&marks.keyring))
+impl Marks {
+    fn fit(&self, source: &AptSource) -> bool {
+        self.suites.contains(&source.suite)
+            && source.components.contains(&self.component)
+            && source.signed_by.as_ref().is_none_or(|keyring| keyring.contains(&self.keyring))
     }
-}
-
-/// What cannot be read is passed over, since the public default still works.
-fn host_sources(apt_folder: &Path) -> Vec<Source> {
-    let mut sources = Vec::new();
-    for (path, text) in apt_files(apt_folder, "sources.list", &["list", "sources"]) {
-        if path.extension().is_some_and(|extension| extension == "sources") {
-            sources.extend(parse_deb822(&text));
-        } else {
-            sources.extend(text.lines().filter_map(parse_line));
-        }
-    }
-    sources
-}
-
-fn parse_line(line: &str) -> Option<Source> {
-    let line = line.split('#').next()?.trim().strip_prefix("deb")?;
-    let line = line.strip_prefix([' ', '\t'])?.trim_start();
-    let (options, rest) =
-        line.strip_prefix('[').map_or(Some(("", line)), |it| it.split_once(']'))?;
-    let signed_by = options.split_whitespace().find_map(|it| it.strip_prefix("signed-by="));
-    let mut words = rest.split_whitespace();
-    Some(Source {
-        url: source_url(words.next()?)?,
-        suite: words.next()?.to_owned(),
-        components: words.map(str::to_owned).collect(),
-        signed_by: signed_by.map(str::to_owned),
-    })
-}
-
-fn parse_deb822(text: &str) -> Vec<Source> {
-    let lines: Vec<_> = text.lines().filter(|line| !line.starts_with('#')).collect();
-    let mut sources = Vec::new();
-    for paragraph in iter_paragraphs_borrowed(&lines.join("\n")).flatten() {
-        let field = |name| paragraph.get_field(name).map(|field| field.join());
-        let words = |name| -> Vec<_> {
-            field(name).unwrap_or_default().split_whitespace().map(str::to_owned).collect()
-        };
-        let enabled = words("Enabled") != ["no"] && words("Types").iter().any(|it| it == "deb");
-        if let Some(url) = words("URIs").iter().find_map(|uri| source_url(uri)).filter(|_| enabled)
-        {
-            sources.extend(words("Suites").into_iter().map(|suite| Source {
-                url: url.clone(),
-                suite,
-                components: words("Components"),
-                signed_by: field("Signed-By"),
-            }));
-        }
-    }
-    sources
-}
-
-/// Debian's cloud images name a file that lists the mirrors.
-fn source_url(uri: &str) -> Option<Url> {
-    let Some(path) = uri.strip_prefix("mirror+file:") else {
-        return parse_url(uri).ok();
-    };
-    let list = fs_err::read_to_string(path).ok()?;
-    list.lines().find_map(|line| parse_url(line.split_whitespace().next()?).ok())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::recipe::Recipe;
 
     /// The URLs for trixie's main and security suites, given the host's apt files.
     fn urls(files: &[(&str, &str)], choices: &[&str]) -> [String; 2] {
@@ -178,7 +124,7 @@ mod tests {
         }
         let recipe = Recipe::load("trixie").unwrap();
         let choices: Vec<_> = choices.iter().map(|&choice| choice.to_owned()).collect();
-        let mirrors = Mirrors::with(&choices, &recipe, folder.path()).unwrap();
+        let mirrors = Mirrors::with(&choices, &recipe.repositories, folder.path()).unwrap();
         ["main", "security"].map(|name| {
             let repository = recipe.repositories.iter().find(|it| it.name == name).unwrap();
             mirrors.url(repository).to_string()

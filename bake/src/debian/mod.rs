@@ -1,6 +1,8 @@
 //! Debian archives: from a signed `Release` to the packages to install, in order.
 
 pub(crate) mod deb;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod index;
 pub(crate) mod keyring;
 pub(crate) mod mirrors;
@@ -10,11 +12,14 @@ mod package;
 mod properties;
 mod relation;
 mod release;
-pub(crate) mod repository;
+mod repository;
 mod solve;
+mod suite;
 mod version;
 
 pub(crate) use self::index::Index;
 pub(crate) use self::order::Selection;
 pub(crate) use self::package::{Package, Pinned, Wanted};
+pub(crate) use self::repository::{FetchedKey, Key, Repository};
+pub(crate) use self::suite::Suite;
 pub(crate) use self::version::Version;

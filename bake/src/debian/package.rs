@@ -10,7 +10,7 @@ use kbake_common::image::Architecture;
 use serde::{Deserialize, Serialize};
 
 use super::Version;
-use crate::fetch::Blob;
+use crate::cache::Blob;
 
 /// All that is needed to fetch a package and to name it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -146,12 +146,12 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
-    /// `wishes`, less each that a later one for the same package replaces.
-    pub(crate) fn latest(wishes: &[Self]) -> Vec<Self> {
+    /// `all`, less each that a later one for the same package replaces.
+    pub(crate) fn latest(all: &[Self]) -> Vec<Self> {
         let mut latest = Vec::<Self>::new();
-        for wish in wishes {
-            latest.retain(|earlier| earlier.name != wish.name);
-            latest.push(wish.clone());
+        for wanted in all {
+            latest.retain(|earlier| earlier.name != wanted.name);
+            latest.push(wanted.clone());
         }
         latest
     }

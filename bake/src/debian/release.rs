@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::fail;
 
-use crate::fetch::Blob;
+use crate::cache::Blob;
+use crate::setting_names::MIRROR;
 
 #[derive(Debug)]
 pub(super) struct Release {
@@ -62,7 +63,7 @@ impl Release {
         match self.valid_until {
             Some(until) if until < now => fail!(
                 "it expired at {until}";
-                "check this machine's clock or use another --mirror; \
+                "check this machine's clock or use another {MIRROR}; \
                  a suite that gets no more updates needs `archived = true` in its recipe"
             ),
             _ => Ok(()),

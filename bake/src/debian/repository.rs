@@ -1,185 +1,53 @@
-//! Opens a repository: its keys, its signed `Release`, and the indexes that this vouches for.
+//! Where a distro has its packages, and the keys that vouch for them.
 
-use std::io::Read;
-
-use anyhow::{Context, Result};
-use jiff::Timestamp;
-use kbake_common::digest::Digest;
-use kbake_common::error::Advise;
-use kbake_common::fail;
-use kbake_common::http::redact;
-use kbake_common::image::Architecture;
-use kbake_common::task::blocking;
+use serde::Serialize;
 use url::Url;
 
-use super::Package;
-use super::keyring::{Keyring, Validity};
-use super::release::Release;
-use crate::compression::decompress;
-use crate::fetch::{Blob, Fetcher, join};
-use crate::recipe::Repository;
-
-/// The smallest first.
-const INDEX_NAMES: [&str; 5] =
-    ["Packages.xz", "Packages.zst", "Packages.bz2", "Packages.gz", "Packages"];
-
-/// A repository whose `Release` has been verified.
-pub(crate) struct Suite<'a> {
-    pub(crate) repository: &'a Repository,
-    /// The folder that holds the `Release`.
-    folder: Url,
-    keyring: Keyring,
-    release: Release,
+/// One suite of one archive.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Repository {
+    pub(crate) name: String,
+    pub(crate) archive: String,
+    /// The archive's public address, which is what the image's apt gets.
+    #[serde(skip)]
+    pub(crate) url: Url,
+    pub(crate) suite: String,
+    pub(crate) components: Vec<String>,
+    pub(crate) keys: Vec<Key>,
+    pub(crate) fetched_key: Option<FetchedKey>,
+    pub(crate) archived: bool,
 }
 
-impl<'a> Suite<'a> {
-    pub(crate) async fn open(
-        fetcher: &Fetcher,
-        repository: &'a Repository,
-        mirror: &Url,
-    ) -> Result<Self> {
-        let folder = join(mirror, &repository.folder());
-        let open = async {
-            let keyring = keyring(fetcher, repository, mirror).await?;
-            let release = release(fetcher, repository, &folder, &keyring).await?;
-            anyhow::Ok((keyring, release))
-        };
-        let opened = open.await.with_context(|| {
-            format!("cannot use the repository {} at {}", repository.name, redact(&folder))
-        });
-        let (keyring, release) = opened?;
-        Ok(Self { repository, folder, keyring, release })
-    }
-
-    pub(crate) fn digest(&self) -> Digest {
-        self.release.digest
-    }
-
-    pub(crate) fn date(&self) -> Option<Timestamp> {
-        self.release.date
-    }
-
-    /// The repository's keys, for the image's apt.
-    pub(crate) fn keys(&self) -> Result<Vec<u8>> {
-        self.keyring.export()
-    }
-
-    pub(crate) async fn packages(
-        &self,
-        fetcher: &Fetcher,
-        architecture: Architecture,
-    ) -> Result<Vec<Package>> {
-        let mut packages = Vec::new();
-        for folder in self.index_folders(architecture) {
-            let path = fetcher.cache().path(&self.fetch_index(fetcher, &folder).await?);
-            let archive = self.repository.archive.clone();
-            let parse = blocking(move || {
-                let mut bytes = Vec::new();
-                decompress(fs_err::File::open(path)?)?.read_to_end(&mut bytes)?;
-                // Old indexes have descriptions in Latin-1.
-                Package::parse_index(&String::from_utf8_lossy(&bytes), &archive, architecture)
-            });
-            let url = redact(&join(&self.folder, &folder));
-            packages
-                .extend(parse.await.with_context(|| format!("cannot read the index in {url}"))?);
-        }
-        for package in &mut packages {
-            package.last_resort = self.release.not_automatic;
-        }
-        Ok(packages)
-    }
-
-    fn index_folders(&self, architecture: Architecture) -> Vec<String> {
-        if self.repository.is_flat() {
-            return vec![String::new()];
-        }
-        let mut folders = Vec::new();
-        for component in &self.repository.components {
-            folders.push(format!("{component}/binary-{architecture}/"));
-            let all = format!("{component}/binary-all/");
-            if self.release.separate_all && self.listed(&all).next().is_some() {
-                folders.push(all);
-            }
-        }
-        folders
-    }
-
-    fn listed(&self, folder: &str) -> impl Iterator<Item = (String, Blob)> {
-        let paths = INDEX_NAMES.map(|name| format!("{folder}{name}")).into_iter();
-        paths.filter_map(|path| self.release.files.get(&path).map(|&blob| (path, blob)))
-    }
-
-    /// A `Release` also lists forms that the archive does not serve, so each is tried.
-    async fn fetch_index(&self, fetcher: &Fetcher, folder: &str) -> Result<Blob> {
-        for (path, blob) in self.listed(folder) {
-            if fetcher.offline && !fetcher.cached(blob).await? {
-                continue;
-            }
-            // By hash, an index stays the same while the mirror is being updated.
-            let by_hash = format!("{folder}by-hash/SHA256/{}", blob.digest.hex());
-            for path in self.release.by_hash.then_some(by_hash).into_iter().chain([path]) {
-                if fetcher.pinned(&join(&self.folder, &path), blob, None).await? {
-                    return Ok(blob);
-                }
-            }
-        }
-        if fetcher.offline {
-            fail!("the index {folder}Packages is not in the cache"; "run the same bake once without --offline");
-        }
-        fail!(
-            "{} has no index {folder}Packages", redact(&self.folder);
-            "check the components of the repository {}, or use another --mirror", self.repository.name
-        )
-    }
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct Key {
+    #[serde(skip)]
+    pub(crate) name: String,
+    #[serde(with = "hex")]
+    pub(crate) bytes: Vec<u8>,
+    /// Such a key is in the distro's own keyring package, which keeps it up to date.
+    pub(crate) built_in: bool,
 }
 
-async fn keyring(fetcher: &Fetcher, repository: &Repository, mirror: &Url) -> Result<Keyring> {
-    let mut keyring = Keyring::default();
-    for key in &repository.keys {
-        keyring.add(&key.bytes).with_context(|| format!("cannot use {}", key.name)).invalid()?;
-    }
-    if let Some(pin) = &repository.fetched_key {
-        let url = Url::parse(&pin.url).unwrap_or_else(|_| join(mirror, &pin.url));
-        let context = || format!("cannot use the key at {}", redact(&url));
-        let file = fetcher.bytes(&url).await?.context("it is not there").with_context(context)?;
-        keyring.add_pinned(&file, &pin.fingerprint).with_context(context)?;
-    }
-    Ok(keyring)
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub(crate) struct FetchedKey {
+    /// Absolute, or relative to the archive.
+    #[serde(skip)]
+    pub(crate) url: String,
+    pub(crate) fingerprint: String,
 }
 
-async fn release(
-    fetcher: &Fetcher,
-    repository: &Repository,
-    folder: &Url,
-    keyring: &Keyring,
-) -> Result<Release> {
-    let now = Timestamp::now();
-    let validity = if repository.archived { Validity::WhenSigned } else { Validity::At(now) };
-    let get = async |name| fetcher.bytes(&join(folder, name)).await;
-    let text = if let Some(file) = get("InRelease").await? {
-        keyring.verify_inline(&file, validity).context("its InRelease cannot be trusted")?
-    } else {
-        let (Some(file), Some(signature)) = (get("Release").await?, get("Release.gpg").await?)
-        else {
-            fail!(
-                "it has neither InRelease nor Release with Release.gpg";
-                "check the URL and the suite, or name another with --mirror {}=URL", repository.archive
-            );
-        };
-        keyring
-            .verify_detached(&file, &signature, validity)
-            .context("its Release cannot be trusted")?;
-        String::from_utf8_lossy(&file).into()
-    };
-    let check = || {
-        let release = Release::parse(&text)?;
-        if !repository.is_flat() {
-            release.check_suite(&repository.suite)?;
-        }
-        if !repository.archived {
-            release.check_fresh(now)?;
-        }
-        anyhow::Ok(release)
-    };
-    check().context("its Release is refused")
+impl Repository {
+    pub(crate) fn is_flat(&self) -> bool {
+        self.components.is_empty()
+    }
+
+    /// The folder of the `Release`, relative to the archive.
+    pub(crate) fn folder(&self) -> String {
+        if self.is_flat() { self.suite.clone() } else { format!("dists/{}", self.suite) }
+    }
+
+    /// Whether the image's apt must be given the key.
+    pub(crate) fn has_own_key(&self) -> bool {
+        self.fetched_key.is_some() || self.keys.iter().any(|key| !key.built_in)
+    }
 }

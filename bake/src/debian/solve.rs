@@ -15,6 +15,7 @@ use resolvo::{
 use super::Index;
 use super::index::Id;
 use super::relation::Relation;
+use crate::setting_names::DEB;
 
 /// A set of packages that meets `roots` and all of its own relations.
 pub(super) fn solve(index: &Index, roots: &[Relation]) -> Result<BTreeSet<Id>> {
@@ -30,7 +31,7 @@ pub(super) fn solve(index: &Index, roots: &[Relation]) -> Result<BTreeSet<Id>> {
             let chain = chain.replace(" ,", ",").replace("  c", " c").replace("  |", " |");
             reject!(
                 "the packages' dependencies cannot be met:\n{chain}";
-                "drop or unpin one of these, or supply what is missing with --deb or a repository"
+                "drop or unpin one of these, or supply what is missing with {DEB} or a repository"
             )
         }
         Err(UnsolvableOrCancelled::Cancelled(_)) => unreachable!("nothing cancels the solver"),

@@ -14,7 +14,7 @@ use serde::Serialize;
 
 pub use self::files::{File, Kind};
 use crate::debian::Version;
-use crate::verify::open_root;
+use crate::formats::raw::open_root;
 
 /// All that differs. Each list is in the order of its names.
 #[derive(Debug, Clone, Serialize)]

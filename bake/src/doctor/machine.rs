@@ -3,20 +3,20 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::size::{MIB, Size};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 
+use crate::context::Context;
 use crate::host;
 use crate::sandbox::Entry;
 use crate::vm::Qemu;
-use crate::workshop::Workshop;
 
-pub(super) async fn namespaces(shop: &Workshop) -> Result<String> {
-    let root = shop.sandbox().await?.root("doctor", MIB).await?;
+pub(super) async fn namespaces(context: &Context) -> Result<String> {
+    let root = context.sandbox().await?.root("doctor", MIB).await?;
     // A container's own user namespace may have fewer ids than a Debian system uses.
     let nobodys = Entry { owner: Some("65534:65534".into()), ..Entry::file("/file", "") };
     root.place(vec![nobodys])

@@ -1,5 +1,6 @@
 //! Whether this machine can bake and boot images. Each check does what a bake or a boot would.
 
+mod finding;
 mod machine;
 mod network;
 
@@ -7,19 +8,22 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use kbake_common::error::{Advise, Report};
+use kbake_common::error::Advise;
 use kbake_common::image::Firmware;
 use kbake_common::progress::Progress;
 use kbake_common::size::GIB;
+use kbake_common::transfers::Transfers;
 use serde::Serialize;
 
+pub use self::finding::{Finding, Health};
+use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
+use crate::host::Environment;
+use crate::image::Request;
 use crate::recipe::Recipe;
-use crate::request::Request;
 use crate::sandbox;
-use crate::settings::Settings;
+use crate::setting_names::OUTPUT;
 use crate::vm::{self, Qemu};
-use crate::workshop::Workshop;
 
 /// What one bake of a built-in distro takes, rounded up.
 const CACHE_SPACE: u64 = 3 * GIB;
@@ -54,63 +58,22 @@ pub struct Diagnosis {
     pub checks: Vec<Finding>,
 }
 
-/// One thing that was looked at.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Finding {
-    /// What it is.
-    pub name: String,
-    /// How it is.
-    pub health: Health,
-    /// What was found.
-    pub detail: String,
-    /// How to mend it.
-    pub remedies: Vec<String>,
-}
-
-/// How one check came out.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Health {
-    /// As it should be.
-    Ok,
-    /// An image can be baked and verified all the same.
-    Warning,
-    /// It cannot.
-    Failed,
-}
-
-impl Finding {
-    fn needed(name: &str, outcome: Result<String>) -> Self {
-        let (health, detail, remedies) = match outcome.map_err(|error| Report::from(&error)) {
-            Ok(detail) => (Health::Ok, detail, Vec::new()),
-            Err(Report { causes, hints, .. }) => (Health::Failed, causes.join(": "), hints),
-        };
-        Self { name: name.to_owned(), health, detail, remedies }
-    }
-
-    fn helpful(name: &str, outcome: Result<String>) -> Self {
-        let health = if outcome.is_ok() { Health::Ok } else { Health::Warning };
-        Self { health, ..Self::needed(name, outcome) }
-    }
-}
-
 impl Checkup {
     /// Runs every check. An error means that the checkup itself, or a setting, is wrong.
     pub async fn run(&self, progress: Arc<dyn Progress>) -> Result<Diagnosis> {
         let _task = progress.task("Checking this machine", None);
-        let (settings, recipe) = (Settings::from_environment()?, Recipe::load(&self.distro)?);
-        let mirrors = Mirrors::new(&settings, &self.mirrors, &recipe)?;
-        let cache = &settings.cache_folder;
+        let (environment, recipe) = (Environment::read()?, Recipe::load(&self.distro)?);
+        let mirrors = Mirrors::new(&environment, &self.mirrors, &recipe.repositories)?;
+        let cache = &environment.cache_folder;
 
         let mut checks = vec![Finding::needed("subordinate ids", sandbox::ids::describe())];
         let has_ids = checks[0].health == Health::Ok;
-        match Workshop::open(progress.clone()) {
-            Ok(shop) => {
+        match Context::open(&Transfers::with_defaults(progress.clone())) {
+            Ok(context) => {
                 if has_ids {
-                    checks.push(Finding::needed("namespaces", machine::namespaces(&shop).await));
+                    checks.push(Finding::needed("namespaces", machine::namespaces(&context).await));
                 }
-                checks.extend(network::check(&shop, &recipe, &mirrors).await?);
+                checks.extend(network::check(&context, &recipe, &mirrors).await?);
                 let room = machine::room(cache, CACHE_SPACE);
                 let hint = "run `kbake cache prune`, or name another place in KBAKE_CACHE_DIR";
                 checks.push(Finding::needed("cache", room.hint(hint)));
@@ -119,7 +82,7 @@ impl Checkup {
         }
         let shared = if machine::share_a_disk(cache, &self.output) { CACHE_SPACE } else { 0 };
         let room = machine::room(&self.output, OUTPUT_SPACE + shared);
-        let hint = "free some space, or name another place with --output";
+        let hint = format!("free some space, or name another place with {OUTPUT}");
         checks.push(Finding::needed("output", room.hint(hint)));
         checks.push(Finding::needed("memory", machine::memory(MEMORY)));
         checks.extend(booting(&recipe).await);

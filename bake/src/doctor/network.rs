@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use futures_util::future::join_all;
 use kbake_common::error::Advise;
 use kbake_common::http::{self, redact};
@@ -10,16 +10,18 @@ use kbake_common::retry::Fault;
 use url::Url;
 
 use super::Finding;
+use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
-use crate::debian::repository::Suite;
-use crate::recipe::{Recipe, Repository};
-use crate::workshop::Workshop;
+use crate::debian::{Repository, Suite};
+use crate::kubernetes::official;
+use crate::recipe::Recipe;
+use crate::setting_names::{MIRROR, VERBOSE};
 
 /// A bake would wait for longer, but someone is watching this.
 const PATIENCE: Duration = Duration::from_secs(20);
 
 pub(super) async fn check(
-    shop: &Workshop,
+    context: &Context,
     recipe: &Recipe,
     mirrors: &Mirrors,
 ) -> Result<Vec<Finding>> {
@@ -27,20 +29,19 @@ pub(super) async fn check(
     let repository = async |repository: &Repository| {
         let url = mirrors.url(repository);
         let trusted = async {
-            let hint = format!("or name another with --mirror {}=URL", repository.archive);
+            let hint = format!("or name another with {MIRROR} {}=URL", repository.archive);
             reach(client, url).await.hint(hint)?;
-            Suite::open(&shop.fetcher, repository, url).await?;
+            Suite::open(&context.downloader, repository, url).await?;
             Ok(format!("signed and current at {}", redact(url)))
         };
         Finding::needed(&format!("mirror of {}", repository.name), in_time(url, trusted).await)
     };
-    let site = &shop.settings.kubernetes_site;
+    let site = &context.environment.kubernetes_site;
     let (mut checks, kubernetes) = tokio::join!(
         join_all(recipe.repositories.iter().map(repository)),
         in_time(site, reach(client, site))
     );
-    let hint = "or give --kubernetes a tarball, or set KBAKE_KUBERNETES_URL to a mirror";
-    checks.push(Finding::helpful("Kubernetes' site", kubernetes.hint(hint)));
+    checks.push(Finding::helpful("Kubernetes' site", kubernetes.hint(official::do_without())));
     Ok(checks)
 }
 
@@ -58,5 +59,5 @@ async fn in_time(url: &Url, check: impl Future<Output = Result<String>>) -> Resu
     let outcome = tokio::time::timeout(PATIENCE, check).await.ok();
     outcome
         .with_context(|| format!("{} gave no good answer in {PATIENCE:?}", redact(url)))
-        .hint("check the network and HTTP(S)_PROXY; --verbose shows each attempt")?
+        .hint(format!("check the network and HTTP(S)_PROXY; {VERBOSE} shows each attempt"))?
 }

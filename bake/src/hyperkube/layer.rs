@@ -9,9 +9,9 @@ use kbake_common::digest::{Digest, Hashing};
 use kbake_common::task::cores;
 use serde::{Deserialize, Serialize};
 
-use crate::fetch::{Blob, Cache, key};
+use crate::cache::{Blob, Cache, key};
+use crate::context::{Cached, Context};
 use crate::sandbox::Root;
-use crate::workshop::{Holding, Workshop};
 
 /// Each block is a gzip member of its own, so that the bytes do not depend on the number of cores.
 const BLOCK: u64 = 4 << 20;
@@ -26,7 +26,7 @@ pub(super) struct Layer {
     pub(super) diff_id: Digest,
 }
 
-impl Holding for Layer {
+impl Cached for Layer {
     fn blobs(&self) -> Vec<Blob> {
         vec![self.compressed]
     }
@@ -35,14 +35,14 @@ impl Holding for Layer {
 impl Layer {
     /// `work` names the drafts. Only the `lowest` layer has the mount points.
     pub(super) async fn of(
-        shop: &Workshop,
+        context: &Context,
         root: &Root,
         work: Digest,
         lowest: bool,
     ) -> Result<Self> {
-        let tar = shop.with_cache(move |cache| cache.draft(key("layer tar", &work))).await?;
+        let tar = context.with_cache(move |cache| cache.draft(key("layer tar", &work))).await?;
         let packed = root.pack(tar.file.path().to_owned()).await;
-        let work = shop.with_cache(move |cache| {
+        let work = context.with_cache(move |cache| {
             let start = if lowest { mount_points()? } else { Vec::new() };
             let layer = packed.and_then(|_| compress(cache, work, start.chain(&tar.file)));
             tar.discard().and(layer)

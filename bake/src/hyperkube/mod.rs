@@ -11,23 +11,23 @@ use kbake_common::oci::{self, Descriptor, Layout, Manifest};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::size::GIB;
+use kbake_common::transfers::Transfers;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::layer::Layer;
-use crate::data;
+use crate::cache::key;
+use crate::context::Context;
 use crate::debian::Selection;
 use crate::debian::mirrors::Mirrors;
-use crate::fetch::key;
-use crate::install::Install;
-use crate::kubernetes::{self, Flavour, Order, Release, Spec};
-use crate::lock;
+use crate::kubernetes::{self, ProgramSet, Release, ReleaseRequest, Source, Spec};
 use crate::recipe::{PackageSet, Recipe};
-use crate::request::Source;
-use crate::resolve::Archives;
 use crate::sandbox::Entry;
-use crate::supply::{Sources, Supply};
-use crate::workshop::Workshop;
+use crate::stages::fetch::{PackageFetcher, Sources};
+use crate::stages::install::Install;
+use crate::stages::resolve::Archives;
+use crate::stages::seal;
+use crate::{data, lock};
 
 /// Each component, and the name that it had at the top of the official image.
 const COMPONENTS: [(&str, &str); 6] = [
@@ -42,7 +42,7 @@ const CAPACITY: u64 = 4 * GIB;
 
 /// A hyperkube image whose inputs have all been checked.
 pub struct Hyperkube {
-    shop: Workshop,
+    context: Context,
     recipe: Recipe,
     sources: Sources,
     files: Vec<Entry>,
@@ -66,9 +66,7 @@ impl Hyperkube {
         mirrors: &[String],
         progress: Arc<dyn Progress>,
     ) -> Result<Self> {
-        let shop = Workshop::open(progress)?;
-        let explain = shop.explainer();
-        Self::with(shop, &Spec::parse(kubernetes)?, mirrors, None).await.map_err(explain)
+        Self::over(kubernetes, mirrors, None, &Transfers::with_defaults(progress)).await
     }
 
     /// The same, with the packages of `lock`, which the release must fit.
@@ -78,39 +76,52 @@ impl Hyperkube {
         lock: &HyperkubeLock,
         progress: Arc<dyn Progress>,
     ) -> Result<Self> {
-        let shop = Workshop::open(progress)?;
-        let (explain, spec) =
-            (shop.explainer(), lock.kubernetes.pin(Some(Spec::parse(kubernetes)?))?);
-        Self::with(shop, &spec, mirrors, Some(lock)).await.map_err(explain)
+        Self::over(kubernetes, mirrors, Some(lock), &Transfers::with_defaults(progress)).await
     }
 
-    async fn with(
-        shop: Workshop,
+    /// Either of those, with its downloads under the limits of `transfers`.
+    pub async fn over(
+        kubernetes: &str,
+        mirrors: &[String],
+        lock: Option<&HyperkubeLock>,
+        transfers: &Transfers,
+    ) -> Result<Self> {
+        let context = Context::open(transfers)?;
+        let mut spec = Spec::parse(kubernetes)?;
+        if let Some(lock) = lock {
+            spec = lock.kubernetes.pin(Some(spec))?;
+        }
+        let explain = context.explainer();
+        Self::make(context, &spec, mirrors, lock).await.map_err(explain)
+    }
+
+    async fn make(
+        context: Context,
         spec: &Spec,
         mirrors: &[String],
         given: Option<&HyperkubeLock>,
     ) -> Result<Self> {
         let PackageSet { recipe, packages } = PackageSet::load("hyperkube.toml")?;
-        let mirrors = Mirrors::new(&shop.settings, mirrors, &recipe)?;
-        shop.sandbox().await?;
-        let order = Order {
+        let mirrors = Mirrors::new(&context.environment, mirrors, &recipe.repositories)?;
+        context.sandbox().await?;
+        let request = ReleaseRequest {
             spec,
             architecture: recipe.architecture,
-            flavour: Flavour::Server,
+            program_set: ProgramSet::Server,
             accept: &|_| Ok(()),
         };
-        let release = Release::fetch(&shop, order).await?;
-        let mut files = programs(&shop, &release, spec)?;
-        let documents = kubernetes::documents(&shop, &release, &Source::None).await?;
-        files.extend(documents.entries(shop.cache()));
+        let release = Release::fetch(&context, request).await?;
+        let mut files = programs(&context, &release, spec)?;
+        let documents = kubernetes::documents(&context, &release, &Source::None).await?;
+        files.extend(documents.entries(context.cache()));
 
         let kubernetes = lock::Kubernetes::of(&release, &documents);
         let lock = if let Some(given) = given {
             given.kubernetes.check(&kubernetes)?;
             given.clone()
         } else {
-            let _task = shop.progress.task("Resolving the packages", None);
-            let archives = Archives::open(&shop, &recipe, &mirrors, &[]).await?;
+            let _task = context.progress.task("Resolving the packages", None);
+            let archives = Archives::open(&context, &recipe, &mirrors, &[]).await?;
             HyperkubeLock {
                 format: data::Format,
                 kubernetes,
@@ -120,8 +131,8 @@ impl Hyperkube {
             }
         };
         let snapshot = given.and_then(|lock| lock.released);
-        let sources = Sources { archives: mirrors.urls(&recipe), snapshot };
-        Ok(Self { shop, recipe, sources, files, lock })
+        let sources = Sources { archives: mirrors.urls(&recipe.repositories), snapshot };
+        Ok(Self { context, recipe, sources, files, lock })
     }
 
     /// What pins this image.
@@ -142,7 +153,7 @@ impl Hyperkube {
     /// Adds the image's blobs to `layout`, and returns its manifest. It gets no name there.
     pub async fn build(&self, layout: &Layout) -> Result<Descriptor> {
         let layers =
-            tokio::try_join!(self.base(), self.programs()).map_err(self.shop.explainer())?;
+            tokio::try_join!(self.base(), self.programs()).map_err(self.context.explainer())?;
         let layers = <[Layer; 2]>::from(layers);
         let configuration = json!({
             "created": self.lock.time,
@@ -155,7 +166,7 @@ impl Hyperkube {
             "rootfs": { "type": "layers", "diff_ids": layers.map(|layer| layer.diff_id) },
         });
         let layout = layout.clone();
-        let work = self.shop.with_cache(move |cache| {
+        let work = self.context.with_cache(move |cache| {
             let add = |layer: &Layer| {
                 layout.add(oci::LAYER_GZIP, fs_err::File::open(cache.path(&layer.compressed))?)
             };
@@ -170,7 +181,8 @@ impl Hyperkube {
 
     /// It owes nothing to the release, so every version's image shares it.
     async fn base(&self) -> Result<Layer> {
-        let Self { shop, recipe, sources, lock: HyperkubeLock { packages, time, .. }, .. } = self;
+        let Self { context, recipe, sources, lock: HyperkubeLock { packages, time, .. }, .. } =
+            self;
         let install = Install {
             selection: packages,
             merged_usr: recipe.merged_usr,
@@ -186,36 +198,35 @@ impl Hyperkube {
             ),
         );
         let build = async {
-            let root = shop.sandbox().await?.root("base", CAPACITY).await?.at(*time);
-            install.run(&Supply::new(shop, sources), &root).await?;
-            let _task = shop.progress.task("Packing the base", None);
+            let root = context.sandbox().await?.root("base", CAPACITY).await?.at(*time);
+            install.run(&PackageFetcher::new(context, sources), &root).await?;
+            let _task = context.progress.task("Packing the base", None);
             root.script("cni.sh", recipe.runtime.cni_folder.as_deref().as_slice()).await?;
-            root.script("seal.sh", &[]).await?;
-            root.clamp_times(*time).await?;
-            Layer::of(shop, &root, key, true).await
+            seal::run(&root, *time).await?;
+            Layer::of(context, &root, key, true).await
         };
-        shop.remember(key, build).await
+        context.remember(key, build).await
     }
 
     /// It owes nothing to the packages, not even their date, so a security rebuild keeps it.
     async fn programs(&self) -> Result<Layer> {
-        let (shop, key) = (&self.shop, key("hyperkube programs", &self.files));
+        let (context, key) = (&self.context, key("hyperkube programs", &self.files));
         let build = async {
-            let _task = shop.progress.task("Packing Kubernetes", None);
-            let root = shop.sandbox().await?.root("programs", CAPACITY).await?;
+            let _task = context.progress.task("Packing Kubernetes", None);
+            let root = context.sandbox().await?.root("programs", CAPACITY).await?;
             root.place(self.files.clone()).await?;
             root.clamp_times(Timestamp::UNIX_EPOCH).await?;
-            Layer::of(shop, &root, key, false).await
+            Layer::of(context, &root, key, false).await
         };
-        shop.remember(key, build).await
+        context.remember(key, build).await
     }
 }
 
 /// `/hyperkube`, and each component under its own name and its old one.
-fn programs(shop: &Workshop, release: &Release, spec: &Spec) -> Result<Vec<Entry>> {
+fn programs(context: &Context, release: &Release, spec: &Spec) -> Result<Vec<Entry>> {
     let binaries = &release.contents.binaries;
     let copy = |name: &str, path: &str| {
-        Some(Entry::copy(path, shop.cache().path(binaries.get(name)?)).executable())
+        Some(Entry::copy(path, context.cache().path(binaries.get(name)?)).executable())
     };
     let all_in_one = copy("hyperkube", "/hyperkube");
     let mut files = Vec::new();

@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
 use super::Version;
-use crate::fetch::{Blob, Cache, key};
-use crate::tarball;
-use crate::workshop::{Holding, Workshop};
+use crate::cache::{Blob, Cache, key};
+use crate::context::{Cached, Context};
+use crate::unpack::tarball;
 
 const NODE_PROGRAMS: [&str; 3] = ["kubelet", "kubeadm", "kubectl"];
 const SERVER_PROGRAMS: [&str; 5] =
@@ -23,12 +23,12 @@ const PROGRAM_FOLDERS: [&str; 4] = ["", "bin", "server/bin", "node/bin"];
 
 /// Which of a release's programs are wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-pub(crate) enum Flavour {
+pub(crate) enum ProgramSet {
     Node,
     Server,
 }
 
-impl Flavour {
+impl ProgramSet {
     fn programs(self) -> impl Iterator<Item = &'static str> {
         let server = SERVER_PROGRAMS.into_iter().filter(move |_| self == Self::Server);
         NODE_PROGRAMS.into_iter().chain(server)
@@ -49,7 +49,7 @@ pub(crate) struct Contents {
     pub(crate) licences: Licences,
 }
 
-impl Holding for Contents {
+impl Cached for Contents {
     fn blobs(&self) -> Vec<Blob> {
         let files =
             self.binaries.values().chain(self.images.values()).chain(self.licences.values());
@@ -59,47 +59,54 @@ impl Holding for Contents {
 
 impl Contents {
     pub(super) async fn of_tarball(
-        shop: &Workshop,
+        context: &Context,
         path: PathBuf,
-        flavour: Flavour,
+        program_set: ProgramSet,
     ) -> Result<Self> {
         let hashed = path.clone();
         let (digest, _) = blocking(move || Ok(Digest::of_file(&hashed)?)).await?;
         let unpack = async {
-            let _task = shop.progress.task("Unpacking Kubernetes", None);
-            let work = shop.with_cache(move |cache| {
+            let _task = context.progress.task("Unpacking Kubernetes", None);
+            let work = context.with_cache(move |cache| {
                 let mut contents = Self::default();
-                tarball::each_file(&path, |name, file| contents.take(cache, flavour, name, file))?;
+                tarball::each_file(&path, |name, file| {
+                    contents.take(cache, program_set, name, file)
+                })?;
                 Ok(contents)
             });
             work.await
         };
-        shop.remember(key("release", &(digest, flavour)), unpack).await
+        context.remember(key("release", &(digest, program_set)), unpack).await
     }
 
     pub(super) async fn of_folder(
-        shop: &Workshop,
+        context: &Context,
         folder: &Path,
-        flavour: Flavour,
+        program_set: ProgramSet,
     ) -> Result<Self> {
         let nested = folder.join("kubernetes");
         let folder = if nested.is_dir() { nested } else { folder.to_owned() };
         let has_programs =
-            |path: &PathBuf| flavour.programs().any(|name| path.join(name).is_file());
+            |path: &PathBuf| program_set.programs().any(|name| path.join(name).is_file());
         let programs = PROGRAM_FOLDERS.map(|name| folder.join(name)).into_iter().find(has_programs);
         // Each place, its name in a tarball, and how deep to look.
         let places = ["version", "kubernetes-src.tar.gz", "LICENSES"]
             .map(|name| (folder.join(name), name, usize::MAX));
         let places = places.into_iter().chain(programs.map(|path| (path, "bin", 1)));
 
-        let work = shop.with_cache(move |cache| {
+        let work = context.with_cache(move |cache| {
             let mut contents = Self::default();
             for (place, name, depth) in places {
                 let walk = WalkDir::new(&place).follow_links(true).max_depth(depth).into_iter();
                 for entry in walk.flatten().filter(|entry| entry.file_type().is_file()) {
                     let name =
                         Path::new("kubernetes").join(name).join(entry.path().strip_prefix(&place)?);
-                    contents.take(cache, flavour, &name, &mut fs_err::File::open(entry.path())?)?;
+                    contents.take(
+                        cache,
+                        program_set,
+                        &name,
+                        &mut fs_err::File::open(entry.path())?,
+                    )?;
                 }
             }
             Ok(contents)
@@ -111,7 +118,7 @@ impl Contents {
     fn take(
         &mut self,
         cache: &Cache,
-        flavour: Flavour,
+        program_set: ProgramSet,
         path: &Path,
         file: &mut dyn Read,
     ) -> Result<()> {
@@ -125,7 +132,9 @@ impl Contents {
             [.., "bin", name] if name.starts_with("kube") && name.ends_with(".tar") => {
                 self.images.insert(name.into(), store(file)?);
             }
-            [.., "bin", name] | [name] | [_, name] if flavour.programs().any(|it| it == name) => {
+            [.., "bin", name] | [name] | [_, name]
+                if program_set.programs().any(|it| it == name) =>
+            {
                 self.binaries.insert(name.into(), store(file)?);
             }
             _ => {}

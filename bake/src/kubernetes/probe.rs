@@ -3,14 +3,14 @@
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use kbake_common::error::Advise;
 use kbake_common::size::MIB;
 
 use super::{Contents, Version};
-use crate::fetch::{Blob, key};
+use crate::cache::{Blob, key};
+use crate::context::Context;
 use crate::sandbox::Entry;
-use crate::workshop::Workshop;
 
 /// kubelet needs glibc, which a host such as Alpine lacks, so the static ones are asked next.
 const VERSION_COMMANDS: [&[&str]; 4] = [
@@ -21,29 +21,29 @@ const VERSION_COMMANDS: [&[&str]; 4] = [
 ];
 
 /// What `program` prints when it is run as `command`.
-pub(super) async fn run(shop: &Workshop, program: Blob, command: &[&str]) -> Result<String> {
+pub(super) async fn run(context: &Context, program: Blob, command: &[&str]) -> Result<String> {
     static TREES: AtomicUsize = AtomicUsize::new(0);
     let ask = async {
         let name = format!("probe-{}", TREES.fetch_add(1, Ordering::Relaxed));
-        let root = shop.sandbox().await?.root(&name, 2 * program.size + MIB).await?;
+        let root = context.sandbox().await?.root(&name, 2 * program.size + MIB).await?;
         for folder in ["/usr", "/lib", "/lib64"].map(Path::new).into_iter().filter(|it| it.is_dir())
         {
-            root.borrow_host_folder(folder).await?;
+            root.mount_host_folder(folder).await?;
         }
         let path = format!("/{}", command[0]);
-        root.place(vec![Entry::copy(&path, shop.cache().path(&program)).executable()]).await?;
+        root.place(vec![Entry::copy(&path, context.cache().path(&program)).executable()]).await?;
         root.output(&[&[&*path], &command[1..]].concat()).await
     };
-    shop.remember(key("probe", &(program, command)), ask).await
+    context.remember(key("probe", &(program, command)), ask).await
 }
 
-pub(super) async fn version(shop: &Workshop, contents: &Contents) -> Result<Version> {
+pub(super) async fn version(context: &Context, contents: &Contents) -> Result<Version> {
     // Its failure has another remedy.
-    shop.sandbox().await?;
+    context.sandbox().await?;
     let mut failure = anyhow::anyhow!("it has no kubelet");
     for command in VERSION_COMMANDS {
         let Some(&program) = contents.binaries.get(command[0]) else { continue };
-        match run(shop, program, command).await.and_then(|output| version_in(&output)) {
+        match run(context, program, command).await.and_then(|output| version_in(&output)) {
             Ok(version) => return Ok(version),
             Err(error) => failure = error,
         }

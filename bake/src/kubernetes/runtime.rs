@@ -2,54 +2,61 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use kbake_common::image::Architecture;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};
 
 use super::upstream::{Asset, Programs};
-use super::{Version, eras, probe};
+use super::{Version, probe, version_rules};
+use crate::context::Context;
 use crate::debian::{Package, Pinned, Wanted};
 use crate::recipe::{Engine, Recipe};
-use crate::workshop::Workshop;
+use crate::setting_names::{CONTAINERD, DEB, OVERLAY};
 
-/// What `--containerd` says.
+/// Which containerd the user asks for.
 #[derive(Debug, Clone, Serialize)]
-pub(crate) enum Choice {
+pub(crate) enum ContainerdChoice {
     Automatic,
     Distro,
     Upstream(semver::Version),
     Tarball(semver::Version, Programs),
 }
 
-impl Choice {
-    pub(crate) async fn read(shop: &Workshop, text: Option<&str>, recipe: &Recipe) -> Result<Self> {
+impl ContainerdChoice {
+    pub(crate) async fn read(
+        context: &Context,
+        text: Option<&str>,
+        recipe: &Recipe,
+    ) -> Result<Self> {
         let Some(text) = text else { return Ok(Self::Automatic) };
         if recipe.runtime.engine != Engine::Containerd {
-            reject!("{} runs Docker, not containerd", recipe.name; "drop --containerd, and give another Docker with --deb");
+            reject!("{} runs Docker, not containerd", recipe.name; "drop {CONTAINERD}, and give another Docker with {DEB}");
         }
         match text.trim_start_matches('v').parse() {
             Ok(version) => Ok(Self::Upstream(version)),
             _ if text == "distro" => Ok(Self::Distro),
-            _ if Path::new(text).is_file() => Self::tarball(shop, text.into(), recipe.architecture)
-                .await
-                .with_context(|| format!("cannot use {text}")),
+            _ if Path::new(text).is_file() => {
+                Self::tarball(context, text.into(), recipe.architecture)
+                    .await
+                    .with_context(|| format!("cannot use {text}"))
+            }
             _ => reject!(
-                "--containerd {text:?} is no version, and there is no such file";
+                "{CONTAINERD} {text:?} is no version, and there is no such file";
                 "give `distro`, a whole version such as 2.2.2, or one of containerd's release tarballs"
             ),
         }
     }
 
-    async fn tarball(shop: &Workshop, path: PathBuf, architecture: Architecture) -> Result<Self> {
-        let file = shop.with_cache(move |cache| cache.import(&path)).await?;
+    async fn tarball(context: &Context, path: PathBuf, architecture: Architecture) -> Result<Self> {
+        let file = context.with_cache(move |cache| cache.import(&path)).await?;
         let asset = Asset::new("containerd", None, architecture);
-        let programs = asset.programs(shop, file, architecture).await?;
+        let programs = asset.programs(context, file, architecture).await?;
         let Some(&containerd) = programs.0.get(&format!("{}containerd", asset.destination)) else {
             reject!("it has no containerd in it"; "give containerd-VERSION-linux-{architecture}.tar.gz");
         };
-        let output = probe::run(shop, containerd, &["containerd", "--version"]).await?;
+        let output = probe::run(context, containerd, &["containerd", "--version"]).await?;
         // A distro's build says 1.7.24~ds1.
         Ok(Self::Tarball(probe::version_in(&output.replace('~', " "))?, programs))
     }
@@ -105,24 +112,24 @@ pub(crate) fn replacement<'a>(recipe: &Recipe, debs: &'a [Package]) -> Option<&'
 }
 
 /// What the choice of a runtime depends on.
-pub(crate) struct Situation<'a> {
+pub(crate) struct RuntimeNeeds<'a> {
     pub(crate) recipe: &'a Recipe,
     pub(crate) kubernetes: &'a Version,
-    pub(crate) choice: &'a Choice,
+    pub(crate) choice: &'a ContainerdChoice,
     /// The best that the archives have of [`package`].
     pub(crate) offered: Option<&'a Pinned>,
     pub(crate) debs: &'a [Package],
 }
 
-impl Situation<'_> {
+impl RuntimeNeeds<'_> {
     pub(crate) fn choose(&self, progress: &dyn Progress) -> Result<Runtime> {
         let Self { recipe, kubernetes, choice, .. } = *self;
-        let (era, offer) = (eras::of(kubernetes), &recipe.runtime);
-        if offer.engine == Engine::Docker && !era.can_use_docker {
+        let (rules, offer) = (version_rules::of(kubernetes), &recipe.runtime);
+        if offer.engine == Engine::Docker && !rules.can_use_docker {
             reject!("Kubernetes {kubernetes} cannot use Docker"; "use 1.23 or older, or a recipe with containerd");
         }
         let suits = |version: &_| {
-            offer.engine == Engine::Docker || era.containerd.iter().any(|it| it.matches(version))
+            offer.engine == Engine::Docker || rules.containerd.iter().any(|it| it.matches(version))
         };
         let asset = |name, version| Asset::new(name, version, recipe.architecture);
         let is_own = replacement(recipe, self.debs).is_some();
@@ -150,12 +157,12 @@ impl Situation<'_> {
         let will_do =
             offer.engine == Engine::Docker || is_own || offered.as_ref().is_some_and(suits);
         let mut runtime = match choice {
-            Choice::Upstream(version) => upstream(version),
-            Choice::Automatic if !will_do => upstream(&era.upstream_containerd),
-            Choice::Tarball(version, _) => with_helpers(version.clone()),
-            Choice::Automatic | Choice::Distro => {
+            ContainerdChoice::Upstream(version) => upstream(version),
+            ContainerdChoice::Automatic if !will_do => upstream(&rules.upstream_containerd),
+            ContainerdChoice::Tarball(version, _) => with_helpers(version.clone()),
+            ContainerdChoice::Automatic | ContainerdChoice::Distro => {
                 let Some(version) = offered else {
-                    reject!("no repository has {}", String::from(package); "give the runtime's package as a file with --deb");
+                    reject!("no repository has {}", String::from(package); "give the runtime's package as a file with {DEB}");
                 };
                 Runtime {
                     packaged: true,
@@ -171,16 +178,16 @@ impl Situation<'_> {
                 runtime.version
             ));
         }
-        if era.needs_cni && runtime.cni_folder.is_none() {
+        if rules.needs_cni && runtime.cni_folder.is_none() {
             runtime.downloads.push(asset("cni-plugins", None));
         }
-        if era.kubeadm_needs_crictl && offer.engine == Engine::Containerd {
+        if rules.kubeadm_needs_crictl && offer.engine == Engine::Containerd {
             let version = format!("{}.{}.0", kubernetes.major(), kubernetes.minor());
             match choice {
                 // These are how a user does without GitHub.
-                Choice::Distro | Choice::Tarball(..) => {
+                ContainerdChoice::Distro | ContainerdChoice::Tarball(..) => {
                     progress.warn(&format!(
-                        "kubeadm {kubernetes} needs crictl; add it with --deb or --overlay"
+                        "kubeadm {kubernetes} needs crictl; add it with {DEB} or {OVERLAY}"
                     ));
                 }
                 _ => runtime.downloads.push(asset("crictl", Some(version))),

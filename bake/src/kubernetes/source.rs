@@ -1,24 +1,36 @@
 //! The source tarball and the licences that go into an image with the binaries.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use kbake_common::error::Advise;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};
 
 use super::contents::Licences;
 use super::{Release, official};
-use crate::compression::GZIP_MAGIC;
-use crate::fetch::{Blob, Cache, join, key};
-use crate::request::Source;
+use crate::cache::{Blob, Cache, key};
+use crate::context::{Cached, Context};
 use crate::sandbox::Entry;
-use crate::tarball;
-use crate::workshop::{Holding, Workshop};
+use crate::setting_names::{NO_SOURCE, SOURCE};
+use crate::unpack::compression::GZIP_MAGIC;
+use crate::unpack::tarball;
+use crate::urls::join;
 
-const SOURCE: &str = "/usr/local/share/doc/kubernetes/kubernetes-src.tar.gz";
-const LICENCES: &str = "/usr/local/share/doc/kubernetes/LICENSES";
+const SOURCE_PATH: &str = "/usr/local/share/doc/kubernetes/kubernetes-src.tar.gz";
+const LICENCES_PATH: &str = "/usr/local/share/doc/kubernetes/LICENSES";
+
+/// Where Kubernetes' source comes from.
+#[derive(Debug, Clone)]
+pub enum Source {
+    /// The release, which must have it.
+    Release,
+    /// A tarball of the caller's.
+    Tarball(PathBuf),
+    /// Nowhere: the image has none.
+    None,
+}
 
 #[derive(Debug, Clone, Serialize)]
 pub(crate) struct Documents {
@@ -28,22 +40,21 @@ pub(crate) struct Documents {
 
 impl Documents {
     pub(crate) fn source_path(&self) -> Option<String> {
-        self.source.map(|_| SOURCE.into())
+        self.source.map(|_| SOURCE_PATH.into())
     }
 
     pub(crate) fn licences_path(&self) -> Option<String> {
-        (!self.licences.is_empty()).then(|| LICENCES.into())
+        (!self.licences.is_empty()).then(|| LICENCES_PATH.into())
     }
 
     pub(crate) fn entries(&self, cache: &Cache) -> Vec<Entry> {
         // Collected, as joining an empty path would add a slash.
-        let path =
-            |below: &Path| Path::new(LICENCES).components().chain(below.components()).collect();
+        let path = |below: &Path| {
+            Path::new(LICENCES_PATH).components().chain(below.components()).collect()
+        };
         let licences = self.licences.iter().map(|(below, blob)| (path(below), blob));
-        let files = licences.chain(self.source.iter().map(|blob| (SOURCE.into(), blob)));
-        files
-            .map(|(path, blob): (std::path::PathBuf, _)| Entry::copy(path, cache.path(blob)))
-            .collect()
+        let files = licences.chain(self.source.iter().map(|blob| (SOURCE_PATH.into(), blob)));
+        files.map(|(path, blob): (PathBuf, _)| Entry::copy(path, cache.path(blob))).collect()
     }
 }
 
@@ -56,27 +67,27 @@ struct Inside {
     licence: Option<Blob>,
 }
 
-impl Holding for Inside {
+impl Cached for Inside {
     fn blobs(&self) -> Vec<Blob> {
         self.licences.values().chain(&self.licence).copied().collect()
     }
 }
 
 pub(crate) async fn documents(
-    shop: &Workshop,
+    context: &Context,
     release: &Release,
     choice: &Source,
 ) -> Result<Documents> {
     let found = match choice {
         Source::None => None,
         Source::Tarball(path) => {
-            let found = from_user(shop, path).await;
-            Some(found.with_context(|| format!("cannot use --source {}", path.display()))?)
+            let found = from_user(context, path).await;
+            Some(found.with_context(|| format!("cannot use {SOURCE} {}", path.display()))?)
         }
-        Source::Release => match from_release(shop, release).await? {
+        Source::Release => match from_release(context, release).await? {
             None => reject!(
                 "this release of Kubernetes {} has no source in it", release.version;
-                "give the source tarball with --source, or bake without it with --no-source"
+                "give the source tarball with {SOURCE}, or bake without it with {NO_SOURCE}"
             ),
             found => found,
         },
@@ -87,25 +98,25 @@ pub(crate) async fn documents(
     let licences =
         [release.contents.licences.clone(), licences, own].into_iter().find(|it| !it.is_empty());
     if licences.is_none() {
-        shop.progress.warn("this release of Kubernetes has no LICENSES, so the image has none");
+        context.progress.warn("this release of Kubernetes has no LICENSES, so the image has none");
     }
     Ok(Documents { source, licences: licences.unwrap_or_default() })
 }
 
-async fn from_user(shop: &Workshop, path: &Path) -> Result<(Blob, Inside)> {
+async fn from_user(context: &Context, path: &Path) -> Result<(Blob, Inside)> {
     let path = path.to_owned();
-    let blob = shop.with_cache(move |cache| cache.import(&path)).await?;
-    match inspect(shop, blob).await? {
+    let blob = context.with_cache(move |cache| cache.import(&path)).await?;
+    match inspect(context, blob).await? {
         Some(found) => Ok(found),
         None => reject!("it has no Go source in it"; "give Kubernetes' kubernetes-src.tar.gz"),
     }
 }
 
-async fn from_release(shop: &Workshop, release: &Release) -> Result<Option<(Blob, Inside)>> {
+async fn from_release(context: &Context, release: &Release) -> Result<Option<(Blob, Inside)>> {
     let inspect = async |blob| {
-        (inspect(shop, blob).await)
+        (inspect(context, blob).await)
             .context("cannot use the release's kubernetes-src.tar.gz")
-            .hint("give another with --source, or bake without it with --no-source")
+            .hint(format!("give another with {SOURCE}, or bake without it with {NO_SOURCE}"))
     };
     // One release shipped a source tarball with no source inside.
     if let Some(blob) = release.contents.source
@@ -114,15 +125,15 @@ async fn from_release(shop: &Workshop, release: &Release) -> Result<Option<(Blob
         return Ok(Some(found));
     }
     let Some(folder) = &release.official else { return Ok(None) };
-    match official::checked(shop, &join(folder, "kubernetes-src.tar.gz")).await? {
+    match official::checked(context, &join(folder, "kubernetes-src.tar.gz")).await? {
         Some(blob) => inspect(blob).await,
         None => Ok(None),
     }
 }
 
-async fn inspect(shop: &Workshop, blob: Blob) -> Result<Option<(Blob, Inside)>> {
-    let work = shop.with_cache(move |cache| look_inside(cache, blob));
-    let inside = shop.remember(key("source", &blob), work).await?;
+async fn inspect(context: &Context, blob: Blob) -> Result<Option<(Blob, Inside)>> {
+    let work = context.with_cache(move |cache| look_inside(cache, blob));
+    let inside = context.remember(key("source", &blob), work).await?;
     Ok(inside.has_code.then_some((blob, inside)))
 }
 

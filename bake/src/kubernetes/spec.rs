@@ -1,4 +1,4 @@
-//! The forms that `--kubernetes` takes.
+//! The ways to name a release.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -9,7 +9,8 @@ use kbake_common::reject;
 use url::Url;
 
 use super::Version;
-use crate::fetch::parse_url;
+use crate::setting_names::KUBERNETES;
+use crate::urls::parse_url;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Spec {
@@ -34,7 +35,9 @@ impl Spec {
     /// A name wins over a file of that name, which can be written `./NAME`.
     pub(crate) fn parse(text: &str) -> Result<Self> {
         if text.contains("://") {
-            return parse_url(text).map(Self::Url).context("--kubernetes is wrong");
+            return parse_url(text)
+                .map(Self::Url)
+                .with_context(|| format!("{KUBERNETES} is wrong"));
         }
         match (Name::parse(text), PathBuf::from(text)) {
             (Some(name), _) => Ok(Self::Official(name)),
@@ -42,7 +45,7 @@ impl Spec {
             (None, path) if path.exists() => Ok(Self::Tarball(path)),
             // It is not repeated, as it may hold a password.
             (None, _) if text.contains(['@', '?']) => {
-                reject!("--kubernetes is no file, and no URL"; "start a URL with https://")
+                reject!("{KUBERNETES} is no file, and no URL"; "start a URL with https://")
             }
             (None, _) => reject!(
                 "{text:?} is no Kubernetes version, and there is no such file";

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::http::redact;
@@ -10,9 +10,11 @@ use kbake_common::image::Architecture;
 use serde::{Deserialize, Serialize};
 
 use super::check_executable;
-use crate::fetch::{Blob, Cache, join, key};
-use crate::tarball;
-use crate::workshop::{Holding, Workshop};
+use crate::cache::{Blob, Cache, key};
+use crate::context::{Cached, Context};
+use crate::setting_names::CONTAINERD;
+use crate::unpack::tarball;
+use crate::urls::join;
 
 /// One file of a GitHub release: an entry of overlays/data/upstream.toml, filled in.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -33,7 +35,7 @@ pub(crate) struct Asset {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Programs(pub(crate) BTreeMap<String, Blob>);
 
-impl Holding for Programs {
+impl Cached for Programs {
     fn blobs(&self) -> Vec<Blob> {
         self.0.values().copied().collect()
     }
@@ -59,33 +61,33 @@ impl Asset {
         }
     }
 
-    pub(crate) async fn download(&self, shop: &Workshop) -> Result<Blob> {
-        let folder = join(&shop.settings.github, &self.folder);
+    pub(crate) async fn download(&self, context: &Context) -> Result<Blob> {
+        let folder = join(&context.environment.github, &self.folder);
         let url = join(&folder, &self.file);
         let download = async {
             let Some(checksum) =
-                shop.fetcher.checksum(&join(&folder, &self.checksums), &url).await?
+                context.downloader.checksum(&join(&folder, &self.checksums), &url).await?
             else {
                 fail!("{} has no {}", redact(&folder), self.checksums; "check the version");
             };
-            shop.fetcher.published(&url, Some(&checksum)).await
+            context.downloader.published(&url, Some(&checksum)).await
         };
         (download.await)
             .with_context(|| format!("cannot get {} {} from upstream", self.name, self.version))
-            .hint("without GitHub, set KBAKE_GITHUB_URL to a mirror, or give --containerd `distro` or a tarball")
+            .hint(format!("without GitHub, set KBAKE_GITHUB_URL to a mirror, or give {CONTAINERD} `distro` or a tarball"))
     }
 
     /// The programs in the downloaded `file`.
     pub(crate) async fn programs(
         &self,
-        shop: &Workshop,
+        context: &Context,
         file: Blob,
         architecture: Architecture,
     ) -> Result<Programs> {
         let destination = self.destination.clone();
         let key = key("programs", &(file, &destination));
-        let work = shop.with_cache(move |cache| unpack(cache, file, destination, architecture));
-        shop.remember(key, work).await.with_context(|| format!("cannot unpack {}", self.name))
+        let work = context.with_cache(move |cache| unpack(cache, file, destination, architecture));
+        context.remember(key, work).await.with_context(|| format!("cannot unpack {}", self.name))
     }
 }
 

@@ -11,12 +11,17 @@ use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use serde::Serialize;
 
-use super::{Asked, BUILT_IN, Kubernetes, Lock, RECIPE};
+use super::digests::{BUILT_IN, CERTIFICATES, RECIPE, REGISTRIES};
+use super::{Asked, Kubernetes, Lock};
+use crate::cache::Blob;
 use crate::debian::Selection;
-use crate::fetch::Blob;
+use crate::image_archive::Archive;
 use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{Spec, Version};
-use crate::preload::Archive;
+use crate::setting_names::{
+    CA_CERT, CONTAINERD, CREDENTIAL_PROVIDER, DEB, DISTRO, KUBERNETES, LOCK, PACKAGE, PAUSE_IMAGE,
+    PRELOAD, REGISTRY_MIRROR, SIZE,
+};
 
 /// A package that an update adds, removes or replaces.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -60,7 +65,12 @@ impl std::error::Error for Misfit {}
 struct Misfits(Vec<String>);
 
 impl Misfits {
-    fn value<T: PartialEq + Display>(&mut self, name: &str, locked: Option<T>, asked: Option<T>) {
+    fn value<T: PartialEq + Display>(
+        &mut self,
+        name: &dyn Display,
+        locked: Option<T>,
+        asked: Option<T>,
+    ) {
         if locked != asked {
             let [locked, asked] =
                 [locked, asked].map(|it| it.map_or("none".into(), |it| it.to_string()));
@@ -94,7 +104,7 @@ impl Misfits {
             return Ok(());
         }
         Err(Misfit(self.0))
-            .hint("give the flags and files that the lock was made with, or bake without --lock to get a new one")
+            .hint(format!("give the settings and files that the lock was made with, or bake without {LOCK} to get a new one"))
             .invalid()
     }
 }
@@ -109,16 +119,16 @@ impl Lock {
         progress: &dyn Progress,
     ) -> Result<()> {
         let (mut misfits, locked) = (Misfits::default(), &self.asked);
-        misfits.value("--distro", Some(&locked.distro), Some(&asked.distro));
-        misfits.value("the architecture", Some(locked.architecture), Some(asked.architecture));
+        misfits.value(&DISTRO, Some(&locked.distro), Some(&asked.distro));
+        misfits.value(&"the architecture", Some(locked.architecture), Some(asked.architecture));
         let [locked_size, size] = [locked.size, asked.size].map(kbake_common::size::Size);
-        misfits.value("--size", Some(locked_size), Some(size));
-        misfits.value("--containerd", locked.containerd.as_ref(), asked.containerd.as_ref());
-        misfits.value("--pause-image", pause_image.and(Some(&self.pause_image)), pause_image);
+        misfits.value(&SIZE, Some(locked_size), Some(size));
+        misfits.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
+        misfits.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);
         if !update {
             let packages = [locked, asked].map(|it| it.extra_packages.clone());
-            misfits.names("--package ", packages);
-            misfits.files("--deb ", &locked.debs, &asked.debs);
+            misfits.names(&format!("{PACKAGE} "), packages);
+            misfits.files(&format!("{DEB} "), &locked.debs, &asked.debs);
         }
         let mut inputs = [locked, asked].map(|it| it.inputs.clone());
         if self.kbake != env!("CARGO_PKG_VERSION") {
@@ -130,7 +140,8 @@ impl Lock {
                 inputs.retain(|name, _| ![RECIPE, BUILT_IN].contains(&name.as_str()));
             }
         }
-        misfits.files("", &inputs[0], &inputs[1]);
+        let [locked, asked] = inputs.map(named_for_users);
+        misfits.files("", &locked, &asked);
         misfits.refuse()
     }
 
@@ -143,7 +154,10 @@ impl Lock {
     /// `references` are those that no archive of the request holds.
     pub(crate) fn check_pulls(&self, references: &[Reference]) -> Result<()> {
         let mut misfits = Misfits::default();
-        misfits.names("--preload ", [self.pulled.keys().collect(), references.iter().collect()]);
+        misfits.names(
+            &format!("{PRELOAD} "),
+            [self.pulled.keys().collect(), references.iter().collect()],
+        );
         misfits.refuse()
     }
 
@@ -163,17 +177,23 @@ impl Lock {
     }
 }
 
+/// Two of a lock's keys are spelled as flags, which the user may not have written.
+fn named_for_users(inputs: BTreeMap<String, Digest>) -> BTreeMap<String, Digest> {
+    let name = |key: String| match &*key {
+        CERTIFICATES => CA_CERT.to_string(),
+        REGISTRIES => format!("{REGISTRY_MIRROR} and {CREDENTIAL_PROVIDER}"),
+        _ => key,
+    };
+    inputs.into_iter().map(|(key, digest)| (name(key), digest)).collect()
+}
+
 impl Kubernetes {
     /// Where to get the locked release. A marker is not asked, as it may have moved on.
     pub(crate) fn pin(&self, spec: Option<Spec>) -> Result<Spec> {
         match spec {
             Some(spec) if !spec.admits(&self.version) => {
                 let mut misfits = Misfits::default();
-                misfits.value(
-                    "--kubernetes",
-                    Some(self.version.to_string()),
-                    Some(spec.to_string()),
-                );
+                misfits.value(&KUBERNETES, Some(self.version.to_string()), Some(spec.to_string()));
                 misfits.refuse().map(|()| spec)
             }
             Some(Spec::Official(_)) | None => Ok(Spec::version(self.version.clone())),
@@ -183,7 +203,7 @@ impl Kubernetes {
 
     pub(crate) fn check(&self, found: &Self) -> Result<()> {
         let mut misfits = Misfits::default();
-        misfits.value::<&Version>("--kubernetes", Some(&self.version), Some(&found.version));
+        misfits.value::<&Version>(&KUBERNETES, Some(&self.version), Some(&found.version));
         if misfits.0.is_empty() {
             misfits.files("Kubernetes' ", &self.files(), &found.files());
         }

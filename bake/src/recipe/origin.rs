@@ -1,9 +1,11 @@
 //! Where a recipe, or something that it names, comes from: kbake itself or the user's disk.
 
+use std::cmp::Reverse;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use jiff::civil::Date;
 use kbake_common::error::{Advise, nearest};
 use kbake_common::reject;
 use serde::Deserialize;
@@ -22,7 +24,7 @@ pub(crate) enum Origin {
 }
 
 impl Origin {
-    /// The recipe that `--distro`, or `extends` in `child`, names.
+    /// The recipe that a request, or `extends` in `child`, names.
     pub(super) fn recipe(name: &str, child: Option<&Self>) -> Result<Self> {
         let aliases: std::collections::BTreeMap<String, String> = data::table("aliases.toml");
         let built_in = format!("recipes/{}.toml", aliases.get(name).map_or(name, String::as_str));
@@ -33,8 +35,8 @@ impl Origin {
         if path.is_file() {
             return Ok(Self::File(path));
         }
-        let distros = super::distros();
-        let names = distros.iter().map(|distro| &*distro.name);
+        let distros = Vec::from_iter(Self::built_in_recipes().map(|recipe| recipe.stem()));
+        let names = distros.iter().map(String::as_str);
         match nearest(name, names.clone().chain(aliases.keys().map(String::as_str))) {
             Some(near) => {
                 reject!("there is no distro or recipe file {name:?}"; "did you mean {near}?")
@@ -46,12 +48,18 @@ impl Origin {
         }
     }
 
-    /// The distros, without the bases that they share.
+    /// The distros, without the bases that they share, the longest supported first.
     pub(super) fn built_in_recipes() -> impl Iterator<Item = Self> {
+        #[derive(Deserialize)]
+        struct Support {
+            security_fixes_until: Date,
+        }
+
         let names = kbake_overlays::files("recipes").into_iter().map(|(name, _)| name);
-        names
-            .filter(|name| !name.contains('/'))
-            .map(|name| Self::BuiltIn(format!("recipes/{name}")))
+        let distros = names.filter(|name| !name.contains('/'));
+        let mut paths = Vec::from_iter(distros.map(|name| format!("recipes/{name}")));
+        paths.sort_by_cached_key(|path| Reverse(data::table::<Support>(path).security_fixes_until));
+        paths.into_iter().map(Self::BuiltIn)
     }
 
     /// Makes a name whole: a built-in one is in `folder`, and a path is relative to its `recipe`.

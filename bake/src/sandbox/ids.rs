@@ -7,6 +7,8 @@ use kbake_common::error::Advise;
 use kbake_common::fail;
 use nix::unistd::{Gid, Uid, User};
 
+use crate::host::HostCommand;
+
 /// Ids 1 to 65534, the last of which is `nobody`. Root is the user's own id.
 const NEEDED: u64 = 65_534;
 
@@ -24,7 +26,7 @@ struct Grant {
 pub(super) async fn map(pid: u32) -> Result<()> {
     for Grant { program, own, start } in grants()? {
         let arguments = [pid.into(), 0, own.into(), 1, 1, start, NEEDED].map(|id| id.to_string());
-        super::tether::Tether::default().output(&program, arguments).await?;
+        HostCommand::default().output(&program, arguments).await?;
     }
     Ok(())
 }

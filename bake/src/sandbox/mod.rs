@@ -4,130 +4,15 @@
 //! its PID namespace. It exits when its standard input closes, which happens however kbake ends.
 //! The kernel then kills what it started and frees the trees, so there is never anything to clean.
 
+mod connection;
 mod entry;
 pub(crate) mod ids;
 mod protocol;
 mod rights;
 mod root;
-pub(crate) mod tether;
 mod worker;
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
-
-use anyhow::{Context, Result};
-use kbake_common::error::{Advise, Report};
-use kbake_common::progress::Progress;
-use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
-use tokio::sync::oneshot;
-
+pub(crate) use self::connection::Sandbox;
 pub(crate) use self::entry::{Content, Entry, Kind};
-use self::protocol::{Call, Message, Request};
 pub(crate) use self::root::Root;
 pub use self::worker::run_if_sandbox;
-
-type Answer = Result<serde_json::Value, Report>;
-/// The calls that await their answer. `None` once the child has gone.
-type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>>;
-
-#[derive(Clone)]
-pub(crate) struct Sandbox(Arc<Connection>);
-
-struct Connection {
-    input: tokio::sync::Mutex<ChildStdin>,
-    waiting: Waiting,
-    next_id: AtomicU64,
-    mount_point: PathBuf,
-    _child: Child,
-}
-
-impl Sandbox {
-    /// `mount_point` is an empty folder. Nothing appears in it outside the sandbox.
-    pub(crate) async fn start(mount_point: &Path, progress: Arc<dyn Progress>) -> Result<Self> {
-        let started = Self::spawn(mount_point, progress).await;
-        started.context("cannot set up the private namespaces that a bake runs in").map_err(
-            |error| {
-                if Report::from(&error).hints.is_empty() {
-                    error.hint(rights::remedy())
-                } else {
-                    error
-                }
-            },
-        )
-    }
-
-    async fn spawn(mount_point: &Path, progress: Arc<dyn Progress>) -> Result<Self> {
-        let mut child = Command::new("/proc/self/exe")
-            .arg(protocol::UNSHARE)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            // Ctrl-C is for kbake alone, or its message would be about a dying dpkg.
-            .process_group(0)
-            .spawn()?;
-        let mut input = child.stdin.take().expect("it is piped");
-        let (unshared, answer) = oneshot::channel();
-        let waiting = Arc::new(Mutex::new(Some(HashMap::from([(protocol::GREETING, unshared)]))));
-        tokio::spawn(listen(child.stdout.take().expect("it is piped"), waiting.clone(), progress));
-
-        receive::<()>(answer).await?;
-        if !ids::is_root() {
-            ids::map(child.id().context("the child has gone")?).await?;
-        }
-        input.write_all(b"\n").await?;
-        let sandbox = Self(Arc::new(Connection {
-            input: input.into(),
-            waiting,
-            next_id: AtomicU64::new(protocol::GREETING + 1),
-            mount_point: mount_point.to_owned(),
-            _child: child,
-        }));
-        sandbox.call::<()>(mount_point, Call::Start).await?;
-        Ok(sandbox)
-    }
-
-    /// A new, empty tree that can hold `capacity` bytes.
-    pub(crate) async fn root(&self, name: &str, capacity: u64) -> Result<Root> {
-        let path = self.0.mount_point.join(name);
-        self.call::<()>(&path, Call::Create { capacity }).await?;
-        Ok(Root::new(self.clone(), path))
-    }
-
-    /// Calls run side by side, each on a thread of the child.
-    async fn call<T: DeserializeOwned>(&self, tree: &Path, call: Call) -> Result<T> {
-        let id = self.0.next_id.fetch_add(1, Ordering::Relaxed);
-        let mut line = serde_json::to_vec(&Request { id, tree: tree.to_owned(), call })?;
-        line.push(b'\n');
-        let (sender, answer) = oneshot::channel();
-        self.0.waiting.lock().expect("no holder panics").as_mut().map(|it| it.insert(id, sender));
-        // If the child has gone, `receive` says so better than a broken pipe does.
-        let _ = self.0.input.lock().await.write_all(&line).await;
-        receive(answer).await
-    }
-}
-
-async fn receive<T: DeserializeOwned>(answer: oneshot::Receiver<Answer>) -> Result<T> {
-    let answer = answer.await.ok().context("the sandbox's process was killed");
-    let answer = answer.hint("the machine may have run out of memory; see `dmesg`")?;
-    Ok(serde_json::from_value(answer.map_err(anyhow::Error::from)?)?)
-}
-
-async fn listen(output: ChildStdout, waiting: Waiting, progress: Arc<dyn Progress>) {
-    let mut lines = BufReader::new(output).lines();
-    while let Ok(Some(line)) = lines.next_line().await {
-        match serde_json::from_str(&line) {
-            Ok(Message::Output(line)) => progress.detail(&line),
-            Ok(Message::Answer { id, answer }) => {
-                let mut waiting = waiting.lock().expect("no holder panics");
-                // A caller that has been dropped no longer wants its answer.
-                waiting.as_mut().and_then(|it| it.remove(&id)).map(|sender| sender.send(answer));
-            }
-            Err(_) => break,
-        }
-    }
-    waiting.lock().expect("no holder panics").take();
-}

@@ -2,16 +2,15 @@
 
 use std::path::PathBuf;
 
+use kbake_common::error::Report;
 use serde::{Deserialize, Serialize};
 
-use super::{Answer, Entry};
+use super::Entry;
 
 /// The first argument of the process that makes the namespaces.
 pub(super) const UNSHARE: &str = "__sandbox";
 /// The first argument of its child, which is the first process in them.
 pub(super) const SERVE: &str = "__sandbox-init";
-/// The first argument of a process that becomes a host program, and dies with kbake.
-pub(super) const TETHER: &str = "__tethered";
 /// The id of the answer that nothing asked for: the namespaces exist, or why not.
 pub(super) const GREETING: u64 = 0;
 
@@ -27,7 +26,7 @@ pub(super) struct Request {
 pub(super) enum Call {
     Start,
     Create { capacity: u64 },
-    Lend { source: PathBuf, path: PathBuf, loan: Loan },
+    Bind { source: PathBuf, path: PathBuf, kind: BindMount },
     Place { entries: Vec<Entry> },
     Inflate { deb: PathBuf, path: PathBuf },
     UnpackDeb { deb: PathBuf },
@@ -41,13 +40,29 @@ pub(super) enum Call {
 
 /// How something outside a tree is made to appear in it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) enum Loan {
+pub(super) enum BindMount {
     /// A folder of the host and what is mounted below it, to read.
     HostFolder,
     /// Another tree, without its `/proc` and the like.
     Tree,
     /// A file of the host, to write.
     File,
+}
+
+pub(super) type Answer = Result<serde_json::Value, Failure>;
+
+/// An error on its way to the parent.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Failure {
+    pub(super) report: Report,
+    /// What has run out of room, if that is the cause.
+    pub(super) full: Option<Full>,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Full {
+    Tree,
+    HostDisk,
 }
 
 #[derive(Serialize, Deserialize)]

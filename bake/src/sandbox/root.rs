@@ -6,9 +6,9 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::protocol::{Call, Loan};
+use super::protocol::{BindMount, Call};
 use super::{Entry, Sandbox};
-use crate::fetch::Blob;
+use crate::cache::Blob;
 
 /// A root file system with its own `/dev`, `/proc`, `/run` and `/tmp`, none of which is part of it.
 #[derive(Clone)]
@@ -18,11 +18,16 @@ pub(crate) struct Root {
     variables: Vec<(String, String)>,
 }
 
-impl Root {
-    pub(super) fn new(sandbox: Sandbox, path: PathBuf) -> Self {
-        Self { sandbox, path, variables: Vec::new() }
+impl Sandbox {
+    /// A new, empty tree that can hold `capacity` bytes.
+    pub(crate) async fn root(&self, name: &str, capacity: u64) -> Result<Root> {
+        let path = self.path_of(name);
+        self.call::<()>(&path, Call::Create { capacity }).await?;
+        Ok(Root { sandbox: self.clone(), path, variables: Vec::new() })
     }
+}
 
+impl Root {
     /// The same tree, whose commands are told that the image's time is `time`.
     pub(crate) fn at(self, time: Timestamp) -> Self {
         Self { variables: vec![("SOURCE_DATE_EPOCH".into(), time.as_second().to_string())], ..self }
@@ -89,22 +94,22 @@ impl Root {
     }
 
     /// Shows a folder of the host at the same path, read-only.
-    pub(crate) async fn borrow_host_folder(&self, path: &Path) -> Result<()> {
-        self.borrow(path, path, Loan::HostFolder).await
+    pub(crate) async fn mount_host_folder(&self, path: &Path) -> Result<()> {
+        self.bind(path, path, BindMount::HostFolder).await
     }
 
     /// Shows another tree at `path`.
-    pub(crate) async fn borrow_tree(&self, other: &Self, path: &str) -> Result<()> {
-        self.borrow(&other.path, Path::new(path), Loan::Tree).await
+    pub(crate) async fn mount_tree(&self, other: &Self, path: &str) -> Result<()> {
+        self.bind(&other.path, Path::new(path), BindMount::Tree).await
     }
 
     /// Lets commands write to a file of the host at `path`.
-    pub(crate) async fn borrow_file(&self, source: &Path, path: &str) -> Result<()> {
-        self.borrow(source, Path::new(path), Loan::File).await
+    pub(crate) async fn mount_file(&self, source: &Path, path: &str) -> Result<()> {
+        self.bind(source, Path::new(path), BindMount::File).await
     }
 
-    async fn borrow(&self, source: &Path, path: &Path, loan: Loan) -> Result<()> {
-        self.call(Call::Lend { source: source.to_owned(), path: path.to_owned(), loan }).await
+    async fn bind(&self, source: &Path, path: &Path, kind: BindMount) -> Result<()> {
+        self.call(Call::Bind { source: source.to_owned(), path: path.to_owned(), kind }).await
     }
 
     async fn call<T: DeserializeOwned>(&self, call: Call) -> Result<T> {

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use ext4_view::{Ext4, Ext4Error};
 
 use super::check::Check;
-use super::rootfs::open_root;
+use crate::formats::raw::open_root;
 
 /// Each check, and the files that fail it if they have any content. `*` ends a name.
 const TRACES: [(&str, &[&str]); 4] = [

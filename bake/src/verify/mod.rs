@@ -4,7 +4,6 @@ mod boots;
 mod check;
 mod cluster;
 mod identity;
-mod rootfs;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -21,10 +20,9 @@ pub use self::check::Check;
 use self::check::{all_passed, allowing_for_races};
 use self::cluster::Prepared;
 pub use self::cluster::{Addon, Cluster, MissingImages};
-pub(crate) use self::rootfs::open_root;
-use crate::fetch::Cache;
-use crate::plan::Plan;
-use crate::settings::Settings;
+use crate::cache::Cache;
+use crate::host::Environment;
+use crate::image::Plan;
 use crate::vm::Qemu;
 
 /// How to verify.
@@ -64,14 +62,14 @@ pub struct Verdict {
 impl Trial {
     /// Fails if the image of `plan` does not boot with this firmware, or cannot form the cluster.
     pub fn check_image(&self, plan: &Plan) -> Result<()> {
-        let recipe = &plan.recipe;
+        let recipe = plan.recipe();
         self.check_firmware(&recipe.name, &recipe.hardware)?;
-        self.check_cluster(&plan.draft.kubernetes(), &recipe.runtime.engine.to_string())
+        self.check_cluster(&plan.kubernetes(), &recipe.runtime.engine.to_string())
     }
 
     /// Fails if this machine lacks what it takes to boot the image of `plan`.
     pub fn check_machine(&self, plan: &Plan) -> Result<()> {
-        Qemu::locate(plan.recipe.architecture, self.firmware)?;
+        Qemu::locate(plan.recipe().architecture, self.firmware)?;
         self.cluster.iter().try_for_each(Cluster::check_machine)
     }
 
@@ -109,7 +107,7 @@ impl Trial {
                 allowing_for_races(qemu, progress, |qemu| cluster.attempt(qemu, limit, progress))
                     .await?
             } else {
-                let cache = Cache::open(&Settings::from_environment()?.cache_folder)?;
+                let cache = Cache::open(&Environment::read()?.cache_folder)?;
                 let boots = Boots { image, disk, log: &cache.log(image.disk.digest)?, limit };
                 verdict.console_log = Some(boots.log.path().to_owned());
                 allowing_for_races(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?

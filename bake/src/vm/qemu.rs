@@ -12,8 +12,7 @@ use kbake_common::progress::Progress;
 use kbake_common::task::cores;
 use tokio::process::Command;
 
-use crate::host;
-use crate::sandbox::tether::Tether;
+use crate::host::{self, HostCommand};
 
 const INSTALL: &str = "install it: sudo apt-get install qemu-system-x86 qemu-utils ovmf";
 /// Where Debian, Ubuntu, Fedora and Arch keep UEFI firmware.
@@ -33,7 +32,7 @@ const EMULATED_PROCESSOR: &str =
 pub struct Qemu {
     system: PathBuf,
     image_tool: PathBuf,
-    tether: Tether,
+    host_command: HostCommand,
     accelerator: Accelerator,
     pub(super) processors: usize,
     pub(super) uefi: Option<&'static str>,
@@ -74,7 +73,7 @@ impl Qemu {
         Ok(Self {
             system: program(&format!("qemu-system-{}", architecture.machine()))?,
             image_tool: program("qemu-img")?,
-            tether: Tether::default(),
+            host_command: HostCommand::default(),
             accelerator: Accelerator::Kvm,
             processors: cores().min(2),
             uefi: (firmware == Firmware::Uefi).then(uefi_firmware).transpose()?,
@@ -83,7 +82,7 @@ impl Qemu {
 
     /// The same for a program that is not kbake, such as a test: `kbake` ties each guest to it.
     pub fn started_through(self, kbake: &Path) -> Self {
-        Self { tether: Tether::through(kbake), ..self }
+        Self { host_command: HostCommand::through(kbake), ..self }
     }
 
     /// The same, emulating if KVM does not work.
@@ -111,7 +110,7 @@ impl Qemu {
 
     /// What the emulator calls itself, if both programs run.
     pub(crate) async fn version(&self) -> Result<String> {
-        let ask = |program| self.tether.output(program, ["--version"]);
+        let ask = |program| self.host_command.output(program, ["--version"]);
         let (version, _) =
             tokio::try_join!(ask(&self.system), ask(&self.image_tool)).hint(INSTALL)?;
         Ok(version.split(['(', '\n']).next().unwrap_or_default().trim().to_owned())
@@ -128,7 +127,7 @@ impl Qemu {
 
     /// A machine with no device at all, and so with no network.
     pub(super) fn bare_machine(&self) -> Command {
-        let mut command = self.tether.command(&self.system);
+        let mut command = self.host_command.command(&self.system);
         command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
         command.args(self.accelerator.options()).stdin(Stdio::null());
         command
@@ -136,6 +135,6 @@ impl Qemu {
 
     /// Runs `qemu-img`.
     pub(super) async fn image_tool(&self, arguments: &[&OsStr]) -> Result<()> {
-        self.tether.output(&self.image_tool, arguments).await.map(drop)
+        self.host_command.output(&self.image_tool, arguments).await.map(drop)
     }
 }

@@ -1,7 +1,7 @@
 //! Every form of `--kubernetes`, against a stand-in with the official site's layout.
 
 use super::rig::site::Fault;
-use super::rig::tiny::{Tiny, any_program, kubernetes, source};
+use super::rig::tiny::{SUITE, Tiny, any_program, kubernetes, source};
 use super::rig::{containers, program, real_kubernetes, shell, tarball};
 use crate::support::{Run, tools};
 
@@ -37,6 +37,27 @@ fn a_version_or_marker_is_downloaded_once_and_checked() {
 
     let pause = ["--kubernetes", "stable", "--pause-image", "registry.example/pause:3"];
     assert_eq!(tiny.plan(&pause)["preload"][0], "registry.example/pause:3");
+}
+
+#[test]
+fn the_limits_on_transfers_hold_for_kubernetes_and_the_package_indexes() {
+    // Each stalls once, and the two are asked for side by side unless there is only one slot.
+    let first_two_requests = |jobs| {
+        let tiny = Tiny::new();
+        tiny.site.put_with_checksum(NODE, ".sha256", unique(&tiny));
+        for path in [format!("{NODE}.sha256"), format!("{SUITE}/InRelease")] {
+            tiny.site.spoil(&path, &[Fault::Stall]);
+        }
+        let options = ["--kubernetes", "v1.32.3", "--timeout=3s", "--verbose", jobs];
+        let (_, said) = tiny.dry_run(&options).exits(0);
+        assert!(said.matches("nothing moved for 3s").count() >= 2, "{said}");
+        let requests = tiny.site.requests("/");
+        (requests[0].path.clone(), requests[1].path.clone())
+    };
+    let (first, second) = first_two_requests("--jobs=1");
+    assert_eq!(first, second);
+    let (first, second) = first_two_requests("--jobs=2");
+    assert_ne!(first, second);
 }
 
 #[test]

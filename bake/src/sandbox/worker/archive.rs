@@ -13,7 +13,7 @@ use tar::{EntryType, Header, HeaderMode};
 use walkdir::WalkDir;
 
 use super::tree::Tree;
-use crate::fetch::Blob;
+use crate::cache::Blob;
 
 const XATTR_PREFIX: &str = "SCHILY.xattr.";
 /// Linux's limit for a list of attribute names, and for a value.

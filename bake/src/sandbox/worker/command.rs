@@ -111,13 +111,13 @@ fn confine(command: &mut Command, root: CString) {
     unsafe { command.pre_exec(enter) };
 }
 
-/// Passes each line on for `--verbose`, and returns the last `keep`.
+/// Passes each line on for a verbose run, and returns the last `keep`.
 fn relay(output: PipeReader, keep: usize) -> VecDeque<String> {
     let mut lines = VecDeque::new();
     for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line).trim_end().to_owned();
         if keep != usize::MAX {
-            super::send(&Message::Output(line.clone()));
+            super::reply::send(&Message::Output(line.clone()));
         }
         if lines.len() == keep {
             lines.pop_front();

@@ -4,19 +4,21 @@ mod archive;
 mod command;
 mod mounts;
 mod place;
+mod reply;
 mod tree;
 
 use std::io::{self, BufWriter, Read, Write};
 use std::process::{Command, exit};
 
 use anyhow::{Result, anyhow};
-use kbake_common::error::{Advise, Report};
 use rustix::thread::UnshareFlags;
 use serde_json::{Value, to_value};
 
+use self::reply::answer;
 use self::tree::Tree;
-use super::protocol::{self, Call, Message, Request};
-use crate::debian::deb;
+use super::protocol::{self, Call, Request};
+use crate::host;
+use crate::unpack::deb;
 
 /// Becomes the sandbox if this process was started as one, and otherwise returns.
 ///
@@ -26,8 +28,8 @@ pub fn run_if_sandbox() {
     match std::env::args_os().nth(1) {
         Some(role) if role == protocol::UNSHARE => exit(enter().unwrap_or(1)),
         Some(role) if role == protocol::SERVE && rustix::process::getpid().is_init() => serve(),
-        Some(role) if role == protocol::TETHER => {
-            let _ = writeln!(io::stderr(), "{:#}", super::tether::become_program().unwrap_err());
+        Some(role) if role == host::command::ROLE => {
+            let _ = writeln!(io::stderr(), "{:#}", host::command::become_program().unwrap_err());
             exit(127);
         }
         _ => {}
@@ -41,7 +43,7 @@ fn enter() -> Result<i32> {
         io::ErrorKind::StorageFull => anyhow!("a limit in /proc/sys/user allows no more of them"),
         _ => anyhow::Error::from(error).context("the kernel refused to make them"),
     });
-    answer(protocol::GREETING, unshared.map(|()| Value::Null));
+    answer(protocol::GREETING, unshared.map(|()| Value::Null), || false);
     // kbake maps our ids meanwhile. A buffered read would take bytes that the child needs.
     if rustix::io::read(io::stdin(), &mut [0])? == 0 {
         return Ok(1);
@@ -70,7 +72,11 @@ fn serve() -> ! {
     }));
     for line in io::stdin().lines().map_while(Result::ok) {
         let Request { id, tree, call } = serde_json::from_str(&line).expect("kbake wrote it");
-        std::thread::spawn(move || answer(id, execute(&tree, call)));
+        std::thread::spawn(move || {
+            let has_tree = !matches!(call, Call::Start | Call::Create { .. });
+            let is_full = || has_tree && mounts::space(&tree).is_ok_and(|space| space.is_full());
+            answer(id, execute(&tree, call), is_full);
+        });
     }
     exit(0)
 }
@@ -78,10 +84,12 @@ fn serve() -> ! {
 fn execute(path: &std::path::Path, call: Call) -> Result<Value> {
     let tree = || Tree::open(path);
     let done = |result: Result<()>| result.map(|()| Value::Null);
-    let result = match call {
-        Call::Start => return done(mounts::start(path).and_then(|()| command::prepare())),
-        Call::Create { capacity } => return done(mounts::create(path, capacity)),
-        Call::Lend { source, path, loan } => done(mounts::lend(&tree()?, &source, &path, loan)),
+    match call {
+        Call::Start => done(mounts::start(path).and_then(|()| command::prepare())),
+        Call::Create { capacity } => done(mounts::create(path, capacity)),
+        Call::Bind { source, path, kind } => {
+            done(mounts::bind_into(&tree()?, &source, &path, kind))
+        }
         Call::Place { entries } => done(place::all(&tree()?, &entries)),
         Call::Inflate { deb, path } => {
             let mut file = BufWriter::with_capacity(1 << 18, tree()?.create_file(&path)?);
@@ -104,22 +112,5 @@ fn execute(path: &std::path::Path, call: Call) -> Result<Value> {
         }
         Call::Clamp { time } => done(archive::clamp_times(path, time)),
         Call::Usage => Ok(mounts::space(path)?.used.into()),
-    };
-    result.map_err(|error| match mounts::space(path) {
-        Ok(space) if space.is_full() => error.context("the image's files do not fit").hint(
-            "raise --size; while it is baked, an image must also fit into free memory and swap",
-        ),
-        _ => error,
-    })
-}
-
-fn answer(id: u64, result: Result<Value>) {
-    send(&Message::Answer { id, answer: result.map_err(|error| Report::from(&error)) });
-}
-
-fn send(message: &Message) {
-    let line = serde_json::to_string(message).expect("messages are plain data");
-    if writeln!(io::stdout().lock(), "{line}").is_err() {
-        exit(1);
     }
 }

@@ -9,7 +9,7 @@ use rustix::fs::StatVfsMountFlags;
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 
 use super::tree::Tree;
-use crate::sandbox::protocol::Loan;
+use crate::sandbox::protocol::BindMount;
 
 const DEVICES: [&str; 6] = ["full", "null", "random", "tty", "urandom", "zero"];
 const DEVICE_LINKS: [(&str, &str); 4] = [
@@ -57,13 +57,13 @@ pub(super) fn create(tree: &Path, capacity: u64) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn lend(tree: &Tree, source: &Path, path: &Path, loan: Loan) -> Result<()> {
+pub(super) fn bind_into(tree: &Tree, source: &Path, path: &Path, kind: BindMount) -> Result<()> {
     // Mounting by descriptor keeps a link in the tree from leading the mount out of it.
     let by_descriptor = |fd: &dyn AsFd| format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd());
-    match loan {
-        Loan::File => bind(source, by_descriptor(&tree.create_file(path)?).as_ref()),
-        Loan::Tree => bind(source, by_descriptor(&tree.create_folders(path)?).as_ref()),
-        Loan::HostFolder => {
+    match kind {
+        BindMount::File => bind(source, by_descriptor(&tree.create_file(path)?).as_ref()),
+        BindMount::Tree => bind(source, by_descriptor(&tree.create_folders(path)?).as_ref()),
+        BindMount::HostFolder => {
             let folder = tree.create_folders(path)?;
             mount::mount_bind_recursive(source, by_descriptor(&folder))
                 .with_context(|| format!("cannot mount {}", source.display()))?;

@@ -59,7 +59,7 @@ fn id(tree: &Tree, file: &str, name: &str) -> Result<u32> {
         Some(id) => Ok(id),
         None => reject!(
             "the image's {file} has no {name}";
-            "give a number below 65535, or use chown in a --run script; the login user is made at boot"
+            "give a number below 65535, or use chown in a script; the login user is made at boot"
         ),
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
@@ -18,9 +18,9 @@ use super::needs::{Need, User};
 use super::nodes::Node;
 use super::request::Cluster;
 use super::sources::{self, Source};
-use crate::preload::whole_name;
+use crate::context::Context;
+use crate::image_archive::whole_name;
 use crate::vm::Disk;
-use crate::workshop::Workshop;
 
 /// One import keeps only one of a node's two processors busy.
 const IMPORTS_AT_ONCE: usize = 2;
@@ -62,13 +62,13 @@ struct Import {
 
 impl ImageDisk {
     pub(super) async fn gather(
-        shop: &Workshop,
+        context: &Context,
         cluster: &Cluster,
         image: &Image,
         needs: &[Need],
         progress: &dyn Progress,
     ) -> Result<Self> {
-        let sources = sources::list(shop, cluster, image).await?;
+        let sources = sources::list(context, cluster, image).await?;
         let chosen = choose_all(needs, &sources, cluster)?;
 
         let (to_write, architecture) = (chosen.clone(), image.architecture);

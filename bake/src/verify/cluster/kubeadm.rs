@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::needs::CONTROL_PLANE;
 use super::nodes::Node;
 use super::pod_network::POD_SUBNET;
-use crate::kubernetes::eras;
+use crate::kubernetes::version_rules;
 
 const LOOK_INTERVAL: Duration = Duration::from_secs(30);
 /// The defaults of 15 s and 10 s make a controller exit when the API server is slow. With no
@@ -47,7 +47,8 @@ pub(super) struct Kubeadm<'a> {
 
 impl<'a> Kubeadm<'a> {
     pub(super) fn new(version: &'a str, time_limit: Duration) -> Self {
-        let has_v1beta4 = version.parse().is_ok_and(|it| eras::of(&it).kubeadm_reads_v1beta4);
+        let has_v1beta4 =
+            version.parse().is_ok_and(|it| version_rules::of(&it).kubeadm_reads_v1beta4);
         Self { version, has_v1beta4, time_limit: format!("{}s", time_limit.as_secs().max(1)) }
     }
 

@@ -27,14 +27,15 @@ use std::time::Duration;
 use anyhow::Result;
 use kbake_common::image::Image;
 use kbake_common::progress::{Progress, Silent};
+use kbake_common::transfers::Transfers;
 
 use self::images::ImageDisk;
 pub use self::images::MissingImages;
 use self::nodes::Nodes;
 pub use self::request::{Addon, Cluster};
 use super::check::{Attempt, all_passed};
+use crate::context::Context;
 use crate::vm::Qemu;
-use crate::workshop::Workshop;
 
 /// A cluster whose container images have all been found.
 pub(super) struct Prepared<'a> {
@@ -56,10 +57,10 @@ impl<'a> Prepared<'a> {
     ) -> Result<Self> {
         cluster.check_machine()?;
         let _task = progress.task("Gathering the container images", None);
-        let shop = &Workshop::open(Arc::new(Silent))?;
-        let (needs, pause_image) = needs::list(shop, image, disk, &cluster.addons).await?;
-        let images = ImageDisk::gather(shop, cluster, image, &needs, progress).await?;
-        let logs = shop.cache().cluster_logs(image.disk.digest)?;
+        let context = &Context::open(&Transfers::with_defaults(Arc::new(Silent)))?;
+        let (needs, pause_image) = needs::list(context, image, disk, &cluster.addons).await?;
+        let images = ImageDisk::gather(context, cluster, image, &needs, progress).await?;
+        let logs = context.cache().cluster_logs(image.disk.digest)?;
         Ok(Self { cluster, image, disk, images, pause_image: pause_image.to_string(), logs })
     }
 

@@ -2,16 +2,16 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
 use kbake_common::reference::Reference;
 
 use super::request::Addon;
-use crate::fetch::key;
+use crate::cache::key;
+use crate::context::Context;
+use crate::formats::raw::open_root;
 use crate::kubernetes::{self, is_pause};
-use crate::verify::rootfs::open_root;
-use crate::workshop::Workshop;
 
 const KUBEADM: &str = "/usr/bin/kubeadm";
 const CONTAINERD_SETTINGS: &str = "/etc/containerd/config.toml";
@@ -50,13 +50,13 @@ pub(super) fn program(image: &Reference) -> &str {
 
 /// Every image that is needed, and which of them is the runtime's pause.
 pub(super) async fn list(
-    shop: &Workshop,
+    context: &Context,
     image: &Image,
     disk: &Path,
     addons: &[Addon],
 ) -> Result<(Vec<Need>, Reference)> {
     let (disk, described) = (disk.to_owned(), image.disk.clone());
-    let read_disk = shop.with_cache(move |cache| {
+    let read_disk = context.with_cache(move |cache| {
         let root = open_root(&disk, described.root.start)?;
         let kubeadm = (root.open(KUBEADM).with_context(|| format!("cannot read {KUBEADM}")))
             .hint("a cluster needs an image whose release has kubeadm")
@@ -67,7 +67,7 @@ pub(super) async fn list(
     });
     let (kubeadm, settings) = read_disk.await?;
 
-    let listed = kubernetes::listed_images(shop, kubeadm, &image.kubernetes.version).await;
+    let listed = kubernetes::listed_images(context, kubeadm, &image.kubernetes.version).await;
     let listed =
         listed.context("cannot ask the image's kubeadm which container images it needs")?;
     let pause = pause_image(&settings).or_else(|| listed.iter().find(|it| is_pause(it)).cloned());

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
@@ -12,8 +12,8 @@ use kbake_common::reject;
 
 use super::needs::{Need, User, program};
 use super::request::Cluster;
-use crate::preload::{Archive, whole_name};
-use crate::workshop::Workshop;
+use crate::context::Context;
+use crate::image_archive::{Archive, whole_name};
 
 /// An image that is at hand.
 #[derive(Clone)]
@@ -34,14 +34,18 @@ pub(super) enum Place {
 }
 
 /// What the node has preloaded, and then what the cluster's archives hold.
-pub(super) async fn list(shop: &Workshop, cluster: &Cluster, image: &Image) -> Result<Vec<Source>> {
+pub(super) async fn list(
+    context: &Context,
+    cluster: &Cluster,
+    image: &Image,
+) -> Result<Vec<Source>> {
     let mut sources = Vec::new();
     for name in &image.preloaded_images {
         let (imported_as, place) = (name.clone(), Place::Preloaded);
         sources.push(Source { name: name.parse()?, imported_as, digest: None, place });
     }
     for path in &cluster.images {
-        let found = if path.is_dir() { in_layout(path) } else { in_tar(shop, path).await };
+        let found = if path.is_dir() { in_layout(path) } else { in_tar(context, path).await };
         let context = || format!("cannot take container images from {}", path.display());
         sources.extend(found.with_context(context).invalid()?);
     }
@@ -58,15 +62,15 @@ fn in_layout(folder: &Path) -> Result<Vec<Source>> {
     Ok(layout.images()?.into_iter().filter_map(source).collect())
 }
 
-async fn in_tar(shop: &Workshop, path: &Path) -> Result<Vec<Source>> {
+async fn in_tar(context: &Context, path: &Path) -> Result<Vec<Source>> {
     if !path.exists() {
         reject!("there is no such file or folder"; "name an OCI layout or an archive of images");
     }
-    let archive = Archive::of_path(shop, path.to_owned()).await?;
+    let archive = Archive::of_path(context, path.to_owned()).await?;
     let mut sources = Vec::new();
     for image in &archive.images {
         let (imported_as, place) =
-            (image.names[0].clone(), Place::Tar(shop.cache().path(&archive.blob)));
+            (image.names[0].clone(), Place::Tar(context.cache().path(&archive.blob)));
         sources.push(Source {
             name: imported_as.parse()?,
             imported_as,

@@ -15,6 +15,8 @@ pub(crate) enum Fault {
     NoSuchKey,
     /// Hang up halfway through the body.
     Cut,
+    /// Say nothing until the client hangs up.
+    Stall,
 }
 
 #[derive(Clone, Debug)]
@@ -123,6 +125,9 @@ impl Site {
         let fault = state.faults.get_mut(&path).and_then(VecDeque::pop_front);
         let (file, fallback) = (state.files.get(&path).cloned(), state.fallback.clone());
         drop(state);
+        if matches!(fault, Some(Fault::Stall)) {
+            return std::io::copy(&mut stream, &mut std::io::sink()).ok().map(drop);
+        }
 
         let file = file.or_else(|| fallback?(&path).map(Arc::new));
         let from = headers

@@ -1,0 +1,11 @@
+//! The machine that kbake runs on: its environment, its apt, its programs and its room.
+
+mod apt;
+pub(crate) mod command;
+mod environment;
+mod machine;
+
+pub(crate) use self::apt::{AptSource, apt_files, apt_sources};
+pub(crate) use self::command::HostCommand;
+pub(crate) use self::environment::{Environment, KUBERNETES_SITE};
+pub(crate) use self::machine::{available_memory, find_program, free_space, is_disk_full};

@@ -1,0 +1,149 @@
+//! The slow part of a bake, as a flat list of stages.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kbake_common::image::{self, Image};
+use kbake_common::task::blocking;
+use serde::Serialize;
+
+use super::Plan;
+use super::output::Output;
+use super::stamp::Stamp;
+use crate::formats::raw;
+use crate::host;
+use crate::image_archive::Archive;
+use crate::lock::Lock;
+use crate::stages::describe::{self, Licences};
+use crate::stages::disk::{self, BootLoader, Disk, Ids};
+use crate::stages::fetch::PackageFetcher;
+use crate::stages::install::Install;
+use crate::stages::{preload, seal};
+
+/// A finished image.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Baked {
+    /// The folder that holds it.
+    pub output: PathBuf,
+    /// Its files in that folder.
+    pub files: Vec<String>,
+    /// Whether the folder already held this very image, so that nothing was baked.
+    pub unchanged: bool,
+    /// Its `image.json`.
+    #[serde(flatten)]
+    pub image: Image,
+}
+
+impl Plan {
+    /// Bakes the image. Dropping the future stops the bake and leaves an earlier image as it was.
+    pub async fn run(mut self) -> Result<Baked> {
+        let output =
+            self.output.take().map_or_else(|| Output::lock(&self.folder, &self.formats), Ok)?;
+        self.bake_into(output).await.map_err(self.context.explainer())
+    }
+
+    async fn bake_into(&self, output: Output) -> Result<Baked> {
+        let (lock, cache) = (self.lock().await?, self.context.cache());
+        // A package that leaves the mirror can then still be had, even if its tree is in the cache.
+        let pinned = lock.resolved.packages.packages().chain(&lock.resolved.tools);
+        pinned.for_each(|package| cache.claim(&package.blob));
+
+        let files = output.files();
+        let stamp = Stamp::new(cache, &lock, &self.folder, &files)?;
+        let unchanged = stamp.holds();
+        if !unchanged {
+            self.stages(&lock, &output).await?;
+            let output = blocking(move || output.commit().map(|()| output)).await?;
+            stamp.write()?;
+            drop(output);
+        }
+        Ok(Baked {
+            output: self.folder.clone(),
+            files: files.into_iter().map(str::to_owned).collect(),
+            unchanged,
+            image: Image::load(&self.folder)?,
+        })
+    }
+
+    async fn stages(&self, lock: &Lock, output: &Output) -> Result<()> {
+        let Self { context, recipe, layout, node, .. } = self;
+        let (progress, time) = (&*context.progress, lock.time());
+        disk::check_free_space(output.folder(), self.expected_size())?;
+        let ids = Ids::derive(lock.seed());
+        let sandbox = context.sandbox().await?;
+        let capacity = layout.size.min(host::available_memory().unwrap_or(u64::MAX));
+        let root = sandbox.root("image", capacity).await?.at(time);
+
+        // Fetch and install.
+        let fetcher = PackageFetcher::new(context, &self.sources);
+        let install = Install {
+            selection: &lock.resolved.packages,
+            merged_usr: recipe.merged_usr,
+            early_files: &node.early_files()?,
+            time,
+        };
+        let ((), tools) = tokio::try_join!(
+            install.run(&fetcher, &root),
+            disk::tools::unpack(sandbox, &fetcher, &lock.resolved.tools)
+        )?;
+        // Now, as a user's script may remove the copyright files.
+        let licences = Licences::read(&root).await?;
+
+        // Node.
+        node.apply(&root, preload::entries(context.cache(), &lock.images), progress).await?;
+
+        // Seal.
+        let task = progress.task("Sealing the image", None);
+        let boot_loader = &BootLoader::install(&root, &ids, recipe.architecture).await?;
+        seal::run(&root, time).await?;
+        drop(task);
+
+        // Disk.
+        let task = progress.task("Writing the disk", None);
+        let path = output.draft().join(raw::FILE);
+        let used = Disk { layout, ids: &ids, recipe, boot_loader }
+            .write(&tools.at(time), &root, &path)
+            .await?;
+        drop(task);
+
+        // Describe.
+        let _task = progress.task("Hashing the disk", None);
+        let digests = describe::finish_disk(&output.draft(), &self.formats).await?;
+        let disk = image::Disk {
+            file: raw::FILE.into(),
+            size: layout.size,
+            digest: digests.raw,
+            sparse_digest: Some(digests.sparse),
+            root: layout.root.clone(),
+            used,
+        };
+        let image = self.describe(lock, boot_loader.kernel.clone(), disk);
+        describe::write(&output.draft(), &image, lock, &licences, &digests.converted)
+    }
+
+    fn describe(&self, lock: &Lock, kernel: String, disk: image::Disk) -> Image {
+        let (recipe, runtime) = (&self.recipe, &lock.resolved.runtime);
+        Image {
+            format: Image::FORMAT,
+            kbake: lock.kbake.clone(),
+            created: lock.time(),
+            distro: recipe.name.clone(),
+            architecture: recipe.architecture,
+            kernel,
+            kubernetes: image::Kubernetes {
+                version: lock.kubernetes(),
+                source: self.documents.source_path(),
+                licences: self.documents.licences_path(),
+            },
+            runtime: image::Runtime {
+                name: runtime.engine.to_string(),
+                version: runtime.version.to_string(),
+            },
+            preloaded_images: lock.images.iter().flat_map(Archive::names).collect(),
+            user: recipe.user.clone(),
+            hardware: recipe.hardware.clone(),
+            disk,
+        }
+    }
+}

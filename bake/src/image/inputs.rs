@@ -1,0 +1,93 @@
+//! A request's own files and values, read and checked before anything is downloaded.
+
+use anyhow::{Context as _, Result};
+use kbake_common::error::Advise;
+use kbake_common::reference::Reference;
+
+use super::Request;
+use crate::context::Context;
+use crate::debian::mirrors::Mirrors;
+use crate::debian::{Package, Wanted, deb};
+use crate::kubernetes::Spec;
+use crate::kubernetes::runtime::ContainerdChoice;
+use crate::lock::{self, Asked, digests};
+use crate::recipe::Recipe;
+use crate::setting_names::{PACKAGE, PAUSE_IMAGE};
+use crate::stages::disk::Layout;
+use crate::stages::node::{Customization, Extras};
+use crate::stages::preload::PreloadSource;
+
+pub(super) struct Inputs {
+    pub(super) recipe: Recipe,
+    pub(super) mirrors: Mirrors,
+    pub(super) kubernetes: Spec,
+    pub(super) layout: Layout,
+    pub(super) packages: Vec<Wanted>,
+    pub(super) debs: Vec<Package>,
+    pub(super) preload: Vec<PreloadSource>,
+    pub(super) pause_image: Option<Reference>,
+    pub(super) extras: Extras,
+}
+
+impl Inputs {
+    pub(super) fn read(context: &Context, request: &Request) -> Result<Self> {
+        let (cache, recipe) = (context.cache(), Recipe::load(&request.distro)?);
+        let packages = request.packages.iter().map(|text| text.parse());
+        let debs = request.debs.iter().map(|path| deb::import(cache, path, recipe.architecture));
+        let preload = request.preload.iter().map(|text| PreloadSource::parse(text));
+        let pause_image = request.pause_image.as_deref().map(str::parse::<Reference>).transpose();
+        let customization = Customization {
+            overlays: &request.overlays,
+            scripts: &request.scripts,
+            ca_certificates: &request.ca_certificates,
+            registry_mirrors: &request.registry_mirrors,
+            credential_provider: request.credential_provider.as_deref(),
+        };
+        Ok(Self {
+            mirrors: Mirrors::new(&context.environment, &request.mirrors, &recipe.repositories)?,
+            kubernetes: which_kubernetes(request, &recipe)?,
+            layout: Layout::new(request.size)?,
+            packages: packages
+                .collect::<Result<_>>()
+                .hint(format!("give {PACKAGE} once for each"))
+                .invalid()?,
+            debs: debs.collect::<Result<_>>()?,
+            preload: preload.collect::<Result<_>>()?,
+            pause_image: pause_image
+                .with_context(|| format!("{PAUSE_IMAGE} is wrong"))
+                .invalid()?,
+            extras: Extras::read(cache, &recipe, &customization)?,
+            recipe,
+        })
+    }
+
+    /// What a lock records of them.
+    pub(super) fn asked(&self, containerd: &ContainerdChoice) -> Asked {
+        let mut inputs = self.extras.digests();
+        inputs.insert(digests::RECIPE.into(), digests::of_recipe(&self.recipe));
+        let debs = self.debs.iter().map(|deb| (deb.pinned.name.clone(), deb.pinned.blob.digest));
+        Asked {
+            distro: self.recipe.name.clone(),
+            architecture: self.recipe.architecture,
+            size: self.layout.size,
+            containerd: match containerd {
+                ContainerdChoice::Automatic => None,
+                ContainerdChoice::Distro => Some("distro".into()),
+                ContainerdChoice::Upstream(version) => Some(version.to_string()),
+                ContainerdChoice::Tarball(..) => Some(lock::TARBALL.into()),
+            },
+            extra_packages: Wanted::latest(&self.packages).into_iter().map(String::from).collect(),
+            debs: debs.collect(),
+            inputs,
+        }
+    }
+}
+
+fn which_kubernetes(request: &Request, recipe: &Recipe) -> Result<Spec> {
+    let named = request.kubernetes.as_deref().map(Spec::parse).transpose()?;
+    match (&request.lock, named) {
+        (Some(lock), named) => lock.kubernetes.pin(named),
+        (None, Some(named)) => Ok(named),
+        (None, None) => Spec::parse(&recipe.default_kubernetes),
+    }
+}

@@ -1,0 +1,170 @@
+//! Everything before the slow part: reads and checks the inputs, and settles what goes in.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::Result;
+use kbake_common::progress::Progress;
+use kbake_common::transfers::Transfers;
+use serde::Serialize;
+
+use super::Request;
+use super::inputs::Inputs;
+use super::output::Output;
+use super::planner::{Planner, check_machine};
+use crate::context::Context;
+use crate::formats::Format;
+use crate::kubernetes::Documents;
+use crate::lock::{self, Change, Lock, Resolved};
+use crate::recipe::Recipe;
+use crate::stages::disk::Layout;
+use crate::stages::fetch::Sources;
+use crate::stages::node::Node;
+use crate::stages::preload::{Preload, Pull};
+
+/// A bake whose inputs have all been checked. [`Plan::run`] does the slow part.
+pub struct Plan {
+    pub(super) context: Context,
+    pub(super) recipe: Recipe,
+    pub(super) layout: Layout,
+    pub(super) documents: Documents,
+    pub(super) sources: Sources,
+    pub(super) node: Node,
+    preload: Preload,
+    /// It lacks the preloaded images, some of which are yet to be pulled.
+    draft: Lock,
+    /// The lock that the request gave.
+    given: Option<Lock>,
+    pub(super) formats: Vec<Format>,
+    pub(super) folder: PathBuf,
+    /// Locked early where the request names it.
+    pub(super) output: Option<Output>,
+}
+
+/// What a plan would bake.
+#[derive(Debug, Clone, Serialize)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The output folder.
+    pub output: PathBuf,
+    /// The recipe's name.
+    pub distro: String,
+    /// The version of Kubernetes.
+    pub kubernetes: String,
+    /// The container runtime and its version.
+    pub runtime: String,
+    /// The version of each package.
+    pub packages: BTreeMap<String, String>,
+    /// The container images to preload.
+    pub preload: Vec<String>,
+    /// How the packages differ from those of the request's lock.
+    pub changes: Vec<Change>,
+}
+
+impl Plan {
+    /// Checks `request`, and downloads what it takes to do so: Kubernetes and the package indexes.
+    pub async fn new(request: &Request, progress: Arc<dyn Progress>) -> Result<Self> {
+        Self::over(request, &Transfers::with_defaults(progress)).await
+    }
+
+    /// The same, with its downloads and those of the bake under the limits of `transfers`.
+    pub async fn over(request: &Request, transfers: &Transfers) -> Result<Self> {
+        let context = Context::open(transfers)?.offline(request.offline);
+        let explain = context.explainer();
+        Self::make(context, request).await.map_err(explain)
+    }
+
+    async fn make(context: Context, request: &Request) -> Result<Self> {
+        // What can fail with no download.
+        let inputs = Inputs::read(&context, request)?;
+        let output = lock_named_output(request)?;
+        check_machine(&context, &inputs.recipe).await?;
+        let planner = Planner::new(&context, request, &inputs).await?;
+        planner.check_lock_fits()?;
+
+        // What the downloads decide.
+        let (kubernetes, available) = planner.fetch_kubernetes_and_indexes().await?;
+        let packages = planner.choose_packages(&kubernetes, available).await?;
+        let programs = planner.fetch_runtime_programs(&packages).await?;
+        let preload = planner.plan_preload(&kubernetes).await?;
+        let node = planner.render_node(&kubernetes, &packages, &programs)?;
+        let sources = planner.package_sources(&packages)?;
+        let draft = planner.draft_lock(&kubernetes, packages, programs);
+
+        let plan = Self {
+            folder: request.output.clone().unwrap_or_else(|| default_folder(&draft)),
+            formats: request.formats(),
+            given: request.lock.clone(),
+            recipe: inputs.recipe,
+            layout: inputs.layout,
+            documents: kubernetes.documents,
+            context,
+            sources,
+            node,
+            preload,
+            draft,
+            output,
+        };
+        plan.layout.check_room(plan.expected_size())?;
+        Ok(plan)
+    }
+
+    pub(crate) fn recipe(&self) -> &Recipe {
+        &self.recipe
+    }
+
+    /// The version of Kubernetes, with its `v`.
+    pub(crate) fn kubernetes(&self) -> String {
+        self.draft.kubernetes()
+    }
+
+    /// A little less than the image's files will take.
+    pub(super) fn expected_size(&self) -> u64 {
+        let packages = self.draft.resolved.packages.packages().map(|it| it.installed_size);
+        let images = self.preload.archives.iter().map(|archive| archive.blob.size);
+        packages.chain(images).fold(self.node.size(), u64::saturating_add)
+    }
+
+    /// The images that the caller must pull before [`Plan::lock`] or [`Plan::run`].
+    pub fn pulls(&self) -> &[Pull] {
+        &self.preload.pulls
+    }
+
+    /// The lock of the image that would be baked.
+    pub async fn lock(&self) -> Result<Lock> {
+        let (images, pulled) = self.preload.gather(&self.context).await?;
+        self.given.as_ref().map_or(Ok(()), |lock| lock.check_images(&images, 0))?;
+        Ok(Lock { images, pulled, ..self.draft.clone() })
+    }
+
+    /// What would be baked.
+    pub fn summary(&self) -> Summary {
+        let Resolved { runtime, packages, .. } = &self.draft.resolved;
+        let changes =
+            self.given.iter().flat_map(|it| lock::changes(&it.resolved.packages, packages));
+        Summary {
+            output: self.folder.clone(),
+            distro: self.recipe.name.clone(),
+            kubernetes: self.draft.kubernetes(),
+            runtime: format!("{} {}", runtime.engine, runtime.version),
+            packages: packages
+                .packages()
+                .map(|it| (it.name.clone(), it.version.to_string()))
+                .collect(),
+            preload: self.preload.names(),
+            changes: changes.collect(),
+        }
+    }
+}
+
+/// A folder that is taken, or cannot be written, should not cost a download to find.
+fn lock_named_output(request: &Request) -> Result<Option<Output>> {
+    let named = request.output.as_deref().filter(|_| !request.dry_run);
+    named.map(|folder| Output::lock(folder, &request.formats())).transpose()
+}
+
+fn default_folder(lock: &Lock) -> PathBuf {
+    let (distro, architecture) = (&lock.asked.distro, lock.asked.architecture);
+    Path::new("out").join(format!("{distro}-{}-{architecture}", lock.kubernetes()))
+}

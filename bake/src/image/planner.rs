@@ -1,0 +1,261 @@
+//! The steps of making a plan.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use kbake_common::reference::Reference;
+use kbake_common::reject;
+use tokio::sync::Notify;
+
+use super::Request;
+use super::inputs::Inputs;
+use crate::context::Context;
+use crate::data::Format;
+use crate::host::KUBERNETES_SITE;
+use crate::kubernetes::runtime::ContainerdChoice;
+use crate::kubernetes::upstream::Programs;
+use crate::kubernetes::{
+    self, Documents, ProgramSet, Release, ReleaseRequest, Spec, Version, version_rules,
+};
+use crate::lock::{self, Asked, Lock, Resolved};
+use crate::recipe::{Recipe, has_passed};
+use crate::setting_names::{DISTRO, KUBERNETES};
+use crate::stages::disk;
+use crate::stages::fetch::Sources;
+use crate::stages::node::{Node, Parts};
+use crate::stages::preload::{Preload, PreloadSource};
+use crate::stages::resolve::Available;
+
+pub(super) struct Planner<'a> {
+    context: &'a Context,
+    request: &'a Request,
+    inputs: &'a Inputs,
+    /// The lock to follow.
+    lock: Option<&'a Lock>,
+    containerd: ContainerdChoice,
+    asked: Asked,
+}
+
+/// The release, its source and licences, and the pause image to go with it.
+pub(super) struct FetchedKubernetes {
+    release: Release,
+    pub(super) documents: Documents,
+    pause_image: Reference,
+}
+
+pub(super) struct ChosenPackages {
+    resolved: Resolved,
+    /// Whether they are those of the request's lock.
+    are_locked: bool,
+}
+
+impl<'a> Planner<'a> {
+    pub(super) async fn new(
+        context: &'a Context,
+        request: &'a Request,
+        inputs: &'a Inputs,
+    ) -> Result<Self> {
+        let containerd = request.containerd.as_deref();
+        let containerd = ContainerdChoice::read(context, containerd, &inputs.recipe).await?;
+        let asked = inputs.asked(&containerd);
+        Ok(Self { context, request, inputs, lock: request.lock.as_ref(), containerd, asked })
+    }
+
+    pub(super) fn check_lock_fits(&self) -> Result<()> {
+        let Some(lock) = self.lock else { return Ok(()) };
+        let (pause_image, update) =
+            (self.inputs.pause_image.as_ref(), self.request.update_packages);
+        lock.check_request(&self.asked, pause_image, update, &*self.context.progress)
+    }
+
+    /// Reads the indexes while Kubernetes is fetched, unless the lock has the packages.
+    pub(super) async fn fetch_kubernetes_and_indexes(
+        &self,
+    ) -> Result<(FetchedKubernetes, Option<Available<'a>>)> {
+        let version_accepted = Notify::new();
+        let read_indexes = async {
+            if self.lock.is_some() && !self.request.update_packages {
+                return Ok(None);
+            }
+            // A wrong version should not cost their download to find.
+            version_accepted.notified().await;
+            let Inputs { recipe, mirrors, debs, .. } = self.inputs;
+            Available::open(self.context, recipe, mirrors, debs).await.map(Some)
+        };
+        tokio::try_join!(self.fetch_kubernetes(&version_accepted), read_indexes)
+    }
+
+    async fn fetch_kubernetes(&self, version_accepted: &Notify) -> Result<FetchedKubernetes> {
+        let (context, Inputs { recipe, kubernetes: spec, .. }) = (self.context, self.inputs);
+        let wanted = ReleaseRequest {
+            spec,
+            architecture: recipe.architecture,
+            program_set: ProgramSet::Node,
+            accept: &|version| {
+                check_version(recipe, version).map(|()| version_accepted.notify_one())
+            },
+        };
+        let release = Release::fetch(context, wanted).await?;
+        check_programs(context, &release, spec)?;
+        let documents = kubernetes::documents(context, &release, &self.request.source).await?;
+        if let Some(lock) = self.lock {
+            lock.kubernetes.check(&lock::Kubernetes::of(&release, &documents))?;
+        }
+
+        let locked = self.lock.map(|lock| &lock.pause_image);
+        let pause_image = match locked.or(self.inputs.pause_image.as_ref()) {
+            Some(chosen) => chosen.clone(),
+            None => release.pause_image(context).await?,
+        };
+        Ok(FetchedKubernetes { release, documents, pause_image })
+    }
+
+    /// An update that finds nothing new keeps the lock's packages.
+    pub(super) async fn choose_packages(
+        &self,
+        kubernetes: &FetchedKubernetes,
+        available: Option<Available<'_>>,
+    ) -> Result<ChosenPackages> {
+        if let Some(available) = available {
+            let version = &kubernetes.release.version;
+            let fresh = available.resolve(version, &self.containerd, &self.inputs.packages).await?;
+            if self.lock.is_none_or(|lock| packages_differ(&lock.resolved, &fresh)) {
+                return Ok(ChosenPackages { resolved: fresh, are_locked: false });
+            }
+        }
+        let locked = &self.lock.expect("with no lock, the indexes were read").resolved;
+        if self.context.environment.source_date.is_some_and(|time| time != locked.time) {
+            let warning = format!("the lock's time, {}, wins over SOURCE_DATE_EPOCH", locked.time);
+            self.context.progress.warn(&warning);
+        }
+        Ok(ChosenPackages { resolved: locked.clone(), are_locked: true })
+    }
+
+    /// The runtime's programs that the user or upstream supplies.
+    pub(super) async fn fetch_runtime_programs(
+        &self,
+        packages: &ChosenPackages,
+    ) -> Result<Programs> {
+        let (context, architecture) = (self.context, self.inputs.recipe.architecture);
+        let downloads = packages.resolved.runtime.downloads.iter().map(async |asset| {
+            asset.programs(context, asset.download(context).await?, architecture).await
+        });
+        let mut programs = self.containerd.programs();
+        programs.0.extend(try_join_all(downloads).await?.into_iter().flat_map(|it| it.0));
+        if let Some(lock) = self.lock.filter(|_| packages.are_locked) {
+            lock.check_programs(&programs)?;
+        }
+        Ok(programs)
+    }
+
+    pub(super) async fn plan_preload(&self, kubernetes: &FetchedKubernetes) -> Result<Preload> {
+        let FetchedKubernetes { release, pause_image, .. } = kubernetes;
+        let mut sources = self.inputs.preload.clone();
+        if self.preloads_pause(kubernetes) {
+            sources.push(PreloadSource::Reference(pause_image.clone()));
+        }
+        Preload::plan(self.context, release, &sources, pause_image, &self.inputs.recipe, self.lock)
+            .await
+    }
+
+    fn preloads_pause(
+        &self,
+        FetchedKubernetes { release, pause_image, .. }: &FetchedKubernetes,
+    ) -> bool {
+        if let Some(lock) = self.lock {
+            return lock.pulled.contains_key(pause_image);
+        }
+        // Whoever has redirected the official download can hardly reach the official registry.
+        let site = self.context.environment.kubernetes_site.as_str().trim_end_matches('/');
+        let can_pull = site == KUBERNETES_SITE && version_rules::of(&release.version).preload_pause;
+        release.official.is_some() && (can_pull || self.inputs.pause_image.is_some())
+    }
+
+    pub(super) fn render_node(
+        &self,
+        kubernetes: &FetchedKubernetes,
+        packages: &ChosenPackages,
+        programs: &Programs,
+    ) -> Result<Node> {
+        let parts = Parts {
+            recipe: &self.inputs.recipe,
+            release: &kubernetes.release,
+            documents: &kubernetes.documents,
+            pause_image: &kubernetes.pause_image,
+            runtime: &packages.resolved.runtime,
+            programs,
+            apt_sources: &packages.resolved.apt_sources,
+            extras: &self.inputs.extras,
+        };
+        Node::plan(self.context.cache(), &parts)
+    }
+
+    pub(super) fn package_sources(&self, packages: &ChosenPackages) -> Result<Sources> {
+        let Inputs { recipe, mirrors, .. } = self.inputs;
+        let mut archives = mirrors.urls(&disk::tools::set()?.recipe.repositories);
+        archives.extend(mirrors.urls(&recipe.repositories));
+        let snapshot = packages.resolved.released.filter(|_| packages.are_locked);
+        Ok(Sources { archives, snapshot })
+    }
+
+    /// The image's lock, as yet without the preloaded images.
+    pub(super) fn draft_lock(
+        self,
+        kubernetes: &FetchedKubernetes,
+        packages: ChosenPackages,
+        programs: Programs,
+    ) -> Lock {
+        Lock {
+            format: Format,
+            kbake: env!("CARGO_PKG_VERSION").into(),
+            asked: self.asked,
+            kubernetes: lock::Kubernetes::of(&kubernetes.release, &kubernetes.documents),
+            programs,
+            pause_image: kubernetes.pause_image.clone(),
+            pulled: BTreeMap::new(),
+            images: Vec::new(),
+            resolved: packages.resolved,
+        }
+    }
+}
+
+pub(super) async fn check_machine(context: &Context, recipe: &Recipe) -> Result<()> {
+    let architecture = recipe.architecture;
+    if architecture.machine() != std::env::consts::ARCH {
+        reject!("an {architecture} image's own programs must run while it is baked"; "bake on an {architecture} machine");
+    }
+    context.sandbox().await?;
+    if let Some(end) = recipe.security_fixes_until.filter(|&day| has_passed(day)) {
+        context.progress.warn(&format!("{} has had no security fixes since {end}", recipe.name));
+    }
+    Ok(())
+}
+
+fn check_version(recipe: &Recipe, version: &Version) -> Result<()> {
+    let Recipe { name, kubernetes_versions, .. } = recipe;
+    if !version.is_in(kubernetes_versions) {
+        reject!(
+            "{name} supports Kubernetes {kubernetes_versions}, and this is {}.{}", version.major(), version.minor();
+            "choose another {KUBERNETES}, or another {DISTRO} from `kbake distros`"
+        );
+    }
+    Ok(())
+}
+
+fn check_programs(context: &Context, release: &Release, spec: &Spec) -> Result<()> {
+    let binaries = &release.contents.binaries;
+    if !binaries.contains_key("kubelet") {
+        reject!("{spec} has no kubelet"; "give the server or the node tarball, not the client's");
+    }
+    let expected = version_rules::of(&release.version).programs;
+    for name in expected.iter().filter(|&name| !binaries.contains_key(name)) {
+        context.progress.warn(&format!("{spec} has no {name}, so neither will the image"));
+    }
+    Ok(())
+}
+
+fn packages_differ(locked: &Resolved, fresh: &Resolved) -> bool {
+    !lock::changes(&locked.packages, &fresh.packages).is_empty()
+        || locked.packages.automatic != fresh.packages.automatic
+}

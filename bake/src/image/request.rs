@@ -1,0 +1,110 @@
+//! What a caller asks of a bake.
+
+use std::path::PathBuf;
+
+use kbake_common::reference::Reference;
+use kbake_common::size::{GIB, Size};
+
+use crate::formats::{self, Format};
+use crate::kubernetes::Source;
+use crate::lock::{Asked, Lock, TARBALL};
+
+/// The inputs of one image.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Request {
+    /// A built-in recipe's name, or a recipe file.
+    pub distro: String,
+    /// A version, marker, URL, tarball or folder. With none, the lock's or else the recipe's default.
+    pub kubernetes: Option<String>,
+    /// Where Kubernetes' source comes from.
+    pub source: Source,
+    /// With none, `out/DISTRO-VERSION-ARCH`.
+    pub output: Option<PathBuf>,
+    /// `NAME` or `NAME=VERSION`.
+    pub packages: Vec<String>,
+    /// Package files.
+    pub debs: Vec<PathBuf>,
+    /// Trees to copy in, a later one over an earlier.
+    pub overlays: Vec<PathBuf>,
+    /// Scripts to run in the image, in order.
+    pub scripts: Vec<PathBuf>,
+    /// Certificates for the image to trust.
+    pub ca_certificates: Vec<PathBuf>,
+    /// Container images: references, archives, or `kubeadm`.
+    pub preload: Vec<String>,
+    /// With none, the one that kubeadm names.
+    pub pause_image: Option<String>,
+    /// `HOST=URL`.
+    pub registry_mirrors: Vec<String>,
+    /// A program that gives kubelet registry logins.
+    pub credential_provider: Option<PathBuf>,
+    /// `distro`, a version or a tarball. With none, the distro's if it suits Kubernetes.
+    pub containerd: Option<String>,
+    /// `[NAME=]URL`.
+    pub mirrors: Vec<String>,
+    /// The size of the disk.
+    pub size: Size,
+    /// Whether to write `disk.qcow2` too.
+    pub qcow2: bool,
+    /// What to bake, exactly. The rest of the request must fit it; see [`Lock::request`].
+    pub lock: Option<Lock>,
+    /// Whether to take today's packages, and all else from the lock.
+    pub update_packages: bool,
+    /// Whether to download nothing, and use only the cache.
+    pub offline: bool,
+    /// Whether the plan will only be looked at, so that the output folder must be left alone.
+    pub dry_run: bool,
+}
+
+impl Default for Request {
+    fn default() -> Self {
+        Self {
+            distro: "trixie".into(),
+            kubernetes: None,
+            source: Source::Release,
+            output: None,
+            packages: Vec::new(),
+            debs: Vec::new(),
+            overlays: Vec::new(),
+            scripts: Vec::new(),
+            ca_certificates: Vec::new(),
+            preload: Vec::new(),
+            pause_image: None,
+            registry_mirrors: Vec::new(),
+            credential_provider: None,
+            containerd: None,
+            mirrors: Vec::new(),
+            size: Size(8 * GIB),
+            qcow2: false,
+            lock: None,
+            update_packages: false,
+            offline: false,
+            dry_run: false,
+        }
+    }
+}
+
+impl Request {
+    /// The formats that the raw disk is to be converted to.
+    pub(super) fn formats(&self) -> Vec<Format> {
+        Vec::from_iter(self.qcow2.then_some(formats::QCOW2))
+    }
+}
+
+impl Lock {
+    /// A request for the image again. The caller adds what only files can supply, such as overlays.
+    pub fn request(self) -> Request {
+        let Asked { distro, size, containerd, extra_packages, .. } = self.asked.clone();
+        Request {
+            distro,
+            size: Size(size),
+            source: if self.kubernetes.source.is_some() { Source::Release } else { Source::None },
+            containerd: containerd.filter(|choice| choice != TARBALL),
+            packages: extra_packages.into_iter().collect(),
+            preload: self.pulled.keys().map(Reference::to_string).collect(),
+            lock: Some(self),
+            ..Request::default()
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Image archives, in a form that both containerd and Docker import, and the names in them.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use kbake_common::digest::Digest;
+use kbake_common::image::Architecture;
+use kbake_common::oci::{Descriptor, Index, Layout};
+use kbake_common::reference::Reference;
+use kbake_common::reject;
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{Blob, Cache, key};
+use crate::context::{Cached, Context};
+use crate::unpack::compression::decompress;
+use crate::unpack::tarball;
+
+/// An uncompressed tar in the cache.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Archive {
+    pub(crate) blob: Blob,
+    pub(crate) images: Vec<Named>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Named {
+    /// The name in the archive, and then the others that the image is to get.
+    pub(crate) names: Vec<String>,
+    /// Of its manifest, which a Docker archive does not have.
+    pub(crate) digest: Option<Digest>,
+}
+
+impl Cached for Archive {
+    fn blobs(&self) -> Vec<Blob> {
+        vec![self.blob]
+    }
+}
+
+impl Archive {
+    pub(crate) async fn of_path(context: &Context, path: PathBuf) -> Result<Self> {
+        if path.is_dir() {
+            let layout = Layout::open(&path)?;
+            return Self::of_layout(context, layout.images()?, layout).await;
+        }
+        Self::of_blob(context, context.with_cache(move |cache| cache.import(&path)).await?).await
+    }
+
+    pub(crate) async fn of_blob(context: &Context, blob: Blob) -> Result<Self> {
+        context
+            .remember(
+                key("image archive", &blob),
+                context.with_cache(move |cache| from_tar(cache, blob)),
+            )
+            .await
+    }
+
+    pub(crate) async fn of_layout(
+        context: &Context,
+        images: Vec<Descriptor>,
+        layout: Layout,
+    ) -> Result<Self> {
+        let key = key("image layout", &images);
+        context
+            .remember(key, context.with_cache(move |cache| from_layout(cache, images, &layout)))
+            .await
+    }
+
+    /// Every name that a node gives its images.
+    pub(crate) fn names(&self) -> impl Iterator<Item = String> {
+        self.images.iter().flat_map(|image| image.names.clone())
+    }
+
+    pub(crate) fn has(&self, reference: &Reference) -> bool {
+        self.images.iter().any(|image| image.names.contains(&whole_name(reference)))
+    }
+
+    /// Docker knows an image from an archive only by its tags.
+    pub(crate) fn keep_only_tags(&mut self) {
+        for image in &mut self.images {
+            image.names.retain(|name| !name.contains('@'));
+        }
+        self.images.retain(|image| !image.names.is_empty());
+    }
+
+    /// A release names its images `NAME-ARCH`, and kubeadm asks for `NAME`.
+    pub(crate) fn also_without(mut self, architecture: Architecture) -> Self {
+        for Named { names, .. } in &mut self.images {
+            let bare = names[0].rsplit_once(&format!("-{architecture}:"));
+            names.extend(bare.map(|(name, tag)| format!("{name}:{tag}")));
+        }
+        self
+    }
+}
+
+/// The name under which a runtime looks an image up: by digest if it has one, and else by tag.
+pub(crate) fn whole_name(reference: &Reference) -> String {
+    let mark = if reference.digest().is_some() { '@' } else { ':' };
+    format!("{}/{}{mark}{}", reference.registry(), reference.repository(), reference.version())
+}
+
+fn from_tar(cache: &Cache, blob: Blob) -> Result<Archive> {
+    let (path, mut listings) = (cache.path(&blob), BTreeMap::new());
+    tarball::each_file(&path, |name, file| {
+        if let [name @ ("index.json" | "manifest.json" | "repositories")] = tarball::names(name)[..]
+        {
+            listings.insert(name.to_owned(), io::read_to_string(file.take(1 << 24))?);
+        }
+        Ok(())
+    })?;
+    if let Some(index) = listings.get("index.json") {
+        let folder = tempfile::tempdir_in(cache.layout_folder(blob.digest).with_file_name(""))?;
+        let layout = unpack_layout(&path, index, folder.path())?;
+        return from_layout(cache, layout.images()?, &layout);
+    }
+    let names = docker_names(&listings).context("its list of images is damaged")?;
+    let named =
+        |name: String| anyhow::Ok(Named { names: vec![whole_name(&name.parse()?)], digest: None });
+    let images = check_named(names.into_iter().map(named).collect::<Result<_>>()?)?;
+    let plain = decompress(fs_err::File::open(&path)?)?;
+    Ok(Archive { blob: cache.store(key("plain archive", &blob), plain)?, images })
+}
+
+/// Docker before 1.10 wrote only `repositories`.
+fn docker_names(listings: &BTreeMap<String, String>) -> Result<Vec<String>> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Image {
+        repo_tags: Option<Vec<String>>,
+    }
+
+    if let Some(manifest) = listings.get("manifest.json") {
+        let images: Vec<Image> = serde_json::from_str(manifest)?;
+        return Ok(images.into_iter().flat_map(|image| image.repo_tags).flatten().collect());
+    }
+    let repositories: BTreeMap<String, BTreeMap<String, String>> =
+        serde_json::from_str(listings.get("repositories").map_or("{}", String::as_str))?;
+    Ok(repositories
+        .iter()
+        .flat_map(|(name, tags)| tags.keys().map(move |tag| format!("{name}:{tag}")))
+        .collect())
+}
+
+/// Writing it again gives it whole names, and the `manifest.json` that an older Docker needs.
+fn unpack_layout(tar: &Path, index: &str, folder: &Path) -> Result<Layout> {
+    let layout = Layout::create(folder)?;
+    tarball::each_file(tar, |name, file| match tarball::names(name)[..] {
+        ["blobs", "sha256", _] => layout.add("", file).map(drop),
+        _ => Ok(()),
+    })?;
+    for image in
+        serde_json::from_str::<Index>(index).context("its index.json is damaged")?.manifests
+    {
+        image.name().map_or(Ok(()), |name| layout.set_name(&name, &image))?;
+    }
+    Ok(layout)
+}
+
+fn from_layout(cache: &Cache, listed: Vec<Descriptor>, layout: &Layout) -> Result<Archive> {
+    let named = |image: &Descriptor| {
+        let name = image.name()?;
+        let tagged =
+            name.tag().map(|tag| format!("{}/{}:{tag}", name.registry(), name.repository()));
+        let mut names: Vec<_> =
+            [name.to_string(), whole_name(&name)].into_iter().chain(tagged).collect();
+        names.dedup();
+        Some(Named { names, digest: Some(image.digest) })
+    };
+    let images = check_named(listed.iter().filter_map(named).collect())?;
+    let blob = cache.store_with(key("layout archive", &images), |output| {
+        layout.write_tar_of(listed, io::BufWriter::with_capacity(1 << 18, output))
+    })?;
+    Ok(Archive { blob, images })
+}
+
+fn check_named(images: Vec<Named>) -> Result<Vec<Named>> {
+    if images.is_empty() {
+        reject!("it has no image with a name"; "save it by name, as `docker save NAME:TAG` or `skopeo copy ... oci-archive:FILE:NAME:TAG` does");
+    }
+    Ok(images)
+}

@@ -1,0 +1,76 @@
+//! What differs between versions of Kubernetes: overlays/data/kubernetes.toml, looked up.
+
+use semver::VersionReq;
+use serde::Deserialize;
+
+use super::Version;
+
+/// All that holds for one version.
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct VersionRules {
+    pub(super) node_tarball: bool,
+    pub(crate) programs: Vec<String>,
+    pub(super) kubeadm_lists_images: bool,
+    pub(super) kubeadm_images: Option<Vec<String>>,
+    pub(super) kubeadm_needs_crictl: bool,
+    pub(crate) kubeadm_reads_v1beta4: bool,
+    pub(super) can_use_docker: bool,
+    pub(super) needs_cni: bool,
+    pub(super) pause_image: String,
+    pub(crate) preload_pause: bool,
+    pub(crate) cgroup_driver: String,
+    pub(crate) kubelet_arguments: Vec<String>,
+    pub(crate) credential_provider_api: Option<String>,
+    /// The versions of containerd that its makers support with it.
+    pub(super) containerd: Vec<VersionReq>,
+    pub(super) upstream_containerd: semver::Version,
+}
+
+/// Each rule whose range has the version applies, a later one over an earlier.
+pub(crate) fn of(version: &Version) -> VersionRules {
+    #[derive(Deserialize)]
+    struct File {
+        rule: Vec<Rule>,
+    }
+    #[derive(Deserialize)]
+    struct Rule {
+        versions: VersionReq,
+        #[serde(flatten)]
+        settings: toml::Table,
+    }
+
+    let rules = crate::data::table::<File>("kubernetes.toml").rule.into_iter();
+    let rules = rules.filter(|rule| version.is_in(&rule.versions));
+    let settings: toml::Table = rules.flat_map(|rule| rule.settings).collect();
+    settings.try_into().expect("the first rule has every setting")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_era_has_its_kubelet_arguments() {
+        for minor in 2..50 {
+            let arguments = of(&Version::new(1, minor, 0)).kubelet_arguments;
+            let has = |flag| arguments.iter().any(|argument| argument.starts_with(flag));
+            assert_eq!(has("--api-servers"), minor < 4, "1.{minor}");
+            assert_eq!(has("--require-kubeconfig"), (4..8).contains(&minor), "1.{minor}");
+            assert_eq!(has("--bootstrap-kubeconfig"), minor >= 8, "1.{minor}");
+            assert_eq!(has("--config=/var/lib/kubelet/config.yaml"), minor >= 11, "1.{minor}");
+        }
+    }
+
+    #[test]
+    fn the_upstream_containerd_is_always_a_supported_one() {
+        for minor in 24..50 {
+            let VersionRules { containerd, upstream_containerd, .. } =
+                of(&Version::new(1, minor, 0));
+            assert!(
+                containerd.iter().any(|range| range.matches(&upstream_containerd)),
+                "1.{minor}"
+            );
+        }
+    }
+}

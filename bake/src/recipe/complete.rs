@@ -1,0 +1,104 @@
+//! A recipe with all that it extends folded in, and every value checked.
+
+use anyhow::{Context, Result};
+use jiff::civil::Date;
+use kbake_common::error::Advise;
+use kbake_common::image::{Architecture, Hardware};
+use semver::VersionReq;
+
+use super::checks::{kernel_argument, required, word};
+use super::file::RecipeFile;
+use super::{Engine, Origin, repositories};
+use crate::debian::{Repository, Wanted};
+
+/// A recipe, with all that it extends folded in.
+#[derive(Debug, Clone)]
+pub(crate) struct Recipe {
+    pub(crate) name: String,
+    pub(crate) architecture: Architecture,
+    pub(crate) user: String,
+    pub(crate) security_fixes_until: Option<Date>,
+    /// `main` comes first.
+    pub(crate) repositories: Vec<Repository>,
+    pub(crate) packages: Vec<Wanted>,
+    pub(crate) merged_usr: bool,
+    pub(crate) apt_key_folder: String,
+    pub(crate) overlays: Vec<Origin>,
+    pub(crate) scripts: Vec<Origin>,
+    pub(crate) kernel_arguments: Vec<String>,
+    pub(crate) ext4_features: String,
+    pub(crate) hardware: Hardware,
+    pub(crate) kubernetes_versions: VersionReq,
+    pub(crate) default_kubernetes: String,
+    pub(crate) runtime: RuntimeRecipe,
+}
+
+/// What the distro offers to run containers with.
+#[derive(Debug, Clone)]
+pub(crate) struct RuntimeRecipe {
+    pub(crate) engine: Engine,
+    pub(crate) package: Wanted,
+    /// The repository that is there only for `package`.
+    pub(crate) repository: Option<String>,
+    /// A user's package with one of these names takes the place of `package`.
+    pub(crate) replaced_by: Vec<String>,
+    /// runc and the CNI plugins.
+    pub(crate) helpers: Vec<Wanted>,
+    /// Where `helpers` put the CNI plugins. With none, they come from upstream.
+    pub(crate) cni_folder: Option<String>,
+    /// Whether the distro's C library is too old for upstream's usual containerd.
+    pub(crate) static_upstream: bool,
+}
+
+impl Recipe {
+    /// Loads a built-in recipe by its name, or else a file.
+    pub(crate) fn load(name: &str) -> Result<Self> {
+        let origin = Origin::recipe(name, None)?;
+        let file = RecipeFile::load(&origin)?;
+        Self::complete(file, &origin)
+            .with_context(|| format!("cannot use the recipe {origin}"))
+            .invalid()
+    }
+
+    fn complete(file: RecipeFile, origin: &Origin) -> Result<Self> {
+        let repositories = file.repositories.into_iter().map(|(name, repository)| {
+            let context = format!("its repository {name} is wrong");
+            repositories::complete(name, repository, &file.archives).context(context)
+        });
+        let mut repositories = repositories.collect::<Result<Vec<_>>>()?;
+        repositories.sort_by_key(|repository| repository.name != "main");
+        let main = repositories.first().filter(|repository| repository.name == "main");
+        let main = required("repositories.main", main).map(drop);
+        let runtime = file.runtime;
+        Ok(Self {
+            name: word("name", file.name.unwrap_or_else(|| origin.stem()))?,
+            architecture: required("architecture", file.architecture)?,
+            user: word("user", required("user", file.user)?)?,
+            security_fixes_until: file.security_fixes_until,
+            repositories: main.map(|()| repositories)?,
+            packages: file.packages,
+            merged_usr: required("merged_usr", file.merged_usr)?,
+            apt_key_folder: required("apt_key_folder", file.apt_key_folder)?,
+            overlays: file.overlays,
+            scripts: file.scripts,
+            kernel_arguments: file
+                .kernel_arguments
+                .into_iter()
+                .map(kernel_argument)
+                .collect::<Result<_>>()?,
+            ext4_features: required("ext4_features", file.ext4_features)?,
+            hardware: required("hardware", file.hardware)?,
+            kubernetes_versions: required("kubernetes.versions", file.kubernetes.versions)?,
+            default_kubernetes: required("kubernetes.default", file.kubernetes.default)?,
+            runtime: RuntimeRecipe {
+                engine: required("runtime.engine", runtime.engine)?,
+                package: required("runtime.package", runtime.package)?,
+                repository: runtime.repository,
+                replaced_by: runtime.replaced_by.unwrap_or_default(),
+                helpers: runtime.helpers.unwrap_or_default(),
+                cni_folder: runtime.cni_folder,
+                static_upstream: runtime.static_upstream.unwrap_or(false),
+            },
+        })
+    }
+}

@@ -1,0 +1,137 @@
+//! Starts the sandbox's process, and carries calls to it and their answers back.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use anyhow::{Context, Result};
+use kbake_common::error::{Advise, Report};
+use kbake_common::progress::Progress;
+use serde::de::DeserializeOwned;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::sync::oneshot;
+
+use super::protocol::{self, Answer, Call, Failure, Full, Message, Request};
+use super::{ids, rights};
+use crate::setting_names::SIZE;
+
+/// The calls that await their answer. `None` once the child has gone.
+type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>>;
+
+#[derive(Clone)]
+pub(crate) struct Sandbox(Arc<Connection>);
+
+struct Connection {
+    input: tokio::sync::Mutex<ChildStdin>,
+    waiting: Waiting,
+    next_id: AtomicU64,
+    mount_point: PathBuf,
+    _child: Child,
+}
+
+impl Sandbox {
+    /// `mount_point` is an empty folder. Nothing appears in it outside the sandbox.
+    pub(crate) async fn start(mount_point: &Path, progress: Arc<dyn Progress>) -> Result<Self> {
+        let started = Self::spawn(mount_point, progress).await;
+        started.context("cannot set up the private namespaces that a bake runs in").map_err(
+            |error| {
+                if Report::from(&error).hints.is_empty() {
+                    error.hint(rights::remedy())
+                } else {
+                    error
+                }
+            },
+        )
+    }
+
+    async fn spawn(mount_point: &Path, progress: Arc<dyn Progress>) -> Result<Self> {
+        let mut child = Command::new("/proc/self/exe")
+            .arg(protocol::UNSHARE)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            // Ctrl-C is for kbake alone, or its message would be about a dying dpkg.
+            .process_group(0)
+            .spawn()?;
+        let mut input = child.stdin.take().expect("it is piped");
+        let (unshared, answer) = oneshot::channel();
+        let waiting = Arc::new(Mutex::new(Some(HashMap::from([(protocol::GREETING, unshared)]))));
+        tokio::spawn(listen(child.stdout.take().expect("it is piped"), waiting.clone(), progress));
+
+        receive::<()>(answer).await?;
+        if !ids::is_root() {
+            ids::map(child.id().context("the child has gone")?).await?;
+        }
+        input.write_all(b"\n").await?;
+        let sandbox = Self(Arc::new(Connection {
+            input: input.into(),
+            waiting,
+            next_id: AtomicU64::new(protocol::GREETING + 1),
+            mount_point: mount_point.to_owned(),
+            _child: child,
+        }));
+        sandbox.call::<()>(mount_point, Call::Start).await?;
+        Ok(sandbox)
+    }
+
+    /// Where the tree called `name` is mounted, as the child sees it.
+    pub(super) fn path_of(&self, name: &str) -> PathBuf {
+        self.0.mount_point.join(name)
+    }
+
+    /// Calls run side by side, each on a thread of the child.
+    pub(super) async fn call<T: DeserializeOwned>(&self, tree: &Path, call: Call) -> Result<T> {
+        let id = self.0.next_id.fetch_add(1, Ordering::Relaxed);
+        let mut line = serde_json::to_vec(&Request { id, tree: tree.to_owned(), call })?;
+        line.push(b'\n');
+        let (sender, answer) = oneshot::channel();
+        self.0.waiting.lock().expect("no holder panics").as_mut().map(|it| it.insert(id, sender));
+        // If the child has gone, `receive` says so better than a broken pipe does.
+        let _ = self.0.input.lock().await.write_all(&line).await;
+        receive(answer).await
+    }
+}
+
+async fn receive<T: DeserializeOwned>(answer: oneshot::Receiver<Answer>) -> Result<T> {
+    let answer = answer.await.ok().context("the sandbox's process was killed");
+    let answer = answer.hint("the machine may have run out of memory; see `dmesg`")?;
+    Ok(serde_json::from_value(answer.map_err(rebuild)?)?)
+}
+
+/// The child's error, with the type by which a caller knows a full disk.
+fn rebuild(Failure { report, full }: Failure) -> anyhow::Error {
+    match full {
+        None => report.into(),
+        Some(Full::HostDisk) => {
+            let mut causes = report.causes.into_iter().rev();
+            let root =
+                io::Error::new(io::ErrorKind::StorageFull, causes.next().unwrap_or_default());
+            let error = causes.fold(anyhow::Error::from(root), anyhow::Error::context);
+            report.hints.into_iter().fold(error, Advise::hint)
+        }
+        Some(Full::Tree) => {
+            anyhow::Error::from(report).context("the image's files do not fit").hint(format!(
+                "raise {SIZE}; while it is baked, an image must also fit into free memory and swap"
+            ))
+        }
+    }
+}
+
+async fn listen(output: ChildStdout, waiting: Waiting, progress: Arc<dyn Progress>) {
+    let mut lines = BufReader::new(output).lines();
+    while let Ok(Some(line)) = lines.next_line().await {
+        match serde_json::from_str(&line) {
+            Ok(Message::Output(line)) => progress.detail(&line),
+            Ok(Message::Answer { id, answer }) => {
+                let mut waiting = waiting.lock().expect("no holder panics");
+                // A caller that has been dropped no longer wants its answer.
+                waiting.as_mut().and_then(|it| it.remove(&id)).map(|sender| sender.send(answer));
+            }
+            Err(_) => break,
+        }
+    }
+    waiting.lock().expect("no holder panics").take();
+}

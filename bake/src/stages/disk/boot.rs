@@ -1,0 +1,56 @@
+//! GRUB for BIOS and UEFI, built by the image's own packages.
+
+use anyhow::{Context, Result, ensure};
+use fs_err::os::unix::fs::FileExt;
+use kbake_common::image::Architecture;
+
+use super::layout::{Ids, Layout, ROOT_PARTITION};
+use crate::formats::raw::SECTOR;
+use crate::sandbox::Root;
+
+/// The first sector's code, which ends where the disk signature and the partitions begin.
+const BOOT_CODE: usize = 440;
+/// In boot.img: the sector that holds the start of core.img.
+const CORE_SECTOR: usize = 0x5c;
+/// In core.img's first sector: the sector where the rest of it starts.
+const REST_SECTOR: usize = 0x1f4;
+
+pub(crate) struct BootLoader {
+    /// The release of the kernel that it starts.
+    pub(crate) kernel: String,
+    first_sector: Vec<u8>,
+    core: Vec<u8>,
+    pub(super) efi: Vec<u8>,
+}
+
+impl BootLoader {
+    /// Adds GRUB's files and the fstab to `root`, and returns what goes outside the file system.
+    pub(crate) async fn install(
+        root: &Root,
+        ids: &Ids,
+        architecture: Architecture,
+    ) -> Result<Self> {
+        let serial = format!("{:04X}-{:04X}", ids.efi_serial >> 16, ids.efi_serial & 0xffff);
+        let (uuid, partition) = (ids.root.to_string(), ROOT_PARTITION.to_string());
+        let arguments = [&*uuid, &serial, &partition, architecture.machine()];
+        root.script("boot-loader.sh", &arguments).await.context("cannot set up the boot loader")?;
+        Ok(Self {
+            kernel: String::from_utf8(root.read("/run/kbake/kernel").await?)?,
+            first_sector: root.read("/boot/grub/i386-pc/boot.img").await?,
+            core: root.read("/run/kbake/core.img").await?,
+            efi: root.read("/run/kbake/grub.efi").await?,
+        })
+    }
+
+    /// Does what `grub-bios-setup` would, which insists on a block device.
+    pub(super) fn write_for_bios(&self, disk: &fs_err::File, layout: &Layout) -> Result<()> {
+        let (mut first, mut core) = (self.first_sector.clone(), self.core.clone());
+        let fits = (SECTOR..=layout.bios.end - layout.bios.start).contains(&(core.len() as u64));
+        ensure!(first.len() as u64 == SECTOR && fits, "GRUB's images have an unexpected size");
+        let start = layout.bios.start / SECTOR;
+        first[CORE_SECTOR..][..8].copy_from_slice(&start.to_le_bytes());
+        core[REST_SECTOR..][..8].copy_from_slice(&(start + 1).to_le_bytes());
+        disk.write_all_at(&first[..BOOT_CODE], 0)?;
+        Ok(disk.write_all_at(&core, layout.bios.start)?)
+    }
+}

@@ -1,0 +1,31 @@
+//! The file-system tools, from Debian's packages, so that the host's cannot leak into an image.
+
+use anyhow::Result;
+use kbake_common::size::GIB;
+
+use crate::debian::Pinned;
+use crate::recipe::PackageSet;
+use crate::sandbox::{Entry, Root, Sandbox};
+use crate::stages::fetch::PackageFetcher;
+
+/// The tools' packages, from a distro's main repository alone, which seldom changes.
+pub(crate) fn set() -> Result<PackageSet> {
+    let mut set = PackageSet::load("tools.toml")?;
+    set.recipe.repositories.truncate(1);
+    Ok(set)
+}
+
+/// A tree with the packages' files. Their scripts are not run, as the tools need nothing of them.
+pub(crate) async fn unpack(
+    sandbox: &Sandbox,
+    fetcher: &PackageFetcher<'_>,
+    packages: &[Pinned],
+) -> Result<Root> {
+    let root = sandbox.root("tools", GIB).await?;
+    let links = [("lib", "usr/lib"), ("lib64", "usr/lib64"), ("etc/mtab", "/proc/mounts")];
+    root.place(links.map(|(path, target)| Entry::link(path, target)).into()).await?;
+    for path in fetcher.deliver(&root, packages, None).await? {
+        root.unpack_deb(&path).await?;
+    }
+    Ok(root)
+}

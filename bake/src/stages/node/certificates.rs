@@ -1,0 +1,38 @@
+//! The user's CA certificates, in the form that `update-ca-certificates` wants.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::reject;
+use pem::{EncodeConfig, LineEnding, Pem};
+
+use crate::data::read_text;
+
+const TAG: &str = "CERTIFICATE";
+
+/// The path and text of one PEM file for each certificate. Anything else in a file, such as a private key, stays out.
+pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<(String, String)>> {
+    let mut entries = Vec::new();
+    for path in paths {
+        let mut blocks = vec![Pem::new(TAG, fs_err::read(path).invalid()?)];
+        blocks.extend(
+            read_text(path).ok().and_then(|text| pem::parse_many(text).ok()).unwrap_or_default(),
+        );
+        // In DER, a sequence that starts with a sequence. A key or PKCS #12 starts with a number.
+        blocks.retain(|block| {
+            block.tag() == TAG && matches!(block.contents(), [0x30, 0x82, _, _, 0x30, ..])
+        });
+        if blocks.is_empty() {
+            reject!("{} holds no certificate", path.display(); "give a PEM or DER file, as `openssl x509` writes");
+        }
+        entries.extend(blocks.iter().map(|block| {
+            let name = &Digest::of(block.contents()).hex()[..16];
+            let text =
+                pem::encode_config(block, EncodeConfig::new().set_line_ending(LineEnding::LF));
+            (format!("/usr/local/share/ca-certificates/kbake-{name}.crt"), text)
+        }));
+    }
+    Ok(entries)
+}

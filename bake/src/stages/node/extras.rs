@@ -1,0 +1,107 @@
+//! The overlays, scripts and certificates of a recipe and a request, read and checked up front.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+
+use super::certificates;
+use super::overlay::Overlay;
+use super::registries::Registries;
+use crate::cache::Cache;
+use crate::lock::digests;
+use crate::recipe::{Origin, Recipe};
+
+/// What the user adds to the recipe, as a request names it.
+pub(crate) struct Customization<'a> {
+    pub(crate) overlays: &'a [PathBuf],
+    pub(crate) scripts: &'a [PathBuf],
+    pub(crate) ca_certificates: &'a [PathBuf],
+    pub(crate) registry_mirrors: &'a [String],
+    pub(crate) credential_provider: Option<&'a Path>,
+}
+
+pub(crate) struct Extras {
+    pub(super) overlays: Vec<Overlay>,
+    pub(super) scripts: Vec<Script>,
+    /// The path and the text of each.
+    pub(super) certificates: Vec<(String, String)>,
+    pub(crate) registries: Registries,
+}
+
+#[derive(Clone)]
+pub(super) struct Script {
+    pub(super) name: String,
+    pub(super) content: Vec<u8>,
+    is_built_in: bool,
+}
+
+impl Extras {
+    pub(crate) fn read(cache: &Cache, recipe: &Recipe, given: &Customization) -> Result<Self> {
+        let own = |paths: &[PathBuf]| paths.iter().cloned().map(Origin::File).collect();
+        let engine = vec![Origin::BuiltIn(format!("files/{}", recipe.runtime.engine))];
+        let overlays = [engine, recipe.overlays.clone(), own(given.overlays)].concat();
+        let overlay = |origin: &Origin| {
+            Overlay::read(origin)
+                .with_context(|| format!("cannot use the overlay {origin}"))
+                .invalid()
+        };
+        let scripts = [recipe.scripts.clone(), own(given.scripts)].concat();
+        Ok(Self {
+            overlays: overlays.iter().map(overlay).collect::<Result<_>>()?,
+            scripts: scripts.iter().map(Script::read).collect::<Result<_>>()?,
+            certificates: certificates::read(given.ca_certificates)?,
+            registries: Registries::read(
+                cache,
+                recipe,
+                given.registry_mirrors,
+                given.credential_provider,
+            )?,
+        })
+    }
+
+    /// A digest of each, by a name that says what it is and not where it lies on this machine.
+    pub(crate) fn digests(&self) -> BTreeMap<String, Digest> {
+        let overlays = Vec::from_iter(self.overlays.iter().map(|it| (it.is_built_in, it.digest)));
+        let scripts = self.scripts.iter().map(|it| (it.is_built_in, Digest::of(&it.content)));
+        let (mut by_name, mut built_in) = (BTreeMap::new(), Vec::new());
+        for (kind, list) in [("overlay", overlays), ("script", scripts.collect())] {
+            let mut own_so_far = 0;
+            for (is_built_in, digest) in list {
+                if is_built_in {
+                    built_in.push((own_so_far, digest));
+                } else {
+                    own_so_far += 1;
+                    by_name.insert(format!("{kind} {own_so_far}"), digest);
+                }
+            }
+        }
+        by_name.insert(digests::BUILT_IN.into(), digests::of_built_in(&built_in));
+        by_name.insert(digests::CERTIFICATES.into(), digests::of_certificates(&self.certificates));
+        by_name.insert(digests::REGISTRIES.into(), self.registries.digest());
+        by_name
+    }
+}
+
+impl Script {
+    /// A script with Windows' line ends could not even start, and one with no `#!` is for `sh -e`.
+    fn read(origin: &Origin) -> Result<Self> {
+        let bytes = origin.read()?;
+        let runs_as_it_is = bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"#!");
+        let content = match origin.read_text() {
+            // A program, or a script with an archive after it.
+            _ if runs_as_it_is && bytes.contains(&0) => bytes,
+            Ok(text) if text.starts_with("#!") => text.into(),
+            Ok(text) => format!("#!/bin/sh -e\n{text}").into(),
+            Err(_) if runs_as_it_is => bytes,
+            Err(error) => return Err(error),
+        };
+        Ok(Self {
+            name: origin.to_string(),
+            content,
+            is_built_in: matches!(origin, Origin::BuiltIn(_)),
+        })
+    }
+}

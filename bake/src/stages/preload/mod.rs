@@ -1,0 +1,167 @@
+//! Container images that a node imports at boot, so that it needs no registry for them.
+
+mod pull;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::reference::Reference;
+use kbake_common::reject;
+
+pub use self::pull::Pull;
+use self::pull::Remote;
+use crate::cache::Cache;
+use crate::context::Context;
+use crate::image_archive::Archive;
+use crate::kubernetes::{Release, is_pause};
+use crate::lock::Lock;
+use crate::recipe::{Engine, Recipe};
+use crate::sandbox::Entry;
+use crate::setting_names::PRELOAD;
+
+/// Where the images lie on a node, with the list that its `import-images` reads.
+const FOLDER: &str = "/var/lib/kbake/images";
+
+/// One thing that the user wants preloaded.
+#[derive(Clone)]
+pub(crate) enum PreloadSource {
+    Kubeadm,
+    Reference(Reference),
+    Archive(PathBuf),
+}
+
+impl PreloadSource {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        // A mistyped file name is a valid reference too, and Docker Hub should not be asked for it.
+        let is_path = text.starts_with(['.', '/'])
+            || [".tar", ".tgz", ".tar.gz"].iter().any(|it| text.ends_with(it));
+        match text {
+            "kubeadm" => Ok(Self::Kubeadm),
+            _ if Path::new(text).is_file() || Path::new(text).join("oci-layout").exists() => {
+                Ok(Self::Archive(text.into()))
+            }
+            _ if is_path => {
+                reject!("{PRELOAD} {text} is no archive or OCI layout"; "check the path")
+            }
+            _ => text
+                .parse()
+                .map(Self::Reference)
+                .with_context(|| format!("{PRELOAD} is wrong"))
+                .invalid(),
+        }
+    }
+}
+
+/// The images of one bake.
+pub(crate) struct Preload {
+    /// Those that are at hand.
+    pub(crate) archives: Vec<Archive>,
+    remotes: Vec<Remote>,
+    pub(crate) pulls: Vec<Pull>,
+    engine: Engine,
+}
+
+impl Preload {
+    /// The release's own images, and `sources`, in which `pause` stands for kubeadm's pause.
+    pub(crate) async fn plan(
+        context: &Context,
+        release: &Release,
+        sources: &[PreloadSource],
+        pause: &Reference,
+        recipe: &Recipe,
+        lock: Option<&Lock>,
+    ) -> Result<Self> {
+        let (architecture, engine) = (recipe.architecture, recipe.runtime.engine);
+        let (mut archives, mut references) = (Vec::new(), Vec::new());
+        for (name, &blob) in &release.contents.images {
+            let archive = Archive::of_blob(context, blob)
+                .await
+                .with_context(|| format!("cannot use {name} of the release"))?;
+            archives.push(archive.also_without(architecture));
+        }
+        for source in sources {
+            match source {
+                PreloadSource::Reference(reference) => references.push(reference.clone()),
+                PreloadSource::Kubeadm => {
+                    let listed = release.kubeadm_images(context).await?.into_iter();
+                    references.extend(
+                        listed.map(|image| if is_pause(&image) { pause.clone() } else { image }),
+                    );
+                }
+                PreloadSource::Archive(path) => {
+                    let archive = Archive::of_path(context, path.clone()).await;
+                    archives.push(
+                        archive.with_context(|| format!("cannot preload {}", path.display()))?,
+                    );
+                }
+            }
+        }
+        // Docker cannot load an image under a name that has no tag.
+        for reference in
+            references.iter_mut().filter(|it| it.version() == "latest" && it.tag().is_none())
+        {
+            *reference = format!("{reference}:latest").parse()?;
+        }
+        if let Some(bare) =
+            references.iter().find(|it| engine == Engine::Docker && it.tag().is_none())
+        {
+            reject!("Docker cannot load {bare}, which has no tag"; "write it as NAME:TAG@DIGEST, and use it by its tag");
+        }
+        references.sort();
+        references.dedup();
+        references.retain(|reference| !archives.iter().any(|archive| archive.has(reference)));
+        if engine == Engine::Docker {
+            archives.iter_mut().for_each(Archive::keep_only_tags);
+        }
+        if let Some(lock) = lock {
+            lock.check_pulls(&references)?;
+            lock.check_images(&archives, references.len())?;
+        }
+        let mut remotes = Vec::new();
+        for reference in references {
+            remotes.push(Remote::plan(context, reference, architecture, lock).await?);
+        }
+        let pulls = remotes.iter().filter_map(Remote::pull).collect();
+        Ok(Self { archives, remotes, pulls, engine })
+    }
+
+    /// What will be preloaded, as far as that is known before the pulls.
+    pub(crate) fn names(&self) -> Vec<String> {
+        let remote = self.remotes.iter().map(|remote| remote.name.to_string());
+        self.archives.iter().flat_map(Archive::names).chain(remote).collect()
+    }
+
+    /// Every image, and the digests of those from registries, once the caller has pulled its share.
+    pub(crate) async fn gather(
+        &self,
+        context: &Context,
+    ) -> Result<(Vec<Archive>, BTreeMap<Reference, Digest>)> {
+        let (mut archives, mut digests) = (self.archives.clone(), BTreeMap::new());
+        for remote in &self.remotes {
+            let (mut archive, digest) = remote.archive(context).await?;
+            if self.engine == Engine::Docker {
+                archive.keep_only_tags();
+            }
+            archives.push(archive);
+            digests.insert(remote.name.clone(), digest);
+        }
+        Ok((archives, digests))
+    }
+}
+
+/// The files that put `archives` on a node. A line of the list is a file, a name in it, and that name's aliases.
+pub(crate) fn entries(cache: &Cache, archives: &[Archive]) -> Vec<Entry> {
+    let (mut entries, mut list) = (Vec::new(), String::new());
+    for archive in archives {
+        let file = format!("{}.tar", &archive.blob.digest.hex()[..16]);
+        entries.push(Entry::copy(format!("{FOLDER}/{file}"), cache.path(&archive.blob)));
+        list.extend(
+            archive.images.iter().map(|image| format!("{file} {}\n", image.names.join(" "))),
+        );
+    }
+    entries.extend((!list.is_empty()).then(|| Entry::file(format!("{FOLDER}/list"), list)));
+    entries
+}

@@ -1,0 +1,175 @@
+//! The resolve stage: verifies each repository and chooses the packages.
+
+use anyhow::{Context as _, Result};
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::image::Architecture;
+use kbake_common::task::blocking;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::sync::OnceCell;
+
+use crate::cache::key;
+use crate::context::Context;
+use crate::debian::mirrors::Mirrors;
+use crate::debian::{Index, Package, Pinned, Repository, Selection, Suite, Wanted};
+use crate::kubernetes::Version;
+use crate::kubernetes::runtime::{self, ContainerdChoice, RuntimeNeeds};
+use crate::lock::{AptSource, Resolved};
+use crate::recipe::{PackageSet, Recipe};
+use crate::setting_names::DEB;
+use crate::stages::disk::tools;
+
+/// What the archives offer to a node of any Kubernetes version.
+pub(crate) struct Available<'a> {
+    recipe: &'a Recipe,
+    archives: Archives<'a>,
+    runtime: Option<Pinned>,
+    tools: Vec<Pinned>,
+}
+
+impl<'a> Available<'a> {
+    pub(crate) async fn open(
+        context: &'a Context,
+        recipe: &'a Recipe,
+        mirrors: &Mirrors,
+        debs: &'a [Package],
+    ) -> Result<Self> {
+        let _task = context.progress.task("Reading the package indexes", None);
+        let archives = Archives::open(context, recipe, mirrors, debs).await?;
+        let wanted = runtime::package(recipe, debs);
+        let runtime = archives.ask("best", &wanted, |index| Ok(index.best(&wanted).cloned()));
+        let (runtime, tools) = tokio::try_join!(runtime, choose_tools(context, mirrors))?;
+        Ok(Self { recipe, archives, runtime, tools })
+    }
+
+    pub(crate) async fn resolve(
+        &self,
+        kubernetes: &Version,
+        containerd: &ContainerdChoice,
+        packages: &[Wanted],
+    ) -> Result<Resolved> {
+        let Self { recipe, archives, .. } = self;
+        let debs = archives.debs;
+        let progress = &*archives.context.progress;
+        let _task = progress.task("Resolving the packages", None);
+        let offered = self.runtime.as_ref();
+        let runtime = RuntimeNeeds { recipe, kubernetes, choice: containerd, offered, debs }
+            .choose(progress)?;
+        let own: Vec<_> = debs.iter().map(|deb| deb.pinned.wanted()).collect();
+        let wanted = [&recipe.packages[..], &runtime.packages, packages, &own].concat();
+        Ok(Resolved {
+            time: archives.image_time()?,
+            released: archives.released(),
+            apt_sources: archives.apt_sources()?,
+            packages: archives.select(&wanted).await?,
+            runtime,
+            tools: self.tools.clone(),
+        })
+    }
+}
+
+async fn choose_tools(context: &Context, mirrors: &Mirrors) -> Result<Vec<Pinned>> {
+    let PackageSet { recipe, packages } = tools::set()?;
+    let archives = Archives::open(context, &recipe, mirrors, &[]).await?;
+    let choose = |index: &Index| Ok(Selection::choose(index, &packages, &[])?.batches.concat());
+    archives.ask("tools", &packages, choose).await
+}
+
+/// The repositories of one recipe, verified, and the user's own packages.
+pub(crate) struct Archives<'a> {
+    context: &'a Context,
+    suites: Vec<Suite<'a>>,
+    debs: &'a [Package],
+    architecture: Architecture,
+    /// Read only for a question that has not been answered before, as that takes seconds.
+    index: OnceCell<Index>,
+}
+
+impl<'a> Archives<'a> {
+    /// Opens the recipe's repositories, less the runtime's if one of `debs` takes its place.
+    pub(crate) async fn open(
+        context: &'a Context,
+        recipe: &'a Recipe,
+        mirrors: &Mirrors,
+        debs: &'a [Package],
+    ) -> Result<Self> {
+        let for_runtime =
+            |repository: &Repository| recipe.runtime.repository.as_ref() == Some(&repository.name);
+        let replaced = runtime::replacement(recipe, debs).is_some();
+        let open = async |repository: &'a Repository| {
+            let suite = Suite::open(&context.downloader, repository, mirrors.url(repository)).await;
+            if !for_runtime(repository) {
+                return suite;
+            }
+            let package = &recipe.runtime.package.name;
+            suite.hint(format!(
+                "if this repository is gone, give the package {package} as a file with {DEB}"
+            ))
+        };
+        let needed = recipe.repositories.iter().filter(|&it| !(replaced && for_runtime(it)));
+        let suites = try_join_all(needed.map(open)).await?;
+        Ok(Self {
+            context,
+            suites,
+            debs,
+            architecture: recipe.architecture,
+            index: OnceCell::new(),
+        })
+    }
+
+    /// The date of the newest `Release` that is not in the future.
+    pub(crate) fn released(&self) -> Option<Timestamp> {
+        self.suites.iter().filter_map(Suite::date).filter(|&date| date <= Timestamp::now()).max()
+    }
+
+    pub(crate) fn image_time(&self) -> Result<Timestamp> {
+        (self.context.environment.source_date.or(self.released()))
+            .context("no repository has a date in the past, for the image to take")
+            .hint("check this machine's clock, or set SOURCE_DATE_EPOCH")
+    }
+
+    fn apt_sources(&self) -> Result<Vec<AptSource>> {
+        let source = |suite: &Suite| {
+            let key = if suite.repository.has_own_key() { suite.keys()? } else { Vec::new() };
+            Ok(AptSource { name: suite.repository.name.clone(), key })
+        };
+        self.suites.iter().map(source).collect()
+    }
+
+    /// The essential packages, `wanted` and all that they need. A later entry replaces an earlier.
+    pub(crate) async fn select(&self, wanted: &[Wanted]) -> Result<Selection> {
+        let latest = Wanted::latest(wanted);
+        let choose = |index: &Index| Selection::choose(index, &index.essential(), &latest);
+        self.ask("select", &latest, choose).await
+    }
+
+    /// The `answer` to a question about `subject`, which stands while no `Release` changes.
+    async fn ask<T: Serialize + DeserializeOwned>(
+        &self,
+        question: &str,
+        subject: &impl Serialize,
+        answer: impl FnOnce(&Index) -> Result<T>,
+    ) -> Result<T> {
+        let suites: Vec<(&Repository, Digest)> =
+            self.suites.iter().map(|suite| (suite.repository, suite.digest())).collect();
+        let debs: Vec<_> = self.debs.iter().map(|deb| &deb.pinned).collect();
+        let key = key(question, &(suites, debs, self.architecture, subject));
+        if let Some(answer) = self.context.cache().recall(key) {
+            return Ok(answer);
+        }
+        let answer = answer(self.index.get_or_try_init(|| self.read_index()).await?)?;
+        self.context.cache().note(key, &answer)?;
+        Ok(answer)
+    }
+
+    async fn read_index(&self) -> Result<Index> {
+        let (downloader, architecture) = (&self.context.downloader, self.architecture);
+        let lists = self.suites.iter().map(|suite| suite.packages(downloader, architecture));
+        let (lists, debs) = (try_join_all(lists).await?, self.debs.to_vec());
+        let packages = debs.into_iter().chain(lists.into_iter().flatten());
+        blocking(move || Ok(Index::new(packages.collect(), architecture))).await
+    }
+}
