@@ -1,20 +1,45 @@
-//! Moves files to object stores, images between registries and OCI layouts, and disks to EC2.
+//! Moves files to object stores, images between registries and OCI layouts, and disks to clouds.
 //!
 //! A run makes one [`Link`], which holds its limits, and hands it to [`Registries`] for images,
 //! to [`upload()`] for files, and to `ami::Amis` for AMIs.
+//!
+//! A module imports only from the rows below its own, or from its right.
+//!
+//! | modules | hold |
+//! |---|---|
+//! | `target` | where a disk becomes a machine image: one flow, and a folder for each cloud |
+//! | `upload`, `images` | files to stores, and container images to registries |
+//! | `store` | a folder or a bucket, behind one interface |
+//! | `registry`, `auth` | the registry protocol, and the credentials of registries and clouds |
+//! | `net`, `partial`, `setting_names` | HTTP under a run's limits, and small helpers |
 
-#[cfg(feature = "aws")]
-pub mod ami;
-#[cfg(feature = "aws")]
-mod aws;
+mod auth;
 mod images;
-mod lookup;
 mod net;
 mod partial;
 mod registry;
+mod setting_names;
+mod store;
+#[cfg(feature = "aws")]
+mod target;
 mod upload;
 
 pub use crate::images::{Mirror, Mirrored, Route, State};
 pub use crate::net::Link;
 pub use crate::registry::{Access, Registries};
-pub use crate::upload::{Destination, Item, Marker, Sent, Shelf, Status, Upload, upload};
+pub use crate::store::Destination;
+// `Shelf` is the name that it was released under.
+pub use crate::upload::{
+    Item, Marker, OpenStore, OpenStore as Shelf, Sent, Status, Upload, upload,
+};
+
+/// Publishes baked images as AMIs, with no builder instance, and looks after what was published.
+///
+/// [`Amis::publish`](ami::Amis::publish) checks, uploads, registers, copies and shares.
+/// [`Amis::point`](ami::Amis::point) then moves an SSM parameter to the result. It needs nothing
+/// but a [`Publication`](ami::Publication), which can be stored.
+#[cfg(feature = "aws")]
+pub mod ami {
+    pub use crate::target::ec2::*;
+    pub use crate::target::{Fate, Prune, State};
+}

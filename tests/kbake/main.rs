@@ -7,5 +7,7 @@ mod clusters;
 mod images;
 mod manual;
 mod releases;
+#[cfg(feature = "aws")]
+mod sendable;
 mod support;
 mod transfers;

@@ -14,6 +14,7 @@ use super::copier::{Copier, Target};
 use super::download::is_intact;
 use super::source::{Image, Source};
 use crate::registry::{Intent, Registries};
+use crate::setting_names::{LAYOUT, MAP};
 
 /// An image, and the name that its copy is to have.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -126,7 +127,7 @@ impl Registries {
         let (target, found, image, whole) = if let Some(layout) = &how.to_archive {
             let image = load().await?;
             let found = layout.find(to)?.map(|entry| entry.digest);
-            // In a slot, so that `--jobs` also bounds how many blobs are read from the disk.
+            // In a slot, so that the limit on jobs also bounds how many blobs are read from the disk.
             let check = || async { Ok(holds(layout, &image).await?) };
             let whole = found.is_some() && self.link.retry(check).await?;
             (Target::Layout(layout.clone()), found, image, whole)
@@ -212,7 +213,8 @@ fn refuse_clashes(routes: &[Route], plans: &mut [Result<Plan>]) {
             if let Some(&(other, _)) = claims.iter().find(|(_, other)| *other != digest) {
                 let Route { source, destination } = &routes[other];
                 let error = anyhow!("{source} is another image, and also maps to {destination}");
-                plans[index] = Err(error.hint("tell them apart with --layout host or --map"));
+                plans[index] =
+                    Err(error.hint(format!("tell them apart with {LAYOUT} host or {MAP}")));
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod copier;
 mod download;
+mod lookup;
 mod mirror;
 mod source;
 

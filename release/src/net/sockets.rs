@@ -1,4 +1,7 @@
 //! What this process has written to its sockets, and the peers have not yet taken.
+//!
+//! `ioctl(SIOCOUTQ)` would say the same, but reqwest does not hand out its sockets. And
+//! `TCP_USER_TIMEOUT` only ends a stall: it cannot tell that a slow link is still draining.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs;

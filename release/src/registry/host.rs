@@ -12,11 +12,11 @@ use reqwest::{Method, Request, Response, StatusCode};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::auth::Auth;
-use super::ecr::Ecr;
-use super::login::Login;
 use super::refusal::refusal;
+use super::tokens::Auth;
+use crate::auth::{Ecr, Login};
 use crate::net::{Http, Link, Stream, header_of, is_loopback};
+use crate::setting_names::{PLAIN_HTTP, REGISTRY_CA};
 
 const MOST_REDIRECTS: usize = 10;
 
@@ -67,7 +67,7 @@ impl Host {
                     return ping(&plain).await;
                 }
                 let error = anyhow!("{} does not speak HTTPS", self.name);
-                Err(error.hint(format!("if that is meant, add --plain-http {}", self.name)).into())
+                Err(error.hint(format!("if that is meant, add {PLAIN_HTTP} {}", self.name)).into())
             }
             // Some plain servers hang up on a TLS greeting. One that wants TLS answers 400 here.
             Err(fault @ Fault::Temporary { .. }) if is_loopback(&plain) => {
@@ -79,9 +79,9 @@ impl Host {
                     _ => Err(fault),
                 }
             }
-            Err(Fault::Permanent(error)) => {
-                Err(error.hint("--registry-ca FILE trusts a private CA for this run").into())
-            }
+            Err(Fault::Permanent(error)) => Err(error
+                .hint(format!("{REGISTRY_CA} FILE trusts a private CA for this run"))
+                .into()),
             reached => reached,
         }
     }

@@ -3,12 +3,10 @@
 //! `oci-distribution` supplies the protocol's vocabulary. Its client is not used: it cannot limit
 //! an upload's idle time, read `Retry-After`, or go on from a mount that misses.
 
-mod auth;
-mod ecr;
 mod host;
-mod login;
 mod refusal;
 mod repository;
+mod tokens;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
@@ -22,6 +20,7 @@ use kbake_common::reference::{Reference, canonical_registry};
 use self::host::Host;
 pub(crate) use self::repository::{Intent, Repository};
 use crate::net::{Http, Link};
+use crate::setting_names::CREATE_REPOSITORIES;
 
 /// How to reach registries, beyond what Docker's `config.json` and the AWS settings say.
 #[derive(Debug, Clone, Default)]
@@ -98,7 +97,7 @@ impl Registries {
         } else if !missing.is_empty() {
             let list: String = missing.iter().map(|(full, ..)| format!("\n{full}")).collect();
             fail!("these ECR repositories do not exist:{list}";
-                "create them, or add --create-repositories");
+                "create them, or add {CREATE_REPOSITORIES}");
         }
         Ok(())
     }

@@ -11,7 +11,7 @@ pub(super) fn render(digest: Digest) -> String {
 
 /// The digest that a checksum file gives for `key`: bare, or as `sha256sum` or BSD write it.
 pub(super) fn parse(bytes: &[u8], key: &str) -> Option<Digest> {
-    let text = str::from_utf8(bytes).ok()?.trim_start_matches('\u{feff}');
+    let text = kbake_common::text::decode_utf8(bytes)?;
     let lines = text.lines().map(str::trim).filter(|it| !it.is_empty() && !it.starts_with('#'));
     let entries = lines.map(parse_line).collect::<Option<Vec<_>>>()?;
     if let [(digest, _)] = entries[..] {
@@ -35,6 +35,14 @@ fn parse_line(line: &str) -> Option<(Digest, &str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn utf_16_is_refused_since_sha256sum_could_not_read_what_is_published() {
+        let text = format!("\u{feff}{}", Digest::of("a").hex());
+        assert!(parse(text.as_bytes(), "a").is_some());
+        let utf16 = Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+        assert_eq!(parse(&utf16, "a"), None);
+    }
 
     #[test]
     fn every_common_form_is_read() {

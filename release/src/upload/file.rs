@@ -7,43 +7,44 @@ use kbake_common::task::cores;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::content::Content;
 use super::sources::Source;
-use super::store::{Expect, Standing, Store};
 use super::{Sent, Status, Upload, checksum};
 use crate::net::{Link, Meter};
+use crate::setting_names::FORCE;
+use crate::store::content::Content;
+use crate::store::{Comparison, Expect, Store};
 
 /// The bar stands still for a second or more, so the user is told why.
 const SLOW_TO_HASH: u64 = GIB;
 
 /// The hashing of the file with this key, under way.
-pub(super) struct Scan(String, JoinHandle<Result<Content>>);
+pub(super) struct Hasher(String, JoinHandle<Result<Content>>);
 
-impl Scan {
+impl Hasher {
     pub(super) fn new(source: &Source) -> Self {
         let path = source.path.clone();
         Self(source.key.clone(), spawn_blocking(move || Content::of_file(&path)))
     }
 }
 
-pub(super) struct Sender<'a, S> {
+pub(super) struct Sender<'a> {
     link: &'a Link,
     upload: &'a Upload,
-    store: &'a S,
+    store: &'a dyn Store,
     meter: Meter,
     /// Hashing every file at once would leave the network idle until all are done.
     hashers: Semaphore,
     /// Begun before the store had answered anything.
-    head_start: Mutex<Option<Scan>>,
+    head_start: Mutex<Option<Hasher>>,
 }
 
-impl<'a, S: Store> Sender<'a, S> {
+impl<'a> Sender<'a> {
     pub(super) fn new(
         link: &'a Link,
         upload: &'a Upload,
-        store: &'a S,
+        store: &'a dyn Store,
         sources: &[Source],
-        head_start: Option<Scan>,
+        head_start: Option<Hasher>,
     ) -> Self {
         let verb = if upload.dry_run { "Comparing with" } else { "Uploading to" };
         let total = sources.iter().map(|source| source.size).sum();
@@ -75,7 +76,7 @@ impl<'a, S: Store> Sender<'a, S> {
         let label = format!("Hashing {}", source.key);
         let _task = (source.size > SLOW_TO_HASH).then(|| self.link.progress().task(&label, None));
         let begun = self.head_start.lock().await.take_if(|it| it.0 == source.key);
-        let content = begun.unwrap_or_else(|| Scan::new(source)).1.await??;
+        let content = begun.unwrap_or_else(|| Hasher::new(source)).1.await??;
         if let Some((_, given)) = source.checksum
             && given != content.digest
         {
@@ -93,27 +94,30 @@ impl<'a, S: Store> Sender<'a, S> {
 
         let silent = Meter::silent();
         if let Some(key) = source.checksum_key() {
-            let standing = match self.store.read(&key).await? {
-                None => Standing::Absent,
+            let comparison = match self.store.read(&key).await? {
+                None => Comparison::Absent,
                 // Another tool's spelling of the same digest is as good as ours.
-                Some(note) if checksum::parse(&note.bytes, &source.key) == Some(content.digest) => {
-                    Standing::Same
+                Some(small_file)
+                    if checksum::parse(&small_file.bytes, &source.key) == Some(content.digest) =>
+                {
+                    Comparison::Same
                 }
-                Some(_) => Standing::Different,
+                Some(_) => Comparison::Different,
             };
             let text = match &source.checksum {
                 Some((given, _)) => given.clone(),
                 None => checksum::render(content.digest).into(),
             };
-            writes.push((key, Content::of_bytes(text), standing, &silent));
+            writes.push((key, Content::of_bytes(text), comparison, &silent));
         }
 
-        writes.retain(|&(_, _, standing, _)| standing != Standing::Same);
-        let clash = writes.iter().find(|&&(_, _, standing, _)| standing == Standing::Different);
+        writes.retain(|&(_, _, comparison, _)| comparison != Comparison::Same);
+        let clash =
+            writes.iter().find(|&&(_, _, comparison, _)| comparison == Comparison::Different);
         if let (Some((key, ..)), false) = (clash, force) {
-            fail!("{key} is already there with other content"; "--force replaces it");
+            fail!("{key} is already there with other content"; "{FORCE} replaces it");
         }
-        if file == Standing::Same || dry_run {
+        if file == Comparison::Same || dry_run {
             self.meter.advance(content.size);
         }
         if writes.is_empty() {
@@ -121,9 +125,9 @@ impl<'a, S: Store> Sender<'a, S> {
         }
         if !dry_run {
             // In this order, so that a checksum vouches only for a file that has arrived.
-            for (key, content, standing, meter) in &writes {
+            for (key, content, comparison, meter) in &writes {
                 let expect =
-                    if *standing == Standing::Absent { Expect::Nothing } else { Expect::Any };
+                    if *comparison == Comparison::Absent { Expect::Nothing } else { Expect::Any };
                 self.write(key, content, expect, meter).await?;
             }
         }
@@ -142,11 +146,11 @@ impl<'a, S: Store> Sender<'a, S> {
         }
         // Whoever came first may be an attempt of our own whose reply was lost.
         match self.store.compare(key, content).await? {
-            Standing::Same => Ok(()),
-            Standing::Different => {
+            Comparison::Same => Ok(()),
+            Comparison::Different => {
                 fail!("{key} holds other content than was sent"; "is another job writing to it?")
             }
-            Standing::Absent => fail!("the store dropped the upload of {key}"; "run again"),
+            Comparison::Absent => fail!("the store dropped the upload of {key}"; "run again"),
         }
     }
 }

@@ -7,11 +7,12 @@ use kbake_common::digest::Digest;
 use kbake_common::fail;
 use semver::Version;
 
-use super::content::Content;
-use super::destination::is_key;
-use super::store::{Expect, Store};
 use super::{Sent, Status};
 use crate::net::Meter;
+use crate::setting_names::ROLLBACK;
+use crate::store::content::Content;
+use crate::store::destination::is_key;
+use crate::store::{Expect, Store};
 
 /// How often to look again when other jobs move the marker between our look and our write.
 const RACES: usize = 5;
@@ -50,7 +51,7 @@ impl Marker {
     /// Moves the marker, unless that is backwards. The write holds only if nobody came between.
     pub(super) async fn advance(
         &self,
-        store: &impl Store,
+        store: &dyn Store,
         rollback: bool,
         dry_run: bool,
     ) -> Result<Status> {
@@ -63,13 +64,13 @@ impl Marker {
             for _ in 0..RACES {
                 let expect = match store.read(&self.key).await? {
                     None => Expect::Nothing,
-                    Some(note) => match String::from_utf8_lossy(&note.bytes).trim() {
+                    Some(small_file) => match String::from_utf8_lossy(&small_file.bytes).trim() {
                         current if current == self.text => return Ok(status),
                         current => {
                             if !rollback {
                                 self.refuse_rollback(current)?;
                             }
-                            Expect::Revision(note.revision)
+                            Expect::Revision(small_file.revision)
                         }
                     },
                 };
@@ -88,8 +89,8 @@ impl Marker {
     fn refuse_rollback(&self, current: &str) -> Result<()> {
         match parse_version(current) {
             Some(version) if self.version.cmp_precedence(&version).is_ge() => Ok(()),
-            Some(_) => fail!("it says {current}, which is newer"; "--rollback moves it backwards"),
-            None => fail!("it holds no version to compare with"; "--rollback replaces it anyway"),
+            Some(_) => fail!("it says {current}, which is newer"; "{ROLLBACK} moves it backwards"),
+            None => fail!("it holds no version to compare with"; "{ROLLBACK} replaces it anyway"),
         }
     }
 }

@@ -10,10 +10,10 @@ use kbake_common::error::Advise;
 use kbake_common::reject;
 use walkdir::WalkDir;
 
-use super::destination::{Place, is_key};
-use super::store::LONGEST_NOTE;
 use super::{Upload, checksum};
 use crate::partial::Partial;
+use crate::store::destination::is_key;
+use crate::store::{Destination, LARGEST_SMALL_FILE};
 
 /// A file to send.
 pub(super) struct Source {
@@ -39,7 +39,7 @@ impl Source {
 pub(super) fn gather(upload: &Upload) -> Result<Vec<Source>> {
     let mut files = BTreeMap::<String, Source>::new();
     for path in &upload.paths {
-        refuse_nesting(path, upload.destination.place())?;
+        refuse_nesting(path, &upload.destination)?;
         for source in walk(path)? {
             if let Some(first) = files.get(&source.key) {
                 reject!("{} and {} would both be stored as {}",
@@ -100,7 +100,7 @@ fn unreadable(error: &walkdir::Error) -> anyhow::Error {
 }
 
 fn read_checksum(file: &Source, key: &str) -> Result<(Bytes, Digest)> {
-    let bytes = (file.size <= LONGEST_NOTE).then(|| fs_err::read(&file.path)).transpose()?;
+    let bytes = (file.size <= LARGEST_SMALL_FILE).then(|| fs_err::read(&file.path)).transpose()?;
     let parsed = bytes.and_then(|bytes| Some((checksum::parse(&bytes, key)?, bytes)));
     let (digest, bytes) = parsed
         .with_context(|| format!("{} holds no SHA-256 digest for {key}", file.path.display()))
@@ -110,12 +110,9 @@ fn read_checksum(file: &Source, key: &str) -> Result<(Bytes, Digest)> {
 }
 
 /// Each run would otherwise upload what the last one wrote.
-fn refuse_nesting(source: &Path, destination: &Place) -> Result<()> {
-    let folder = match destination {
-        Place::Folder(folder) => std::path::absolute(folder)?,
-        #[cfg(feature = "aws")]
-        Place::S3 { .. } => return Ok(()),
-    };
+fn refuse_nesting(source: &Path, destination: &Destination) -> Result<()> {
+    let Some(folder) = destination.folder() else { return Ok(()) };
+    let folder = std::path::absolute(folder)?;
     if folder.is_file() {
         reject!("the destination {} is a file", folder.display();
             "the last argument is where the files go: a folder, or s3://BUCKET/PREFIX");

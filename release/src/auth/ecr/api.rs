@@ -1,0 +1,90 @@
+//! The three calls of ECR's API that pushing and pulling need.
+
+use std::time::{Duration, SystemTime};
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kbake_common::retry::Fault;
+use reqwest::header::{CONTENT_TYPE, HeaderValue};
+use reqwest::{Method, Request};
+use serde_json::{Value, json};
+use url::Url;
+
+use super::Address;
+use crate::auth::Secret;
+use crate::auth::aws::{self, Aws, Call, Payload, Refusal};
+use crate::net::{Link, renewal_time};
+
+pub(crate) struct Ecr {
+    aws: Aws,
+    link: Link,
+    address: Address,
+    endpoint: Url,
+}
+
+impl Ecr {
+    pub(crate) async fn connect(address: Address, link: &Link) -> Result<Self> {
+        let aws = Aws::load(link).await?;
+        let endpoint = match aws.custom_endpoint("ECR")? {
+            Some(endpoint) => endpoint,
+            None => {
+                let service = if address.fips { "ecr-fips" } else { "api.ecr" };
+                let region = &address.region;
+                format!("https://{service}.{region}.{}", aws::domain(region)).parse()?
+            }
+        };
+        Ok(Self { aws, link: link.clone(), address, endpoint })
+    }
+
+    /// A password for the registry, and when to get the next. This is a part of another attempt.
+    pub(crate) async fn token(&self) -> Result<(Secret, SystemTime), Fault> {
+        let reply = self.call("GetAuthorizationToken", json!({})).await?;
+        let reply = reply.map_err(|refusal| refusal.into_fault("ecr:GetAuthorizationToken"))?;
+        let read = |data: &Value| {
+            let pair = BASE64_STANDARD.decode(data["authorizationToken"].as_str()?).ok()?;
+            let (user, password) = str::from_utf8(&pair).ok()?.split_once(':')?;
+            let expiry = Duration::try_from_secs_f64(data["expiresAt"].as_f64()?).ok()?;
+            let secret = Secret::Password { user: user.to_owned(), password: password.to_owned() };
+            Some((secret, renewal_time(SystemTime::UNIX_EPOCH.checked_add(expiry)?)))
+        };
+        Ok(read(&reply["authorizationData"][0]).context("ECR's reply holds no token")?)
+    }
+
+    /// One name a call, because ECR fails a whole list on the first name that is missing.
+    pub(crate) async fn has_repository(&self, name: &str) -> Result<bool> {
+        let input = json!({ "registryId": self.address.account, "repositoryNames": [name] });
+        self.succeeds("DescribeRepositories", input, "RepositoryNotFoundException").await
+    }
+
+    pub(crate) async fn create_repository(&self, name: &str) -> Result<()> {
+        let input = json!({ "registryId": self.address.account, "repositoryName": name });
+        self.succeeds("CreateRepository", input, "RepositoryAlreadyExistsException").await.map(drop)
+    }
+
+    /// Whether the call succeeded, or was refused with the `expected` code.
+    async fn succeeds(&self, action: &str, input: Value, expected: &str) -> Result<bool> {
+        let attempt = || async {
+            match self.call(action, input.clone()).await? {
+                Ok(_) => Ok(true),
+                Err(refusal) if refusal.code == expected => Ok(false),
+                Err(refusal) => Err(refusal.into_fault(&format!("ecr:{action}"))),
+            }
+        };
+        self.link.retry(attempt).await
+    }
+
+    async fn call(&self, action: &str, input: Value) -> Result<Result<Value, Refusal>, Fault> {
+        let mut request = Request::new(Method::POST, self.endpoint.clone());
+        let headers = request.headers_mut();
+        let target = format!("AmazonEC2ContainerRegistry_V20150921.{action}");
+        headers.insert("x-amz-target", target.parse()?);
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-amz-json-1.1"));
+
+        let (region, payload) = (&self.address.region, Some(Payload::of(input.to_string())));
+        Ok(match self.aws.send(Call { service: "ecr", region, request, payload }).await? {
+            Ok(response) => Ok(serde_json::from_slice(&self.aws.read(response).await?)
+                .context("ECR's reply is not JSON")?),
+            Err(refusal) => Err(refusal),
+        })
+    }
+}

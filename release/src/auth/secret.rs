@@ -1,0 +1,12 @@
+//! What a registry is shown.
+
+#[derive(PartialEq)]
+pub(crate) enum Secret {
+    Anonymous,
+    Password {
+        user: String,
+        password: String,
+    },
+    /// Docker's `identitytoken`, which is traded for access tokens.
+    RefreshToken(String),
+}

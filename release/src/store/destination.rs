@@ -1,0 +1,149 @@
+//! Where an upload goes, as users write it.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail, ensure};
+use url::Url;
+
+use super::folder::Folder;
+use super::{Store, schemes};
+use crate::net::Link;
+
+/// A folder, or `s3://BUCKET/PREFIX`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Destination(Place);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+enum Place {
+    Folder(PathBuf),
+    /// The prefix has no slash at either end.
+    Bucket {
+        scheme: String,
+        bucket: String,
+        prefix: String,
+    },
+}
+
+impl Destination {
+    /// The store behind it, which is yet to be surveyed.
+    pub(crate) async fn connect(&self, link: &Link) -> Result<Box<dyn Store>> {
+        match &self.0 {
+            Place::Folder(path) => Ok(Box::new(Folder::new(path))),
+            Place::Bucket { scheme, bucket, prefix } => {
+                let connect = schemes::find(scheme).expect("no other scheme is read");
+                connect(link, bucket, prefix).await
+            }
+        }
+    }
+
+    /// Its path, if it is a folder.
+    pub fn folder(&self) -> Option<&Path> {
+        match &self.0 {
+            Place::Folder(path) => Some(path),
+            Place::Bucket { .. } => None,
+        }
+    }
+
+    /// The destination that lies at the relative path `key` below this one.
+    pub fn join(&self, key: &str) -> Self {
+        let mut place = self.0.clone();
+        match &mut place {
+            Place::Folder(path) => path.push(key),
+            Place::Bucket { prefix, .. } => {
+                *prefix = format!("{prefix}/{key}").trim_start_matches('/').to_owned();
+            }
+        }
+        Self(place)
+    }
+
+    /// The path or `s3://` address of `key`.
+    pub fn locate(&self, key: &str) -> String {
+        self.join(key).to_string()
+    }
+}
+
+impl FromStr for Destination {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        ensure!(!text.is_empty(), "it is empty");
+        let lower = text.to_ascii_lowercase();
+        let place = match lower.split_once("://").map(|(scheme, _)| scheme) {
+            Some(scheme) if schemes::find(scheme).is_some() => {
+                bucket(scheme, &text[scheme.len() + "://".len()..])?
+            }
+            Some("s3") => bail!(
+                "this kbake was built without the `aws` feature; install a default build for s3://"
+            ),
+            Some("file") => {
+                let path = Url::parse(text).ok().and_then(|url| url.to_file_path().ok());
+                Place::Folder(path.context("write file:///PATH, or just the path")?)
+            }
+            Some(scheme) => bail!(
+                "kbake does not upload to {scheme}://; name a folder or s3://BUCKET/PREFIX, \
+                 with the address of another store than Amazon's in AWS_ENDPOINT_URL"
+            ),
+            None if lower.starts_with("s3:") => bail!("write s3://BUCKET/PREFIX, with two slashes"),
+            None => Place::Folder(text.into()),
+        };
+        Ok(Self(place))
+    }
+}
+
+/// Reads `BUCKET/PREFIX`, which is not a URL: as in the AWS CLI, `%`, `?` and `#` are just text.
+fn bucket(scheme: &str, text: &str) -> Result<Place> {
+    let (bucket, prefix) = text.split_once('/').unwrap_or((text, ""));
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    ensure!(
+        bucket.starts_with(plain) && bucket.chars().all(|c| plain(c) || "._-".contains(c)),
+        "a bucket's name is letters, digits, dots and dashes; a host belongs in AWS_ENDPOINT_URL"
+    );
+    let prefix = prefix.strip_suffix('/').unwrap_or(prefix);
+    // An empty segment is most often a shell variable that was not set.
+    ensure!(
+        text.len() <= bucket.len() + 1 || is_key(prefix),
+        "the prefix has a control character, or a segment that is empty, `.` or `..`"
+    );
+    Ok(Place::Bucket {
+        scheme: scheme.to_owned(),
+        bucket: bucket.to_owned(),
+        prefix: prefix.to_owned(),
+    })
+}
+
+/// Whether `text` is a relative path that means the same in every store.
+pub(crate) fn is_key(text: &str) -> bool {
+    !text.contains(char::is_control) && !text.split('/').any(|it| matches!(it, "" | "." | ".."))
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Place::Folder(path) => path.display().fmt(f),
+            Place::Bucket { scheme, bucket, prefix } => write!(f, "{scheme}://{bucket}/{prefix}"),
+        }
+    }
+}
+
+#[cfg(all(test, feature = "aws"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn destinations_are_read_as_text() {
+        for (text, shown) in [
+            ("S3://bucket", "s3://bucket/"),
+            ("s3://bucket/a b+%20?#/", "s3://bucket/a b+%20?#"),
+            ("file:///srv/a%20b", "/srv/a b"),
+            ("out/a:b", "out/a:b"),
+        ] {
+            assert_eq!(text.parse::<Destination>().unwrap().to_string(), shown);
+        }
+        let slips = ["", "s3://", "s3:/b", "s3://b//", "s3://b/a//c", "s3://b/..", "s3://h:9000/b"];
+        for text in slips.into_iter().chain(["gs://b", "https://me:secret@host/b"]) {
+            assert!(!text.parse::<Destination>().unwrap_err().to_string().contains("secret"));
+        }
+    }
+}

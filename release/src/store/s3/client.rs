@@ -1,0 +1,176 @@
+//! One bucket and prefix, and the single requests that read and write an object there.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::Result;
+use aws_types::sdk_config::RequestChecksumCalculation;
+use kbake_common::digest::{Digest, Hashing};
+use kbake_common::reject;
+use kbake_common::retry::Fault;
+use reqwest::header::{CONTENT_LENGTH, HeaderMap};
+use reqwest::{Method, Response, StatusCode};
+
+use super::bucket::{Bucket, Operation};
+use super::headers;
+use crate::auth::aws::{Payload, Refusal};
+use crate::net::{Link, Meter, Stream, header_of};
+use crate::store::content::{Body, Content, Part};
+use crate::store::{Comparison, Expect};
+
+const LONGEST_KEY: usize = 1024;
+
+pub(super) struct S3 {
+    pub(super) link: Link,
+    pub(super) bucket: Bucket,
+    prefix: String,
+    /// Whether to send S3's checksum headers, which some other stores refuse.
+    pub(super) checksums: bool,
+    /// Whether the store takes conditions on a write, as far as we know.
+    conditions: AtomicBool,
+    /// Keys that the survey did not find, which saves a request for each.
+    pub(super) absent: Mutex<HashSet<String>>,
+}
+
+impl S3 {
+    pub(super) async fn connect(link: &Link, bucket: &str, prefix: &str) -> Result<Self> {
+        let bucket = Bucket::new(link, bucket).await?;
+        let setting = bucket.aws.config().request_checksum_calculation();
+        Ok(Self {
+            link: link.clone(),
+            bucket,
+            prefix: prefix.to_owned(),
+            checksums: setting != Some(RequestChecksumCalculation::WhenRequired),
+            conditions: true.into(),
+            absent: Mutex::default(),
+        })
+    }
+
+    /// The key within the bucket.
+    pub(super) fn locate(&self, key: &str) -> Result<String> {
+        let mut path = Vec::from_iter(self.prefix.split_terminator('/'));
+        for segment in key.split('/') {
+            if segment != ".." {
+                path.push(segment);
+            } else if path.pop().is_none() {
+                reject!("{key} would be outside the bucket"; "take a ../ away");
+            }
+        }
+        let path = path.join("/");
+        if path.len() > LONGEST_KEY {
+            reject!("{path} is longer than S3's {LONGEST_KEY} bytes"; "shorten the prefix or the name");
+        }
+        Ok(path)
+    }
+
+    pub(super) fn known_absent(&self, key: &str) -> bool {
+        self.absent.lock().expect("no holder panics").contains(key)
+    }
+
+    /// A GET or HEAD of an object that may not be there.
+    pub(super) async fn fetch(&self, method: Method, key: &str) -> Result<Option<Response>, Fault> {
+        match self.bucket.send(Operation::new(method.clone(), key, &[])).await? {
+            Ok(response) => Ok(Some(response)),
+            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(None),
+            // Only a body can tell expired credentials from missing rights.
+            Err(refusal)
+                if method == Method::HEAD && matches!(refusal.status.as_u16(), 400 | 403) =>
+            {
+                Box::pin(self.fetch(Method::GET, key)).await
+            }
+            Err(refusal) => Err(refusal.into_fault("s3:GetObject")),
+        }
+    }
+
+    pub(super) async fn comparison(
+        &self,
+        key: &str,
+        content: &Content,
+    ) -> Result<Comparison, Fault> {
+        let Some(head) = self.fetch(Method::HEAD, key).await? else {
+            return Ok(Comparison::Absent);
+        };
+        if header_of(&head, CONTENT_LENGTH).is_some_and(|size| size.parse() != Ok(content.size)) {
+            return Ok(Comparison::Different);
+        }
+        let digest = match header_of(&head, headers::DIGEST).map(Digest::from_hex) {
+            Some(Ok(digest)) => digest,
+            // Another tool wrote it, so only its bytes can tell.
+            _ => {
+                let Some(object) = self.fetch(Method::GET, key).await? else {
+                    return Ok(Comparison::Absent);
+                };
+                let mut stream = self.bucket.aws.http().stream(object, content.size);
+                let mut hasher = Hashing::new(io::sink());
+                while let Some(chunk) = stream.next().await? {
+                    hasher.write_all(&chunk)?;
+                }
+                hasher.digest()
+            }
+        };
+        Ok(if digest == content.digest { Comparison::Same } else { Comparison::Different })
+    }
+
+    /// Makes one attempt to PUT a part, or the only one. The store checks it against its checksum,
+    /// and against `digest` if that is given.
+    pub(super) async fn put(
+        &self,
+        mut operation: Operation<'_>,
+        body: &Body,
+        part: Part,
+        digest: Option<Digest>,
+        meter: &Meter,
+    ) -> Result<Result<Response, Refusal>, Fault> {
+        let tally = meter.tally();
+        let open = || match body {
+            Body::Bytes(bytes) => Stream::of(bytes.clone()),
+            Body::File(file, _) => {
+                Stream::of_file(file.clone(), part.start, part.size).counted(&tally)
+            }
+        };
+        if self.checksums {
+            operation.headers.insert(headers::CHECKSUM, headers::checksum(part).parse()?);
+        }
+        let payload = Some(Payload { digest, open: Box::new(open) });
+        let reply = self.bucket.send(Operation { payload, ..operation }).await;
+        if !matches!(reply, Ok(Ok(_))) {
+            body.ensure_unchanged()?;
+        }
+        reply
+    }
+
+    /// Sends the request that gives an object its name, on condition that the key is as expected.
+    pub(super) async fn guarded<F>(
+        &self,
+        expect: &Expect,
+        send: impl Fn(HeaderMap) -> F,
+    ) -> Result<Option<Response>, Fault>
+    where
+        F: Future<Output = Result<Result<Response, Refusal>, Fault>>,
+    {
+        let mut reply = None;
+        if self.conditions.load(Relaxed) {
+            reply = Some(send(headers::condition(expect)?).await?);
+        }
+        let reply = match reply {
+            Some(Err(refusal)) if refusal.status == StatusCode::NOT_IMPLEMENTED => {
+                let reply = send(HeaderMap::new()).await?;
+                if reply.is_ok() && self.conditions.swap(false, Relaxed) {
+                    let warning = "this store takes no conditional writes: run one job at a time";
+                    self.link.progress().warn(warning);
+                }
+                reply
+            }
+            Some(reply) => reply,
+            None => send(HeaderMap::new()).await?,
+        };
+        match reply {
+            Ok(response) => Ok(Some(response)),
+            Err(refusal) if refusal.is_overtaken() => Ok(None),
+            Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! S3, and the stores that speak its protocol.
+
+mod bucket;
+mod client;
+mod headers;
+mod listing;
+mod multipart;
+mod session;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use kbake_common::digest::Digest;
+use reqwest::Method;
+use reqwest::header::{ETAG, HeaderMap};
+
+use self::bucket::Operation;
+use self::client::S3;
+use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store};
+use crate::net::{Link, Meter, damaged, header_of};
+use crate::store::content::Content;
+
+pub(super) fn connect<'a>(
+    link: &'a Link,
+    bucket: &'a str,
+    prefix: &'a str,
+) -> BoxFuture<'a, Result<Box<dyn Store>>> {
+    Box::pin(
+        async move { Ok(Box::new(S3::connect(link, bucket, prefix).await?) as Box<dyn Store>) },
+    )
+}
+
+#[async_trait]
+impl Store for S3 {
+    async fn survey(&mut self, keys: &[String], _: bool) -> Result<()> {
+        let keys = keys.iter().map(|key| self.locate(key)).collect::<Result<_>>()?;
+        self.absent = listing::absent(&self.link, &mut self.bucket, keys).await?.into();
+        Ok(())
+    }
+
+    async fn compare(&self, key: &str, content: &Content) -> Result<Comparison> {
+        let key = self.locate(key)?;
+        if self.known_absent(&key) {
+            return Ok(Comparison::Absent);
+        }
+        self.link.retry(|| self.comparison(&key, content)).await
+    }
+
+    async fn read(&self, key: &str) -> Result<Option<SmallFile>> {
+        let key = self.locate(key)?;
+        if self.known_absent(&key) {
+            return Ok(None);
+        }
+        let attempt = || async {
+            let Some(object) = self.fetch(Method::GET, &key).await? else { return Ok(None) };
+            let revision = header_of(&object, ETAG).context("the store gave no ETag")?.to_owned();
+            let recorded = header_of(&object, headers::DIGEST).map(Digest::from_hex);
+            let bytes = self.bucket.aws.http().read(object, LARGEST_SMALL_FILE).await?;
+            match recorded {
+                Some(Ok(digest)) if digest != Digest::of(&bytes) => Err(damaged(digest)),
+                _ => Ok(Some(SmallFile { bytes, revision })),
+            }
+        };
+        self.link.retry(attempt).await
+    }
+
+    async fn write(
+        &self,
+        key: &str,
+        content: &Content,
+        expect: Expect,
+        meter: &Meter,
+    ) -> Result<bool> {
+        let key = self.locate(key)?;
+        self.absent.lock().expect("no holder panics").remove(&key);
+        let [part] = content.parts[..] else {
+            return multipart::upload(self, &key, content, &expect, meter).await;
+        };
+        let key = key.as_str();
+        let send = |mut headers: HeaderMap| async move {
+            headers.extend(headers::describe(key, content)?);
+            let operation = Operation::new(Method::PUT, key, &[]).with(headers, None);
+            self.put(operation, &content.body, part, Some(content.digest), meter).await
+        };
+        let tried = AtomicBool::new(false);
+        let attempt = || async {
+            // A store that refuses a body midway may hang up before we have read why. So ask:
+            // the last attempt may have arrived, or the credentials may have expired.
+            if tried.swap(true, Relaxed) {
+                match self.comparison(key, content).await? {
+                    Comparison::Same => return Ok(true),
+                    Comparison::Different if expect == Expect::Nothing => return Ok(false),
+                    _ => {}
+                }
+            }
+            let response = self.guarded(&expect, &send).await?;
+            Ok(response.is_some_and(|response| headers::confirms(&response, part)))
+        };
+        self.link.retry(attempt).await.inspect(|_| meter.advance(content.size))
+    }
+}

@@ -1,0 +1,165 @@
+//! Uploads in parts, which any machine can resume.
+//!
+//! S3 does not show what an unfinished upload was begun for. So each starts with a stamp, a few
+//! bytes that name the content, in the place of its last part. An upload with our stamp is for
+//! this very content, and its parts need not be sent again. The real last part goes last.
+//!
+//! A stamp under a spare part number would be simpler, but Ceph completes no upload that has a
+//! part left over.
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use kbake_common::digest::Digest;
+use kbake_common::task::blocking;
+use md5::Md5;
+use sha2::Sha256;
+
+use super::client::S3;
+use super::headers;
+use super::session::{Parts, Session, StoredPart};
+use crate::net::Meter;
+use crate::store::Expect;
+use crate::store::content::{Body, Content, Part, changed, read_range};
+
+/// With 32 parts at once MinIO works a third harder than with 8, and a kill loses four times more.
+const PARTS_AT_ONCE: usize = 8;
+
+/// Sends the parts that the store lacks, and completes the upload if `key` is as expected.
+///
+/// `true` means that the store has confirmed the checksum of the whole object.
+pub(super) async fn upload(
+    s3: &S3,
+    key: &str,
+    content: &Content,
+    expect: &Expect,
+    meter: &Meter,
+) -> Result<bool> {
+    let resumed = resume(s3, key, content).await?;
+    // One that was found may have lost its stamp, and only a look shows what it was begun with.
+    let is_ours = resumed.is_none();
+    let (session, stored) = match resumed {
+        Some(resumed) => resumed,
+        None => begin(s3, key, content).await?,
+    };
+    // Signing a part costs both sides a SHA-256 of it, a third of their work. A store that has
+    // shown that it checks the CRC32 needs no second check.
+    let checks_crc32 = s3.checksums && stored.values().any(|part| part.checksum.is_some());
+
+    let (session, stored) = (&session, &stored);
+    let send = |number: usize| async move {
+        let part = content.parts[number - 1];
+        let e_tag = match stored.get(&number).filter(|kept| kept.size == part.size) {
+            Some(kept) if number < content.parts.len() || is_same(kept, content, part).await? => {
+                kept.e_tag.clone()
+            }
+            _ => {
+                let digest = match checks_crc32 {
+                    true => None,
+                    false => Some(Digest::from_hex(&hash::<Sha256>(content, part).await?)?),
+                };
+                session.put(number, &content.body, part, digest, meter).await?.e_tag
+            }
+        };
+        meter.advance(part.size);
+        // The checksum is ours and not the store's, so that completing compares the two.
+        let checksum = s3.checksums.then(|| headers::checksum(part));
+        anyhow::Ok(StoredPart { part_number: number, e_tag, checksum, size: part.size })
+    };
+    let send_all = async {
+        let last = content.parts.len();
+        let at_once = PARTS_AT_ONCE.max(s3.link.jobs() / 4);
+        let mut sent: Vec<_> =
+            stream::iter(1..last).map(&send).buffer_unordered(at_once).try_collect().await?;
+        sent.sort_by_key(|part| part.part_number);
+        sent.push(send(last).await?);
+        content.body.ensure_unchanged().map(|()| sent)
+    };
+    match send_all.await {
+        // Another job with the same file may have completed the upload that we shared.
+        Err(_) if session.is_gone().await => Ok(false),
+        sent => {
+            let whole = session.complete(&sent?, expect).await?;
+            Ok(is_ours && whole == Some(headers::composite_checksum(&content.parts)))
+        }
+    }
+}
+
+/// Has one length for all content, by which a stamp for other content is known for a stamp.
+fn stamp(s3: &S3, content: &Content) -> Content {
+    let (part_size, checksums) = (content.parts[0].size, u8::from(s3.checksums));
+    Content::of_bytes(format!("kbake upload 1 {} {part_size:020} {checksums}", content.digest))
+}
+
+async fn begin<'a>(s3: &'a S3, key: &'a str, content: &Content) -> Result<(Session<'a>, Parts)> {
+    let (session, stamp) = (Session::begin(s3, key, content).await?, stamp(s3, content));
+    let (number, meter) = (content.parts.len(), Meter::silent());
+    let stored =
+        session.put(number, &stamp.body, stamp.parts[0], Some(stamp.digest), &meter).await?;
+    Ok((session, [(number, stored)].into()))
+}
+
+/// Finds the upload of `content`, and drops those that were for the file as it used to be.
+async fn resume<'a>(
+    s3: &'a S3,
+    key: &'a str,
+    content: &Content,
+) -> Result<Option<(Session<'a>, Parts)>> {
+    let (stamp, mut resumed) = (stamp(s3, content), None);
+    for session in Session::unfinished(s3, key).await? {
+        let parts = session.parts().await?;
+        let Some(last) = parts.values().next_back() else { continue };
+        if is_same(last, &stamp, stamp.parts[0]).await? || is_whole(&parts, content).await? {
+            resumed.get_or_insert((session, parts));
+        } else if last.size == stamp.size {
+            s3.link.progress().info(&format!("{key} has changed since its upload began"));
+            session.abort().await;
+        }
+    }
+    Ok(resumed)
+}
+
+/// Whether `stored` is all of `content`, as it is between the last part and the completion.
+async fn is_whole(stored: &Parts, content: &Content) -> Result<bool> {
+    if !stored.keys().copied().eq(1..=content.parts.len()) {
+        return Ok(false);
+    }
+    for (stored, &part) in stored.values().zip(content.parts.iter()).rev() {
+        if !is_same(stored, content, part).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+async fn is_same(stored: &StoredPart, content: &Content, part: Part) -> Result<bool> {
+    Ok(stored.size == part.size
+        && match &stored.checksum {
+            Some(checksum) => *checksum == headers::checksum(part),
+            // An ETag is the MD5, unless the bucket encrypts with KMS.
+            None => stored.e_tag.trim_matches('"') == hash::<Md5>(content, part).await?,
+        })
+}
+
+/// A part's hash in hex, for a store that knows no CRC32. That is checked here in its place.
+async fn hash<H: sha2::Digest>(content: &Content, part: Part) -> Result<String> {
+    let body = content.body.clone();
+    blocking(move || {
+        let (mut hasher, mut crc32) = (H::new(), crc32fast::Hasher::new());
+        let mut take = |_, chunk: &[u8]| {
+            hasher.update(chunk);
+            crc32.update(chunk);
+            Ok(())
+        };
+        let read = match &body {
+            Body::Bytes(bytes) => take(0, bytes),
+            Body::File(file, _) => read_range(file, part.start, part.size, take),
+        };
+        body.ensure_unchanged()?;
+        read.context("cannot read the file")?;
+        if crc32.finalize() != part.crc32 {
+            return Err(changed());
+        }
+        Ok(hex::encode(hasher.finalize()))
+    })
+    .await
+}

@@ -1,0 +1,216 @@
+//! The calls of S3's multipart API, each with its retries.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use kbake_common::digest::Digest;
+use kbake_common::retry::Fault;
+use reqwest::header::ETAG;
+use reqwest::{Method, StatusCode};
+use serde::{Deserialize, Serialize};
+
+use super::bucket::Operation;
+use super::client::S3;
+use super::headers;
+use crate::auth::aws::{Payload, Refusal};
+use crate::net::{Meter, header_of};
+use crate::store::Expect;
+use crate::store::content::{Body, Content, Part};
+
+/// An upload that has been begun.
+pub(super) struct Session<'a> {
+    s3: &'a S3,
+    key: &'a str,
+    id: String,
+}
+
+/// An upload's parts by their numbers, which start at 1.
+pub(super) type Parts = BTreeMap<usize, StoredPart>;
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct StoredPart {
+    pub(super) part_number: usize,
+    pub(super) e_tag: String,
+    #[serde(rename = "ChecksumCRC32", skip_serializing_if = "Option::is_none")]
+    pub(super) checksum: Option<String>,
+    #[serde(skip_serializing)]
+    pub(super) size: u64,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Begun {
+    key: String,
+    upload_id: String,
+}
+
+#[derive(Deserialize)]
+struct BegunList {
+    #[serde(default, rename = "Upload")]
+    uploads: Vec<Begun>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct PartList {
+    #[serde(default, rename = "Part")]
+    parts: Vec<StoredPart>,
+    #[serde(default)]
+    is_truncated: bool,
+}
+
+#[derive(Serialize)]
+#[serde(rename = "CompleteMultipartUpload")]
+struct Completion<'a> {
+    #[serde(rename = "@xmlns")]
+    namespace: &'a str,
+    #[serde(rename = "Part")]
+    parts: &'a [StoredPart],
+}
+
+#[derive(Default, Deserialize)]
+struct Completed {
+    #[serde(rename = "ChecksumCRC32")]
+    checksum: Option<String>,
+}
+
+impl<'a> Session<'a> {
+    pub(super) async fn begin(s3: &'a S3, key: &'a str, content: &Content) -> Result<Self> {
+        let mut headers = headers::describe(key, content)?;
+        if s3.checksums {
+            headers.insert("x-amz-checksum-algorithm", "CRC32".parse()?);
+        }
+        let attempt = || async {
+            let operation = Operation::new(Method::POST, key, &[("uploads", "")]);
+            let reply =
+                s3.bucket.send(operation.with(headers.clone(), Some(Payload::of("")))).await?;
+            let response = reply.map_err(|refusal| refusal.into_fault("s3:PutObject"))?;
+            s3.bucket.parse::<Begun>(response).await
+        };
+        Ok(Self { s3, key, id: s3.link.retry(attempt).await?.upload_id })
+    }
+
+    /// The uploads to `key` that were begun and have not ended.
+    pub(super) async fn unfinished(s3: &'a S3, key: &'a str) -> Result<Vec<Self>> {
+        let query = [("uploads", ""), ("prefix", key)];
+        let attempt = || async {
+            match s3.bucket.send(Operation::new(Method::GET, "", &query)).await? {
+                Ok(response) => s3.bucket.parse::<BegunList>(response).await,
+                Err(refusal) => Err(refusal.into_fault("s3:ListBucketMultipartUploads")),
+            }
+        };
+        let ours = s3.link.retry(attempt).await?.uploads.into_iter().filter(|it| it.key == key);
+        Ok(ours.map(|begun| Self { s3, key, id: begun.upload_id }).collect())
+    }
+
+    /// The parts that have arrived: none, if the upload has ended meanwhile.
+    pub(super) async fn parts(&self) -> Result<Parts> {
+        let mut parts = Parts::new();
+        loop {
+            let after = parts.keys().last().unwrap_or(&0).to_string();
+            let Some(page) = self.s3.link.retry(|| self.page(&after)).await? else {
+                return Ok(Parts::new());
+            };
+            let known = parts.len();
+            for mut part in page.parts {
+                part.checksum.take_if(|checksum| checksum.is_empty());
+                parts.insert(part.part_number, part);
+            }
+            if !page.is_truncated || parts.len() == known {
+                return Ok(parts);
+            }
+        }
+    }
+
+    /// `after` must not be the last part that there is: listing past it crashes MinIO.
+    async fn page(&self, after: &str) -> Result<Option<PartList>, Fault> {
+        let query = [("uploadId", &*self.id), ("part-number-marker", after)];
+        match self.s3.bucket.send(Operation::new(Method::GET, self.key, &query)).await? {
+            Ok(response) => Ok(Some(self.s3.bucket.parse(response).await?)),
+            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(None),
+            Err(refusal) => Err(refusal.into_fault("s3:ListMultipartUploadParts")),
+        }
+    }
+
+    pub(super) async fn is_gone(&self) -> bool {
+        matches!(self.page("0").await, Ok(None))
+    }
+
+    /// Sends a part. The result has a checksum if the store has confirmed it.
+    pub(super) async fn put(
+        &self,
+        part_number: usize,
+        body: &Body,
+        part: Part,
+        digest: Option<Digest>,
+        meter: &Meter,
+    ) -> Result<StoredPart> {
+        let query = [("partNumber", &*part_number.to_string()), ("uploadId", &self.id)];
+        let tried = AtomicBool::new(false);
+        let attempt = || async {
+            // A refusal can be lost in the hang-up that follows it. One with no body to cut is not.
+            if tried.swap(true, Relaxed) {
+                self.page("0").await?.context("the upload has been ended")?;
+            }
+            let operation = Operation::new(Method::PUT, self.key, &query);
+            let reply = self.s3.put(operation, body, part, digest, meter).await?;
+            reply.map_err(|refusal| refusal.into_fault("s3:PutObject"))
+        };
+        let response = self.s3.link.retry(attempt).await?;
+        let e_tag = header_of(&response, ETAG).context("the store gave no ETag")?.to_owned();
+        let checksum = headers::confirms(&response, part).then(|| headers::checksum(part));
+        Ok(StoredPart { part_number, e_tag, checksum, size: part.size })
+    }
+
+    /// Joins `parts` into the object if the key is as expected, and otherwise drops them.
+    ///
+    /// Returns the checksum of the object that it made, if the store gives one.
+    pub(super) async fn complete(
+        &self,
+        parts: &[StoredPart],
+        expect: &Expect,
+    ) -> Result<Option<String>> {
+        let namespace = "http://s3.amazonaws.com/doc/2006-03-01/";
+        let list = quick_xml::se::to_string(&Completion { namespace, parts })?;
+        let query = [("uploadId", &*self.id)];
+        let (query, list) = (&query, &list);
+        let send = |headers| async move {
+            let operation = Operation::new(Method::POST, self.key, query);
+            self.s3.bucket.send(operation.with(headers, Some(Payload::of(list.clone())))).await
+        };
+        let attempt = || async {
+            let Some(response) = self.s3.guarded(expect, &send).await? else { return Ok(None) };
+            let reply = self.s3.bucket.aws.read(response).await?;
+            match Refusal::in_body(&reply) {
+                Some(refusal) if refusal.is_overtaken() => Ok(None),
+                Some(refusal) => Err(refusal.into_fault("s3:PutObject")),
+                None => Ok(Some(quick_xml::de::from_reader(&reply[..]).unwrap_or_default())),
+            }
+        };
+        let Some(Completed { checksum }) = self.s3.link.retry(attempt).await? else {
+            self.abort().await;
+            return Ok(None);
+        };
+        Ok(checksum)
+    }
+
+    /// Frees the parts, which are paid for. Failing to is no reason to stop the upload.
+    pub(super) async fn abort(&self) {
+        let query = [("uploadId", &*self.id)];
+        let attempt = || async {
+            match self.s3.bucket.send(Operation::new(Method::DELETE, self.key, &query)).await? {
+                Err(refusal) if refusal.status != StatusCode::NOT_FOUND => {
+                    Err(refusal.into_fault("s3:AbortMultipartUpload"))
+                }
+                _ => Ok(()),
+            }
+        };
+        if let Err(error) = self.s3.link.retry(attempt).await {
+            let warning = format!("an unfinished upload of {} stays behind: {error:#}", self.key);
+            self.s3.link.progress().warn(&warning);
+        }
+    }
+}

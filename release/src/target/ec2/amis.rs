@@ -1,0 +1,42 @@
+//! The client that all calls on AMIs go through.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use kbake_common::error::Report;
+use tokio::sync::Mutex;
+
+use super::api::Api;
+use super::{Profile, Region};
+use crate::auth::aws::{Sdk, Source};
+use crate::net::Link;
+
+/// The AMIs of the user's AWS accounts, one account in each partition.
+pub struct Amis {
+    pub(super) link: Link,
+    profiles: Vec<Profile>,
+    partitions: Mutex<BTreeMap<&'static str, Result<Sdk, Report>>>,
+}
+
+impl Amis {
+    /// Loads and asks nothing yet. The link's jobs bound the blocks in flight, and 64 suit EBS.
+    pub fn new(link: &Link, profiles: &[Profile]) -> Self {
+        Self { link: link.clone(), profiles: profiles.to_vec(), partitions: Mutex::default() }
+    }
+
+    pub(super) async fn api(&self, region: &Region) -> Result<Api> {
+        let (mut partitions, partition) = (self.partitions.lock().await, region.partition());
+        if !partitions.contains_key(partition) {
+            let profile = Profile::choose(&self.profiles, partition).map(str::to_owned);
+            let source = Source { profile, region: Some(region.to_string()) };
+            let sdk = Sdk::load(&self.link, source, &["EBS", "EC2", "SSM"]).await;
+            partitions.insert(partition, sdk.map_err(|error| Report::from(&error)));
+        }
+        Ok(Api::new(&self.link, partitions[partition].clone()?, region))
+    }
+}
+
+/// `regions` in their order, without repeats.
+pub(super) fn distinct(regions: &[Region]) -> impl Iterator<Item = &Region> {
+    regions.iter().enumerate().filter(|(at, it)| !regions[..*at].contains(it)).map(|(_, it)| it)
+}

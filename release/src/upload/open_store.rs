@@ -1,0 +1,121 @@
+//! A destination that is open for single looks and small writes, as receipts and pointers need.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use kbake_common::digest::Digest;
+use kbake_common::fail;
+use kbake_common::task::blocking;
+use serde::{Deserialize, Serialize};
+
+use super::{Marker, Upload, sources};
+use crate::net::{Link, Meter};
+use crate::store::content::Content;
+use crate::store::{Comparison, Destination, Expect, Store};
+
+/// A file, by its path under a destination and its content.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Item {
+    /// Its path under the destination.
+    pub key: String,
+    /// Its length.
+    pub size: u64,
+    /// Its digest.
+    pub digest: Digest,
+}
+
+/// An open destination.
+pub struct OpenStore {
+    link: Link,
+    destination: Destination,
+    store: Box<dyn Store>,
+}
+
+impl OpenStore {
+    /// Fails if `destination` cannot be used. A dry run makes no folder.
+    pub async fn open(link: &Link, destination: &Destination, dry_run: bool) -> Result<Self> {
+        let open = async {
+            let mut store = destination.connect(link).await?;
+            // A key that is never read, since a store may remember that it was absent.
+            let keys = [".kbake".to_owned()];
+            store.survey(&keys, dry_run).await?;
+            anyhow::Ok(Self { link: link.clone(), destination: destination.clone(), store })
+        };
+        open.await.with_context(|| format!("cannot use {destination}"))
+    }
+
+    /// Where it is.
+    pub fn destination(&self) -> &Destination {
+        &self.destination
+    }
+
+    /// Reads a file of up to a mebibyte.
+    pub async fn read(&self, key: &str) -> Result<Option<Vec<u8>>> {
+        let small_file = self.store.read(key).await;
+        let small_file =
+            small_file.with_context(|| format!("cannot read {}", self.destination.locate(key)))?;
+        Ok(small_file.map(|small_file| small_file.bytes.into()))
+    }
+
+    /// The first of `items` that is missing or has other content.
+    pub async fn first_lacking<'a>(&self, items: &'a [Item]) -> Result<Option<&'a Item>> {
+        let looks = stream::iter(items).map(async |item| {
+            // A comparison needs only the size and the digest.
+            let content = Content { size: item.size, digest: item.digest, ..Content::of_bytes("") };
+            let found = self.store.compare(&item.key, &content).await;
+            let failed = || format!("cannot look at {}", self.destination.locate(&item.key));
+            anyhow::Ok((found.with_context(failed)? != Comparison::Same).then_some(item))
+        });
+        let lacking: Vec<_> = looks.buffered(self.link.jobs()).try_collect().await?;
+        Ok(lacking.into_iter().flatten().next())
+    }
+
+    /// Makes a small file say `text`, if `may_replace` accepts what it says now.
+    pub async fn put(
+        &self,
+        key: &str,
+        text: &str,
+        dry_run: bool,
+        may_replace: impl Fn(&str) -> Result<()>,
+    ) -> Result<()> {
+        let content = Content { mutable: true, ..Content::of_bytes(text.to_owned()) };
+        let put = async {
+            let expect = match self.store.read(key).await? {
+                None => Expect::Nothing,
+                Some(small_file) if small_file.bytes == text => return Ok(()),
+                Some(small_file) => {
+                    may_replace(&String::from_utf8_lossy(&small_file.bytes))?;
+                    Expect::Revision(small_file.revision)
+                }
+            };
+            let written = dry_run
+                || self.store.write(key, &content, expect, &Meter::silent()).await?
+                || self.store.compare(key, &content).await? == Comparison::Same;
+            if !written {
+                fail!("another job wrote to it at the same time"; "run again");
+            }
+            Ok(())
+        };
+        put.await.with_context(|| format!("cannot write {}", self.destination.locate(key)))
+    }
+
+    /// Moves a marker as an upload would.
+    pub async fn mark(&self, marker: &Marker, rollback: bool, dry_run: bool) -> Result<()> {
+        let moved = marker.advance(&*self.store, rollback, dry_run).await;
+        moved.map(drop).with_context(|| format!("at {}", self.destination))
+    }
+
+    /// What an upload of `paths` would store here, checksum files aside. Nothing is sent.
+    pub async fn inventory(&self, paths: &[PathBuf]) -> Result<Vec<Item>> {
+        let upload = Upload::new(paths.to_vec(), self.destination.clone());
+        blocking(move || {
+            let item = |source: sources::Source| {
+                let (digest, size) = Digest::of_file(&source.path)?;
+                Ok(Item { key: source.key, size, digest })
+            };
+            sources::gather(&upload)?.into_iter().map(item).collect()
+        })
+        .await
+    }
+}

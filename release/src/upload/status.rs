@@ -1,0 +1,56 @@
+//! What became of each file and marker.
+
+use anyhow::Result;
+use kbake_common::digest::Digest;
+use kbake_common::error::Report;
+use serde::Serialize;
+
+/// What became of one file or marker.
+#[derive(Debug, Clone, Serialize)]
+pub struct Sent {
+    /// Its path under the destination.
+    pub key: String,
+    /// Its length.
+    pub size: u64,
+    /// Its digest, if it could be read.
+    pub digest: Option<Digest>,
+    /// How it stands at the destination.
+    #[serde(flatten)]
+    pub status: Status,
+}
+
+/// How a key stands after a run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase", tag = "state", content = "error")]
+pub enum Status {
+    /// It was there already.
+    Present,
+    /// It was missing, or its checksum was, and has been sent.
+    Uploaded,
+    /// It had other content, which has been replaced.
+    Replaced,
+    /// It is missing, or its checksum is. Only a dry run leaves it so.
+    Missing,
+    /// It has other content, which would be replaced. Only a dry run leaves it so.
+    Outdated,
+    /// It is a marker, and was left alone because something else failed.
+    Withheld,
+    /// It could not be sent.
+    Failed(Report),
+}
+
+impl Status {
+    pub(super) fn of(result: Result<Self>) -> Self {
+        result.unwrap_or_else(|error| Self::Failed(Report::from(&error)))
+    }
+
+    /// The status after a write, or after a dry run has found one to be due.
+    pub(super) fn written(replaces: bool, dry_run: bool) -> Self {
+        match (replaces, dry_run) {
+            (false, false) => Self::Uploaded,
+            (true, false) => Self::Replaced,
+            (false, true) => Self::Missing,
+            (true, true) => Self::Outdated,
+        }
+    }
+}
