@@ -1,15 +1,30 @@
 //! The `kbake` command: reads the call, runs it, and turns the outcome into an exit status.
+//!
+//! A module imports only from those below it.
+//!
+//! | module | holds |
+//! |---|---|
+//! | [`commands`] | a file for each command: flags in, one call, the result printed |
+//! | [`targets`] | what a release does in each cloud |
+//! | [`pipeline`] | `kbake release`: `kbake.toml`, the lock, the jobs, their receipts and the record |
+//! | [`operations`] | work that joins the libraries, for a command and a job alike |
+//! | [`options`] | the settings that a command and a table of `kbake.toml` share |
+//! | [`printer`] | all output |
 
 mod commands;
 #[cfg(all(test, feature = "aws"))]
 mod manual_tests;
+mod operations;
+mod options;
+mod pipeline;
 mod printer;
 #[cfg(target_env = "gnu")]
 mod static_libc;
+mod targets;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use kbake_common::error::Report;
 
 use crate::commands::{Command, Outcome};
@@ -38,7 +53,7 @@ fn main() -> ExitCode {
     }
     let cli = Cli::parse();
     let printer = Printer::new(cli.output);
-    match cli.command.run(&printer) {
+    match cli.command.run(Cli::command, &printer) {
         Ok(Outcome::Success) => ExitCode::SUCCESS,
         Ok(Outcome::Failure) => ExitCode::FAILURE,
         Ok(Outcome::Interrupted(signal)) => ExitCode::from(128 + signal),

@@ -8,7 +8,7 @@ use kbake_bake::{Inventory, Pruning, Tally};
 use kbake_common::size::Size;
 
 use super::Outcome;
-use super::duration::parse_age;
+use crate::options::duration::Age;
 use crate::printer::{Printer, table};
 
 const DEFAULT_AGE: Duration = Duration::from_hours(30 * 24);
@@ -32,8 +32,8 @@ Examples:
   kbake cache prune --all --dry-run")]
     Prune {
         /// Remove what has not been used for this long
-        #[arg(long, value_name = "AGE", value_parser = parse_age)]
-        older_than: Option<Duration>,
+        #[arg(long, value_name = "AGE")]
+        older_than: Option<Age>,
         /// Remove the least recently used, until the rest fits into this
         #[arg(long, value_name = "SIZE")]
         max_size: Option<Size>,
@@ -48,10 +48,11 @@ Examples:
 
 pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let mut rules = Pruning::default();
-    if let Some(Action::Prune { older_than, max_size, all, dry_run }) = args.action {
-        let default = if all { Duration::ZERO } else { DEFAULT_AGE };
-        rules.older_than = older_than.or(max_size.is_none().then_some(default));
-        (rules.max_size, rules.dry_run) = (max_size, dry_run);
+    if let Some(Action::Prune { older_than, max_size, all, dry_run }) = &args.action {
+        let default = if *all { Duration::ZERO } else { DEFAULT_AGE };
+        rules.older_than =
+            older_than.as_ref().map(|age| age.duration).or(max_size.is_none().then_some(default));
+        (rules.max_size, rules.dry_run) = (*max_size, *dry_run);
     }
     let inventory = kbake_bake::prune_cache(&rules)?;
     let Inventory { folder, kinds, removed, in_use, .. } = &inventory;

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use clap::CommandFactory;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, roman};
@@ -11,7 +10,6 @@ use kbake_common::error::Advise;
 use kbake_common::{atomic, caller};
 
 use super::Outcome;
-use crate::Cli;
 use crate::printer::Printer;
 
 /// Print a shell's completion script, or write the man pages
@@ -29,16 +27,16 @@ pub(crate) struct Args {
     man_pages: Option<PathBuf>,
 }
 
-pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+pub(super) fn run(args: Args, definition: clap::Command, printer: &Printer) -> Result<Outcome> {
     if let Some(shell) = args.shell {
         // The generator panics if a write fails, as one to `head` does.
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Cli::command(), "kbake", &mut script);
+        clap_complete::generate(shell, &mut definition.clone(), "kbake", &mut script);
         printer.write(&script)?;
     }
     if let Some(folder) = args.man_pages {
         caller::create_folder(&folder).hint("name a folder that you can write to").invalid()?;
-        let mut command = Cli::command().disable_help_subcommand(true);
+        let mut command = definition.disable_help_subcommand(true);
         command.build();
         let pages = write_pages(&command, &folder)?;
         printer.result(&pages, format!("Wrote {} pages to {}\n", pages.len(), folder.display()))?;

@@ -8,7 +8,7 @@ use kbake_common::{atomic, reject};
 use serde_json::json;
 
 use super::Outcome;
-use super::release::FILE;
+use crate::options::release::FILE;
 use crate::printer::Printer;
 
 /// Write a kbake.toml that releases into a local folder, and needs no account

@@ -8,18 +8,21 @@ mod completions;
 mod diff;
 mod distros;
 mod doctor;
-mod duration;
 mod hyperkube;
 mod image;
 mod init;
 mod mirror;
+mod outcome;
 mod release;
+mod summary;
 mod upload;
 mod verify;
 
 use anyhow::Result;
+use kbake_common::setting;
 use tokio::signal::unix::{SignalKind, signal};
 
+pub(crate) use self::outcome::Outcome;
 use crate::printer::Printer;
 
 #[derive(clap::Subcommand)]
@@ -41,16 +44,17 @@ pub(crate) enum Command {
     Completions(completions::Args),
 }
 
-/// How a command ended that has said all there is to say.
-pub(crate) enum Outcome {
-    Success,
-    /// Part of the work failed, or a check found something.
-    Failure,
-    Interrupted(u8),
-}
-
 impl Command {
-    pub(crate) fn run(self, printer: &Printer) -> Result<Outcome> {
+    /// `definition` gives the whole command line, of which this is a part.
+    pub(crate) fn run(
+        self,
+        definition: fn() -> clap::Command,
+        printer: &Printer,
+    ) -> Result<Outcome> {
+        setting::spell_with(match self {
+            Self::Release(_) => release::spell,
+            _ => |name| format!("--{name}"),
+        });
         match self {
             Self::Image(args) => interruptible(image::run(*args, printer)),
             Self::Verify(args) => interruptible(verify::run(args, printer)),
@@ -66,7 +70,7 @@ impl Command {
             Self::Distros(_) => distros::run(printer),
             Self::Doctor(args) => interruptible(doctor::run(args, printer)),
             Self::Cache(args) => cache::run(args, printer),
-            Self::Completions(args) => completions::run(args, printer),
+            Self::Completions(args) => completions::run(args, definition(), printer),
         }
     }
 }

@@ -4,11 +4,9 @@ use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
+use indicatif::{HumanDuration, MultiProgress, ProgressBar, ProgressState, ProgressStyle};
 use kbake_common::progress::{Progress, Task};
 use kbake_common::size::Size;
-
-use super::Printer;
 
 const TRANSFER: &str = "{spinner:.cyan} {wide_msg} {bar:16} {bytes}/{total_bytes} {pace}";
 const STEP: &str = "{spinner:.cyan} {msg} {elapsed:.dim}";
@@ -16,18 +14,24 @@ const STEP: &str = "{spinner:.cyan} {msg} {elapsed:.dim}";
 const SECONDS_BETWEEN_LINES: u64 = 15;
 
 pub(super) struct Bar {
-    printer: Printer,
+    bars: MultiProgress,
+    printer: Box<dyn Progress>,
     bar: ProgressBar,
     lines: AtomicU64,
 }
 
 impl Bar {
-    pub(super) fn start(printer: Printer, label: &str, bytes: Option<u64>) -> Self {
+    pub(super) fn start(
+        bars: &MultiProgress,
+        printer: Box<dyn Progress>,
+        label: &str,
+        bytes: Option<u64>,
+    ) -> Self {
         let (bar, template) = match bytes {
             Some(bytes) => (ProgressBar::new(bytes), TRANSFER),
             None => (ProgressBar::no_length(), STEP),
         };
-        let bar = printer.bars.add(bar);
+        let bar = bars.add(bar);
         let style = ProgressStyle::with_template(template).expect("the templates are valid");
         bar.set_style(style.with_key("pace", pace));
         bar.set_message(label.to_owned());
@@ -36,7 +40,7 @@ impl Bar {
         } else {
             bar.enable_steady_tick(Duration::from_millis(120));
         }
-        Self { printer, bar, lines: AtomicU64::new(0) }
+        Self { bars: bars.clone(), printer, bar, lines: AtomicU64::new(0) }
     }
 }
 
@@ -70,7 +74,7 @@ impl Drop for Bar {
     fn drop(&mut self) {
         let (label, seconds) = (self.bar.message(), self.bar.elapsed().as_secs_f64());
         self.bar.finish_and_clear();
-        self.printer.bars.remove(&self.bar);
+        self.bars.remove(&self.bar);
         self.printer.detail(&format!("{label}: {seconds:.2} s"));
     }
 }

@@ -80,7 +80,7 @@ impl Progress for Printer {
         if self.options.quiet {
             return Box::new(Silent);
         }
-        Box::new(bars::Bar::start(self.clone(), label, bytes))
+        Box::new(bars::Bar::start(&self.bars, Box::new(self.clone()), label, bytes))
     }
 
     fn warn(&self, message: &str) {

@@ -11,12 +11,11 @@ use kbake_manifests::{Edited, Findings, Source};
 use serde::Serialize;
 use similar::TextDiff;
 
-use super::Outcome;
-use super::files::write_all;
-use super::inputs::Input;
+use crate::commands::Outcome;
+use crate::operations::addons::{Input, refuse_twins, write_all};
 use crate::printer::Printer;
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 #[group(multiple = false)]
 #[command(next_help_heading = "Result (standard output by default)")]
 pub(super) struct OutputOptions {
@@ -55,10 +54,6 @@ struct File<'a> {
 }
 
 impl OutputOptions {
-    pub(super) fn to_folder(folder: &Path) -> Self {
-        Self { output: Some(folder.to_owned()), ..Self::default() }
-    }
-
     pub(super) fn folder(&self) -> Option<&Path> {
         self.output.as_deref()
     }
@@ -73,7 +68,6 @@ impl OutputOptions {
 
     /// Refuses a run that would lose a template or a manifest.
     pub(super) fn check(&self, inputs: &[Input]) -> Result<()> {
-        let mut taken = HashMap::new();
         for input in inputs {
             let name = &input.name;
             if self.in_place && input.path.is_none() {
@@ -82,16 +76,15 @@ impl OutputOptions {
             if self.in_place && input.rendered {
                 reject!("--in-place would replace the template {name} with its result"; "use --output, or --template none if it is no template");
             }
+        }
+        if !self.list_images {
             // In a stream, `a/x.yaml` and `b/x.yaml` are two manifests, but `x.yaml` and `x.yaml.in` one.
-            let output = match (&self.output, &input.path) {
+            refuse_twins(inputs, |input| match (&self.output, &input.path) {
                 (None, Some(path)) => {
                     path.with_file_name(input.output.file_name().unwrap_or_default())
                 }
                 _ => input.output.clone(),
-            };
-            if let Some(other) = taken.insert(output, name).filter(|_| !self.list_images) {
-                reject!("{other} and {name} would both be written as {}", input.output.display(); "leave one out, or run them apart");
-            }
+            })?;
         }
         let Some(folder) = &self.output else { return Ok(()) };
         let real = |input: &Input| input.path.as_ref()?.canonicalize().ok();

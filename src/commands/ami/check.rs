@@ -8,8 +8,9 @@ use kbake_release::Link;
 use kbake_release::ami::Subject;
 use serde_json::json;
 
-use super::{Places, cell};
+use super::report::cell;
 use crate::commands::Outcome;
+use crate::options::ami::Places;
 use crate::printer::{Printer, table};
 
 /// Check that instance types are offered in each zone, and can boot an image
@@ -37,7 +38,7 @@ pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Ou
         Some(id) if id.starts_with("ami-") && !image.exists() => Subject::Ami(id.to_owned()),
         _ => Subject::Folder(image),
     };
-    let [region] = &places.regions[..] else {
+    let [region] = &places.regions()[..] else {
         reject!("instance types are checked in one region at a time"; "give one --region");
     };
     let types = Vec::from_iter(types.iter().map(|name| name.trim().to_lowercase()));

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use kbake_release::Link;
 
-use super::{ByRegion, Places, cell, conclude};
+use super::report::{ByRegion, cell, conclude};
 use crate::commands::Outcome;
+use crate::options::ami::Places;
 use crate::printer::{Printer, table};
 
 /// List the AMIs that kbake has published, the newest first
@@ -18,7 +19,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { places }: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
-    let lists = ByRegion(places.amis(link).list(&places.regions).await);
+    let lists = ByRegion(places.amis(link).list(&places.regions()).await);
     let rows = lists.items().map(|(region, it)| {
         [
             region.to_string(),

@@ -1,15 +1,14 @@
 //! `kbake ami prune`.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_release::Link;
 use kbake_release::ami::{Fate, Prune};
 
-use super::{ByRegion, Places, cell, conclude};
+use super::report::{ByRegion, cell, conclude};
 use crate::commands::Outcome;
-use crate::commands::duration::parse_age;
+use crate::options::ami::Places;
+use crate::options::duration::Age;
 use crate::printer::{Printer, table};
 
 /// Remove kbake's old AMIs with their snapshots, and abandoned uploads
@@ -26,8 +25,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "N")]
     keep: usize,
     /// Keep every AMI that is younger than this, such as 90d
-    #[arg(long, value_name = "TIME", value_parser = parse_age)]
-    older_than: Duration,
+    #[arg(long, value_name = "TIME")]
+    older_than: Age,
     /// Remove shared and public images too, although other accounts may use them
     #[arg(long)]
     include_shared: bool,
@@ -41,8 +40,9 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
     let Args { places, keep, older_than, include_shared, yes, dry_run } = args;
+    let older_than = older_than.duration;
     let rules = Prune { keep, older_than, include_shared, dry_run: dry_run || !yes };
-    let verdicts = ByRegion(places.amis(link).prune(&places.regions, &rules).await);
+    let verdicts = ByRegion(places.amis(link).prune(&places.regions(), &rules).await);
 
     let rows = verdicts.items().map(|(region, it)| {
         let fate = match it.fate {

@@ -38,7 +38,7 @@ fn a_slip_is_refused_with_its_line_and_the_remedy() {
         ("[[image]]\npause_image = 'a'", &[":2:1", "did you mean `pause-image`?"]),
         ("[[addons]]\nmemory-limt = '1Gi'", &[":2:1", "did you mean `memory-limit`?"]),
         ("[hyperkube]\njobs = 4", &[":2:1", "it belongs in the top of the file"]),
-        ("[verify]\ncolour = 1", &[":2:1", "its keys are firmware, timeout"]),
+        ("[verify]\ncolour = 1", &[":2:1", "its keys are addon, cluster, firmware"]),
         ("kubernetes = 1.30", &[":1:14", "put it in quotes"]),
         ("kubernetes = ['1.30']", &[":1:14", "takes one value"]),
         ("kubernetes = stable", &[":1:14", "text goes in quotes"]),
@@ -62,6 +62,9 @@ fn a_slip_is_refused_with_its_line_and_the_remedy() {
         ("[[addons]]\nset = { a = 1 }", &[":2:7", "KEY=VALUE"]),
         ("[[addons]]\nregistry = 'r.test/{region}'", &[":1:1", "{region} to fill"]),
         ("[[addons]]\nkubeadm = true", &[":1:1", "add a `registry`"]),
+        ("[[image]]\noverlay = ['a', '']", &[":2:17", "`overlay` is empty"]),
+        ("[[image]]\nformat = 'raw,vmdk'", &[":2:10", "one of raw, qcow2"]),
+        ("[[addons]]\nlayout = 'deep'", &[":2:10", "one of path, host, flat"]),
         ("", &["nothing to release"]),
     ];
     for (text, phrases) in cases {
@@ -84,6 +87,17 @@ fn the_destination_and_the_markers_are_checked_and_no_password_is_repeated() {
         assert!(!refused(&format!("[upload]\n{line}"), &[":3:"]).contains("secret"));
     }
     Project::new("").release(&["absent.toml"]).fails(2, &["absent.toml", "kbake init"]);
+}
+
+#[test]
+fn a_library_names_the_key_in_a_release_and_the_flag_in_a_command() {
+    let project = Project::new(&format!("[[addons]]\nmap = 'quay.io'\n{UPLOAD}"));
+    project.release(&[]).fails(2, &["`map` quay.io has no ="]);
+    kbake("addons").arg("--map=quay.io").fails(2, &["--map quay.io has no ="]);
+    // No file has this one.
+    Project::new(&format!("[[addons]]\n{UPLOAD}"))
+        .release(&["--only=addons"])
+        .fails(2, &["which --only follows"]);
 }
 
 #[test]

@@ -1,0 +1,155 @@
+//! `kbake mirror`: copies images to the names that `kbake addons` gives them.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kbake_common::error::Report;
+use kbake_common::oci::Layout;
+use kbake_common::reject;
+use kbake_release::{Link, Mirror, Registries, State};
+use serde_json::json;
+
+use super::Outcome;
+use super::summary::conclude;
+use crate::operations::addons;
+use crate::operations::mirror::Wanted;
+use crate::options::addons::TemplateOptions;
+use crate::options::registry::RegistryOptions;
+use crate::options::transfers::AccessOptions;
+use crate::printer::{Printer, table};
+
+/// Copy images to the names that `kbake addons` gives them
+///
+/// Digests and multi-architecture indexes are kept, and what is there already is skipped.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kbake mirror manifests/ --kubernetes v1.32.3 --registry registry.example/k8s
+  kbake mirror manifests/ --to-archive /media/usb/images
+  kbake mirror --from-archive /media/usb/images --registry registry.internal")]
+pub(crate) struct Args {
+    /// Copy into an OCI layout in this folder, to carry across an air gap
+    #[arg(long, value_name = "DIR")]
+    to_archive: Option<PathBuf>,
+    /// Copy from such a folder: all of it, unless images are named
+    #[arg(long, value_name = "DIR")]
+    from_archive: Option<PathBuf>,
+    /// Create the ECR repositories that are missing
+    #[arg(long, conflicts_with = "to_archive")]
+    create_repositories: bool,
+    /// Only report what is missing or outdated, and exit 1 if anything is
+    #[arg(long)]
+    check: bool,
+    /// Show what would be copied, and copy nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    selection: Selection,
+    #[command(flatten)]
+    access: AccessOptions,
+}
+
+#[derive(clap::Args)]
+struct Selection {
+    /// Manifests, or folders of them [default: the built-in addons, if nothing else is named]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Also copy this image
+    #[arg(long = "image", value_name = "REF")]
+    images: Vec<String>,
+    /// Also copy the images of this release's kubeadm, as its --image-repository expects them
+    #[arg(long, value_name = "RELEASE")]
+    kubernetes: Option<String>,
+    #[command(flatten)]
+    registry: RegistryOptions,
+    #[command(flatten)]
+    templates: TemplateOptions,
+}
+
+impl Selection {
+    async fn resolve(
+        &self,
+        from_archive: Option<&Layout>,
+        to_archive: bool,
+        link: &Link,
+        printer: &Printer,
+    ) -> Result<Wanted> {
+        let mapping = match self.registry.mapping()? {
+            mapping if mapping.moves_any() => mapping,
+            // An archive keeps the old names, so the rules only have to pick every image.
+            _ if to_archive => self.registry.mapping_or(Some("archive.invalid"))?,
+            _ => reject!("there is nowhere to copy the images to";
+                "add --registry HOST/PATH, --map FROM=TO or --to-archive DIR"),
+        };
+
+        let named = !(self.paths.is_empty() && self.images.is_empty() && self.kubernetes.is_none());
+        let moves = match !self.paths.is_empty() || !named && from_archive.is_none() {
+            true => addons::moves(&self.paths, &self.templates, &mapping, printer)?,
+            false => Vec::new(),
+        };
+        let kubernetes = self.kubernetes.as_deref();
+        let mut wanted =
+            Wanted::gather(moves, &self.images, kubernetes, &mapping, link, printer).await?;
+        if let (Some(archive), false) = (from_archive, named) {
+            wanted.add_archive(archive, &mapping, printer)?;
+        }
+
+        if wanted.routes().is_empty() {
+            reject!("there is no image to copy";
+                "`kbake addons --list-images`, with the same options, shows what was found");
+        }
+        if to_archive {
+            wanted.keep_names();
+        } else {
+            wanted.advise_kubeadm(printer);
+        }
+        Ok(wanted)
+    }
+}
+
+pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+    let dry_run = args.check || args.dry_run;
+    let link = args.access.link(printer);
+    let registries = Registries::new(&link, args.access.access(args.create_repositories))?;
+    let from_archive = args.from_archive.as_deref().map(Layout::open).transpose()?;
+    let wanted =
+        args.selection.resolve(from_archive.as_ref(), args.to_archive.is_some(), &link, printer);
+    let wanted = wanted.await?;
+
+    // A dry run creates nothing, so it compares with an empty stand-in.
+    let stand_in = tempfile::tempdir()?;
+    let to_archive = args.to_archive.map(|folder| match dry_run {
+        false => Layout::create(&folder),
+        true if folder.read_dir().is_ok_and(|mut it| it.next().is_some()) => Layout::open(&folder),
+        true => Layout::create(stand_in.path()),
+    });
+    let how = Mirror { from_archive, to_archive: to_archive.transpose()?, dry_run };
+    let images = registries.mirror(&wanted.routes(), &how).await?;
+    if let (Some(archive), false) = (&how.to_archive, dry_run) {
+        wanted.label(archive)?;
+    }
+
+    let rows = images.iter().map(|image| {
+        let destination = match &how.to_archive {
+            Some(_) => "(the archive)".to_owned(),
+            None => image.route.destination.to_string(),
+        };
+        [describe(&image.state).0.to_owned(), image.route.source.to_string(), destination]
+    });
+    printer
+        .result(&json!({ "images": images }), table(["STATE", "SOURCE", "DESTINATION"], rows))?;
+    let outcome = conclude(printer, images.iter().map(|image| describe(&image.state)));
+    let found_something = args.check && images.iter().any(|image| image.state != State::Present);
+    Ok(if found_something { Outcome::Failure } else { outcome })
+}
+
+fn describe(state: &State) -> (&'static str, Option<&Report>) {
+    match state {
+        State::Present => ("present", None),
+        State::Copied => ("copied", None),
+        State::Updated => ("updated", None),
+        State::Missing => ("missing", None),
+        State::Outdated => ("outdated", None),
+        State::Failed(report) => ("failed", Some(report)),
+    }
+}

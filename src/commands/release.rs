@@ -1,0 +1,123 @@
+//! `kbake release`: runs the pipeline, and shows its plan or what became of its jobs.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::{Context as _, Result};
+use kbake_common::error::Advise;
+use kbake_common::progress::Progress;
+use serde_json::json;
+
+use super::Outcome;
+use crate::options::release::RunOptions;
+use crate::pipeline::config::{self, Config, Section};
+use crate::pipeline::schedule::{self, JobResult};
+use crate::pipeline::{Context, Plan, State, finish, record};
+use crate::printer::{Printer, table};
+use crate::targets;
+
+/// Make and publish the whole release that a kbake.toml describes
+///
+/// It follows release.lock, and writes one if there is none. A rerun does only what is missing.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kbake release
+  kbake release --update packages
+  kbake release --plan --json
+  kbake release --only image-trixie-v1.32.3
+  kbake release --only finish")]
+pub(crate) struct Args {
+    #[command(flatten)]
+    run: RunOptions,
+    /// Print the file's JSON schema, for editors
+    #[arg(long, conflicts_with_all = ["file", "plan", "only", "update", "rollback", "force"])]
+    schema: bool,
+}
+
+fn target_sections() -> Vec<Section> {
+    targets::ALL.iter().map(|kind| kind.section).collect()
+}
+
+/// How a release's user writes the setting `name`: as a key if the file has one, and else as a flag.
+pub(super) fn spell(name: &str) -> String {
+    static KEYS: LazyLock<HashSet<String>> =
+        LazyLock::new(|| config::key_names(&target_sections()));
+    if KEYS.contains(name) { format!("`{name}`") } else { format!("--{name}") }
+}
+
+pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+    if args.schema {
+        printer.write(format!("{:#}\n", config::schema(&target_sections())).as_bytes())?;
+        return Ok(Outcome::Success);
+    }
+    let options = &args.run;
+    let config = Config::load(&options.file, &target_sections())?;
+    let home = options.file.parent().unwrap_or(Path::new(""));
+    // Text such as a distro or a preloaded image may be a path, so there is no list to rewrite.
+    std::env::set_current_dir(Path::new(".").join(home))
+        .with_context(|| format!("cannot enter {}", home.display()))
+        .invalid()?;
+
+    let context = Context::new(config, targets::ALL, options, printer)?;
+    let plan = Plan::settle(context, options).await?;
+    if options.plan {
+        return show(&plan, printer);
+    }
+    let rows = schedule::carry_out(&plan, options.only.as_deref()).await;
+    report(&plan, &rows, home, printer)
+}
+
+fn show(plan: &Plan, printer: &Printer) -> Result<Outcome> {
+    let side_by_side = plan.jobs.iter().filter(|job| !job.comes_first());
+    let listed =
+        side_by_side.map(|job| json!({ "id": job.id, "description": job.describe(&plan.build) }));
+    let mut result = json!({
+        "version": plan.build.version,
+        "build": plan.build.id(),
+        "jobs": Vec::from_iter(listed),
+        "last": finish::ID,
+    });
+    if let Some(first) = plan.first_job() {
+        result["first"] = json!(first.id);
+    }
+    let jobs = plan.jobs.iter().map(|job| [job.id.clone(), job.describe(&plan.build)]);
+    let last = [finish::ID.to_owned(), finish::DESCRIPTION.to_owned()];
+    let jobs = table(["JOB", "DOES"], jobs.chain([last]));
+    printer.result(&result, format!("Would release {}\n{jobs}", plan.build.folder()))?;
+    Ok(Outcome::Success)
+}
+
+fn report(plan: &Plan, rows: &[JobResult], home: &Path, printer: &Printer) -> Result<Outcome> {
+    let released = rows.iter().any(|row| row.id == finish::ID && matches!(row.state, State::Done));
+    let record =
+        released.then(|| home.join(&plan.build.context.config.top.output).join(record::JSON));
+    let cells = rows.iter().map(|JobResult { id, state }| {
+        let state = match state {
+            State::Done => "done",
+            State::Present => "present",
+            State::Withheld => "withheld",
+            State::Failed(_) => "failed",
+        };
+        [state, id].map(str::to_owned)
+    });
+    let mut text = table(["STATE", "JOB"], cells);
+    if let Some(record) = &record {
+        text += &format!("Released {}, as {} lists\n", plan.build.folder(), record.display());
+    }
+    let result = json!({ "version": plan.build.version, "build": plan.build.id(), "jobs": rows, "record": record });
+    printer.result(&result, text)?;
+
+    let mut outcome = Outcome::Success;
+    for row in rows {
+        if let State::Failed(report) = &row.state {
+            printer.error(report);
+            outcome = Outcome::Failure;
+        }
+    }
+    if matches!(outcome, Outcome::Failure) {
+        printer.info("What is done is kept, and a rerun does only what is missing.");
+    }
+    Ok(outcome)
+}

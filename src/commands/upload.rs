@@ -1,0 +1,71 @@
+//! `kbake upload`: sends files to a store.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use kbake_common::error::{Advise, Report};
+use kbake_common::size::Size;
+use kbake_release::{Destination, Marker, Status, Upload};
+use serde_json::json;
+
+use super::Outcome;
+use super::summary::conclude;
+use crate::options::transfers::LinkOptions;
+use crate::printer::{Printer, table};
+
+/// Upload files, with their checksums, to S3 or a folder
+///
+/// What is there already is skipped, and a run that was killed resumes where it stopped.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kbake upload out/v1.32.3 /srv/releases/v1.32.3
+  kbake upload out/v1.32.3 s3://releases/v1.32.3 --marker ../stable.txt=v1.32.3")]
+pub(crate) struct Args {
+    /// Files, and folders whose contents to upload
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// A folder, or s3://BUCKET/PREFIX
+    destination: String,
+    /// Write VERSION to the file KEY once everything has arrived
+    #[arg(long = "marker", value_name = "KEY=VERSION")]
+    markers: Vec<Marker>,
+    /// Let a marker move to an older version
+    #[arg(long, requires = "markers")]
+    rollback: bool,
+    /// Replace files that are there with other content
+    #[arg(long)]
+    force: bool,
+    /// Show what would be sent, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    link: LinkOptions,
+}
+
+pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+    let Args { paths, destination, markers, rollback, force, dry_run, link } = args;
+    // clap would repeat a wrong value, and a URL can hold a password.
+    let destination = destination.parse::<Destination>().context("bad destination").invalid()?;
+    let upload = Upload { paths, destination, markers, force, rollback, dry_run };
+    let sent = kbake_release::upload(&link.link(printer), &upload).await?;
+
+    let rows = sent.iter().map(|file| {
+        [describe(&file.status).0.to_owned(), Size(file.size).to_string(), file.key.clone()]
+    });
+    let result = json!({ "destination": upload.destination.to_string(), "files": sent });
+    printer.result(&result, table(["STATE", "SIZE", "KEY"], rows))?;
+    Ok(conclude(printer, sent.iter().map(|file| describe(&file.status))))
+}
+
+fn describe(status: &Status) -> (&'static str, Option<&Report>) {
+    match status {
+        Status::Present => ("present", None),
+        Status::Uploaded => ("uploaded", None),
+        Status::Replaced => ("replaced", None),
+        Status::Missing => ("missing", None),
+        Status::Outdated => ("outdated", None),
+        Status::Withheld => ("withheld", None),
+        Status::Failed(report) => ("failed", Some(report)),
+    }
+}

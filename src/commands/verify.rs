@@ -1,0 +1,64 @@
+//! `kbake verify`: proves an image by booting it.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kbake_bake::{Check, Verdict};
+use kbake_common::atomic::{self, AtomicFile};
+use kbake_common::error::Advise;
+
+use super::Outcome;
+use crate::operations::{cluster, junit};
+use crate::options::verify::TrialOptions;
+use crate::printer::{Printer, table};
+
+/// Prove an image: check that it has no identity, then boot it twice under QEMU
+///
+/// With --cluster, several nodes form a cluster in place of the two boots. The image stays unchanged, and no guest can
+/// reach anything but the other guests.
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kbake verify out/trixie-v1.32.3-amd64 --firmware uefi --junit verify.xml
+  kbake verify out/node --cluster --addon manifests/ --images images")]
+pub(crate) struct Args {
+    /// A folder that `kbake image` wrote
+    image_dir: PathBuf,
+    /// Also write the checks to this file as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    trial: TrialOptions,
+}
+
+pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+    // A path that cannot be written should not cost two boots to find.
+    args.junit.as_deref().map(AtomicFile::create).transpose().invalid()?;
+
+    let trial = cluster::read_trial(&args.trial, printer)?;
+    let verdict = trial.run(&args.image_dir, printer).await;
+    let verdict =
+        verdict.map_err(|it| cluster::advise(it, trial.cluster.as_ref(), "--images images"))?;
+    printer.result(&verdict, describe(&verdict))?;
+    if let Some(path) = &args.junit {
+        atomic::write(path, junit::render(&args.image_dir.to_string_lossy(), &verdict.checks))?;
+    }
+    Ok(if verdict.passed { Outcome::Success } else { Outcome::Failure })
+}
+
+fn describe(verdict: &Verdict) -> String {
+    let row = |check: &Check| {
+        let result = if check.passed { "ok" } else { "FAILED" };
+        [result.to_owned(), check.stage.to_owned(), check.name.clone()]
+    };
+    let mut text = table(["RESULT", "STAGE", "CHECK"], verdict.checks.iter().map(row));
+    for Check { stage, name, detail, .. } in verdict.checks.iter().filter(|check| !check.passed) {
+        text += &format!("\nFailed: {name} ({stage})\n  {}\n", detail.replace('\n', "\n    "));
+    }
+    match (&verdict.cluster_logs, &verdict.console_log) {
+        _ if verdict.passed => text,
+        (Some(folder), _) => text + &format!("\nThe cluster's logs are in {}\n", folder.display()),
+        (None, Some(log)) => text + &format!("\nThe whole console is in {}\n", log.display()),
+        (None, None) => text,
+    }
+}

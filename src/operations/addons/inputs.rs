@@ -1,0 +1,230 @@
+//! Finds the manifests that the paths name, reads them, and renders those that are templates.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use kbake_common::error::Advise;
+use kbake_common::progress::Progress;
+use kbake_common::reject;
+use kbake_common::setting::Setting;
+use kbake_manifests::{Source, Syntax, Values, builtin_addons};
+use walkdir::{DirEntry, WalkDir};
+
+use crate::options::addons::{Template, TemplateOptions};
+use crate::printer::Printer;
+
+const TEMPLATE: Setting = Setting::new("template");
+
+/// Where a manifest is from.
+pub(crate) struct Input {
+    /// What messages call it.
+    pub(crate) name: String,
+    /// Its file, unless it is built in or standard input.
+    pub(crate) path: Option<PathBuf>,
+    /// Its path below the output folder.
+    pub(crate) output: PathBuf,
+    pub(crate) rendered: bool,
+}
+
+impl TemplateOptions {
+    /// The inputs, and the rendered text of each. Folders are searched everywhere but in `skip`.
+    pub(crate) fn load(
+        &self,
+        paths: &[PathBuf],
+        skip: &[&Path],
+        printer: &Printer,
+    ) -> Result<(Vec<Input>, Vec<Source>)> {
+        let values = self.values()?;
+        if paths.is_empty() {
+            let render = |source: Source| {
+                let name = PathBuf::from(source.name());
+                self.render(source, None, &name, Some(Syntax::Jinja), &values, printer)
+            };
+            return builtin_addons().into_iter().map(render).collect();
+        }
+
+        let files = self.find(paths, skip, printer)?;
+        let on_disk = files.iter().map(|(path, _)| path.as_path()).filter(|path| !is_stdin(path));
+        let mut opened = Source::open_all(&Vec::from_iter(on_disk)).into_iter();
+        let load = |(path, relative): (PathBuf, PathBuf)| {
+            if is_stdin(&path) {
+                let source = Source::read("<stdin>", std::io::stdin().lock())?;
+                let (name, syntax) = (Path::new("stdin.yaml"), self.syntax(|| None));
+                return self.render(source, None, name, syntax, &values, printer);
+            }
+            let source = opened.next().expect("each file on disk was opened")?;
+            let detect = || Syntax::of_name(&path).or_else(|| Syntax::of_text(source.text()));
+            let syntax = self.syntax(detect);
+            self.render(source, Some(path), &relative, syntax, &values, printer)
+        };
+        files.into_iter().map(load).collect()
+    }
+
+    /// Each file that `paths` name, once, with its path relative to the one that names it.
+    fn find(
+        &self,
+        paths: &[PathBuf],
+        skip: &[&Path],
+        printer: &Printer,
+    ) -> Result<Vec<(PathBuf, PathBuf)>> {
+        // Values that lie among the manifests are not manifests.
+        let value_files = self.values.iter().chain(&self.pillar).map(PathBuf::as_path);
+        let skipped = value_files.chain(skip.iter().copied());
+        let skipped = skipped.filter_map(|path| path.canonicalize().ok()).collect();
+
+        let (mut found, mut seen) = (Vec::new(), HashSet::new());
+        for path in paths {
+            found.extend(files(path, &skipped, printer)?);
+        }
+        found.retain(|(path, _)| seen.insert(path.canonicalize().unwrap_or(path.clone())));
+        Ok(found)
+    }
+
+    /// With no `syntax`, `source` is a plain manifest, and stays as it is.
+    fn render(
+        &self,
+        source: Source,
+        path: Option<PathBuf>,
+        relative: &Path,
+        syntax: Option<Syntax>,
+        values: &Values,
+        printer: &Printer,
+    ) -> Result<(Input, Source)> {
+        let name = source.name().to_owned();
+        let Some(syntax) = syntax else {
+            self.warn_of_blanks(&source, values, printer);
+            return Ok((Input { name, path, output: relative.into(), rendered: false }, source));
+        };
+        let rendered = syntax.render(&source, values, path.as_deref().and_then(Path::parent))?;
+        let output = without_template_extension(relative);
+        Ok((Input { name, path, output, rendered: true }, rendered))
+    }
+
+    /// Warns of a file that is taken as plain, though it seems to ask for a value that was given.
+    fn warn_of_blanks(&self, source: &Source, values: &Values, printer: &Printer) {
+        let given = !(self.values.is_empty() && self.pillar.is_empty() && self.set.is_empty());
+        if given
+            && matches!(self.template, Template::Auto)
+            && let Some(name) = values.printed_by(source.text())
+        {
+            printer.warn(&format!(
+                "{} was not rendered, though it seems to read `{name}`; if it is a template, pass {TEMPLATE} jinja",
+                source.name()
+            ));
+        }
+    }
+
+    fn syntax(&self, detect: impl FnOnce() -> Option<Syntax>) -> Option<Syntax> {
+        match self.template {
+            Template::Auto => detect(),
+            Template::Jinja => Some(Syntax::Jinja),
+            Template::Pillar => Some(Syntax::Pillar),
+            Template::Env => Some(Syntax::Env),
+            Template::None => None,
+        }
+    }
+
+    fn values(&self) -> Result<Values> {
+        let mut values = Values::default();
+        let set =
+            |values: &mut Values| self.set.iter().try_for_each(|assignment| values.set(assignment));
+        self.values.iter().try_for_each(|path| values.add_file(&Source::open(path)?))?;
+        // Before the pillar, which can read grains, and after it, which must not override them.
+        set(&mut values)?;
+        self.pillar.iter().try_for_each(|path| values.add_pillar(&Source::open(path)?))?;
+        set(&mut values)?;
+        Ok(values)
+    }
+}
+
+/// Refuses two inputs that would be written to one `place`.
+pub(crate) fn refuse_twins(inputs: &[Input], place: impl Fn(&Input) -> PathBuf) -> Result<()> {
+    let mut taken = HashMap::new();
+    for input in inputs {
+        if let Some(other) = taken.insert(place(input), &input.name) {
+            reject!("{other} and {} would both be written as {}", input.name, input.output.display(); "leave one out, or run them apart");
+        }
+    }
+    Ok(())
+}
+
+/// The manifests that `path` names, none of which may be a template.
+pub(crate) fn read_rendered(path: &Path, printer: &Printer) -> Result<Vec<Source>> {
+    let read = |(path, _): (PathBuf, PathBuf)| {
+        if is_stdin(&path) {
+            return Source::read("<stdin>", std::io::stdin().lock());
+        }
+        if Syntax::of_name(&path).is_some() {
+            reject!("{} is a template", path.display(); "render it with `kbake addons --output DIR`, and name that folder");
+        }
+        Source::open(&path)
+    };
+    files(path, &HashSet::new(), printer)?.into_iter().map(read).collect()
+}
+
+/// The files that `path` names, each with its path relative to that.
+fn files(
+    path: &Path,
+    skipped: &HashSet<PathBuf>,
+    printer: &Printer,
+) -> Result<Vec<(PathBuf, PathBuf)>> {
+    if is_stdin(path) || !path.is_dir() {
+        return Ok(vec![(path.into(), path.file_name().unwrap_or_default().into())]);
+    }
+    let wanted = |entry: &DirEntry| {
+        let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        let skip = || {
+            !skipped.is_empty()
+                && entry.path().canonicalize().is_ok_and(|path| skipped.contains(&path))
+        };
+        entry.depth() == 0 || !(hidden || skip())
+    };
+    let mut files = Vec::new();
+    for entry in
+        WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted)
+    {
+        let entry = match entry {
+            // A broken link or a loop matters only if it was to be a manifest.
+            Err(error)
+                if error.path().is_some_and(|path| path.is_symlink() && !is_manifest(path)) =>
+            {
+                continue;
+            }
+            entry => entry.invalid()?,
+        };
+        if entry.file_type().is_file() && is_manifest(entry.path()) {
+            files.push((entry.path().into(), entry.path().strip_prefix(path)?.into()));
+        } else if !entry.file_type().is_dir() {
+            printer
+                .detail(&format!("skipped {}: not named like a manifest", entry.path().display()));
+        }
+    }
+    if files.is_empty() {
+        reject!(
+            "{} holds no manifest", path.display();
+            "in a folder, kbake reads .yaml, .yml, .json and .manifest files and templates of them; name any other file itself"
+        );
+    }
+    Ok(files)
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+fn is_manifest(path: &Path) -> bool {
+    let has_extension = |path: &Path, known: &[&str]| {
+        path.extension().is_some_and(|extension| {
+            known.iter().any(|known| extension.eq_ignore_ascii_case(known))
+        })
+    };
+    let bare = without_template_extension(path);
+    // `Makefile.in` and `script.sed` are no manifests, but `service.j2` is.
+    has_extension(&bare, &["yaml", "yml", "json", "manifest"])
+        || bare.extension().is_none() && has_extension(path, &["j2", "jinja"])
+}
+
+fn without_template_extension(path: &Path) -> PathBuf {
+    if Syntax::of_name(path).is_some() { path.with_extension("") } else { path.into() }
+}

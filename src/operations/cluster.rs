@@ -1,0 +1,133 @@
+//! Reads a cluster's addons, and says how to fetch the images that it lacks.
+
+use anyhow::{Context, Result};
+use kbake_bake::{Addon, Cluster, MissingImages, Trial};
+use kbake_common::error::{Advise, find};
+use kbake_common::progress::Progress;
+use kbake_common::reference::Reference;
+use kbake_common::reject;
+use kbake_manifests::{Layout, LeftAlone, Mapping, ResourcePolicy, Rules, Source};
+
+use super::addons;
+use super::mirror::spellings;
+use crate::options::verify::TrialOptions;
+use crate::printer::Printer;
+
+/// The whole trial, for which the cluster's addons are read.
+pub(crate) fn read_trial(options: &TrialOptions, printer: &Printer) -> Result<Trial> {
+    let (mut trial, options) = (options.boots(), &options.cluster);
+    if !options.cluster {
+        return Ok(trial);
+    }
+    let cluster = trial.cluster.insert(Cluster::default());
+    cluster.nodes = options.nodes.as_ref().map_or(cluster.nodes, |nodes| nodes.count);
+    cluster.images = options.images.clone();
+    cluster.is_mirror_of = is_mirror_of;
+    for path in &options.addon {
+        let sources = addons::read_rendered(path, printer)?;
+        cluster.addons.push(addon(path.display().to_string(), &sources, printer)?);
+    }
+    Ok(trial)
+}
+
+fn addon(name: String, sources: &[Source], printer: &Printer) -> Result<Addon> {
+    let edited = kbake_manifests::edit(sources, &Mapping::default(), &ResourcePolicy::default())?;
+    for LeftAlone { file, line, text, reason } in &edited.findings.left_alone {
+        if reason.needs_a_look() {
+            printer.warn(&format!("{file}:{line}: no image is brought for {text}: {reason}"));
+        }
+    }
+    let images = edited.findings.images.iter().map(|image| image.source.parse());
+    let images =
+        images.collect::<Result<_>>().with_context(|| format!("cannot use {name}")).invalid()?;
+
+    let manifests = one_stream(sources);
+    let is_blank = |line: &str| line.is_empty() || line.starts_with('#') || line == "---";
+    if manifests.lines().map(str::trim).all(is_blank) {
+        reject!("{name} holds no object"; "name manifests that `kubectl apply` would take");
+    }
+    Ok(Addon::new(name, manifests, images))
+}
+
+/// All of `sources` as one stream of YAML, which is the same whatever their line ends.
+fn one_stream(sources: &[Source]) -> String {
+    let document = |text: &str| {
+        let text = match serde_json::from_str::<serde_json::Value>(text) {
+            // JSON has escapes, such as `\/`, that kubectl refuses in YAML.
+            Ok(json) => json.to_string(),
+            Err(_) => text.replace("\r\n", "\n").replace('\r', "\n"),
+        };
+        format!("---\n{text}\n")
+    };
+    sources.iter().flat_map(Source::unseparated).map(document).collect()
+}
+
+/// Whether some `--registry` and `--layout` make `kbake addons` call `source` by `name`.
+fn is_mirror_of(name: &Reference, source: &Reference) -> bool {
+    let path = format!("{}/{}", name.registry(), name.repository());
+    let gives_name = |registry: &str, layout| {
+        let rules = Rules { registry: Some(registry.to_owned()), layout, ..Rules::default() };
+        let Ok(mapping) = Mapping::new(&rules) else { return false };
+        let mut moved = spellings(source).into_iter().filter_map(|it| mapping.apply(&it).ok()?);
+        moved.any(|it| it.registry() == name.registry() && it.repository() == name.repository())
+    };
+    let mut registries = path.match_indices('/').map(|(end, _)| &path[..end]);
+    let layouts = [Layout::Path, Layout::Host, Layout::Flat];
+    registries.any(|registry| layouts.into_iter().any(|layout| gives_name(registry, layout)))
+}
+
+/// Adds the command that fetches them to an error about missing images.
+///
+/// `how_to_pass` says how the user hands over a new archive called `images`.
+pub(crate) fn advise(
+    error: anyhow::Error,
+    cluster: Option<&Cluster>,
+    how_to_pass: &str,
+) -> anyhow::Error {
+    let (Some(missing), Some(cluster)) = (find::<MissingImages>(&error), cluster) else {
+        return error;
+    };
+    let folder = cluster.images.iter().find(|path| path.is_dir()).map(|it| it.to_string_lossy());
+    let mut command =
+        format!("kbake mirror --to-archive {}", quoted(folder.as_deref().unwrap_or("images")));
+    command.extend(
+        missing.images.keys().map(|image| format!(" --image {}", quoted(&image.to_string()))),
+    );
+    let error = error.hint(format!("fetch them with: {command}"));
+    if folder.is_some() { error } else { error.hint(format!("then add {how_to_pass}")) }
+}
+
+/// `word` as a shell must be given it.
+fn quoted(word: &str) -> String {
+    shlex::try_quote(word).map_or_else(|_| word.to_owned(), String::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn line_ends_and_jsons_own_escapes_do_not_reach_kubectl() {
+        let texts = ["a: 1\r\nb: 2", "# Old Mac\rc: 3", "{\"d\": \"e\\/f\"}\n{\"g\": 4}"];
+        assert_eq!(
+            one_stream(&texts.map(|text| Source::new("addon", text))),
+            "---\na: 1\nb: 2\n---\n# Old Mac\nc: 3\n---\n{\"d\":\"e/f\"}\n---\n{\"g\":4}\n"
+        );
+    }
+
+    #[test]
+    fn an_image_is_known_under_the_name_that_any_layout_gives_it() {
+        for (name, source, expected) in [
+            ("m.test/k8s/coredns/coredns:1", "registry.k8s.io/coredns/coredns:1", true),
+            ("m.test/a/b/quay.io/team/app:1", "quay.io/team/app:1", true),
+            ("m.test:5000/quay.io-team-app:1", "quay.io/team/app:1", true),
+            ("m.test/library/busybox:1", "busybox:1", true),
+            ("m.test/busybox:1", "busybox:1", true),
+            ("m.test/other/app:1", "quay.io/team/app:1", false),
+            ("m.test/myteam/app:1", "quay.io/team/app:1", false),
+        ] {
+            let found = is_mirror_of(&name.parse().unwrap(), &source.parse().unwrap());
+            assert_eq!(found, expected, "{name}");
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! Plans a bake, for which one library lists the container images and another pulls them.
+
+use anyhow::Result;
+use kbake_bake::{Plan, Request};
+use kbake_common::error::Advise;
+use kbake_common::setting::Setting;
+use kbake_release::{Access, Link, Registries};
+
+const PRELOAD: Setting = Setting::new("preload");
+
+/// Checks `request`, and pulls the images that it preloads.
+pub(crate) async fn plan(request: &Request, link: &Link, access: Access) -> Result<Plan> {
+    let plan = Plan::over(request, link).await?;
+    if plan.pulls().is_empty() {
+        return Ok(plan);
+    }
+    let registries = Registries::new(link, access)?;
+    for pull in plan.pulls() {
+        let pulled = registries.pull(&pull.reference, pull.architecture.as_str(), &pull.layout);
+        pulled
+            .await
+            .hint(format!("an image that is given to {PRELOAD} as an archive is not pulled"))?;
+    }
+    Ok(plan)
+}

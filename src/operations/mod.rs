@@ -1,0 +1,8 @@
+//! Work that joins the libraries, for a command and for a job of a release alike.
+
+pub(crate) mod addons;
+pub(crate) mod cluster;
+pub(crate) mod hyperkube;
+pub(crate) mod image;
+pub(crate) mod junit;
+pub(crate) mod mirror;

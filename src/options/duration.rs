@@ -1,0 +1,85 @@
+//! Times as users write them.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+
+/// A time of up to a day, such as `5m`.
+#[derive(Clone)]
+pub(crate) struct Time {
+    pub(crate) duration: Duration,
+}
+
+impl FromStr for Time {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_time(text).map(|duration| Self { duration })
+    }
+}
+
+/// A longer time, such as `30d`. A month is 30 days, and a year is 365.
+#[derive(Clone)]
+pub(crate) struct Age {
+    pub(crate) duration: Duration,
+}
+
+impl FromStr for Age {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        parse_age(text).map(|duration| Self { duration })
+    }
+}
+
+fn parse_time(text: &str) -> Result<Duration> {
+    const LONGEST: Duration = Duration::from_hours(24);
+    let seconds = text.parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+    let time = seconds
+        .or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok())
+        .context("expected a time such as 300s, 5m or 1h30m")?;
+    ensure!(time >= Duration::from_millis(1) && time <= LONGEST, "expected 1ms to 24h");
+    Ok(time)
+}
+
+fn parse_age(text: &str) -> Result<Duration> {
+    let read = || {
+        let span: jiff::Span = text.parse().ok()?;
+        // `6m` is more often meant as months than as the minutes that it is.
+        let is_plain = span.get_minutes() == 0 || span.get_hours() != 0;
+        let days = i64::from(span.get_years()) * 365 + i64::from(span.get_months()) * 30;
+        let rest = span.years(0).months(0).to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+        let time = rest.ok()?.checked_add(jiff::SignedDuration::from_hours(days * 24))?;
+        time.try_into().ok().filter(|_| is_plain)
+    };
+    read().context("expected a time such as 12h, 30d, 8w, 6mo or 1y")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ages_need_a_unit_that_cannot_be_mistaken() {
+        for (text, hours) in
+            [("0d", 0), ("12h", 12), ("30 days", 720), ("1w", 168), ("1y1mo", 9480)]
+        {
+            assert_eq!(parse_age(text).unwrap(), Duration::from_hours(hours), "{text}");
+        }
+        for text in ["", "30", "6m", "-1d", "1d ago", "old"] {
+            assert!(parse_age(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn times_are_read_as_people_write_them() {
+        for (text, millis) in [("300", 300_000), ("5m", 300_000), ("1m30s", 90_000), ("0.5s", 500)]
+        {
+            assert_eq!(parse_time(text).unwrap().as_millis(), millis, "{text}");
+        }
+        for text in ["", "0", "0s", "-1s", "soon", "inf", "25h"] {
+            assert!(parse_time(text).is_err(), "{text}");
+        }
+    }
+}

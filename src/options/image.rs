@@ -1,0 +1,108 @@
+//! What goes into an image.
+
+use std::path::PathBuf;
+
+use kbake_bake::{Request, Source};
+use kbake_common::size::Size;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::values::Parsed;
+
+#[derive(Default, clap::Args, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+pub(crate) struct Contents {
+    /// Kubernetes' source, where the release has none
+    #[arg(long, value_name = "TARBALL")]
+    source: Option<PathBuf>,
+    /// Bake without Kubernetes' source
+    #[arg(long, conflicts_with = "source")]
+    no_source: bool,
+    /// The disk's size; the root grows to fill a larger volume [default: 8GiB]
+    #[arg(long)]
+    size: Option<Parsed<Size>>,
+    /// The formats of the disk; a raw one is always written
+    #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
+    #[schemars(extend("default" = "raw"))]
+    format: Vec<Format>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    own: Own,
+    #[command(flatten)]
+    #[serde(flatten)]
+    containers: Containers,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Format {
+    #[default]
+    Raw,
+    Qcow2,
+}
+
+#[derive(Default, clap::Args, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+#[command(next_help_heading = "Your own (each can be repeated)")]
+struct Own {
+    /// Also install this package
+    #[arg(long, value_name = "NAME[=VERSION]")]
+    package: Vec<String>,
+    /// Also install this package file, with what it depends on
+    #[arg(long, value_name = "FILE")]
+    deb: Vec<PathBuf>,
+    /// Trust this CA certificate
+    #[arg(long, value_name = "FILE")]
+    ca_cert: Vec<PathBuf>,
+    /// Copy this tree in; *.j2 files are rendered
+    #[arg(long, value_name = "DIR")]
+    overlay: Vec<PathBuf>,
+    /// Run this script in the image, as root and with no network
+    #[arg(long, value_name = "SCRIPT")]
+    run: Vec<PathBuf>,
+}
+
+#[derive(Default, clap::Args, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+#[command(next_help_heading = "Containers")]
+struct Containers {
+    /// Which containerd [default: the distro's if it supports this Kubernetes, else upstream's]
+    #[arg(long, value_name = "distro|VERSION|TARBALL")]
+    containerd: Option<String>,
+    /// Import this image at boot; `kubeadm` stands for all that kubeadm lists
+    #[arg(long, value_name = "REF|ARCHIVE|kubeadm")]
+    preload: Vec<String>,
+    /// The sandbox image [default: the one that this kubeadm names]
+    #[arg(long, value_name = "REF")]
+    pause_image: Option<String>,
+    /// Have the node pull HOST's images from URL
+    #[arg(long, value_name = "HOST=URL")]
+    registry_mirror: Vec<String>,
+    /// The program that gives kubelet registry logins, such as ecr-credential-provider
+    #[arg(long, value_name = "FILE")]
+    credential_provider: Option<PathBuf>,
+}
+
+impl Contents {
+    pub(crate) fn added_to(self, mut request: Request) -> Request {
+        let Self { own, containers, .. } = self;
+        request.source = match self.source {
+            Some(path) => Source::Tarball(path),
+            None if self.no_source => Source::None,
+            None => request.source,
+        };
+        request.size = self.size.map_or(request.size, |size| *size);
+        request.qcow2 = self.format.contains(&Format::Qcow2);
+        request.packages.extend(own.package);
+        request.debs = own.deb;
+        request.ca_certificates = own.ca_cert;
+        request.overlays = own.overlay;
+        request.scripts = own.run;
+        request.containerd = containers.containerd.or(request.containerd);
+        request.preload.extend(containers.preload);
+        request.pause_image = containers.pause_image;
+        request.registry_mirrors = containers.registry_mirror;
+        request.credential_provider = containers.credential_provider;
+        request
+    }
+}

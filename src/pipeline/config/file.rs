@@ -1,0 +1,206 @@
+//! Reads `kbake.toml`, and finds every fault that the file alone can show.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kbake_bake::Trial;
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_manifests::Source;
+use kbake_release::Marker;
+
+use super::reader::Reader;
+use super::types::{AddonKeys, HyperkubeKeys, ImageKeys, Name, SECTIONS, TopKeys, UploadKeys};
+use super::{Position, Section, Table};
+use crate::operations::cluster;
+use crate::options::verify::TrialOptions;
+use crate::printer::Printer;
+
+/// What stands for the release's version until that is known.
+pub(crate) const ANY_VERSION: &str = "v1.0.0";
+
+pub(crate) struct Config {
+    pub(crate) top: TopKeys,
+    pub(crate) upload: UploadKeys,
+    tables: Vec<Table>,
+}
+
+/// The addons of one region.
+pub(crate) struct Addons {
+    pub(crate) position: Position,
+    pub(crate) region: Option<String>,
+    pub(crate) keys: AddonKeys,
+}
+
+impl Config {
+    /// The file can also have the tables of `targets`.
+    pub(crate) fn load(path: &Path, targets: &[Section]) -> Result<Self> {
+        let source = Source::open(path);
+        let source = if path.exists() { source } else { source.hint("`kbake init` writes one") }?;
+        let sections = &[SECTIONS, targets].concat();
+        let tables = Reader { name: source.name(), text: source.text(), sections }.tables()?;
+        let Some(upload) = tables.iter().find(|table| table.section.name == "upload") else {
+            let hint = "add [upload] with a `destination`: a folder, or s3://BUCKET/PREFIX";
+            return Err(tables[0].blame("", "the release has nowhere to go", hint));
+        };
+        let file = Self { top: tables[0].parse()?, upload: upload.parse()?, tables };
+        file.check(targets)?;
+        Ok(file)
+    }
+
+    fn check(&self, targets: &[Section]) -> Result<()> {
+        let (images, addons) = (self.images()?, self.addons(ANY_VERSION)?);
+        if self.wants_cluster()? && !images.iter().any(|(.., keys)| keys.verify) {
+            let hint = "add an [[image]] without `verify = false`";
+            return Err(self.table("verify").blame(
+                "cluster",
+                "there is no image for the cluster",
+                hint,
+            ));
+        }
+        self.markers(ANY_VERSION)?;
+        if images.is_empty()
+            && let Some(table) = targets.iter().find_map(|target| self.find(target.name))
+        {
+            let message = format!("{} has no image to publish", table.section.title());
+            return Err(table.blame("", message, "add an [[image]]"));
+        }
+        let is_empty = images.is_empty() && addons.is_empty() && self.upload.path.is_empty();
+        if self.hyperkube()?.is_none() && is_empty {
+            let hint = "add [[image]], [[addons]], [hyperkube], or a `path` to [upload]";
+            return Err(self.tables[0].blame("", "there is nothing to release", hint));
+        }
+        Ok(())
+    }
+
+    fn tables(&self, name: &str) -> impl Iterator<Item = &Table> {
+        self.tables.iter().filter(move |table| table.section.name == name)
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&Table> {
+        self.tables.iter().find(|table| table.section.name == name)
+    }
+
+    /// A digest of each part of the file that decides what is published.
+    pub(crate) fn settings(&self) -> BTreeMap<String, Digest> {
+        let mut parts = BTreeMap::<_, String>::new();
+        parts.insert("`kubernetes`".to_owned(), without_secrets(&self.top.kubernetes));
+        for table in &self.tables[1..] {
+            let mut table = table.clone();
+            // They say how to get there, and may differ between runners.
+            for key in ["jobs", "timeout", "profile", "wait"] {
+                table.take(key);
+            }
+            *parts.entry(table.section.title()).or_default() += &table.digest().hex();
+        }
+        parts.into_iter().map(|(title, text)| (title, Digest::of(text))).collect()
+    }
+
+    /// One for each distro and version, with its name.
+    pub(crate) fn images(&self) -> Result<Vec<(Position, String, ImageKeys)>> {
+        let read = |table: Table| {
+            let keys: ImageKeys = table.parse()?;
+            let stem = keys.distro.rsplit('/').next().unwrap_or_default();
+            let name = keys.name.as_ref().map_or(stem.trim_end_matches(".toml"), |name| &name.text);
+            let name = name.parse::<Name>().map_err(|error| {
+                table.blame(
+                    "distro",
+                    format!("the image is named after it, but {error}"),
+                    "add a `name`",
+                )
+            })?;
+            Ok((table.position, name.text, keys))
+        };
+        self.tables("image").flat_map(Table::spread).map(read).collect()
+    }
+
+    /// How to verify an image, short of a cluster.
+    pub(crate) fn trial(&self) -> Result<Trial> {
+        Ok(self.trial_options()?.map(|options| options.boots()).unwrap_or_default())
+    }
+
+    /// The same with the cluster, whose addons are read.
+    pub(crate) fn whole_trial(&self, printer: &Printer) -> Result<Trial> {
+        self.trial_options()?
+            .map_or(Ok(Trial::default()), |options| cluster::read_trial(&options, printer))
+    }
+
+    pub(crate) fn wants_cluster(&self) -> Result<bool> {
+        Ok(self.trial_options()?.is_some_and(|options| options.cluster.cluster))
+    }
+
+    fn trial_options(&self) -> Result<Option<TrialOptions>> {
+        self.find("verify").map(Table::parse).transpose()
+    }
+
+    pub(crate) fn addons(&self, version: &str) -> Result<Vec<Addons>> {
+        let read = |mut table: Table| {
+            let region =
+                table.take("region").map(|it| it.parse().map(|name: Name| name.text)).transpose();
+            let region = region.map_err(|error| {
+                table.blame(
+                    "",
+                    format!("`region` is wrong: {error}"),
+                    "list several as [\"a\", \"b\"]",
+                )
+            })?;
+            let mut blanks = Vec::from(version_blanks(version));
+            blanks.extend(region.as_deref().map(|region| ("region", region)));
+            let keys: AddonKeys = table.fill(&blanks).parse()?;
+            let mapping = keys.edits.registry.mapping();
+            let mapping =
+                mapping.with_context(|| format!("cannot read {}", table.position)).invalid()?;
+            if (keys.kubeadm || !keys.image.is_empty()) && !(keys.mirror && mapping.moves_any()) {
+                let message = "`image` and `kubeadm` name images to copy, and nothing is copied";
+                return Err(table.blame("", message, "add a `registry`, and no `mirror = false`"));
+            }
+            Ok(Addons { position: table.position, region, keys })
+        };
+        self.tables("addons").flat_map(Table::spread).map(read).collect()
+    }
+
+    pub(crate) fn hyperkube(&self) -> Result<Option<(Position, HyperkubeKeys)>> {
+        let read = |table: &Table| Ok((table.position.clone(), table.parse()?));
+        self.find("hyperkube").map(read).transpose()
+    }
+
+    pub(crate) fn position_of(&self, table: &str) -> Position {
+        self.table(table).position.clone()
+    }
+
+    fn table(&self, name: &str) -> &Table {
+        self.find(name).expect("it is asked for only once it is known to be there")
+    }
+
+    /// Each marker's key, and the marker.
+    pub(crate) fn markers(&self, version: &str) -> Result<Vec<(String, Marker)>> {
+        let table = self.table("upload").fill(&version_blanks(version));
+        let read = |key: String| {
+            let wrong = |cause: &str| {
+                let hint = "name a file, such as stable.txt or stable-{minor}.txt";
+                table.blame("marker", format!("`marker` is wrong: {cause}"), hint)
+            };
+            if key.contains(['{', '}', '=']) {
+                return Err(wrong("it takes no value, and no blank but {version} and {minor}"));
+            }
+            let marker = format!("{key}={version}").parse::<Marker>();
+            Ok((key, marker.map_err(|error| wrong(&error.to_string()))?))
+        };
+        table.parse::<UploadKeys>()?.marker.into_iter().map(read).collect()
+    }
+}
+
+/// `{version}` is v1.32.3, and `{minor}` 1.32, as in Kubernetes' own markers.
+pub(crate) fn version_blanks(version: &str) -> [(&'static str, &str); 2] {
+    let end = version.match_indices('.').nth(1).map_or(version.len(), |(at, _)| at);
+    [("version", version), ("minor", version[..end].trim_start_matches('v'))]
+}
+
+/// A value of `kubernetes` without a URL's login and signature, which no lock may hold.
+pub(crate) fn without_secrets(spec: &str) -> String {
+    match spec.contains("://") {
+        true => spec.parse().map(|url| kbake_common::http::redact(&url)).unwrap_or_default(),
+        false => spec.to_owned(),
+    }
+}

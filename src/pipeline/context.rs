@@ -1,0 +1,130 @@
+//! What the jobs of one run share: the file, the clients, and this machine's cores.
+
+use std::path::PathBuf;
+
+use anyhow::{Context as _, Result, ensure};
+use futures_util::future::{join_all, try_join_all};
+use kbake_common::error::Report;
+use kbake_common::task::cores;
+use kbake_release::{
+    Item, Link, Mirror, Mirrored, OpenStore, Registries, Route, Sent, Status, Upload,
+};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::config::Config;
+use super::target::{Target, TargetKind};
+use crate::options::release::RunOptions;
+use crate::printer::Printer;
+
+/// A bake or a boot keeps two cores busy and takes 3 GiB, which is what four cores come with.
+const CORES_FOR_A_BAKE: usize = 4;
+
+pub(crate) struct Context {
+    pub(crate) config: Config,
+    pub(super) printer: Printer,
+    pub(super) link: Link,
+    pub(super) registries: Registries,
+    /// Every cloud that kbake knows.
+    pub(super) target_kinds: &'static [TargetKind],
+    /// Those that the file has a table for.
+    pub(super) targets: Vec<(&'static TargetKind, Box<dyn Target>)>,
+    /// Empty until [`Context::open_stores`].
+    pub(super) stores: Vec<OpenStore>,
+    pub(super) rollback: bool,
+    pub(super) force: bool,
+    turns: Semaphore,
+}
+
+impl Context {
+    /// Contacts nothing yet.
+    pub(crate) fn new(
+        config: Config,
+        target_kinds: &'static [TargetKind],
+        options: &RunOptions,
+        printer: &Printer,
+    ) -> Result<Self> {
+        let mut targets = Vec::new();
+        for kind in target_kinds {
+            if let Some(table) = config.find(kind.section.name) {
+                targets.push((kind, (kind.open)(table, printer)?));
+            }
+        }
+        let link = config.top.access.link(printer);
+        let access = config.top.access.access(config.top.create_repositories);
+        Ok(Self {
+            config,
+            printer: printer.clone(),
+            registries: Registries::new(&link, access)?,
+            link,
+            target_kinds,
+            targets,
+            stores: Vec::new(),
+            rollback: options.rollback,
+            force: options.force,
+            turns: Semaphore::new((cores() / CORES_FOR_A_BAKE).max(1)),
+        })
+    }
+
+    pub(super) async fn open_stores(&mut self, dry_run: bool) -> Result<()> {
+        let destinations = self.config.upload.destination.iter();
+        let stores = destinations.map(|it| OpenStore::open(&self.link, it, dry_run));
+        self.stores = try_join_all(stores).await?;
+        Ok(())
+    }
+
+    /// Waits until the machine has room for a bake or a boot. Transfers go on meanwhile.
+    pub(super) async fn turn(&self) -> Result<SemaphorePermit<'_>> {
+        Ok(self.turns.acquire().await?)
+    }
+
+    /// Uploads `paths` into `folder` at every destination. The keys it returns start with `folder`.
+    pub(super) async fn send(
+        &self,
+        paths: &[PathBuf],
+        folder: &str,
+        force: bool,
+    ) -> Result<Vec<Item>> {
+        let uploads = self.stores.iter().map(async |store| {
+            let destination = store.destination().join(folder);
+            let upload = Upload { force, ..Upload::new(paths.to_vec(), destination) };
+            let sent = kbake_release::upload(&self.link, &upload).await?;
+            let failures = sent.iter().filter_map(|file| match &file.status {
+                Status::Failed(report) => Some(report),
+                _ => None,
+            });
+            first_of(failures).with_context(|| format!("at {}", upload.destination))?;
+            let item = |Sent { key, size, digest, .. }| {
+                Some(Item { key: format!("{folder}/{key}"), size, digest: digest? })
+            };
+            anyhow::Ok(Vec::from_iter(sent.into_iter().filter_map(item)))
+        });
+        // One destination that fails does not cut the others' uploads short.
+        let mut sent = Result::<Vec<_>>::from_iter(join_all(uploads).await)?;
+        let items = sent.pop().unwrap_or_default();
+        ensure!(sent.iter().all(|other| *other == items), "a file changed during the upload");
+        Ok(items)
+    }
+
+    /// Copies images, or in a dry run only looks at both ends. Fails if any of them does.
+    pub(super) async fn mirror(&self, routes: &[Route], dry_run: bool) -> Result<Vec<Mirrored>> {
+        if routes.is_empty() {
+            return Ok(Vec::new());
+        }
+        let images =
+            self.registries.mirror(routes, &Mirror { dry_run, ..Mirror::default() }).await?;
+        first_of(images.iter().filter_map(|image| match &image.state {
+            kbake_release::State::Failed(report) => Some(report),
+            _ => None,
+        }))?;
+        Ok(images)
+    }
+}
+
+/// The first of `failures` as an error, with a count of the others.
+pub(crate) fn first_of<'a>(mut failures: impl Iterator<Item = &'a Report>) -> Result<()> {
+    let Some(mut report) = failures.next().cloned() else { return Ok(()) };
+    if let more @ 1.. = failures.count() {
+        report.causes[0] += &format!(" (and {more} more failed)");
+    }
+    Err(report.into())
+}

@@ -1,0 +1,104 @@
+//! The last job: once every receipt is good, it records the release and moves the pointers.
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use kbake_common::{atomic, caller, fail};
+use kbake_release::Route;
+
+use super::build::Build;
+use super::jobs::Job;
+use super::lock::{self, BuildId};
+use super::receipt::{Lookup, Receipt};
+use super::record::{self, Record};
+use super::setting_names::{ONLY, ROLLBACK};
+use super::stored;
+
+pub(crate) const ID: &str = "finish";
+pub(crate) const DESCRIPTION: &str = "check every receipt, write release.json, move the pointers";
+
+/// The receipt of every job, each checked against what it lists.
+pub(super) async fn collect(build: &Build, jobs: &[Job]) -> Result<Vec<Receipt>> {
+    let found = try_join_all(jobs.iter().map(|job| Receipt::find(build, &job.id))).await?;
+    let (mut receipts, mut faults) = (Vec::new(), String::new());
+    for (job, lookup) in jobs.iter().zip(found) {
+        match lookup {
+            Lookup::Good(receipt) => receipts.push(*receipt),
+            Lookup::Absent => faults += &format!("\n{}: it has left no receipt", job.id),
+            Lookup::Stale(why) => faults += &format!("\n{}: {why}", job.id),
+        }
+    }
+    if !faults.is_empty() {
+        fail!("{} is not complete, so no pointer has moved:{faults}", build.folder();
+            "run each of them with {ONLY} and this {}", lock::FILE);
+    }
+    Ok(receipts)
+}
+
+pub(super) async fn run(build: &Build, receipts: &[Receipt]) -> Result<()> {
+    // Hours may have passed. If any pointer would refuse, none is to move.
+    check_markers(build).await?;
+    point_at_images(build, receipts, true).await?;
+    publish_record(build, receipts).await?;
+
+    // First, since it alone tells an older build to leave the tags as they are.
+    point_at_build(build, false).await?;
+    let tags = receipts.iter().flat_map(|it| &it.outputs.containers).filter_map(|image| {
+        let source = image.name.clone().with_digest(image.digest);
+        Some(Route { source, destination: image.pointer.clone()? })
+    });
+    build.context.mirror(&Vec::from_iter(tags), false).await?;
+    point_at_images(build, receipts, false).await?;
+    move_markers(build, false).await
+}
+
+/// Fails if a marker names something newer than this build.
+pub(super) async fn check_markers(build: &Build) -> Result<()> {
+    tokio::try_join!(point_at_build(build, true), move_markers(build, true)).map(drop)
+}
+
+/// Moves the pointers of every image in every cloud.
+async fn point_at_images(build: &Build, receipts: &[Receipt], dry_run: bool) -> Result<()> {
+    let published = receipts.iter().flat_map(|receipt| receipt.outputs.published(build));
+    let moves = published.map(|it| async move {
+        it.target.point(&it.image, it.value, build.context.rollback, dry_run).await
+    });
+    try_join_all(moves).await.map(drop)
+}
+
+async fn point_at_build(build: &Build, dry_run: bool) -> Result<()> {
+    let (key, id) = (record::build_marker(build), build.id());
+    let may_replace = |current: &str| match current.trim().parse::<BuildId>() {
+        _ if build.context.rollback => Ok(()),
+        Ok(current) if current.time <= id.time => Ok(()),
+        Ok(current) => fail!("it says {current}, which is newer than {id}";
+            "use the newer {}, or {ROLLBACK} to go back to this build", lock::FILE),
+        Err(_) => fail!("it holds no build to compare with"; "{ROLLBACK} replaces it anyway"),
+    };
+    let text = id.to_string();
+    let stores = build.context.stores.iter();
+    try_join_all(stores.map(|store| store.put(&key, &text, dry_run, may_replace))).await.map(drop)
+}
+
+async fn move_markers(build: &Build, dry_run: bool) -> Result<()> {
+    for (_, marker) in build.context.config.markers(&build.version)? {
+        let stores = build.context.stores.iter();
+        try_join_all(stores.map(|store| store.mark(&marker, build.context.rollback, dry_run)))
+            .await?;
+    }
+    Ok(())
+}
+
+async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
+    let (record, folder) = (Record::new(build, receipts)?, &build.context.config.top.output);
+    // A copy of its own, in case `output` is the folder that holds the lock.
+    let staged = tempfile::tempdir()?;
+    fs_err::write(staged.path().join(lock::FILE), stored::render(&build.lock)?)?;
+    caller::create_folder(folder)?;
+    for (name, text) in [(record::JSON, stored::render(&record)?), (record::NOTES, record.notes())]
+    {
+        fs_err::write(staged.path().join(name), &text)?;
+        atomic::write(&folder.join(name), text)?;
+    }
+    // The record changes within a build when a lost AMI has been made again.
+    build.context.send(&[staged.path().to_owned()], &build.folder(), true).await.map(drop)
+}

@@ -1,0 +1,62 @@
+//! The job that comes before all others: makes a cluster of each image, and publishes nothing.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use kbake_bake::Trial;
+use kbake_common::digest::Digest;
+
+use super::image::ImageJob;
+use super::pinning::Pinning;
+use super::verdict::CLUSTER_JOB;
+use crate::operations::cluster::advise;
+use crate::pipeline::build::Build;
+use crate::pipeline::lock::follow;
+use crate::pipeline::receipt::Outputs;
+use crate::printer::count;
+
+pub(super) struct ClusterJob {
+    /// Each image that is to be verified, with the id of its own job.
+    images: Vec<(String, ImageJob)>,
+    /// Pinning reads its addons.
+    trial: Trial,
+}
+
+impl ClusterJob {
+    pub(super) fn new(images: Vec<(String, ImageJob)>) -> Self {
+        Self { images, trial: Trial::default() }
+    }
+
+    pub(super) fn describe(&self) -> String {
+        format!(
+            "bake {} and verify in a cluster, before any other job",
+            count(self.images.len(), "image")
+        )
+    }
+
+    /// Pins the addons, so that a receipt never vouches for other ones than were tried.
+    pub(super) fn pin(&mut self, pinning: &mut Pinning<'_>) -> Result<()> {
+        self.trial = pinning.context.config.whole_trial(&pinning.context.printer)?;
+        let addons = self.trial.cluster.iter().flat_map(|cluster| &cluster.addons);
+        let found =
+            BTreeMap::from_iter(addons.map(|it| (it.name.clone(), Digest::of(&it.manifests))));
+        if pinning.update.is_none() {
+            follow(pinning.old.files.get(CLUSTER_JOB).unwrap_or(&BTreeMap::new()), &found)?;
+        }
+        pinning.new.files.insert(CLUSTER_JOB.to_owned(), found);
+        Ok(())
+    }
+
+    pub(super) async fn run(&self, build: &Build) -> Result<Outputs> {
+        // The cluster first, as it says before any boot which container images are missing.
+        let trials = [self.trial.clone(), build.context.config.trial()?];
+        let mut outputs = Outputs::default();
+        for (id, image) in &self.images {
+            let baked = image.bake(id, &trials, build).await;
+            let how_to_pass = "`images = \"images\"` to [verify]";
+            let baked = baked.map_err(|it| advise(it, self.trial.cluster.as_ref(), how_to_pass))?;
+            outputs.clustered.push(baked.image.disk.digest);
+        }
+        Ok(outputs)
+    }
+}

@@ -1,0 +1,145 @@
+//! One node image: bakes it, verifies it, uploads it, and publishes it in each cloud.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+use futures_util::future::join_all;
+use kbake_bake::{Baked, Cluster, Lock, Plan, Request, Trial};
+use kbake_common::error::Advise;
+use kbake_common::fail;
+use kbake_common::progress::Progress;
+use serde_json::Value;
+
+use super::pinning::Pinning;
+use super::verdict;
+use crate::operations::image;
+use crate::options::release::Update;
+use crate::pipeline::build::Build;
+use crate::pipeline::config::{ImageKeys, TopKeys};
+use crate::pipeline::context::Context;
+use crate::pipeline::receipt::{NodeImage, Outputs};
+use crate::pipeline::setting_names::FORCE;
+use crate::pipeline::target::ImageId;
+
+#[derive(Clone)]
+pub(super) struct ImageJob {
+    pub(super) name: String,
+    pub(super) version: String,
+    pub(super) verify: bool,
+    request: Request,
+}
+
+impl ImageJob {
+    pub(super) fn new(
+        name: String,
+        keys: ImageKeys,
+        (version, release): (String, String),
+        top: &TopKeys,
+    ) -> Self {
+        let (verify, mut request) = (keys.verify, keys.request());
+        request.kubernetes = Some(release);
+        request.mirrors = top.mirror.clone();
+        request.output = Some(top.output.join("images").join(format!("{name}-{version}")));
+        Self { name, version, verify, request }
+    }
+
+    pub(super) fn describe(&self, build: &Build) -> String {
+        let verify = if self.verify { ", verify" } else { "" };
+        let clouds =
+            build.context.targets.iter().map(|(kind, _)| format!(", publish the {}s", kind.noun));
+        format!("bake{verify}, upload{}", String::from_iter(clouds))
+    }
+
+    fn trial(&self, context: &Context) -> Result<Option<Trial>> {
+        self.verify.then(|| context.config.trial()).transpose()
+    }
+
+    pub(super) async fn pin(&self, id: &str, pinning: &mut Pinning<'_>) -> Result<()> {
+        let (context, update) = (pinning.context, pinning.update);
+        for (_, target) in &context.targets {
+            target.check_access(&ImageId::of_any_build(&self.name, &self.version)).await?;
+        }
+        let lock_with = async |old: Option<&Lock>| {
+            let mut request = self.request.clone();
+            request.dry_run = true;
+            request.update_packages = old.is_some() && update == Some(Update::Packages);
+            request.lock = old.cloned();
+            let bake = plan(&request, context).await?;
+            if let Some(mut trial) = self.trial(context)? {
+                // Whether an image suits a cluster does not depend on the addons, which may be elsewhere.
+                trial.cluster = context.config.wants_cluster()?.then(Cluster::default);
+                trial.check_image(&bake)?;
+                // The job may be meant for another machine, or be done already.
+                if let Err(error) = trial.check_machine(&bake) {
+                    context.printer.warn(&format!("this machine cannot verify {id}: {error}"));
+                }
+            }
+            bake.lock().await
+        };
+        let lock = pinning.refit(id, pinning.old.images.get(id), lock_with).await?;
+        pinning.new.images.insert(id.to_owned(), lock);
+        Ok(())
+    }
+
+    /// Bakes the image from its lock, and puts it through each of `trials`.
+    pub(super) async fn bake(&self, id: &str, trials: &[Trial], build: &Build) -> Result<Baked> {
+        let (context, mut request) = (&build.context, self.request.clone());
+        request.lock = Some(build.lock.pins.images.get(id).context("the lock lacks it")?.clone());
+        let _turn = context.turn().await?;
+        context.printer.info(&format!("{id}: baking"));
+        let bake = plan(&request, context).await?;
+        for trial in trials {
+            trial.check_machine(&bake).hint("or publish without booting: verify = false")?;
+        }
+        let baked = bake.run().await?;
+        for trial in trials {
+            verdict::verify(id, trial, &baked, build).await?;
+        }
+        Ok(baked)
+    }
+
+    /// What each cloud has of the image, under the key of its kind.
+    async fn publish(&self, baked: &Baked, build: &Build) -> Result<BTreeMap<String, Value>> {
+        let (context, image) = (&build.context, &build.image(&self.name, &self.version));
+        let clouds = context.targets.iter().map(|(kind, target)| async move {
+            Ok((kind.key.to_owned(), target.publish(image, &baked.output, context.rollback).await?))
+        });
+        join_all(clouds).await.into_iter().collect()
+    }
+
+    pub(super) async fn run(&self, id: &str, build: &Build) -> Result<Outputs> {
+        let context = &build.context;
+        let baked = self.bake(id, self.trial(context)?.as_slice(), build).await?;
+        if self.verify {
+            verdict::check_clustered(&baked, build).await?;
+        }
+
+        context.printer.info(&format!("{id}: publishing"));
+        let folder = format!("{}/{}/images/{}", self.version, build.id(), self.name);
+        let paths = Vec::from_iter(baked.files.iter().map(|name| baked.output.join(name)));
+        // Neither cuts the other short, so that a rerun has less to do.
+        let (files, targets) =
+            tokio::join!(context.send(&paths, &folder, context.force), self.publish(&baked, build));
+        let (files, Baked { image, output, .. }) = (files?, baked);
+        let disk = format!("{folder}/{}", image.disk.file);
+        if !files.iter().any(|file| file.key == disk && file.digest == image.disk.digest) {
+            fail!("the disk has changed since it was baked"; "remove {}, and run again with {FORCE}", output.display());
+        }
+        let image = NodeImage {
+            name: self.name.clone(),
+            distro: image.distro,
+            architecture: image.architecture,
+            kubernetes: image.kubernetes.version,
+            kernel: image.kernel,
+            runtime: format!("{} {}", image.runtime.name, image.runtime.version),
+            disk,
+            digest: image.disk.digest,
+            verified: self.verify,
+        };
+        Ok(Outputs { files, image: Some(image), targets: targets?, ..Outputs::default() })
+    }
+}
+
+async fn plan(request: &Request, context: &Context) -> Result<Plan> {
+    image::plan(request, &context.link, context.config.top.access.access(false)).await
+}

@@ -1,0 +1,102 @@
+//! Verifies an image for a release, and remembers a good verdict, which spares a rerun the boots.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use kbake_bake::{Baked, Check, Trial, Verdict};
+use kbake_common::digest::Digest;
+use kbake_common::image::Firmware;
+use kbake_common::progress::Progress;
+use kbake_common::{atomic, caller, fail};
+use serde::Serialize;
+
+use crate::operations::junit;
+use crate::pipeline::build::Build;
+use crate::pipeline::lock::BuildId;
+use crate::pipeline::receipt::{Lookup, Receipt};
+use crate::pipeline::stored;
+
+/// The id of the job that forms a cluster of each image.
+pub(super) const CLUSTER_JOB: &str = "cluster";
+
+/// The record of a verdict that was good.
+#[derive(Serialize, Clone, Copy)]
+struct Passed {
+    digest: Digest,
+    firmware: Firmware,
+    kbake: &'static str,
+    /// The build, whose lock pins what went into the cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<BuildId>,
+}
+
+impl Passed {
+    fn path(self, build: &Build) -> PathBuf {
+        folder(build).join(format!("{}{}.json", self.digest.hex(), self.suffix()))
+    }
+
+    fn suffix(self) -> &'static str {
+        if self.cluster.is_some() { "-cluster" } else { "" }
+    }
+
+    fn is_recorded(self, build: &Build) -> Result<bool> {
+        Ok(fs_err::read_to_string(self.path(build)).ok() == Some(stored::render(&self)?))
+    }
+
+    fn record(self, build: &Build) -> Result<()> {
+        atomic::write(&self.path(build), stored::render(&self)?)
+    }
+}
+
+fn folder(build: &Build) -> PathBuf {
+    build.context.config.top.output.join("verdicts")
+}
+
+/// Fails unless the image of the job `id` passes, or has passed before.
+pub(super) async fn verify(id: &str, trial: &Trial, baked: &Baked, build: &Build) -> Result<()> {
+    let printer = &build.context.printer;
+    let passed = Passed {
+        digest: baked.image.disk.digest,
+        firmware: trial.firmware,
+        kbake: env!("CARGO_PKG_VERSION"),
+        cluster: trial.cluster.as_ref().map(|_| build.id()),
+    };
+    if passed.is_recorded(build)? {
+        printer.info(&format!("{id}: this disk has passed verify before"));
+        return Ok(());
+    }
+
+    printer.info(&format!("{id}: verifying"));
+    caller::create_folder(&folder(build))?;
+    let verdict = trial.run(&baked.output, printer).await?;
+    let report = folder(build).join(format!("{id}{}.xml", passed.suffix()));
+    atomic::write(&report, junit::render(id, &verdict.checks))?;
+    if !verdict.passed {
+        return refuse(verdict, baked);
+    }
+    passed.record(build)
+}
+
+/// Fails if the release has a cluster, and this very disk has not formed it.
+pub(super) async fn check_clustered(baked: &Baked, build: &Build) -> Result<()> {
+    if !build.context.config.wants_cluster()? {
+        return Ok(());
+    }
+    match Receipt::find(build, CLUSTER_JOB).await? {
+        Lookup::Good(it) if it.outputs.clustered.contains(&baked.image.disk.digest) => Ok(()),
+        _ => fail!("this disk is not the one that the job {CLUSTER_JOB} has tried";
+            "run both jobs with the same kbake, and make each `run` script give the same bytes every time"),
+    }
+}
+
+fn refuse(verdict: Verdict, baked: &Baked) -> Result<()> {
+    let line = |Check { stage, name, detail, .. }: &Check| format!("\n{stage}: {name}: {detail}");
+    let failures = String::from_iter(verdict.checks.iter().filter(|it| !it.passed).map(line));
+    let retry = format!("`kbake verify {}` tries it again", baked.output.display());
+    let hint = match (verdict.cluster_logs, verdict.console_log) {
+        (Some(folder), _) => format!("the cluster's logs are in {}", folder.display()),
+        (None, Some(log)) => format!("{retry}; the console is in {}", log.display()),
+        (None, None) => retry,
+    };
+    fail!("the image failed verify, and was not published:{failures}"; "{hint}")
+}

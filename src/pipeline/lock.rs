@@ -1,0 +1,161 @@
+//! `release.lock`: what every marker, tag, package and file stood for when the build was planned.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use jiff::civil::DateTime;
+use jiff::tz::Offset;
+use jiff::{SignedDuration, Timestamp};
+use kbake_bake::{HyperkubeLock, Lock};
+use kbake_common::digest::Digest;
+use kbake_common::maps::differing;
+use kbake_common::reference::Reference;
+use kbake_common::reject;
+use serde::{Deserialize, Serialize};
+
+use super::setting_names::UPDATE;
+use super::stored;
+
+pub(super) const FILE: &str = "release.lock";
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct ReleaseLock {
+    pub(super) build: BuildId,
+    #[serde(flatten)]
+    pub(super) pins: Pins,
+}
+
+/// The build is named after the digest of this JSON, so no field may be renamed or moved.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Pins {
+    /// By the part of `kbake.toml`.
+    pub(super) settings: BTreeMap<String, Digest>,
+    /// By the value of `kubernetes`.
+    pub(super) kubernetes: BTreeMap<String, Version>,
+    /// The images to mirror.
+    pub(super) tags: BTreeMap<Reference, Digest>,
+    /// Rendered addons and uploaded files, by job and path.
+    pub(super) files: BTreeMap<String, BTreeMap<String, Digest>>,
+    pub(super) hyperkube: Option<HyperkubeLock>,
+    /// By job.
+    pub(super) images: BTreeMap<String, Lock>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Version {
+    pub(super) version: String,
+    /// Whether a marker gave it, which must then not be read again.
+    pub(super) marker: bool,
+}
+
+impl ReleaseLock {
+    pub(super) fn load() -> Result<Option<Self>> {
+        if !Path::new(FILE).exists() {
+            return Ok(None);
+        }
+        let remedy = format!("take it from version control, or write a new one with {UPDATE} all");
+        stored::parse(&fs_err::read(FILE)?, FILE, &remedy).map(Some)
+    }
+
+    /// The lock for `pins`. It is a new build, and a later one than `old`, unless they are the same.
+    pub(super) fn new(pins: Pins, old: Option<BuildId>) -> Result<Self> {
+        let digest = pins.short_digest()?;
+        let earliest = old.map(|old| old.time + SignedDuration::from_secs(1));
+        let time = Timestamp::from_second(Timestamp::now().as_second())?;
+        let fresh = BuildId { time: time.max(earliest.unwrap_or(time)), digest };
+        Ok(Self { build: old.filter(|old| old.digest == digest).unwrap_or(fresh), pins })
+    }
+
+    /// Refuses pins that are not those which the build is named after.
+    pub(super) fn check_unedited(&self) -> Result<()> {
+        if self.pins.short_digest()? != self.build.digest {
+            reject!("{FILE} has been edited or merged, and no longer is build {}", self.build;
+                "{UPDATE} edits makes a new build of it");
+        }
+        Ok(())
+    }
+}
+
+impl Pins {
+    fn short_digest(&self) -> Result<u32> {
+        let digest = Digest::of(serde_json::to_vec(self)?);
+        Ok(u32::from_be_bytes(*digest.as_bytes().first_chunk().expect("a digest has 32 bytes")))
+    }
+}
+
+/// Refuses to go on with `found`, unless it is what the lock has.
+pub(super) fn follow(
+    locked: &BTreeMap<String, Digest>,
+    found: &BTreeMap<String, Digest>,
+) -> Result<()> {
+    let names = Vec::from_iter(differing(locked, found).map(String::as_str));
+    let listed = match &names[..] {
+        [] => return Ok(()),
+        [first, second, _, _, ..] => format!("{first}, {second} and {} more", names.len() - 2),
+        few => few.join(", "),
+    };
+    reject!("{listed} changed since {FILE} was written"; "{TAKE_EDITS}")
+}
+
+pub(super) const TAKE_EDITS: &str =
+    "`kbake release --update edits` makes a new build with the change";
+
+/// When a lock was written, and the start of its digest: `20260102T150405Z-1a2b3c4d`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub(crate) struct BuildId {
+    pub(super) time: Timestamp,
+    digest: u32,
+}
+
+const TIME: &str = "%Y%m%dT%H%M%SZ";
+
+impl fmt::Display for BuildId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{:08x}", self.time.strftime(TIME), self.digest)
+    }
+}
+
+impl FromStr for BuildId {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parse = || {
+            let (time, digest) = text.split_once('-')?;
+            let time = Offset::UTC.to_timestamp(DateTime::strptime(TIME, time).ok()?).ok()?;
+            Some(Self { time, digest: u32::from_str_radix(digest, 16).ok()? })
+        };
+        parse().context("expected a build such as 20260102T150405Z-1a2b3c4d")
+    }
+}
+
+impl TryFrom<String> for BuildId {
+    type Error = anyhow::Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<BuildId> for String {
+    fn from(build: BuildId) -> Self {
+        build.to_string()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_new_build_is_later_than_the_last_whatever_the_clock_says() {
+        let old: BuildId = "29990102T150459Z-0a2b3c4d".parse().unwrap();
+        assert_eq!(old.to_string(), "29990102T150459Z-0a2b3c4d");
+        let new = ReleaseLock::new(Pins::default(), Some(old)).unwrap().build;
+        assert!(new.to_string().starts_with("29990102T150500Z-"), "{new}");
+        assert_eq!(ReleaseLock::new(Pins::default(), Some(new)).unwrap().build, new);
+    }
+}

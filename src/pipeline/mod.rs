@@ -1,0 +1,24 @@
+//! `kbake release`: the whole release from one file.
+//!
+//! [`plan`] checks everything in the [`config`] and settles the [`lock`]. [`schedule`] then runs
+//! the [`jobs`] side by side, and each leaves a [`receipt`]. Once every receipt is good, [`finish`]
+//! writes the [`record`] and moves the pointers. A cloud joins in through [`target`].
+
+mod build;
+pub(crate) mod config;
+mod context;
+pub(crate) mod finish;
+mod jobs;
+mod lock;
+mod plan;
+mod receipt;
+pub(crate) mod record;
+pub(crate) mod schedule;
+mod setting_names;
+mod stored;
+pub(crate) mod target;
+mod versions;
+
+pub(crate) use self::context::{Context, first_of};
+pub(crate) use self::jobs::State;
+pub(crate) use self::plan::Plan;

@@ -1,0 +1,146 @@
+//! Receipts: what a job has published, left at the destinations for reruns and for the last job.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use kbake_common::digest::Digest;
+use kbake_common::image::Architecture;
+use kbake_common::reference::Reference;
+use kbake_release::Item;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::build::Build;
+use super::lock::BuildId;
+use super::stored;
+use super::target::{ImageId, Target, TargetKind};
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Receipt {
+    build: BuildId,
+    pub(super) job: String,
+    pub(super) outputs: Outputs,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Outputs {
+    /// At every destination.
+    pub(super) files: Vec<Item>,
+    pub(super) containers: Vec<Container>,
+    pub(super) image: Option<NodeImage>,
+    /// What each cloud has of the image, under the key of its kind. It is null if there is nothing.
+    #[serde(flatten)]
+    pub(super) targets: BTreeMap<String, Value>,
+    /// The digest of each disk that has formed a cluster.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) clustered: Vec<Digest>,
+}
+
+/// An image in a registry.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Container {
+    pub(super) name: Reference,
+    pub(super) digest: Digest,
+    /// What it is a copy of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) source: Option<Reference>,
+    /// A tag that builds share, which the last job moves to it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) pointer: Option<Reference>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct NodeImage {
+    pub(super) name: String,
+    pub(super) distro: String,
+    pub(super) architecture: Architecture,
+    pub(super) kubernetes: String,
+    pub(super) kernel: String,
+    pub(super) runtime: String,
+    /// The raw disk's key, and its digest.
+    pub(super) disk: String,
+    pub(super) digest: Digest,
+    pub(super) verified: bool,
+}
+
+/// What a look for a job's receipt showed.
+pub(super) enum Lookup {
+    Good(Box<Receipt>),
+    /// The job has not been done, or not for every destination.
+    Absent,
+    /// It lists something that is no longer there, as the text says.
+    Stale(String),
+}
+
+impl Receipt {
+    /// Comes last in a job, so that a receipt vouches only for what has arrived.
+    pub(super) async fn leave(build: &Build, job: &str, mut outputs: Outputs) -> Result<Self> {
+        for kind in build.context.target_kinds {
+            outputs.targets.entry(kind.key.to_owned()).or_default();
+        }
+        let receipt = Self { build: build.id(), job: job.to_owned(), outputs };
+        let (key, text) = (key(build, job), stored::render(&receipt)?);
+        let stores = build.context.stores.iter();
+        try_join_all(stores.map(|store| store.put(&key, &text, false, |_| Ok(())))).await?;
+        Ok(receipt)
+    }
+
+    /// Reads the job's receipt, and looks at everything that it lists.
+    pub(super) async fn find(build: &Build, job: &str) -> Result<Lookup> {
+        let (key, stores) = (key(build, job), &build.context.stores);
+        let copies = try_join_all(stores.iter().map(|store| store.read(&key))).await?;
+        for copy in copies.iter().flatten() {
+            stored::refuse_newer(copy, &key)?;
+        }
+        let Some(Some(bytes)) = copies.first().filter(|first| copies.iter().all(|it| it == *first))
+        else {
+            return Ok(Lookup::Absent);
+        };
+        let receipt = stored::parse::<Self>(bytes, &key, "run the job again").ok();
+        let Some(receipt) = receipt.filter(|it| it.build == build.id() && it.job == job) else {
+            return Ok(Lookup::Stale(format!("{key} is damaged")));
+        };
+        Ok(match receipt.outputs.first_lacking(build).await? {
+            Some(lacking) => Lookup::Stale(format!("{lacking} is missing or has changed")),
+            None => Lookup::Good(receipt.into()),
+        })
+    }
+}
+
+/// What one cloud has of a job's image.
+pub(super) struct Published<'a> {
+    pub(super) kind: &'static TargetKind,
+    pub(super) target: &'a dyn Target,
+    pub(super) image: ImageId,
+    pub(super) value: &'a Value,
+}
+
+impl Outputs {
+    pub(super) fn published<'a>(&'a self, build: &'a Build) -> impl Iterator<Item = Published<'a>> {
+        build.context.targets.iter().filter_map(|(kind, target)| {
+            let value = self.targets.get(kind.key).filter(|value| !value.is_null())?;
+            let NodeImage { name, kubernetes, .. } = self.image.as_ref()?;
+            Some(Published { kind, target: &**target, image: build.image(name, kubernetes), value })
+        })
+    }
+
+    async fn first_lacking(&self, build: &Build) -> Result<Option<String>> {
+        let files = build.context.stores.iter().map(async |store| {
+            let lacking = store.first_lacking(&self.files).await?;
+            anyhow::Ok(lacking.map(|item| store.destination().locate(&item.key)))
+        });
+        let containers = self.containers.iter().map(async |Container { name, digest, .. }| {
+            let found = build.context.registries.digest_of(name).await?;
+            anyhow::Ok((found != Some(*digest)).then(|| name.to_string()))
+        });
+        let images = self.published(build).map(|it| it.target.first_missing(it.value));
+        let (files, containers, images) =
+            tokio::try_join!(try_join_all(files), try_join_all(containers), try_join_all(images))?;
+        Ok(files.into_iter().chain(containers).chain(images).flatten().next())
+    }
+}
+
+fn key(build: &Build, job: &str) -> String {
+    format!("{}/receipts/{job}.json", build.folder())
+}

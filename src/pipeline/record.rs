@@ -1,0 +1,162 @@
+//! `release.json`, with every output's digest and place, and `release.md` for the release notes.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anyhow::Result;
+use kbake_common::digest::Digest;
+use kbake_common::size::Size;
+use serde::Serialize;
+
+use super::build::Build;
+use super::lock::BuildId;
+use super::receipt::{Container, NodeImage, Published, Receipt};
+use super::target::{MachineImage, TargetKind};
+
+pub(crate) const JSON: &str = "release.json";
+pub(super) const NOTES: &str = "release.md";
+
+/// It holds nothing of one run, such as times or what was skipped, so a rerun writes the same.
+#[derive(Serialize)]
+pub(super) struct Record<'a> {
+    version: &'a str,
+    build: BuildId,
+    destinations: Vec<String>,
+    images: Vec<&'a NodeImage>,
+    files: Vec<File<'a>>,
+    containers: Vec<&'a Container>,
+    /// By the key of each kind of target, also if the release has none of it.
+    #[serde(flatten)]
+    machine_images: BTreeMap<&'static str, Vec<MachineImage>>,
+    #[serde(skip)]
+    target_kinds: &'static [TargetKind],
+    markers: Vec<Marker>,
+}
+
+#[derive(Serialize)]
+struct File<'a> {
+    job: &'a str,
+    key: &'a str,
+    size: u64,
+    digest: Digest,
+    locations: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Marker {
+    key: String,
+    text: String,
+    locations: Vec<String>,
+}
+
+impl<'a> Record<'a> {
+    pub(super) fn new(build: &'a Build, receipts: &'a [Receipt]) -> Result<Self> {
+        let destinations = &build.context.config.upload.destination;
+        let locations = |key: &str| destinations.iter().map(|it| it.locate(key)).collect();
+        let marker = |key: String, text| Marker { locations: locations(&key), key, text };
+        let named = build.context.config.markers(&build.version)?.into_iter();
+        let target_kinds = build.context.target_kinds;
+        let mut record = Self {
+            version: &build.version,
+            build: build.id(),
+            destinations: destinations.iter().map(|it| it.get().to_string()).collect(),
+            images: Vec::new(),
+            files: Vec::new(),
+            containers: Vec::new(),
+            machine_images: target_kinds.iter().map(|kind| (kind.key, Vec::new())).collect(),
+            target_kinds,
+            markers: named.map(|(key, _)| marker(key, build.version.clone())).collect(),
+        };
+        record.markers.push(marker(build_marker(build), build.id().to_string()));
+        for Receipt { job, outputs, .. } in receipts {
+            record.images.extend(&outputs.image);
+            record.containers.extend(&outputs.containers);
+            for Published { kind, target, image, value } in outputs.published(build) {
+                let listed = record.machine_images.entry(kind.key).or_default();
+                listed.extend(target.list(&image, value)?);
+            }
+            record.files.extend(outputs.files.iter().map(|item| File {
+                job,
+                key: &item.key,
+                size: item.size,
+                digest: item.digest,
+                locations: locations(&item.key),
+            }));
+        }
+        Ok(record)
+    }
+
+    pub(super) fn notes(&self) -> String {
+        let places = Vec::from_iter(self.destinations.iter().map(|it| code(it)));
+        let mut notes = format!(
+            "# Kubernetes {}, build {}\n\nPublished at {}.\n",
+            self.version,
+            self.build,
+            places.join(" and ")
+        );
+        let images = self.images.iter().map(|image| {
+            let verified = if image.verified { "yes" } else { "no" };
+            let NodeImage { name, kubernetes, kernel, runtime, .. } = image;
+            [code(name), code(kubernetes), code(kernel), code(runtime), verified.to_owned()]
+        });
+        notes += &section(
+            "Node images",
+            ["image", "Kubernetes", "Linux", "runtime", "verified"],
+            images,
+        );
+        for TargetKind { key, noun, .. } in self.target_kinds {
+            let images = self.machine_images[key].iter();
+            let rows = images.map(|it| [&it.name, &it.region, &it.id].map(|it| code(it)));
+            notes += &section(&format!("{noun}s"), ["name", "region", noun], rows);
+        }
+        let containers = self
+            .containers
+            .iter()
+            .map(|it| [it.name.to_string(), it.digest.to_string()].map(|it| code(&it)));
+        notes += &section("Container images", ["name", "digest"], containers);
+        let files = self
+            .files
+            .iter()
+            .map(|it| [code(it.key), Size(it.size).to_string(), code(&it.digest.hex())]);
+        notes + &section("Files", ["path", "size", "SHA-256"], files)
+    }
+}
+
+/// The file that names the current build of a version.
+pub(super) fn build_marker(build: &Build) -> String {
+    format!("{}/build.txt", build.version)
+}
+
+/// A table under a heading, or nothing if it has no rows.
+fn section<const N: usize>(
+    title: &str,
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let mut lines = String::new();
+    for row in rows {
+        let _ = writeln!(lines, "| {} |", row.join(" | "));
+    }
+    if lines.is_empty() {
+        return lines;
+    }
+    format!("\n## {title}\n\n| {} |\n{}|\n{lines}", header.join(" | "), "|---".repeat(N))
+}
+
+/// Any text as a code span in a table's cell.
+fn code(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let (fence, pad) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });
+    format!("{fence}{pad}{}{pad}{fence}", text.replace('|', "\\|"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_cannot_break_out_of_its_cell() {
+        assert_eq!(code("a b"), "`a b`");
+        assert_eq!(code("`a``|*b"), "``` `a``\\|*b ```");
+    }
+}

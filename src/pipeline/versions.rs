@@ -1,0 +1,45 @@
+//! Settles which release each value of `kubernetes` in the file stands for.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+
+use super::config::without_secrets;
+use super::context::Context;
+use super::lock::{Pins, Version};
+use crate::options::release::Update;
+
+/// By the value, without its secrets.
+pub(super) struct Versions(pub(super) BTreeMap<String, Version>);
+
+impl Versions {
+    /// The version of `written`, and what to fetch for it.
+    pub(super) fn of(&self, written: &str) -> Result<(String, String)> {
+        let found = self.0.get(&without_secrets(written));
+        let Version { version, marker } = found.context("the lock lacks a version")?;
+        Ok((version.clone(), if *marker { version } else { written }.to_owned()))
+    }
+}
+
+pub(super) async fn resolve(
+    context: &Context,
+    old: &Pins,
+    update: Option<Update>,
+) -> Result<Versions> {
+    let images = context.config.images()?.into_iter().filter_map(|(_, _, keys)| keys.kubernetes);
+    let mut versions = BTreeMap::new();
+    for written in images.chain([context.config.top.kubernetes.clone()]) {
+        let key = without_secrets(&written);
+        // A tarball may have been replaced, which is an edit. A marker that has moved is not.
+        let kept = old.kubernetes.get(&key).filter(|it| it.marker || update.is_none());
+        let version = match versions.get(&key).or(kept) {
+            Some(known) => Version::clone(known),
+            None => {
+                let found = kbake_bake::resolve_kubernetes_over(&written, &context.link).await?;
+                Version { marker: found.spec != written, version: found.version }
+            }
+        };
+        versions.insert(key, version);
+    }
+    Ok(Versions(versions))
+}
