@@ -10,10 +10,13 @@ KUBERNETES ?= $(if $(shell command -v micromamba),$(PACKED),stable)
 
 LISTS := $(basename $(notdir $(wildcard tests/needs/*.txt)))
 SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci overlays/data scripts tests --exclude='*.rs')
-PYTHON = $(wildcard overlays/data/*/*.py)
+PYTHON = $(wildcard overlays/data/*/*.py scripts/*.py)
 LINTERS := $(KBAKE_TEST_TOOLS)/base/venv/bin
 # TESTS= takes filters, such as `amis::` or `--skip installs::`.
 TEST := cargo test --workspace --locked --no-fail-fast -- $(TESTS)
+# The tests that read this folder are shown as ignored, and are run apart where it is there.
+SHARED_DATA := $(wildcard ../shared/data)
+TEST_SHARED_DATA := $(if $(TESTS),,$(if $(SHARED_DATA),$(TEST) --ignored on_shared_data))
 
 .PHONY: image dist test test-quick test-full lint bench test-tools
 
@@ -31,6 +34,7 @@ dist:
 ## The lints and the tests, with real bakes and boots.
 test: lint test-tools
 	$(TEST)
+	$(TEST_SHARED_DATA)
 
 ## Only the tests that need no bake and no server of another maker.
 test-quick:
@@ -39,9 +43,10 @@ test-quick:
 
 ## All that `make test` runs, and the slowest tests too.
 test-full: lint test-tools $(IMAGES)-newest
-	$(TEST) --include-ignored
+	$(TEST) --include-ignored $(if $(SHARED_DATA),,--skip on_shared_data)
 	cargo test --locked --no-default-features --test kbake a_build_without_aws
 	cargo check --quiet --manifest-path fuzz/Cargo.toml
+	tests/check-released-api
 
 lint:
 	tests/setup build base
@@ -49,17 +54,19 @@ lint:
 	cargo clippy --workspace --locked --all-targets -- --deny warnings
 	cargo clippy --locked --no-default-features -- --deny warnings
 	shellcheck --external-sources --source-path=SCRIPTDIR $(SCRIPTS)
+	python3 -B -m doctest scripts/import_circles.py
+	scripts/import_circles.py src $(wildcard */src)
 	$(LINTERS)/ruff check --no-cache $(PYTHON)
 	$(LINTERS)/ruff format --no-cache --check $(PYTHON)
 	$(LINTERS)/mypy --strict --cache-dir=$(CARGO_TARGET_DIR)/mypy $(PYTHON)
 
 ## kbake beside its peers. ONLY= names one benchmark.
 bench: $(PACKED) $(IMAGES)
-	tests/setup $(filter-out %-newest,$(LISTS))
+	tests/setup $(filter-out full-% %-newest,$(LISTS))
 	cargo bench --locked --bench peers -- $(ONLY)
 
 test-tools: $(PACKED) $(IMAGES)
-	tests/setup $(filter-out bench-% %-newest,$(LISTS))
+	tests/setup $(filter-out bench-% full-% %-newest,$(LISTS))
 
 $(PACKED): tests/fetch-kubernetes
 	tests/fetch-kubernetes $@

@@ -21,8 +21,9 @@ fn renamed(reference: &str) -> String {
 }
 
 #[test]
-fn every_listed_reference_moves_and_no_other_byte() {
-    let Some(data) = shared_data("addons") else { return };
+#[ignore = "needs ../shared/data"]
+fn every_listed_reference_moves_and_no_other_byte_on_shared_data() {
+    let data = shared_data("addons");
     let output = tempfile::tempdir().unwrap();
     let mut run = addons(&data, &format!("plain --registry {REGISTRY} --output"));
     let (_, stderr) = run.arg(output.path()).exits(0);
@@ -46,8 +47,9 @@ fn every_listed_reference_moves_and_no_other_byte() {
 }
 
 #[test]
-fn the_cases_come_out_byte_for_byte() {
-    let Some(cases) = shared_data("addons/cases") else { return };
+#[ignore = "needs ../shared/data"]
+fn the_cases_come_out_byte_for_byte_on_shared_data() {
+    let cases = shared_data("addons/cases");
     let all = names(&cases);
     let all: Vec<_> = all.iter().filter_map(|name| name.strip_suffix(".in.yaml")).collect();
     assert!(!all.is_empty());
@@ -61,8 +63,9 @@ fn the_cases_come_out_byte_for_byte() {
 }
 
 #[test]
-fn fluentd_gets_the_limits_that_kubernetes_gave_it() {
-    let Some(plain) = shared_data("addons/plain") else { return };
+#[ignore = "needs ../shared/data"]
+fn fluentd_gets_the_limits_that_kubernetes_gave_it_on_shared_data() {
+    let plain = shared_data("addons/plain");
     for name in ["fluentd-es", "fluentd-gcp"] {
         let output = addons(&plain, &format!("{name}.before.yaml {GUARANTEED}")).succeeds();
         assert_eq!(output, read(&plain, &format!("{name}.after.yaml")));

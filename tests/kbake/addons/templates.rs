@@ -28,8 +28,9 @@ fn the_language_renders_as_in_jinja2() {
 }
 
 #[test]
-fn kubernetes_own_templates_render_as_in_jinja2() {
-    let Some(salt) = shared_data("addons/salt") else { return };
+#[ignore = "needs ../shared/data"]
+fn kubernetes_own_templates_render_as_in_jinja2_on_shared_data() {
+    let salt = shared_data("addons/salt");
     let render = |name: &str| addons(&salt, &format!("{name} --values ../values.json")).succeeds();
     let content = |text: String| -> Vec<String> {
         text.lines()

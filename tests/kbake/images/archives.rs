@@ -51,8 +51,9 @@ fn what_has_expired_counts_only_for_an_archived_suite() {
 }
 
 #[test]
-fn jessies_real_release_verifies_with_the_shipped_keys() {
-    let Some(data) = shared_data("jessie") else { return };
+#[ignore = "needs ../shared/data"]
+fn jessies_real_release_verifies_with_the_shipped_keys_on_shared_data() {
+    let data = shared_data("jessie");
     let (tiny, site) = (Tiny::new(), Site::start());
     let mut release = fs_err::read(data.join("Release")).unwrap();
     site.put("/dists/jessie/Release", release.clone());

@@ -4,7 +4,6 @@ pub(crate) mod cluster;
 pub(crate) mod host_mirror;
 pub(crate) mod process;
 
-use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
@@ -80,15 +79,13 @@ pub(crate) fn tools() -> PathBuf {
     std::env::var_os("KBAKE_TEST_TOOLS").expect("run the tests through make").into()
 }
 
-/// A folder of `../shared/data`, or `None`, with a notice that the test is skipped.
-pub(crate) fn shared_data(name: &str) -> Option<PathBuf> {
+/// A folder of `../shared/data`, which is not part of the repository.
+///
+/// A test that reads it is ignored, and its name ends in `on_shared_data`, by which make runs it.
+pub(crate) fn shared_data(name: &str) -> PathBuf {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/data").join(name);
-    if !path.exists() {
-        // The test harness would hide an eprintln.
-        let _ = writeln!(std::io::stderr(), "skipped: ../shared/data/{name} is not there");
-        return None;
-    }
-    Some(path)
+    assert!(path.exists(), "../shared/data/{name} is not there");
+    path
 }
 
 /// What a command that ends with `status` prints under `--json`.
