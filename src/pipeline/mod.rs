@@ -19,6 +19,8 @@ mod stored;
 pub(crate) mod target;
 mod versions;
 
-pub(crate) use self::context::{Context, first_of};
+pub(crate) use self::context::Context;
+#[cfg(feature = "aws")]
+pub(crate) use self::context::first_of;
 pub(crate) use self::jobs::State;
 pub(crate) use self::plan::Plan;

@@ -23,6 +23,7 @@ pub(crate) struct TargetKind {
 }
 
 /// The values of the blanks that tell one image of a release from another.
+#[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only a target reads them"))]
 pub(crate) struct ImageId {
     pub(crate) name: String,
     /// Of Kubernetes.

@@ -12,7 +12,9 @@ mod table;
 mod types;
 mod unknown_keys;
 
-pub(crate) use self::file::{ANY_VERSION, Addons, Config, version_blanks, without_secrets};
+#[cfg(feature = "aws")]
+pub(crate) use self::file::{ANY_VERSION, version_blanks};
+pub(crate) use self::file::{Addons, Config, without_secrets};
 pub(crate) use self::schema::{key_names, schema};
 pub(crate) use self::section::Section;
 pub(crate) use self::table::{Position, Table};
