@@ -1,14 +1,51 @@
 //! Files that appear under their final name whole, or not at all.
 
+use std::ffi::OsStr;
 use std::fs::{File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 use tempfile::{NamedTempFile, TempPath};
 
 use crate::caller;
+
+/// How the name of every unfinished file and folder starts.
+const DRAFT_PREFIX: &str = ".kbake-";
+
+/// Whether `name` is that of something that kbake has not finished writing.
+pub fn is_draft(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes())
+}
+
+/// Removes the drafts in `folder` whose process is gone. What cannot be removed stays.
+pub fn remove_abandoned(folder: &Path) {
+    for entry in Path::new(".").join(folder).read_dir().into_iter().flatten().flatten() {
+        if writer_of(&entry.file_name()).is_some_and(has_ended) {
+            let _ = fs_err::remove_file(entry.path());
+        }
+    }
+}
+
+/// An empty draft. Its name has the id of this process, as no lock would outlast closing it.
+pub(crate) fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
+    tempfile::Builder::new()
+        .prefix(&format!("{DRAFT_PREFIX}{}-", std::process::id()))
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(folder)
+}
+
+fn writer_of(draft: &OsStr) -> Option<Pid> {
+    let (id, _) = draft.to_str()?.strip_prefix(DRAFT_PREFIX)?.split_once('-')?;
+    Pid::from_raw(id.parse().ok()?)
+}
+
+fn has_ended(process: Pid) -> bool {
+    test_kill_process(process) == Err(Errno::SRCH)
+}
 
 /// A file being written beside its destination. Dropping it leaves nothing behind.
 pub struct AtomicFile {
@@ -20,11 +57,7 @@ impl AtomicFile {
     /// Starts a file that will replace `path`, and take over its mode and owner if it exists.
     pub fn create(path: &Path) -> Result<Self> {
         let start = || {
-            let folder = path.parent().unwrap_or(Path::new("."));
-            let draft = tempfile::Builder::new()
-                .prefix(".kbake-")
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(folder)?;
+            let draft = draft_in(path.parent().unwrap_or(Path::new(".")))?;
             match path.metadata() {
                 Ok(old) if !old.is_file() => {
                     return Err(io::Error::other("it is there already, and not a file"));
@@ -95,6 +128,19 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_draft_of_a_process_that_has_ended_is_removed() {
+        let folder = tempfile::tempdir().unwrap();
+        let live = draft_in(folder.path()).unwrap();
+        // No id is as high.
+        let [dead, other] = [".kbake-99999999-a", ".kbake-notes"].map(|it| folder.path().join(it));
+        for path in [&dead, &other] {
+            fs_err::write(path, "").unwrap();
+        }
+        remove_abandoned(folder.path());
+        assert_eq!([&dead, &other, live.path()].map(Path::exists), [false, true, true]);
+    }
 
     #[test]
     fn only_a_commit_replaces_the_file_and_its_mode_stays() {

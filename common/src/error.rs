@@ -114,6 +114,20 @@ pub fn position(text: &str, offset: usize) -> String {
     format!("{}:{column}", before.split('\n').count())
 }
 
+/// A remedy, if the line at `offset` or the one before it has a space that only looks like one.
+pub fn odd_space(text: &str, offset: usize) -> Option<String> {
+    let offset = text.floor_char_boundary(offset);
+    let end = text[offset..].find('\n').map_or(text.len(), |length| offset + length);
+    let start = text[..end].rmatch_indices('\n').nth(1).map_or(0, |(at, _)| at);
+    let is_odd = |c: char| !c.is_ascii() && c.is_whitespace() || c == '\u{200b}';
+    let (at, space) = text[start..end].char_indices().find(|&(_, c)| is_odd(c))?;
+    Some(format!(
+        "{} is a no-break or other special space (U+{:04X}); type an ordinary space there",
+        position(text, start + at),
+        u32::from(space)
+    ))
+}
+
 /// The candidate that `name` is most likely a slip for.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
@@ -174,6 +188,13 @@ mod tests {
         let error = anyhow!(fmt::Error).hint("first").invalid().context("outer").hint("second");
         assert_eq!(find(&error), Some(&fmt::Error));
         assert!(find::<std::io::Error>(&error).is_none());
+    }
+
+    #[test]
+    fn an_odd_space_is_blamed_only_near_the_fault() {
+        let text = "a\u{a0}= 1\nb = 2\nc = 3";
+        assert!(odd_space(text, 7).unwrap().starts_with("1:2 is a no-break"));
+        assert_eq!(odd_space(text, text.len()), None);
     }
 
     #[test]

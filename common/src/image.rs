@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
 use crate::error::Advise;
-use crate::stored;
+use crate::{small_file, stored};
 
 /// The description of one baked image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -95,13 +95,17 @@ pub struct Disk {
 impl Image {
     /// The file's name in an image's folder.
     pub const FILE: &str = "image.json";
+    /// The folder from which a bake moves its files into an image's folder. While it is there,
+    /// that folder may hold parts of two images.
+    pub const READY_FOLDER: &str = ".kbake-ready";
     /// The format that this kbake writes.
     pub const FORMAT: u32 = 1;
 
     /// Reads the description in an image's folder.
     pub fn load(folder: &Path) -> Result<Self> {
         let path = folder.join(Self::FILE);
-        let bytes = fs_err::read(&path).hint("name a folder that `kbake image` wrote").invalid()?;
+        let bytes =
+            small_file::read(&path).hint("name a folder that `kbake image` wrote").invalid()?;
         stored::parse(&bytes, path.display(), Self::FORMAT, "bake the image again")
     }
 }

@@ -5,7 +5,7 @@
 //! | [`digest`], [`reference`](mod@reference), [`size`] | values with a syntax of their own |
 //! | [`image`], [`oci`], [`stored`] | files that one crate writes and another reads |
 //! | [`error`], [`setting`], [`progress`] | telling the caller things, as no library prints |
-//! | [`atomic`], [`caller`], [`sparse`], [`text`] | reading and writing files |
+//! | [`atomic`], [`caller`], [`scratch`], [`small_file`], [`sparse`], [`text`] | reading and writing files |
 //! | `transfers`, `retry`, `http` | the limits and the policy of every download and upload |
 
 pub mod atomic;
@@ -21,8 +21,10 @@ pub mod progress;
 pub mod reference;
 #[cfg(feature = "net")]
 pub mod retry;
+pub mod scratch;
 pub mod setting;
 pub mod size;
+pub mod small_file;
 pub mod sparse;
 pub mod stored;
 #[cfg(feature = "net")]

@@ -10,3 +10,18 @@ pub fn differing<'a, K: Ord, V: PartialEq>(
     let keys = BTreeSet::from_iter(first.keys().chain(second.keys()));
     keys.into_iter().filter(|key| first.get(key) != second.get(key))
 }
+
+/// The first few of those keys, for a message. `None` if the maps are the same.
+pub fn list_differing<V: PartialEq>(
+    first: &BTreeMap<String, V>,
+    second: &BTreeMap<String, V>,
+) -> Option<String> {
+    let names = Vec::from_iter(differing(first, second).map(String::as_str));
+    match &names[..] {
+        [] => None,
+        [first, second, _, _, ..] => {
+            Some(format!("{first}, {second} and {} more", names.len() - 2))
+        }
+        few => Some(few.join(", ")),
+    }
+}

@@ -30,7 +30,9 @@ impl Layout {
         let mut blobs = BTreeSet::new();
         let mut for_docker = BTreeMap::new();
         for image in &images {
-            let manifests = self.collect(image, &mut blobs)?;
+            let mut own = BTreeSet::new();
+            let manifests = self.collect(image, &mut own)?;
+            blobs.extend(own);
             let Some(manifest) = manifests.first() else { continue };
             let entry = for_docker.entry(image.digest).or_insert_with(|| DockerImage {
                 config: blob_name(manifest.config.digest),
@@ -63,7 +65,10 @@ impl Layout {
 
     /// Adds what `image` needs to `blobs`, and returns the manifests among that.
     fn collect(&self, image: &Descriptor, blobs: &mut BTreeSet<Digest>) -> Result<Vec<Manifest>> {
-        blobs.insert(image.digest);
+        // Indexes that list one child many times would otherwise multiply.
+        if !blobs.insert(image.digest) {
+            return Ok(Vec::new());
+        }
         match Document::parse(&self.read(image.digest)?)? {
             Document::Manifest(manifest) => {
                 blobs.extend(manifest.blobs().map(|blob| blob.digest));

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Descriptor, Index};
-use crate::atomic;
 use crate::digest::{Digest, Hashing};
+use crate::error::Advise;
 use crate::reference::Reference;
-use crate::reject;
+use crate::{atomic, reject, small_file};
 
 pub(super) const MARKER_FILE: &str = "oci-layout";
 pub(super) const MARKER: &str = r#"{"imageLayoutVersion":"1.0.0"}"#;
@@ -41,6 +42,7 @@ impl Layout {
             atomic::write(&folder.join(MARKER_FILE), MARKER)?;
         }
         let layout = Self::open(folder)?;
+        atomic::remove_abandoned(folder);
         fs_err::create_dir_all(folder.join(BLOBS))?;
         if !folder.join(INDEX_FILE).exists() {
             layout.write_index(Vec::new())?;
@@ -55,8 +57,7 @@ impl Layout {
             reject!("{} is not an OCI layout", folder.display();
                 "name the folder that holds `{MARKER_FILE}`; unpack a tar first");
         }
-        let marker: serde_json::Value = serde_json::from_slice(&fs_err::read(&marker)?)
-            .with_context(|| format!("{} is damaged", marker.display()))?;
+        let marker: serde_json::Value = read_json(&marker)?;
         let version = &marker["imageLayoutVersion"];
         if version != "1.0.0" {
             reject!("{} is an OCI layout of version {version}", folder.display();
@@ -78,7 +79,7 @@ impl Layout {
     /// Reads a blob that is small enough for memory, and checks it.
     pub fn read(&self, digest: Digest) -> Result<Vec<u8>> {
         let path = self.blob_path(digest);
-        let bytes = fs_err::read(&path)?;
+        let bytes = small_file::read(&path)?;
         ensure!(Digest::of(&bytes) == digest, "{} is damaged", path.display());
         Ok(bytes)
     }
@@ -86,9 +87,7 @@ impl Layout {
     /// Stores all that `content` yields as a blob.
     pub fn add(&self, media_type: &str, mut content: impl io::Read) -> Result<Descriptor> {
         let mut store = || {
-            let mode = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-            let draft = tempfile::Builder::new().permissions(mode).tempfile_in(&self.folder)?;
-            let mut draft = Hashing::new(draft);
+            let mut draft = Hashing::new(atomic::draft_in(&self.folder)?);
             let size = io::copy(&mut content, &mut draft)?;
             let (digest, draft) = (draft.digest(), draft.into_inner());
             draft.as_file().sync_all()?;
@@ -105,9 +104,7 @@ impl Layout {
 
     /// The entries of the index. See [`Descriptor::name`].
     pub fn images(&self) -> Result<Vec<Descriptor>> {
-        let path = self.folder.join(INDEX_FILE);
-        let index: Index = serde_json::from_slice(&fs_err::read(&path)?)
-            .with_context(|| format!("{} is damaged", path.display()))?;
+        let index: Index = read_json(&self.folder.join(INDEX_FILE))?;
         Ok(index.manifests)
     }
 
@@ -132,6 +129,12 @@ impl Layout {
     fn write_index(&self, images: Vec<Descriptor>) -> Result<()> {
         atomic::write(&self.folder.join(INDEX_FILE), serde_json::to_vec(&Index::new(images))?)
     }
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_slice(&small_file::read(path)?)
+        .with_context(|| format!("{} is cut short or damaged", path.display()))
+        .hint("copy the folder again from where it was made, or fetch its images into a new one")
 }
 
 /// containerd looks an image up by its exact name, in which `latest` is never left out.

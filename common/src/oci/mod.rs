@@ -4,6 +4,8 @@ mod archive;
 mod layout;
 
 use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
@@ -84,6 +86,31 @@ impl Platform {
     /// Linux on `architecture`.
     pub fn linux(architecture: &str) -> Self {
         Self { architecture: architecture.to_owned(), os: "linux".to_owned(), variant: None }
+    }
+}
+
+impl FromStr for Platform {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim().to_lowercase();
+        let is_word = |part: &&str| !part.is_empty() && part.chars().all(char::is_alphanumeric);
+        match &Vec::from_iter(text.split('/'))[..] {
+            parts @ [os, architecture, variant @ ..]
+                if parts.len() <= 3 && parts.iter().all(is_word) =>
+            {
+                let variant = variant.first().map(|&it| it.to_owned());
+                Ok(Self { architecture: (*architecture).into(), os: (*os).into(), variant })
+            }
+            _ => bail!("expected OS/ARCHITECTURE[/VARIANT], such as linux/amd64"),
+        }
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.os, self.architecture)?;
+        self.variant.iter().try_for_each(|variant| write!(f, "/{variant}"))
     }
 }
 
