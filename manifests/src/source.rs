@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
-use kbake_common::error::Advise;
+use kbake_common::error::{Advise, odd_space};
 use kbake_common::reject;
 use kbake_common::size::{MIB, Size};
 use rayon::prelude::*;
@@ -155,9 +155,9 @@ impl Source {
     pub(crate) fn blame(&self, problem: Problem) -> anyhow::Error {
         let also =
             problem.also.map(|at| format!(" (see line {})", self.line(at))).unwrap_or_default();
-        anyhow!("{}: {}{also}", self.locate(problem.at), problem.message)
-            .hint(problem.hint)
-            .invalid()
+        let error = anyhow!("{}: {}{also}", self.locate(problem.at), problem.message);
+        let hints = odd_space(&self.text, problem.at).into_iter().chain([problem.hint]);
+        hints.fold(error, Advise::hint).invalid()
     }
 
     fn line_ends(&self) -> &[usize] {

@@ -16,6 +16,7 @@ pub(super) struct Candidate {
     /// The whole reference.
     pub(super) text: String,
     pub(super) evidence: Evidence,
+    pub(super) part: Part,
     /// Where the name, which is the part that moves, is spelled in the text.
     pub(super) span: Range<usize>,
     /// Where the scalar that holds it starts in the text.
@@ -24,11 +25,28 @@ pub(super) struct Candidate {
     pub(super) in_value: Range<usize>,
 }
 
+/// How much of a name a candidate's span holds. A split name gives a candidate for each half.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Part {
+    Whole,
+    /// The registry, and any path up to `tail`.
+    Head {
+        tail: String,
+    },
+    Tail {
+        tail: String,
+    },
+}
+
 /// What its surroundings say about a reference.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Evidence {
     /// It is the value of an image field.
     Field,
+    /// It is an image field with a bare word, which is Docker Hub's unless other fields have a registry.
+    Word,
+    /// It is a field that is known to hold the start of names.
+    Prefix,
     /// Its flag, variable or key speaks of an image.
     Labelled,
     Unlabelled,
@@ -77,9 +95,9 @@ impl fmt::Display for Reason {
                 "it could be a label key or an API version; if it is an image, give it a tag"
             }
             Self::MappingKey => "it is a key, and only values move",
-            Self::Split => "its registry is in another field",
+            Self::Split => "its registry or its tag is not beside it",
             Self::Shared => "an anchor shares it with a value that is no image",
-            Self::Prefix => "it names a registry or a path in one, not an image",
+            Self::Prefix => "it is only the start of image names, so those cannot be listed",
             Self::Placeholder => "it is a placeholder that another tool fills in",
             Self::Pattern => "it is a pattern that matches images",
             Self::Url => "it is a URL",
@@ -122,6 +140,7 @@ impl Known {
         let image = Written::new(&candidate.text);
         let labelled = match candidate.evidence {
             Evidence::Field => return Verdict::Image,
+            Evidence::Prefix => return Verdict::Doubtful(Reason::Prefix),
             Evidence::Against(reason) => return Verdict::Doubtful(reason),
             evidence => evidence == Evidence::Labelled,
         };

@@ -117,5 +117,9 @@ pub(super) fn judge(value: &str, key: &str, mapping: &Node<'_>, parent: &str) ->
         2 if !image.name.starts_with(|c: char| c.is_ascii_digit()) => vouched(),
         _ => !image.version.is_empty(),
     };
-    if certain { Some(Evidence::Field) } else { against(Reason::NoHost) }
+    match (certain, value.contains(['/', ':', '@'])) {
+        (true, true) => Some(Evidence::Field),
+        (true, false) => Some(Evidence::Word),
+        (false, _) => against(Reason::NoHost),
+    }
 }

@@ -173,6 +173,31 @@ impl Mapping {
         };
         if new == name { Fate::Arrived } else { Fate::MovesTo(new) }
     }
+
+    /// What becomes of `prefix`, below which something else names images.
+    ///
+    /// Those cannot be listed for a mirror. So it moves only by a rule that names it, unless it is
+    /// Kubernetes' root and `is_kubeadms`, whose images kubeadm lists.
+    pub(super) fn fate_of_prefix(&self, prefix: &str, is_kubeadms: bool) -> Fate {
+        let example = format!("{prefix}/x");
+        let name = Written::new(&example).full_name();
+        let has_rule = self.prefixes.iter().any(|(rule, _)| after(&name, rule).is_some());
+        let is_root = is_kubeadms && kubernetes_root(&name).is_some_and(|(_, path)| path == "x");
+        let prefix = name.strip_suffix("/x").unwrap_or(&name);
+        let has_exception = self.prefixes.iter().any(|(rule, fate)| {
+            let is_below = after(rule, prefix).is_some_and(|rest| !rest.is_empty());
+            is_below && *fate != Fate::Arrived
+        });
+        // Below Docker Hub itself, one word and two go to different places.
+        let is_docker_hub = prefix == "docker.io/library" && !example.contains("/library/");
+        match self.fate(Written::new(&example)) {
+            Fate::MovesTo(new) if (has_rule || is_root) && !has_exception && !is_docker_hub => {
+                new.strip_suffix("/x").map_or(Fate::Unmatched, |new| Fate::MovesTo(new.into()))
+            }
+            Fate::MovesTo(_) => Fate::Unmatched,
+            other => other,
+        }
+    }
 }
 
 impl Layout {

@@ -5,8 +5,10 @@ mod fields;
 mod label;
 mod mapping;
 mod name;
+mod split;
 mod walk;
 mod words;
+mod zone;
 
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
@@ -16,7 +18,7 @@ use kbake_common::reject;
 use serde::Serialize;
 
 pub use self::candidate::Reason;
-use self::candidate::{Candidate, Evidence, Known, Verdict};
+use self::candidate::{Candidate, Evidence, Known, Part, Verdict};
 use self::mapping::Fate;
 pub use self::mapping::{Layout, Mapping, Rules};
 use self::name::{Written, kubernetes_root};
@@ -105,10 +107,28 @@ impl<'a> Plan<'a> {
             source: piece.source,
             at: piece.range.start + candidate.span.start,
         };
+        let verdict = self.known.judge(candidate);
         let fate = self.mapping.fate(claim.image);
-        let reason = match self.known.judge(candidate) {
+        if let Part::Head { tail } = &candidate.part {
+            // Its tail stands for the image in the findings.
+            let (Verdict::Image, Fate::MovesTo(name)) = (verdict, fate) else { return Ok(None) };
+            return Ok(Some(Move { candidate, name: split::divide(&name, tail).0.to_owned() }));
+        }
+        let reason = match verdict {
             Verdict::Unrelated => None,
-            Verdict::Doubtful(reason) => Some(reason).filter(|_| fate != Fate::Arrived),
+            Verdict::Doubtful(Reason::Prefix) => {
+                let prefix = candidate.text.trim_end_matches('/');
+                match self.mapping.fate_of_prefix(prefix, candidate.evidence == Evidence::Prefix) {
+                    // A port would be taken for a tag, and stay behind.
+                    Fate::MovesTo(new) if candidate.in_value.len() == candidate.text.len() => {
+                        self.findings.moved += 1;
+                        let name = new + &candidate.text[prefix.len()..];
+                        return Ok(Some(Move { candidate, name }));
+                    }
+                    fate => unless_settled(Reason::Prefix, &fate),
+                }
+            }
+            Verdict::Doubtful(reason) => unless_settled(reason, &fate),
             Verdict::Image => {
                 let destination = match &fate {
                     Fate::MovesTo(name) => Some(format!("{name}{}", claim.image.version)),
@@ -123,6 +143,10 @@ impl<'a> Plan<'a> {
                             self.claim(&name, claim)?;
                         }
                         self.findings.moved += 1;
+                        let name = match &candidate.part {
+                            Part::Tail { tail } => split::divide(&name, tail).1.to_owned(),
+                            _ => name,
+                        };
                         return Ok(Some(Move { candidate, name }));
                     }
                     Fate::Kept => Some(Reason::Kept),
@@ -157,6 +181,15 @@ impl<'a> Plan<'a> {
             );
         }
         Ok(())
+    }
+}
+
+/// Why something doubtful stays, unless the rules have no wish to move it anyway.
+fn unless_settled(doubt: Reason, fate: &Fate) -> Option<Reason> {
+    match fate {
+        Fate::Arrived => None,
+        Fate::Kept if doubt.needs_a_look() => Some(Reason::Kept),
+        _ => Some(doubt),
     }
 }
 

@@ -3,31 +3,18 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::candidate::{Candidate, Evidence, Reason};
+use super::candidate::{Candidate, Evidence, Part, Reason};
 use super::fields;
 use super::label::{Label, mentions};
 use super::name::Written;
+use super::split::{self, Split};
 use super::words;
+use super::zone::Zone;
 use crate::problem::{Found, Problem};
 use crate::yaml::{self, Kind, Node, Offsets};
 
 /// How many times YAML is looked for within a string of YAML.
 const MAX_EMBEDDING: usize = 3;
-
-/// The last words of keys that hold text for people.
-const PROSE: &[&str] = &[
-    "README",
-    "_example",
-    "alm-examples",
-    "description",
-    "documentation",
-    "help",
-    "md",
-    "message",
-    "note",
-    "notes",
-    "summary",
-];
 
 /// The candidates in a text of YAML or JSON, in its order.
 pub(super) fn candidates(text: &str) -> Found<Vec<Candidate>> {
@@ -37,6 +24,8 @@ pub(super) fn candidates(text: &str) -> Found<Vec<Candidate>> {
 struct Walk<'t> {
     text: &'t str,
     embedding: usize,
+    /// Whether the document at hand is kubeadm's configuration.
+    in_kubeadm_file: bool,
     found: Vec<Candidate>,
     /// Anchored scalars that are used as something other than an image.
     other_uses: HashSet<usize>,
@@ -53,37 +42,21 @@ struct Place<'n> {
     aliased: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Zone {
-    Data,
-    /// Keys are the user's own here, so `image` is no field.
-    Labels,
-    /// A CRD's schema, where only a default takes effect.
-    Schema,
-    Documentation,
-}
-
-impl Zone {
-    fn below(self, key: &str) -> Self {
-        let last_word = || key.rsplit(['/', '.']).next().unwrap_or(key);
-        match (self, key) {
-            (Self::Schema, "default") => Self::Data,
-            (Self::Schema | Self::Documentation, _) => self,
-            (_, "openAPIV3Schema") => Self::Schema,
-            _ if PROSE.contains(&last_word()) => Self::Documentation,
-            (_, "labels" | "matchLabels" | "nodeSelector" | "selector") => Self::Labels,
-            _ => self,
-        }
-    }
-}
-
 impl<'t> Walk<'t> {
     fn run(text: &'t str, roots: &[Node<'_>], embedding: usize) -> Found<Vec<Candidate>> {
-        let mut walk = Self { text, embedding, found: Vec::new(), other_uses: HashSet::new() };
+        let mut walk = Self {
+            text,
+            embedding,
+            in_kubeadm_file: false,
+            found: Vec::new(),
+            other_uses: HashSet::new(),
+        };
         for root in roots {
+            walk.in_kubeadm_file = root.get_text("kind") == Some("ClusterConfiguration");
             walk.node(root, Place { key: "", label: "", zone: Zone::Data, aliased: false })?;
         }
         let Self { mut found, other_uses, .. } = walk;
+        settle_words(&mut found);
         // An anchored scalar is seen once for each use, and the best evidence counts.
         found.sort_by_key(|candidate| (candidate.span.start, candidate.evidence));
         found.dedup_by_key(|candidate| candidate.span.start);
@@ -116,19 +89,24 @@ impl<'t> Walk<'t> {
     }
 
     fn mapping(&mut self, mapping: &Node<'_>, place: Place<'_>) -> Found<()> {
+        let is_data = place.zone == Zone::Data;
+        let split = Split::of(mapping, place.key).filter(|_| is_data && !place.aliased);
         for entry in mapping.entries() {
             if entry.is_merge() {
                 self.node(&entry.value, place)?;
                 continue;
             }
             let key = entry.name();
-            if place.zone == Zone::Data && key.contains(':') {
+            if is_data && key.contains(':') {
                 self.key(&entry.key, key)?;
             }
-            if place.zone == Zone::Data
-                && fields::is_image_field(place.key, key)
-                && self.field(mapping, key, &entry.value, place.key)?
+            if let Some(split) =
+                split.as_ref().filter(|it| [it.head_key, it.tail_key].contains(&key))
             {
+                self.half(split, key, &entry.value)?;
+                continue;
+            }
+            if is_data && self.field(mapping, key, &entry.value, place.key)? {
                 continue;
             }
             let label = match key {
@@ -156,7 +134,17 @@ impl<'t> Walk<'t> {
         self.words(node, key, found.into_iter().collect())
     }
 
-    /// Records an image field, and says whether its value was one reference.
+    /// Records the half of `split` that `node` holds.
+    fn half(&mut self, split: &Split<'_>, key: &str, node: &Node<'_>) -> Found<()> {
+        let tail = split.tail.to_owned();
+        let (part, length) = match key == split.head_key {
+            true => (Part::Head { tail }, split.head.len()),
+            false => (Part::Tail { tail }, split.tail.len()),
+        };
+        self.record(node, [(split.text.clone(), 0..length, split.evidence, part)])
+    }
+
+    /// Records a field that holds one reference or one prefix, and says whether it was one.
     fn field(
         &mut self,
         mapping: &Node<'_>,
@@ -164,19 +152,20 @@ impl<'t> Walk<'t> {
         node: &Node<'_>,
         parent: &str,
     ) -> Found<bool> {
-        let Some(value) = node.text().filter(|_| !node.is_null()) else { return Ok(false) };
-        let Some(evidence) = fields::judge(value.trim(), key, mapping, parent) else {
+        let Some(written) = node.text().filter(|_| !node.is_null()) else { return Ok(false) };
+        let value = written.trim();
+        let (text, length, evidence) = if split::is_prefix(key, value, self.in_kubeadm_file, parent)
+        {
+            (value.to_owned(), value.len(), Evidence::Prefix)
+        } else if fields::is_image_field(parent, key)
+            && let Some(evidence) = fields::judge(value, key, mapping, parent)
+        {
+            (fields::whole(value, key, mapping), name_length(value), evidence)
+        } else {
             return Ok(false);
         };
-        let start = value.len() - value.trim_start().len();
-        self.record(
-            node,
-            [(
-                fields::whole(value.trim(), key, mapping),
-                start..start + name_length(value.trim()),
-                evidence,
-            )],
-        )?;
+        let start = written.len() - written.trim_start().len();
+        self.record(node, [(text, start..start + length, evidence, Part::Whole)])?;
         Ok(true)
     }
 
@@ -188,13 +177,12 @@ impl<'t> Walk<'t> {
         if node.is_shared() && !label.says_image() {
             self.other_uses.insert(node.resolved().span.start);
         }
-        if let Some(inner) = self.embedded(value, place) {
-            return self.record(
-                node,
-                inner.into_iter().map(|inner| (inner.text, inner.span, inner.evidence)),
-            );
-        }
-        self.words(node, value, words::references(value, label))
+        let found = words::references(value, label);
+        let has_key = found.iter().any(|(range, _)| is_before_colon(&value[range.end..]));
+        let Some(inner) = self.embedded(value, has_key, place) else {
+            return self.words(node, value, found);
+        };
+        self.record(node, inner.into_iter().map(|it| (it.text, it.span, it.evidence, it.part)))
     }
 
     fn prose(&mut self, node: &Node<'_>, value: &str) -> Found<()> {
@@ -214,14 +202,15 @@ impl<'t> Walk<'t> {
     }
 
     /// The candidates in a string that is itself a manifest or a configuration with images.
-    fn embedded(&self, value: &str, place: Place<'_>) -> Option<Vec<Candidate>> {
+    /// `has_key` says that a reference in it may be a key.
+    fn embedded(&self, value: &str, has_key: bool, place: Place<'_>) -> Option<Vec<Candidate>> {
         let structured = value.contains('\n') || value.starts_with(['{', '[']);
         // JSON may escape its slashes, which hides a reference from a search by words.
         let escaped = || value.trim_start().starts_with(['{', '[']) && value.contains("\\/");
         if !structured
             || place.aliased
             || self.embedding == MAX_EMBEDDING
-            || !(mentions(value, "image") || escaped())
+            || !(has_key || mentions(value, "image") || escaped())
         {
             return None;
         }
@@ -239,7 +228,12 @@ impl<'t> Walk<'t> {
             node,
             found.into_iter().map(|(range, evidence)| {
                 let text = &value[range.clone()];
-                (text.to_owned(), range.start..range.start + name_length(text), evidence)
+                (
+                    text.to_owned(),
+                    range.start..range.start + name_length(text),
+                    evidence,
+                    Part::Whole,
+                )
             }),
         )
     }
@@ -248,14 +242,35 @@ impl<'t> Walk<'t> {
     fn record(
         &mut self,
         node: &Node<'_>,
-        found: impl IntoIterator<Item = (String, Range<usize>, Evidence)>,
+        found: impl IntoIterator<Item = (String, Range<usize>, Evidence, Part)>,
     ) -> Found<()> {
         let (mut offsets, scalar) = (Offsets::new(self.text, node), node.resolved().span.start);
-        for (text, name, evidence) in found {
+        for (text, name, evidence, part) in found {
             let span = offsets.find(name.clone()).ok_or_else(|| Problem::unconfirmed(scalar))?;
-            self.found.push(Candidate { text, evidence, span, scalar, in_value: name });
+            self.found.push(Candidate { text, evidence, part, span, scalar, in_value: name });
         }
         Ok(())
+    }
+}
+
+/// Where a document keeps registries apart from names, a bare word is the end of a name too.
+fn settle_words(found: &mut [Candidate]) {
+    let assembles = found.iter().any(|candidate| {
+        candidate.part != Part::Whole
+            || matches!(candidate.evidence, Evidence::Prefix | Evidence::Against(Reason::Split))
+    });
+    for candidate in found.iter_mut().filter(|candidate| candidate.evidence == Evidence::Word) {
+        candidate.evidence =
+            if assembles { Evidence::Against(Reason::Split) } else { Evidence::Field };
+    }
+}
+
+/// Whether the text after a word makes that word a key.
+fn is_before_colon(rest: &str) -> bool {
+    match rest.as_bytes() {
+        [b'"' | b'\'', b':', ..] | [b':'] => true,
+        [b':', next, ..] => next.is_ascii_whitespace(),
+        _ => false,
     }
 }
 

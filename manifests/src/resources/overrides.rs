@@ -1,6 +1,6 @@
 //! The file that gives resources by workload and container.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::Result;
 use kbake_common::error::nearest;
@@ -16,8 +16,9 @@ use crate::yaml::{self, Entry, Node};
 #[derive(Debug, Clone)]
 pub struct Overrides {
     source: Source,
-    /// The least specific comes first, so that the most specific wins.
     rules: Vec<Rule>,
+    /// The places in `rules` of those that have a name.
+    by_name: HashMap<String, Vec<usize>>,
 }
 
 #[derive(Debug, Clone)]
@@ -32,20 +33,21 @@ struct Rule {
 impl Overrides {
     /// Reads `WORKLOAD: {CONTAINER: {limits: {..}, requests: {..}}}`.
     pub fn new(source: Source) -> Result<Self> {
-        let mut rules = rules(source.text()).map_err(|problem| source.blame(problem))?;
-        rules.sort_by_key(|rule| rule.workload.matches('/').count());
-        Ok(Self { source, rules })
+        let rules = rules(source.text()).map_err(|problem| source.blame(problem))?;
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (place, rule) in rules.iter().enumerate() {
+            by_name.entry(rule.name()).or_default().push(place);
+        }
+        Ok(Self { source, rules, by_name })
     }
 
+    /// The least specific comes first, so that the most specific wins.
     pub(super) fn of<'o>(
         &'o self,
         container: &Container<'_, '_>,
     ) -> impl Iterator<Item = &'o Resources> + use<'o> {
-        let names = names(container);
-        self.rules
-            .iter()
-            .filter(move |rule| names.contains(&rule.name()))
-            .map(|rule| &rule.resources)
+        let places = names(container).into_iter().rev().filter_map(|name| self.by_name.get(&name));
+        places.flatten().map(|&place| &self.rules[place].resources)
     }
 
     /// Refuses a rule that matched none of `seen`, the [`names`] of the run's containers.
@@ -71,7 +73,7 @@ impl Rule {
     }
 }
 
-/// Each way in which a rule can name a container.
+/// Each way in which a rule can name a container, the most specific first.
 pub(super) fn names(container: &Container<'_, '_>) -> [String; 3] {
     let metadata =
         |key| container.workload.get("metadata").and_then(|metadata| metadata.get_text(key));

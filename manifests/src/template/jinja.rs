@@ -11,6 +11,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
 use super::placeholders::{FEDERATIONS, federations};
 use super::rewrite::rewrite;
+use super::shape::check_depth;
 use super::{Values, filters, mutable};
 use crate::setting_names::{PILLAR, SET, TEMPLATE, VALUES};
 use crate::source::Source;
@@ -24,6 +25,7 @@ pub(super) fn render(template: &Source, values: &Values, folder: Option<&Path>) 
     let values = with_federations(template.text(), values);
     let mut output = Capped(Vec::new());
     let rendered = environment(folder).and_then(|environment| {
+        check_depth(template.text())?;
         let compiled = environment.template_from_named_str(template.name(), &text)?;
         compiled.render_captured_to(mutable::thaw(values.to_value()), &mut output).map(drop)
     });
@@ -59,6 +61,7 @@ fn load(folder: &Path, name: &str) -> Result<Option<String>, Error> {
     }
     let source = Source::open(&path)
         .map_err(|error| Error::new(ErrorKind::BadInclude, error.to_string()))?;
+    check_depth(source.text())?;
     Ok(Some(rewrite(source.text())))
 }
 

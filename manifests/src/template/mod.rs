@@ -7,6 +7,7 @@ mod jinja;
 mod mutable;
 mod placeholders;
 mod rewrite;
+mod shape;
 mod values;
 
 use std::path::Path;
@@ -43,6 +44,15 @@ impl Syntax {
     /// The syntax of a file whose name declares none, or `None` for a plain manifest.
     pub fn of_text(text: &str) -> Option<Self> {
         detect::is_jinja(text).then_some(Self::Jinja)
+    }
+
+    /// Whether `template` is there only for others to import: it defines macros, and its `rendered`
+    /// text holds no document.
+    pub fn is_library(self, template: &Source, rendered: &Source) -> bool {
+        let is_blank = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
+        self == Self::Jinja
+            && rendered.text().lines().all(is_blank)
+            && shape::defines_macros(template.text())
     }
 
     /// Renders `template`. Jinja's `include` and `import` read from `folder`.

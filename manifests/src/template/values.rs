@@ -70,7 +70,7 @@ impl Values {
     pub(super) fn add_below(&mut self, path: &[&str], file: &Source) -> Result<()> {
         for root in yaml::parse(file.text()).map_err(|problem| file.blame(problem))? {
             if root.is_mapping() {
-                self.0.merge(Data::nested(path, Data::of(&root)));
+                self.0.merge(Data::nested(path, Data::of(&root, typed)));
             } else if !root.is_null() {
                 let hint = "write it as lines of `name: value`";
                 return Err(file.blame(Problem::new(
@@ -107,19 +107,19 @@ impl Values {
 }
 
 impl Data {
-    fn of(node: &Node<'_>) -> Self {
+    /// `typing` gives each scalar without quotes its type.
+    fn of(node: &Node<'_>, typing: fn(&str) -> Value) -> Self {
+        let of = |node| Self::of(node, typing);
         match &node.resolved().kind {
-            Kind::Scalar(text, Style::Plain) => Self::Plain(typed(text), text.to_string()),
+            Kind::Scalar(text, Style::Plain) => Self::Plain(typing(text), text.to_string()),
             Kind::Scalar(text, _) => Self::Leaf(text.into()),
             Kind::Sequence(items) => {
-                Self::Leaf(items.iter().map(|item| Self::of(item).to_value()).collect())
+                Self::Leaf(items.iter().map(|item| of(item).to_value()).collect())
             }
             _ => {
                 let entries = node.merged_entries().into_iter();
                 Self::Mapping(
-                    entries
-                        .map(|entry| (Self::of(&entry.key).to_value(), Self::of(&entry.value)))
-                        .collect(),
+                    entries.map(|entry| (of(&entry.key).to_value(), of(&entry.value))).collect(),
                 )
             }
         }
@@ -159,15 +159,26 @@ fn assigned(text: &str) -> Option<Data> {
     }
     if text.starts_with(['"', '\'', '[', '{'])
         && let Ok([root]) = yaml::parse(text).as_deref()
+        && root.search(&is_braced_text).is_none()
     {
         let has_break =
             |node: &Node<'_>| node.text().is_some_and(|text| text.contains(LINE_BREAKS));
-        return root.search(&has_break).is_none().then(|| Data::of(root));
+        // Within brackets, null can only be meant as YAML's.
+        let typing = |word: &str| if word == "null" { typed(word) } else { typed_losslessly(word) };
+        return root.search(&has_break).is_none().then(|| Data::of(root, typing));
     }
-    // A tag such as 1.10 must not lose its zero, nor a country such as `no` become False.
+    Some(Data::Plain(typed_losslessly(text), text.to_owned()))
+}
+
+/// Whether a node is `{region}` or `{{ .Labels.name }}`, which only happen to parse as mappings.
+fn is_braced_text(node: &Node<'_>) -> bool {
+    node.entries().iter().any(|entry| entry.key.text().is_none() || entry.value.span.is_empty())
+}
+
+/// A tag such as 1.10 must not lose its zero, nor a country such as `no` become False.
+fn typed_losslessly(text: &str) -> Value {
     let value = typed(text);
-    let same = value.to_string().eq_ignore_ascii_case(text) || text == "null";
-    Some(Data::Plain(if same { value } else { text.into() }, text.to_owned()))
+    if value.to_string().eq_ignore_ascii_case(text) { value } else { text.into() }
 }
 
 /// Types a plain scalar by YAML 1.1, as Salt does. Salt reads `010` as ten.

@@ -4,7 +4,7 @@ use super::{assert_refused, run, to_registry};
 use crate::{Reason, ResourcePolicy};
 
 /// In a case, `«old|new»` marks each part that must change.
-fn sides(case: &str) -> [String; 2] {
+pub(super) fn sides(case: &str) -> [String; 2] {
     [0, 1].map(|side| {
         let parts = case.split(['«', '»']).enumerate();
         parts
@@ -63,6 +63,8 @@ fn references_move_wherever_they_are() {
         "image: {name: «quay.io|r.io»/a/b, tag: v1}",
         "a: {image: «a.example|r.io»/b, imagePullPolicy: Always}\nb: {image: «a.example|r.io»/c}",
         "a: '{\"sidecar\":\"«quay.io\\/a\\/c|r.io/a/c»:1\"}'",
+        "a: \"it\\'s «quay.io|r.io»/a/b:1, \\\\\\'«quay.io|r.io»/a/c\\'\"\nb: 'c\\'",
+        "containers:\n- image: \"«|r.io/library/»nginx\"#é quay.io/a/b:1\n  args: [-, «quay.io|r.io»/a/b,-]#c",
         "env: [1]\nenv: [«quay.io|r.io»/a/b]\n",
         "%YAML 1.1\n---\na: «quay.io|r.io»/a/b\n...\n%YAML 1.1\n---\n",
         "{\n\t\"image\": \"«quay.io|r.io»/a/b\"\n}\n{\"image\":\"«quay.io|r.io»/a/c\"}\n",
@@ -102,11 +104,13 @@ fn doubtful_references_stay_and_are_reported() {
         ("spec: {image: ami-0abc}", 1, Reason::NoHost),
         ("image: 099720109477/ubuntu/images/jammy", 1, Reason::NoHost),
         ("image: r.io/a\nkey: a.example/role\nb: {image: 'a.example/b:1'}", 2, Reason::LabelKey),
-        ("registry: a.example\nimage: driver:1", 2, Reason::Split),
+        ("registry: nvcr\nimage: driver:1", 2, Reason::Split),
+        ("a: |\n  quay.io/a/b:1: x\n  c: d\n", 2, Reason::MappingKey),
+        ("a: '{\"quay.io/a/b:1\": 1}'", 1, Reason::MappingKey),
         ("containers:\n- name: &n nginx\n  image: *n", 2, Reason::Shared),
         ("pilot: {image: pilot, hub: '', tag: v1}", 1, Reason::Split),
         ("init: {image: proxyv2, resources: {}}", 1, Reason::NoHost),
-        ("imageRepository: registry.k8s.io", 1, Reason::Prefix),
+        ("imageRegistry: registry.k8s.io", 1, Reason::Prefix),
         ("initContainer: {image: cuda, repository: nvcr, version: 11.2}", 1, Reason::Split),
         ("env: [{name: IMAGE_REPOSITORY, value: docker.io/istio}]", 1, Reason::Prefix),
         ("spec: {image: kope.io/k8s-1.8-debian-jessie-amd64-hvm-ebs}", 1, Reason::UnknownHost),
@@ -138,17 +142,6 @@ fn doubtful_references_stay_and_are_reported() {
         let (text, left) = moved(case);
         assert_eq!(left, [(line, reason)], "{case}");
         assert_eq!(text.lines().nth(line - 1), case.lines().nth(line - 1));
-    }
-}
-
-#[test]
-fn both_halves_of_a_split_name_stay_and_are_reported() {
-    let cases = [
-        "initContainer:\n  repository: nvcr.io/nvidia\n  image: cuda\n  version: 11.2\n",
-        "image:\n  repository: docker.io/bitnami\n  name: redis\n",
-    ];
-    for case in cases {
-        assert_eq!(moved(case), (case.to_owned(), vec![(2, Reason::Prefix), (3, Reason::Split)]));
     }
 }
 
@@ -208,9 +201,9 @@ fn broken_and_oversized_documents_are_refused_with_their_place() {
     let cases = [
         ("a: 1\n---\né: b: c\n".to_owned(), "in.yaml:3:5: invalid YAML"),
         ("a: 1\r\nb: *c\r\n".to_owned(), "in.yaml:2:4: invalid YAML"),
-        ("a: \"it\\'s\"".to_owned(), "with no backslash"),
-        ("image: \"nginx\"#c".to_owned(), "put a space before the #"),
-        ("args: [-, --a]".to_owned(), "quotes around a lone dash"),
+        ("a: \"it\\'s\\q\"".to_owned(), "in.yaml:1:4: invalid YAML"),
+        ("- [-]\n".repeat(300), "limit of 256 faults"),
+        ("a: 1\nb:\u{a0}2\nc: 3".to_owned(), "2:3 is a no-break"),
         ("a: &a [*a]".to_owned(), "inside its own anchor"),
         ("- ".repeat(201), "limit of 200 levels"),
         (format!("a0: &a0 x\n{tower}"), "limit of 200 levels"),

@@ -4,6 +4,7 @@ mod images;
 mod mapping;
 mod properties;
 mod resources;
+mod split_names;
 mod templates;
 
 use anyhow::Result;

@@ -24,6 +24,11 @@ fn a_set_value_is_typed_only_where_that_keeps_its_spelling() {
         ("[a, 1]", "[\"a\", 1]"),
         ("a: b # c=d", "\"a: b # c=d\""),
         ("", "\"\""),
+        ("null", "\"null\""),
+        ("{region}", "\"{region}\""),
+        ("{{ .Labels.instance }}", "\"{{ .Labels.instance }}\""),
+        ("[007, 1.10, no, 1.5, null]", "[\"007\", \"1.10\", \"no\", 1.5, null]"),
+        ("{a: 1}", "{\"a\": 1}"),
     ];
     for (text, json) in cases {
         assert_eq!(
@@ -152,4 +157,14 @@ fn a_template_that_cannot_render_says_where_and_why() {
     for (text, phrase) in cases {
         assert_refused(render(Syntax::Jinja, &text, &[]), phrase);
     }
+}
+
+#[test]
+fn a_template_too_deep_for_the_compiler_is_refused_and_one_at_the_limit_is_not() {
+    let sum = |terms| format!("{{{{ 0{} }}}}", " + 1".repeat(terms));
+    let choice = |branches| format!("{{% if 0 %}}{}{{% endif %}}", "{% elif 0 %}".repeat(branches));
+    assert_eq!(render(Syntax::Jinja, &sum(999), &[]).unwrap(), "999");
+    assert_eq!(render(Syntax::Jinja, &choice(200).repeat(2), &[]).unwrap(), "");
+    assert_refused(render(Syntax::Jinja, &sum(100_000), &[]), "limit of 1000 names");
+    assert_refused(render(Syntax::Jinja, &choice(20_000), &[]), "limit of 200 `elif`s");
 }

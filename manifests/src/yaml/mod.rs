@@ -1,6 +1,7 @@
 //! YAML and JSON as trees that know where in the text each node stands.
 
 mod compare;
+mod lenient;
 mod node;
 mod parse;
 mod text;

@@ -1,12 +1,14 @@
-//! Builds trees from the parser's events, within limits. No other module knows the parser.
+//! Builds trees from the parser's events, within limits.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StructureStyle};
 
-use super::{Entry, Kind, Node, Style, line_end, line_start};
+use super::lenient::Respelled;
+use super::{Entry, Kind, Node, Style};
 use crate::problem::{Found, Problem};
 use crate::setting_names::TEMPLATE;
 
@@ -15,35 +17,53 @@ pub(crate) const MAX_DEPTH: usize = 200;
 /// Aliases may expand a text to this many times its size, plus [`FREE_EXPANSION`] bytes.
 const MAX_EXPANSION: usize = 100;
 const FREE_EXPANSION: usize = 64 << 10;
+/// Each costs another parse of its document.
+const MAX_RESPELLINGS: usize = 256;
 
 /// The root of each document in `text`.
 pub(crate) fn parse(text: &str) -> Found<Vec<Node<'_>>> {
     let mut tree = Tree { text, ..Tree::default() };
     for event in Parser::new_from_str(text) {
-        let (event, span) = event.map_err(|error| invalid(text, &error))?;
-        tree.add(event, span.byte_range().unwrap_or_default())?;
+        match event {
+            Ok((event, span)) => {
+                tree.add(event, span.byte_range().unwrap_or_default(), |it, _| it)?
+            }
+            Err(error) => return parse_as_kubectl(text, error),
+        }
     }
     Ok(tree.nodes)
 }
 
+/// For a text in which the parser has found `error`.
+fn parse_as_kubectl(text: &str, mut error: ScanError) -> Found<Vec<Node<'_>>> {
+    let mut copy = Respelled::new(text);
+    for _ in 0..MAX_RESPELLINGS {
+        if !copy.mend(&error) {
+            return Err(invalid(text, &error));
+        }
+        if let Some(next) = Parser::new_from_str(&copy.text).find_map(Result::err) {
+            error = next;
+            continue;
+        }
+        let mut tree = Tree { text, ..Tree::default() };
+        for (event, span) in Parser::new_from_str(&copy.text).flatten() {
+            let span = span.byte_range().unwrap_or_default();
+            tree.add(event, span, |value, span| copy.restore(&value, span).into())?;
+        }
+        return Ok(tree.nodes);
+    }
+    let message =
+        format!("the document passes the limit of {MAX_RESPELLINGS} faults that kubectl forgives");
+    Err(Problem { hint: "correct them, starting here".into(), message, ..invalid(text, &error) })
+}
+
 fn invalid(text: &str, error: &ScanError) -> Problem {
     let at = error.marker().byte_offset().unwrap_or(text.len());
-    let near = at.min(text.len());
-    let line = &text[line_start(text, near)..line_end(text, near)];
-    let holds = |parts: &[&str]| parts.iter().any(|part| line.contains(part));
-    // kubectl lets the first three pass, though YAML does not.
-    let as_template =
-        format!("correct the syntax there; if this is a Jinja template, pass {TEMPLATE} jinja");
-    let hint = if holds(&["\\'"]) && holds(&["\""]) {
-        "within double quotes, write ' with no backslash before it"
-    } else if error.info().contains("comment") && holds(&["\"#", "'#", "]#", "}#"]) {
-        "put a space before the # that starts a comment"
-    } else if holds(&["[-,", "[-]", " -,", " -]", ",-,", ",-]"]) {
-        "within brackets, put quotes around a lone dash: \"-\""
-    } else if text.contains("{{") || text.contains("{%") {
-        &as_template
-    } else {
-        "correct the syntax there, or on the line before"
+    let hint = match text.contains("{{") || text.contains("{%") {
+        true => {
+            format!("correct the syntax there; if this is a Jinja template, pass {TEMPLATE} jinja")
+        }
+        false => "correct the syntax there, or on the line before".to_owned(),
     };
     Problem::new(at, format!("invalid YAML: {}", error.info()), hint)
 }
@@ -78,9 +98,16 @@ struct Extent {
 }
 
 impl<'a> Tree<'a> {
-    fn add(&mut self, event: Event<'a>, span: Range<usize>) -> Found<()> {
+    /// `keep` turns a scalar's value, at its span, into one that lasts as long as the tree.
+    fn add<'e>(
+        &mut self,
+        event: Event<'e>,
+        span: Range<usize>,
+        keep: impl Fn(Cow<'e, str>, &Range<usize>) -> Cow<'a, str>,
+    ) -> Found<()> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let value = keep(value, &span);
                 // A value that is left out has no bytes, and the parser lends it a neighbour's.
                 let absent = matches!(style, ScalarStyle::Plain { .. })
                     && self.text.get(span.clone()) != Some(&value)
