@@ -1,23 +1,26 @@
 //! Reads what the overlays crate embeds, and the TOML and text files that users write.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use kbake_common::error::{Advise, nearest, position};
-use kbake_common::reject;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use kbake_common::error::{Advise, nearest, odd_space, position};
+use kbake_common::{reject, small_file};
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// The `format` key of a file that users write. Leaving it out means 1, which is all there is so far.
-#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "u32", into = "u32")]
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize)]
+#[serde(into = "u32")]
 pub(crate) struct Format;
 
-impl TryFrom<u32> for Format {
-    type Error = &'static str;
-
-    fn try_from(format: u32) -> Result<Self, Self::Error> {
-        (format == 1).then_some(Self).ok_or("this kbake reads only format 1; upgrade it")
+impl<'de> Deserialize<'de> for Format {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match u32::deserialize(deserializer) {
+            Ok(1) => Ok(Self),
+            Ok(_) => Err(D::Error::custom("this kbake reads only format 1; upgrade it")),
+            Err(_) => Err(D::Error::custom("the format is a number: write 1, with no quotes")),
+        }
     }
 }
 
@@ -40,9 +43,13 @@ pub(crate) fn table<T: DeserializeOwned>(path: &str) -> T {
 
 /// A user's text file, whichever byte order mark and line ends their editor gave it.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let bytes = fs_err::read(path).invalid()?;
-    let Some(text) = kbake_common::text::decode(&bytes) else {
-        reject!("{} is not UTF-8 text", path.display(); "save it as UTF-8");
+    to_text(&small_file::read(path).invalid()?, path.display())
+}
+
+/// The same for the file called `name`, which has been read already.
+pub(crate) fn to_text(bytes: &[u8], name: impl Display) -> Result<String> {
+    let Some(text) = kbake_common::text::decode(bytes) else {
+        reject!("{name} is not UTF-8 text"; "save it as UTF-8");
     };
     Ok(text.replace("\r\n", "\n"))
 }
@@ -51,18 +58,28 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
 pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, name: &str) -> Result<T> {
     toml::from_str(text).or_else(|error: toml::de::Error| {
         // toml's own rendering quotes the line, which may hold a password.
-        let place = position(text, error.span().unwrap_or_default().start);
+        let at = error.span().unwrap_or_default().start;
+        let place = position(text, at);
         let message = error.message().trim();
         // serde says: unknown field `a`, expected one of `b`, `c`
         let mut quoted = message.split('`').skip(1).step_by(2);
         let unknown = quoted.next().filter(|_| message.starts_with("unknown "));
         let hint = match unknown.and_then(|unknown| nearest(unknown, quoted)) {
             Some(near) => format!("did you mean `{near}`?"),
-            None => "docs/recipes.md and docs/images.md describe the formats".to_owned(),
+            None => odd_space(text, at).unwrap_or_else(|| remedy(text, at).to_owned()),
         };
         Err(anyhow!("{message}"))
             .context(format!("cannot read {name}:{place}"))
             .hint(hint)
             .invalid()
     })
+}
+
+/// What to do about a fault at `offset`. A date fails in several ways, and none shows its form.
+fn remedy(text: &str, offset: usize) -> &'static str {
+    let line = text.get(..offset).and_then(|before| before.rsplit('\n').next());
+    match line.is_some_and(|line| line.contains("security_fixes_until")) {
+        true => "write a date as year, month and day, in quotes: \"2028-06-30\"",
+        false => "docs/recipes.md and docs/images.md describe the formats",
+    }
 }

@@ -44,7 +44,8 @@ impl Archive {
             let layout = Layout::open(&path)?;
             return Self::of_layout(context, layout.images()?, layout).await;
         }
-        Self::of_blob(context, context.with_cache(move |cache| cache.import(&path)).await?).await
+        Self::of_blob(context, context.with_cache(move |cache| cache.import_tarball(&path)).await?)
+            .await
     }
 
     pub(crate) async fn of_blob(context: &Context, blob: Blob) -> Result<Self> {

@@ -12,7 +12,7 @@
 //! | `image` | the request, the plan, the list of stages and the output folder |
 //! | `stages` | each stage of a bake |
 //! | `lock`, `formats` | `kbake.lock`, and the formats of a disk |
-//! | `kubernetes`, `recipe`, `debian`, `image_archive` | what the inputs are |
+//! | `kubernetes`, `recipe`, `debian`, `image_archive`, `saved_images` | what the inputs are |
 //! | `context`, `download`, `sandbox`, `cache` | what the stages stand on |
 //! | `host`, `unpack`, `data`, `urls`, `setting_names` | this machine, and small helpers |
 
@@ -35,6 +35,7 @@ mod kubernetes;
 mod lock;
 mod recipe;
 mod sandbox;
+mod saved_images;
 mod setting_names;
 mod stages;
 mod unpack;
@@ -54,5 +55,6 @@ pub use crate::kubernetes::{
 pub use crate::lock::{Change, Lock, Misfit};
 pub use crate::recipe::{Distro, distros};
 pub use crate::sandbox::run_if_sandbox;
+pub use crate::saved_images::unpack_images;
 pub use crate::stages::preload::Pull;
 pub use crate::verify::{Addon, Check, Cluster, MissingImages, Trial, Verdict};

@@ -17,6 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::leases::{LEASES, Lease};
+use crate::unpack::tarball;
 
 /// The cache's format version, and the folder that holds it.
 const FORMAT: &str = "v1";
@@ -135,6 +136,12 @@ impl Cache {
             return Ok(blob);
         }
         self.store(blob.digest, File::open(path)?)
+    }
+
+    /// The same for a file that must be a tarball.
+    pub(crate) fn import_tarball(&self, path: &Path) -> Result<Blob> {
+        tarball::check_start(path)?;
+        self.import(path)
     }
 
     /// Keeps all that `reader` yields. `key` names the draft.

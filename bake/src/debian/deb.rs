@@ -15,6 +15,7 @@ use crate::unpack::deb::with_member;
 
 /// Takes a user's `.deb` into the cache.
 pub(crate) fn import(cache: &Cache, path: &Path, architecture: Architecture) -> Result<Package> {
+    check_signature(path)?;
     let blob = cache.import(path)?;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy().into();
     let read = || {
@@ -35,6 +36,17 @@ pub(crate) fn import(cache: &Cache, path: &Path, architecture: Architecture) -> 
         );
     }
     Ok(package)
+}
+
+/// A wrong file can be gigabytes, which should not be copied to find that out.
+fn check_signature(path: &Path) -> Result<()> {
+    const SIGNATURE: &[u8] = b"!<arch>\n";
+    let mut start = Vec::new();
+    File::open(path).invalid()?.take(SIGNATURE.len() as u64).read_to_end(&mut start).invalid()?;
+    if start != SIGNATURE {
+        reject!("{} is not a Debian package", path.display(); "name a .deb file");
+    }
+    Ok(())
 }
 
 fn control(path: &Path) -> Result<String> {

@@ -7,6 +7,8 @@ use ext4_view::{Ext4, FileType, Metadata, Path, PathBuf};
 use kbake_common::digest::Digest;
 use serde::{Serialize, Serializer};
 
+use super::xattrs::Xattrs;
+
 /// A file, folder, link or device.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -21,6 +23,9 @@ pub struct File {
     pub uid: u32,
     /// The group's id.
     pub gid: u32,
+    /// The value of each extended attribute, in hex. Capabilities and ACLs are among them.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub xattrs: BTreeMap<String, String>,
 }
 
 /// A type of file, with its content.
@@ -50,7 +55,8 @@ impl File {
             FileType::Fifo => Kind::Pipe,
             FileType::Socket => Kind::Socket,
         };
-        Ok(Self { kind, mode: metadata.mode(), uid: metadata.uid(), gid: metadata.gid() })
+        let (mode, uid, gid) = (metadata.mode(), metadata.uid(), metadata.gid());
+        Ok(Self { kind, mode, uid, gid, xattrs: BTreeMap::new() })
     }
 
     pub(super) fn differences(&self, other: &Self) -> Vec<&'static str> {
@@ -62,13 +68,14 @@ impl File {
             (content, self.kind != other.kind),
             ("mode", self.mode != other.mode),
             ("owner", (self.uid, self.gid) != (other.uid, other.gid)),
+            ("xattrs", self.xattrs != other.xattrs),
         ];
         aspects.into_iter().filter_map(|(name, differs)| differs.then_some(name)).collect()
     }
 }
 
 /// By path. No link is followed.
-pub(super) fn list(root: &Ext4) -> Result<BTreeMap<String, File>> {
+pub(super) fn list(root: &Ext4, mut xattrs: Xattrs) -> Result<BTreeMap<String, File>> {
     let (mut files, mut open) = (BTreeMap::new(), vec![(PathBuf::new("/"), root.metadata("/")?)]);
     while let Some((path, metadata)) = open.pop() {
         let name = spell(path.as_ref());
@@ -84,7 +91,9 @@ pub(super) fn list(root: &Ext4) -> Result<BTreeMap<String, File>> {
             File::read(root, path.as_path(), &metadata)
         };
         let file = read().with_context(|| format!("cannot read {name}"))?;
-        files.insert(name, file);
+        let own = xattrs.remove(path.as_ref()).unwrap_or_default().into_iter();
+        let xattrs = own.map(|(name, value)| (spell(&name), hex::encode(value))).collect();
+        files.insert(name, File { xattrs, ..file });
     }
     Ok(files)
 }

@@ -2,6 +2,8 @@
 
 mod files;
 mod packages;
+mod pins;
+mod xattrs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -13,8 +15,11 @@ use kbake_common::size::Size;
 use serde::Serialize;
 
 pub use self::files::{File, Kind};
+use self::pins::Pins;
 use crate::debian::Version;
 use crate::formats::raw::open_root;
+use crate::hyperkube::HyperkubeLock;
+use crate::lock::Lock;
 
 /// All that differs. Each list is in the order of its names.
 #[derive(Debug, Clone, Serialize)]
@@ -35,7 +40,7 @@ pub struct Change<T> {
     /// A fact's or package's name, or a file's path.
     pub name: String,
     /// `added` or `removed`. Else `changed` for a fact; `upgraded` or `downgraded` for a package;
-    /// and for a file `type`, or any of `content`, `target`, `mode` and `owner`.
+    /// and for a file `type`, or any of `content`, `target`, `mode`, `owner` and `xattrs`.
     pub how: Vec<&'static str>,
     /// In the first image.
     pub before: Option<T>,
@@ -54,16 +59,28 @@ impl Difference {
         let after = after.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let (before, after) = (before?, after?);
         Ok(Self {
-            facts: changes(facts(&images.0), facts(&images.1), |old, new| {
-                Vec::from_iter((old != new).then_some("changed"))
-            }),
-            packages: changes(before.packages, after.packages, |old, new| {
-                let order = Version::from(&**old).cmp(&Version::from(&**new));
-                let how = if order.is_lt() { "upgraded" } else { "downgraded" };
-                Vec::from_iter(order.is_ne().then_some(how))
-            }),
+            facts: changes(facts(&images.0), facts(&images.1), compare_facts),
+            packages: changes(before.packages, after.packages, compare_versions),
             files: with_files.then(|| changes(before.files, after.files, File::differences)),
         })
+    }
+
+    /// Compares what two locks pin.
+    pub fn of_locks(first: &Lock, second: &Lock) -> Self {
+        Self::of_pins([first, second].map(Pins::of_node))
+    }
+
+    /// The same for hyperkube's locks.
+    pub fn of_hyperkubes(first: &HyperkubeLock, second: &HyperkubeLock) -> Self {
+        Self::of_pins([first, second].map(Pins::of_hyperkube))
+    }
+
+    fn of_pins([before, after]: [Pins; 2]) -> Self {
+        Self {
+            facts: changes(before.facts, after.facts, compare_facts),
+            packages: changes(before.packages, after.packages, compare_versions),
+            files: None,
+        }
     }
 
     /// Whether nothing that was compared differs.
@@ -84,7 +101,10 @@ impl Contents {
         let read = || {
             let root = open_root(&disk, image.disk.root.start)?;
             let packages = packages::installed(&root, image.architecture)?;
-            let files = if with_files { files::list(&root)? } else { BTreeMap::new() };
+            let files = match with_files {
+                true => files::list(&root, xattrs::list(&disk, image.disk.root.start)?)?,
+                false => BTreeMap::new(),
+            };
             anyhow::Ok(Self { packages, files })
         };
         read()
@@ -107,6 +127,16 @@ fn facts(image: &Image) -> BTreeMap<String, String> {
     let preloaded = image.preloaded_images.iter();
     let preloaded = preloaded.map(|name| (format!("preload {name}"), name.clone()));
     facts.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(preloaded).collect()
+}
+
+fn compare_facts<T: PartialEq>(old: &T, new: &T) -> Vec<&'static str> {
+    Vec::from_iter((old != new).then_some("changed"))
+}
+
+fn compare_versions<T: AsRef<str>>(old: &T, new: &T) -> Vec<&'static str> {
+    let order = Version::from(old.as_ref()).cmp(&Version::from(new.as_ref()));
+    let how = if order.is_lt() { "upgraded" } else { "downgraded" };
+    Vec::from_iter(order.is_ne().then_some(how))
 }
 
 /// `compare` names the ways in which two things of one name differ.

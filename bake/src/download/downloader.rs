@@ -158,7 +158,7 @@ impl Downloader {
         // A killed run's draft or a proxy can spoil one try; a second mismatch is the server's.
         let mut second_try = false;
         loop {
-            if !self.transfers.retry(|| self.append(&download, &draft)).await? {
+            if !self.fill(&download, &draft).await? {
                 return draft.discard().map(|()| None);
             }
             let (path, wanted) = (draft.file.path().to_owned(), download.checksum.cloned());
@@ -188,7 +188,31 @@ impl Downloader {
         }
     }
 
-    /// Adds the rest of the file to `draft`. False if the server does not have it.
+    /// Completes `draft`. False if the server does not have the file.
+    async fn fill(&self, download: &Download<'_>, draft: &Draft) -> Result<bool> {
+        let mut furthest = draft.file.metadata()?.len();
+        loop {
+            let attempt = || async {
+                let appended = self.append(download, draft).await;
+                let has_gained =
+                    download.checksum.is_some() && draft.file.metadata()?.len() > furthest;
+                match appended {
+                    // It has earned a fresh set of retries.
+                    Err(Fault::Temporary { error, .. }) if has_gained => {
+                        self.transfers.progress().detail(&format!("{error:#}; resuming"));
+                        Ok(None)
+                    }
+                    appended => appended.map(Some),
+                }
+            };
+            if let Some(is_there) = self.transfers.retry(attempt).await? {
+                return Ok(is_there);
+            }
+            furthest = draft.file.metadata()?.len();
+        }
+    }
+
+    /// One attempt at that.
     async fn append(&self, download: &Download<'_>, draft: &Draft) -> Result<bool, Fault> {
         // Only a checksum can tell that two parts came from the same file.
         let mut have = if download.checksum.is_some() { draft.file.metadata()?.len() } else { 0 };

@@ -53,10 +53,10 @@ pub struct Hyperkube {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HyperkubeLock {
     format: data::Format,
-    kubernetes: lock::Kubernetes,
+    pub(crate) kubernetes: lock::Kubernetes,
     time: Timestamp,
     released: Option<Timestamp>,
-    packages: Selection,
+    pub(crate) packages: Selection,
 }
 
 impl Hyperkube {

@@ -91,7 +91,8 @@ impl Plan {
         let licences = Licences::read(&root).await?;
 
         // Node.
-        node.apply(&root, preload::entries(context.cache(), &lock.images), progress).await?;
+        let images = preload::entries(context.cache(), &lock.images);
+        let written = node.apply(&root, images, progress).await?;
 
         // Seal.
         let task = progress.task("Sealing the image", None);
@@ -110,6 +111,7 @@ impl Plan {
         // Describe.
         let _task = progress.task("Hashing the disk", None);
         let digests = describe::finish_disk(&output.draft(), &self.formats).await?;
+        let own_files = describe::hash_files(path, layout.root.start, written).await?;
         let disk = image::Disk {
             file: raw::FILE.into(),
             size: layout.size,
@@ -119,7 +121,7 @@ impl Plan {
             used,
         };
         let image = self.describe(lock, boot_loader.kernel.clone(), disk);
-        describe::write(&output.draft(), &image, lock, &licences, &digests.converted)
+        describe::write(&output.draft(), &image, lock, &licences, &own_files, &digests.converted)
     }
 
     fn describe(&self, lock: &Lock, kernel: String, disk: image::Disk) -> Image {

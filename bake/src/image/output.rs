@@ -17,7 +17,7 @@ use crate::stages::describe::{CHECKSUMS, SBOM};
 /// Holds the new files while they are written.
 const DRAFT: &str = ".kbake-draft";
 /// The draft's name once it is whole. From then on, even the next run completes the change.
-const READY: &str = ".kbake-ready";
+const READY: &str = Image::READY_FOLDER;
 
 pub(super) struct Output {
     folder: PathBuf,

@@ -66,7 +66,8 @@ impl<'a> Planner<'a> {
         let Some(lock) = self.lock else { return Ok(()) };
         let (pause_image, update) =
             (self.inputs.pause_image.as_ref(), self.request.update_packages);
-        lock.check_request(&self.asked, pause_image, update, &*self.context.progress)
+        let trace = |locked, asked| self.inputs.extras.trace(self.context.cache(), locked, asked);
+        lock.check_request(&self.asked, pause_image, update, &trace, &*self.context.progress)
     }
 
     /// Reads the indexes while Kubernetes is fetched, unless the lock has the packages.

@@ -50,7 +50,7 @@ impl ContainerdChoice {
     }
 
     async fn tarball(context: &Context, path: PathBuf, architecture: Architecture) -> Result<Self> {
-        let file = context.with_cache(move |cache| cache.import(&path)).await?;
+        let file = context.with_cache(move |cache| cache.import_tarball(&path)).await?;
         let asset = Asset::new("containerd", None, architecture);
         let programs = asset.programs(context, file, architecture).await?;
         let Some(&containerd) = programs.0.get(&format!("{}containerd", asset.destination)) else {

@@ -105,7 +105,7 @@ pub(crate) async fn documents(
 
 async fn from_user(context: &Context, path: &Path) -> Result<(Blob, Inside)> {
     let path = path.to_owned();
-    let blob = context.with_cache(move |cache| cache.import(&path)).await?;
+    let blob = context.with_cache(move |cache| cache.import_tarball(&path)).await?;
     match inspect(context, blob).await? {
         Some(found) => Ok(found),
         None => reject!("it has no Go source in it"; "give Kubernetes' kubernetes-src.tar.gz"),

@@ -85,13 +85,9 @@ impl Misfits {
         locked: &BTreeMap<K, V>,
         asked: &BTreeMap<K, V>,
     ) {
-        self.0.extend(differing(locked, asked).map(|name| {
-            match (locked.contains_key(name), asked.contains_key(name)) {
-                (true, true) => format!("{kind}{name}: the content differs"),
-                (true, _) => format!("{kind}{name}: only the lock has it"),
-                _ => format!("{kind}{name}: only the request has it"),
-            }
-        }));
+        let line =
+            |name| format!("{kind}{name}: {}", how_it_differs(locked.get(name), asked.get(name)));
+        self.0.extend(differing(locked, asked).map(line));
     }
 
     fn names<K: Ord + Display>(&mut self, kind: &str, [locked, asked]: [BTreeSet<K>; 2]) {
@@ -110,12 +106,14 @@ impl Misfits {
 }
 
 impl Lock {
-    /// An `update` of the packages may also ask for other ones.
+    /// An `update` of the packages may also ask for other ones. `trace` says where an input is
+    /// from, given its digests in the lock and in the request.
     pub(crate) fn check_request(
         &self,
         asked: &Asked,
         pause_image: Option<&Reference>,
         update: bool,
+        trace: &dyn Fn(Digest, Digest) -> Option<String>,
         progress: &dyn Progress,
     ) -> Result<()> {
         let (mut misfits, locked) = (Misfits::default(), &self.asked);
@@ -141,7 +139,12 @@ impl Lock {
             }
         }
         let [locked, asked] = inputs.map(named_for_users);
-        misfits.files("", &locked, &asked);
+        for name in differing(&locked, &asked) {
+            let (locked, asked) = (locked.get(name).copied(), asked.get(name).copied());
+            let origin = locked.zip(asked).and_then(|(locked, asked)| trace(locked, asked));
+            let origin = origin.map(|origin| format!(" ({origin})")).unwrap_or_default();
+            misfits.0.push(format!("{name}: {}{origin}", how_it_differs(locked, asked)));
+        }
         misfits.refuse()
     }
 
@@ -177,8 +180,16 @@ impl Lock {
     }
 }
 
+fn how_it_differs<T>(locked: Option<T>, asked: Option<T>) -> &'static str {
+    match (locked, asked) {
+        (Some(_), Some(_)) => "the content differs",
+        (Some(_), None) => "only the lock has it",
+        (None, _) => "only the request has it",
+    }
+}
+
 /// Two of a lock's keys are spelled as flags, which the user may not have written.
-fn named_for_users(inputs: BTreeMap<String, Digest>) -> BTreeMap<String, Digest> {
+pub(crate) fn named_for_users(inputs: BTreeMap<String, Digest>) -> BTreeMap<String, Digest> {
     let name = |key: String| match &*key {
         CERTIFICATES => CA_CERT.to_string(),
         REGISTRIES => format!("{REGISTRY_MIRROR} and {CREDENTIAL_PROVIDER}"),

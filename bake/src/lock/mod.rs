@@ -9,5 +9,5 @@ mod fit;
 
 pub use self::file::Lock;
 pub(crate) use self::file::{AptSource, Asked, Kubernetes, Resolved, TARBALL};
-pub(crate) use self::fit::changes;
 pub use self::fit::{Change, Misfit};
+pub(crate) use self::fit::{changes, named_for_users};

@@ -95,7 +95,7 @@ impl Origin {
 
     pub(crate) fn read(&self) -> Result<Vec<u8>> {
         match self {
-            Self::File(path) => fs_err::read(path).invalid(),
+            Self::File(path) => kbake_common::small_file::read(path).invalid(),
             Self::BuiltIn(name) => {
                 let bytes = kbake_overlays::file(name).map(<[u8]>::to_vec);
                 bytes.with_context(|| format!("{self} is not built in")).invalid()

@@ -1,7 +1,11 @@
 //! A file, folder or link to be put into a tree.
 
+use std::io::{self, BufReader, Write};
 use std::path::PathBuf;
 
+use anyhow::Result;
+use kbake_common::digest::{Digest, Hashing};
+use kbake_common::fail;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,8 +30,30 @@ pub(crate) enum Kind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Content {
     Bytes(#[serde(with = "hex")] Vec<u8>),
-    /// A file on the host.
+    /// A file on the host that nothing writes to, such as one of the cache.
     Copy(PathBuf),
+    /// A file of the user's, which must still have this digest.
+    Pinned(PathBuf, Digest),
+}
+
+impl Content {
+    pub(super) fn write_to(&self, output: &mut impl Write) -> Result<()> {
+        match self {
+            Self::Bytes(bytes) => output.write_all(bytes)?,
+            Self::Copy(source) => {
+                io::copy(&mut fs_err::File::open(source)?.into_parts().0, output)?;
+            }
+            Self::Pinned(source, digest) => {
+                let mut input = BufReader::with_capacity(1 << 18, fs_err::File::open(source)?);
+                let mut output = Hashing::new(output);
+                io::copy(&mut input, &mut output)?;
+                if output.digest() != *digest {
+                    fail!("{} has changed since the bake began", source.display(); "run it again");
+                }
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Entry {
@@ -43,20 +69,28 @@ impl Entry {
         Self::new(path, Kind::File(Content::Copy(source)))
     }
 
+    pub(crate) fn pinned(path: impl Into<PathBuf>, source: PathBuf, digest: Digest) -> Self {
+        Self::new(path, Kind::File(Content::Pinned(source, digest)))
+    }
+
     pub(crate) fn link(path: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Self {
         Self::new(path, Kind::Link(target.into()))
     }
 
     /// The same entry, standing on its own: a host file's content takes the place of its path.
-    pub(crate) fn read_in(&self) -> anyhow::Result<Self> {
-        let Kind::File(Content::Copy(source)) = &self.kind else { return Ok(self.clone()) };
-        Ok(Self { kind: Kind::File(Content::Bytes(fs_err::read(source)?)), ..self.clone() })
+    pub(crate) fn read_in(&self) -> Result<Self> {
+        let Kind::File(content) = &self.kind else { return Ok(self.clone()) };
+        let mut bytes = Vec::new();
+        content.write_to(&mut bytes)?;
+        Ok(Self { kind: Kind::File(Content::Bytes(bytes)), ..self.clone() })
     }
 
     pub(crate) fn size(&self) -> u64 {
         match &self.kind {
             Kind::File(Content::Bytes(bytes)) => bytes.len() as u64,
-            Kind::File(Content::Copy(source)) => source.metadata().map_or(0, |it| it.len()),
+            Kind::File(Content::Copy(source) | Content::Pinned(source, _)) => {
+                source.metadata().map_or(0, |it| it.len())
+            }
             _ => 0,
         }
     }

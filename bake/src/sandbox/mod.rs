@@ -13,6 +13,6 @@ mod root;
 mod worker;
 
 pub(crate) use self::connection::Sandbox;
-pub(crate) use self::entry::{Content, Entry, Kind};
+pub(crate) use self::entry::{Entry, Kind};
 pub(crate) use self::root::Root;
 pub use self::worker::run_if_sandbox;

@@ -1,5 +1,6 @@
 //! What kbake and its sandbox say to each other, as lines of JSON.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use kbake_common::error::Report;
@@ -34,9 +35,13 @@ pub(super) enum Call {
     Pack { tar: PathBuf },
     Run { command: Vec<String>, variables: Vec<(String, String)>, capture: bool },
     Read { path: PathBuf },
+    Stamps,
     Clamp { time: i64 },
     Usage,
 }
+
+/// The path of each regular file, with its inode and the time at which that last changed.
+pub(crate) type Stamps = BTreeMap<String, (u64, i64, i64)>;
 
 /// How something outside a tree is made to appear in it.
 #[derive(Clone, Copy, Serialize, Deserialize)]

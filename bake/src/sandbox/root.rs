@@ -6,7 +6,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::protocol::{BindMount, Call};
+use super::protocol::{BindMount, Call, Stamps};
 use super::{Entry, Sandbox};
 use crate::cache::Blob;
 
@@ -81,6 +81,11 @@ impl Root {
     /// Reads a small file.
     pub(crate) async fn read(&self, path: &str) -> Result<Vec<u8>> {
         Ok(hex::decode(self.call::<String>(Call::Read { path: path.into() }).await?)?)
+    }
+
+    /// What tells, beside a later call's result, which files have been written meanwhile.
+    pub(crate) async fn stamps(&self) -> Result<Stamps> {
+        self.call(Call::Stamps).await
     }
 
     /// Moves every time that is later than `time` back to it.

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::{Component, Path};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use kbake_common::error::Advise;
 
 use crate::host::is_disk_full;
@@ -30,17 +30,26 @@ pub(crate) fn each_file(
         io::copy(&mut archive.into_inner(), &mut io::sink())?;
         Ok(())
     };
-    read().map_err(|error| {
-        if is_disk_full(&error) {
-            return error;
-        }
-        // The tar crate quotes the bytes of a header that it cannot read.
-        let cause = error.root_cause().to_string();
-        let cause = cause.split(": ").next().unwrap_or_default();
-        anyhow::anyhow!("it is truncated, damaged or no tarball ({cause})")
-            .hint("download or pack it again")
-            .invalid()
-    })
+    read().map_err(explain)
+}
+
+/// Fails unless the file starts as a tarball does. A wrong file should not be copied to learn that.
+pub(crate) fn check_start(path: &Path) -> Result<()> {
+    let mut archive = tar::Archive::new(decompress(fs_err::File::open(path).invalid()?)?);
+    let first = archive.entries()?.next().context("it has no entry");
+    first.and_then(|entry| Ok(entry.map(drop)?)).map_err(explain)
+}
+
+fn explain(error: anyhow::Error) -> anyhow::Error {
+    if is_disk_full(&error) {
+        return error;
+    }
+    // The tar crate quotes the bytes of a header that it cannot read.
+    let cause = error.root_cause().to_string();
+    let cause = cause.split(": ").next().unwrap_or_default();
+    anyhow::anyhow!("it is truncated, damaged or no tarball ({cause})")
+        .hint("download or pack it again")
+        .invalid()
 }
 
 /// The plain names that make up `path`. One that climbs with `..` has none, so matches nothing.

@@ -14,6 +14,7 @@ use walkdir::WalkDir;
 
 use super::tree::Tree;
 use crate::cache::Blob;
+use crate::sandbox::protocol::Stamps;
 
 const XATTR_PREFIX: &str = "SCHILY.xattr.";
 /// Linux's limit for a list of attribute names, and for a value.
@@ -192,6 +193,15 @@ fn xattrs(path: &Path, [names, value]: &mut [Vec<u8>; 2]) -> Result<Vec<(String,
         Ok((format!("{XATTR_PREFIX}{name}"), value[..length].to_vec()))
     };
     names.into_iter().map(read).collect()
+}
+
+/// A name that is not UTF-8 is left out.
+pub(super) fn stamps(root: &Path) -> Result<Stamps> {
+    let stamp = |(path, file): (PathBuf, Metadata)| {
+        let name = format!("/{}", path.strip_prefix(root).ok()?.to_str()?);
+        file.is_file().then(|| (name, (file.ino(), file.ctime(), file.ctime_nsec())))
+    };
+    Ok(walk(root)?.into_iter().filter_map(stamp).collect())
 }
 
 pub(super) fn clamp_times(root: &Path, time: i64) -> Result<()> {

@@ -110,6 +110,7 @@ fn execute(path: &std::path::Path, call: Call) -> Result<Value> {
             tree()?.open_file(&path)?.read_to_end(&mut bytes)?;
             Ok(hex::encode(bytes).into())
         }
+        Call::Stamps => Ok(to_value(archive::stamps(path)?)?),
         Call::Clamp { time } => done(archive::clamp_times(path, time)),
         Call::Usage => Ok(mounts::space(path)?.used.into()),
     }

@@ -1,14 +1,14 @@
 //! Puts entries into a tree.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use kbake_common::reject;
 
 use super::tree::Tree;
-use crate::sandbox::{Content, Entry, Kind};
+use crate::sandbox::{Entry, Kind};
 
 pub(super) fn all(tree: &Tree, entries: &[Entry]) -> Result<()> {
     entries.iter().try_for_each(|entry| {
@@ -27,12 +27,7 @@ fn one(tree: &Tree, Entry { path, kind, mode, owner }: &Entry) -> Result<()> {
         }
         Kind::File(content) => {
             let mut file = tree.create_file(path)?;
-            match content {
-                Content::Bytes(bytes) => file.write_all(bytes)?,
-                Content::Copy(source) => {
-                    io::copy(&mut fs_err::File::open(source)?.into_parts().0, &mut file)?;
-                }
-            }
+            content.write_to(&mut file)?;
             file
         }
     };

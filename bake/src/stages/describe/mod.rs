@@ -3,7 +3,8 @@
 mod licences;
 mod sbom;
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
@@ -44,17 +45,39 @@ pub(crate) async fn finish_disk(folder: &Path, formats: &[Format]) -> Result<Dig
     Ok(Digests { raw, sparse, converted })
 }
 
+/// The digest of each of `paths` that is still a file on the finished disk.
+pub(crate) async fn hash_files(
+    disk: PathBuf,
+    root_offset: u64,
+    paths: Vec<String>,
+) -> Result<BTreeMap<String, Digest>> {
+    blocking(move || {
+        let (root, mut digests) = (raw::open_root(&disk, root_offset)?, BTreeMap::new());
+        for path in paths {
+            // The seal has removed logs and the like.
+            if root.symlink_metadata(&*path).is_ok_and(|it| it.file_type().is_regular_file()) {
+                let (digest, _) = Digest::of_reader(root.open(&*path)?)?;
+                digests.insert(path, digest);
+            }
+        }
+        Ok(digests)
+    })
+    .await
+}
+
 pub(crate) fn write(
     folder: &Path,
     image: &Image,
     lock: &Lock,
     licences: &Licences,
+    own_files: &BTreeMap<String, Digest>,
     converted: &[(Digest, &'static str)],
 ) -> Result<()> {
+    let sbom = sbom::document(lock, image.disk.digest, licences, own_files);
     let documents = [
         (Image::FILE, serde_json::to_string_pretty(image)?),
         (Lock::FILE, serde_json::to_string_pretty(lock)?),
-        (SBOM, serde_json::to_string_pretty(&sbom::document(lock, image.disk.digest, licences))?),
+        (SBOM, serde_json::to_string_pretty(&sbom)?),
     ];
     let mut sums = vec![(image.disk.digest, raw::FILE)];
     sums.extend(converted);

@@ -1,5 +1,7 @@
 //! `sbom.spdx.json`: what is in an image, in SPDX 2.3.
 
+use std::collections::BTreeMap;
+
 use kbake_common::digest::Digest;
 use kbake_common::reference::Reference;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -25,13 +27,21 @@ struct Component<'a> {
     licence: Option<&'a str>,
 }
 
-pub(super) fn document(lock: &Lock, disk: Digest, licences: &Licences) -> Value {
+/// `own_files` are those that overlays and scripts wrote.
+pub(super) fn document(
+    lock: &Lock,
+    disk: Digest,
+    licences: &Licences,
+    own_files: &BTreeMap<String, Digest>,
+) -> Value {
     let packages = lock.resolved.packages.packages().map(|it| package(lock, it, licences));
     let images = lock.images.iter().flat_map(|archive| {
         archive.images.iter().filter_map(move |image| container(archive, image))
     });
     let components: Vec<_> = packages.chain(programs(lock)).chain(images).collect();
-    let ids: Vec<_> = (1..=components.len()).map(|number| format!("SPDXRef-{number}")).collect();
+    let ids: Vec<_> = (1..=components.len() + own_files.len())
+        .map(|number| format!("SPDXRef-{number}"))
+        .collect();
 
     let (distro, kubernetes) = (&lock.asked.distro, lock.kubernetes());
     let name = format!("{distro}-{kubernetes}-{}", lock.asked.architecture);
@@ -52,6 +62,8 @@ pub(super) fn document(lock: &Lock, disk: Digest, licences: &Licences) -> Value 
         json!({ "licenseId": id, "name": words, "extractedText": text })
     });
     let described = components.iter().zip(&ids).map(|(component, id)| component.describe(id));
+    let files = own_files.iter().zip(&ids[components.len()..]);
+    let files = files.map(|((path, digest), id)| own_file(id, path, *digest));
     json!({
         "spdxVersion": "SPDX-2.3",
         "dataLicense": "CC0-1.0",
@@ -62,7 +74,7 @@ pub(super) fn document(lock: &Lock, disk: Digest, licences: &Licences) -> Value 
             "created": lock.time().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
             "creators": [format!("Tool: kbake-{}", lock.kbake)],
         },
-        "packages": std::iter::once(image).chain(described).collect::<Vec<_>>(),
+        "packages": std::iter::once(image).chain(described).chain(files).collect::<Vec<_>>(),
         "relationships": relationships,
         "hasExtractedLicensingInfos": unlisted.collect::<Vec<_>>(),
     })
@@ -87,6 +99,19 @@ impl Component<'_> {
             "filesAnalyzed": false,
         })
     }
+}
+
+/// A package of one file, since an entry under `files` would need a SHA-1.
+fn own_file(id: &str, path: &str, digest: Digest) -> Value {
+    json!({
+        "SPDXID": id,
+        "name": path,
+        "primaryPackagePurpose": "FILE",
+        "sourceInfo": "written by an overlay or a script",
+        "checksums": [checksum(digest)],
+        "downloadLocation": UNKNOWN,
+        "filesAnalyzed": false,
+    })
 }
 
 fn package<'a>(lock: &Lock, package: &Pinned, licences: &'a Licences) -> Component<'a> {

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::reject;
+use kbake_common::{reject, small_file};
 use pem::{EncodeConfig, LineEnding, Pem};
 
-use crate::data::read_text;
+use crate::data::to_text;
 
 const TAG: &str = "CERTIFICATE";
 
@@ -16,10 +16,10 @@ const TAG: &str = "CERTIFICATE";
 pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<(String, String)>> {
     let mut entries = Vec::new();
     for path in paths {
-        let mut blocks = vec![Pem::new(TAG, fs_err::read(path).invalid()?)];
-        blocks.extend(
-            read_text(path).ok().and_then(|text| pem::parse_many(text).ok()).unwrap_or_default(),
-        );
+        let bytes = small_file::read(path).invalid()?;
+        let text = to_text(&bytes, path.display()).unwrap_or_default();
+        let mut blocks = vec![Pem::new(TAG, bytes)];
+        blocks.extend(pem::parse_many(text).unwrap_or_default());
         // In DER, a sequence that starts with a sequence. A key or PKCS #12 starts with a number.
         blocks.retain(|block| {
             block.tag() == TAG && matches!(block.contents(), [0x30, 0x82, _, _, 0x30, ..])

@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
+use kbake_common::maps::list_differing;
 
 use super::certificates;
 use super::overlay::Overlay;
 use super::registries::Registries;
-use crate::cache::Cache;
+use crate::cache::{Cache, key};
+use crate::data::to_text;
 use crate::lock::digests;
 use crate::recipe::{Origin, Recipe};
 
@@ -49,8 +51,12 @@ impl Extras {
                 .invalid()
         };
         let scripts = [recipe.scripts.clone(), own(given.scripts)].concat();
+        let overlays: Vec<_> = overlays.iter().map(overlay).collect::<Result<_>>()?;
+        for overlay in overlays.iter().filter(|it| !it.is_built_in) {
+            cache.note(listing_key(overlay.digest), &overlay.listing())?;
+        }
         Ok(Self {
-            overlays: overlays.iter().map(overlay).collect::<Result<_>>()?,
+            overlays,
             scripts: scripts.iter().map(Script::read).collect::<Result<_>>()?,
             certificates: certificates::read(given.ca_certificates)?,
             registries: Registries::read(
@@ -83,6 +89,23 @@ impl Extras {
         by_name.insert(digests::REGISTRIES.into(), self.registries.digest());
         by_name
     }
+
+    /// Where the input with the digest `asked` is from. For an overlay that this cache saw while it
+    /// had the digest `locked`, also the files that have changed since.
+    pub(crate) fn trace(&self, cache: &Cache, locked: Digest, asked: Digest) -> Option<String> {
+        let Some(overlay) = self.overlays.iter().find(|it| it.digest == asked) else {
+            let script = self.scripts.iter().find(|it| Digest::of(&it.content) == asked)?;
+            return Some(script.name.clone());
+        };
+        let Some(before) = cache.recall(listing_key(locked)) else {
+            return Some(overlay.name.clone());
+        };
+        Some(format!("{}: {}", overlay.name, list_differing(&before, &overlay.listing())?))
+    }
+}
+
+fn listing_key(overlay: Digest) -> Digest {
+    key("overlay listing", &overlay)
 }
 
 impl Script {
@@ -90,7 +113,7 @@ impl Script {
     fn read(origin: &Origin) -> Result<Self> {
         let bytes = origin.read()?;
         let runs_as_it_is = bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"#!");
-        let content = match origin.read_text() {
+        let content = match to_text(&bytes, origin) {
             // A program, or a script with an archive after it.
             _ if runs_as_it_is && bytes.contains(&0) => bytes,
             Ok(text) if text.starts_with("#!") => text.into(),

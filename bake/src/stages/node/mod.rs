@@ -84,18 +84,21 @@ impl Node {
         self.overlays.iter().filter(early).map(Entry::read_in).collect()
     }
 
-    /// `images` are the files of the preloaded images.
+    /// `images` are the files of the preloaded images. Returns the files that the overlays and
+    /// scripts have written.
     pub(crate) async fn apply(
         &self,
         root: &Root,
         images: Vec<Entry>,
         progress: &dyn Progress,
-    ) -> Result<()> {
+    ) -> Result<Vec<String>> {
         let task = progress.task("Setting up the node", None);
         if let Some(folder) = &self.cni_folder {
             root.script("cni.sh", &[folder]).await?;
         }
-        root.place([self.base.clone(), images, self.overlays.clone()].concat()).await?;
+        root.place([self.base.clone(), images].concat()).await?;
+        let before = root.stamps().await?;
+        root.place(self.overlays.clone()).await?;
         if self.new_certificates {
             root.run(&["update-ca-certificates"]).await?;
         }
@@ -113,6 +116,7 @@ impl Node {
                 .with_context(|| format!("the script {name} failed"))
                 .hint(format!("it runs as root in the image, with no network and no services; {VERBOSE} shows all of its output"))?;
         }
-        Ok(())
+        let after = root.stamps().await?.into_iter();
+        Ok(after.filter(|(path, it)| before.get(path) != Some(it)).map(|(path, _)| path).collect())
     }
 }

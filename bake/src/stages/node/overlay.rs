@@ -25,6 +25,8 @@ pub(super) struct Overlay {
     /// Of all that it does to an image, and of nothing else.
     pub(super) digest: Digest,
     pub(super) is_built_in: bool,
+    /// What messages call it.
+    pub(super) name: String,
 }
 
 struct Item {
@@ -87,7 +89,18 @@ impl Overlay {
         }
         let settings = parse_toml(&settings.unwrap_or_default(), &format!("{origin}/{SETTINGS}"))?;
         let is_built_in = matches!(origin, Origin::BuiltIn(_));
-        Ok(Self { digest: digest(&items, &settings), items, settings, is_built_in })
+        let name = origin.to_string();
+        Ok(Self { digest: digest(&items, &settings), items, settings, is_built_in, name })
+    }
+
+    /// A digest of each part, by which a change can be named.
+    pub(super) fn listing(&self) -> BTreeMap<String, Digest> {
+        let no_settings = Settings::default();
+        let part = |item: &Item| {
+            (item.path.display().to_string(), digest(std::slice::from_ref(item), &no_settings))
+        };
+        let settings = (SETTINGS.to_owned(), digest(&[], &self.settings));
+        self.items.iter().map(part).chain([settings]).collect()
     }
 
     pub(super) fn units(&self) -> &[String] {
@@ -101,7 +114,7 @@ impl Overlay {
                 Content::Folder => Entry::new(path, Kind::Folder),
                 Content::Link(target) => Entry::link(path, target),
                 Content::Text(text) => Entry::file(path, *text),
-                Content::File(_, source) => Entry::copy(path, source.clone()),
+                Content::File(digest, source) => Entry::pinned(path, source.clone(), *digest),
                 Content::Template(template, name) => {
                     let text = renderer.render(name, template).context("cannot render a template");
                     match text
