@@ -24,13 +24,13 @@ mod store;
 mod target;
 mod upload;
 
-pub use crate::images::{Mirror, Mirrored, Route, State};
+pub use crate::images::{Mirror, Mirrored, Route, Selection, State};
 pub use crate::net::Link;
 pub use crate::registry::{Access, Registries};
 pub use crate::store::Destination;
 // `Shelf` is the name that it was released under.
 pub use crate::upload::{
-    Item, Marker, OpenStore, OpenStore as Shelf, Sent, Status, Upload, upload,
+    Item, Marker, OpenStore, OpenStore as Shelf, Sent, Status, Upload, upload, upload_checked,
 };
 
 /// Publishes baked images as AMIs, with no builder instance, and looks after what was published.

@@ -12,6 +12,7 @@ pub(crate) const LAYOUT: Setting = Setting::new("layout");
 pub(crate) const MAP: Setting = Setting::new("map");
 pub(crate) const NAME: Setting = Setting::new("name");
 pub(crate) const PLAIN_HTTP: Setting = Setting::new("plain-http");
+pub(crate) const PLATFORM: Setting = Setting::new("platform");
 pub(crate) const PUBLIC: Setting = Setting::new("public");
 pub(crate) const PUBLIC_QUOTA: Setting = Setting::new("public-quota");
 pub(crate) const REGISTRY_CA: Setting = Setting::new("registry-ca");

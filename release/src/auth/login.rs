@@ -53,6 +53,11 @@ impl Login {
         self.advice.lock().expect("no holder panics").clone()
     }
 
+    /// Whether a secret has been loaded that says who we are.
+    pub(crate) async fn is_in_use(&self) -> bool {
+        self.loaded.lock().await.as_ref().is_some_and(|it| *it.secret != Secret::Anonymous)
+    }
+
     /// The secret to show. It is loaded again if it is old, or is the one that was `refused`.
     pub(crate) async fn secret(&self, refused: Option<&Arc<Secret>>) -> Result<Arc<Secret>, Fault> {
         let mut loaded = self.loaded.lock().await;

@@ -6,10 +6,11 @@ use anyhow::{Context, Result};
 use futures_util::future::{try_join, try_join_all};
 use kbake_common::digest::Digest;
 use kbake_common::oci::{Descriptor, Layout};
+use kbake_common::reference::Reference;
 use kbake_common::retry::Fault;
 use tokio::sync::Mutex;
 
-use super::download::download;
+use super::download::{download, is_intact};
 use super::source::{Image, Source};
 use crate::net::{Link, Meter};
 use crate::registry::Repository;
@@ -20,6 +21,31 @@ pub(super) enum Target {
 }
 
 impl Target {
+    /// The same place, to read from.
+    pub(super) fn as_source(&self) -> Source {
+        match self {
+            Self::Registry(repository) => Source::Registry(repository.clone()),
+            Self::Layout(layout) => Source::Layout(layout.clone()),
+        }
+    }
+
+    /// Whether an `image` that is listed here is whole. A registry sees to that itself.
+    pub(super) async fn holds(&self, link: &Link, image: &Image) -> Result<bool> {
+        let Self::Layout(layout) = self else { return Ok(true) };
+        let check = || async {
+            for part in image.with_descendants() {
+                for blob in part.own_blobs().into_iter().chain([&part.descriptor]) {
+                    if !is_intact(layout, blob).await? {
+                        return Ok(false);
+                    }
+                }
+            }
+            Ok(true)
+        };
+        // In a slot, so that the limit on jobs also bounds how many blobs are read from the disk.
+        link.retry(check).await
+    }
+
     /// Names the store within which a blob needs to be sent only once.
     fn store(&self) -> &str {
         match self {
@@ -27,6 +53,15 @@ impl Target {
             Self::Layout(_) => "",
         }
     }
+}
+
+/// An image that a target lacks.
+pub(super) struct Delivery {
+    pub(super) image: Image,
+    /// The tag or digest to store it under in a registry.
+    pub(super) version: String,
+    /// What a layout is to call it.
+    pub(super) name: Reference,
 }
 
 /// Copies a set of images that may share blobs.
@@ -51,6 +86,19 @@ impl<'a> Copier<'a> {
         let total = sizes.values().fold(0, |total, &size| size.saturating_add(total));
         let holders = sizes.into_keys().map(|key| (key, Mutex::default())).collect();
         Self { link, meter: Meter::new(link.progress(), label, total), holders }
+    }
+
+    pub(super) async fn deliver(
+        &self,
+        source: &Source,
+        Delivery { image, version, name }: &Delivery,
+        target: &'a Target,
+    ) -> Result<()> {
+        self.copy(source, image, target, version).await?;
+        match target {
+            Target::Layout(layout) => layout.set_name(name, &image.descriptor),
+            Target::Registry(_) => Ok(()),
+        }
     }
 
     /// Copies `image`. In a registry it ends up under `version`, a tag or its digest.

@@ -4,6 +4,10 @@ mod copier;
 mod download;
 mod lookup;
 mod mirror;
+mod plan;
+mod platforms;
+mod referrers;
+mod route;
 mod source;
 
 use anyhow::{Context, Result};
@@ -13,7 +17,7 @@ use kbake_common::oci::{Descriptor, Document, Layout, Platform};
 use kbake_common::reference::Reference;
 
 use self::copier::{Copier, Target};
-pub use self::mirror::{Mirror, Mirrored, Route, State};
+pub use self::route::{Mirror, Mirrored, Route, Selection, State};
 use self::source::Source;
 use crate::registry::{Intent, Registries};
 
@@ -68,6 +72,10 @@ impl Registries {
         );
         let copier = Copier::new(&self.link, "Pushing", targets.iter().map(|to| (&image, to)));
         let pushes = references.iter().zip(&targets).map(async |(reference, target)| {
+            // A registry whose tags are immutable may refuse even the same image again.
+            if self.digest_of(reference).await? == Some(image.descriptor.digest) {
+                return Ok(());
+            }
             let pushed = copier.copy(&source, &image, target, &reference.version()).await;
             pushed.with_context(|| format!("cannot push {reference}"))
         });

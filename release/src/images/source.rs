@@ -1,6 +1,8 @@
 //! Where an image comes from, and its tree of manifests as read from there.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use bytes::Bytes;
@@ -14,6 +16,11 @@ use kbake_common::retry::Fault;
 
 use crate::net::{Link, Stream, damaged};
 use crate::registry::Repository;
+use crate::setting_names::PLATFORM;
+
+/// The largest real indexes have a few dozen entries, on one level.
+const MOST_MANIFESTS: usize = 1000;
+const MOST_LEVELS: usize = 8;
 
 pub(super) enum Source {
     Registry(Repository),
@@ -29,6 +36,18 @@ pub(super) struct Image {
 }
 
 impl Image {
+    /// The document in `bytes`, with those of its children that are to be copied.
+    pub(super) fn new(bytes: Bytes, children: Vec<Self>) -> Result<Self> {
+        let document = Document::parse(&bytes)?;
+        let descriptor =
+            Descriptor::new(document.media_type(), Digest::of(&bytes), bytes.len() as u64);
+        Ok(Self { descriptor, bytes, document, children })
+    }
+
+    pub(super) fn with_descendants(&self) -> Vec<&Self> {
+        [self].into_iter().chain(self.children.iter().flat_map(Self::with_descendants)).collect()
+    }
+
     /// The blobs that this document names itself.
     pub(super) fn own_blobs(&self) -> Vec<&Descriptor> {
         match &self.document {
@@ -47,12 +66,31 @@ impl Image {
 }
 
 impl Source {
-    /// The digest that `name` has now, if that is cheaper to learn than the image.
-    pub(super) async fn resolve(&self, link: &Link, name: &Reference) -> Result<Option<Digest>> {
+    /// The manifest that the tag `name` stands for, if there is one.
+    pub(super) async fn read_if_there(
+        &self,
+        link: &Link,
+        name: &Reference,
+    ) -> Result<Option<Bytes>> {
         let version = name.version();
-        match (name.digest(), self) {
-            (None, Self::Registry(repository)) => link.retry(|| repository.resolve(&version)).await,
-            (digest, _) => Ok(digest),
+        let digest = match self {
+            Self::Registry(repository) => link.retry(|| repository.resolve(&version)).await?,
+            Self::Layout(layout) => layout.find(name)?.map(|entry| entry.digest),
+        };
+        let Some(digest) = digest else { return Ok(None) };
+        self.read(link, digest).await.map(Some)
+    }
+
+    async fn read(&self, link: &Link, digest: Digest) -> Result<Bytes> {
+        let version = digest.to_string();
+        match self {
+            Self::Registry(repository) => link.retry(|| repository.manifest(&version)).await,
+            // Docker saves a whole index with only the platform that it has pulled.
+            Self::Layout(layout) if !layout.blob_path(digest).exists() => {
+                fail!("the archive lacks the manifest {digest}";
+                    "if it has only some platforms, name them with {PLATFORM}; or else {REPAIR}")
+            }
+            Self::Layout(layout) => Ok(layout.read(digest)?.into()),
         }
     }
 
@@ -63,53 +101,72 @@ impl Source {
         name: &Reference,
         architecture: Option<&str>,
     ) -> Result<Image> {
-        match self {
-            Self::Registry(repository) => {
-                let version = name.version();
-                let bytes = link.retry(|| repository.manifest(&version)).await?;
-                self.grow(link, bytes, architecture).await
-            }
-            Self::Layout(layout) => {
-                let by_digest = |entry: &Descriptor| Some(entry.digest) == name.digest();
-                let named = layout.find(name)?;
-                let Some(entry) = named.or(layout.images()?.into_iter().find(by_digest)) else {
-                    fail!("it is not in {}", layout.path().display();
-                        "add it with `kbake mirror --to-archive`");
-                };
-                self.load_entry(link, &entry, architecture).await
-            }
-        }
+        self.load_tree(link, self.read_root(link, name).await?, architecture).await
     }
 
-    /// The same for the image that an entry of an index points to.
+    /// The manifest or index that `name` stands for.
+    pub(super) async fn read_root(&self, link: &Link, name: &Reference) -> Result<Bytes> {
+        let layout = match self {
+            Self::Registry(repository) => {
+                let version = name.version();
+                return link.retry(|| repository.manifest(&version)).await;
+            }
+            Self::Layout(layout) => layout,
+        };
+        let by_digest = |entry: &Descriptor| Some(entry.digest) == name.digest();
+        let named = layout.find(name)?;
+        let Some(entry) = named.or(layout.images()?.into_iter().find(by_digest)) else {
+            fail!("it is not in {}", layout.path().display(); "add it with `kbake mirror --to-archive`");
+        };
+        self.read(link, entry.digest).await
+    }
+
+    /// Reads the manifests of the image that an entry of an index points to.
     pub(super) async fn load_entry(
         &self,
         link: &Link,
         entry: &Descriptor,
         architecture: Option<&str>,
     ) -> Result<Image> {
-        let bytes = match self {
-            Self::Registry(repository) => {
-                let version = entry.digest.to_string();
-                link.retry(|| repository.manifest(&version)).await?
-            }
-            Self::Layout(layout) => layout.read(entry.digest)?.into(),
-        };
-        Box::pin(self.grow(link, bytes, architecture)).await
+        self.load_tree(link, self.read(link, entry.digest).await?, architecture).await
     }
 
-    async fn grow(&self, link: &Link, bytes: Bytes, architecture: Option<&str>) -> Result<Image> {
-        let document = Document::parse(&bytes)?;
-        let entries = match (&document, architecture) {
+    /// The same for the image whose own manifest is `bytes`.
+    pub(super) async fn load_tree(
+        &self,
+        link: &Link,
+        bytes: Bytes,
+        architecture: Option<&str>,
+    ) -> Result<Image> {
+        self.grow(link, bytes, architecture, 0, &AtomicUsize::new(1)).await
+    }
+
+    /// `count` is that of the manifests of the whole image so far.
+    async fn grow(
+        &self,
+        link: &Link,
+        bytes: Bytes,
+        architecture: Option<&str>,
+        depth: usize,
+        count: &AtomicUsize,
+    ) -> Result<Image> {
+        let image = Image::new(bytes, Vec::new())?;
+        let entries = match (&image.document, architecture) {
             (Document::Manifest(_), _) => Vec::new(),
             (Document::Index(index), None) => index.manifests.iter().collect(),
             (Document::Index(index), Some(wanted)) => vec![choose(&index.manifests, wanted)?],
         };
-        let children = entries.into_iter().map(|entry| self.load_entry(link, entry, architecture));
+        let count_now = count.fetch_add(entries.len(), Relaxed) + entries.len();
+        if count_now > MOST_MANIFESTS || depth > MOST_LEVELS {
+            fail!("it passes the limit of {MOST_MANIFESTS} manifests in {MOST_LEVELS} levels of index";
+                "name the images in it one by one");
+        }
+        let children = entries.into_iter().map(async |entry| {
+            let bytes = self.read(link, entry.digest).await?;
+            Box::pin(self.grow(link, bytes, architecture, depth + 1, count)).await
+        });
         let children = try_join_all(children).await?;
-        let descriptor =
-            Descriptor::new(document.media_type(), Digest::of(&bytes), bytes.len() as u64);
-        Ok(Image { descriptor, bytes, document, children })
+        Ok(Image { children, ..image })
     }
 
     /// A blob's bytes, unchecked, from `offset` on or from the start. The stream's size tells.

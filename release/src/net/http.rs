@@ -9,13 +9,13 @@ use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use kbake_common::error::Advise;
 use kbake_common::http::{self, transport_fault};
-use kbake_common::reject;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::stalled;
+use kbake_common::{reject, small_file};
 use reqwest::{Certificate, Client, Request, Response, header, redirect};
 use url::Url;
 
-use super::outages::Outages;
+use super::outages::{Outages, is_outage};
 use super::{Link, Stream, sockets};
 
 /// How often in one idle limit a request is looked at.
@@ -35,11 +35,7 @@ impl Http {
     pub(crate) fn new(link: &Link, authorities: &[impl AsRef<Path>]) -> Result<Self> {
         let mut certificates = Vec::new();
         for path in authorities.iter().map(AsRef::as_ref) {
-            match Certificate::from_pem_bundle(&fs_err::read(path).invalid()?) {
-                Ok(found) if !found.is_empty() => certificates.extend(found),
-                _ => reject!("{} holds no certificate in PEM form", path.display();
-                    "convert a binary one with `openssl x509 -inform der -in FILE`"),
-            }
+            certificates.extend(read_authorities(path)?.1);
         }
         let (outages, clients) = Default::default();
         Ok(Self { timeout: link.timeout(), authorities: certificates, outages, clients })
@@ -81,8 +77,8 @@ impl Http {
         let (mut idle_looks, mut sent, mut queues) = (0, 0, None);
         while idle_looks < LOOKS {
             if let Ok(reply) = tokio::time::timeout(self.timeout / LOOKS, &mut reply).await {
-                let unreachable = reply.as_ref().is_err_and(reqwest::Error::is_connect);
-                self.outages.note(server, unreachable, Instant::now());
+                let is_down = !reply.as_ref().is_ok_and(|it| !is_outage(it.status()));
+                self.outages.note(server, is_down, Instant::now());
                 return reply.map_err(|error| {
                     watch.and_then(|watch| watch.fault()).unwrap_or_else(|| transport_fault(error))
                 });
@@ -122,6 +118,16 @@ impl Http {
             }
         }
         Ok(bytes.into())
+    }
+}
+
+/// A PEM file, and the certificates in it.
+pub(crate) fn read_authorities(path: &Path) -> Result<(Vec<u8>, Vec<Certificate>)> {
+    let pem = small_file::read(path).invalid()?;
+    match Certificate::from_pem_bundle(&pem) {
+        Ok(found) if !found.is_empty() => Ok((pem, found)),
+        _ => reject!("{} holds no certificate in PEM form", path.display();
+            "convert a binary one with `openssl x509 -inform der -in FILE`"),
     }
 }
 

@@ -9,6 +9,8 @@ mod replies;
 mod sockets;
 
 pub(crate) use self::body::{Meter, Stream};
+#[cfg(feature = "aws")]
+pub(crate) use self::http::read_authorities;
 pub(crate) use self::http::{Http, is_loopback};
 pub use self::link::Link;
 pub(crate) use self::replies::{damaged, header_of, quote, renewal_time};

@@ -6,19 +6,25 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kbake_common::fail;
+use reqwest::StatusCode;
 use url::Origin;
 
 /// Longer than a restart, or the failover of a load balancer.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// The first and the latest failure to connect to each server since it was last reached.
+/// Whether a reply says that the server cannot work, whatever was asked of it.
+pub(super) fn is_outage(status: StatusCode) -> bool {
+    matches!(status.as_u16(), 500 | 502..=504)
+}
+
+/// The first and the latest failure of each server since it last answered.
 #[derive(Default)]
 pub(super) struct Outages(Mutex<HashMap<Origin, (Instant, Instant)>>);
 
 impl Outages {
-    pub(super) fn note(&self, server: Origin, unreachable: bool, now: Instant) {
+    pub(super) fn note(&self, server: Origin, is_down: bool, now: Instant) {
         let mut outages = self.0.lock().expect("no holder panics");
-        if unreachable {
+        if is_down {
             outages.entry(server).or_insert((now, now)).1 = now;
         } else {
             outages.remove(&server);
@@ -28,8 +34,8 @@ impl Outages {
     pub(super) fn check(&self, server: &Origin) -> Result<()> {
         let outages = self.0.lock().expect("no holder panics");
         if outages.get(server).is_some_and(|(first, latest)| *latest - *first >= PATIENCE) {
-            fail!("no connection has succeeded for {PATIENCE:?}";
-                "check the address, the network and HTTP(S)_PROXY");
+            fail!("the server has been out of reach or failing for {PATIENCE:?}";
+                "check that it is up, and the address, the network and HTTP(S)_PROXY");
         }
         Ok(())
     }

@@ -143,7 +143,13 @@ impl Host {
         Err(anyhow!("{} redirects without end", self.name).into())
     }
 
-    fn owns(&self, url: &Url) -> bool {
+    /// Whether we have shown a login for `scope`, and the registry has accepted it.
+    pub(super) async fn knows_us(&self, scope: &str) -> Result<bool, Fault> {
+        let ping = self.send(scope, Request::new(Method::GET, self.url("").await?), None).await?;
+        Ok(ping.status().is_success() && self.auth.login().is_in_use().await)
+    }
+
+    pub(super) fn owns(&self, url: &Url) -> bool {
         self.base.get().is_some_and(|base| base.origin() == url.origin())
     }
 

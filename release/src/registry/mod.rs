@@ -4,20 +4,21 @@
 //! an upload's idle time, read `Retry-After`, or go on from a mount that misses.
 
 mod host;
+mod hosts;
 mod refusal;
 mod repository;
 mod tokens;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use kbake_common::fail;
-use kbake_common::reference::{Reference, canonical_registry};
+use kbake_common::reference::Reference;
 
-use self::host::Host;
+use self::hosts::Hosts;
 pub(crate) use self::repository::{Intent, Repository};
 use crate::net::{Http, Link};
 use crate::setting_names::CREATE_REPOSITORIES;
@@ -36,32 +37,33 @@ pub struct Access {
 /// The registries of one run, with their connections and tokens.
 pub struct Registries {
     pub(crate) link: Link,
-    http: Arc<Http>,
-    access: Access,
-    hosts: Mutex<HashMap<String, Arc<Host>>>,
+    hosts: Arc<Hosts>,
+    create_repositories: bool,
 }
 
 impl Registries {
     /// Reads the CA files, and contacts nothing yet.
     pub fn new(link: &Link, access: Access) -> Result<Self> {
-        let http = Arc::new(Http::new(link, &access.ca_files)?);
-        Ok(Self { link: link.clone(), http, access, hosts: Mutex::default() })
+        let Access { plain_http, ca_files, create_repositories } = access;
+        let hosts = Hosts::new(link, Http::new(link, &ca_files)?, plain_http).into();
+        Ok(Self { link: link.clone(), hosts, create_repositories })
     }
 
     pub(crate) fn repository(&self, reference: &Reference, intent: Intent) -> Repository {
-        Repository::new(self.host(reference.registry()), reference.repository(), intent)
+        Repository::new(&self.hosts, reference, intent)
     }
 
-    fn host(&self, name: &str) -> Arc<Host> {
-        let mut hosts = self.hosts.lock().expect("no holder panics");
-        let host = hosts.entry(name.to_owned()).or_insert_with(|| {
-            let plain = self.access.plain_http.iter().any(|host| canonical_registry(host) == name);
-            Arc::new(Host::new(name, plain, &self.link, &self.http))
-        });
-        host.clone()
+    /// Fails if the registry says that the tag of `name` cannot move. Only ECR says so beforehand.
+    pub(crate) async fn check_movable(&self, name: &Reference) -> Result<()> {
+        if let Some(ecr) = self.hosts.get(name.registry()).ecr().await
+            && ecr.has_immutable_tags(name.repository()).await?
+        {
+            fail!("{name} is another image, and its tag is immutable"; "{}", refusal::IMMUTABLE);
+        }
+        Ok(())
     }
 
-    /// Sees to it that `references` can be pushed to: ECR alone makes no repository on a push.
+    /// Sees to it that `references` can be pushed to: ECR alone may make no repository on a push.
     pub(crate) async fn prepare(
         &self,
         references: impl IntoIterator<Item = &Reference>,
@@ -73,19 +75,26 @@ impl Registries {
         }
         let mut missing = Vec::new();
         for (registry, names) in wanted {
-            let host = self.host(registry);
-            let Some(ecr) = host.ecr().await else { continue };
-            let found = try_join_all(names.iter().map(|name| ecr.has_repository(name))).await;
-            let found = found.with_context(|| format!("cannot look into {registry}"))?;
-            let absent = names.into_iter().zip(found).filter(|(_, found)| !found);
-            missing
-                .extend(absent.map(|(name, _)| (format!("{registry}/{name}"), name, ecr.clone())));
+            let Some(ecr) = self.hosts.get(registry).ecr().await else { continue };
+            let look = async {
+                let found = try_join_all(names.iter().map(|name| ecr.has_repository(name))).await?;
+                let absent = names.into_iter().zip(found).filter(|(_, found)| !found);
+                let absent = absent.map(|(name, _)| name).collect();
+                if self.create_repositories {
+                    Ok(absent)
+                } else {
+                    ecr.not_made_on_push(absent).await
+                }
+            };
+            for name in look.await.with_context(|| format!("cannot look into {registry}"))? {
+                missing.push((format!("{registry}/{name}"), name, ecr.clone()));
+            }
         }
 
         let progress = self.link.progress();
         if dry_run {
             missing.iter().for_each(|(full, ..)| progress.warn(&format!("{full} does not exist")));
-        } else if self.access.create_repositories {
+        } else if self.create_repositories {
             let creations = missing.iter().map(|(full, name, ecr)| async move {
                 ecr.create_repository(name)
                     .await

@@ -9,6 +9,9 @@ use reqwest::Response;
 
 use crate::net::{Http, quote};
 
+pub(super) const IMMUTABLE: &str =
+    "let this tag move in the registry's settings, or delete the image that has it";
+
 /// Explains `response`. `login_advice` is the remedy if we were not let in.
 pub(super) async fn refusal(
     http: &Http,
@@ -23,6 +26,9 @@ pub(super) async fn refusal(
         (!envelope.errors.is_empty()).then(|| envelope.errors.swap_remove(0))
     });
 
+    // ECR, Harbor and Artifact Registry each have a status and a code of their own for this.
+    let is_immutable = String::from_utf8_lossy(&body).to_lowercase().contains("immutab");
+
     let fault = fault.map(|error| {
         let error = match &first {
             Some(first) => {
@@ -31,6 +37,10 @@ pub(super) async fn refusal(
             None => error,
         };
         match (status, first.as_ref().map(|first| &first.code)) {
+            _ if is_immutable => error.hint(IMMUTABLE),
+            (429, _) => error.hint(
+                "the registry limits pulls; wait, or run `docker login` for a larger allowance",
+            ),
             (401 | 403, _) => error.hint(login_advice),
             (_, Some(OciErrorCode::NameUnknown)) => {
                 error.hint("check the repository's name; some registries need it created first")

@@ -2,23 +2,29 @@
 
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use bytes::Bytes;
 use kbake_common::digest::Digest;
-use kbake_common::oci::Descriptor;
+use kbake_common::error::Advise;
+use kbake_common::oci::{Descriptor, Document};
+use kbake_common::reference::Reference;
 use kbake_common::retry::Fault;
 use oci_distribution::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
     OCI_IMAGE_MEDIA_TYPE,
 };
-use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, RANGE};
+use reqwest::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, LINK, RANGE};
 use reqwest::{Method, Request, Response, StatusCode};
 use url::Url;
 
 use super::host::{Host, location};
+use super::hosts::Hosts;
 use crate::net::{Stream, damaged, header_of};
+use crate::setting_names::PLATFORM;
 
 /// The size up to which the distribution specification asks everyone to take a manifest.
 const LONGEST_MANIFEST: u64 = 4 << 20;
+const MOST_PAGES: usize = 100;
 const MANIFEST_TYPES: [&str; 4] = [
     OCI_IMAGE_INDEX_MEDIA_TYPE,
     OCI_IMAGE_MEDIA_TYPE,
@@ -35,18 +41,21 @@ pub(crate) enum Intent {
 
 #[derive(Clone)]
 pub(crate) struct Repository {
+    hosts: Arc<Hosts>,
     host: Arc<Host>,
     name: String,
     scope: String,
 }
 
 impl Repository {
-    pub(super) fn new(host: Arc<Host>, name: &str, intent: Intent) -> Self {
+    pub(super) fn new(hosts: &Arc<Hosts>, reference: &Reference, intent: Intent) -> Self {
+        let (host, name) = (hosts.get(reference.registry()), reference.repository());
         let actions = match intent {
             Intent::Pull => "pull",
             Intent::Push => "pull,push",
         };
-        Self { host, name: name.to_owned(), scope: format!("repository:{name}:{actions}") }
+        let scope = format!("repository:{name}:{actions}");
+        Self { hosts: hosts.clone(), host, name: name.to_owned(), scope }
     }
 
     pub(crate) fn registry(&self) -> &str {
@@ -60,9 +69,9 @@ impl Repository {
     /// The digest of a tag or digest, if it is there. Docker Hub does not count this as a pull.
     pub(crate) async fn resolve(&self, version: &str) -> Result<Option<Digest>, Fault> {
         let request = self.manifest_request(Method::HEAD, version).await?;
-        let response = self.host.send(&self.scope, request, None).await?;
+        let response = self.send(request, None).await?;
         match (response.status(), declared_digest(&response)) {
-            (StatusCode::NOT_FOUND, _) => Ok(None),
+            _ if self.says_absent(&response).await? => Ok(None),
             (StatusCode::OK, Some(digest)) => Ok(Some(digest)),
             (status, _) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 Err(self.host.refusal(response).await)
@@ -70,6 +79,41 @@ impl Repository {
             // Only a body can give the digest, or say why we were refused.
             _ => Ok(Some(Digest::of(self.manifest(version).await?))),
         }
+    }
+
+    /// Of a repository that does not exist yet, Quay and Docker Hub say 401 and Artifactory 403.
+    /// If that is a real refusal, the call that follows the look is refused too.
+    async fn says_absent(&self, response: &Response) -> Result<bool, Fault> {
+        Ok(match response.status().as_u16() {
+            404 => true,
+            401 | 403 => {
+                self.host.ecr().await.is_none() && Box::pin(self.host.knows_us(&self.scope)).await?
+            }
+            _ => false,
+        })
+    }
+
+    /// The pages of the list of what refers to `subject`, or `None` if the registry keeps none.
+    pub(crate) async fn referrers(&self, subject: Digest) -> Result<Option<Vec<Bytes>>, Fault> {
+        let mut next = Some(self.host.url(&format!("./{}/referrers/{subject}", self.name)).await?);
+        let mut pages = Vec::new();
+        while let Some(url) = next {
+            let response = self.send(Request::new(Method::GET, url), None).await?;
+            // The specification says 404, and some registries that lack the call say otherwise.
+            let is_unknown = matches!(response.status().as_u16(), 400 | 405 | 406);
+            if is_unknown || self.says_absent(&response).await? {
+                return Ok(None);
+            }
+            if !response.status().is_success() {
+                return Err(self.host.refusal(response).await);
+            }
+            if pages.len() == MOST_PAGES {
+                return Err(anyhow!("its referrers pass the limit of {MOST_PAGES} pages").into());
+            }
+            next = next_page(&response);
+            pages.push(self.host.http.read(response, LONGEST_MANIFEST).await?);
+        }
+        Ok(Some(pages))
     }
 
     /// A manifest's exact bytes.
@@ -95,8 +139,23 @@ impl Repository {
     ) -> Result<(), Fault> {
         let mut request = self.request(Method::PUT, &format!("manifests/{version}")).await?;
         set(&mut request, CONTENT_TYPE, &manifest.media_type)?;
-        *request.body_mut() = Some(bytes.into());
-        let stored = match declared_digest(&self.expect(request, None).await?) {
+        *request.body_mut() = Some(bytes.clone().into());
+        let response = self.send(request, None).await?;
+        match response.status().as_u16() {
+            200..300 => {}
+            // The reference registry says no more than "unknown error", however often it is asked.
+            400 | 500 if has_foreign_layers(&bytes) => {
+                let (Fault::Permanent(error) | Fault::Temporary { error, .. }) =
+                    self.host.refusal(response).await;
+                let error = error.context("it has foreign layers, as older Windows images have");
+                let remedy = format!(
+                    "leave it out with {PLATFORM} linux/amd64, or allow their URLs in the registry"
+                );
+                return Err(error.hint(remedy).into());
+            }
+            _ => return Err(self.host.refusal(response).await),
+        }
+        let stored = match declared_digest(&response) {
             None => self.resolve(version).await?,
             declared => declared,
         };
@@ -106,7 +165,7 @@ impl Repository {
     /// Whether the blob is there, with the right size.
     pub(crate) async fn has_blob(&self, blob: &Descriptor) -> Result<bool, Fault> {
         let request = self.request(Method::HEAD, &format!("blobs/{}", blob.digest)).await?;
-        let response = self.host.send(&self.scope, request, None).await?;
+        let response = self.send(request, None).await?;
         match response.status() {
             StatusCode::OK => {
                 let size = header_of(&response, CONTENT_LENGTH);
@@ -185,9 +244,14 @@ impl Repository {
         Ok(request)
     }
 
+    async fn send(&self, request: Request, body: Option<Stream>) -> Result<Response, Fault> {
+        // Boxed, or a caller's future would nest past the compiler's depth limit.
+        Box::pin(self.hosts.send(&self.host, &self.scope, request, body)).await
+    }
+
     /// Sends a request for which any other reply than a success is a fault.
     async fn expect(&self, request: Request, body: Option<Stream>) -> Result<Response, Fault> {
-        let response = self.host.send(&self.scope, request, body).await?;
+        let response = self.send(request, body).await?;
         match response.status().is_success() {
             true => Ok(response),
             false => Err(self.host.refusal(response).await),
@@ -202,4 +266,15 @@ fn set(request: &mut Request, name: HeaderName, value: &str) -> anyhow::Result<(
 
 fn declared_digest(response: &Response) -> Option<Digest> {
     header_of(response, "docker-content-digest")?.parse().ok()
+}
+
+/// Where `Link: <URL>; rel="next"` leads.
+fn next_page(response: &Response) -> Option<Url> {
+    let link = header_of(response, LINK)?.split(',').find(|link| link.contains("next"))?;
+    response.url().join(link.split(['<', '>']).nth(1)?).ok()
+}
+
+fn has_foreign_layers(manifest: &[u8]) -> bool {
+    matches!(Document::parse(manifest), Ok(Document::Manifest(manifest))
+        if manifest.layers.iter().any(|layer| !layer.urls.is_empty()))
 }

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use super::content::Content;
 use crate::net::Meter;
 
-/// The most that is read of a checksum file or a marker.
-pub(crate) const LARGEST_SMALL_FILE: u64 = 1 << 20;
+/// The most that is read of a checksum file, a marker, a receipt or a lock.
+pub(crate) const LARGEST_SMALL_FILE: u64 = 32 << 20;
 
 /// Keys are paths under the destination. Each call retries by itself.
 #[async_trait]

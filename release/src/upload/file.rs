@@ -1,6 +1,7 @@
 //! One file's way to the store: hash it, look at what is there, send it, then send its checksum.
 
 use anyhow::{Context, Result};
+use kbake_common::digest::Digest;
 use kbake_common::fail;
 use kbake_common::size::GIB;
 use kbake_common::task::cores;
@@ -16,6 +17,9 @@ use crate::store::{Comparison, Expect, Store};
 
 /// The bar stands still for a second or more, so the user is told why.
 const SLOW_TO_HASH: u64 = GIB;
+
+/// How often a write is begun that the store drops, or that another job gets ahead of.
+const ROUNDS: usize = 3;
 
 /// The hashing of the file with this key, under way.
 pub(super) struct Hasher(String, JoinHandle<Result<Content>>);
@@ -59,11 +63,16 @@ impl<'a> Sender<'a> {
         }
     }
 
-    pub(super) async fn send(&self, source: &Source) -> Sent {
+    pub(super) async fn send(
+        &self,
+        source: &Source,
+        check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
+    ) -> Sent {
         let mut digest = None;
         let result = async {
             let content = self.hash(source).await?;
             digest = Some(content.digest);
+            check(&source.key, content.digest)?;
             self.place(source, &content).await
         };
         let result =
@@ -90,48 +99,77 @@ impl<'a> Sender<'a> {
     async fn place(&self, source: &Source, content: &Content) -> Result<Status> {
         let Upload { force, dry_run, .. } = *self.upload;
         let file = self.store.compare(&source.key, content).await?;
-        let mut writes = vec![(source.key.clone(), content.clone(), file, &self.meter)];
-
-        let silent = Meter::silent();
-        if let Some(key) = source.checksum_key() {
-            let comparison = match self.store.read(&key).await? {
-                None => Comparison::Absent,
-                // Another tool's spelling of the same digest is as good as ours.
-                Some(small_file)
-                    if checksum::parse(&small_file.bytes, &source.key) == Some(content.digest) =>
-                {
-                    Comparison::Same
-                }
-                Some(_) => Comparison::Different,
-            };
-            let text = match &source.checksum {
-                Some((given, _)) => given.clone(),
-                None => checksum::render(content.digest).into(),
-            };
-            writes.push((key, Content::of_bytes(text), comparison, &silent));
-        }
-
-        writes.retain(|&(_, _, comparison, _)| comparison != Comparison::Same);
-        let clash =
-            writes.iter().find(|&&(_, _, comparison, _)| comparison == Comparison::Different);
-        if let (Some((key, ..)), false) = (clash, force) {
+        let (checksum, _) = self.look_at_checksum(source, content).await?;
+        let clash = match (file, checksum) {
+            (Comparison::Different, _) => Some(source.key.clone()),
+            (_, Comparison::Different) => source.checksum_key(),
+            _ => None,
+        };
+        if let (Some(key), false) = (&clash, force) {
             fail!("{key} is already there with other content"; "{FORCE} replaces it");
         }
         if file == Comparison::Same || dry_run {
             self.meter.advance(content.size);
         }
-        if writes.is_empty() {
+        if (file, checksum) == (Comparison::Same, Comparison::Same) {
             return Ok(Status::Present);
         }
-        if !dry_run {
-            // In this order, so that a checksum vouches only for a file that has arrived.
-            for (key, content, comparison, meter) in &writes {
-                let expect =
-                    if *comparison == Comparison::Absent { Expect::Nothing } else { Expect::Any };
-                self.write(key, content, expect, meter).await?;
+        if dry_run {
+            return Ok(Status::written(clash.is_some(), true));
+        }
+
+        // The file first, so that a checksum vouches only for one that has arrived.
+        match file {
+            Comparison::Same => {}
+            Comparison::Absent => {
+                self.write(&source.key, content, Expect::Nothing, &self.meter).await?
+            }
+            Comparison::Different => {
+                self.write(&source.key, content, Expect::Any, &self.meter).await?
             }
         }
-        Ok(Status::written(clash.is_some(), dry_run))
+        match source.checksum_key() {
+            Some(key) if clash.is_some() => self.replace_checksum(&key, source, content).await?,
+            Some(key) if checksum == Comparison::Absent => {
+                let text = checksum_text(source, content);
+                self.write(&key, &text, Expect::Nothing, &Meter::silent()).await?;
+            }
+            _ => {}
+        }
+        Ok(Status::written(clash.is_some(), false))
+    }
+
+    /// How the stored checksum compares, and what a write in its place must expect.
+    async fn look_at_checksum(
+        &self,
+        source: &Source,
+        content: &Content,
+    ) -> Result<(Comparison, Expect)> {
+        let Some(key) = source.checksum_key() else { return Ok((Comparison::Same, Expect::Any)) };
+        let Some(stored) = self.store.read(&key).await? else {
+            return Ok((Comparison::Absent, Expect::Nothing));
+        };
+        // Another tool's spelling of the same digest is as good as ours.
+        let is_same = checksum::parse(&stored.bytes, &source.key) == Some(content.digest);
+        let comparison = if is_same { Comparison::Same } else { Comparison::Different };
+        Ok((comparison, Expect::Revision(stored.revision)))
+    }
+
+    /// Another job may be replacing the same file. The checksum is written only while the file is
+    /// ours and the checksum as we saw it, so that of the job whose file stays comes last.
+    async fn replace_checksum(&self, key: &str, source: &Source, content: &Content) -> Result<()> {
+        let text = checksum_text(source, content);
+        for _ in 0..=ROUNDS {
+            let (checksum, expect) = self.look_at_checksum(source, content).await?;
+            if self.store.compare(&source.key, content).await? != Comparison::Same {
+                break;
+            }
+            if checksum == Comparison::Same {
+                return Ok(());
+            }
+            self.store.write(key, &text, expect, &Meter::silent()).await?;
+        }
+        fail!("another job has replaced {} at the same time", source.key; "run one at a time")
     }
 
     async fn write(
@@ -141,16 +179,26 @@ impl<'a> Sender<'a> {
         expect: Expect,
         meter: &Meter,
     ) -> Result<()> {
-        if self.store.write(key, content, expect, meter).await? {
-            return Ok(());
-        }
-        // Whoever came first may be an attempt of our own whose reply was lost.
-        match self.store.compare(key, content).await? {
-            Comparison::Same => Ok(()),
-            Comparison::Different => {
-                fail!("{key} holds other content than was sent"; "is another job writing to it?")
+        for _ in 0..ROUNDS {
+            if self.store.write(key, content, expect.clone(), meter).await? {
+                return Ok(());
             }
-            Comparison::Absent => fail!("the store dropped the upload of {key}"; "run again"),
+            // Whoever came first may be an attempt of our own whose reply was lost.
+            match self.store.compare(key, content).await? {
+                Comparison::Same => return Ok(()),
+                Comparison::Different => {
+                    fail!("{key} holds other content than was sent"; "is another job writing to it?")
+                }
+                Comparison::Absent => self.link.progress().detail(&format!("starting {key} anew")),
+            }
         }
+        fail!("the store dropped the upload of {key}"; "run again")
+    }
+}
+
+fn checksum_text(source: &Source, content: &Content) -> Content {
+    match &source.checksum {
+        Some((given, _)) => Content::of_bytes(given.clone()),
+        None => Content::of_bytes(checksum::render(content.digest)),
     }
 }

@@ -12,6 +12,7 @@ use std::cmp::Reverse;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
+use kbake_common::digest::Digest;
 
 use self::file::{Hasher, Sender};
 pub use self::marker::Marker;
@@ -25,6 +26,15 @@ use crate::net::Link;
 ///
 /// An error means that nothing was sent. A file that fails later does not stop the others.
 pub async fn upload(link: &Link, upload: &Upload) -> Result<Vec<Sent>> {
+    upload_checked(link, upload, &|_, _| Ok(())).await
+}
+
+/// The same, but a file is sent only if `check` accepts its key and the digest of what would go.
+pub async fn upload_checked(
+    link: &Link,
+    upload: &Upload,
+    check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
+) -> Result<Vec<Sent>> {
     let mut sources = sources::gather(upload)?;
     let mut store = upload.destination.connect(link).await?;
     let keys = Vec::from_iter(sources.iter().flat_map(Source::keys));
@@ -38,7 +48,7 @@ pub async fn upload(link: &Link, upload: &Upload) -> Result<Vec<Sent>> {
     }
 
     let sender = Sender::new(link, upload, &*store, &sources, head_start);
-    let files = stream::iter(&sources).map(|source| sender.send(source));
+    let files = stream::iter(&sources).map(|source| sender.send(source, check));
     let mut sent: Vec<_> = files.buffer_unordered(link.jobs()).collect().await;
     sent.sort_by(|a, b| a.key.cmp(&b.key));
     drop(sender);

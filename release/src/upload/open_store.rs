@@ -50,7 +50,7 @@ impl OpenStore {
         &self.destination
     }
 
-    /// Reads a file of up to a mebibyte.
+    /// Reads a file of up to 32 MiB.
     pub async fn read(&self, key: &str) -> Result<Option<Vec<u8>>> {
         let small_file = self.store.read(key).await;
         let small_file =

@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use bytes::Bytes;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::reject;
-use walkdir::WalkDir;
+use kbake_common::image::Image;
+use kbake_common::{atomic, reject};
+use walkdir::{DirEntry, WalkDir};
 
 use super::{Upload, checksum};
 use crate::partial::Partial;
@@ -65,10 +66,13 @@ pub(super) fn gather(upload: &Upload) -> Result<Vec<Source>> {
 
 fn walk(root: &Path) -> Result<Vec<Source>> {
     let mut found = Vec::new();
-    for entry in WalkDir::new(root).follow_links(true).sort_by_file_name() {
+    let is_finished = |entry: &DirEntry| entry.depth() == 0 || !atomic::is_draft(entry.file_name());
+    let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+    for entry in entries.filter_entry(is_finished) {
         let entry = entry.map_err(|error| unreadable(&error)).invalid()?;
         let path = entry.path();
         if entry.file_type().is_dir() {
+            refuse_half_replaced(path)?;
             continue;
         }
         if !entry.file_type().is_file() {
@@ -90,6 +94,14 @@ fn walk(root: &Path) -> Result<Vec<Source>> {
         reject!("{} holds no files", root.display(); "check that the build wrote to this folder");
     }
     Ok(found)
+}
+
+fn refuse_half_replaced(folder: &Path) -> Result<()> {
+    if folder.join(Image::READY_FOLDER).is_dir() {
+        reject!("a bake has not finished replacing the image in {}", folder.display();
+            "wait for it, or run it again if it was stopped");
+    }
+    Ok(())
 }
 
 fn unreadable(error: &walkdir::Error) -> anyhow::Error {

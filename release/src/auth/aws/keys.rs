@@ -6,24 +6,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow};
-use aws_config::profile::ProfileFileCredentialsProvider;
-use aws_config::provider_config::ProviderConfig;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::SdkConfig;
 use aws_credential_types::Credentials;
-use aws_credential_types::provider::ProvideCredentials;
-use aws_credential_types::provider::error::CredentialsError;
 use kbake_common::error::{Advise, Report};
 use tokio::sync::Mutex;
 
+use super::chain::{Source, load};
 use crate::net::renewal_time;
-
-/// What the command line says of where credentials come from. The environment says the rest.
-#[derive(Default)]
-pub(crate) struct Source {
-    pub(crate) profile: Option<String>,
-    /// Where to ask for a role's credentials, which hold in that region's partition alone.
-    pub(crate) region: Option<String>,
-}
 
 pub(super) struct Keyring {
     source: Source,
@@ -104,31 +93,4 @@ impl Keyring {
         }
         Ok(state.clone().map(drop)?)
     }
-}
-
-/// Starts from nothing each time, because a provider reads the profile's files only once.
-async fn load(source: &Source) -> Result<(SdkConfig, Credentials)> {
-    let mut loader = aws_config::defaults(BehaviorVersion::latest());
-    let region = source.region.clone().map(Region::new);
-    if let Some(name) = &source.profile {
-        // The default chain would prefer keys in the environment, even to a profile that was named.
-        let settings = ProviderConfig::without_region().with_region(region.clone());
-        let provider = ProfileFileCredentialsProvider::builder().configure(&settings);
-        loader =
-            loader.profile_name(name).credentials_provider(provider.profile_name(name).build());
-    }
-    if let Some(region) = region {
-        loader = loader.region(region);
-    }
-    let config = loader.load().await;
-    let provider = config.credentials_provider().context("no AWS credentials were found")?;
-    let error = match provider.provide_credentials().await {
-        Ok(credentials) => return Ok((config, credentials)),
-        Err(CredentialsError::CredentialsNotLoaded(_)) => anyhow!("no AWS credentials were found"),
-        Err(error) => anyhow::Error::from(error).context("cannot load the AWS credentials"),
-    };
-    Err(error.hint(match &source.profile {
-        Some(name) => format!("check the profile {name:?} in ~/.aws/config and ~/.aws/credentials"),
-        None => "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY".to_owned(),
-    }))
 }

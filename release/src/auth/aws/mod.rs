@@ -4,6 +4,7 @@
 //! [`Http`] and not through the SDK's HTTP client, which has no limit on idle time and hides
 //! `Retry-After`. Calls to S3 and ECR are written by hand, and [`Sdk`] carries the SDK's own.
 
+mod chain;
 mod keys;
 mod refusal;
 mod sdk;
@@ -18,7 +19,6 @@ use aws_sigv4::http_request::{
     UriPathNormalizationMode, sign,
 };
 use aws_sigv4::sign::v4::SigningParams;
-use aws_types::service_config::ServiceConfigKey;
 use bytes::Bytes;
 use kbake_common::digest::Digest;
 use kbake_common::reject;
@@ -27,8 +27,9 @@ use reqwest::header::HeaderValue;
 use reqwest::{Request, Response};
 use url::Url;
 
+pub(crate) use self::chain::Source;
+use self::chain::{ca_bundle, setting};
 use self::keys::Keyring;
-pub(crate) use self::keys::Source;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::sdk::Sdk;
 use crate::net::{Http, Link, Stream};
@@ -72,9 +73,9 @@ impl Aws {
         Self::load_from(link, Source::default()).await
     }
 
-    async fn load_from(link: &Link, source: Source) -> Result<Self> {
+    pub(crate) async fn load_from(link: &Link, source: Source) -> Result<Self> {
         let (config, keyring) = Keyring::load(source).await?;
-        let bundle = setting(&config, "", "AWS_CA_BUNDLE", "ca_bundle");
+        let bundle = ca_bundle(&config);
         Ok(Self { config, keyring, http: Http::new(link, bundle.as_slice())? })
     }
 
@@ -130,17 +131,16 @@ impl Aws {
 
 /// The domain under which a region's partition has its endpoints.
 pub(crate) fn domain(region: &str) -> &'static str {
-    match region.split('-').next() {
-        Some("cn") => "amazonaws.com.cn",
-        Some("eusc") => "amazonaws.eu",
-        _ => "amazonaws.com",
-    }
-}
-
-/// A setting from the environment or the profile, in the order that AWS's tools share.
-fn setting(config: &SdkConfig, service: &str, variable: &str, key: &str) -> Option<String> {
-    let key = ServiceConfigKey::builder().service_id(service).env(variable).profile(key);
-    config.service_config()?.load_config(key.build().ok()?).filter(|value| !value.is_empty())
+    let domains = [
+        ("cn-", "amazonaws.com.cn"),
+        ("eu-isoe-", "cloud.adc-e.uk"),
+        ("eusc-", "amazonaws.eu"),
+        ("us-iso-", "c2s.ic.gov"),
+        ("us-isob-", "sc2s.sgov.gov"),
+        ("us-isof-", "csp.hci.ic.gov"),
+    ];
+    let found = domains.into_iter().find(|(start, _)| region.starts_with(start));
+    found.map_or("amazonaws.com", |(_, domain)| domain)
 }
 
 fn signed(call: &Call<'_>, credentials: &Credentials) -> Result<Request> {
@@ -178,4 +178,16 @@ fn signed(call: &Call<'_>, credentials: &Credentials) -> Result<Request> {
         request.headers_mut().insert(header.name(), value);
     }
     Ok(request)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_partition_has_its_own_domain() {
+        let regions = ["us-gov-west-1", "cn-north-1", "us-iso-east-1", "us-isob-east-1"];
+        let domains = ["amazonaws.com", "amazonaws.com.cn", "c2s.ic.gov", "sc2s.sgov.gov"];
+        assert_eq!(regions.map(domain), domains);
+    }
 }

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use crate::net::{Http, header_of, quote};
 
 /// Codes that come with a status of 200, 400 or 409, and still pass.
-const TEMPORARY: [&str; 13] = [
+const TEMPORARY: [&str; 14] = [
     "BadDigest",
     "ConditionalRequestConflict",
     "IncompleteBody",
@@ -21,11 +21,15 @@ const TEMPORARY: [&str; 13] = [
     "RequestThrottledException",
     "RequestTimeout",
     "SlowDown",
+    "Throttling",
     "ThrottlingException",
     "TooManyUpdates",
     "XAmzContentChecksumMismatch",
     "XAmzContentSHA256Mismatch",
 ];
+
+/// Reasons for which EBS gives a `ValidationException` that passes.
+const TEMPORARY_REASONS: [&str; 2] = ["CONFLICTING_BLOCK_UPDATE", "WRITE_REQUEST_TIMEOUT"];
 
 /// A reply that is not a success.
 #[derive(Debug)]
@@ -36,6 +40,8 @@ pub(crate) struct Refusal {
     /// Where the bucket is, if S3 says so.
     pub(crate) region: Option<String>,
     message: String,
+    /// What EBS adds to a code.
+    reason: String,
     by_status: Fault,
 }
 
@@ -48,8 +54,11 @@ struct Body {
     #[serde(alias = "message")]
     message: String,
     region: Option<String>,
+    reason: String,
     /// EC2 has the rest two levels down.
     errors: Errors,
+    /// Auto Scaling has it one level down.
+    error: Option<Box<Body>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -70,15 +79,22 @@ impl Refusal {
         // EC2 appends a kilobyte that only STS can read.
         let message = body.message.split(" Encoded authorization").next().unwrap_or_default();
         let message = quote(message, credentials.session_token());
-        Self { status, code, region: region.or(body.region), message, by_status }
+        Self {
+            status,
+            code,
+            region: region.or(body.region),
+            message,
+            reason: body.reason,
+            by_status,
+        }
     }
 
     /// The error in the body of a 200, which is how S3 fails after it has begun to answer.
     pub(crate) fn in_body(bytes: &[u8]) -> Option<Self> {
-        let Body { code, message, region, .. } = parse(bytes);
+        let Body { code, message, region, reason, .. } = parse(bytes);
         let (status, message) = (StatusCode::OK, quote(&message, None));
         let by_status = anyhow!("the server failed midway").into();
-        (!code.is_empty()).then_some(Self { status, code, region, message, by_status })
+        (!code.is_empty()).then_some(Self { status, code, region, message, reason, by_status })
     }
 
     /// Whether a write found the key, or its own upload, otherwise than we last saw it.
@@ -87,12 +103,19 @@ impl Refusal {
         self.status == StatusCode::PRECONDITION_FAILED || codes.contains(&self.code.as_str())
     }
 
+    /// Whether a conditional write met another write to its key.
+    pub(crate) fn is_conflict(&self) -> bool {
+        self.code == "ConditionalRequestConflict"
+    }
+
     /// Whether the code says that another attempt may work, whatever the status says.
     fn passes(&self) -> bool {
         // This is how EBS says that a block's body broke off.
         let broke_off = self.code == "ValidationException"
             && self.message.to_lowercase().contains("read block data");
-        broke_off || TEMPORARY.contains(&self.code.as_str())
+        broke_off
+            || TEMPORARY_REASONS.contains(&self.reason.as_str())
+            || TEMPORARY.contains(&self.code.as_str())
     }
 
     pub(super) fn is_expiry(&self) -> bool {
@@ -144,7 +167,8 @@ fn parse(bytes: &[u8]) -> Body {
     let json = serde_json::from_slice(bytes).ok();
     let mut body: Body =
         json.or_else(|| quick_xml::de::from_reader(bytes).ok()).unwrap_or_default();
-    if let Some(inner) = std::mem::take(&mut body.errors.error).into_iter().next() {
+    let listed = std::mem::take(&mut body.errors.error).into_iter().next();
+    if let Some(inner) = listed.or(body.error.take().map(|inner| *inner)) {
         body = inner;
     }
     // JSON services may write `com.amazonaws.ecr#Code`.

@@ -26,6 +26,14 @@ impl Ecr {
         match *self {}
     }
 
+    pub(crate) async fn has_immutable_tags(&self, _: &str) -> Result<bool> {
+        match *self {}
+    }
+
+    pub(crate) async fn not_made_on_push<'a>(&self, _: Vec<&'a str>) -> Result<Vec<&'a str>> {
+        match *self {}
+    }
+
     pub(crate) async fn create_repository(&self, _: &str) -> Result<()> {
         match *self {}
     }

@@ -1,4 +1,4 @@
-//! The three calls of ECR's API that pushing and pulling need.
+//! The calls of ECR's API that pushing and pulling need.
 
 use std::time::{Duration, SystemTime};
 
@@ -12,7 +12,7 @@ use url::Url;
 
 use super::Address;
 use crate::auth::Secret;
-use crate::auth::aws::{self, Aws, Call, Payload, Refusal};
+use crate::auth::aws::{self, Aws, Call, Payload, Refusal, Source};
 use crate::net::{Link, renewal_time};
 
 pub(crate) struct Ecr {
@@ -24,7 +24,9 @@ pub(crate) struct Ecr {
 
 impl Ecr {
     pub(crate) async fn connect(address: Address, link: &Link) -> Result<Self> {
-        let aws = Aws::load(link).await?;
+        let aws =
+            Aws::load_from(link, Source { profile: None, region: Some(address.region.clone()) })
+                .await?;
         let endpoint = match aws.custom_endpoint("ECR")? {
             Some(endpoint) => endpoint,
             None => {
@@ -50,23 +52,53 @@ impl Ecr {
         Ok(read(&reply["authorizationData"][0]).context("ECR's reply holds no token")?)
     }
 
-    /// One name a call, because ECR fails a whole list on the first name that is missing.
     pub(crate) async fn has_repository(&self, name: &str) -> Result<bool> {
+        Ok(self.describe(name).await?.is_some())
+    }
+
+    /// Whether the repository lets no tag move. One with exceptions is taken to.
+    pub(crate) async fn has_immutable_tags(&self, name: &str) -> Result<bool> {
+        let found = self.describe(name).await?.unwrap_or_default();
+        Ok(found["repositories"][0]["imageTagMutability"] == "IMMUTABLE")
+    }
+
+    /// One name a call, because ECR fails a whole list on the first name that is missing.
+    async fn describe(&self, name: &str) -> Result<Option<Value>> {
         let input = json!({ "registryId": self.address.account, "repositoryNames": [name] });
-        self.succeeds("DescribeRepositories", input, "RepositoryNotFoundException").await
+        self.ask("DescribeRepositories", input, "RepositoryNotFoundException").await
     }
 
     pub(crate) async fn create_repository(&self, name: &str) -> Result<()> {
         let input = json!({ "registryId": self.address.account, "repositoryName": name });
-        self.succeeds("CreateRepository", input, "RepositoryAlreadyExistsException").await.map(drop)
+        self.ask("CreateRepository", input, "RepositoryAlreadyExistsException").await.map(drop)
     }
 
-    /// Whether the call succeeded, or was refused with the `expected` code.
-    async fn succeeds(&self, action: &str, input: Value, expected: &str) -> Result<bool> {
+    /// Those of `names` that no creation template would make at their first push.
+    pub(crate) async fn not_made_on_push<'a>(
+        &self,
+        mut names: Vec<&'a str>,
+    ) -> Result<Vec<&'a str>> {
+        let mut input = json!({});
+        while !names.is_empty() {
+            // Whoever uses no template need not be allowed to list them.
+            let page =
+                self.ask("DescribeRepositoryCreationTemplates", input, "AccessDeniedException");
+            let page = page.await?.unwrap_or_default();
+            for template in page["repositoryCreationTemplates"].as_array().into_iter().flatten() {
+                names.retain(|name| !makes_on_push(template, name));
+            }
+            let Some(token) = page["nextToken"].as_str() else { break };
+            input = json!({ "nextToken": token });
+        }
+        Ok(names)
+    }
+
+    /// The reply, or `None` if the call was refused with the `expected` code.
+    async fn ask(&self, action: &str, input: Value, expected: &str) -> Result<Option<Value>> {
         let attempt = || async {
             match self.call(action, input.clone()).await? {
-                Ok(_) => Ok(true),
-                Err(refusal) if refusal.code == expected => Ok(false),
+                Ok(reply) => Ok(Some(reply)),
+                Err(refusal) if refusal.code == expected => Ok(None),
                 Err(refusal) => Err(refusal.into_fault(&format!("ecr:{action}"))),
             }
         };
@@ -87,4 +119,12 @@ impl Ecr {
             Err(refusal) => Err(refusal),
         })
     }
+}
+
+fn makes_on_push(template: &Value, repository: &str) -> bool {
+    let covers = |prefix: &str| {
+        prefix == "ROOT" || repository.starts_with(&format!("{}/", prefix.trim_end_matches('/')))
+    };
+    template["prefix"].as_str().is_some_and(covers)
+        && template["appliedFor"].as_array().is_some_and(|it| it.contains(&"CREATE_ON_PUSH".into()))
 }

@@ -11,7 +11,7 @@ use aws_types::sdk_config::RequestChecksumCalculation;
 use kbake_common::digest::{Digest, Hashing};
 use kbake_common::reject;
 use kbake_common::retry::Fault;
-use reqwest::header::{CONTENT_LENGTH, HeaderMap};
+use reqwest::header::{CONTENT_LENGTH, ETAG, HeaderMap};
 use reqwest::{Method, Response, StatusCode};
 
 use super::bucket::{Bucket, Operation};
@@ -142,35 +142,38 @@ impl S3 {
         reply
     }
 
-    /// Sends the request that gives an object its name, on condition that the key is as expected.
+    /// Sends the request that gives an object its name, on condition that `key` is as expected.
     pub(super) async fn guarded<F>(
         &self,
+        key: &str,
         expect: &Expect,
         send: impl Fn(HeaderMap) -> F,
-    ) -> Result<Option<Response>, Fault>
+    ) -> Result<Result<Response, Refusal>, Fault>
     where
         F: Future<Output = Result<Result<Response, Refusal>, Fault>>,
     {
-        let mut reply = None;
-        if self.conditions.load(Relaxed) {
-            reply = Some(send(headers::condition(expect)?).await?);
+        if !self.conditions.load(Relaxed) {
+            return send(HeaderMap::new()).await;
         }
-        let reply = match reply {
-            Some(Err(refusal)) if refusal.status == StatusCode::NOT_IMPLEMENTED => {
+        let reply = send(headers::condition(expect)?).await?;
+        match (reply.as_ref().map_err(|refusal| refusal.status), expect) {
+            (Err(StatusCode::NOT_IMPLEMENTED), _) => {
                 let reply = send(HeaderMap::new()).await?;
                 if reply.is_ok() && self.conditions.swap(false, Relaxed) {
                     let warning = "this store takes no conditional writes: run one job at a time";
                     self.link.progress().warn(warning);
                 }
-                reply
+                Ok(reply)
             }
-            Some(reply) => reply,
-            None => send(HeaderMap::new()).await?,
-        };
-        match reply {
-            Ok(response) => Ok(Some(response)),
-            Err(refusal) if refusal.is_overtaken() => Ok(None),
-            Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
+            // Ceph's gateway compares the quotes too, with an ETag that it keeps without them.
+            (Err(StatusCode::PRECONDITION_FAILED), Expect::Revision(tag)) => {
+                let head = self.fetch(Method::HEAD, key).await?;
+                if head.is_none_or(|head| header_of(&head, ETAG) != Some(tag)) {
+                    return Ok(reply);
+                }
+                send(headers::condition(&Expect::Revision(tag.trim_matches('"').into()))?).await
+            }
+            _ => Ok(reply),
         }
     }
 }

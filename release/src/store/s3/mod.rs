@@ -96,8 +96,11 @@ impl Store for S3 {
                     _ => {}
                 }
             }
-            let response = self.guarded(&expect, &send).await?;
-            Ok(response.is_some_and(|response| headers::confirms(&response, part)))
+            match self.guarded(key, &expect, &send).await? {
+                Ok(response) => Ok(headers::confirms(&response, part)),
+                Err(refusal) if refusal.is_overtaken() => Ok(false),
+                Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
+            }
         };
         self.link.retry(attempt).await.inspect(|_| meter.advance(content.size))
     }

@@ -182,12 +182,18 @@ impl<'a> Session<'a> {
             self.s3.bucket.send(operation.with(headers, Some(Payload::of(list.clone())))).await
         };
         let attempt = || async {
-            let Some(response) = self.s3.guarded(expect, &send).await? else { return Ok(None) };
-            let reply = self.s3.bucket.aws.read(response).await?;
-            match Refusal::in_body(&reply) {
-                Some(refusal) if refusal.is_overtaken() => Ok(None),
-                Some(refusal) => Err(refusal.into_fault("s3:PutObject")),
-                None => Ok(Some(quick_xml::de::from_reader(&reply[..]).unwrap_or_default())),
+            let reply = match self.s3.guarded(self.key, expect, &send).await? {
+                Ok(response) => {
+                    let body = self.s3.bucket.aws.read(response).await?;
+                    Refusal::in_body(&body).map_or(Ok(body), Err)
+                }
+                Err(refusal) => Err(refusal),
+            };
+            match reply {
+                Ok(body) => Ok(Some(quick_xml::de::from_reader(&body[..]).unwrap_or_default())),
+                // After a conflict, S3 completes this upload on no further call.
+                Err(refusal) if refusal.is_overtaken() || refusal.is_conflict() => Ok(None),
+                Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
             }
         };
         let Some(Completed { checksum }) = self.s3.link.retry(attempt).await? else {

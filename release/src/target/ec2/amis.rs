@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kbake_common::error::Report;
 use tokio::sync::Mutex;
 
 use super::api::Api;
@@ -15,7 +14,7 @@ use crate::net::Link;
 pub struct Amis {
     pub(super) link: Link,
     profiles: Vec<Profile>,
-    partitions: Mutex<BTreeMap<&'static str, Result<Sdk, Report>>>,
+    partitions: Mutex<BTreeMap<&'static str, Sdk>>,
 }
 
 impl Amis {
@@ -24,15 +23,18 @@ impl Amis {
         Self { link: link.clone(), profiles: profiles.to_vec(), partitions: Mutex::default() }
     }
 
+    /// A failure is not kept for the partition: STS refuses the best of keys in a region that the
+    /// account has not opted in to.
     pub(super) async fn api(&self, region: &Region) -> Result<Api> {
         let (mut partitions, partition) = (self.partitions.lock().await, region.partition());
         if !partitions.contains_key(partition) {
             let profile = Profile::choose(&self.profiles, partition).map(str::to_owned);
             let source = Source { profile, region: Some(region.to_string()) };
-            let sdk = Sdk::load(&self.link, source, &["EBS", "EC2", "SSM"]).await;
-            partitions.insert(partition, sdk.map_err(|error| Report::from(&error)));
+            let sdk = Sdk::load(&self.link, source, &["Auto Scaling", "EBS", "EC2", "KMS", "SSM"])
+                .await?;
+            partitions.insert(partition, sdk);
         }
-        Ok(Api::new(&self.link, partitions[partition].clone()?, region))
+        Ok(Api::new(&self.link, partitions[partition].clone(), region))
     }
 }
 

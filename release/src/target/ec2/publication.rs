@@ -69,7 +69,7 @@ impl Publication {
 
     /// Reads the file, if there is one.
     pub fn load(path: &Path) -> Result<Option<Self>> {
-        let bytes = match fs_err::read(path) {
+        let bytes = match kbake_common::small_file::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             bytes => bytes.invalid()?,
         };

@@ -1,7 +1,5 @@
 //! Moves an SSM parameter to a published image.
 
-use std::time::Duration;
-
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use kbake_common::error::Advise;
@@ -12,10 +10,7 @@ use super::{Amis, Pointer, Publication, Published, Region};
 use crate::setting_names::ROLLBACK;
 use crate::target::State;
 use crate::target::pointer::{self, Edition, Pointee, PointerSlot};
-use crate::target::wait::until;
-
-/// SSM validates an image in a second or two.
-const READ_BACK: Duration = Duration::from_secs(10);
+use crate::target::wait::{LAG, until};
 
 impl Amis {
     /// Moves the parameter in each region that neither failed nor was withheld, and notes there
@@ -103,7 +98,8 @@ async fn write(api: &Api, name: &str, ami: &str) -> Result<()> {
     }
     api.put_parameter(name, ami).await?;
     let read = || async { Ok(api.parameter(name).await?.filter(|value| value == ami)) };
-    (until(READ_BACK, read).await?.map(drop))
+    // SSM validates the image in its own time.
+    (until(LAG, read).await?.map(drop))
         .with_context(|| format!("SSM took {ami}, but does not give it back"))
         .hint("SSM checks the image with these credentials, which need ec2:DescribeImages; run the command again")
 }

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use aws_sdk_ec2::types::{
-    BootModeType, EbsNvmeSupport, EnaSupport, InstanceStateName, InstanceTypeInfo, LocationType,
+    BootModeType, EbsNvmeSupport, EnaSupport, InstanceTypeInfo, LocationType,
 };
+use aws_sdk_kms::types::KeyManagerType;
 
 use super::{Api, PAGE, word};
 use crate::target::ec2::model::InstanceType;
@@ -26,10 +27,20 @@ impl Api {
         Ok(reply.ebs_encryption_by_default == Some(true))
     }
 
-    pub(in crate::target::ec2) async fn default_key_is_awss(&self) -> Result<bool> {
+    /// Whether AWS manages `key`, or else the region's default key for EBS.
+    pub(in crate::target::ec2) async fn is_awss_key(&self, key: Option<&str>) -> Result<bool> {
         let send = || self.ec2.get_ebs_default_kms_key_id().send();
-        let reply = self.call("ec2:GetEbsDefaultKmsKeyId", send).await?;
-        Ok(reply.kms_key_id.is_none_or(|key| key.ends_with("alias/aws/ebs")))
+        let key = match key {
+            Some(key) => Some(key.to_owned()),
+            None => self.call("ec2:GetEbsDefaultKmsKeyId", send).await?.kms_key_id,
+        };
+        let Some(key) = key.filter(|key| !key.ends_with("alias/aws/ebs")) else { return Ok(true) };
+        // An ARN does not tell. If KMS will not either, the sharing itself does.
+        let send = || self.kms.describe_key().key_id(&key).send();
+        let unknown = ["AccessDeniedException", "NotFoundException"];
+        let reply = self.call_expecting("kms:DescribeKey", &unknown, send).await?;
+        let manager = reply.ok().and_then(|it| it.key_metadata?.key_manager);
+        Ok(manager == Some(KeyManagerType::Aws))
     }
 
     pub(in crate::target::ec2) async fn blocks_public_images(&self) -> Result<bool> {
@@ -42,42 +53,6 @@ impl Api {
         let send = || self.ec2.get_snapshot_block_public_access_state().send();
         let reply = self.call("ec2:GetSnapshotBlockPublicAccessState", send).await?;
         Ok(word(reply.state) != "unblocked")
-    }
-
-    /// Each instance that is not terminated, after the image that it came from.
-    pub(in crate::target::ec2) async fn instances(&self) -> Result<Vec<(String, String)>> {
-        let send =
-            |token| self.ec2.describe_instances().max_results(PAGE).set_next_token(token).send();
-        let found = self.list("ec2:DescribeInstances", send, |it| (it.reservations, it.next_token));
-        let instances = found.await?.into_iter().flat_map(|it| it.instances.unwrap_or_default());
-        let live = instances.filter(|it| {
-            it.state().and_then(|state| state.name()) != Some(&InstanceStateName::Terminated)
-        });
-        Ok(live.filter_map(|it| it.image_id.zip(it.instance_id)).collect())
-    }
-
-    pub(in crate::target::ec2) async fn launch_templates(&self) -> Result<Vec<String>> {
-        let call = self.ec2.describe_launch_templates().max_results(PAGE);
-        let send = |token| call.clone().set_next_token(token).send();
-        let found = self
-            .list("ec2:DescribeLaunchTemplates", send, |it| (it.launch_templates, it.next_token));
-        Ok(found.await?.into_iter().filter_map(|it| it.launch_template_id).collect())
-    }
-
-    /// The images and snapshots that any version of a launch template names, even through SSM.
-    pub(in crate::target::ec2) async fn named_by_template(&self, id: &str) -> Result<Vec<String>> {
-        let call = self.ec2.describe_launch_template_versions().launch_template_id(id);
-        let send =
-            |token| call.clone().resolve_alias(true).max_results(PAGE).set_next_token(token).send();
-        let versions = self.list("ec2:DescribeLaunchTemplateVersions", send, |it| {
-            (it.launch_template_versions, it.next_token)
-        });
-        let mut named = Vec::new();
-        for data in versions.await?.into_iter().filter_map(|it| it.launch_template_data) {
-            let devices = data.block_device_mappings.into_iter().flatten();
-            named.extend(devices.filter_map(|it| it.ebs?.snapshot_id).chain(data.image_id));
-        }
-        Ok(named)
     }
 
     pub(in crate::target::ec2) async fn instance_types(&self) -> Result<Vec<InstanceType>> {

@@ -65,6 +65,8 @@ impl Api {
                 (_, false) => BootModeValues::LegacyBios,
             })
             .ena_support(traits.ena)
+            // A kernel that is new enough for ENA has a sound driver for the older cards too.
+            .set_sriov_net_support(traits.ena.then(|| "simple".to_owned()))
             .set_imds_support(traits.imdsv2.then_some(ImdsSupportValues::V20))
             .tag_specifications(tags_for(ResourceType::Image, spec));
         let taken = ["InvalidAMIName.Duplicate"];

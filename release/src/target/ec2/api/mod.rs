@@ -1,10 +1,11 @@
-//! Every call to EC2, EBS and SSM in one region. No type of the SDK leaves this folder.
+//! Every call to EC2, EBS, SSM, KMS and Auto Scaling in one region. No type of the SDK leaves this folder.
 //!
 //! Each call that changes something can be repeated after its reply was lost.
 
 mod account;
 mod blocks;
 mod images;
+mod launches;
 mod parameters;
 mod snapshots;
 
@@ -31,8 +32,10 @@ pub(super) struct Api {
     pub(super) region: Region,
     pub(super) link: Link,
     sdk: Sdk,
+    autoscaling: aws_sdk_autoscaling::Client,
     ebs: aws_sdk_ebs::Client,
     ec2: aws_sdk_ec2::Client,
+    kms: aws_sdk_kms::Client,
     ssm: aws_sdk_ssm::Client,
 }
 
@@ -60,8 +63,10 @@ impl Api {
             region: region.clone(),
             link: link.clone(),
             sdk,
+            autoscaling: aws_sdk_autoscaling::Client::new(&config),
             ebs: aws_sdk_ebs::Client::new(&config),
             ec2: aws_sdk_ec2::Client::new(&config),
+            kms: aws_sdk_kms::Client::new(&config),
             ssm: aws_sdk_ssm::Client::new(&config),
         }
     }

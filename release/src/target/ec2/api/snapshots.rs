@@ -1,16 +1,19 @@
 //! EC2's calls on snapshots.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use aws_sdk_ec2::types::{
     self, CreateVolumePermission, CreateVolumePermissionModifications, PermissionGroup,
     SnapshotAttributeName,
 };
 use jiff::Timestamp;
+use kbake_common::error::Advise;
 
 use super::{Api, PAGE, from_tags, to_filters, word};
 use crate::target::ec2::model::{Audience, EVERYONE, Snapshot};
+use crate::target::wait::{LAG, until};
 
 const ABSENT: [&str; 1] = ["InvalidSnapshot.NotFound"];
+const IN_USE: &str = "InvalidSnapshot.InUse";
 
 impl Api {
     /// The account's own snapshots that pass `filters`.
@@ -32,7 +35,14 @@ impl Api {
 
     pub(in crate::target::ec2) async fn delete_snapshot(&self, id: &str) -> Result<()> {
         let send = || self.ec2.delete_snapshot().snapshot_id(id).send();
-        self.call_expecting("ec2:DeleteSnapshot", &ABSENT, send).await.map(drop)
+        // EC2 takes a while to notice that the snapshot's image has been deregistered.
+        let is_deleted = || async {
+            let reply =
+                self.call_expecting("ec2:DeleteSnapshot", &[ABSENT[0], IN_USE], send).await?;
+            Ok((!reply.is_err_and(|refusal| refusal.code == IN_USE)).then_some(()))
+        };
+        let deleted = until(LAG, is_deleted).await?;
+        deleted.with_context(|| format!("{id} is still in use")).hint("run the command again later")
     }
 
     /// Who else may make a volume or a copy of it.

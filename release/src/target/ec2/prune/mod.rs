@@ -63,6 +63,7 @@ async fn take_inventory(api: &Api) -> Result<Inventory> {
     for (ids, template) in named.into_iter().zip(templates) {
         users.extend(ids.into_iter().map(|id| (id, template.clone())));
     }
+    users.extend(api.launch_configurations().await?);
     users.extend(instances);
     Ok(inventory)
 }

@@ -109,8 +109,7 @@ pub(super) async fn check_sharing(api: &Api, options: &Publish, by_default: bool
     let region = &api.region;
     if !options.share.is_empty()
         && (by_default || options.encrypts())
-        && options.kms_key(region).is_none()
-        && api.default_key_is_awss().await?
+        && api.is_awss_key(options.kms_key(region)).await?
     {
         fail!("the image would be encrypted with AWS's own key, and so could not be shared";
             "give {KMS_KEY} with a key in {region} that the other accounts may use");

@@ -1,0 +1,65 @@
+//! Every registry of a run, and the way from one to another that a redirect can take.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+use kbake_common::reference::canonical_registry;
+use kbake_common::retry::Fault;
+use reqwest::header::WWW_AUTHENTICATE;
+use reqwest::{Request, Response, StatusCode};
+use url::{Position, Url};
+
+use super::host::Host;
+use crate::net::{Http, Link, Stream};
+
+pub(super) struct Hosts {
+    link: Link,
+    http: Arc<Http>,
+    plain_http: Vec<String>,
+    known: Mutex<HashMap<String, Arc<Host>>>,
+}
+
+impl Hosts {
+    pub(super) fn new(link: &Link, http: Http, plain_http: Vec<String>) -> Self {
+        Self { link: link.clone(), http: http.into(), plain_http, known: Mutex::default() }
+    }
+
+    pub(super) fn get(&self, name: &str) -> Arc<Host> {
+        let mut known = self.known.lock().expect("no holder panics");
+        let host = known.entry(name.to_owned()).or_insert_with(|| {
+            let plain = self.plain_http.iter().any(|host| canonical_registry(host) == name);
+            Arc::new(Host::new(name, plain, &self.link, &self.http))
+        });
+        host.clone()
+    }
+
+    /// Sends `request` to `host`. If that leads to a second registry which asks who we are, it is
+    /// answered with its own login, and never with that of `host`.
+    pub(super) async fn send(
+        &self,
+        host: &Host,
+        scope: &str,
+        request: Request,
+        body: Option<Stream>,
+    ) -> Result<Response, Fault> {
+        let mut again = request.try_clone().context("the request cannot be repeated")?;
+        let response = host.send(scope, request, body).await?;
+        let is_challenge = response.status() == StatusCode::UNAUTHORIZED
+            && response.headers().contains_key(WWW_AUTHENTICATE);
+        let url = response.url();
+        let is_elsewhere = is_challenge && again.method().is_safe() && !host.owns(url);
+        let Some(repository) = repository_of(url).filter(|_| is_elsewhere) else {
+            return Ok(response);
+        };
+        let other = self.get(&canonical_registry(&url[Position::BeforeHost..Position::AfterPort]));
+        other.url("").await?;
+        *again.url_mut() = url.clone();
+        other.send(&format!("repository:{repository}:pull"), again, None).await
+    }
+}
+
+/// The name in `/v2/NAME/manifests/VERSION`, or in the like for a blob.
+fn repository_of(url: &Url) -> Option<&str> {
+    url.path().strip_prefix("/v2/")?.rsplitn(3, '/').nth(2)
+}
