@@ -1,27 +1,32 @@
-//! `kbake diff`: what differs between two images.
+//! `kbake diff`: what differs between two images, or two locks.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use kbake_bake::Lock;
 use kbake_bake::diff::{Change, Difference, File, Kind};
 use kbake_common::progress::Progress;
 use kbake_common::size::Size;
+use kbake_common::{small_file, text};
+use serde_json::Value;
 
 use super::Outcome;
+use crate::pipeline::Changes;
 use crate::printer::{Printer, count, table};
 
-/// Show the versions, packages and files that differ between two images
+/// Show the versions, packages and files that differ between two images or two locks
 ///
 /// It mounts nothing and needs no root. It exits with 1 if anything differs.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   kbake diff out/old out/node
-  kbake diff out/old out/node --no-files --json")]
+  kbake diff out/old out/node --no-files --json
+  kbake diff old.lock kbake.lock")]
 pub(crate) struct Args {
-    /// A folder that `kbake image` wrote
+    /// A folder that `kbake image` wrote, a kbake.lock or a release.lock
     before: PathBuf,
-    /// Another
+    /// Another of the same kind
     after: PathBuf,
     /// Compare only the versions and packages, which takes no time
     #[arg(long)]
@@ -29,19 +34,40 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let task = printer.task("Reading the disks", None);
-    let difference = Difference::between(&args.before, &args.after, !args.no_files)?;
-    drop(task);
+    let difference = if is_release_lock(&args.before) {
+        return compare_releases(&args, printer);
+    } else if args.before.is_file() || args.after.is_file() {
+        Difference::of_locks(&Lock::load(&args.before)?, &Lock::load(&args.after)?)
+    } else {
+        let _task = printer.task("Reading the disks", None);
+        Difference::between(&args.before, &args.after, !args.no_files)?
+    };
     printer.result(&difference, describe(&difference))?;
     printer.info(&summary(&difference));
     Ok(if difference.is_empty() { Outcome::Success } else { Outcome::Failure })
+}
+
+/// By its content, as an older one is often saved under another name.
+fn is_release_lock(path: &Path) -> bool {
+    let has_build = |bytes: &[u8]| {
+        serde_json::from_str::<Value>(&text::decode(bytes)?).ok()?.get("build").map(drop)
+    };
+    small_file::read(path).is_ok_and(|bytes| has_build(&bytes).is_some())
+}
+
+fn compare_releases(args: &Args, printer: &Printer) -> Result<Outcome> {
+    let changes = Changes::of_files(&args.before, &args.after)?;
+    printer.result(&changes, changes.tables())?;
+    Ok(if changes.is_empty() { Outcome::Success } else { Outcome::Failure })
 }
 
 fn describe(Difference { facts, packages, files, .. }: &Difference) -> String {
     let versions = |Change { name, how, before, after, .. }: &Change<String>| {
         let [before, after] = [before, after].map(|side| side.as_deref().unwrap_or("-").to_owned());
         // A preloaded image's name is in the other columns already.
-        let name = name.split(' ').next().unwrap_or(name);
+        let is_repeated =
+            name.strip_prefix("preload ").is_some_and(|it| it == before || it == after);
+        let name = if is_repeated { "preload" } else { name };
         [how.join(", "), name.to_owned(), before, after]
     };
     let file = |change: &Change<File>| [change.how.join(", "), name_and_details(change)];
@@ -68,6 +94,8 @@ fn aspect(file: &File, name: &str) -> String {
         ("mode", _) => format!("{:04o}", file.mode),
         ("owner", _) => format!("{}:{}", file.uid, file.gid),
         ("content", Kind::File { size, .. }) => Size(*size).to_string(),
+        ("xattrs", _) if file.xattrs.is_empty() => "none".into(),
+        ("xattrs", _) => Vec::from_iter(file.xattrs.keys().cloned()).join(" "),
         ("target", Kind::Link { target }) => target.clone(),
         (_, Kind::File { .. }) => "file".into(),
         (_, Kind::Folder) => "folder".into(),

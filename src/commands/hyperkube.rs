@@ -8,6 +8,7 @@ use kbake_common::atomic::AtomicFile;
 use kbake_common::error::Advise;
 use kbake_common::image::Architecture;
 use kbake_common::oci::Layout;
+use kbake_common::scratch::Scratch;
 use kbake_release::Registries;
 use serde_json::json;
 
@@ -64,7 +65,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         return Ok(Outcome::Success);
     }
 
-    let folder = tempfile::tempdir()?;
+    let folder = Scratch::new()?;
     let layout = Layout::create(folder.path())?;
     let image = plan.build(&layout).await?;
     if let Some(path) = &args.output {

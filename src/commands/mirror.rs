@@ -1,11 +1,12 @@
 //! `kbake mirror`: copies images to the names that `kbake addons` gives them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::error::Report;
 use kbake_common::oci::Layout;
 use kbake_common::reject;
+use kbake_common::scratch::Scratch;
 use kbake_release::{Link, Mirror, Registries, State};
 use serde_json::json;
 
@@ -14,6 +15,7 @@ use super::summary::conclude;
 use crate::operations::addons;
 use crate::operations::mirror::Wanted;
 use crate::options::addons::TemplateOptions;
+use crate::options::mirror::PartOptions;
 use crate::options::registry::RegistryOptions;
 use crate::options::transfers::AccessOptions;
 use crate::printer::{Printer, table};
@@ -31,9 +33,11 @@ pub(crate) struct Args {
     /// Copy into an OCI layout in this folder, to carry across an air gap
     #[arg(long, value_name = "DIR")]
     to_archive: Option<PathBuf>,
-    /// Copy from such a folder: all of it, unless images are named
-    #[arg(long, value_name = "DIR")]
+    /// Copy from such a folder, or from a file of `docker save`: all of it, unless images are named
+    #[arg(long, value_name = "PATH")]
     from_archive: Option<PathBuf>,
+    #[command(flatten)]
+    parts: PartOptions,
     /// Create the ECR repositories that are missing
     #[arg(long, conflicts_with = "to_archive")]
     create_repositories: bool,
@@ -89,7 +93,8 @@ impl Selection {
         };
         let kubernetes = self.kubernetes.as_deref();
         let mut wanted =
-            Wanted::gather(moves, &self.images, kubernetes, &mapping, link, printer).await?;
+            Wanted::gather(moves, &self.images, kubernetes.as_slice(), &mapping, link, printer)
+                .await?;
         if let (Some(archive), false) = (from_archive, named) {
             wanted.add_archive(archive, &mapping, printer)?;
         }
@@ -111,20 +116,19 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let dry_run = args.check || args.dry_run;
     let link = args.access.link(printer);
     let registries = Registries::new(&link, args.access.access(args.create_repositories))?;
-    let from_archive = args.from_archive.as_deref().map(Layout::open).transpose()?;
+    let (from_archive, _unpacked) = args.from_archive.map(open_archive).transpose()?.unzip();
     let wanted =
         args.selection.resolve(from_archive.as_ref(), args.to_archive.is_some(), &link, printer);
-    let wanted = wanted.await?;
+    let mut wanted = wanted.await?;
+    if args.parts.referrers {
+        wanted.drop_attachments();
+    }
 
-    // A dry run creates nothing, so it compares with an empty stand-in.
-    let stand_in = tempfile::tempdir()?;
-    let to_archive = args.to_archive.map(|folder| match dry_run {
-        false => Layout::create(&folder),
-        true if folder.read_dir().is_ok_and(|mut it| it.next().is_some()) => Layout::open(&folder),
-        true => Layout::create(stand_in.path()),
-    });
-    let how = Mirror { from_archive, to_archive: to_archive.transpose()?, dry_run };
-    let images = registries.mirror(&wanted.routes(), &how).await?;
+    let to_archive = args.to_archive.map(|folder| create_archive(&folder, dry_run));
+    let (to_archive, _stand_in) = to_archive.transpose()?.unzip();
+    let how = Mirror { from_archive, to_archive, dry_run };
+    let images =
+        registries.mirror_selected(&wanted.routes(), &how, &args.parts.selection()).await?;
     if let (Some(archive), false) = (&how.to_archive, dry_run) {
         wanted.label(archive)?;
     }
@@ -141,6 +145,29 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let outcome = conclude(printer, images.iter().map(|image| describe(&image.state)));
     let found_something = args.check && images.iter().any(|image| image.state != State::Present);
     Ok(if found_something { Outcome::Failure } else { outcome })
+}
+
+/// The layout at `path`, or that which its tarball is unpacked into, with its temporary folder.
+fn open_archive(path: PathBuf) -> Result<(Layout, Option<Scratch>)> {
+    if !path.is_file() {
+        return Ok((Layout::open(&path)?, None));
+    }
+    let scratch = Scratch::new()?;
+    let layout = Layout::create(scratch.path())?;
+    kbake_bake::unpack_images(&path, &layout)?;
+    Ok((layout, Some(scratch)))
+}
+
+/// A dry run creates nothing, so it compares with an empty stand-in, which comes with its folder.
+fn create_archive(folder: &Path, dry_run: bool) -> Result<(Layout, Option<Scratch>)> {
+    if !dry_run {
+        return Ok((Layout::create(folder)?, None));
+    }
+    if folder.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        return Ok((Layout::open(folder)?, None));
+    }
+    let scratch = Scratch::new()?;
+    Ok((Layout::create(scratch.path())?, Some(scratch)))
 }
 
 fn describe(state: &State) -> (&'static str, Option<&Report>) {

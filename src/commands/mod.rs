@@ -14,15 +14,16 @@ mod init;
 mod mirror;
 mod outcome;
 mod release;
+mod signals;
 mod summary;
 mod upload;
 mod verify;
 
 use anyhow::Result;
 use kbake_common::setting;
-use tokio::signal::unix::{SignalKind, signal};
 
 pub(crate) use self::outcome::Outcome;
+use self::signals::interruptible;
 use crate::printer::Printer;
 
 #[derive(clap::Subcommand)]
@@ -59,7 +60,7 @@ impl Command {
             Self::Image(args) => interruptible(image::run(*args, printer)),
             Self::Verify(args) => interruptible(verify::run(args, printer)),
             Self::Diff(args) => diff::run(args, printer),
-            Self::Addons(args) => addons::run(args, printer),
+            Self::Addons(args) => interruptible(addons::run(args, printer)),
             Self::Mirror(args) => interruptible(mirror::run(args, printer)),
             Self::Hyperkube(args) => interruptible(hyperkube::run(args, printer)),
             Self::Upload(args) => interruptible(upload::run(args, printer)),
@@ -73,21 +74,4 @@ impl Command {
             Self::Completions(args) => completions::run(args, definition(), printer),
         }
     }
-}
-
-/// Runs `work` until it ends or a signal asks us to stop. Dropping it is what cleans up.
-fn interruptible(work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
-    let runtime = tokio::runtime::Runtime::new()?;
-    let outcome = runtime.block_on(async {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        tokio::select! {
-            outcome = work => outcome,
-            _ = interrupt.recv() => Ok(Outcome::Interrupted(2)),
-            _ = terminate.recv() => Ok(Outcome::Interrupted(15)),
-        }
-    });
-    // Do not wait for a thread that is still hashing a large file.
-    runtime.shutdown_background();
-    outcome
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Context as _, Result};
+use futures_util::future::try_join_all;
 use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
 use serde_json::json;
@@ -32,7 +33,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     run: RunOptions,
     /// Print the file's JSON schema, for editors
-    #[arg(long, conflicts_with_all = ["file", "plan", "only", "update", "rollback", "force"])]
+    #[arg(long, conflicts_with_all = ["file", "plan", "dry_run", "only", "update", "rollback", "force"])]
     schema: bool,
 }
 
@@ -62,30 +63,48 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
 
     let context = Context::new(config, targets::ALL, options, printer)?;
     let plan = Plan::settle(context, options).await?;
-    if options.plan {
-        return show(&plan, printer);
+    if options.only_plans() {
+        return show(&plan, printer).await;
     }
     let rows = schedule::carry_out(&plan, options.only.as_deref()).await;
     report(&plan, &rows, home, printer)
 }
 
-fn show(plan: &Plan, printer: &Printer) -> Result<Outcome> {
-    let side_by_side = plan.jobs.iter().filter(|job| !job.comes_first());
-    let listed =
-        side_by_side.map(|job| json!({ "id": job.id, "description": job.describe(&plan.build) }));
+async fn show(plan: &Plan, printer: &Printer) -> Result<Outcome> {
+    let are_done = try_join_all(plan.jobs.iter().map(|job| job.is_done(&plan.build))).await?;
+    let (mut listed, mut rows) = (Vec::new(), Vec::new());
+    for (job, is_done) in plan.jobs.iter().zip(are_done) {
+        let description = job.describe(&plan.build);
+        if !job.comes_first() {
+            listed.push(json!({ "id": job.id, "description": description, "present": is_done }));
+        }
+        rows.push([
+            job.id.clone(),
+            if is_done { "nothing: it is done".into() } else { description },
+        ]);
+    }
+    rows.push([finish::ID.to_owned(), finish::DESCRIPTION.to_owned()]);
+
     let mut result = json!({
         "version": plan.build.version,
         "build": plan.build.id(),
-        "jobs": Vec::from_iter(listed),
+        "jobs": listed,
         "last": finish::ID,
+        "changes": plan.changes,
     });
     if let Some(first) = plan.first_job() {
         result["first"] = json!(first.id);
     }
-    let jobs = plan.jobs.iter().map(|job| [job.id.clone(), job.describe(&plan.build)]);
-    let last = [finish::ID.to_owned(), finish::DESCRIPTION.to_owned()];
-    let jobs = table(["JOB", "DOES"], jobs.chain([last]));
-    printer.result(&result, format!("Would release {}\n{jobs}", plan.build.folder()))?;
+    let mut text =
+        format!("Would release {}\n{}", plan.build.folder(), table(["JOB", "DOES"], rows));
+    if let Some(changes) = &plan.changes {
+        text += &format!("\nChanged since {}:\n{}", changes.since, changes.tables());
+    }
+    printer.result(&result, text)?;
+    if plan.is_unsaved {
+        printer.info("release.lock would change. It was left as it is; --plan writes it.");
+        return Ok(Outcome::Failure);
+    }
     Ok(Outcome::Success)
 }
 

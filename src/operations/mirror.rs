@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::oci::Layout;
 use kbake_common::progress::Progress;
@@ -33,11 +34,11 @@ impl User {
 pub(crate) struct Wanted(BTreeSet<(Route, User)>);
 
 impl Wanted {
-    /// The images that manifests `moves`, those named, and those of the kubeadm in `kubernetes`.
+    /// The images that manifests `moves`, those named, and those of each of `releases`' kubeadm.
     pub(crate) async fn gather(
         moves: Vec<(Reference, Reference)>,
         images: &[String],
-        kubernetes: Option<&str>,
+        releases: &[&str],
         mapping: &Mapping,
         link: &Link,
         printer: &Printer,
@@ -47,7 +48,7 @@ impl Wanted {
         for image in images {
             wanted.add(image, User::Manifest, mapping, printer).invalid()?;
         }
-        if let Some(release) = kubernetes {
+        for release in releases {
             for image in kbake_bake::kubeadm_images_over(release, link).await? {
                 wanted.add(&image.to_string(), User::Kubeadm, mapping, printer)?;
             }
@@ -61,13 +62,25 @@ impl Wanted {
             User::Manifest => image.to_owned(),
             User::Kubeadm => kubeadm_name(&source),
         };
-        match mapping.apply(&name)? {
-            Some(destination) => drop(self.0.insert((Route { source, destination }, user))),
-            None => {
-                printer.warn(&format!("skipped {image}: the registry options leave it where it is"))
-            }
+        let Some(destination) = mapping.apply(&name)? else {
+            printer.warn(&format!("skipped {image}: the registry options leave it where it is"));
+            return Ok(());
+        };
+        self.0.insert((Route { source, destination }, user));
+        // A node with a registry mirror, and the built-in addon, ask for CoreDNS by its own path.
+        if user == User::Kubeadm && name != image {
+            self.add(image, User::Manifest, mapping, printer)?;
         }
         Ok(())
+    }
+
+    /// Leaves out the tags under which signatures and the like are kept, as they go with their image.
+    pub(crate) fn drop_attachments(&mut self) {
+        let is_attachment = |tag: &str| {
+            let name = tag.split('.').next().unwrap_or(tag);
+            name.strip_prefix("sha256-").is_some_and(|hex| Digest::from_hex(hex).is_ok())
+        };
+        self.0.retain(|(route, _)| !route.source.tag().is_some_and(is_attachment));
     }
 
     /// Sends each image to its own name, as an archive keeps it.

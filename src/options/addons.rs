@@ -15,6 +15,12 @@ use super::values::Parsed;
 #[derive(Default, clap::Args, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
 pub(crate) struct EditOptions {
+    /// Fail, and write nothing, if a reference is left alone with a warning
+    #[arg(long)]
+    pub(crate) strict: bool,
+    /// Give no warning when this very text is left alone
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) allow: Vec<String>,
     #[command(flatten)]
     #[serde(flatten)]
     pub(crate) registry: RegistryOptions,

@@ -7,6 +7,7 @@ pub(crate) mod addons;
 pub(crate) mod ami;
 pub(crate) mod duration;
 pub(crate) mod image;
+pub(crate) mod mirror;
 pub(crate) mod registry;
 pub(crate) mod release;
 pub(crate) mod transfers;

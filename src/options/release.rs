@@ -10,8 +10,11 @@ pub(crate) struct RunOptions {
     #[arg(default_value = FILE)]
     pub(crate) file: PathBuf,
     /// Check everything, write the lock, list the jobs, and change nothing else
-    #[arg(long, visible_alias = "dry-run", conflicts_with = "only")]
+    #[arg(long, conflicts_with = "only")]
     pub(crate) plan: bool,
+    /// The same, but change no lock that exists, and exit 1 if it would change
+    #[arg(long, conflicts_with_all = ["only", "plan"])]
+    pub(crate) dry_run: bool,
     /// Run one job of the plan; `finish` checks every job's receipt and moves the pointers
     #[arg(long, value_name = "ID")]
     pub(crate) only: Option<String>,
@@ -24,6 +27,13 @@ pub(crate) struct RunOptions {
     /// Replace files of this build that are at a destination with other content
     #[arg(long)]
     pub(crate) force: bool,
+}
+
+impl RunOptions {
+    /// Whether no job is to run.
+    pub(crate) fn only_plans(&self) -> bool {
+        self.plan || self.dry_run
+    }
 }
 
 /// How much of a lock may change, each taking in those before it.

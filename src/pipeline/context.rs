@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, ensure};
 use futures_util::future::{join_all, try_join_all};
+use kbake_common::digest::Digest;
 use kbake_common::error::Report;
 use kbake_common::task::cores;
 use kbake_release::{
-    Item, Link, Mirror, Mirrored, OpenStore, Registries, Route, Sent, Status, Upload,
+    Item, Link, Mirror, Mirrored, OpenStore, Registries, Route, Selection, Sent, Status, Upload,
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -78,16 +79,19 @@ impl Context {
     }
 
     /// Uploads `paths` into `folder` at every destination. The keys it returns start with `folder`.
+    ///
+    /// A file goes only if `check` accepts its key below `folder` and its digest.
     pub(super) async fn send(
         &self,
         paths: &[PathBuf],
         folder: &str,
         force: bool,
+        check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
     ) -> Result<Vec<Item>> {
         let uploads = self.stores.iter().map(async |store| {
             let destination = store.destination().join(folder);
             let upload = Upload { force, ..Upload::new(paths.to_vec(), destination) };
-            let sent = kbake_release::upload(&self.link, &upload).await?;
+            let sent = kbake_release::upload_checked(&self.link, &upload, check).await?;
             let failures = sent.iter().filter_map(|file| match &file.status {
                 Status::Failed(report) => Some(report),
                 _ => None,
@@ -106,12 +110,17 @@ impl Context {
     }
 
     /// Copies images, or in a dry run only looks at both ends. Fails if any of them does.
-    pub(super) async fn mirror(&self, routes: &[Route], dry_run: bool) -> Result<Vec<Mirrored>> {
+    pub(super) async fn mirror(
+        &self,
+        routes: &[Route],
+        selection: &Selection,
+        dry_run: bool,
+    ) -> Result<Vec<Mirrored>> {
         if routes.is_empty() {
             return Ok(Vec::new());
         }
-        let images =
-            self.registries.mirror(routes, &Mirror { dry_run, ..Mirror::default() }).await?;
+        let how = Mirror { dry_run, ..Mirror::default() };
+        let images = self.registries.mirror_selected(routes, &how, selection).await?;
         first_of(images.iter().filter_map(|image| match &image.state {
             kbake_release::State::Failed(report) => Some(report),
             _ => None,

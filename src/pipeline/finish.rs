@@ -2,16 +2,18 @@
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use kbake_common::progress::Progress;
+use kbake_common::scratch::Scratch;
 use kbake_common::{atomic, caller, fail};
-use kbake_release::Route;
+use kbake_release::{Route, Selection};
 
-use super::build::Build;
+use super::build::{Build, build_marker};
 use super::jobs::Job;
 use super::lock::{self, BuildId};
 use super::receipt::{Lookup, Receipt};
 use super::record::{self, Record};
 use super::setting_names::{ONLY, ROLLBACK};
-use super::stored;
+use super::{previous, stored};
 
 pub(crate) const ID: &str = "finish";
 pub(crate) const DESCRIPTION: &str = "check every receipt, write release.json, move the pointers";
@@ -38,15 +40,12 @@ pub(super) async fn run(build: &Build, receipts: &[Receipt]) -> Result<()> {
     // Hours may have passed. If any pointer would refuse, none is to move.
     check_markers(build).await?;
     point_at_images(build, receipts, true).await?;
+    move_tags(build, receipts, true).await?;
     publish_record(build, receipts).await?;
 
-    // First, since it alone tells an older build to leave the tags as they are.
+    // First, since most registries tell only now that a tag is immutable.
+    move_tags(build, receipts, false).await?;
     point_at_build(build, false).await?;
-    let tags = receipts.iter().flat_map(|it| &it.outputs.containers).filter_map(|image| {
-        let source = image.name.clone().with_digest(image.digest);
-        Some(Route { source, destination: image.pointer.clone()? })
-    });
-    build.context.mirror(&Vec::from_iter(tags), false).await?;
     point_at_images(build, receipts, false).await?;
     move_markers(build, false).await
 }
@@ -54,6 +53,14 @@ pub(super) async fn run(build: &Build, receipts: &[Receipt]) -> Result<()> {
 /// Fails if a marker names something newer than this build.
 pub(super) async fn check_markers(build: &Build) -> Result<()> {
     tokio::try_join!(point_at_build(build, true), move_markers(build, true)).map(drop)
+}
+
+async fn move_tags(build: &Build, receipts: &[Receipt], dry_run: bool) -> Result<()> {
+    let tags = receipts.iter().flat_map(|it| &it.outputs.containers).filter_map(|image| {
+        let source = image.name.clone().with_digest(image.digest);
+        Some(Route { source, destination: image.pointer.clone()? })
+    });
+    build.context.mirror(&Vec::from_iter(tags), &Selection::default(), dry_run).await.map(drop)
 }
 
 /// Moves the pointers of every image in every cloud.
@@ -66,7 +73,7 @@ async fn point_at_images(build: &Build, receipts: &[Receipt], dry_run: bool) -> 
 }
 
 async fn point_at_build(build: &Build, dry_run: bool) -> Result<()> {
-    let (key, id) = (record::build_marker(build), build.id());
+    let id = build.id();
     let may_replace = |current: &str| match current.trim().parse::<BuildId>() {
         _ if build.context.rollback => Ok(()),
         Ok(current) if current.time <= id.time => Ok(()),
@@ -75,12 +82,15 @@ async fn point_at_build(build: &Build, dry_run: bool) -> Result<()> {
         Err(_) => fail!("it holds no build to compare with"; "{ROLLBACK} replaces it anyway"),
     };
     let text = id.to_string();
-    let stores = build.context.stores.iter();
-    try_join_all(stores.map(|store| store.put(&key, &text, dry_run, may_replace))).await.map(drop)
+    for key in build.versions().map(build_marker) {
+        let stores = build.context.stores.iter();
+        try_join_all(stores.map(|store| store.put(&key, &text, dry_run, may_replace))).await?;
+    }
+    Ok(())
 }
 
 async fn move_markers(build: &Build, dry_run: bool) -> Result<()> {
-    for (_, marker) in build.context.config.markers(&build.version)? {
+    for (.., marker) in build.markers()? {
         let stores = build.context.stores.iter();
         try_join_all(stores.map(|store| store.mark(&marker, build.context.rollback, dry_run)))
             .await?;
@@ -89,9 +99,18 @@ async fn move_markers(build: &Build, dry_run: bool) -> Result<()> {
 }
 
 async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
-    let (record, folder) = (Record::new(build, receipts)?, &build.context.config.top.output);
+    let record = Record::new(build, receipts, previous::find(build).await?)?;
+    if let Some(changes) = record.changes.as_ref().filter(|changes| !changes.is_empty()) {
+        let tables = changes.tables();
+        build.context.printer.info(&format!(
+            "Changed since {}:\n{}",
+            changes.since,
+            tables.trim_end()
+        ));
+    }
+    let folder = &build.context.config.top.output;
     // A copy of its own, in case `output` is the folder that holds the lock.
-    let staged = tempfile::tempdir()?;
+    let staged = Scratch::new()?;
     fs_err::write(staged.path().join(lock::FILE), stored::render(&build.lock)?)?;
     caller::create_folder(folder)?;
     for (name, text) in [(record::JSON, stored::render(&record)?), (record::NOTES, record.notes())]
@@ -100,5 +119,9 @@ async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
         atomic::write(&folder.join(name), text)?;
     }
     // The record changes within a build when a lost AMI has been made again.
-    build.context.send(&[staged.path().to_owned()], &build.folder(), true).await.map(drop)
+    for version in build.versions() {
+        let folder = format!("{version}/{}", build.id());
+        build.context.send(&[staged.path().to_owned()], &folder, true, &|_, _| Ok(())).await?;
+    }
+    Ok(())
 }

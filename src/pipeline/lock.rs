@@ -11,17 +11,19 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use kbake_bake::{HyperkubeLock, Lock};
 use kbake_common::digest::Digest;
-use kbake_common::maps::differing;
+use kbake_common::maps::list_differing;
 use kbake_common::reference::Reference;
-use kbake_common::reject;
+use kbake_common::{reject, small_file};
 use serde::{Deserialize, Serialize};
 
 use super::setting_names::UPDATE;
 use super::stored;
 
 pub(super) const FILE: &str = "release.lock";
+/// The job that builds hyperkube for the release's own version.
+pub(super) const HYPERKUBE_JOB: &str = "hyperkube";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct ReleaseLock {
     pub(super) build: BuildId,
     #[serde(flatten)]
@@ -42,6 +44,13 @@ pub(super) struct Pins {
     pub(super) hyperkube: Option<HyperkubeLock>,
     /// By job.
     pub(super) images: BTreeMap<String, Lock>,
+    /// The versions that images have, besides the release's own.
+    /// A lock of kbake 0.1.0 lists none, so its build gains no job and no pointer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) other_versions: Vec<String>,
+    /// By job, for those versions.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) other_hyperkubes: BTreeMap<String, HyperkubeLock>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -57,7 +66,7 @@ impl ReleaseLock {
             return Ok(None);
         }
         let remedy = format!("take it from version control, or write a new one with {UPDATE} all");
-        stored::parse(&fs_err::read(FILE)?, FILE, &remedy).map(Some)
+        stored::parse(&small_file::read(Path::new(FILE))?, FILE, &remedy).map(Some)
     }
 
     /// The lock for `pins`. It is a new build, and a later one than `old`, unless they are the same.
@@ -80,6 +89,19 @@ impl ReleaseLock {
 }
 
 impl Pins {
+    /// The lock of each hyperkube image, by its job.
+    pub(super) fn hyperkubes(&self) -> BTreeMap<&str, &HyperkubeLock> {
+        let others = self.other_hyperkubes.iter().map(|(job, lock)| (&**job, lock));
+        self.hyperkube.iter().map(|lock| (HYPERKUBE_JOB, lock)).chain(others).collect()
+    }
+
+    pub(super) fn set_hyperkube(&mut self, job: &str, lock: HyperkubeLock) {
+        match job {
+            HYPERKUBE_JOB => self.hyperkube = Some(lock),
+            _ => drop(self.other_hyperkubes.insert(job.to_owned(), lock)),
+        }
+    }
+
     fn short_digest(&self) -> Result<u32> {
         let digest = Digest::of(serde_json::to_vec(self)?);
         Ok(u32::from_be_bytes(*digest.as_bytes().first_chunk().expect("a digest has 32 bytes")))
@@ -91,12 +113,7 @@ pub(super) fn follow(
     locked: &BTreeMap<String, Digest>,
     found: &BTreeMap<String, Digest>,
 ) -> Result<()> {
-    let names = Vec::from_iter(differing(locked, found).map(String::as_str));
-    let listed = match &names[..] {
-        [] => return Ok(()),
-        [first, second, _, _, ..] => format!("{first}, {second} and {} more", names.len() - 2),
-        few => few.join(", "),
-    };
+    let Some(listed) = list_differing(locked, found) else { return Ok(()) };
     reject!("{listed} changed since {FILE} was written"; "{TAKE_EDITS}")
 }
 

@@ -2,15 +2,18 @@
 //!
 //! [`plan`] checks everything in the [`config`] and settles the [`lock`]. [`schedule`] then runs
 //! the [`jobs`] side by side, and each leaves a [`receipt`]. Once every receipt is good, [`finish`]
-//! writes the [`record`] and moves the pointers. A cloud joins in through [`target`].
+//! writes the [`record`], with the [`changes`] since the [`previous`] build, and moves the pointers.
+//! A cloud joins in through [`target`].
 
 mod build;
+mod changes;
 pub(crate) mod config;
 mod context;
 pub(crate) mod finish;
 mod jobs;
 mod lock;
 mod plan;
+mod previous;
 mod receipt;
 pub(crate) mod record;
 pub(crate) mod schedule;
@@ -19,6 +22,7 @@ mod stored;
 pub(crate) mod target;
 mod versions;
 
+pub(crate) use self::changes::Changes;
 pub(crate) use self::context::Context;
 #[cfg(feature = "aws")]
 pub(crate) use self::context::first_of;

@@ -9,6 +9,7 @@ use kbake_common::progress::Progress;
 use kbake_common::{atomic, reject};
 
 use super::build::Build;
+use super::changes::Changes;
 use super::context::Context;
 use super::jobs::{self, Job, Pinning};
 use super::lock::{self, BuildId, Pins, ReleaseLock};
@@ -19,6 +20,10 @@ use crate::options::release::{RunOptions, Update};
 pub(crate) struct Plan {
     pub(crate) build: Build,
     pub(crate) jobs: Vec<Job>,
+    /// What an update has changed of the lock that was there.
+    pub(crate) changes: Option<Changes>,
+    /// Whether the lock on the disk is an older one, which a dry run has left as it was.
+    pub(crate) is_unsaved: bool,
 }
 
 impl Plan {
@@ -35,28 +40,34 @@ impl Plan {
         let kept = old.as_ref().filter(|_| update != Some(Update::All));
         let kept = kept.map(|old| old.pins.clone()).unwrap_or_default();
 
-        context.open_stores(options.plan).await?;
+        context.open_stores(options.only_plans()).await?;
         let versions = versions::resolve(&context, &kept, update).await?;
         let (version, _) = versions.of(&context.config.top.kubernetes)?;
-        let mut jobs = jobs::list(&context.config, &versions)?;
+        let mut others = versions::others(&context.config, &versions)?;
+        others.retain(|(version, _)| update.is_some() || kept.other_versions.contains(version));
+        let mut jobs = jobs::list(&context.config, &versions, &others)?;
         check_ids(&jobs, options.only.as_deref())?;
         check_claims(&context, &jobs)?;
 
-        let new = Pins { settings, kubernetes: versions.0, ..Pins::default() };
+        let other_versions = others.into_iter().map(|(version, _)| version).collect();
+        let new = Pins { settings, kubernetes: versions.0, other_versions, ..Pins::default() };
         let pinning = Pinning { context: &context, old: &kept, update, new };
         let pins = pin_jobs(&mut jobs, options.only.as_deref(), pinning).await?;
         let old_build = old.as_ref().map(|old| old.build);
-        let lock = match old.filter(|_| update.is_none()) {
-            Some(followed) => followed,
+        let lock = match old.as_ref().filter(|_| update.is_none()) {
+            Some(followed) => followed.clone(),
             None => ReleaseLock::new(pins, old_build)?,
         };
+        let is_new = old_build != Some(lock.build);
+        let changes = old.filter(|_| is_new).map(|old| Changes::between(&old, &lock));
 
         let build = Build { context, lock, version };
         finish::check_markers(&build).await?;
-        if update.is_some() {
+        let is_unsaved = is_new && options.dry_run && Path::new(lock::FILE).exists();
+        if update.is_some() && !is_unsaved {
             save_lock(&build, old_build)?;
         }
-        Ok(Self { build, jobs })
+        Ok(Self { build, jobs, changes, is_unsaved })
     }
 
     /// The job that all others wait for, if there is one.

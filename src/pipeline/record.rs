@@ -8,8 +8,9 @@ use kbake_common::digest::Digest;
 use kbake_common::size::Size;
 use serde::Serialize;
 
-use super::build::Build;
-use super::lock::BuildId;
+use super::build::{Build, build_marker};
+use super::changes::Changes;
+use super::lock::{BuildId, ReleaseLock};
 use super::receipt::{Container, NodeImage, Published, Receipt};
 use super::target::{MachineImage, TargetKind};
 
@@ -31,6 +32,9 @@ pub(super) struct Record<'a> {
     #[serde(skip)]
     target_kinds: &'static [TargetKind],
     markers: Vec<Marker>,
+    /// The folder of the build before.
+    previous: Option<String>,
+    pub(super) changes: Option<Changes>,
 }
 
 #[derive(Serialize)]
@@ -50,11 +54,16 @@ struct Marker {
 }
 
 impl<'a> Record<'a> {
-    pub(super) fn new(build: &'a Build, receipts: &'a [Receipt]) -> Result<Self> {
+    pub(super) fn new(
+        build: &'a Build,
+        receipts: &'a [Receipt],
+        previous: Option<(String, ReleaseLock)>,
+    ) -> Result<Self> {
         let destinations = &build.context.config.upload.destination;
         let locations = |key: &str| destinations.iter().map(|it| it.locate(key)).collect();
         let marker = |key: String, text| Marker { locations: locations(&key), key, text };
-        let named = build.context.config.markers(&build.version)?.into_iter();
+        let named = build.markers()?.into_iter();
+        let (previous, previous_lock) = previous.unzip();
         let target_kinds = build.context.target_kinds;
         let mut record = Self {
             version: &build.version,
@@ -65,9 +74,12 @@ impl<'a> Record<'a> {
             containers: Vec::new(),
             machine_images: target_kinds.iter().map(|kind| (kind.key, Vec::new())).collect(),
             target_kinds,
-            markers: named.map(|(key, _)| marker(key, build.version.clone())).collect(),
+            markers: named.map(|(key, version, _)| marker(key, version.to_owned())).collect(),
+            previous,
+            changes: previous_lock.map(|lock| Changes::between(&lock, &build.lock)),
         };
-        record.markers.push(marker(build_marker(build), build.id().to_string()));
+        let of_builds = build.versions().map(|it| marker(build_marker(it), build.id().to_string()));
+        record.markers.extend(of_builds);
         for Receipt { job, outputs, .. } in receipts {
             record.images.extend(&outputs.image);
             record.containers.extend(&outputs.containers);
@@ -94,6 +106,13 @@ impl<'a> Record<'a> {
             self.build,
             places.join(" and ")
         );
+        if let Some(changes) = &self.changes {
+            for (noun, list) in changes.lists() {
+                let title = format!("Changed {noun}s since {}", changes.since);
+                let rows = list.iter().map(|change| change.cells().map(|cell| code(&cell)));
+                notes += &section(&title, ["job", noun, "before", "after"], rows);
+            }
+        }
         let images = self.images.iter().map(|image| {
             let verified = if image.verified { "yes" } else { "no" };
             let NodeImage { name, kubernetes, kernel, runtime, .. } = image;
@@ -120,11 +139,6 @@ impl<'a> Record<'a> {
             .map(|it| [code(it.key), Size(it.size).to_string(), code(&it.digest.hex())]);
         notes + &section("Files", ["path", "size", "SHA-256"], files)
     }
-}
-
-/// The file that names the current build of a version.
-pub(super) fn build_marker(build: &Build) -> String {
-    format!("{}/build.txt", build.version)
 }
 
 /// A table under a heading, or nothing if it has no rows.

@@ -1,10 +1,11 @@
 //! Settles which release each value of `kubernetes` in the file stands for.
 
+use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
 
-use super::config::without_secrets;
+use super::config::{Config, without_secrets};
 use super::context::Context;
 use super::lock::{Pins, Version};
 use crate::options::release::Update;
@@ -19,6 +20,23 @@ impl Versions {
         let Version { version, marker } = found.context("the lock lacks a version")?;
         Ok((version.clone(), if *marker { version } else { written }.to_owned()))
     }
+}
+
+/// The versions of the images, but for the release's own, each with what to fetch for it.
+pub(super) fn others(config: &Config, versions: &Versions) -> Result<Vec<(String, String)>> {
+    let (own, _) = versions.of(&config.top.kubernetes)?;
+    let mut others = Vec::<(String, String)>::new();
+    for written in config.images()?.into_iter().filter_map(|(_, _, keys)| keys.kubernetes) {
+        let (version, release) = versions.of(&written)?;
+        if version != own && others.iter().all(|(known, _)| *known != version) {
+            others.push((version, release));
+        }
+    }
+    // The newest first, as it takes a marker that several share.
+    others.sort_by_cached_key(|(it, _)| {
+        Reverse(semver::Version::parse(it.trim_start_matches('v')).ok())
+    });
+    Ok(others)
 }
 
 pub(super) async fn resolve(

@@ -30,10 +30,10 @@ pub(crate) struct Args {
     json: bool,
 }
 
-pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let manifests =
         addons::load(&args.edits, &args.paths, args.output.folder().as_slice(), printer)?;
     args.output.check(&manifests.inputs)?;
     let edited = manifests.edit(args.output.lists_images(), printer)?;
-    args.output.deliver(&manifests.inputs, &manifests.sources, &edited, args.json, printer)
+    args.output.deliver(&manifests.inputs, &manifests.sources, &edited, args.json, printer).await
 }

@@ -12,7 +12,7 @@ use serde::Serialize;
 use similar::TextDiff;
 
 use crate::commands::Outcome;
-use crate::operations::addons::{Input, refuse_twins, write_all};
+use crate::operations::addons::{Input, Placed, refuse_twins, write_all};
 use crate::printer::Printer;
 
 #[derive(clap::Args)]
@@ -102,7 +102,18 @@ impl OutputOptions {
         Ok(())
     }
 
-    pub(super) fn deliver(
+    /// Where the result for `input` is written, if anywhere.
+    fn place<'a>(&self, input: &Input, old: &'a Source, new: &'a Source) -> Option<Placed<'a>> {
+        let path = match &self.output {
+            Some(folder) => folder.join(&input.output),
+            None => input.path.clone().filter(|_| self.in_place && old.text() != new.text())?,
+        };
+        let real = |path: &PathBuf| path.canonicalize().ok();
+        let is_input = input.path.as_ref().and_then(real).is_some_and(|it| Some(it) == real(&path));
+        Some(Placed { path, new, old: is_input.then_some(old) })
+    }
+
+    pub(super) async fn deliver(
         &self,
         inputs: &[Input],
         before: &[Source],
@@ -129,12 +140,8 @@ impl OutputOptions {
         let changed: Vec<_> =
             summary.files.iter().filter(|file| file.changed).map(|file| file.name).collect();
 
-        if let Some(folder) = &self.output {
-            write_all(results().map(|(input, _, new)| (folder.join(&input.output), new)))?;
-        } else if self.in_place {
-            let changed = results().filter(|(_, old, new)| old.text() != new.text());
-            write_all(changed.filter_map(|(input, _, new)| Some((input.path.clone()?, new))))?;
-        }
+        let files = results().filter_map(|(input, old, new)| self.place(input, old, new));
+        write_all(files.collect()).await?;
         if self.output.is_some() || self.in_place {
             let (moved, all) = (edited.findings.moved, inputs.len());
             printer.info(&format!(

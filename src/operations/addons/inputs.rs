@@ -41,7 +41,7 @@ impl TemplateOptions {
                 let name = PathBuf::from(source.name());
                 self.render(source, None, &name, Some(Syntax::Jinja), &values, printer)
             };
-            return builtin_addons().into_iter().map(render).collect();
+            return builtin_addons().into_iter().filter_map(|it| render(it).transpose()).collect();
         }
 
         let files = self.find(paths, skip, printer)?;
@@ -58,7 +58,7 @@ impl TemplateOptions {
             let syntax = self.syntax(detect);
             self.render(source, Some(path), &relative, syntax, &values, printer)
         };
-        files.into_iter().map(load).collect()
+        files.into_iter().map(load).filter_map(Result::transpose).collect()
     }
 
     /// Each file that `paths` name, once, with its path relative to the one that names it.
@@ -81,7 +81,7 @@ impl TemplateOptions {
         Ok(found)
     }
 
-    /// With no `syntax`, `source` is a plain manifest, and stays as it is.
+    /// With no `syntax`, `source` is a plain manifest, and stays as it is. A file of macros gives none.
     fn render(
         &self,
         source: Source,
@@ -90,15 +90,22 @@ impl TemplateOptions {
         syntax: Option<Syntax>,
         values: &Values,
         printer: &Printer,
-    ) -> Result<(Input, Source)> {
+    ) -> Result<Option<(Input, Source)>> {
         let name = source.name().to_owned();
         let Some(syntax) = syntax else {
             self.warn_of_blanks(&source, values, printer);
-            return Ok((Input { name, path, output: relative.into(), rendered: false }, source));
+            return Ok(Some((
+                Input { name, path, output: relative.into(), rendered: false },
+                source,
+            )));
         };
         let rendered = syntax.render(&source, values, path.as_deref().and_then(Path::parent))?;
+        if syntax.is_library(&source, &rendered) {
+            printer.detail(&format!("skipped {name}: it only defines macros"));
+            return Ok(None);
+        }
         let output = without_template_extension(relative);
-        Ok((Input { name, path, output, rendered: true }, rendered))
+        Ok(Some((Input { name, path, output, rendered: true }, rendered)))
     }
 
     /// Warns of a file that is taken as plain, though it seems to ask for a value that was given.

@@ -6,14 +6,19 @@ mod inputs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use kbake_common::fail;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
+use kbake_common::setting::Setting;
 use kbake_manifests::{Edited, Findings, Mapping, ResourcePolicy, Source};
 
-pub(crate) use self::files::write_all;
+pub(crate) use self::files::{Placed, write_all};
 pub(crate) use self::inputs::{Input, read_rendered, refuse_twins};
 use crate::options::addons::{EditOptions, TemplateOptions};
-use crate::printer::Printer;
+use crate::printer::{Printer, count};
+
+const ALLOW: Setting = Setting::new("allow");
+const STRICT: Setting = Setting::new("strict");
 
 /// Manifests that have been read and rendered, and the rules for editing them.
 pub(crate) struct Loaded {
@@ -22,6 +27,8 @@ pub(crate) struct Loaded {
     pub(crate) sources: Vec<Source>,
     mapping: Mapping,
     policy: ResourcePolicy,
+    strict: bool,
+    allowed: Vec<String>,
 }
 
 /// With no path, the built-in addons. Folders are searched everywhere but in `skip`.
@@ -34,7 +41,14 @@ pub(crate) fn load(
     let (mapping, policy) = (options.registry.mapping()?, options.resources.policy()?);
     let skip = [skip, options.resources.resources.as_deref().as_slice()].concat();
     let (inputs, sources) = options.templates.load(paths, &skip, printer)?;
-    Ok(Loaded { inputs, sources, mapping, policy })
+    Ok(Loaded {
+        inputs,
+        sources,
+        mapping,
+        policy,
+        strict: options.strict,
+        allowed: options.allow.clone(),
+    })
 }
 
 impl Loaded {
@@ -42,21 +56,27 @@ impl Loaded {
     pub(crate) fn edit(&self, lists_images: bool, printer: &Printer) -> Result<Edited> {
         let edited = kbake_manifests::edit(&self.sources, &self.mapping, &self.policy)?;
         if self.mapping.moves_any() || lists_images {
-            report(&edited.findings, printer);
+            let warnings = report(&edited.findings, &self.allowed, printer);
+            if self.strict && warnings > 0 {
+                fail!("{STRICT} allows no warning, and there is one for {}", count(warnings, "reference");
+                    "change each so that it moves, or accept that it stays with {ALLOW}");
+            }
         }
         Ok(edited)
     }
 
     /// Writes the edited manifests into the empty `folder`, and returns the images that moved.
-    pub(crate) fn write_to(
+    pub(crate) async fn write_to(
         &self,
         folder: &Path,
         printer: &Printer,
     ) -> Result<Vec<(Reference, Reference)>> {
         refuse_twins(&self.inputs, |input| input.output.clone())?;
         let edited = self.edit(false, printer)?;
-        let places = self.inputs.iter().map(|input| folder.join(&input.output));
-        write_all(places.zip(&edited.manifests))?;
+        let results = self.inputs.iter().zip(&edited.manifests);
+        let files =
+            results.map(|(it, new)| Placed { path: folder.join(&it.output), new, old: None });
+        write_all(files.collect()).await?;
         Ok(moved(&edited.findings, printer))
     }
 }
@@ -72,7 +92,7 @@ pub(crate) fn moves(
 ) -> Result<Vec<(Reference, Reference)>> {
     let (_, sources) = templates.load(paths, &[], printer)?;
     let findings = kbake_manifests::edit(&sources, mapping, &ResourcePolicy::default())?.findings;
-    report(&findings, printer);
+    report(&findings, &[], printer);
     Ok(moved(&findings, printer))
 }
 
@@ -91,10 +111,18 @@ fn moved(findings: &Findings, printer: &Printer) -> Vec<(Reference, Reference)> 
     moves
 }
 
-fn report(findings: &Findings, printer: &Printer) {
+/// Returns how many warnings it gave.
+fn report(findings: &Findings, allowed: &[String], printer: &Printer) -> usize {
+    let mut warnings = 0;
     for left in &findings.left_alone {
         let message =
             format!("{}:{}: left {} alone: {}", left.file, left.line, left.text, left.reason);
-        if left.reason.needs_a_look() { printer.warn(&message) } else { printer.info(&message) }
+        if left.reason.needs_a_look() && !allowed.contains(&left.text) {
+            printer.warn(&message);
+            warnings += 1;
+        } else {
+            printer.info(&message);
+        }
     }
+    warnings
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use kbake_common::error::position;
+use kbake_common::error::{odd_space, position};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -27,8 +27,10 @@ impl Reader<'_> {
     pub(super) fn tables(&self) -> Result<Vec<Table>> {
         // toml's own rendering quotes the line, which may hold a password.
         let document = DeTable::parse(self.text).map_err(|error| {
-            let hint = "text goes in quotes, and a key is given once in its table";
-            self.position(error.span().unwrap_or_default()).blame(error.message().trim(), hint)
+            let span = error.span().unwrap_or_default();
+            let usual = "text goes in quotes, and a key is given once in its table";
+            let hint = odd_space(self.text, span.start).unwrap_or_else(|| usual.to_owned());
+            self.position(span).blame(error.message().trim(), hint)
         })?;
         let mut top = document.into_inner();
         // First, since a newer format's new keys must not be reported as slips.

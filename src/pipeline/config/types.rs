@@ -14,6 +14,7 @@ use super::section::Section;
 use crate::operations::hyperkube;
 use crate::options::addons::EditOptions;
 use crate::options::image::Contents;
+use crate::options::mirror::PartOptions;
 use crate::options::transfers::AccessOptions;
 use crate::options::values::Parsed;
 use crate::options::verify::TrialOptions;
@@ -111,16 +112,18 @@ pub(crate) struct AddonKeys {
     pub(crate) mirror: bool,
     /// Also copy these images
     pub(crate) image: Vec<String>,
-    /// Also copy the images of the release's kubeadm, as its --image-repository expects them
+    /// Also copy the images of each version's kubeadm, as its --image-repository expects them
     pub(crate) kubeadm: bool,
+    #[serde(flatten)]
+    pub(crate) parts: PartOptions,
     #[serde(flatten)]
     pub(crate) edits: EditOptions,
 }
 
 impl Default for AddonKeys {
     fn default() -> Self {
-        let edits = EditOptions::default();
-        Self { path: Vec::new(), mirror: true, image: Vec::new(), kubeadm: false, edits }
+        let (parts, edits) = Default::default();
+        Self { path: Vec::new(), mirror: true, image: Vec::new(), kubeadm: false, parts, edits }
     }
 }
 

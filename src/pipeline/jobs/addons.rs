@@ -6,8 +6,8 @@ use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
+use kbake_common::scratch::Scratch;
 use kbake_release::Route;
-use tempfile::TempDir;
 
 use super::files::FileSet;
 use super::pinning::Pinning;
@@ -21,17 +21,16 @@ use crate::pipeline::receipt::{Container, Outputs};
 pub(super) struct AddonsJob {
     region: Option<String>,
     keys: AddonKeys,
-    /// The release whose kubeadm lists its images.
-    release: String,
+    /// The releases whose kubeadm lists its images.
+    releases: Vec<String>,
     /// Pinning renders the manifests into this folder, and finds the routes.
-    rendered: TempDir,
+    rendered: Scratch,
     pub(super) routes: Vec<Route>,
 }
 
 impl AddonsJob {
-    pub(super) fn new(Addons { region, keys, .. }: Addons, release: &str) -> Result<Self> {
-        let (release, rendered) = (release.to_owned(), tempfile::tempdir()?);
-        Ok(Self { region, keys, release, rendered, routes: Vec::new() })
+    pub(super) fn new(Addons { region, keys, .. }: Addons, releases: Vec<String>) -> Result<Self> {
+        Ok(Self { region, keys, releases, rendered: Scratch::new()?, routes: Vec::new() })
     }
 
     pub(super) fn id(&self) -> String {
@@ -52,17 +51,24 @@ impl AddonsJob {
         let own = context.config.upload.destination.iter().filter_map(|it| it.folder());
         let skip: Vec<&Path> = own.chain([&*context.config.top.output]).collect();
         let manifests = addons::load(&keys.edits, &keys.path, &skip, &context.printer)?;
-        let moves = manifests.write_to(self.rendered.path(), &context.printer)?;
+        let moves = manifests.write_to(self.rendered.path(), &context.printer).await?;
         self.files().pin(id, pinning).await?;
         if !keys.mirror {
             return Ok(());
         }
 
-        let (mapping, release) =
-            (keys.edits.registry.mapping()?, keys.kubeadm.then_some(&*self.release));
-        let wanted =
-            Wanted::gather(moves, &keys.image, release, &mapping, &context.link, &context.printer)
-                .await?;
+        let mapping = keys.edits.registry.mapping()?;
+        let releases =
+            Vec::from_iter(self.releases.iter().map(String::as_str).filter(|_| keys.kubeadm));
+        let wanted = Wanted::gather(
+            moves,
+            &keys.image,
+            &releases,
+            &mapping,
+            &context.link,
+            &context.printer,
+        )
+        .await?;
         wanted.advise_kubeadm(&context.printer);
         self.routes = wanted.routes();
         // Another region may have looked already, and a tag must not move between the two.
@@ -74,12 +80,18 @@ impl AddonsJob {
         {
             reject!("{source} is not in {}", lock::FILE; "{TAKE_EDITS}");
         }
-        let looks = context.mirror(&self.pinned(pin), true).await?;
-        let found = self.routes.iter().zip(looks);
-        pinning
-            .new
-            .tags
-            .extend(found.filter_map(|(route, it)| Some((route.source.clone(), it.digest?))));
+        let (routes, mut selection) = (self.pinned(pin), keys.parts.selection());
+        // No lock pins them, and they take many requests to list.
+        selection.referrers = false;
+        let looks = context.mirror(&routes, &selection, true).await?;
+        for (route, look) in self.routes.iter().zip(looks) {
+            // The lock pins the source, whose digest a copy of some platforms does not have.
+            let digest = match selection.platforms.is_empty() {
+                true => look.digest,
+                false => context.registries.digest_of(&look.route.source).await?,
+            };
+            pinning.new.tags.extend(digest.map(|digest| (route.source.clone(), digest)));
+        }
         Ok(())
     }
 
@@ -95,7 +107,8 @@ impl AddonsJob {
     pub(super) async fn run(&self, id: &str, build: &Build) -> Result<Outputs> {
         // The images first, so that a manifest can be used as soon as it is there.
         let routes = self.pinned(|name| build.lock.pins.tags.get(name).copied());
-        let copies = self.routes.iter().zip(build.context.mirror(&routes, false).await?);
+        let copies = build.context.mirror(&routes, &self.keys.parts.selection(), false).await?;
+        let copies = self.routes.iter().zip(copies);
         let containers = copies.filter_map(|(route, copy)| {
             let (name, source) = (route.destination.clone(), Some(route.source.clone()));
             Some(Container { name, digest: copy.digest?, source, pointer: None })

@@ -5,15 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbake_common::reject;
-use kbake_common::size::MIB;
 use kbake_release::Item;
 
 use super::pinning::Pinning;
 use crate::pipeline::build::Build;
-use crate::pipeline::lock::follow;
+use crate::pipeline::lock::{self, TAKE_EDITS, follow};
 
-/// More than a receipt spends on a file, beside its name.
-const RECEIPT_ENTRY: usize = 256;
+/// So many fit in a receipt, even with the longest names that S3 takes.
+const MOST_FILES: usize = 20_000;
 
 pub(super) struct FileSet {
     pub(super) paths: Vec<PathBuf>,
@@ -27,8 +26,8 @@ impl FileSet {
         let stores = pinning.context.stores.iter();
         let store = stores.min_by_key(|store| store.destination().folder().is_none());
         let items = store.expect("a destination is required").inventory(&self.paths).await?;
-        if items.iter().map(|item| item.key.len() + RECEIPT_ENTRY).sum::<usize>() > MIB as usize {
-            reject!("{} files are more than a receipt can list", items.len(); "pack some of them into a tarball");
+        if items.len() > MOST_FILES {
+            reject!("{} files pass the limit of {MOST_FILES} in one job", items.len(); "pack some of them into a tarball");
         }
         let found = BTreeMap::from_iter(items.into_iter().map(|item| (item.key, item.digest)));
         if pinning.update.is_none() {
@@ -40,10 +39,16 @@ impl FileSet {
 
     pub(super) async fn send(&self, id: &str, build: &Build) -> Result<Vec<Item>> {
         let folder = format!("{}/{}", build.folder(), self.folder);
-        let items = build.context.send(&self.paths, &folder, build.context.force).await?;
-        // No receipt is to vouch for a file that changed after the plan.
+        let pins = &build.lock.pins.files[id];
+        let is_pinned = |key: &str, digest| match pins.get(key) == Some(&digest) {
+            true => Ok(()),
+            false => reject!("{key} changed since {} was written", lock::FILE; "{TAKE_EDITS}"),
+        };
+        let items =
+            build.context.send(&self.paths, &folder, build.context.force, &is_pinned).await?;
+        // No receipt is to vouch for a set from which a file has gone since the plan.
         let sent = items.iter().map(|item| (item.key[folder.len() + 1..].to_owned(), item.digest));
-        follow(&build.lock.pins.files[id], &sent.collect())?;
+        follow(pins, &sent.collect())?;
         Ok(items)
     }
 }

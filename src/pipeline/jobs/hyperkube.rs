@@ -6,6 +6,7 @@ use kbake_bake::{Hyperkube, HyperkubeLock};
 use kbake_common::oci::Layout;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
+use kbake_common::scratch::Scratch;
 
 use super::pinning::Pinning;
 use crate::operations::hyperkube::{names, save};
@@ -17,6 +18,7 @@ use crate::pipeline::receipt::{Container, Outputs};
 
 pub(super) struct HyperkubeJob {
     pub(super) keys: HyperkubeKeys,
+    pub(super) version: String,
     pub(super) release: String,
 }
 
@@ -45,39 +47,38 @@ impl HyperkubeJob {
         Ok(all)
     }
 
-    pub(super) async fn pin(&self, pinning: &mut Pinning<'_>) -> Result<()> {
+    pub(super) async fn pin(&self, id: &str, pinning: &mut Pinning<'_>) -> Result<()> {
         let context = pinning.context;
-        let old =
-            pinning.old.hyperkube.as_ref().filter(|_| pinning.update != Some(Update::Packages));
-        let hyperkube =
-            pinning.refit("hyperkube", old, async |lock| self.plan(lock, context).await).await?;
+        let old = pinning.old.hyperkubes().get(id).copied();
+        let old = old.filter(|_| pinning.update != Some(Update::Packages));
+        let hyperkube = pinning.refit(id, old, async |lock| self.plan(lock, context).await).await?;
         // A wrong login or host should not cost a build to find.
         let names = self.names(&hyperkube, &hyperkube.version())?;
         try_join_all(names.iter().map(|name| context.registries.digest_of(name))).await?;
-        pinning.new.hyperkube = Some(hyperkube.lock());
+        pinning.new.set_hyperkube(id, hyperkube.lock());
         Ok(())
     }
 
-    pub(super) async fn run(&self, build: &Build) -> Result<Outputs> {
-        let (context, folder) = (&build.context, tempfile::tempdir()?);
+    pub(super) async fn run(&self, id: &str, build: &Build) -> Result<Outputs> {
+        let (context, folder) = (&build.context, Scratch::new()?);
         let layout = Layout::create(&folder.path().join(".layout"))?;
-        let lock = build.lock.pins.hyperkube.as_ref().context("the lock has no hyperkube")?;
+        let lock = *build.lock.pins.hyperkubes().get(id).context("the lock lacks it")?;
         let turn = context.turn().await?;
-        context.printer.info("hyperkube: building");
+        context.printer.info(&format!("{id}: building"));
         let hyperkube = self.plan(Some(lock), context).await?;
         let image = hyperkube.build(&layout).await?;
         drop(turn);
 
         // The tag of the version is a pointer. Until it moves, the build has a tag of its own.
-        let own = self.names(&hyperkube, &format!("{}-{}", build.version, build.id()))?;
-        let pointers = self.names(&hyperkube, &build.version)?;
+        let own = self.names(&hyperkube, &format!("{}-{}", self.version, build.id()))?;
+        let pointers = self.names(&hyperkube, &self.version)?;
         let mut outputs = Outputs::default();
         if let Some(name) = self.archive() {
             let path = folder.path().join(name);
-            let unpushed = names(None, &build.version, hyperkube.architecture())?;
+            let unpushed = names(None, &self.version, hyperkube.architecture())?;
             save(&layout, &image, if pointers.is_empty() { &unpushed } else { &pointers }, &path)?;
-            let folder = format!("{}/hyperkube", build.folder());
-            outputs.files = context.send(&[path], &folder, context.force).await?;
+            let folder = format!("{}/{}/hyperkube", self.version, build.id());
+            outputs.files = context.send(&[path], &folder, context.force, &|_, _| Ok(())).await?;
         }
         if !own.is_empty() {
             context.registries.push(&layout, &image, &own).await?;

@@ -18,7 +18,6 @@ use crate::pipeline::build::Build;
 use crate::pipeline::config::{ImageKeys, TopKeys};
 use crate::pipeline::context::Context;
 use crate::pipeline::receipt::{NodeImage, Outputs};
-use crate::pipeline::setting_names::FORCE;
 use crate::pipeline::target::ImageId;
 
 #[derive(Clone)]
@@ -117,14 +116,19 @@ impl ImageJob {
         context.printer.info(&format!("{id}: publishing"));
         let folder = format!("{}/{}/images/{}", self.version, build.id(), self.name);
         let paths = Vec::from_iter(baked.files.iter().map(|name| baked.output.join(name)));
+        let as_baked = |key: &str, digest| {
+            if key == baked.image.disk.file && digest != baked.image.disk.digest {
+                fail!("the disk has changed since it was baked"; "remove {}, and run again", baked.output.display());
+            }
+            Ok(())
+        };
         // Neither cuts the other short, so that a rerun has less to do.
-        let (files, targets) =
-            tokio::join!(context.send(&paths, &folder, context.force), self.publish(&baked, build));
-        let (files, Baked { image, output, .. }) = (files?, baked);
+        let (files, targets) = tokio::join!(
+            context.send(&paths, &folder, context.force, &as_baked),
+            self.publish(&baked, build)
+        );
+        let (files, Baked { image, .. }) = (files?, baked);
         let disk = format!("{folder}/{}", image.disk.file);
-        if !files.iter().any(|file| file.key == disk && file.digest == image.disk.digest) {
-            fail!("the disk has changed since it was baked"; "remove {}, and run again with {FORCE}", output.display());
-        }
         let image = NodeImage {
             name: self.name.clone(),
             distro: image.distro,

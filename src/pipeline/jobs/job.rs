@@ -15,6 +15,7 @@ use super::pinning::Pinning;
 use super::verdict::CLUSTER_JOB;
 use crate::pipeline::build::Build;
 use crate::pipeline::config::{Config, Position};
+use crate::pipeline::lock::HYPERKUBE_JOB;
 use crate::pipeline::receipt::{Lookup, Outputs, Receipt};
 use crate::pipeline::target::ImageId;
 use crate::pipeline::versions::Versions;
@@ -47,7 +48,12 @@ pub(crate) enum State {
     Failed(Report),
 }
 
-pub(in crate::pipeline) fn list(config: &Config, versions: &Versions) -> Result<Vec<Job>> {
+/// `others` are the further versions that get kubeadm's images and hyperkube, with their releases.
+pub(in crate::pipeline) fn list(
+    config: &Config,
+    versions: &Versions,
+    others: &[(String, String)],
+) -> Result<Vec<Job>> {
     let (version, release) = versions.of(&config.top.kubernetes)?;
     let (mut jobs, mut verified) = (Vec::new(), Vec::new());
     for (position, name, keys) in config.images()? {
@@ -64,13 +70,18 @@ pub(in crate::pipeline) fn list(config: &Config, versions: &Versions) -> Result<
             Job { id: CLUSTER_JOB.into(), position: config.position_of("verify"), work },
         );
     }
+    let all = [&[(version.clone(), release)], others].concat();
     for addons in config.addons(&version)? {
-        let (position, work) = (addons.position.clone(), AddonsJob::new(addons, &release)?);
+        let releases = all.iter().map(|(_, release)| release.clone()).collect();
+        let (position, work) = (addons.position.clone(), AddonsJob::new(addons, releases)?);
         jobs.push(Job { id: work.id(), position, work: Work::Addons(work.into()) });
     }
-    if let Some((position, keys)) = config.hyperkube()? {
-        let work = Work::Hyperkube(HyperkubeJob { keys, release });
-        jobs.push(Job { id: "hyperkube".into(), position, work });
+    for (own, release) in all {
+        let Some((position, keys)) = config.hyperkube()? else { break };
+        let id =
+            if own == version { HYPERKUBE_JOB.into() } else { format!("{HYPERKUBE_JOB}-{own}") };
+        let work = Work::Hyperkube(HyperkubeJob { keys, version: own, release });
+        jobs.push(Job { id, position, work });
     }
     if !config.upload.path.is_empty() {
         let work =
@@ -92,9 +103,14 @@ impl Job {
         Some(ImageId::of_any_build(&image.name, &image.version))
     }
 
-    /// Fails unless some run has done this job.
+    /// Whether some run has done this job, and all that it published is still there.
+    pub(crate) async fn is_done(&self, build: &Build) -> Result<bool> {
+        Ok(matches!(Receipt::find(build, &self.id).await?, Lookup::Good(_)))
+    }
+
+    /// Fails unless it is.
     pub(crate) async fn check_done(&self, build: &Build) -> Result<()> {
-        if !matches!(Receipt::find(build, &self.id).await?, Lookup::Good(_)) {
+        if !self.is_done(build).await? {
             fail!("nothing is published until the job {} has passed", self.id;
                 "run `kbake release --only {}` first", self.id);
         }
@@ -107,7 +123,7 @@ impl Job {
             Work::Cluster(cluster) => cluster.pin(pinning),
             Work::Image(image) => image.pin(&self.id, pinning).await,
             Work::Addons(addons) => addons.pin(&self.id, pinning).await,
-            Work::Hyperkube(hyperkube) => hyperkube.pin(pinning).await,
+            Work::Hyperkube(hyperkube) => hyperkube.pin(&self.id, pinning).await,
             Work::Files(files) => files.pin(&self.id, pinning).await,
         }
     }
@@ -124,7 +140,7 @@ impl Job {
             Work::Cluster(cluster) => cluster.run(build).await?,
             Work::Image(image) => image.run(id, build).await?,
             Work::Addons(addons) => addons.run(id, build).await?,
-            Work::Hyperkube(hyperkube) => hyperkube.run(build).await?,
+            Work::Hyperkube(hyperkube) => hyperkube.run(id, build).await?,
             Work::Files(files) => {
                 Outputs { files: files.send(id, build).await?, ..Outputs::default() }
             }

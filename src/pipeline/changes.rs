@@ -1,0 +1,163 @@
+//! What differs between two builds, as their locks tell.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use anyhow::Result;
+use kbake_bake::Lock;
+use kbake_bake::diff::Difference;
+use kbake_common::error::Advise;
+use kbake_common::maps::differing;
+use kbake_common::small_file;
+use serde::Serialize;
+
+use super::lock::{Pins, ReleaseLock};
+use super::stored;
+use crate::printer::table;
+
+#[derive(Serialize)]
+pub(crate) struct Changes {
+    /// The id of the build before.
+    pub(crate) since: String,
+    /// The packages of each node image and hyperkube image.
+    pub(crate) packages: Vec<Change>,
+    /// The container images that are mirrored or preloaded, by digest.
+    pub(crate) containers: Vec<Change>,
+    /// The rest, such as Kubernetes, overlays, manifests and files.
+    pub(crate) inputs: Vec<Change>,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Change {
+    /// The job that it belongs to. Mirrored images and the settings have none.
+    pub(crate) job: Option<String>,
+    pub(crate) name: String,
+    pub(crate) before: Option<String>,
+    pub(crate) after: Option<String>,
+}
+
+impl Changes {
+    /// Compares two `release.lock` files.
+    pub(crate) fn of_files(first: &Path, second: &Path) -> Result<Self> {
+        let load = |path: &Path| {
+            let (bytes, name) = (small_file::read(path).invalid()?, path.display().to_string());
+            stored::parse::<ReleaseLock>(&bytes, &name, "compare two locks of the same kind")
+        };
+        Ok(Self::between(&load(first)?, &load(second)?))
+    }
+
+    pub(super) fn between(old: &ReleaseLock, new: &ReleaseLock) -> Self {
+        let (since, old, new) = (old.build.to_string(), &old.pins, &new.pins);
+        let mut changes = Self {
+            since,
+            packages: Vec::new(),
+            containers: of_maps(None, &old.tags, &new.tags),
+            inputs: of_maps(None, &old.settings, &new.settings),
+        };
+        for job in differing(&old.files, &new.files) {
+            let [old, new] =
+                [old, new].map(|pins| pins.files.get(job).cloned().unwrap_or_default());
+            changes.inputs.extend(of_maps(Some(job), &old, &new));
+        }
+        for (job, lock) in &new.images {
+            match forerunner(old, job, lock) {
+                Some(before) => changes.add(job, Difference::of_locks(before, lock)),
+                None => changes.inputs.push(added(job)),
+            }
+        }
+        for (job, lock) in new.hyperkubes() {
+            match old.hyperkubes().get(job).copied().or(old.hyperkube.as_ref()) {
+                Some(before) => changes.add(job, Difference::of_hyperkubes(before, lock)),
+                None => changes.inputs.push(added(job)),
+            }
+        }
+        let has_heir = |job: &str, lock| forerunner(new, job, lock).is_some();
+        let images =
+            old.images.iter().filter(|(job, lock)| !has_heir(job, lock)).map(|(job, _)| &**job);
+        let hyperkubes =
+            old.hyperkubes().into_keys().filter(|job| !new.hyperkubes().contains_key(job));
+        changes.inputs.extend(images.chain(hyperkubes).map(removed));
+        changes
+    }
+
+    fn add(&mut self, job: &str, difference: Difference) {
+        let own = |change: kbake_bake::diff::Change<String>| Change {
+            job: Some(job.to_owned()),
+            name: change.name,
+            before: change.before,
+            after: change.after,
+        };
+        self.packages.extend(difference.packages.into_iter().map(own));
+        for fact in difference.facts.into_iter().map(own) {
+            match fact.name.strip_prefix("preload ") {
+                Some(image) => self.containers.push(Change { name: image.to_owned(), ..fact }),
+                None => self.inputs.push(fact),
+            }
+        }
+    }
+
+    /// Each list that has an entry, after what it calls one.
+    pub(super) fn lists(&self) -> impl Iterator<Item = (&'static str, &[Change])> {
+        let lists =
+            [("package", &self.packages), ("image", &self.containers), ("input", &self.inputs)];
+        lists.into_iter().filter(|(_, list)| !list.is_empty()).map(|(noun, list)| (noun, &list[..]))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.lists().next().is_none()
+    }
+
+    pub(crate) fn tables(&self) -> String {
+        let tables = self.lists().map(|(noun, list)| {
+            table(["JOB", &noun.to_uppercase(), "BEFORE", "AFTER"], list.iter().map(Change::cells))
+        });
+        Vec::from_iter(tables).join("\n")
+    }
+}
+
+impl Change {
+    /// The job, the name and the two values, with each digest cut short.
+    pub(super) fn cells(&self) -> [String; 4] {
+        let short = |value: &Option<String>| match value {
+            Some(digest) if digest.starts_with("sha256:") => format!("{digest:.19}"),
+            Some(text) => text.clone(),
+            None => "-".to_owned(),
+        };
+        [short(&self.job), self.name.clone(), short(&self.before), short(&self.after)]
+    }
+}
+
+fn added(job: &str) -> Change {
+    Change {
+        job: Some(job.into()),
+        name: "the job".into(),
+        before: None,
+        after: Some("present".into()),
+    }
+}
+
+fn removed(job: &str) -> Change {
+    let added = added(job);
+    Change { before: added.after, after: None, ..added }
+}
+
+fn of_maps<K: Ord + ToString, V: PartialEq + ToString>(
+    job: Option<&String>,
+    old: &BTreeMap<K, V>,
+    new: &BTreeMap<K, V>,
+) -> Vec<Change> {
+    let change = |key: &K| {
+        let [before, after] = [old, new].map(|side| side.get(key).map(V::to_string));
+        Change { job: job.cloned(), name: key.to_string(), before, after }
+    };
+    differing(old, new).map(change).collect()
+}
+
+/// The image of `old` that has the same name, and the version that is most like that of `lock`.
+fn forerunner<'a>(old: &'a Pins, job: &str, lock: &Lock) -> Option<&'a Lock> {
+    let name = job.strip_suffix(&lock.kubernetes())?;
+    let namesakes =
+        old.images.iter().filter(|(job, it)| job.strip_suffix(&it.kubernetes()) == Some(name));
+    let likeness = |other: &str| other.bytes().zip(job.bytes()).take_while(|(a, b)| a == b).count();
+    namesakes.max_by_key(|(other, _)| likeness(other)).map(|(_, lock)| lock)
+}

@@ -1,0 +1,58 @@
+//! Finds the build that was current before this one, at the first destination.
+
+use anyhow::Result;
+use kbake_common::progress::Progress;
+use kbake_release::OpenStore;
+use serde::Deserialize;
+
+use super::build::{Build, build_marker};
+use super::lock::{self, BuildId, ReleaseLock};
+use super::{record, stored};
+
+/// Its folder and its lock. Every run of one build gets the same answer.
+pub(super) async fn find(build: &Build) -> Result<Option<(String, ReleaseLock)>> {
+    let store = &build.context.stores[0];
+    let Some(folder) = folder(build, store).await? else { return Ok(None) };
+    let key = format!("{folder}/{}", lock::FILE);
+    let lock = store.read(&key).await?.and_then(|bytes| stored::parse(&bytes, &key, "").ok());
+    if lock.is_none() {
+        build.context.printer.warn(&format!("no changes are listed, as {key} cannot be read"));
+    }
+    Ok(lock.map(|lock| (folder, lock)))
+}
+
+async fn folder(build: &Build, store: &OpenStore) -> Result<Option<String>> {
+    #[derive(Deserialize)]
+    struct Record {
+        previous: Option<String>,
+    }
+
+    // Once the pointers have moved, only the record knows where they were.
+    let key = format!("{}/{}", build.folder(), record::JSON);
+    if let Some(bytes) = store.read(&key).await? {
+        return Ok(stored::parse::<Record>(&bytes, &key, "").ok().and_then(|it| it.previous));
+    }
+    if let Some(folder) = current(build, store, &build.version).await? {
+        return Ok(Some(folder));
+    }
+    // This is the first build of its version, so it follows the version that a marker names.
+    for (key, ..) in build.markers()?.into_iter().filter(|(_, it, _)| *it == build.version) {
+        if let Some(version) = read_text(store, &key).await?
+            && semver::Version::parse(version.trim_start_matches('v')).is_ok()
+        {
+            return current(build, store, &version).await;
+        }
+    }
+    Ok(None)
+}
+
+/// The folder of the current build of `version`, unless that is `build`.
+async fn current(build: &Build, store: &OpenStore, version: &str) -> Result<Option<String>> {
+    let id =
+        read_text(store, &build_marker(version)).await?.and_then(|it| it.parse::<BuildId>().ok());
+    Ok(id.filter(|&id| id != build.id()).map(|id| format!("{version}/{id}")))
+}
+
+async fn read_text(store: &OpenStore, key: &str) -> Result<Option<String>> {
+    Ok(store.read(key).await?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()))
+}
