@@ -9,7 +9,7 @@ IMAGES := $(KBAKE_TEST_TOOLS)/images-kubernetes
 KUBERNETES ?= $(if $(shell command -v micromamba),$(PACKED),stable)
 
 LISTS := $(basename $(notdir $(wildcard tests/needs/*.txt)))
-SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci overlays/data scripts tests --exclude='*.rs')
+SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci helm-plugin overlays/data scripts tests --exclude='*.rs')
 PYTHON = $(wildcard overlays/data/*/*.py scripts/*.py)
 LINTERS := $(KBAKE_TEST_TOOLS)/base/venv/bin
 # TESTS= takes filters, such as `amis::` or `--skip installs::`.
@@ -38,7 +38,7 @@ test: lint test-tools
 
 ## Only the tests that need no bake and no server of another maker.
 test-quick:
-	tests/setup build addons images kubernetes manual releases
+	tests/setup build addons helm-3 helm-4 images kubernetes manual releases
 	$(TEST) --skip bakes:: --skip servers::
 
 ## All that `make test` runs, and the slowest tests too.
