@@ -177,3 +177,27 @@ fn a_file_past_the_size_limit_is_refused_unread() {
     File::create(folder.path().join("huge.yaml")).unwrap().set_len(1 << 40).unwrap();
     addons(&folder, "huge.yaml").fails(2, &["limit of 256 MiB"]);
 }
+
+#[test]
+fn strict_fails_on_a_warning_until_the_reference_is_moved_or_kept() {
+    let folder = folder_of(&[("a.yaml", &format!("{POD}b: corp.example/c/d:1\n"))]);
+    let strict = |more: &str| addons(&folder, &format!("a.yaml --registry r.io --strict {more}"));
+    let said =
+        strict("--in-place").fails(1, &["a.yaml:5: left corp.example", "1 reference", "--allow"]);
+    assert!(read(&folder, "a.yaml").starts_with(POD), "{said}");
+    strict("--keep corp.example").succeeds();
+    strict("--allow corp.example/c/d:1").succeeds();
+    strict("--allow corp.example").exits(1);
+    assert!(strict("--map corp.example=r.io/corp").succeeds().contains("r.io/corp/c/d:1"));
+}
+
+#[test]
+fn a_file_of_macros_is_no_manifest() {
+    let folder = folder_of(&[
+        ("in/macros.j2", "# Helpers\n{% macro port() %}53{% endmacro %}\n"),
+        ("in/a.yaml.j2", "{% import 'macros.j2' as m %}port: {{ m.port() }}"),
+        ("in/off.yaml.j2", "{% if false %}a: 1{% endif %}"),
+    ]);
+    addons(&folder, "in --output out").succeeds();
+    assert_eq!(names(folder.path().join("out")), ["a.yaml", "off.yaml"]);
+}

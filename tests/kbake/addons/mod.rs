@@ -2,7 +2,9 @@
 
 mod corpus;
 mod files;
+mod helm;
 mod servers;
+mod stops;
 mod templates;
 
 use std::fs;

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::rig::{EU, FRIEND, Sample, US, kms_key, states};
 use super::stand_in::{BLOCK, Image, Region, StandIn};
 use crate::support::{Run, write};
+use crate::transfers::rig::proxy::{Action, Proxy};
 
 fn overwrite(sample: &Sample, start: u64, bytes: &[u8]) {
     let disk = std::fs::File::options().write(true).open(sample.disk()).unwrap();
@@ -149,4 +150,26 @@ fn sharing_that_would_fail_at_the_end_fails_at_the_start() {
         sample.publish(&aws, &[EU, US]).arg(flag).fails(1, &[US, phrase]);
         assert_eq!(aws.changes(), 0);
     }
+}
+
+#[test]
+fn a_region_whose_sts_refuses_the_keys_fails_alone() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    let sts = Proxy::start("", |request| {
+        if request.header("authorization").unwrap().contains("/af-south-1/") {
+            let error =
+                "<ErrorResponse><Error><Code>InvalidClientTokenId</Code></Error></ErrorResponse>";
+            return Action::Reply(403, Vec::new(), error.into());
+        }
+        let keys = "<AccessKeyId>a</AccessKeyId><SecretAccessKey>b</SecretAccessKey>\
+                    <SessionToken>c</SessionToken><Expiration>2999-01-01T00:00:00Z</Expiration>";
+        let result =
+            format!("<AssumeRoleResult><Credentials>{keys}</Credentials></AssumeRoleResult>");
+        Action::Reply(200, Vec::new(), format!("<AssumeRoleResponse>{result}</AssumeRoleResponse>"))
+    });
+    let profile = "[profile role]\nrole_arn = arn:aws:iam::123456789012:role/r\ncredential_source = Environment";
+    let mut publish = sample.publish(&aws, &["af-south-1", EU]);
+    publish.env("AWS_CONFIG_FILE", write(sample.folder().join("config"), profile));
+    publish.env("AWS_ENDPOINT_URL_STS", format!("http://{}", sts.host));
+    assert_eq!(states(publish.args(["--profile=role", "--keep-going"]), 1), ["failed", "uploaded"]);
 }

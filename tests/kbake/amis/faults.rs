@@ -62,6 +62,8 @@ fn throttling_and_the_other_passing_faults_are_outlasted() {
     let others = [
         put(400, "RequestThrottledException", "Rate exceeded"),
         put(400, "ValidationException", "Failed to read block data"),
+        put(400, "ValidationException", "WRITE_REQUEST_TIMEOUT"),
+        put(400, "ValidationException", "CONFLICTING_BLOCK_UPDATE"),
         put(500, "InternalServerException", ""),
         Rule::once("DescribeImages", Fault::Throttle),
         Rule::once("CopyImage", Fault::Refuse(400, "ResourceLimitExceeded", "20 copies at once")),

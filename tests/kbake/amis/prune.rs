@@ -24,7 +24,7 @@ fn history(aws: &StandIn) {
 
 fn fill(region: &mut Region, image: &Image, snapshot: &Snapshot) {
     *region = Region::default();
-    let names = "failed newest second young old-1 old-2 ended running templated aliased pointed \
+    let names = "failed newest second young old-1 old-2 ended running templated aliased pointed configured \
                  shared copyable public lent other-minor other-distro foreign newer-format";
     for (place, name) in (0..).zip(names.split_whitespace()) {
         let (mut image, mut snapshot) = (image.clone(), snapshot.clone());
@@ -69,11 +69,13 @@ fn fill(region: &mut Region, image: &Image, snapshot: &Snapshot) {
     for index in 0..3 {
         region.instances.insert(format!("i-{index}"), ("ami-ended".into(), "terminated"));
         region.templates.insert(format!("lt-{index}"), vec!["ami-0".into()]);
+        region.configurations.insert(format!("lc-{index}"), "ami-0".into());
         region.parameters.insert(format!("/a/{index}"), "ami-0".into());
     }
     region.instances.insert("i-9".into(), ("ami-running".into(), "stopped"));
-    let versions = ["ami-0", "ami-0", "ami-templated", "resolve:ssm:/text/ami"];
+    let versions = ["ami-0", "resolve:ssm:/gone", "ami-templated", "resolve:ssm:/text/ami"];
     region.templates.insert("lt-9".into(), versions.map(String::from).into());
+    region.configurations.insert("lc-9".into(), "ami-configured".into());
     region.parameters.insert("/nodes/ami".into(), "ami-pointed".into());
     region.parameters.insert("/text/ami".into(), "ami-aliased".into());
 }
@@ -105,7 +107,13 @@ fn only_what_is_ours_old_surplus_and_unused_goes_and_only_with_yes() {
     history(&aws);
     let changes = aws.changes();
     let plan = prune(&aws, &[EU]).succeeds();
-    for phrase in ["named by i-9", "named by lt-9", "named by /nodes/ami", "to remove  ami-old-1"] {
+    for phrase in [
+        "named by i-9",
+        "launch configuration lc-9",
+        "named by lt-9",
+        "named by /nodes/ami",
+        "to remove  ami-old-1",
+    ] {
         assert!(plan.contains(phrase), "{plan}");
     }
     prune(&aws, &[EU]).args(["--yes", "--dry-run"]).succeeds();
@@ -126,7 +134,8 @@ fn only_what_is_ours_old_surplus_and_unused_goes_and_only_with_yes() {
         .unwrap()
         .iter()
         .map(|it| it["name"].as_str().unwrap());
-    let expected = "newest second young running templated aliased pointed other-minor other-distro";
+    let expected =
+        "newest second young running templated aliased pointed configured other-minor other-distro";
     assert_eq!(Vec::from_iter(names).join(" "), expected);
 }
 
@@ -138,7 +147,7 @@ fn a_region_in_which_any_look_up_fails_loses_nothing() {
     prune(&aws, &[EU]).succeeds();
     let looks =
         BTreeSet::from_iter(aws.state().log.iter().map(|(_, action)| &*action.clone().leak()));
-    assert_eq!(looks.len(), 9, "{looks:?}");
+    assert_eq!(looks.len(), 10, "{looks:?}");
     for look in looks {
         aws.heal();
         aws.inject(Rule::once(look, Fault::Deny).only_in(EU).after(1));
@@ -160,4 +169,11 @@ fn a_prune_that_was_cut_short_is_finished_by_the_next() {
         prune(&aws, &[EU]).arg("--yes").succeeds();
     });
     assert_eq!(gone, DOOMED);
+}
+
+#[test]
+fn a_policy_that_predates_launch_configurations_still_prunes_with_a_warning() {
+    let aws = StandIn::start();
+    aws.deny("DescribeLaunchConfigurations");
+    prune(&aws, &[EU]).fails(0, &["warning", "allow autoscaling:DescribeLaunchConfigurations"]);
 }

@@ -37,7 +37,7 @@ fn one_upload_fills_every_region_and_a_rerun_changes_nothing() {
         assert_eq!(
             pairs(&image.attributes),
             "Architecture=x86_64 BootMode=uefi-preferred DeleteOnTermination=true EnaSupport=true \
-             ImdsSupport=v2.0 VirtualizationType=hvm"
+             ImdsSupport=v2.0 SriovNetSupport=simple VirtualizationType=hvm"
         );
         assert_eq!(
             (&*image.devices["/dev/xvda"], &*image.devices["/dev/sdc"]),

@@ -18,12 +18,27 @@ fn a_wrong_flag_or_file_is_named_with_its_remedy() {
     tiny.write("twice/a.j2", "");
     tiny.write("mode/kbake-overlay.toml", "[paths]\n'/a' = { mode = 600 }");
     tiny.write("provider", any_program());
+    tiny.write("quoted/kbake-overlay.toml", "format = '1'");
+    tiny.write("space/kbake-overlay.toml", "enable\u{a0}= []");
+    tiny.write("date.toml", "extends = 'tiny.toml'\nsecurity_fixes_until = '30/06/2028'");
+    tiny.write("bare-date.toml", "extends = 'tiny.toml'\nsecurity_fixes_until = 30/06/2028");
     shell(
         tiny.path(),
-        "openssl genrsa -out key.pem; mkdir pipe; mkfifo pipe/a; mkdir large; truncate -s 300M large/a",
+        "openssl genrsa -out key.pem; mkdir pipe; mkfifo pipe/a; mkdir large; truncate -s 300M large/a; truncate -s 8G disk.raw",
     );
 
-    let cases: [(&str, &[&str]); 19] = [
+    let cases: [(&str, &[&str]); 30] = [
+        ("--lock disk.raw", &["disk.raw is larger than the limit of 256 MiB"]),
+        ("--run disk.raw", &["disk.raw is larger than the limit"]),
+        ("--ca-cert disk.raw", &["disk.raw is larger than the limit"]),
+        ("--deb disk.raw", &["disk.raw is not a Debian package"]),
+        ("--source disk.raw", &["disk.raw", "no tarball"]),
+        ("--preload disk.raw", &["disk.raw", "no tarball"]),
+        ("--containerd disk.raw", &["disk.raw", "no tarball"]),
+        ("--overlay quoted", &["write 1, with no quotes"]),
+        ("--overlay space", &["1:7 is a no-break"]),
+        ("--distro date.toml", &["date.toml:2:", "\"2028-06-30\""]),
+        ("--distro bare-date.toml", &["bare-date.toml:2:", "\"2028-06-30\""]),
         ("--deb cut.deb", &["cut.deb is not a whole Debian package"]),
         ("--deb arm.deb", &["built for arm64"]),
         ("--deb needy.deb", &["own 1 would require", "absent"]),

@@ -4,6 +4,7 @@ use super::rig::site::Fault;
 use super::rig::tiny::{SUITE, Tiny, any_program, kubernetes, source};
 use super::rig::{containers, program, real_kubernetes, shell, tarball};
 use crate::support::{Run, tools};
+use crate::transfers::rig::noise;
 
 const NODE: &str = "/release/v1.32.3/kubernetes-node-linux-amd64.tar.gz";
 
@@ -58,6 +59,19 @@ fn the_limits_on_transfers_hold_for_kubernetes_and_the_package_indexes() {
     assert_eq!(first, second);
     let (first, second) = first_two_requests("--jobs=2");
     assert_ne!(first, second);
+}
+
+#[test]
+fn a_download_that_is_cut_again_and_again_goes_on_while_it_gains_ground() {
+    let tiny = Tiny::new();
+    let ballast = [
+        ("kubernetes/ballast", &noise(1, 1 << 20)[..]),
+        ("kubernetes/id", tiny.signer.fingerprint.as_bytes()),
+    ];
+    tiny.site.put_with_checksum(NODE, ".sha256", kubernetes("v1.32.3", &ballast));
+    tiny.site.spoil(NODE, &[Fault::Cut; 12]);
+    tiny.plan(&["--kubernetes", "v1.32.3"]);
+    assert_eq!(tiny.site.requests(NODE).iter().filter(|it| it.path == NODE).count(), 13);
 }
 
 #[test]

@@ -27,6 +27,7 @@ fn trial(arguments: &[String]) -> (&'static [&'static str], &'static [i32]) {
         // Its own containerd would be replaced by one from GitHub.
         "image" if has("bookworm") => (&["--containerd=distro"], &[0]),
         "init" if !has("--force") => (&["--force"], &[0]),
+        "diff" if has("old.lock") => (&[], &[0]),
         // The two images differ, and neither is fit to boot.
         "diff" | "verify" => (&[], &[1]),
         // These tell by their status what they found.
@@ -64,7 +65,10 @@ impl World {
         diff::image(&path.join("out/old"), "v1.32.2", &["a 1 all installed"], ":", "");
         diff::image(&path.join("out/node"), "v1.32.3", &["a 2 all installed"], ":", "");
         world.command(&["image".into()]).args(["--output", "baked"]).succeeds();
-        shell(path, "mv baked/kbake.lock .; rm -r baked; cp -r out/node out/trixie-v1.32.3-amd64");
+        shell(
+            path,
+            "mv baked/kbake.lock .; cp kbake.lock old.lock; rm -r baked; cp -r out/node out/trixie-v1.32.3-amd64",
+        );
         world
     }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::images::rig::shell;
-use crate::support::{Run, folder, kbake, write};
+use crate::support::{Run, folder, kbake, result, write};
 
 const TREE: &str = "
     mkdir -p etc/empty var/lib/dpkg
@@ -160,4 +160,39 @@ fn an_image_that_cannot_be_read_is_not_taken_for_a_difference() {
         shell(folder.path(), &format!("{damage} b/disk.raw"));
         diff(&folder, "a b").fails(2, &["root file system of b/disk.raw", "sha256sum -c"]);
     }
+}
+
+#[test]
+fn extended_attributes_are_compared() {
+    let folder = folder();
+    // The long one does not fit in the inode, and gets a block.
+    let long = format!("ea_set /etc/same user.note {}", "x".repeat(900));
+    let capability = "ea_set /etc/secret security.capability";
+    for (name, requests) in
+        [("a", format!("{capability} one")), ("b", format!("{capability} two\n{long}"))]
+    {
+        image(&folder.path().join(name), "v1.32.3", &["a 1 all installed"], ":", &requests);
+    }
+    let expected = "CHANGE  FILE\nxattrs  /etc/same  (none -> user.note)\nxattrs  /etc/secret\n";
+    assert_eq!(diff(&folder, "a b").exits(1).0, expected);
+    let secret = &result(&mut diff(&folder, "a b"), 1)["files"][1];
+    assert_eq!(secret["after"]["xattrs"], json!({ "security.capability": "74776f" }));
+}
+
+#[test]
+fn two_locks_are_compared_without_their_disks() {
+    let folder = folder();
+    let text = include_str!("../releases/0.1.0/stored/kbake.lock");
+    let mut lock: Value = serde_json::from_str(text).unwrap();
+    lock["inputs"]["overlay 1"] = json!(Digest::of("other"));
+    let package = &mut lock["packages"]["batches"][0][0];
+    package["version"] = json!("99:1");
+    let name = package["name"].as_str().unwrap().to_owned();
+    write(folder.path().join("old"), text);
+    write(folder.path().join("new"), lock.to_string());
+
+    assert_eq!(diff(&folder, "old old").succeeds(), "");
+    let found = result(&mut diff(&folder, "old new"), 1);
+    assert_eq!([&found["facts"][0]["name"], &found["packages"][0]["name"]], ["overlay 1", &name]);
+    assert_eq!(found["packages"][0]["how"], json!(["upgraded"]));
 }

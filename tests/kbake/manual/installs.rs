@@ -98,7 +98,7 @@ fn the_tarball_is_reproducible_and_its_kbake_is_static() {
         path,
         "cmp first/*.tar.gz second/*.tar.gz; (cd first; sha256sum -c ./*.sha256)
          tar -xf first/*.tar.gz --strip-components=1; cd share
-         ls man/man1/kbake{,-image}.1 doc/kbake/{LICENSE,README.md,docs/install.md}
+         ls man/man1/kbake{,-image}.1 doc/kbake/{LICENSE,README.md,docs/install.md} kbake/helm-plugin/plugin.yaml
          ls bash-completion/completions/kbake zsh/site-functions/_kbake fish/*/kbake.fish",
     );
     // With nothing beside it, there is no library that it could load.

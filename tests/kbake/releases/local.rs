@@ -1,9 +1,12 @@
 //! Releases with no image, into folders: the lock, receipts and pointers.
 
+use std::process::Command;
+
 use super::{Project, list, pod, result, states, text, tree};
 use crate::images::rig::shell;
 use crate::images::rig::site::Site;
 use crate::support::Run;
+use crate::support::process::kill_when;
 
 const FILE: &str = r#"
 kubernetes = "v1.32.3"
@@ -199,4 +202,28 @@ fn a_lock_that_is_newer_damaged_or_edited_is_not_followed() {
     project.release(&["--plan", "--update=all"]).succeeds();
     project.write("release.lock", format!("\u{feff}{}", lock.replace('\n', "\r\n")));
     assert_eq!(result(&mut project.release(&[]), 0)["build"], build);
+}
+
+#[test]
+fn the_temporary_folder_of_a_killed_release_goes_with_the_next() {
+    let project =
+        Project::new("kubernetes = 'v1.32.3'\n[[addons]]\npath = 'a'\n[upload]\ndestination = 'r'");
+    Command::new("mkfifo").arg(project.path("a")).succeeds();
+    fs_err::create_dir(project.path("tmp")).unwrap();
+    let left = || project.path("tmp").read_dir().unwrap().count();
+    kill_when(project.release(&[]).env("TMPDIR", project.path("tmp")), || left() > 0);
+
+    fs_err::remove_file(project.path("a")).unwrap();
+    project.write("a", pod("app"));
+    project.release(&[]).env("TMPDIR", project.path("tmp")).succeeds();
+    assert_eq!(left(), 0);
+}
+
+#[test]
+fn thousands_of_files_are_planned_and_the_limit_is_stated() {
+    let project = Project::new("kubernetes = 'v1.32.3'\n[upload]\ndestination = 'r'\npath = 'bin'");
+    (0..20_001).for_each(|number| project.write(&format!("bin/{number}"), ""));
+    project.release(&["--plan"]).fails(2, &["20001 files pass the limit of 20000"]);
+    fs_err::remove_file(project.path("bin/0")).unwrap();
+    project.release(&["--plan"]).succeeds();
 }

@@ -1,6 +1,7 @@
 //! `kbake init` and `kbake release`.
 
 mod bakes;
+mod changes;
 mod file;
 mod local;
 mod plans;

@@ -8,7 +8,7 @@ use crate::images::rig::tiny::{INDEX, SUITE, Tiny, kubernetes};
 use crate::support::{Run, confined};
 use crate::transfers::rig::kbake;
 
-fn project(tiny: &Tiny, file: &str) -> Project {
+pub(super) fn project(tiny: &Tiny, file: &str) -> Project {
     let project = Project::new(&format!("{file}\n[upload]\ndestination = 'releases'\n"));
     for name in ["tiny.toml", "key.asc", "kubernetes.tar.gz"] {
         project.write(name, fs_err::read(tiny.path().join(name)).unwrap());

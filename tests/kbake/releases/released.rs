@@ -67,7 +67,7 @@ pub(super) mod of_0_1_0 {
         bake_from_lock(&project).succeeds();
 
         project.write("overlay/etc/motd.j2", "Another");
-        bake_from_lock(&project).fails(2, &["overlay 1: the content differs"]);
+        bake_from_lock(&project).fails(2, &["overlay 1: the content differs (overlay: /etc/motd)"]);
     }
 
     #[test]

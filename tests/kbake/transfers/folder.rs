@@ -154,3 +154,12 @@ fn mirror_needs_a_place_and_valid_images() {
 fn a_build_without_aws_says_so() {
     Work::with(&[("a", "a")]).upload("a s3://bucket").fails(2, &["without the `aws` feature"]);
 }
+
+#[test]
+fn what_a_stopped_run_has_left_is_never_published() {
+    let drafts = ["in/.kbake-draft/disk.raw", "in/sub/.kbake-1-a"];
+    let work = Work::with(&[("in/file", ""), (drafts[0], "half"), (drafts[1], "half")]);
+    assert_eq!(work.upload("in out").succeeds().lines().count(), 2, "a header and one file");
+    write(work.0.path().join("in/.kbake-ready/SHA256SUMS"), "");
+    work.upload("in out").fails(2, &["has not finished replacing the image in in"]);
+}

@@ -1,7 +1,8 @@
 //! EC2's calls that tell of the account, its instances and the instance types.
 
-use super::cloud::{AWS_KEY, Cloud, is_china, is_opted_in};
+use super::cloud::{AWS_KEY_ID, Cloud, is_china, is_opted_in};
 use super::http::{Answer, Refusal, require};
+use super::launches;
 use super::query::{Query, node, set, text};
 
 /// Each type's processors, memory, architecture, need of ENA and NVMe, boot modes and zones.
@@ -21,7 +22,9 @@ pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Qu
     let state = |is_blocked| if is_blocked { "block-new-sharing" } else { "unblocked" };
     Ok(match action {
         "GetEbsEncryptionByDefault" => text("ebsEncryptionByDefault", region.encrypts_by_default),
-        "GetEbsDefaultKmsKeyId" => text("kmsKeyId", AWS_KEY),
+        "GetEbsDefaultKmsKeyId" => {
+            text("kmsKeyId", format!("arn:aws:kms:{name}:123456789012:key/{AWS_KEY_ID}"))
+        }
         "GetImageBlockPublicAccessState" => {
             text("imageBlockPublicAccessState", state(region.blocks_public_images))
         }
@@ -52,20 +55,7 @@ pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Qu
             let (ids, next) = query.page(region.templates.keys().cloned(), 200)?;
             set("launchTemplates", ids.iter().map(|id| text("launchTemplateId", id))) + &next
         }
-        "DescribeLaunchTemplateVersions" => {
-            let (versions, resolve) =
-                (&region.templates[&query.need("LaunchTemplateId")?], query.flag("ResolveAlias"));
-            let (numbers, next) = query.page((0..versions.len()).map(|it| it.to_string()), 200)?;
-            let version = |number: &String| {
-                let image = &versions[number.parse::<usize>().unwrap()];
-                let alias = image.strip_prefix("resolve:ssm:").filter(|_| resolve);
-                node(
-                    "launchTemplateData",
-                    text("imageId", alias.map_or(image, |it| &region.parameters[it])),
-                )
-            };
-            set("launchTemplateVersionSet", numbers.iter().map(version)) + &next
-        }
+        "DescribeLaunchTemplateVersions" => launches::template_versions(region, query)?,
         "DescribeInstanceTypes" => {
             let (names, next) = query.page(TYPES.map(|it| it.0.to_owned()), 100)?;
             set("instanceTypeSet", names.iter().map(|name| instance_type(name))) + &next

@@ -11,6 +11,8 @@ use super::faults::Rule;
 
 pub(crate) type Tags = BTreeMap<String, String>;
 pub(super) const AWS_KEY: &str = "alias/aws/ebs";
+/// The same key, as its ARN names it.
+pub(super) const AWS_KEY_ID: &str = "managed-by-aws";
 const REGIONS: &str = "af-south-1 ap-south-1 cn-north-1 cn-northwest-1 eu-central-1 eu-west-1 us-east-1 us-east-2 us-west-2";
 
 #[derive(Default)]
@@ -40,6 +42,8 @@ pub(crate) struct Region {
     pub(crate) instances: BTreeMap<String, (String, &'static str)>,
     /// The image of each version of each launch template.
     pub(crate) templates: BTreeMap<String, Vec<String>>,
+    /// The image of each launch configuration.
+    pub(crate) configurations: BTreeMap<String, String>,
     pub(crate) encrypts_by_default: bool,
     pub(crate) blocks_public_images: bool,
     pub(crate) blocks_public_snapshots: bool,
@@ -49,6 +53,8 @@ pub(crate) struct Region {
     pub(crate) is_stuck: bool,
     /// The parameters and the result of each call that had a client token.
     pub(super) tokens: BTreeMap<String, (String, String)>,
+    /// The snapshots that EC2 has yet to notice are free.
+    pub(super) just_freed: BTreeSet<String>,
     /// Values that SSM has taken and not yet validated.
     pub(super) validating: BTreeMap<String, String>,
 }

@@ -9,8 +9,8 @@ use serde_json::json;
 
 use super::cloud::{Cloud, is_china, is_opted_in};
 use super::faults::Fault;
-use super::query::{Query, text};
-use super::{account, ebs, images, lock, snapshots, ssm};
+use super::query::{Query, node, text};
+use super::{account, ebs, images, kms, launches, lock, snapshots, ssm};
 
 pub(super) struct Request<'a> {
     pub(super) method: String,
@@ -40,10 +40,11 @@ pub(super) fn serve(socket: TcpStream, cloud: &Mutex<Cloud>) -> io::Result<()> {
         // The signature's scope is KEY/DATE/REGION/SERVICE.
         let scope = request.header("authorization").split("Credential=").nth(1).unwrap_or_default();
         let [key, _, region, service, ..] = scope.split('/').collect::<Vec<_>>()[..] else { break };
-        let mut query = Query::parse(if service == "ec2" { request.body } else { b"" });
+        let mut query =
+            Query::parse(if matches!(service, "autoscaling" | "ec2") { request.body } else { b"" });
         let action = match service {
             "ebs" => ebs::action(&request).to_owned(),
-            "ssm" => request.header("x-amz-target").replace("AmazonSSM.", ""),
+            "kms" | "ssm" => request.header("x-amz-target").rsplit('.').next().unwrap().to_owned(),
             _ => query.take("Action").unwrap_or_default(),
         };
         // The slow part of a put is done outside the lock.
@@ -62,6 +63,7 @@ pub(super) fn serve(socket: TcpStream, cloud: &Mutex<Cloud>) -> io::Result<()> {
                 refuse(403, "UnauthorizedOperation", "You are not authorized")
             }
             (Some(Fault::Deny), "ebs") => refuse(403, "AccessDeniedException", "Not authorized"),
+            (Some(Fault::Deny), "autoscaling") => refuse(403, "AccessDenied", "Not authorized"),
             (Some(Fault::Deny), _) => refuse(400, "AccessDeniedException", "Not authorized"),
             (Some(Fault::Throttle), "ec2") => refuse(503, "RequestLimitExceeded", "Slow down"),
             (Some(Fault::Throttle), _) => refuse(400, "ThrottlingException", "Rate exceeded"),
@@ -71,6 +73,8 @@ pub(super) fn serve(socket: TcpStream, cloud: &Mutex<Cloud>) -> io::Result<()> {
             }
             _ if !is_welcome => refuse(403, "UnrecognizedClientException", "The token is invalid"),
             (_, "ebs") => ebs::answer(&mut state, region, &request, digest),
+            (_, "autoscaling") => launches::configurations(state.region(region), &action, query),
+            (_, "kms") => kms::answer(&action, request.body),
             (_, "ssm") => ssm::answer(state.region(region), &action, request.body),
             _ => ec2(&mut state, region, &action, query),
         };
@@ -133,7 +137,13 @@ fn word(service: &str, answer: Answer) -> String {
         }
         (Err(Refusal(status, code, message)), "ebs") => {
             let header = format!("x-amzn-ErrorType: {code}:http://errors.test/\r\n");
-            (status, header, json!({ "Message": message }).to_string())
+            // A message that is a single word is one of its reasons.
+            let field = if message.contains(' ') { "Message" } else { "Reason" };
+            (status, header, json!({ field: message }).to_string())
+        }
+        (Err(Refusal(status, code, message)), "autoscaling") => {
+            let error = node("Error", text("Code", code) + &text("Message", message));
+            (status, String::new(), node("ErrorResponse", error))
         }
         (Err(Refusal(status, code, message)), _) => {
             (status, String::new(), json!({ "__type": code, "message": message }).to_string())

@@ -22,7 +22,9 @@ pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Qu
     let (region, id) = (cloud.region(name), query.need("ImageId")?);
     let image = find(region, &id)?;
     match action {
-        "DeregisterImage" => drop(region.images.remove(&id)),
+        "DeregisterImage" => {
+            region.just_freed.extend(region.images.remove(&id).map(|it| it.snapshot))
+        }
         "DescribeImageAttribute" => {
             require(query.need("Attribute")? == "launchPermission", INVALID, "Attribute")?;
             return Ok(snapshots::audience("launchPermission", &image.audience));
@@ -71,6 +73,7 @@ fn register(cloud: &mut Cloud, region: &str, query: &mut Query) -> Answer {
         ("Architecture", Some("i386"), &["i386", "x86_64", "arm64"][..]),
         ("VirtualizationType", Some("paravirtual"), &["paravirtual", "hvm"]),
         ("EnaSupport", Some("false"), &["false", "true"]),
+        ("SriovNetSupport", None, &["simple"]),
         ("BootMode", None, &["legacy-bios", "uefi", "uefi-preferred"]),
         ("ImdsSupport", None, &["v2.0"]),
     ] {

@@ -1,4 +1,4 @@
-//! A strict stand-in for EC2, EBS and SSM, which speaks HTTP to the real SDK.
+//! A strict stand-in for EC2, EBS, SSM, KMS and Auto Scaling, which speaks HTTP to the real SDK.
 //!
 //! It refuses what AWS documents that it refuses, and any parameter that it does not know. Its
 //! lists have two items to a page before they are filtered, so some pages are empty.
@@ -9,6 +9,8 @@ mod ebs;
 mod faults;
 mod http;
 mod images;
+mod kms;
+mod launches;
 mod query;
 mod snapshots;
 mod ssm;
@@ -45,10 +47,13 @@ impl StandIn {
         Self { port, cloud }
     }
 
-    /// Sends a command's calls to EC2, EBS and SSM here.
+    /// Sends a command's calls to those services here.
     pub(crate) fn point<'a>(&self, command: &'a mut Command) -> &'a mut Command {
         let url = format!("http://127.0.0.1:{}", self.port);
-        command.envs(["EBS", "EC2", "SSM"].map(|it| (format!("AWS_ENDPOINT_URL_{it}"), &url)))
+        command.envs(
+            ["AUTO_SCALING", "EBS", "EC2", "KMS", "SSM"]
+                .map(|it| (format!("AWS_ENDPOINT_URL_{it}"), &url)),
+        )
     }
 
     /// All that it knows, to read or to change. It answers nobody meanwhile.

@@ -15,7 +15,8 @@ pub(super) fn answer(cloud: &mut Cloud, region: &str, action: &str, query: &mut 
     let snapshot = find(region, &id)?;
     match action {
         "DeleteSnapshot" => {
-            let is_free = region.images.values().all(|image| image.snapshot != id);
+            let is_free = !region.just_freed.remove(&id)
+                && region.images.values().all(|image| image.snapshot != id);
             require(is_free, "InvalidSnapshot.InUse", "an image has the snapshot")?;
             region.snapshots.remove(&id);
         }

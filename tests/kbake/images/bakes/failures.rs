@@ -1,5 +1,6 @@
 //! A bake that fails, is stopped or is killed leaves nothing behind and nothing changed.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -80,4 +81,24 @@ fn an_earlier_image_outlives_a_failure_ctrl_c_and_kill_and_the_next_runs_work() 
     if rustix::process::geteuid().is_root() {
         assert_eq!(shell(path, "find new ! -uid 54321"), "");
     }
+}
+
+#[test]
+fn an_overlay_that_is_saved_during_the_bake_fails_it() {
+    let (_turn, _baked, folder) = (turn(), &*IMAGE, folder());
+    let path = folder.path();
+    let note = write(path.join("site/etc/note"), "as it was pinned");
+    shell(path, "mkfifo script");
+    // Scripts are read after overlays, and this one not until the file has changed.
+    let script = path.join("script");
+    let editor = std::thread::spawn(move || {
+        let mut pipe = std::fs::File::options().write(true).open(script).unwrap();
+        write(note, "as it was saved");
+        pipe.write_all(b"true").unwrap();
+    });
+    let mut command = bake(&path.join("out"));
+    command.arg("--overlay").arg(path.join("site")).arg("--run").arg(path.join("script"));
+    command.fails(1, &["site/etc/note has changed since the bake began"]);
+    editor.join().unwrap();
+    assert!(!path.join("out").exists());
 }

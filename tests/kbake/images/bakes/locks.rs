@@ -200,6 +200,12 @@ fn the_sbom_lists_everything_and_is_valid_spdx() {
     assert!(purl("registry.k8s.io/pause").starts_with("pkg:oci/pause?"));
     assert!(find("bash")["licenseDeclared"].as_str().unwrap().contains("GPL-3.0-or-later"));
     assert_eq!(find("own")["licenseDeclared"], "NOASSERTION");
+    for file in ["/etc/own/version", "/etc/own/from-script"] {
+        assert_eq!(find(file)["checksums"][0]["checksumValue"], Digest::of(baked.read(file)).hex());
+    }
+    assert!(
+        !listed.iter().any(|it| it["name"] == "/usr/bin/bash" || it["name"] == "/usr/bin/kubelet")
+    );
 
     let validate = |path: &Path| {
         let mut validator = Command::new(tools().join("locks/venv/bin/pyspdxtools"));

@@ -1,7 +1,7 @@
 //! A real docker-registry, and crane to look into it.
 
 use std::net::TcpStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::{Value, json};
@@ -15,13 +15,33 @@ pub(crate) struct Registry {
     /// `127.0.0.1:PORT`.
     pub(crate) host: String,
     _daemon: Daemon,
-    _folder: TempDir,
+    folder: TempDir,
 }
 
 impl Registry {
     /// An open registry that speaks plain HTTP.
     pub(crate) fn start() -> Self {
         Self::with(|_, _| {})
+    }
+
+    /// One that speaks TLS, and the certificate of the CA that has signed its own.
+    pub(crate) fn with_private_ca() -> (Self, PathBuf) {
+        let server = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        let registry = Self::with(|config, folder| {
+            for (name, extra) in [("ca", ""), ("server", server)] {
+                let call = format!(
+                    "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
+                     -subj /CN={name} -keyout {name}.key -out {name}.pem {extra}"
+                );
+                Command::new("openssl")
+                    .args(call.split_whitespace())
+                    .current_dir(folder)
+                    .succeeds();
+            }
+            config["http"]["tls"] = json!({ "certificate": folder.join("server.pem"), "key": folder.join("server.key") });
+        });
+        let ca = registry.folder.path().join("ca.pem");
+        (registry, ca)
     }
 
     /// Lets `configure` change the configuration, with a folder for the files that it names.
@@ -40,7 +60,7 @@ impl Registry {
         let mut command = Command::new("docker-registry");
         let daemon = Daemon::start(command.arg("serve").arg(path), &folder.path().join("log"));
         wait_for("docker-registry", 60, || TcpStream::connect(&host).is_ok());
-        Self { host, _daemon: daemon, _folder: folder }
+        Self { host, _daemon: daemon, folder }
     }
 
     /// The full reference of `name`, such as `app:1`.

@@ -10,6 +10,7 @@ use kbake_common::reference::Reference;
 use kbake_release::{Access, Link, Registries};
 
 use super::{kill_when, states};
+use crate::images::rig::shell;
 use crate::support::{Run, folder, write};
 use crate::transfers::rig::proxy::{Action, Harm, Proxy, Request};
 use crate::transfers::rig::registry::{Registry, crane};
@@ -116,6 +117,36 @@ fn a_corrupted_download_is_not_kept() {
     assert_eq!(to.verified_digest("app:1"), digest);
 }
 
+#[test]
+fn the_one_file_that_another_tool_writes_is_an_archive_too() {
+    let (from, work) = (Registry::start(), folder());
+    // One layer twice, which Docker writes the second time as a link.
+    from.seed("app:1", &[(1, 100), (2, 100), (1, 100)]);
+    let (name, path) = (from.image("app:1"), work.path());
+    for format in ["tarball", "legacy", "oci"] {
+        let pull = ["pull", "--annotate-ref", "--format", format, &name, format];
+        crane().args(pull).current_dir(path).succeeds();
+    }
+    shell(
+        path,
+        "tar -czf oci.tar.gz -C oci .; mkdir docker; cd docker; tar -xf ../legacy
+         read -r first last <<<$(jq -r '.[0].Layers | [first, last] | join(\" \")' manifest.json)
+         [ $first = $last ] || ln -sf ../$first $last; tar -cf ../docker.tar *",
+    );
+    let config = |image: &str| crane().args(["config", image]).succeeds();
+    for file in ["tarball", "docker.tar", "oci.tar.gz"] {
+        let to = Registry::start();
+        from_archive(&path.join(file), &to).succeeds();
+        assert_eq!(config(&to.image("app:1")), config(&name), "{file}");
+        crane().args(["export", &to.image("app:1"), "/dev/null"]).succeeds();
+    }
+
+    shell(path, "head -c 2000 tarball >cut; truncate -s 20 oci/index.json");
+    from_archive(&path.join("cut"), &from).fails(2, &["truncated"]);
+    from_archive(&path.join("oci"), &from)
+        .fails(1, &["index.json is cut short", "copy the folder again"]);
+}
+
 #[tokio::test]
 async fn one_architecture_is_pulled_and_can_be_pushed() {
     let (registry, work) = (Registry::start(), folder());
@@ -141,6 +172,15 @@ async fn one_architecture_is_pulled_and_can_be_pushed() {
         ["app-a:1", "app-b:2"].map(|name| registry.verified_digest(name)),
         [expected.trim(); 2]
     );
+
+    // Where tags are immutable, even the same image may not be pushed again.
+    let strict = Proxy::start(&registry.host, |it| {
+        if it.method == "PUT" { Action::status(400) } else { Action::Pass }
+    });
+    client
+        .push(&layout, &image, &[format!("{}/app-a:1", strict.host).parse().unwrap()])
+        .await
+        .unwrap();
 
     let pinned = client.pull(&name(&format!("multi@{index}")), "arm64", &layout).await.unwrap();
     assert!(matches!(

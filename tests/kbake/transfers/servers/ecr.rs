@@ -24,7 +24,8 @@ struct Ecr {
 }
 
 impl Ecr {
-    /// It has the repository `old`, and refuses the action `denied`.
+    /// It has the repository `old`, whose tags are immutable, makes those below `auto` at their
+    /// first push, and refuses the action `denied`.
     fn start(registry: &Registry, denied: &'static str) -> Proxy {
         let mut ecr = Self { repositories: ["old".into()].into(), tokens: HashMap::new(), denied };
         Proxy::start(&registry.host, move |request| match request.header("x-amz-target") {
@@ -49,9 +50,24 @@ impl Ecr {
                 let data = json!({ "authorizationToken": token, "expiresAt": expiry });
                 reply(200, json!({ "authorizationData": [data] }))
             }
+            ("DescribeRepositoryCreationTemplates", _) => {
+                let template = |prefix, event| json!([{ "prefix": prefix, "appliedFor": [event] }]);
+                reply(
+                    200,
+                    match input["nextToken"].is_null() {
+                        true => {
+                            json!({ "repositoryCreationTemplates": template("ROOT", "REPLICATION"), "nextToken": "2" })
+                        }
+                        false => {
+                            json!({ "repositoryCreationTemplates": template("auto", "CREATE_ON_PUSH") })
+                        }
+                    },
+                )
+            }
             _ if input["registryId"] != HOST[..12] => refuse("InvalidParameterException"),
             ("DescribeRepositories", Some(name)) if self.repositories.contains(name) => {
-                reply(200, json!({}))
+                let mutability = if name == "old" { "IMMUTABLE" } else { "MUTABLE" };
+                reply(200, json!({ "repositories": [{ "imageTagMutability": mutability }] }))
             }
             ("DescribeRepositories", _) => refuse("RepositoryNotFoundException"),
             ("CreateRepository", Some(name)) if self.repositories.insert(name.into()) => {
@@ -66,7 +82,7 @@ impl Ecr {
         let is_ours = |name| request.target.contains(&format!("/v2/{name}/"));
         if born.is_none_or(|born| request.arrived.duration_since(*born) > LIFETIME) {
             Action::Reply(401, vec![r#"WWW-Authenticate: Basic realm="ecr""#.into()], String::new())
-        } else if self.repositories.iter().any(is_ours) {
+        } else if self.repositories.iter().any(is_ours) || request.target.contains("/v2/auto/") {
             Action::Upstream(Harm::BytesPerSecond(MIB))
         } else {
             Action::status(404)
@@ -115,4 +131,26 @@ fn a_denied_action_is_named() {
     command
         .env_remove("AWS_ACCESS_KEY_ID")
         .fails(1, &["cannot log in to ECR", "no AWS credentials"]);
+}
+
+#[test]
+fn a_repository_that_a_template_makes_on_push_need_not_exist() {
+    let (from, to) = (Registry::start(), Registry::start());
+    let digest = from.seed("auto/a:1", &[(1, 100)]);
+    let denied = Ecr::start(&to, "DescribeRepositoryCreationTemplates");
+    to_ecr(&from, &["auto/a:1"], &denied).fails(1, &["do not exist"]);
+    let ecr = Ecr::start(&to, "CreateRepository");
+    to_ecr(&from, &["automatic/a:1"], &ecr).fails(1, &["do not exist"]);
+    to_ecr(&from, &["auto/a:1"], &ecr).succeeds();
+    assert_eq!(to.verified_digest("auto/a:1"), digest);
+}
+
+#[test]
+fn an_immutable_tag_is_found_before_anything_is_sent() {
+    let (from, to) = (Registry::start(), Registry::start());
+    from.seed("old:1", &[(1, 100)]);
+    to.seed("old:1", &[(2, 100)]);
+    let ecr = Ecr::start(&to, "");
+    to_ecr(&from, &["old:1"], &ecr).fails(1, &["its tag is immutable", "let this tag move"]);
+    assert_eq!(ecr.count("PUT", ""), 0);
 }

@@ -64,5 +64,8 @@ fn an_archive_remembers_which_images_are_kubeadms() {
 
     let (_, errors) = mirror(&carried, &registry).args(["--registry", &registry.host]).exits(0);
     assert_eq!(pulled(&registry, &errors), digests);
-    assert!(errors.contains(&format!("{} copied", digests.len())), "{errors}");
+    assert!(errors.contains(&format!("{} copied", digests.len() + 1)), "{errors}");
+    let by_own_path =
+        kubeadm_images(&[]).into_iter().find(|name| name.contains("/coredns/coredns"));
+    assert!(registry.has(by_own_path.unwrap().split_once('/').unwrap().1));
 }

@@ -157,25 +157,12 @@ fn credentials_do_not_follow_a_redirect_and_its_signature_is_not_shown() {
 
 #[test]
 fn a_private_ca_is_trusted_only_when_named() {
-    let (from, keys) = (Registry::start(), folder());
+    let (from, (to, ca)) = (Registry::start(), Registry::with_private_ca());
     from.seed("app:1", &[(1, 100)]);
-    let server = "-CA ca.pem -CAkey ca.key -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
-    for (name, extra) in [("ca", ""), ("server", server)] {
-        let call = format!(
-            "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 \
-             -subj /CN={name} -keyout {name}.key -out {name}.pem {extra}"
-        );
-        Command::new("openssl").args(call.split_whitespace()).current_dir(keys.path()).succeeds();
-    }
-    let file = |name| keys.path().join(name);
-    let to = Registry::with(|config, _| {
-        config["http"]["tls"] =
-            json!({ "certificate": file("server.pem"), "key": file("server.key") });
-    });
     let command = || mirror(&from.host, &["app:1"], &to.host);
     command().fails(1, &["invalid peer certificate", "--registry-ca"]);
-    command().arg("--registry-ca").arg(file("ca.pem")).fails(0, &["1 copied"]);
-    command().env("SSL_CERT_FILE", file("ca.pem")).fails(0, &["1 present"]);
+    command().arg("--registry-ca").arg(&ca).fails(0, &["1 copied"]);
+    command().env("SSL_CERT_FILE", &ca).fails(0, &["1 present"]);
 }
 
 #[test]
@@ -194,4 +181,65 @@ fn plain_http_beyond_loopback_needs_asking() {
     assert_eq!(proxy.requests(|_| true).len(), 1);
     command.args(["--plain-http", "registry.invalid"]).succeeds();
     assert_eq!(to.verified_digest("app:1"), digest);
+}
+
+#[test]
+fn a_repository_that_is_refused_until_it_exists_counts_as_missing_after_a_good_login() {
+    let (from, to) = (Registry::start(), Registry::start());
+    for status in [401, 403] {
+        let name = format!("new-{status}:1");
+        let digest = from.seed(&name, &[(1, 100)]);
+        let mut exists = false;
+        let front = Proxy::start(&to.host, move |request| {
+            let challenge = vec![r#"WWW-Authenticate: Basic realm="test""#.into()];
+            if request.header("authorization") != Some(&format!("Basic {}", basic(PASSWORD))) {
+                return Action::Reply(401, challenge, String::new());
+            }
+            exists |= request.is("PUT", "/manifests/");
+            let is_hidden = !exists && request.target.contains("/manifests/");
+            if is_hidden { Action::Reply(status, challenge, String::new()) } else { Action::Pass }
+        });
+        let run = |password, flags: &[&str], code, phrase| {
+            let mut command = mirror(&from.host, &[&name], &front.host);
+            let config = json!({ "auths": { &front.host: { "auth": basic(password) } } });
+            let _config = log_in(command.args(flags), config);
+            command.fails(code, &[phrase]);
+        };
+        run("wrong", &["--dry-run"], 1, "docker login");
+        run(PASSWORD, &["--dry-run"], 0, "1 missing");
+        run(PASSWORD, &[], 0, "1 copied");
+        assert_eq!(to.verified_digest(&name), digest);
+    }
+}
+
+#[test]
+fn a_second_registry_behind_a_redirect_gets_its_own_login() {
+    let (from, to) = (Registry::start(), Registry::start());
+    let digest = from.seed("app:1", &[(1, 100)]);
+    let guard = |password: &'static str, admitted: Box<dyn Fn(&str) -> Action + Send>| {
+        Proxy::start(&from.host, move |request| {
+            match request.header("authorization") == Some(&format!("Basic {}", basic(password))) {
+                true => admitted(&request.target),
+                false => Action::Reply(
+                    401,
+                    vec![r#"WWW-Authenticate: Basic realm="a""#.into()],
+                    String::new(),
+                ),
+            }
+        })
+    };
+    let second = guard("second", Box::new(|_| Action::Pass));
+    let host = second.host.clone();
+    let redirect = move |path: &str| {
+        Action::Reply(307, vec![format!("Location: http://{host}{path}")], String::new())
+    };
+    let first = guard("first", Box::new(redirect));
+
+    let mut command = mirror(&first.host, &["app:1"], &to.host);
+    let logins = json!({ &first.host: { "auth": basic("first") }, &second.host: { "auth": basic("second") } });
+    let _config = log_in(&mut command, json!({ "auths": logins }));
+    command.succeeds();
+    assert_eq!(to.verified_digest("app:1"), digest);
+    let is_leak = |shown: &str| shown.ends_with(&basic("first"));
+    assert!(second.requests(|it| it.header("authorization").is_some_and(is_leak)).is_empty());
 }

@@ -1,7 +1,10 @@
 //! `kbake mirror` between registries over a good network.
 
+use kbake_common::oci::{self, Index, Layout};
+
 use super::{mirror, states};
 use crate::support::{Run, folder, write};
+use crate::transfers::rig::images::image;
 use crate::transfers::rig::proxy::{Action, Proxy};
 use crate::transfers::rig::registry::{Registry, crane};
 use crate::transfers::rig::{MIB, kbake};
@@ -127,4 +130,24 @@ fn dockers_own_media_types_are_kept() {
     let manifest = crane().args(["manifest", &to.image("app:all")]).succeeds();
     assert!(manifest.contains("vnd.docker.distribution.manifest.list"), "{manifest}");
     assert_eq!(manifest, crane().args(["manifest", &list]).succeeds());
+}
+
+#[test]
+fn a_dry_run_spends_no_pull() {
+    let (from, to) = (Registry::start(), Registry::start());
+    from.seed_index("app:1", (1, 100));
+    let hub = Proxy::watching(&from.host);
+    mirror(&hub.host, &["app:1"], &to.host).arg("--dry-run").fails(0, &["1 missing"]);
+    assert_eq!(hub.count("GET", "/manifests/"), 0);
+}
+
+#[test]
+fn indexes_that_multiply_are_refused() {
+    let (to, archive) = (Registry::start(), folder());
+    let layout = Layout::create(archive.path()).unwrap();
+    let index = |child, _| layout.add_json(oci::INDEX, &Index::new(vec![child; 60])).unwrap();
+    let root = (0..4).fold(image(&layout, "amd64", &[(1, 100)]), index);
+    layout.set_name(&"r.test/app:1".parse().unwrap(), &root).unwrap();
+    let mut command = mirror("r.test", &["app:1"], &to.host);
+    command.arg("--from-archive").arg(archive.path()).fails(1, &["limit of 1000 manifests"]);
 }

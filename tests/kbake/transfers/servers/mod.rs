@@ -7,12 +7,18 @@ mod ecr;
 mod kubeadm;
 mod logins;
 mod mirror;
+mod platforms;
+mod referrers;
 #[cfg(feature = "aws")]
 mod s3;
 #[cfg(feature = "aws")]
 mod s3_credentials;
 #[cfg(feature = "aws")]
 mod s3_faults;
+#[cfg(feature = "aws")]
+mod s3_races;
+#[cfg(feature = "aws")]
+mod sts;
 
 use std::process::Command;
 

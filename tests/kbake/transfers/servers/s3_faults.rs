@@ -234,7 +234,7 @@ fn a_completion_is_believed_only_with_the_checksum_of_the_whole() {
     for claim in ["", "<ChecksumCRC32>AAAAAA==-2</ChecksumCRC32>"] {
         let reply = Action::Reply(200, Vec::new(), format!("<Result>{claim}</Result>"));
         let is_completion = |request: &Request| request.is("POST", "uploadId");
-        let proxy = Proxy::scripted(&case.minio.host, is_completion, vec![reply]);
+        let proxy = Proxy::scripted(&case.minio.host, is_completion, vec![reply; 3]);
         let prefix = claim.len().to_string();
         case.upload(&proxy, &prefix).fails(1, &["dropped the upload"]);
         assert!(case.minio.get(&format!("{prefix}/file.sha256")).is_none());

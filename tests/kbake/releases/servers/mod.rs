@@ -1,11 +1,13 @@
 //! Releases into MinIO and docker-registry, and other makers' checks of the examples.
 
+mod pointers;
+
 use super::{Project, docs, list, pod, states, text};
 use crate::images::rig::program;
 use crate::images::rig::tiny::kubernetes;
-use crate::support::Run;
+use crate::support::{Run, write};
 use crate::transfers::rig::minio::{Minio, point_at};
-use crate::transfers::rig::proxy::Proxy;
+use crate::transfers::rig::proxy::{Action, Proxy};
 use crate::transfers::rig::registry::{Registry, crane};
 use crate::transfers::rig::{kbake, tool};
 
@@ -83,6 +85,53 @@ fn each_region_gets_the_locked_images_although_their_tag_has_moved() {
 }
 
 #[test]
+fn a_file_that_is_saved_after_the_plan_is_not_published() {
+    let minio = Minio::start();
+    let project = Project::new(
+        "kubernetes = 'v1.32.3'\n[upload]\ndestination = 's3://bucket'\npath = 'notes'",
+    );
+    project.write("notes", "pinned");
+    let notes = project.path("notes");
+    // A job looks for its receipt just before it starts.
+    let store = Proxy::start(&minio.host, move |request| {
+        if request.is("GET", "receipts/files.json") {
+            write(&notes, "saved");
+        }
+        Action::Pass
+    });
+    point_at(&mut project.release(&[]), &store.host)
+        .fails(1, &["notes changed since release.lock"]);
+    assert_eq!(store.count("PUT", ""), 0);
+}
+
+#[test]
+fn a_release_mirrors_the_platform_that_it_names() {
+    let (source, target) = (Registry::start(), Registry::start());
+    let whole = source.seed_index("app:1", (1, 100));
+    let project = Project::new(&format!(
+        "kubernetes = 'v1.32.3'\n[[addons]]\npath = 'app.yaml'\nregistry = '{}'
+         platform = 'linux/arm64'\nreferrers = true\n[upload]\ndestination = 'r'",
+        target.host
+    ));
+    project.write("app.yaml", pod(&source.image("app:1")));
+    project.release(&[]).succeeds();
+    let copy = target.verified_digest("app:1");
+    assert!(copy != whole && project.read("release.lock").contains(&whole));
+    assert_eq!(project.json("out/release/release.json")["containers"][0]["digest"], copy);
+    assert_eq!(states(&mut project.release(&[]), 0), ["addons present", "finish done"]);
+
+    let moved = source.seed_index("app:1", (2, 100));
+    project.release(&["--update=all"]).succeeds();
+    let change = &project.json("out/release/release.json")["changes"]["containers"][0];
+    assert_eq!([text(&change["before"]), text(&change["after"])], [&whole, &moved]);
+
+    project.write("app.yaml", pod(&source.image(&format!("app@{whole}"))));
+    project
+        .release(&["--update=edits", "--plan"])
+        .fails(1, &["pinned by the digest", "`platform`"]);
+}
+
+#[test]
 fn kubeadms_images_are_mirrored_under_the_names_that_it_asks_for() {
     let (source, target) = (Registry::start(), Registry::start());
     let names = ["pause:3.10", "coredns/coredns:v1"];
@@ -101,7 +150,7 @@ fn kubeadms_images_are_mirrored_under_the_names_that_it_asks_for() {
     project.release(&[]).fails(0, &[&format!("--image-repository {}\n", target.image("k8s"))]);
     let copies = ["k8s/pause:3.10", "k8s/coredns:v1"];
     assert_eq!(copies.map(|name| target.verified_digest(name)), digests);
-    assert_eq!(list(&project.json("out/release/release.json")["containers"]).count(), 2);
+    assert_eq!(list(&project.json("out/release/release.json")["containers"]).count(), 3);
 }
 
 #[test]
