@@ -111,7 +111,7 @@ impl World {
         match head {
             // The name of an SSM parameter only looks like a path.
             "" if !argument.ends_with("/ami") => format!(".{argument}"),
-            "localhost:5000" => format!("{}{rest}", self.registry.host),
+            "localhost:5000" => format!("{}/local{rest}", self.registry.host),
             "s3:" => format!("s3://bucket{}", &rest[1..]),
             _ if head.starts_with("registry.") || head.ends_with(".amazonaws.com") => {
                 format!("{}/{head}{rest}", self.registry.host)
