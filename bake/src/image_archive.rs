@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use kbake_common::digest::Digest;
 use kbake_common::image::Architecture;
-use kbake_common::oci::{Descriptor, Index, Layout};
+use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};
+use tempfile::TempDir;
 
 use crate::cache::{Blob, Cache, key};
 use crate::context::{Cached, Context};
+use crate::saved_images;
 use crate::unpack::compression::decompress;
 use crate::unpack::tarball;
 
@@ -77,6 +79,15 @@ impl Archive {
         self.images.iter().any(|image| image.names.contains(&whole_name(reference)))
     }
 
+    /// Gives the image that is called `name`, if it is here, the name `alias` too.
+    pub(crate) fn add_alias(&mut self, name: &Reference, alias: &Reference) {
+        let name = whole_name(name);
+        for image in self.images.iter_mut().filter(|image| image.names.contains(&name)) {
+            let new = names_of(alias).into_iter().filter(|it| !image.names.contains(it));
+            image.names.extend(Vec::from_iter(new));
+        }
+    }
+
     /// Docker knows an image from an archive only by its tags.
     pub(crate) fn keep_only_tags(&mut self) {
         for image in &mut self.images {
@@ -101,6 +112,14 @@ pub(crate) fn whole_name(reference: &Reference) -> String {
     format!("{}/{}{mark}{}", reference.registry(), reference.repository(), reference.version())
 }
 
+/// The names that a pod may ask for: that which a runtime looks up, and the tag beside a digest.
+fn names_of(name: &Reference) -> Vec<String> {
+    let tagged = name.tag().map(|tag| format!("{}/{}:{tag}", name.registry(), name.repository()));
+    let mut names = Vec::from_iter([whole_name(name)].into_iter().chain(tagged));
+    names.dedup();
+    names
+}
+
 fn from_tar(cache: &Cache, blob: Blob) -> Result<Archive> {
     let (path, mut listings) = (cache.path(&blob), BTreeMap::new());
     tarball::each_file(&path, |name, file| {
@@ -110,9 +129,9 @@ fn from_tar(cache: &Cache, blob: Blob) -> Result<Archive> {
         }
         Ok(())
     })?;
-    if let Some(index) = listings.get("index.json") {
-        let folder = tempfile::tempdir_in(cache.layout_folder(blob.digest).with_file_name(""))?;
-        let layout = unpack_layout(&path, index, folder.path())?;
+    if listings.contains_key("index.json") {
+        // Writing it again gives it whole names, and the `manifest.json` that an older Docker needs.
+        let (layout, _folder) = unpack(cache, blob)?;
         return from_layout(cache, layout.images()?, &layout);
     }
     let names = docker_names(&listings).context("its list of images is damaged")?;
@@ -143,28 +162,18 @@ fn docker_names(listings: &BTreeMap<String, String>) -> Result<Vec<String>> {
         .collect())
 }
 
-/// Writing it again gives it whole names, and the `manifest.json` that an older Docker needs.
-fn unpack_layout(tar: &Path, index: &str, folder: &Path) -> Result<Layout> {
-    let layout = Layout::create(folder)?;
-    tarball::each_file(tar, |name, file| match tarball::names(name)[..] {
-        ["blobs", "sha256", _] => layout.add("", file).map(drop),
-        _ => Ok(()),
-    })?;
-    for image in
-        serde_json::from_str::<Index>(index).context("its index.json is damaged")?.manifests
-    {
-        image.name().map_or(Ok(()), |name| layout.set_name(&name, &image))?;
-    }
-    Ok(layout)
+/// The images of the tar `blob`, in a layout that lasts as long as the folder beside it.
+pub(crate) fn unpack(cache: &Cache, blob: Blob) -> Result<(Layout, TempDir)> {
+    let folder = tempfile::tempdir_in(cache.layout_folder(blob.digest).with_file_name(""))?;
+    let layout = Layout::create(folder.path())?;
+    saved_images::unpack(&cache.path(&blob), &layout)?;
+    Ok((layout, folder))
 }
 
 fn from_layout(cache: &Cache, listed: Vec<Descriptor>, layout: &Layout) -> Result<Archive> {
     let named = |image: &Descriptor| {
         let name = image.name()?;
-        let tagged =
-            name.tag().map(|tag| format!("{}/{}:{tag}", name.registry(), name.repository()));
-        let mut names: Vec<_> =
-            [name.to_string(), whole_name(&name)].into_iter().chain(tagged).collect();
+        let mut names = [vec![name.to_string()], names_of(&name)].concat();
         names.dedup();
         Some(Named { names, digest: Some(image.digest) })
     };

@@ -27,25 +27,26 @@ struct DockerImage {
 ///
 /// Docker's own format has no manifests, so its images get new ones, and with them new digests.
 pub fn unpack_images(path: &Path, layout: &Layout) -> Result<()> {
-    let unpack = || {
-        let files = Files::store(path, layout)?;
-        if let Some(index) = files.json::<Index>("index.json")? {
-            for image in index.manifests {
-                image.name().map_or(Ok(()), |name| layout.set_name(&name, &image))?;
-            }
+    unpack(path, layout).with_context(|| format!("cannot read the images in {}", path.display()))
+}
+
+pub(crate) fn unpack(path: &Path, layout: &Layout) -> Result<()> {
+    let files = Files::store(path, layout)?;
+    if let Some(index) = files.json::<Index>("index.json")? {
+        for image in index.manifests {
+            image.name().map_or(Ok(()), |name| layout.set_name(&name, &image))?;
         }
-        if layout.images()?.is_empty() {
-            for image in files.json::<Vec<DockerImage>>("manifest.json")?.unwrap_or_default() {
-                files.add_docker_image(&image)?;
-            }
+    }
+    if layout.images()?.is_empty() {
+        for image in files.json::<Vec<DockerImage>>("manifest.json")?.unwrap_or_default() {
+            files.add_docker_image(&image)?;
         }
-        if layout.images()?.is_empty() {
-            reject!("it has no image with a name";
-                "save it by name, as `docker save NAME:TAG` or `crane pull NAME:TAG FILE` does");
-        }
-        Ok(())
-    };
-    unpack().with_context(|| format!("cannot read the images in {}", path.display()))
+    }
+    if layout.images()?.is_empty() {
+        reject!("it has no image with a name";
+            "save it by name, as `docker save NAME:TAG` or `crane pull NAME:TAG FILE` does");
+    }
+    Ok(())
 }
 
 /// Every file of the tarball, as a blob of the layout.

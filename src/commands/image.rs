@@ -5,11 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kbake_bake::{Baked, Change, Lock, Plan, Request, Summary};
 use kbake_common::progress::Progress;
+use kbake_common::reject;
 use kbake_common::size::Size;
 
 use super::Outcome;
 use crate::operations::image;
+use crate::operations::preload::{self, Naming};
+use crate::options::addons::TemplateOptions;
 use crate::options::image::Contents;
+use crate::options::registry::RegistryOptions;
 use crate::options::transfers::AccessOptions;
 use crate::printer::{Printer, table};
 
@@ -22,6 +26,7 @@ Examples:
   kbake image
   kbake image --distro bookworm --kubernetes 1.32 --package nfs-common --overlay site/
   kbake image --kubernetes _output/bin --source kubernetes-src.tar.gz --output out/dev
+  kbake image --preload kubeadm --preload manifests/ --registry registry.example/k8s
   kbake image --lock kbake.lock --update packages --dry-run")]
 pub(crate) struct Args {
     /// One of `kbake distros`, or a recipe file [default: trixie]
@@ -45,6 +50,10 @@ pub(crate) struct Args {
     #[command(flatten)]
     again: Again,
     #[command(flatten)]
+    registry: RegistryOptions,
+    #[command(flatten)]
+    templates: TemplateOptions,
+    #[command(flatten)]
     access: AccessOptions,
 }
 
@@ -64,7 +73,7 @@ struct Again {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let (request, access) = args.request()?;
+    let (request, access) = args.request(printer)?;
     let link = access.link(printer);
     if request.dry_run {
         let summary = Plan::over(&request, &link).await?.summary();
@@ -81,7 +90,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
 }
 
 impl Args {
-    fn request(self) -> Result<(Request, AccessOptions)> {
+    fn request(self, printer: &Printer) -> Result<(Request, AccessOptions)> {
         let lock = self.again.lock.as_deref().map(Lock::load).transpose()?;
         let mut request = self.contents.added_to(lock.map_or_else(Request::default, Lock::request));
         request.update_packages = self.again.update.is_some();
@@ -91,6 +100,14 @@ impl Args {
         request.output = self.output;
         request.mirrors = self.mirror;
         request.dry_run = self.dry_run;
+
+        if request.preload.iter().any(|it| preload::names_images(it)) {
+            let naming = Naming { templates: &self.templates, mapping: self.registry.mapping()? };
+            preload::expand(&mut request, &[naming], printer)?;
+        } else if self.registry.is_given() {
+            reject!("the registry options name the images of manifests and lists, and --preload has none";
+                "to have the node pull from a mirror, use --registry-mirror");
+        }
         Ok((request, self.access))
     }
 }

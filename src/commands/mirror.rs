@@ -12,8 +12,8 @@ use serde_json::json;
 
 use super::Outcome;
 use super::summary::conclude;
-use crate::operations::addons;
 use crate::operations::mirror::Wanted;
+use crate::operations::{addons, image_list};
 use crate::options::addons::TemplateOptions;
 use crate::options::mirror::PartOptions;
 use crate::options::registry::RegistryOptions;
@@ -55,7 +55,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 struct Selection {
-    /// Manifests, or folders of them [default: the built-in addons, if nothing else is named]
+    /// Manifests, folders of them, or .txt lists of images [default: the built-in addons, if nothing else is named]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Also copy this image
@@ -87,14 +87,21 @@ impl Selection {
         };
 
         let named = !(self.paths.is_empty() && self.images.is_empty() && self.kubernetes.is_none());
-        let moves = match !self.paths.is_empty() || !named && from_archive.is_none() {
-            true => addons::moves(&self.paths, &self.templates, &mapping, printer)?,
+        let (mut manifests, mut images) = (Vec::new(), self.images.clone());
+        for path in &self.paths {
+            // A manifest can have any name, but is never a valid list.
+            match image_list::is_named_like_one(path).then(|| image_list::read(path)) {
+                Some(Ok(listed)) => images.extend(listed),
+                _ => manifests.push(path.clone()),
+            }
+        }
+        let moves = match !manifests.is_empty() || !named && from_archive.is_none() {
+            true => addons::moved(addons::images(&manifests, &self.templates, &mapping, printer)?),
             false => Vec::new(),
         };
         let kubernetes = self.kubernetes.as_deref();
         let mut wanted =
-            Wanted::gather(moves, &self.images, kubernetes.as_slice(), &mapping, link, printer)
-                .await?;
+            Wanted::gather(moves, &images, kubernetes.as_slice(), &mapping, link, printer).await?;
         if let (Some(archive), false) = (from_archive, named) {
             wanted.add_archive(archive, &mapping, printer)?;
         }

@@ -69,8 +69,9 @@ struct Containers {
     /// Which containerd [default: the distro's if it supports this Kubernetes, else upstream's]
     #[arg(long, value_name = "distro|VERSION|TARBALL")]
     containerd: Option<String>,
-    /// Import this image at boot; `kubeadm` stands for all that kubeadm lists
-    #[arg(long, value_name = "REF|ARCHIVE|kubeadm")]
+    /// Put this image on the node, or those of an archive, of manifests or of a .txt list; `kubeadm`
+    /// stands for all that kubeadm lists
+    #[arg(long, value_name = "REF|PATH|kubeadm")]
     preload: Vec<String>,
     /// The sandbox image [default: the one that this kubeadm names]
     #[arg(long, value_name = "REF")]

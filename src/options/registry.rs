@@ -42,6 +42,11 @@ enum LayoutName {
 }
 
 impl RegistryOptions {
+    /// Whether any option moves images.
+    pub(crate) fn is_given(&self) -> bool {
+        self.registry.is_some() || !self.map.is_empty() || self.gce_zone.is_some()
+    }
+
     pub(crate) fn mapping(&self) -> Result<Mapping> {
         self.mapping_or(None)
     }

@@ -2,13 +2,9 @@
 //!
 //! No other builder of node images forms a cluster, so there is no peer.
 
-#[expect(dead_code, reason = "the tests use the rest")]
-#[path = "../kbake/clusters/rig.rs"]
-mod rig;
-
 use std::time::Instant;
 
-use self::rig::Chain;
+use crate::chain::Chain;
 use crate::support::Run;
 
 const MOST_MINUTES: f64 = 20.0;

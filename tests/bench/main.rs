@@ -5,6 +5,10 @@ mod addons;
 #[cfg(feature = "aws")]
 mod amis;
 mod bake;
+mod boot;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../kbake/clusters/rig.rs"]
+mod chain;
 mod cluster;
 mod cost;
 #[expect(dead_code, reason = "the tests use the rest")]
@@ -19,6 +23,7 @@ fn main() {
         #[cfg(feature = "aws")]
         ("amis", amis::run),
         ("bake", bake::run),
+        ("boot", boot::run),
         ("cluster", cluster::run),
         ("transfers", transfers::run),
     ];

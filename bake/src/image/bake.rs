@@ -83,16 +83,17 @@ impl Plan {
             early_files: &node.early_files()?,
             time,
         };
-        let ((), tools) = tokio::try_join!(
+        let ((), images, tools) = tokio::try_join!(
             install.run(&fetcher, &root),
+            preload::files(context, lock),
             disk::tools::unpack(sandbox, &fetcher, &lock.resolved.tools)
         )?;
         // Now, as a user's script may remove the copyright files.
         let licences = Licences::read(&root).await?;
 
         // Node.
-        let images = preload::entries(context.cache(), &lock.images);
         let written = node.apply(&root, images, progress).await?;
+        node.check_runtime(context, &root).await?;
 
         // Seal.
         let task = progress.task("Sealing the image", None);

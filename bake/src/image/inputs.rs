@@ -56,7 +56,7 @@ impl Inputs {
             pause_image: pause_image
                 .with_context(|| format!("{PAUSE_IMAGE} is wrong"))
                 .invalid()?,
-            extras: Extras::read(cache, &recipe, &customization)?,
+            extras: Extras::read(context, &recipe, &customization)?,
             recipe,
         })
     }

@@ -19,7 +19,7 @@ use crate::kubernetes::Documents;
 use crate::lock::{self, Change, Lock, Resolved};
 use crate::recipe::Recipe;
 use crate::stages::disk::Layout;
-use crate::stages::fetch::Sources;
+use crate::stages::fetch::{PackageFetcher, Sources};
 use crate::stages::node::Node;
 use crate::stages::preload::{Preload, Pull};
 
@@ -85,12 +85,14 @@ impl Plan {
 
         // What the downloads decide.
         let (kubernetes, available) = planner.fetch_kubernetes_and_indexes().await?;
-        let packages = planner.choose_packages(&kubernetes, available).await?;
-        let programs = planner.fetch_runtime_programs(&packages).await?;
+        let mut packages = planner.choose_packages(&kubernetes, available).await?;
+        let programs = planner.fetch_runtime_programs(&kubernetes, &mut packages).await?;
         let preload = planner.plan_preload(&kubernetes).await?;
         let node = planner.render_node(&kubernetes, &packages, &programs)?;
         let sources = planner.package_sources(&packages)?;
         let draft = planner.draft_lock(&kubernetes, packages, programs);
+        let fetcher = PackageFetcher::new(&context, &sources);
+        node.check_needs(&fetcher, &draft.resolved.packages).await?;
 
         let plan = Self {
             folder: request.output.clone().unwrap_or_else(|| default_folder(&draft)),
@@ -134,8 +136,12 @@ impl Plan {
     /// The lock of the image that would be baked.
     pub async fn lock(&self) -> Result<Lock> {
         let (images, pulled) = self.preload.gather(&self.context).await?;
-        self.given.as_ref().map_or(Ok(()), |lock| lock.check_images(&images, 0))?;
-        Ok(Lock { images, pulled, ..self.draft.clone() })
+        let Some(given) = &self.given else {
+            return Ok(Lock { images, pulled, ..self.draft.clone() });
+        };
+        given.check_images(&images, 0)?;
+        // The lock's have their aliases, whether or not the request gives those again.
+        Ok(Lock { images: given.images.clone(), pulled, ..self.draft.clone() })
     }
 
     /// What would be baked.

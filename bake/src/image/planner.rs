@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use futures_util::future::try_join_all;
+use futures_util::future::join_all;
+use kbake_common::error::Advise;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use tokio::sync::Notify;
@@ -16,11 +17,11 @@ use crate::host::KUBERNETES_SITE;
 use crate::kubernetes::runtime::ContainerdChoice;
 use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{
-    self, Documents, ProgramSet, Release, ReleaseRequest, Spec, Version, version_rules,
+    self, Documents, ProgramSet, Release, ReleaseRequest, Spec, Version, end_of_life, version_rules,
 };
 use crate::lock::{self, Asked, Lock, Resolved};
-use crate::recipe::{Recipe, has_passed};
-use crate::setting_names::{DISTRO, KUBERNETES};
+use crate::recipe::{Engine, Recipe, has_passed};
+use crate::setting_names::{CONTAINERD, DISTRO, KUBERNETES};
 use crate::stages::disk;
 use crate::stages::fetch::Sources;
 use crate::stages::node::{Node, Parts};
@@ -99,6 +100,7 @@ impl<'a> Planner<'a> {
         };
         let release = Release::fetch(context, wanted).await?;
         check_programs(context, &release, spec)?;
+        warn_if_unknown(context, &release.version);
         let documents = kubernetes::documents(context, &release, &self.request.source).await?;
         if let Some(lock) = self.lock {
             lock.kubernetes.check(&lock::Kubernetes::of(&release, &documents))?;
@@ -133,17 +135,30 @@ impl<'a> Planner<'a> {
         Ok(ChosenPackages { resolved: locked.clone(), are_locked: true })
     }
 
-    /// The runtime's programs that the user or upstream supplies.
+    /// The runtime's programs that the user or upstream supplies. An optional one that cannot be
+    /// had is taken out of `packages`.
     pub(super) async fn fetch_runtime_programs(
         &self,
-        packages: &ChosenPackages,
+        kubernetes: &FetchedKubernetes,
+        packages: &mut ChosenPackages,
     ) -> Result<Programs> {
         let (context, architecture) = (self.context, self.inputs.recipe.architecture);
-        let downloads = packages.resolved.runtime.downloads.iter().map(async |asset| {
-            asset.programs(context, asset.download(context).await?, architecture).await
-        });
+        let runtime = &mut packages.resolved.runtime;
+        end_of_life::warning(runtime).inspect(|warning| context.progress.warn(warning));
+
+        let assets = std::mem::take(&mut runtime.downloads);
+        let files = join_all(assets.iter().map(|asset| asset.download(context))).await;
         let mut programs = self.containerd.programs();
-        programs.0.extend(try_join_all(downloads).await?.into_iter().flat_map(|it| it.0));
+        for (asset, file) in assets.into_iter().zip(files) {
+            let can_go = !packages.are_locked && asset.is_optional(&kubernetes.release.version);
+            if let (Err(error), true) = (&file, can_go) {
+                context.progress.warn(&format!("the node will have no {}: {error:#}", asset.name));
+                continue;
+            }
+            let file = file.hint(without_github(runtime.engine))?;
+            programs.0.extend(asset.programs(context, file, architecture).await?.0);
+            runtime.downloads.push(asset);
+        }
         if let Some(lock) = self.lock.filter(|_| packages.are_locked) {
             lock.check_programs(&programs)?;
         }
@@ -156,8 +171,9 @@ impl<'a> Planner<'a> {
         if self.preloads_pause(kubernetes) {
             sources.push(PreloadSource::Reference(pause_image.clone()));
         }
-        Preload::plan(self.context, release, &sources, pause_image, &self.inputs.recipe, self.lock)
-            .await
+        let (recipe, lock) = (&self.inputs.recipe, self.lock);
+        let preload = Preload::plan(self.context, release, &sources, pause_image, recipe, lock);
+        preload.await?.with_aliases(&self.request.preload_aliases, lock)
     }
 
     fn preloads_pause(
@@ -189,7 +205,7 @@ impl<'a> Planner<'a> {
             apt_sources: &packages.resolved.apt_sources,
             extras: &self.inputs.extras,
         };
-        Node::plan(self.context.cache(), &parts)
+        Node::plan(self.context, &parts)
     }
 
     pub(super) fn package_sources(&self, packages: &ChosenPackages) -> Result<Sources> {
@@ -254,6 +270,24 @@ fn check_programs(context: &Context, release: &Release, spec: &Spec) -> Result<(
         context.progress.warn(&format!("{spec} has no {name}, so neither will the image"));
     }
     Ok(())
+}
+
+fn warn_if_unknown(context: &Context, version: &Version) {
+    let Some(newest) = version_rules::outdated_by(version) else { return };
+    context.progress.warn(&format!(
+        "Kubernetes {version} is newer than this kbake's rules, so it gets the runtime and settings of {}.{}; \
+         upgrade kbake, or prove the image in a cluster with `kbake verify`",
+        newest.major(),
+        newest.minor()
+    ));
+}
+
+fn without_github(engine: Engine) -> String {
+    let mirror = "without GitHub, set KBAKE_GITHUB_URL to a mirror";
+    match engine {
+        Engine::Containerd => format!("{mirror}, or give {CONTAINERD} `distro` or a tarball"),
+        Engine::Docker => mirror.to_owned(),
+    }
 }
 
 fn packages_differ(locked: &Resolved, fresh: &Resolved) -> bool {

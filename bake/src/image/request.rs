@@ -33,6 +33,8 @@ pub struct Request {
     pub ca_certificates: Vec<PathBuf>,
     /// Container images: references, archives, or `kubeadm`.
     pub preload: Vec<String>,
+    /// Pairs of a preloaded image and a further name that it gets on the node.
+    pub preload_aliases: Vec<(Reference, Reference)>,
     /// With none, the one that kubeadm names.
     pub pause_image: Option<String>,
     /// `HOST=URL`.
@@ -70,6 +72,7 @@ impl Default for Request {
             scripts: Vec::new(),
             ca_certificates: Vec::new(),
             preload: Vec::new(),
+            preload_aliases: Vec::new(),
             pause_image: None,
             registry_mirrors: Vec::new(),
             credential_provider: None,

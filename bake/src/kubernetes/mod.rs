@@ -2,6 +2,7 @@
 
 mod contents;
 mod elf;
+pub(crate) mod end_of_life;
 pub(crate) mod official;
 mod probe;
 mod queries;

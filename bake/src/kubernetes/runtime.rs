@@ -9,11 +9,14 @@ use kbake_common::reject;
 use serde::{Deserialize, Serialize};
 
 use super::upstream::{Asset, Programs};
-use super::{Version, probe, version_rules};
+use super::version_rules::{self, VersionRules};
+use super::{Version, probe};
 use crate::context::Context;
 use crate::debian::{Package, Pinned, Wanted};
 use crate::recipe::{Engine, Recipe};
 use crate::setting_names::{CONTAINERD, DEB, OVERLAY};
+
+const CRICTL: &str = "crictl";
 
 /// Which containerd the user asks for.
 #[derive(Debug, Clone, Serialize)]
@@ -44,7 +47,7 @@ impl ContainerdChoice {
             }
             _ => reject!(
                 "{CONTAINERD} {text:?} is no version, and there is no such file";
-                "give `distro`, a whole version such as 2.2.2, or one of containerd's release tarballs"
+                "give `distro`, a whole version such as 2.3.7, or one of containerd's release tarballs"
             ),
         }
     }
@@ -87,7 +90,7 @@ impl Runtime {
         // containerd and crictl share a folder.
         let by_name = self.downloads.iter().find(|asset| asset.name == name);
         let by_place = || {
-            let mut others = self.downloads.iter().filter(|asset| asset.name != "crictl");
+            let mut others = self.downloads.iter().filter(|asset| asset.name != CRICTL);
             others.find(|asset| path.starts_with(&asset.destination))
         };
         match by_name.or_else(by_place) {
@@ -179,20 +182,42 @@ impl RuntimeNeeds<'_> {
             ));
         }
         if rules.needs_cni && runtime.cni_folder.is_none() {
-            runtime.downloads.push(asset("cni-plugins", None));
+            runtime.downloads.push(asset("cni-plugins", Some(rules.cni_plugins.clone())));
         }
-        if rules.kubeadm_needs_crictl && offer.engine == Engine::Containerd {
-            let version = format!("{}.{}.0", kubernetes.major(), kubernetes.minor());
-            match choice {
-                // These are how a user does without GitHub.
-                ContainerdChoice::Distro | ContainerdChoice::Tarball(..) => {
-                    progress.warn(&format!(
-                        "kubeadm {kubernetes} needs crictl; add it with {DEB} or {OVERLAY}"
-                    ));
-                }
-                _ => runtime.downloads.push(asset("crictl", Some(version))),
-            }
+        if self.takes_crictl(&runtime, &rules) {
+            runtime.downloads.push(asset(CRICTL, Some(crictl_version(kubernetes, &rules))));
+        } else if rules.kubeadm_needs_crictl {
+            progress.warn(&format!(
+                "kubeadm {kubernetes} needs crictl; add it with {DEB} or {OVERLAY}"
+            ));
         }
         Ok(runtime)
+    }
+
+    /// crictl is only on GitHub, which a bake does not turn to for a mere convenience.
+    fn takes_crictl(&self, runtime: &Runtime, rules: &VersionRules) -> bool {
+        let uses_github = !runtime.downloads.is_empty();
+        // These are how a user does without GitHub.
+        let avoids_github =
+            matches!(self.choice, ContainerdChoice::Distro | ContainerdChoice::Tarball(..));
+        if rules.kubeadm_needs_crictl {
+            return uses_github || !avoids_github;
+        }
+        uses_github && runtime.engine == Engine::Containerd
+    }
+}
+
+/// crictl follows Kubernetes' minor versions, some weeks later, and works with newer ones.
+fn crictl_version(kubernetes: &Version, rules: &VersionRules) -> String {
+    let known = version_rules::outdated_by(kubernetes).unwrap_or_else(|| kubernetes.clone());
+    // The first with a checksum file.
+    let minor = known.minor().max(21);
+    rules.crictl.clone().unwrap_or_else(|| format!("{}.{minor}.0", known.major()))
+}
+
+impl Asset {
+    /// Whether a node of `kubernetes` works without it.
+    pub(crate) fn is_optional(&self, kubernetes: &Version) -> bool {
+        self.name == CRICTL && !version_rules::of(kubernetes).kubeadm_needs_crictl
     }
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, ensure};
-use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::http::redact;
 use kbake_common::image::Architecture;
@@ -12,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::check_executable;
 use crate::cache::{Blob, Cache, key};
 use crate::context::{Cached, Context};
-use crate::setting_names::CONTAINERD;
+use crate::download::Checksum;
 use crate::unpack::tarball;
 use crate::urls::join;
 
@@ -63,18 +62,17 @@ impl Asset {
 
     pub(crate) async fn download(&self, context: &Context) -> Result<Blob> {
         let folder = join(&context.environment.github, &self.folder);
-        let url = join(&folder, &self.file);
+        let (url, checksums) = (join(&folder, &self.file), join(&folder, &self.checksums));
         let download = async {
-            let Some(checksum) =
-                context.downloader.checksum(&join(&folder, &self.checksums), &url).await?
-            else {
+            let published = context.downloader.checksum(&checksums, &url).await?;
+            let built_in = crate::data::text("upstream-checksums.txt").as_bytes();
+            let Some(checksum) = published.or_else(|| Checksum::parse(built_in, &self.file)) else {
                 fail!("{} has no {}", redact(&folder), self.checksums; "check the version");
             };
             context.downloader.published(&url, Some(&checksum)).await
         };
-        (download.await)
-            .with_context(|| format!("cannot get {} {} from upstream", self.name, self.version))
-            .hint(format!("without GitHub, set KBAKE_GITHUB_URL to a mirror, or give {CONTAINERD} `distro` or a tarball"))
+        let context = || format!("cannot get {} {} from upstream", self.name, self.version);
+        download.await.with_context(context)
     }
 
     /// The programs in the downloaded `file`.

@@ -25,21 +25,32 @@ pub(crate) struct VersionRules {
     /// The versions of containerd that its makers support with it.
     pub(super) containerd: Vec<VersionReq>,
     pub(super) upstream_containerd: semver::Version,
+    pub(super) cni_plugins: String,
+    /// With none, the first of the same minor version.
+    pub(super) crictl: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct File {
+    newest: Version,
+    rule: Vec<Rule>,
+}
+
+#[derive(Deserialize)]
+struct Rule {
+    versions: VersionReq,
+    #[serde(flatten)]
+    settings: toml::Table,
+}
+
+/// The newest release that the rules were written for, if `version` is newer still.
+pub(crate) fn outdated_by(version: &Version) -> Option<Version> {
+    let newest = crate::data::table::<File>("kubernetes.toml").newest;
+    ((version.major(), version.minor()) > (newest.major(), newest.minor())).then_some(newest)
 }
 
 /// Each rule whose range has the version applies, a later one over an earlier.
 pub(crate) fn of(version: &Version) -> VersionRules {
-    #[derive(Deserialize)]
-    struct File {
-        rule: Vec<Rule>,
-    }
-    #[derive(Deserialize)]
-    struct Rule {
-        versions: VersionReq,
-        #[serde(flatten)]
-        settings: toml::Table,
-    }
-
     let rules = crate::data::table::<File>("kubernetes.toml").rule.into_iter();
     let rules = rules.filter(|rule| version.is_in(&rule.versions));
     let settings: toml::Table = rules.flat_map(|rule| rule.settings).collect();
@@ -57,9 +68,17 @@ mod tests {
             let has = |flag| arguments.iter().any(|argument| argument.starts_with(flag));
             assert_eq!(has("--api-servers"), minor < 4, "1.{minor}");
             assert_eq!(has("--require-kubeconfig"), (4..8).contains(&minor), "1.{minor}");
+            assert_eq!(has("--authorization-mode"), (6..11).contains(&minor), "1.{minor}");
             assert_eq!(has("--bootstrap-kubeconfig"), minor >= 8, "1.{minor}");
             assert_eq!(has("--config=/var/lib/kubelet/config.yaml"), minor >= 11, "1.{minor}");
         }
+    }
+
+    #[test]
+    fn only_a_later_minor_version_outdates_the_rules() {
+        let newest = outdated_by(&Version::new(2, 0, 0)).unwrap();
+        assert_eq!(outdated_by(&Version::new(1, newest.minor(), 99)), None);
+        assert!(outdated_by(&Version::new(1, newest.minor() + 1, 0)).is_some());
     }
 
     #[test]

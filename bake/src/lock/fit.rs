@@ -164,6 +164,17 @@ impl Lock {
         misfits.refuse()
     }
 
+    /// The lock must have given its images each of the `aliases` too.
+    pub(crate) fn check_aliases<'a>(
+        &self,
+        aliases: impl Iterator<Item = &'a Reference>,
+    ) -> Result<()> {
+        let is_new = |alias: &&Reference| !self.images.iter().any(|archive| archive.has(alias));
+        let mut misfits = Misfits::default();
+        misfits.names("the preloaded name ", [BTreeSet::new(), aliases.filter(is_new).collect()]);
+        misfits.refuse()
+    }
+
     /// `images` lack those that are yet to be pulled, which `absent` counts.
     pub(crate) fn check_images(&self, images: &[Archive], absent: usize) -> Result<()> {
         let by_name = |archives: &[Archive]| -> BTreeMap<String, (usize, Blob)> {

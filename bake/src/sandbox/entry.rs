@@ -37,6 +37,11 @@ pub(crate) enum Content {
 }
 
 impl Content {
+    pub(crate) fn bytes(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.write_to(&mut bytes).map(|()| bytes)
+    }
+
     pub(super) fn write_to(&self, output: &mut impl Write) -> Result<()> {
         match self {
             Self::Bytes(bytes) => output.write_all(bytes)?,
@@ -80,9 +85,7 @@ impl Entry {
     /// The same entry, standing on its own: a host file's content takes the place of its path.
     pub(crate) fn read_in(&self) -> Result<Self> {
         let Kind::File(content) = &self.kind else { return Ok(self.clone()) };
-        let mut bytes = Vec::new();
-        content.write_to(&mut bytes)?;
-        Ok(Self { kind: Kind::File(Content::Bytes(bytes)), ..self.clone() })
+        Ok(Self { kind: Kind::File(Content::Bytes(content.bytes()?)), ..self.clone() })
     }
 
     pub(crate) fn size(&self) -> u64 {

@@ -103,6 +103,12 @@ impl Root {
         self.bind(path, path, BindMount::HostFolder).await
     }
 
+    /// Shows a folder of another tree at the same path, read-only.
+    pub(crate) async fn mount_folder_of(&self, other: &Self, path: &str) -> Result<()> {
+        let source = other.path.join(path.trim_start_matches('/'));
+        self.bind(&source, Path::new(path), BindMount::HostFolder).await
+    }
+
     /// Shows another tree at `path`.
     pub(crate) async fn mount_tree(&self, other: &Self, path: &str) -> Result<()> {
         self.bind(&other.path, Path::new(path), BindMount::Tree).await

@@ -67,7 +67,8 @@ impl<'a> PackageFetcher<'a> {
         try_join_all(packages.iter().map(deliver)).await
     }
 
-    async fn fetch(&self, package: &Pinned, task: Option<&dyn Task>) -> Result<()> {
+    /// Brings `package` into the cache.
+    pub(super) async fn fetch(&self, package: &Pinned, task: Option<&dyn Task>) -> Result<()> {
         let Some(archive) = &package.archive else {
             task.inspect(|task| task.advance(package.blob.size));
             return Ok(());

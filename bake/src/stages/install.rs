@@ -33,7 +33,7 @@ pub(crate) struct Install<'a> {
 
 impl Install<'_> {
     pub(crate) fn key(&self) -> Digest {
-        let scripts = ["hold-back.sh", "catch-up.sh"];
+        let scripts = ["uname", "hold-back.sh", "catch-up.sh"];
         key("install", &(self, scripts.map(|name| data::text(&format!("scripts/{name}")))))
     }
 
@@ -103,6 +103,7 @@ impl Install<'_> {
         entries.push(
             Entry::file("/usr/sbin/policy-rc.d", data::text("scripts/policy-rc.d")).executable(),
         );
+        entries.push(Entry::file("/run/kbake/bin/uname", data::text("scripts/uname")).executable());
         root.place(entries).await?;
         for path in essential {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;

@@ -60,7 +60,7 @@ impl Machine {
     }
 
     /// Adds virtio disks, which Linux calls vda, vdb and so on.
-    pub(crate) fn disks<'a>(self, disks: impl IntoIterator<Item = &'a Disk>) -> Self {
+    pub fn disks<'a>(self, disks: impl IntoIterator<Item = &'a Disk>) -> Self {
         self.options(disks.into_iter().flat_map(|disk| ["-drive".into(), disk.drive()]))
     }
 

@@ -22,7 +22,7 @@ impl Seed {
     }
 
     /// The same with a network configuration of cloud-init's, in place of DHCP.
-    pub(crate) fn with_network(self, network: Value) -> Self {
+    pub fn with_network(self, network: Value) -> Self {
         Self { network: Some(network), ..self }
     }
 

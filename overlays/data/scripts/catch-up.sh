@@ -17,4 +17,4 @@ for kernel in /boot/vmlinuz-*; do
     fi
 done
 wait $python
-rm /run/kbake/py3compile
+rm /run/kbake/py3compile /run/kbake/bin/uname

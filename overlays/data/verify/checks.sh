@@ -69,6 +69,25 @@ kubelet_is_right() {
         systemctl --quiet is-enabled kubelet.service
 }
 
+# Runs `kubeadm init` beside a stray file, at which it stops once all of its checks have run.
+# Before 1.13 there is no other way to run just those, and later ones would go on to pull images.
+kubeadm_preflight() {
+    local version output errors
+    command -v kubeadm >/dev/null || { echo "the image has no kubeadm" && return; }
+    version=--kubernetes-version=$(<kubernetes)
+    [[ $version != *=v1.5.* ]] || version=--use-${version#--}
+    mkdir -p /var/lib/etcd && touch /var/lib/etcd/kbake-verify
+    # kubeadm finds its address by the default route. This one leads nowhere.
+    ip route add default via 10.0.2.2 2>/dev/null
+    output=$(HOME=/root timeout 300 kubeadm init "$version" 2>&1)
+    rm /var/lib/etcd/kbake-verify
+
+    grep -q '/var/lib/etcd is not empty' <<<"$output" || { tail -n 5 <<<"$output" && return 1; }
+    errors=$(sed -n '/Some fatal errors occurred/,$p' <<<"$output" | grep $'^\t')
+    # These are about the size or the state of this machine, and not about the image.
+    ! grep -Ev 'ERROR (NumCPU|Mem)|is not empty|is in use|already exists' <<<"$errors"
+}
+
 images_are_present() {
     local name missing=0 pinned
     [ "$(<runtime)" = docker ] ||
@@ -108,6 +127,7 @@ if [ ! -e identity ]; then
     check "the root has grown" root_has_grown
     check "kubelet is the right one" kubelet_is_right
     check "the runtime answers" await 120 runtime_answers
+    check "kubeadm's preflight checks pass" kubeadm_preflight
     check "the preloaded images are present" images_are_present
     check "source and licences are in place" documents_are_in_place
     cat /etc/machine-id /etc/ssh/ssh_host_*.pub >identity

@@ -220,7 +220,7 @@ fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
 
-fn is_manifest(path: &Path) -> bool {
+pub(crate) fn is_manifest(path: &Path) -> bool {
     let has_extension = |path: &Path, known: &[&str]| {
         path.extension().is_some_and(|extension| {
             known.iter().any(|known| extension.eq_ignore_ascii_case(known))

@@ -13,7 +13,7 @@ use kbake_common::setting::Setting;
 use kbake_manifests::{Edited, Findings, Mapping, ResourcePolicy, Source};
 
 pub(crate) use self::files::{Placed, write_all};
-pub(crate) use self::inputs::{Input, read_rendered, refuse_twins};
+pub(crate) use self::inputs::{Input, is_manifest, read_rendered, refuse_twins};
 use crate::options::addons::{EditOptions, TemplateOptions};
 use crate::printer::{Printer, count};
 
@@ -77,38 +77,44 @@ impl Loaded {
         let files =
             results.map(|(it, new)| Placed { path: folder.join(&it.output), new, old: None });
         write_all(files.collect()).await?;
-        Ok(moved(&edited.findings, printer))
+        let mut findings = edited.findings;
+        findings.images.retain(|image| image.destination.is_some());
+        Ok(moved(named(&findings, printer)))
     }
 }
 
-/// The source and the new name of each image that `kbake addons` would move.
+/// Each image of the manifests, with its new name if `kbake addons` would move it.
 ///
 /// With no path, those of the built-in addons. For one image, see [`Mapping::apply`].
-pub(crate) fn moves(
+pub(crate) fn images(
     paths: &[PathBuf],
     templates: &TemplateOptions,
     mapping: &Mapping,
     printer: &Printer,
-) -> Result<Vec<(Reference, Reference)>> {
+) -> Result<Vec<(Reference, Option<Reference>)>> {
     let (_, sources) = templates.load(paths, &[], printer)?;
     let findings = kbake_manifests::edit(&sources, mapping, &ResourcePolicy::default())?.findings;
     report(&findings, &[], printer);
-    Ok(moved(&findings, printer))
+    Ok(named(&findings, printer))
 }
 
-fn moved(findings: &Findings, printer: &Printer) -> Vec<(Reference, Reference)> {
-    let mut moves = Vec::new();
+/// Those of `images` that have a new name.
+pub(crate) fn moved(images: Vec<(Reference, Option<Reference>)>) -> Vec<(Reference, Reference)> {
+    images.into_iter().filter_map(|(source, new_name)| Some((source, new_name?))).collect()
+}
+
+fn named(findings: &Findings, printer: &Printer) -> Vec<(Reference, Option<Reference>)> {
+    let mut images = Vec::new();
     for image in &findings.images {
-        match (image.source.parse(), image.destination.as_deref().map(str::parse)) {
-            (_, None) => {}
-            (Ok(source), Some(Ok(destination))) => moves.push((source, destination)),
-            (Err(error), _) | (_, Some(Err(error))) => printer.warn(&format!("skipped: {error}")),
+        match (image.source.parse(), image.destination.as_deref().map(str::parse).transpose()) {
+            (Ok(source), Ok(destination)) => images.push((source, destination)),
+            (Err(error), _) | (_, Err(error)) => printer.warn(&format!("skipped: {error}")),
         }
     }
     // `busybox` and `docker.io/library/busybox` are one image.
-    moves.sort();
-    moves.dedup();
-    moves
+    images.sort();
+    images.dedup();
+    images
 }
 
 /// Returns how many warnings it gave.

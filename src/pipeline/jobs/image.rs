@@ -1,6 +1,7 @@
 //! One node image: bakes it, verifies it, uploads it, and publishes it in each cloud.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use futures_util::future::join_all;
@@ -8,14 +9,17 @@ use kbake_bake::{Baked, Cluster, Lock, Plan, Request, Trial};
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::progress::Progress;
+use kbake_manifests::Mapping;
 use serde_json::Value;
 
 use super::pinning::Pinning;
 use super::verdict;
 use crate::operations::image;
+use crate::operations::preload::{self, Naming};
+use crate::options::addons::TemplateOptions;
 use crate::options::release::Update;
 use crate::pipeline::build::Build;
-use crate::pipeline::config::{ImageKeys, TopKeys};
+use crate::pipeline::config::{Addons, ImageKeys, TopKeys};
 use crate::pipeline::context::Context;
 use crate::pipeline::receipt::{NodeImage, Outputs};
 use crate::pipeline::target::ImageId;
@@ -26,6 +30,8 @@ pub(super) struct ImageJob {
     pub(super) version: String,
     pub(super) verify: bool,
     request: Request,
+    /// The release's addons, which say what a preloaded manifest's images are called.
+    addons: Arc<[Addons]>,
 }
 
 impl ImageJob {
@@ -34,12 +40,28 @@ impl ImageJob {
         keys: ImageKeys,
         (version, release): (String, String),
         top: &TopKeys,
+        addons: Arc<[Addons]>,
     ) -> Self {
         let (verify, mut request) = (keys.verify, keys.request());
         request.kubernetes = Some(release);
         request.mirrors = top.mirror.clone();
         request.output = Some(top.output.join("images").join(format!("{name}-{version}")));
-        Self { name, version, verify, request }
+        Self { name, version, verify, request, addons }
+    }
+
+    /// The request, with the images of the manifests and lists that it preloads.
+    fn request(&self, context: &Context) -> Result<Request> {
+        let (mut namings, no_templates) = (Vec::new(), TemplateOptions::default());
+        for edits in self.addons.iter().map(|addons| &addons.keys.edits) {
+            namings
+                .push(Naming { templates: &edits.templates, mapping: edits.registry.mapping()? });
+        }
+        if namings.is_empty() {
+            namings.push(Naming { templates: &no_templates, mapping: Mapping::default() });
+        }
+        let mut request = self.request.clone();
+        preload::expand(&mut request, &namings, &context.printer)?;
+        Ok(request)
     }
 
     pub(super) fn describe(&self, build: &Build) -> String {
@@ -58,8 +80,9 @@ impl ImageJob {
         for (_, target) in &context.targets {
             target.check_access(&ImageId::of_any_build(&self.name, &self.version)).await?;
         }
+        let request = self.request(context)?;
         let lock_with = async |old: Option<&Lock>| {
-            let mut request = self.request.clone();
+            let mut request = request.clone();
             request.dry_run = true;
             request.update_packages = old.is_some() && update == Some(Update::Packages);
             request.lock = old.cloned();
@@ -82,7 +105,7 @@ impl ImageJob {
 
     /// Bakes the image from its lock, and puts it through each of `trials`.
     pub(super) async fn bake(&self, id: &str, trials: &[Trial], build: &Build) -> Result<Baked> {
-        let (context, mut request) = (&build.context, self.request.clone());
+        let (context, mut request) = (&build.context, self.request(&build.context)?);
         request.lock = Some(build.lock.pins.images.get(id).context("the lock lacks it")?.clone());
         let _turn = context.turn().await?;
         context.printer.info(&format!("{id}: baking"));

@@ -1,5 +1,7 @@
 //! The list of jobs, and what is the same for each.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use kbake_common::error::Report;
 use kbake_common::fail;
@@ -56,9 +58,10 @@ pub(in crate::pipeline) fn list(
 ) -> Result<Vec<Job>> {
     let (version, release) = versions.of(&config.top.kubernetes)?;
     let (mut jobs, mut verified) = (Vec::new(), Vec::new());
+    let addons: Arc<[_]> = config.addons(&version)?.into();
     for (position, name, keys) in config.images()? {
         let kubernetes = versions.of(keys.kubernetes.as_ref().unwrap_or(&config.top.kubernetes))?;
-        let image = ImageJob::new(name, keys, kubernetes, &config.top);
+        let image = ImageJob::new(name, keys, kubernetes, &config.top, addons.clone());
         let id = format!("image-{}-{}", image.name, image.version);
         verified.extend(image.verify.then(|| (id.clone(), image.clone())));
         jobs.push(Job { id, position, work: Work::Image(image.into()) });

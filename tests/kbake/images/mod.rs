@@ -3,6 +3,9 @@
 mod archives;
 pub(crate) mod bakes;
 mod inputs;
+mod node_scripts;
+mod overlays;
+mod preloads;
 mod recipes;
 mod releases;
 pub(crate) mod rig;

@@ -18,7 +18,8 @@ use rustix::thread::CapabilitySet;
 use crate::sandbox::protocol::Message;
 
 const ENVIRONMENT: [(&str, &str); 10] = [
-    ("PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
+    // A stage can put a stand-in for one of the tree's programs into the first.
+    ("PATH", "/run/kbake/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
     ("HOME", "/root"),
     ("LC_ALL", "C.UTF-8"),
     ("TZ", "UTC"),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::maps::list_differing;
@@ -12,6 +12,7 @@ use super::certificates;
 use super::overlay::Overlay;
 use super::registries::Registries;
 use crate::cache::{Cache, key};
+use crate::context::Context;
 use crate::data::to_text;
 use crate::lock::digests;
 use crate::recipe::{Origin, Recipe};
@@ -41,7 +42,8 @@ pub(super) struct Script {
 }
 
 impl Extras {
-    pub(crate) fn read(cache: &Cache, recipe: &Recipe, given: &Customization) -> Result<Self> {
+    pub(crate) fn read(context: &Context, recipe: &Recipe, given: &Customization) -> Result<Self> {
+        let cache = context.cache();
         let own = |paths: &[PathBuf]| paths.iter().cloned().map(Origin::File).collect();
         let engine = vec![Origin::BuiltIn(format!("files/{}", recipe.runtime.engine))];
         let overlays = [engine, recipe.overlays.clone(), own(given.overlays)].concat();
@@ -53,6 +55,7 @@ impl Extras {
         let scripts = [recipe.scripts.clone(), own(given.scripts)].concat();
         let overlays: Vec<_> = overlays.iter().map(overlay).collect::<Result<_>>()?;
         for overlay in overlays.iter().filter(|it| !it.is_built_in) {
+            overlay.check(&*context.progress)?;
             cache.note(listing_key(overlay.digest), &overlay.listing())?;
         }
         Ok(Self {

@@ -2,26 +2,34 @@
 
 mod apt;
 mod certificates;
+mod containerd;
 mod extras;
+mod line_ends;
+mod needs;
 mod overlay;
+mod package_search;
 mod parts;
 mod registries;
 mod registry_files;
+mod rendering;
 mod template;
 mod values;
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
 
 use self::extras::Script;
 pub(crate) use self::extras::{Customization, Extras};
+use self::needs::Need;
 use self::overlay::Overlay;
 pub(crate) use self::parts::Parts;
-use self::template::Renderer;
-use crate::cache::Cache;
+use self::rendering::Rendered;
+use crate::context::Context;
+use crate::debian::Selection;
 use crate::sandbox::{Entry, Root};
 use crate::setting_names::VERBOSE;
+use crate::stages::fetch::PackageFetcher;
 
 /// What is in these must be there before the initramfs is made.
 const EARLY_FOLDERS: [&str; 2] = ["/etc/initramfs-tools", "/etc/modprobe.d"];
@@ -31,6 +39,10 @@ pub(crate) struct Node {
     /// What kbake adds itself, which the overlays may replace.
     base: Vec<Entry>,
     overlays: Vec<Entry>,
+    /// What the user's overlays count on the packages for.
+    needs: Vec<Need>,
+    /// containerd's settings as kbake alone would write them. Docker has none.
+    stock_config: Option<Vec<u8>>,
     units: Vec<String>,
     cni_folder: Option<String>,
     new_certificates: bool,
@@ -38,7 +50,8 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn plan(cache: &Cache, parts: &Parts) -> Result<Self> {
+    pub(crate) fn plan(context: &Context, parts: &Parts) -> Result<Self> {
+        let cache = context.cache();
         let Parts { release, documents, programs, extras, .. } = parts;
         let binaries = release
             .contents
@@ -56,20 +69,39 @@ impl Node {
         base.extend(registry_files::of(parts)?);
         base.extend(extras.certificates.iter().map(|(path, text)| Entry::file(path, &**text)));
 
-        let renderer = Renderer::new(&values::of(parts))?;
-        let mut overlays = Vec::new();
-        for overlay in &extras.overlays {
-            overlays.extend(overlay.render(&renderer)?);
-        }
+        let Rendered { entries: overlays, stock_config } =
+            Rendered::new(parts, &*context.progress)?;
         registry_files::check_configured(&extras.registries, &overlays)?;
         Ok(Self {
+            needs: needs::unmet(&extras.overlays, &[&base[..], &overlays].concat())?,
             base,
             overlays,
+            stock_config,
             units: extras.overlays.iter().flat_map(Overlay::units).cloned().collect(),
             cni_folder: parts.runtime.cni_folder.clone(),
             new_certificates: !extras.certificates.is_empty(),
             scripts: extras.scripts.clone(),
         })
+    }
+
+    /// Fails if the overlays name a unit, an owner or a path that none of `packages` can supply.
+    pub(crate) async fn check_needs(
+        &self,
+        fetcher: &PackageFetcher<'_>,
+        packages: &Selection,
+    ) -> Result<()> {
+        let clues = self.needs.iter().flat_map(Need::clues).collect();
+        // With a package that cannot be had, the install has the last word.
+        let Ok(absent) = package_search::absent(fetcher, packages, clues).await else {
+            return Ok(());
+        };
+        self.needs.iter().try_for_each(|need| need.report(&absent, &*fetcher.context.progress))
+    }
+
+    /// Fails if the runtime refuses the settings that the overlays and scripts have left in `root`.
+    pub(crate) async fn check_runtime(&self, context: &Context, root: &Root) -> Result<()> {
+        let Some(stock) = &self.stock_config else { return Ok(()) };
+        containerd::check(context, root, stock).await
     }
 
     /// Roughly what it adds to the disk.

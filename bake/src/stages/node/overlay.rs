@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
+use kbake_common::progress::Progress;
 use kbake_common::reject;
 use serde::Deserialize;
 use walkdir::{DirEntry, WalkDir};
 
+use super::line_ends;
 use super::template::Renderer;
 use crate::data::{self, parse_toml};
 use crate::lock::digests::{self, OverlayContent, OverlayItem, OverlayPath};
@@ -105,6 +107,40 @@ impl Overlay {
 
     pub(super) fn units(&self) -> &[String] {
         &self.settings.enable
+    }
+
+    pub(super) fn settings_file(&self) -> String {
+        Path::new(&self.name).join(SETTINGS).display().to_string()
+    }
+
+    pub(super) fn owners(&self) -> impl Iterator<Item = &str> {
+        let not_links = self.settings.paths.values().filter(|it| it.link.is_none());
+        not_links.filter_map(|it| it.owner.as_deref())
+    }
+
+    /// The paths that its settings change, and do not make.
+    pub(super) fn changed_paths(&self) -> impl Iterator<Item = PathBuf> {
+        let changed = self.settings.paths.iter().filter(|(_, it)| it.link.is_none() && !it.folder);
+        changed.map(|(path, _)| Path::new("/").join(path))
+    }
+
+    /// Reports the mistakes that show without the rest of the image.
+    pub(super) fn check(&self, progress: &dyn Progress) -> Result<()> {
+        let settings = self.settings.paths.iter().map(|(path, it)| (Path::new("/").join(path), it));
+        let settings = BTreeMap::from_iter(settings);
+        for Item { path, executable, content } in &self.items {
+            let Content::File(_, source) = content else { continue };
+            let mode = settings.get(path).and_then(|it| it.mode.as_ref());
+            line_ends::check(source, mode.map_or(*executable, |it| it.0 & 0o111 != 0), progress)?;
+        }
+        for (path, PathSettings { mode, owner, link, folder }) in settings {
+            if link.is_some() && (mode.is_some() || owner.is_some() || *folder) {
+                let (file, path) = (self.settings_file(), path.display());
+                progress
+                    .warn(&format!("{file} makes {path} a link, so its other keys have no effect"));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn render(&self, renderer: &Renderer) -> Result<Vec<Entry>> {

@@ -15,7 +15,7 @@ use crate::data;
 use crate::kubernetes::version_rules;
 use crate::recipe::Engine;
 use crate::sandbox::Entry;
-use crate::setting_names::{CREDENTIAL_PROVIDER, OVERLAY};
+use crate::setting_names::{CREDENTIAL_PROVIDER, DEB, OVERLAY, REGISTRY_MIRROR};
 
 const PROVIDER_CONFIGURATION: &str = "/etc/kubernetes/credential-providers.yaml";
 
@@ -24,6 +24,7 @@ pub(super) fn of(parts: &Parts) -> Result<Vec<Entry>> {
     let render = |name: &str, values| {
         Renderer::new(&values)?.render(name, data::text(&format!("templates/{name}")))
     };
+    check_mirrors_are_read(parts)?;
     let mut files = Vec::new();
     for (host, urls) in
         registries.mirrors.iter().filter(|_| parts.runtime.engine == Engine::Containerd)
@@ -48,6 +49,16 @@ pub(super) fn of(parts: &Parts) -> Result<Vec<Entry>> {
         files.push(Entry::file(PROVIDER_CONFIGURATION, text));
     }
     Ok(files)
+}
+
+/// Docker reads its `daemon.json` from 1.10 on.
+fn check_mirrors_are_read(Parts { runtime, extras, .. }: &Parts) -> Result<()> {
+    let version = &runtime.version;
+    let is_too_old = runtime.engine == Engine::Docker && (version.major, version.minor) < (1, 10);
+    if is_too_old && !extras.registries.mirrors.is_empty() {
+        reject!("Docker {version} cannot be given a registry mirror"; "drop {REGISTRY_MIRROR}, or give Docker 1.10 or newer with {DEB}");
+    }
+    Ok(())
 }
 
 /// kubelet does not start if its provider has no configuration.

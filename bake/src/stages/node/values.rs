@@ -6,7 +6,8 @@ use super::{Parts, apt};
 use crate::host::KUBERNETES_SITE;
 use crate::kubernetes::version_rules;
 
-pub(super) fn of(parts: &Parts) -> serde_json::Value {
+/// `config_version` is that of the format in which containerd's settings are to be written.
+pub(super) fn of(parts: &Parts, config_version: u8) -> serde_json::Value {
     let Parts { recipe, release, documents, runtime, extras, .. } = parts;
     let version = &release.version;
     let rules = version_rules::of(version);
@@ -36,6 +37,7 @@ pub(super) fn of(parts: &Parts) -> serde_json::Value {
             "major": runtime.version.major,
             "minor": runtime.version.minor,
             "packaged": runtime.packaged,
+            "config_version": config_version,
         },
         "registry_mirrors": extras.registries.mirrors,
         "credential_provider": extras.registries.provider.as_ref().map(|it| &it.name),

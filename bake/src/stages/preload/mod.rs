@@ -1,6 +1,10 @@
-//! Container images that a node imports at boot, so that it needs no registry for them.
+//! Container images that a node holds from the start, so that it needs no registry for them.
 
+mod bolt;
+mod content;
+mod files;
 mod pull;
+mod records;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -11,19 +15,15 @@ use kbake_common::error::Advise;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 
+pub(crate) use self::files::files;
 pub use self::pull::Pull;
 use self::pull::Remote;
-use crate::cache::Cache;
 use crate::context::Context;
 use crate::image_archive::Archive;
 use crate::kubernetes::{Release, is_pause};
 use crate::lock::Lock;
 use crate::recipe::{Engine, Recipe};
-use crate::sandbox::Entry;
 use crate::setting_names::PRELOAD;
-
-/// Where the images lie on a node, with the list that its `import-images` reads.
-const FOLDER: &str = "/var/lib/kbake/images";
 
 /// One thing that the user wants preloaded.
 #[derive(Clone)]
@@ -36,8 +36,8 @@ pub(crate) enum PreloadSource {
 impl PreloadSource {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         // A mistyped file name is a valid reference too, and Docker Hub should not be asked for it.
-        let is_path = text.starts_with(['.', '/'])
-            || [".tar", ".tgz", ".tar.gz"].iter().any(|it| text.ends_with(it));
+        let endings = ["/", ".tar", ".tgz", ".tar.gz", ".txt", ".yaml", ".yml"];
+        let is_path = text.starts_with(['.', '/']) || endings.iter().any(|it| text.ends_with(it));
         match text {
             "kubeadm" => Ok(Self::Kubeadm),
             _ if Path::new(text).is_file() || Path::new(text).join("oci-layout").exists() => {
@@ -61,6 +61,8 @@ pub(crate) struct Preload {
     pub(crate) archives: Vec<Archive>,
     remotes: Vec<Remote>,
     pub(crate) pulls: Vec<Pull>,
+    /// Pairs of an image and a further name for it.
+    aliases: Vec<(Reference, Reference)>,
     engine: Engine,
 }
 
@@ -125,13 +127,30 @@ impl Preload {
             remotes.push(Remote::plan(context, reference, architecture, lock).await?);
         }
         let pulls = remotes.iter().filter_map(Remote::pull).collect();
-        Ok(Self { archives, remotes, pulls, engine })
+        Ok(Self { archives, remotes, pulls, aliases: Vec::new(), engine })
+    }
+
+    pub(crate) fn with_aliases(
+        mut self,
+        aliases: &[(Reference, Reference)],
+        lock: Option<&Lock>,
+    ) -> Result<Self> {
+        self.aliases = aliases.to_vec();
+        // Docker finds an image from an archive by no digest, so such a name would be of no use.
+        self.aliases.retain(|(_, alias)| self.engine != Engine::Docker || alias.digest().is_none());
+        self.aliases.sort();
+        self.aliases.dedup();
+        if let Some(lock) = lock {
+            lock.check_aliases(self.aliases.iter().map(|(_, alias)| alias))?;
+        }
+        Ok(self)
     }
 
     /// What will be preloaded, as far as that is known before the pulls.
     pub(crate) fn names(&self) -> Vec<String> {
         let remote = self.remotes.iter().map(|remote| remote.name.to_string());
-        self.archives.iter().flat_map(Archive::names).chain(remote).collect()
+        let aliases = self.aliases.iter().map(|(_, alias)| alias.to_string());
+        self.archives.iter().flat_map(Archive::names).chain(remote).chain(aliases).collect()
     }
 
     /// Every image, and the digests of those from registries, once the caller has pulled its share.
@@ -148,20 +167,9 @@ impl Preload {
             archives.push(archive);
             digests.insert(remote.name.clone(), digest);
         }
+        for (name, alias) in &self.aliases {
+            archives.iter_mut().for_each(|archive| archive.add_alias(name, alias));
+        }
         Ok((archives, digests))
     }
-}
-
-/// The files that put `archives` on a node. A line of the list is a file, a name in it, and that name's aliases.
-pub(crate) fn entries(cache: &Cache, archives: &[Archive]) -> Vec<Entry> {
-    let (mut entries, mut list) = (Vec::new(), String::new());
-    for archive in archives {
-        let file = format!("{}.tar", &archive.blob.digest.hex()[..16]);
-        entries.push(Entry::copy(format!("{FOLDER}/{file}"), cache.path(&archive.blob)));
-        list.extend(
-            archive.images.iter().map(|image| format!("{file} {}\n", image.names.join(" "))),
-        );
-    }
-    entries.extend((!list.is_empty()).then(|| Entry::file(format!("{FOLDER}/list"), list)));
-    entries
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::kubelet::{API_PORT, assert_runs_a_pod};
+use super::kubelet::{API_PORT, assert_runs_a_pod, assert_runs_a_pod_with_crun};
 use super::trixie::IMAGE;
 use super::turn;
 use crate::images::rig::guest::{Guest, MAC, SERVERS};
@@ -34,6 +34,15 @@ update-grub
 grep 'console=ttyS0' /boot/grub/grub.cfg
 "#;
 
+/// Nothing was imported, and containerd's blobs are the image's own files, also after it has tidied up.
+const STORED_ONCE: &str = r#"
+test -z "$(journalctl -b -o cat _SYSTEMD_UNIT=kbake-import-images.service)"
+ctr -n k8s.io leases create --id tidy
+ctr -n k8s.io leases delete --sync tidy
+cd /var/lib/kbake/images/blobs/sha256
+for blob in *; do test "$blob" -ef "/var/lib/containerd/io.containerd.content.v1.content/blobs/sha256/$blob"; done
+"#;
+
 const PREFLIGHT: &str = r#"
 cat >/tmp/kubeadm.yaml <<END
 apiVersion: kubeadm.k8s.io/v1beta4
@@ -59,12 +68,14 @@ fn by_bios_on_virtio_it_passes_preflight_becomes_ready_and_runs_a_pod() {
 
     let pinned =
         guest.run(r#"ctr -n k8s.io images list -q 'labels."io.cri-containerd.pinned"==pinned'"#);
-    assert_eq!(baked.image.preloaded_images.len(), 12);
+    assert_eq!(baked.image.preloaded_images.len(), 13);
     for name in &baked.image.preloaded_images {
         assert!(pinned.lines().any(|line| line == name), "no {name} in {pinned}");
     }
     guest.run(PREFLIGHT);
     assert_runs_a_pod(&guest, &cluster, "");
+    assert_runs_a_pod_with_crun(&guest, &cluster);
+    guest.run(STORED_ONCE);
 }
 
 /// Serves `values`, and a listing for each folder above them, as EC2's metadata service does.
@@ -99,6 +110,7 @@ fn by_uefi_on_nvme_it_takes_its_key_name_and_user_data_from_ec2() {
         "write_files": [{ "path": "/etc/default/kbake", "content": format!("EC2_METADATA_URL=http://{SERVERS}\n") }],
     });
     let card = |name| format!("meta-data/network/interfaces/macs/{MAC}/{name}");
+    let late_card = |name| format!("meta-data/network/interfaces/macs/{LATE_MAC}/{name}");
     let service = metadata_service(&[
         ("user-data", &format!("#cloud-config\n{user_data}")),
         (
@@ -114,6 +126,9 @@ fn by_uefi_on_nvme_it_takes_its_key_name_and_user_data_from_ec2() {
         ("meta-data/block-device-mapping/ebs1", "vdb"),
         (&card("device-number"), "0"),
         (&card("local-ipv4s"), "10.0.2.15"),
+        (&late_card("device-number"), "1"),
+        (&late_card("local-ipv4s"), "10.0.3.15"),
+        (&late_card("subnet-ipv4-cidr-block"), "10.0.3.0/24"),
     ]);
     shell(guest.path(), "mkfs.ext3 -q store.img 32M; truncate -s 32M volume.img");
     let uuid = "ec2e1916-9099-7caf-fd21-012345abcdef";
@@ -136,4 +151,23 @@ fn by_uefi_on_nvme_it_takes_its_key_name_and_user_data_from_ec2() {
     assert!(
         requests.iter().all(|request| request.headers["x-aws-ec2-metadata-token"] == "a-token")
     );
+    assert_ignores_a_late_card(&guest);
+}
+
+/// The card that a CNI plugin has EC2 attach.
+const LATE_MAC: &str = "52:54:00:12:34:57";
+
+fn assert_ignores_a_late_card(guest: &Guest) {
+    let network = "ip route show table all; ip rule; ls /etc/systemd/network";
+    let before = guest.run(network);
+    guest.monitor("netdev_add user,id=late,restrict=on,net=10.0.3.0/24");
+    guest.monitor(&format!("device_add virtio-net-pci,netdev=late,mac={LATE_MAC}"));
+    // udev would start cloud-init's hotplug service.
+    guest.run(&format!(
+        "timeout 60 sh -c 'until ip link | grep {LATE_MAC}; do sleep 1; done'
+         udevadm settle; sleep 3
+         while systemctl is-active cloud-init-hotplugd.service | grep -E '^activ'; do sleep 1; done
+         test \"$(systemctl show -P ExecMainPID cloud-init-hotplugd.service)\" = 0"
+    ));
+    assert_eq!(guest.run(network), before);
 }

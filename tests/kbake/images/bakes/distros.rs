@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::kubelet::{API_PORT, APP, assert_runs_a_pod};
+use super::kubelet::{API_PORT, APP, assert_runs_a_pod, assert_runs_a_pod_with_crun};
 use super::turn;
 use super::verdicts::verify;
 use crate::images::rig::account::Account;
@@ -13,6 +13,13 @@ use crate::images::rig::upstream::publish_containerd_2;
 use crate::images::rig::{containers, debian, folder, real_kubernetes, shell, write};
 use crate::support::cluster::Cluster;
 use crate::support::{Run, kbake};
+
+/// A drop-in that adds a second runtime, in the form of containerd 2.
+const CRUN_FOR_2: &str = "
+[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.crun]
+runtime_type = 'io.containerd.runc.v2'
+options = { BinaryName = '/usr/bin/crun', SystemdCgroup = true }
+";
 
 #[test]
 #[ignore = "test-full"]
@@ -31,6 +38,7 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
         open.path().join("images.tar"),
         containers::docker_archive(&[APP, "registry.k8s.io/pause:3.10"]),
     );
+    write(open.path().join("site/etc/containerd/conf.d/crun.toml"), CRUN_FOR_2);
     let program = Account::share(open.path());
 
     let mut bake = account.command();
@@ -41,7 +49,10 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
     bake.arg(program)
         .args(["image", "--distro=bookworm", "--containerd", &containerd, "--preload"])
         .arg(images)
-        .succeeds();
+        .args(["--package=crun", "--overlay"])
+        .arg(open.path().join("site"));
+    let (_, said) = bake.exits(0);
+    assert!(!said.contains("ignores"), "{said}");
     let home = format!("/home/{}", account.name());
     assert_eq!(shell(work.path(), &format!("sudo find {home} ! -user {}", account.name())), "");
     shell(
@@ -54,13 +65,15 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
 
     let baked = Baked::open(&work.path().join("out"));
     assert_eq!(baked.stat("/etc/shadow").unwrap(), "regular 0640 0:42");
-    assert!(baked.read("/etc/containerd/config.toml").starts_with("version = 3"));
+    assert!(baked.read("/etc/containerd/config.toml").contains("\nversion = 3"));
     let (cluster, mut guest) = (Cluster::start(), Guest::new(&baked));
     let seeded = guest.seeded(json!({}));
     guest.boot(&seeded, &[(API_PORT, cluster.port)]);
     guest.assert_healthy();
     guest.run("test -z \"$(dpkg --audit)\"; apt-get check; containerd config dump | grep 'SystemdCgroup = true'");
     assert_runs_a_pod(&guest, &cluster, "");
+    assert_runs_a_pod_with_crun(&guest, &cluster);
+    guest.run("test -z \"$(journalctl -b -o cat _SYSTEMD_UNIT=kbake-import-images.service)\"");
 }
 
 #[test]

@@ -92,7 +92,7 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     write(
         folder.join("unpatched.toml"),
         "extends = 'patched.toml'\nname = 'patched'\nwithout.overlays = ['kbake:nofail']
-         overlays = ['restless']",
+         overlays = ['restless']\nwithout.packages = ['conntrack']",
     );
     write(folder.join("restless/etc/systemd/system/restless.service"), RESTLESS);
     write(folder.join("restless/kbake-overlay.toml"), "enable = ['restless.service']");
@@ -169,6 +169,8 @@ fn without_the_override_it_fails_verify_and_never_boots_again() {
         "{failures}"
     );
     assert!(failures.contains("defaults,nobootwait"), "{failures}");
+    let preflight = failures.lines().find(|line| line.contains("kubeadm's preflight checks pass"));
+    assert!(preflight.is_some_and(|line| line.contains("conntrack not found")), "{failures}");
     let units = failures.lines().find(|line| line.starts_with("first boot: no unit has failed: "));
     assert!(units.is_some_and(|line| line.contains("restless.service")), "{failures}");
     assert!(

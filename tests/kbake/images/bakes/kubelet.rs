@@ -1,6 +1,6 @@
 //! Joins a guest to a real API server the way that kubeadm does: by files at its paths.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::images::rig::guest::{Guest, SERVERS};
 use crate::images::rig::{folder, write};
@@ -12,6 +12,13 @@ use crate::support::process::wait_for;
 pub(super) const APP: &str = "app.example/app:1";
 /// The port on which a guest finds the API server.
 pub(super) const API_PORT: u16 = 6443;
+
+/// A drop-in that adds a second runtime, in the form of containerd 1.7 and as Notepad saves it.
+pub(super) const CRUN: &str =
+    "\u{feff}[plugins.'io.containerd.grpc.v1.cri'.containerd.runtimes.crun]\r
+runtime_type = 'io.containerd.runc.v2'\r
+options = { BinaryName = '/usr/bin/crun', SystemdCgroup = true }\r
+";
 
 /// Asserts that the shipped unit makes the node Ready, and that it then runs a pod of `APP`.
 pub(super) fn assert_runs_a_pod(guest: &Guest, cluster: &Cluster, flags: &str) {
@@ -34,31 +41,54 @@ pub(super) fn assert_runs_a_pod(guest: &Guest, cluster: &Cluster, flags: &str) {
          echo '{configuration}' >/var/lib/kubelet/config.yaml",
         cluster.kubeconfig(&format!("{SERVERS}:{API_PORT}")),
     ));
-    let field = |object: &str, path: &str| {
-        let output =
-            cluster.kubectl().args(["get", object, &format!("--output=jsonpath={path}")]).output();
-        String::from_utf8(output.unwrap().stdout).unwrap()
-    };
     let _logs = LogsOnFailure(guest);
     wait_for("a Ready node", 180, || {
-        field("node/node", r#"{.status.conditions[?(@.type=="Ready")].status}"#) == "True"
+        field(cluster, "node/node", r#"{.status.conditions[?(@.type=="Ready")].status}"#) == "True"
     });
+    run_pod(cluster, "app", None);
+}
 
+/// Asserts that a node which has run its first pod runs another with the runtime of [`CRUN`].
+pub(super) fn assert_runs_a_pod_with_crun(guest: &Guest, cluster: &Cluster) {
+    let _logs = LogsOnFailure(guest);
+    let class = json!({
+        "apiVersion": "node.k8s.io/v1",
+        "kind": "RuntimeClass",
+        "metadata": { "name": "crun" },
+        "handler": "crun",
+    });
+    create(cluster, &class);
+    run_pod(cluster, "second", Some("crun"));
+    // Each runtime keeps the state of a pod's sandbox and container in a file of its own name.
+    let states = "cd /run/containerd/runc/k8s.io; ls */state.json | wc -l; ls */status | wc -l";
+    assert_eq!(guest.run(states), "2\n2\n");
+}
+
+fn run_pod(cluster: &Cluster, name: &str, runtime: Option<&str>) {
+    let container = json!({ "name": "app", "image": APP, "imagePullPolicy": "Never" });
     let pod = json!({
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": { "name": "app" },
-        "spec": { "nodeName": "node", "containers": [{ "name": "app", "image": APP, "imagePullPolicy": "Never" }] },
+        "metadata": { "name": name },
+        "spec": { "nodeName": "node", "runtimeClassName": runtime, "containers": [container] },
     });
-    let folder = folder();
-    cluster
-        .kubectl()
-        .args(["create", "-f"])
-        .arg(write(folder.path().join("pod.json"), pod.to_string()))
-        .succeeds();
+    create(cluster, &pod);
     wait_for("a running pod", 180, || {
-        field("pod/app", "{.status.phase} {.status.podIP}").starts_with("Running 10.244.0.")
+        let state = field(cluster, &format!("pod/{name}"), "{.status.phase} {.status.podIP}");
+        state.starts_with("Running 10.244.0.")
     });
+}
+
+fn create(cluster: &Cluster, object: &Value) {
+    let folder = folder();
+    let file = write(folder.path().join("object.json"), object.to_string());
+    cluster.kubectl().args(["create", "-f"]).arg(file).succeeds();
+}
+
+fn field(cluster: &Cluster, object: &str, path: &str) -> String {
+    let output =
+        cluster.kubectl().args(["get", object, &format!("--output=jsonpath={path}")]).output();
+    String::from_utf8(output.unwrap().stdout).unwrap()
 }
 
 struct LogsOnFailure<'a>(&'a Guest);

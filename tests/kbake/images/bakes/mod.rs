@@ -2,6 +2,7 @@
 
 mod at_boot;
 mod boots;
+mod containerd;
 mod contents;
 mod distros;
 mod failures;
@@ -10,6 +11,8 @@ mod identical;
 mod jessie;
 mod kubelet;
 mod locks;
+mod network;
+mod raid;
 mod tree;
 pub(crate) mod trixie;
 mod verdicts;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use super::kubelet::APP;
+use super::kubelet::CRUN;
 use super::shared_folder;
 use crate::images::rig::disk::Baked;
 use crate::images::rig::guest::SERVERS;
@@ -15,8 +15,11 @@ use crate::transfers::rig::registry::{Registry, crane};
 
 const PROXY: &str = "registry.k8s.io/kube-proxy-amd64:v1.32.3";
 
+/// The node gets the pods' image under another name than it has in its archive.
+const UNMIRRORED_APP: &str = "public.example/app:1";
+
 const SETTINGS: &str = r#"
-enable = ["own.service"]
+enable = ["own.service", "fstrim.timer"]
 
 [paths]
 "/etc/own/secret" = { mode = "0640", owner = "root:adm" }
@@ -39,6 +42,7 @@ static INPUTS: LazyLock<PathBuf> = LazyLock::new(|| {
     let metadata = format!("datasource: {{Ec2: {{metadata_urls: ['http://{SERVERS}']}}}}\n");
     file("overlay/etc/cloud/cloud.cfg.d/95-stand-in.cfg", metadata.as_bytes());
     file("overlay/kbake-overlay.toml", SETTINGS.as_bytes());
+    file("overlay/etc/containerd/conf.d/crun.toml", CRUN.as_bytes());
     file("overlay/etc/own/secret", b"");
     file("overlay/etc/own/version.j2", b"{{ distro }} {{ kubernetes.version }}\n");
     file(
@@ -57,7 +61,8 @@ static INPUTS: LazyLock<PathBuf> = LazyLock::new(|| {
         .succeeds();
     let others: Vec<_> = listed.lines().filter(|name| !name.contains("kube-proxy")).collect();
     file("kubeadm.tar.gz", &containers::docker_archive(&others));
-    containers::oci_layout(&folder.join("app"), APP);
+    containers::oci_layout(&folder.join("app"), UNMIRRORED_APP);
+    file("pod.yaml", format!("spec: {{containers: [{{image: '{UNMIRRORED_APP}'}}]}}").as_bytes());
     fs_err::os::unix::fs::symlink(real_kubernetes(), folder.join("real.tar.gz")).unwrap();
     shell(
         &folder,
@@ -74,6 +79,7 @@ pub(crate) fn bake(output: &Path) -> Command {
     command.current_dir(&*INPUTS).args([
         "image",
         "--kubernetes=kubernetes.tar",
+        "--package=crun",
         "--package=lvm2",
         "--package=libcap2-bin",
         "--deb=own.deb",
@@ -88,13 +94,16 @@ pub(super) fn again(output: &Path) -> Command {
     command
         .args(["--overlay=overlay", "--run=script", "--ca-cert=ca.pem"])
         .args(["--preload=kubeadm", "--preload=kubeadm.tar.gz", "--preload=app"])
+        .args(["--preload=pod.yaml", "--registry=app.example"])
         .args(["--registry-mirror=docker.io=https://mirror.example/v2/hub"])
         .args(["--credential-provider=ecr-credential-provider-linux-amd64"]);
     command
 }
 
 pub(super) fn own_deb() -> Vec<u8> {
-    archive::deb("own 1; Depends: tree", &[("usr/share/own", "from a deb")])
+    let script = "#!/bin/sh\nuname -r >/usr/share/own-kernel\n";
+    let files = [("usr/share/own", "from a deb"), ("DEBIAN/postinst", script)];
+    archive::deb("own 1; Depends: tree", &files)
 }
 
 /// Take a [`super::turn`] first.

@@ -65,9 +65,18 @@ impl Guest {
 
     /// Makes a NoCloud seed with the key and `user_data`, and returns the options for a machine
     /// that boots by BIOS from virtio and has that seed.
-    pub(crate) fn seeded(&mut self, mut user_data: Value) -> String {
+    pub(crate) fn seeded(&mut self, user_data: Value) -> String {
+        self.seeded_with(user_data, |seed| seed)
+    }
+
+    /// The same, for a seed that `change` adds to.
+    pub(crate) fn seeded_with(
+        &mut self,
+        mut user_data: Value,
+        change: impl FnOnce(Seed) -> Seed,
+    ) -> String {
         user_data["ssh_authorized_keys"] = json!([self.public_key()]);
-        self.keep("seed.img", Seed::new("node", user_data).write().unwrap());
+        self.keep("seed.img", change(Seed::new("node", user_data)).write().unwrap());
         "-drive if=virtio,cache=unsafe,file=root.qcow2 -drive if=virtio,format=raw,file=seed.img"
             .into()
     }

@@ -22,7 +22,7 @@ pub(crate) fn publish(
             containerd,
         ),
         (
-            "opencontainers/runc/releases/download/v1.3.4".into(),
+            "opencontainers/runc/releases/download/v1.4.4".into(),
             "runc.amd64".into(),
             Some("runc.sha256sum"),
             runc,

@@ -1,0 +1,83 @@
+//! One file of containerd's settings.
+
+use std::fmt::Display;
+
+use anyhow::{Context, Result};
+use kbake_common::error::Advise;
+use kbake_common::error::position;
+use toml::{Table, Value};
+
+use crate::data;
+
+/// Version 2 of the format has all of Kubernetes' settings in this table.
+const OLD_PLUGIN: &str = "io.containerd.grpc.v1.cri";
+/// Version 3 has moved all but those of the streaming server to these.
+const NEW_PLUGINS: [&str; 2] = ["io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime"];
+
+#[derive(Clone)]
+pub(super) struct Settings {
+    /// Without a byte order mark, which containerd refuses.
+    pub(super) text: String,
+    pub(super) table: Table,
+}
+
+impl Settings {
+    pub(super) fn parse(bytes: &[u8], name: impl Display) -> Result<Self> {
+        let text = data::to_text(bytes, &name)?;
+        // toml's own rendering quotes the line, which may hold a password.
+        let table = text.parse().or_else(|error: toml::de::Error| {
+            let place = position(&text, error.span().unwrap_or_default().start);
+            Err(anyhow::anyhow!("{}", error.message().trim()))
+                .context(format!("cannot read {name}:{place}"))
+                .hint(
+                    "containerd's settings are TOML; `containerd config default` prints an example",
+                )
+                .invalid()
+        })?;
+        Ok(Self { text, table })
+    }
+
+    /// The version of the format that the file declares.
+    pub(super) fn version(&self) -> i64 {
+        self.table.get("version").and_then(Value::as_integer).unwrap_or(1)
+    }
+
+    /// Whether it has settings for Kubernetes where only version 2 looks for them.
+    pub(super) fn has_old_tables(&self) -> bool {
+        let has_stayed = |key: &String| key.contains("stream") || key == "disable_tcp_service";
+        self.plugin(OLD_PLUGIN).is_some_and(|plugin| !plugin.keys().all(has_stayed))
+    }
+
+    /// Whether it has some where only version 3 and later look.
+    pub(super) fn has_new_tables(&self) -> bool {
+        NEW_PLUGINS.iter().any(|name| self.plugin(name).is_some())
+    }
+
+    fn plugin(&self, name: &str) -> Option<&Table> {
+        self.table.get("plugins")?.get(name)?.as_table()
+    }
+
+    /// The whole key of each value.
+    pub(super) fn keys(&self) -> Vec<Vec<String>> {
+        keys_of(&self.table)
+    }
+}
+
+fn keys_of(table: &Table) -> Vec<Vec<String>> {
+    let mut keys = Vec::new();
+    for (name, value) in table {
+        let below = value.as_table().map_or_else(|| vec![Vec::new()], keys_of);
+        keys.extend(below.into_iter().map(|rest| [vec![name.clone()], rest].concat()));
+    }
+    keys
+}
+
+/// Sets in `base` just what `changes` names. A list is one value, and is replaced whole.
+pub(super) fn apply(base: &mut Table, changes: Table) {
+    for (key, change) in changes {
+        match (base.get_mut(&key), change) {
+            (Some(Value::Table(base)), Value::Table(changes)) => apply(base, changes),
+            (_, value) => drop(base.insert(key, value)),
+        }
+    }
+}

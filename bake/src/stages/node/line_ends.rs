@@ -1,0 +1,49 @@
+//! Finds the scripts that Linux cannot start because of how an editor saved them.
+
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::Result;
+use kbake_common::progress::Progress;
+use kbake_common::reject;
+
+/// Linux reads no more of a script's first line.
+const FIRST_LINE_LIMIT: u64 = 256;
+
+/// Refuses such a script if it is `executable`. Another may be read by a program that does not mind.
+pub(super) fn check(file: &Path, executable: bool, progress: &dyn Progress) -> Result<()> {
+    let mut start = Vec::new();
+    fs_err::File::open(file)?.take(FIRST_LINE_LIMIT).read_to_end(&mut start)?;
+    let Some(fault) = fault(&start) else { return Ok(()) };
+    let problem = format!("the script {} has {fault}, so it cannot start", file.display());
+    let remedy = "save it as UTF-8 with LF line ends, as `dos2unix` does; \
+        with Git, `* text=auto eol=lf` in .gitattributes keeps it so";
+    if executable {
+        reject!("{problem}"; "{remedy}");
+    }
+    progress.warn(&format!("{problem}; {remedy}"));
+    Ok(())
+}
+
+fn fault(start: &[u8]) -> Option<&'static str> {
+    const MARKED: [&[u8]; 3] = [b"\xef\xbb\xbf#!", b"\xff\xfe#\0!\0", b"\xfe\xff\0#\0!"];
+    if MARKED.iter().any(|marked| start.starts_with(marked)) {
+        return Some("a byte order mark");
+    }
+    let first_line = start.split(|&byte| byte == b'\n').next()?;
+    (first_line.starts_with(b"#!") && first_line.contains(&b'\r')).then_some("Windows line ends")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_scripts_first_line_counts() {
+        assert_eq!(fault(b"#!/bin/sh\r\nexit\r\n"), Some("Windows line ends"));
+        assert_eq!(fault(b"\xef\xbb\xbf#!/bin/sh\n"), Some("a byte order mark"));
+        for harmless in [&b"#!/bin/sh\nprintf 'a\r\n'"[..], b"key = value\r\n", b""] {
+            assert_eq!(fault(harmless), None);
+        }
+    }
+}

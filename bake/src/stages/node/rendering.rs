@@ -1,0 +1,47 @@
+//! Turns all the overlays into the entries that go into the image.
+
+use std::path::Path;
+
+use anyhow::Result;
+use kbake_common::progress::Progress;
+
+use super::containerd::{self, DropIns};
+use super::overlay::Overlay;
+use super::template::Renderer;
+use super::{Parts, values};
+use crate::recipe::Engine;
+use crate::sandbox::{Entry, Kind};
+
+pub(super) struct Rendered {
+    /// A later one replaces an earlier one with the same path.
+    pub(super) entries: Vec<Entry>,
+    /// containerd's `config.toml` before any overlay of the user's.
+    pub(super) stock_config: Option<Vec<u8>>,
+}
+
+impl Rendered {
+    pub(super) fn new(parts: &Parts, progress: &dyn Progress) -> Result<Self> {
+        let newest_version = if parts.runtime.version.major < 2 { 2 } else { 3 };
+        let mut entries = render(parts, newest_version)?;
+        if parts.runtime.engine != Engine::Containerd {
+            return Ok(Self { entries, stock_config: None });
+        }
+        let drop_ins = DropIns::read(&entries, progress)?;
+        if drop_ins.need_version_2() && newest_version != 2 {
+            entries = render(parts, 2)?;
+        }
+        let stock = entries.iter().find(|entry| entry.path == Path::new(containerd::CONFIG));
+        let stock_config = match stock.map(|entry| &entry.kind) {
+            Some(Kind::File(content)) => Some(content.bytes()?),
+            _ => None,
+        };
+        containerd::merge(&mut entries, &drop_ins)?;
+        Ok(Self { entries, stock_config })
+    }
+}
+
+fn render(parts: &Parts, config_version: u8) -> Result<Vec<Entry>> {
+    let renderer = Renderer::new(&values::of(parts, config_version))?;
+    let render = |overlay: &Overlay| overlay.render(&renderer);
+    Ok(parts.extras.overlays.iter().map(render).collect::<Result<Vec<_>>>()?.concat())
+}

@@ -1,0 +1,131 @@
+//! Takes an archive apart into the blobs that containerd's content store holds.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context as _, Result};
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::image::Architecture;
+use kbake_common::oci::{Descriptor, Document, Layout};
+use kbake_common::reject;
+use serde::{Deserialize, Serialize};
+
+use crate::cache::{Blob, Cache, key};
+use crate::context::{Cached, Context};
+use crate::image_archive::{self, Archive, Named};
+
+/// Images, and all that they are made of. Each blob is in the cache.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Content {
+    pub(super) images: Vec<Image>,
+    pub(super) blobs: BTreeMap<Digest, Part>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Image {
+    pub(super) names: Vec<String>,
+    /// Its index or manifest.
+    pub(super) target: Descriptor,
+    /// Of all its blobs.
+    pub(super) size: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Part {
+    pub(super) size: u64,
+    /// The blobs that it refers to, if it is an index or a manifest.
+    pub(super) children: Vec<Digest>,
+}
+
+impl Cached for Content {
+    fn blobs(&self) -> Vec<Blob> {
+        self.blobs.iter().map(|(&digest, part)| Blob { digest, size: part.size }).collect()
+    }
+}
+
+impl Content {
+    /// A layer that several archives share is listed once.
+    pub(super) async fn of(
+        context: &Context,
+        archives: &[Archive],
+        architecture: Architecture,
+    ) -> Result<Self> {
+        let mut all = Self::default();
+        for archive in archives {
+            let (key, archive) = (key("content", &(archive, architecture)), archive.clone());
+            let read = context.with_cache(move |cache| read(cache, archive, architecture));
+            let content = context.remember(key, read).await?;
+            all.images.extend(content.images);
+            all.blobs.extend(content.blobs);
+        }
+        Ok(all)
+    }
+}
+
+fn read(cache: &Cache, archive: Archive, architecture: Architecture) -> Result<Content> {
+    let (layout, _folder) = image_archive::unpack(cache, archive.blob)
+        .with_context(|| format!("cannot preload {}", archive.images[0].names[0]))?;
+    let mut content = Content::default();
+    for Named { names, .. } in archive.images {
+        let mut walk = Walk { cache, layout: &layout, architecture, parts: BTreeMap::new() };
+        let target = walk.image(&names[0]).with_context(|| format!("cannot preload {}", names[0]));
+        let size = walk.parts.values().map(|part| part.size).sum();
+        content.images.push(Image { names, target: target?, size });
+        content.blobs.extend(walk.parts);
+    }
+    Ok(content)
+}
+
+/// Gathers the blobs of one image for one architecture.
+struct Walk<'a> {
+    cache: &'a Cache,
+    layout: &'a Layout,
+    architecture: Architecture,
+    parts: BTreeMap<Digest, Part>,
+}
+
+impl Walk<'_> {
+    fn image(&mut self, name: &str) -> Result<Descriptor> {
+        let found = self.layout.find(&name.parse()?)?.context("its archive does not list it")?;
+        self.document(found.digest)?;
+        Ok(Descriptor::new(&found.media_type, found.digest, found.size))
+    }
+
+    fn document(&mut self, digest: Digest) -> Result<()> {
+        if self.parts.contains_key(&digest) {
+            return Ok(());
+        }
+        let children = match Document::parse(&self.layout.read(digest)?)? {
+            Document::Manifest(manifest) => {
+                let blobs = Vec::from_iter(manifest.blobs().map(|blob| blob.digest));
+                blobs.iter().try_for_each(|&blob| self.keep(blob, Vec::new()))?;
+                blobs
+            }
+            Document::Index(index) => {
+                let usable = index.manifests.iter().filter(|child| self.can_use(child));
+                let usable = Vec::from_iter(usable.map(|child| child.digest));
+                if usable.is_empty() {
+                    reject!("its archive has no image for linux/{}", self.architecture; "save it for that platform");
+                }
+                usable.iter().try_for_each(|&child| self.document(child))?;
+                usable
+            }
+        };
+        self.keep(digest, children)
+    }
+
+    /// An archive may list platforms that it does not hold.
+    fn can_use(&self, child: &Descriptor) -> bool {
+        let platform = child.platform.as_ref();
+        platform.is_none_or(|it| it.os == "linux" && it.architecture == self.architecture.as_str())
+            && self.layout.blob_path(child.digest).exists()
+    }
+
+    fn keep(&mut self, digest: Digest, children: Vec<Digest>) -> Result<()> {
+        let file = fs_err::File::open(self.layout.blob_path(digest));
+        let file = file.with_context(|| format!("it lacks {digest}")).hint("save it again");
+        let size = self.cache.store(digest, file.invalid()?)?.size;
+        self.parts.insert(digest, Part { size, children });
+        Ok(())
+    }
+}

@@ -1,0 +1,77 @@
+# shellcheck shell=bash
+# The RAID 0 that scratch-disks makes of the blank scratch disks, and what the node keeps on it.
+
+raid_name=kbake-scratch
+# Not below /mnt/disks, where a volume provisioner would hand it to a pod.
+raid_folder=/mnt/scratch
+# The running array.
+raid_device=
+
+wants_raid() {
+    local setting=${SCRATCH_RAID:-no}
+    case ${setting,,} in
+    yes | true | on | 1) return 0 ;;
+    no | false | off | 0) return 1 ;;
+    *) echo "SCRATCH_RAID is $setting, which counts as no; write yes or no" >&2 && return 1 ;;
+    esac
+}
+
+# Whether the device $1 is part of an array that this script made. mdadm puts a host before its name.
+is_member() {
+    [ "$(content_of "$1")" = linux_raid_member ] &&
+        blkid -p -o value -s LABEL "$1" | grep -Eqx "(.*:)?$raid_name"
+}
+
+# Prints the arrays that hold any of the devices $@. udev starts one as soon as it sees a member.
+arrays_of() {
+    local device holder
+    for device; do
+        for holder in "/sys/class/block/${device##*/}"/holders/md*; do
+            [ ! -e "$holder" ] || echo "/dev/${holder##*/}"
+        done
+    done | sort -u
+}
+
+# Starts the array of the members $@. Fails if one is missing, or its file system is beyond repair.
+assemble_raid() {
+    (($#)) || return
+    if mountpoint -q $raid_folder; then
+        raid_device=$(findmnt -no SOURCE $raid_folder)
+        return
+    fi
+    raid_device=/dev/md/$raid_name
+    arrays_of "$@" | xargs -r mdadm --quiet --stop
+    mdadm --assemble $raid_device "$@" && [ "$(mend $raid_device)" != broken ] &&
+        [ "$(content_of $raid_device)" = ext4 ]
+}
+
+# Makes an empty array of the devices $@.
+create_raid() {
+    (($#)) || return
+    command -v mdadm >/dev/null || { echo "SCRATCH_RAID needs the package mdadm" && return 1; }
+    raid_device=/dev/md/$raid_name
+    udevadm settle --timeout=30
+    arrays_of "$@" | xargs -r mdadm --quiet --stop
+    echo "making a RAID 0 of $*"
+    # Without --force, one disk is refused. With `any`, a new host name does not make it foreign.
+    mdadm --create $raid_device --run --force --level=0 --metadata=1.2 --homehost=any \
+        --name=$raid_name --raid-devices=$# "$@" </dev/null && format $raid_device
+}
+
+# Mounts the array's folder $1 on the folder $2.
+bind_raid_folder() {
+    mkdir -p "$2"
+    [ -d "$raid_folder/$1" ] || mkdir -m "$(stat --format=%a "$2")" "$raid_folder/$1"
+    mount --bind "$raid_folder/$1" "$2"
+}
+
+use_raid() {
+    ! mountpoint -q $raid_folder || return 0
+    mount_scratch "$raid_device" $raid_folder || return
+    if [ -e /etc/docker ]; then
+        bind_raid_folder docker /var/lib/docker
+    fi
+    bind_raid_folder containerd /var/lib/containerd
+    bind_raid_folder pod-logs /var/log/pods
+    "${0%/*}/kubelet-identity" restore $raid_folder/kubelet && bind_raid_folder kubelet /var/lib/kubelet
+}

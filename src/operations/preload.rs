@@ -1,0 +1,66 @@
+//! Turns the manifests and image lists that are to be preloaded into their images.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use kbake_bake::Request;
+use kbake_common::progress::Progress;
+use kbake_common::reference::Reference;
+use kbake_manifests::Mapping;
+
+use super::{addons, image_list};
+use crate::options::addons::TemplateOptions;
+use crate::printer::Printer;
+
+/// How `kbake addons` renders manifests, and what it then calls their images.
+pub(crate) struct Naming<'a> {
+    pub(crate) templates: &'a TemplateOptions,
+    pub(crate) mapping: Mapping,
+}
+
+/// Whether `preload` is something that the bake cannot read itself.
+pub(crate) fn names_images(preload: &str) -> bool {
+    let path = Path::new(preload);
+    let is_folder_of_manifests = path.is_dir() && !path.join("oci-layout").exists();
+    let is_manifest = path.is_file() && addons::is_manifest(path);
+    preload != "kubeadm"
+        && (is_folder_of_manifests || is_manifest || image_list::is_named_like_one(path))
+}
+
+/// Each image is fetched from where it is, and also gets the name that each of `namings` gives it.
+pub(crate) fn expand(request: &mut Request, namings: &[Naming], printer: &Printer) -> Result<()> {
+    let files = Vec::from_iter(request.preload.extract_if(.., |preload| names_images(preload)));
+    for path in files.into_iter().map(PathBuf::from) {
+        for naming in namings {
+            let images = images_in(&path, naming, printer)?;
+            if images.is_empty() {
+                printer.warn(&format!("{} has no image to preload", path.display()));
+            }
+            for (source, new_name) in images {
+                request.preload.push(with_tag(&source));
+                request.preload_aliases.extend(new_name.map(|name| (source, name)));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn images_in(
+    path: &Path,
+    Naming { templates, mapping }: &Naming,
+    printer: &Printer,
+) -> Result<Vec<(Reference, Option<Reference>)>> {
+    if !image_list::is_named_like_one(path) {
+        return addons::images(&[path.to_owned()], templates, mapping, printer);
+    }
+    let images = image_list::read(path)?;
+    images.iter().map(|image| Ok((image.parse()?, mapping.apply(image)?))).collect()
+}
+
+/// With no tag, an image called `app.tar` would be taken for a file.
+fn with_tag(image: &Reference) -> String {
+    match (image.tag(), image.digest()) {
+        (None, None) => format!("{image}:latest"),
+        _ => image.to_string(),
+    }
+}
