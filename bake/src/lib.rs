@@ -14,6 +14,7 @@
 //! | `lock`, `formats` | `kbake.lock`, and the formats of a disk |
 //! | `kubernetes`, `recipe`, `debian`, `image_archive`, `saved_images` | what the inputs are |
 //! | `context`, `download`, `sandbox`, `cache` | what the stages stand on |
+//! | `ext4` | how a tree is written into a file system |
 //! | `host`, `unpack`, `data`, `urls`, `setting_names` | this machine, and small helpers |
 
 mod cache;
@@ -23,6 +24,7 @@ mod debian;
 pub mod diff;
 pub mod doctor;
 mod download;
+mod ext4;
 mod formats;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
@@ -46,13 +48,14 @@ mod verify;
 pub mod vm;
 
 pub use crate::cache::{Inventory, Pruning, Tally, prune_cache};
+pub use crate::formats::{DiskFile, Format, RawDisk};
 pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
 pub use crate::image::{Baked, Plan, Request, Summary};
 pub use crate::kubernetes::{
     Kubernetes, Source, kubeadm_images, kubeadm_images_over, resolve_kubernetes,
     resolve_kubernetes_over,
 };
-pub use crate::lock::{Change, Lock, Misfit};
+pub use crate::lock::{Change, DiskSize, Lock, Misfit};
 pub use crate::recipe::{Distro, distros};
 pub use crate::sandbox::run_if_sandbox;
 pub use crate::saved_images::unpack_images;

@@ -7,6 +7,7 @@ pub(crate) const CONTAINERD: Setting = Setting::new("containerd");
 pub(crate) const CREDENTIAL_PROVIDER: Setting = Setting::new("credential-provider");
 pub(crate) const DEB: Setting = Setting::new("deb");
 pub(crate) const DISTRO: Setting = Setting::new("distro");
+pub(crate) const FORMAT: Setting = Setting::new("format");
 pub(crate) const KUBERNETES: Setting = Setting::new("kubernetes");
 pub(crate) const LOCK: Setting = Setting::new("lock");
 pub(crate) const MIRROR: Setting = Setting::new("mirror");

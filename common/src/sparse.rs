@@ -8,6 +8,7 @@ use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use crate::digest::{Digest, Hashing};
+use crate::image::Disk;
 
 /// Part of the definition of [`quick_digest`].
 const CHUNK: usize = 64 << 10;
@@ -53,6 +54,14 @@ pub fn quick_digest(file: &File) -> io::Result<Digest> {
         Ok(())
     })?;
     Ok(hasher.digest())
+}
+
+/// Whether the file is the `disk` that an `image.json` describes, by the quickest digest that it has.
+pub fn is_disk(file: &File, disk: &Disk) -> io::Result<bool> {
+    Ok(match disk.sparse_digest {
+        Some(expected) => quick_digest(file)? == expected,
+        None => digest(file)? == disk.digest,
+    })
 }
 
 /// Hands `take` each chunk's offset and bytes, and whether it lies in a hole.

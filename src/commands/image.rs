@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kbake_bake::{Baked, Change, Lock, Plan, Request, Summary};
+use kbake_bake::{Baked, Change, Format, Lock, Plan, Request, Summary};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::size::Size;
@@ -25,6 +25,7 @@ use crate::printer::{Printer, table};
 Examples:
   kbake image
   kbake image --distro bookworm --kubernetes 1.32 --package nfs-common --overlay site/
+  kbake image --size fit --format raw.zst,qcow2-compressed
   kbake image --kubernetes _output/bin --source kubernetes-src.tar.gz --output out/dev
   kbake image --preload kubeadm --preload manifests/ --registry registry.example/k8s
   kbake image --lock kbake.lock --update packages --dry-run")]
@@ -133,10 +134,13 @@ fn changes(changes: &[Change]) -> String {
     table(["PACKAGE", "LOCKED", "NOW"], changes.iter().map(row))
 }
 
-fn finished(Baked { output, image, unchanged, .. }: &Baked) -> String {
+fn finished(Baked { output, image, unchanged, formats, .. }: &Baked) -> String {
     let used = Size(image.disk.used.iter().map(|range| range.end - range.start).sum());
+    let converted = formats.iter().filter(|it| it.format != Format::Raw);
+    let converted =
+        String::from_iter(converted.map(|it| format!("  {} has {}\n", it.file, Size(it.size))));
     format!(
-        "{} {}\n  {}, Linux {}, Kubernetes {}, {} {}\n  {used} in use of {}; log in as {}\n",
+        "{} {}\n  {}, Linux {}, Kubernetes {}, {} {}\n  {used} in use of {}; log in as {}\n{converted}",
         if *unchanged { "Already baked:" } else { "Baked" },
         output.join(&image.disk.file).display(),
         image.distro,

@@ -2,8 +2,7 @@
 
 use std::path::PathBuf;
 
-use kbake_bake::{Request, Source};
-use kbake_common::size::Size;
+use kbake_bake::{DiskSize, Request, Source};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -18,10 +17,10 @@ pub(crate) struct Contents {
     /// Bake without Kubernetes' source
     #[arg(long, conflicts_with = "source")]
     no_source: bool,
-    /// The disk's size; the root grows to fill a larger volume [default: 8GiB]
-    #[arg(long)]
-    size: Option<Parsed<Size>>,
-    /// The formats of the disk; a raw one is always written
+    /// The disk's size, or `fit` for the smallest; the root grows to fill a larger volume [default: 8GiB]
+    #[arg(long, value_name = "SIZE|fit")]
+    size: Option<Parsed<DiskSize>>,
+    /// The formats of the disk; a raw one is always written, and a release uploads only these
     #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
     #[schemars(extend("default" = "raw"))]
     format: Vec<Format>,
@@ -34,11 +33,32 @@ pub(crate) struct Contents {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "kebab-case")]
 enum Format {
     #[default]
     Raw,
+    #[value(name = "raw.zst")]
+    #[serde(rename = "raw.zst")]
+    RawZst,
     Qcow2,
+    Qcow2Compressed,
+    Vhd,
+    Gce,
+    Ova,
+}
+
+impl From<Format> for kbake_bake::Format {
+    fn from(format: Format) -> Self {
+        match format {
+            Format::Raw => Self::Raw,
+            Format::RawZst => Self::RawZst,
+            Format::Qcow2 => Self::Qcow2,
+            Format::Qcow2Compressed => Self::Qcow2Compressed,
+            Format::Vhd => Self::Vhd,
+            Format::Gce => Self::Gce,
+            Format::Ova => Self::Ova,
+        }
+    }
 }
 
 #[derive(Default, clap::Args, Deserialize, JsonSchema)]
@@ -92,8 +112,10 @@ impl Contents {
             None if self.no_source => Source::None,
             None => request.source,
         };
-        request.size = self.size.map_or(request.size, |size| *size);
-        request.qcow2 = self.format.contains(&Format::Qcow2);
+        if let Some(size) = self.size {
+            request.set_size(*size);
+        }
+        request.formats = self.format.into_iter().map(Into::into).collect();
         request.packages.extend(own.package);
         request.debs = own.deb;
         request.ca_certificates = own.ca_cert;

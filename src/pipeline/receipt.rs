@@ -58,7 +58,7 @@ pub(super) struct NodeImage {
     pub(super) kubernetes: String,
     pub(super) kernel: String,
     pub(super) runtime: String,
-    /// The raw disk's key, and its digest.
+    /// The key of the disk in its first format, and the digest of the raw disk.
     pub(super) disk: String,
     pub(super) digest: Digest,
     pub(super) verified: bool,

@@ -15,40 +15,77 @@ use super::{Index, Pinned, Wanted, solve};
 pub(crate) struct Selection {
     /// One run of dpkg each. The first holds the essential packages and what they need.
     pub(crate) batches: Vec<Vec<Pinned>>,
+    /// How many of the last batches add the user's packages to a system that is whole without them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    added_batches: Option<usize>,
     /// Those that are there only because another needs them, by name.
     pub(crate) automatic: BTreeSet<String>,
 }
 
 impl Selection {
     pub(crate) fn choose(index: &Index, essential: &[Wanted], wanted: &[Wanted]) -> Result<Self> {
-        let roots = essential.iter().chain(wanted).map(|wanted| index.require(wanted));
-        let roots = roots.collect::<Result<Vec<_>>>()?;
-        let solution = Solution { index, members: solve::solve(index, &roots)? };
-        let roots: Vec<_> = roots.iter().flat_map(|root| solution.meeting(root).next()).collect();
+        let solution = Solution::find(index, essential, wanted)?;
+        let (batches, automatic) = (solution.all_batches()?, solution.automatic());
+        Ok(Self { batches, added_batches: None, automatic })
+    }
 
-        // The solver may take an alternative that another choice later makes needless.
-        let needed = solution.closure(&roots, &BTreeSet::new())?;
-        let solution = Solution { index, members: needed };
-        let automatic = solution.members.iter().filter(|id| !roots.contains(id));
-        let pinned = |batch: &BTreeSet<Id>| solution.needs_first(batch);
-        let batches = solution.batches(&roots[..essential.len()])?;
-        Ok(Self {
-            batches: batches.iter().map(pinned).collect::<Result<_>>()?,
-            automatic: automatic.map(|&id| index[id].pinned.name.clone()).collect(),
-        })
+    /// The same packages. If they include all that `base` alone would get, those come first and
+    /// just as they then would, so that their installed tree can be shared.
+    pub(crate) fn choose_on_base(
+        index: &Index,
+        essential: &[Wanted],
+        base: &[Wanted],
+        wanted: &[Wanted],
+    ) -> Result<Self> {
+        let whole = Solution::find(index, essential, wanted)?;
+        let base = Solution::find(index, essential, base).ok();
+        let (base, added) = match base.filter(|base| base.members.is_subset(&whole.members)) {
+            Some(base) => (base.all_batches()?, whole.batches_after(base.members)?),
+            None => (whole.all_batches()?, Vec::new()),
+        };
+        let added_batches = Some(added.len()).filter(|&count| count > 0);
+        Ok(Self { batches: [base, added].concat(), added_batches, automatic: whole.automatic() })
     }
 
     pub(crate) fn packages(&self) -> impl Iterator<Item = &Pinned> {
         self.batches.iter().flatten()
+    }
+
+    /// The batches of the base system, and those that are added to it.
+    pub(crate) fn layers(&self) -> (&[Vec<Pinned>], &[Vec<Pinned>]) {
+        self.batches.split_at(self.batches.len().saturating_sub(self.added_batches.unwrap_or(0)))
     }
 }
 
 struct Solution<'a> {
     index: &'a Index,
     members: BTreeSet<Id>,
+    /// The members that were asked for.
+    essential: Vec<Id>,
+    wanted: Vec<Id>,
 }
 
-impl Solution<'_> {
+impl<'a> Solution<'a> {
+    fn find(index: &'a Index, essential: &[Wanted], wanted: &[Wanted]) -> Result<Self> {
+        let require =
+            |list: &[Wanted]| Result::<Vec<_>>::from_iter(list.iter().map(|it| index.require(it)));
+        let (essential, wanted) = (require(essential)?, require(wanted)?);
+        let members = solve::solve(index, &[&essential[..], &wanted].concat())?;
+        let solved = Self { index, members, essential: Vec::new(), wanted: Vec::new() };
+        let [essential, wanted] = [essential, wanted]
+            .map(|roots| Vec::from_iter(roots.iter().flat_map(|root| solved.meeting(root).next())));
+
+        // The solver may take an alternative that another choice later makes needless.
+        let members = solved.closure(&[&essential[..], &wanted].concat(), &BTreeSet::new())?;
+        Ok(Self { index, members, essential, wanted })
+    }
+
+    fn automatic(&self) -> BTreeSet<String> {
+        let is_asked_for = |id: &Id| self.essential.contains(id) || self.wanted.contains(id);
+        let automatic = self.members.iter().filter(|id| !is_asked_for(id));
+        automatic.map(|&id| self.index[id].pinned.name.clone()).collect()
+    }
+
     fn meeting(&self, relation: &Relation) -> impl Iterator<Item = Id> {
         self.index.matching(relation).into_iter().filter(|id| self.members.contains(id))
     }
@@ -85,10 +122,17 @@ impl Solution<'_> {
         Ok(unmet.map(|choices| choices[0]).collect())
     }
 
+    fn all_batches(&self) -> Result<Vec<Vec<Pinned>>> {
+        let essential = self.closure(&self.essential, &BTreeSet::new())?;
+        let mut batches = vec![self.needs_first(&essential)?];
+        batches.extend(self.batches_after(essential)?);
+        batches.retain(|batch| !batch.is_empty());
+        Ok(batches)
+    }
+
     /// As few runs as `Pre-Depends` allow, with as much as possible in the last.
-    fn batches(&self, essential: &[Id]) -> Result<Vec<BTreeSet<Id>>> {
-        let mut installed = self.closure(essential, &BTreeSet::new())?;
-        let mut batches = vec![installed.clone()];
+    fn batches_after(&self, mut installed: BTreeSet<Id>) -> Result<Vec<Vec<Pinned>>> {
+        let mut batches = Vec::new();
         loop {
             let rest = &self.members - &installed;
             let (mut blocked, mut blockers) = (BTreeSet::new(), BTreeSet::new());
@@ -99,7 +143,7 @@ impl Solution<'_> {
                 }
             }
             if blocked.is_empty() {
-                batches.push(rest);
+                batches.push(self.needs_first(&rest)?);
                 batches.retain(|batch| !batch.is_empty());
                 return Ok(batches);
             }
@@ -119,7 +163,7 @@ impl Solution<'_> {
                 );
             }
             installed.extend(&batch);
-            batches.push(batch);
+            batches.push(self.needs_first(&batch)?);
         }
     }
 
@@ -209,6 +253,30 @@ mod tests {
         for (lines, wanted, expected) in cases {
             assert_eq!(choose(lines, wanted), *expected, "{lines:?}");
         }
+    }
+
+    #[test]
+    fn added_packages_leave_the_base_as_it_is_unless_they_change_its_packages() {
+        let index = fixture(&[
+            "e 1; Essential: yes",
+            "m 1; Depends: x | y",
+            "a 1; Pre-Depends: b, m",
+            "b 1",
+            "x 1",
+            "y 1",
+        ]);
+        let wanted = |names: &str| Vec::from_iter(names.split(' ').map(|it| it.parse().unwrap()));
+        let layers = |names| {
+            let chosen =
+                Selection::choose_on_base(&index, &index.essential(), &wanted("m"), &wanted(names));
+            let batch = |batch: &Vec<Pinned>| String::from_iter(batch.iter().map(|it| &*it.name));
+            let list = |layer: &[Vec<Pinned>]| Vec::from_iter(layer.iter().map(batch)).join(" ");
+            <[_; 2]>::from(chosen.unwrap().layers()).map(list)
+        };
+        assert_eq!(layers("m"), ["e xm", ""]);
+        assert_eq!(layers("m x"), ["e xm", ""]);
+        assert_eq!(layers("m a"), ["e xm", "b a"]);
+        assert_eq!(layers("m y"), ["e ym", ""]);
     }
 
     #[test]

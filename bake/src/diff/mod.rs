@@ -11,12 +11,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
+use kbake_common::progress::Silent;
 use kbake_common::size::Size;
 use serde::Serialize;
 
 pub use self::files::{File, Kind};
 use self::pins::Pins;
 use crate::debian::Version;
+use crate::formats::RawDisk;
 use crate::formats::raw::open_root;
 use crate::hyperkube::HyperkubeLock;
 use crate::lock::Lock;
@@ -97,12 +99,13 @@ struct Contents {
 
 impl Contents {
     fn read(folder: &Path, image: &Image, with_files: bool) -> Result<Self> {
-        let disk = folder.join(&image.disk.file);
+        let raw = RawDisk::open(folder, image, &Silent)?;
+        let disk = raw.path();
         let read = || {
-            let root = open_root(&disk, image.disk.root.start)?;
+            let root = open_root(disk, image.disk.root.start)?;
             let packages = packages::installed(&root, image.architecture)?;
             let files = match with_files {
-                true => files::list(&root, xattrs::list(&disk, image.disk.root.start)?)?,
+                true => files::list(&root, xattrs::list(disk, image.disk.root.start)?)?,
                 false => BTreeMap::new(),
             };
             anyhow::Ok(Self { packages, files })

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use kbake_common::size::Size;
-
 use crate::debian::Selection;
 use crate::hyperkube::HyperkubeLock;
 use crate::lock::{Kubernetes, Lock, named_for_users};
@@ -22,7 +20,7 @@ impl Pins {
             ("architecture".to_owned(), asked.architecture.to_string()),
             ("distro".to_owned(), asked.distro.clone()),
             ("runtime".to_owned(), format!("{} {}", runtime.engine, runtime.version)),
-            ("size".to_owned(), Size(asked.size).to_string()),
+            ("size".to_owned(), asked.size.to_string()),
         ]);
         let inputs = named_for_users(asked.inputs.clone()).into_iter();
         let debs = asked.debs.iter().map(|(name, digest)| (format!("deb {name}"), *digest));

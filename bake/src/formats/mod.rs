@@ -1,23 +1,25 @@
 //! The formats of a disk. The stages write the [`raw`] one, and each other is converted from it.
+//!
+//! | file | does |
+//! |---|---|
+//! | [`restore`] | Gets the raw disk back in a folder that came without it. |
+//! | [`list`] | Names the formats, and ties each to its file below. |
+//! | [`zst`], [`qcow2`], [`vhd`], [`gce`], [`ova`] | Write one format, and read what they have written. |
+//! | [`source`] | Hands them the raw disk in pieces, on all cores. |
 
+mod gce;
+mod list;
+mod ova;
 mod qcow2;
 pub(crate) mod raw;
+mod restore;
+mod source;
+#[cfg(test)]
+mod tests;
+mod vhd;
+mod zst;
 
-use std::path::Path;
-
-use anyhow::Result;
-use kbake_common::digest::Digest;
-
-/// A format that the raw disk can be converted to.
-#[derive(Clone, Copy)]
-pub(crate) struct Format {
-    /// Its name in the output folder.
-    pub(crate) file: &'static str,
-    /// Converts the raw disk at the first path to the second, and returns the new file's digest.
-    pub(crate) write: fn(&Path, &Path) -> Result<Digest>,
-}
-
-pub(crate) const QCOW2: Format = Format { file: "disk.qcow2", write: qcow2::write };
-
-/// Every format but the raw one.
-pub(crate) const ALL: [Format; 1] = [QCOW2];
+pub(crate) use self::list::{ALL, Description};
+pub use self::list::{DiskFile, Format};
+pub use self::restore::RawDisk;
+pub(crate) use self::source::Source;

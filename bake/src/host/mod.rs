@@ -3,9 +3,11 @@
 mod apt;
 pub(crate) mod command;
 mod environment;
+mod files;
 mod machine;
 
 pub(crate) use self::apt::{AptSource, apt_files, apt_sources};
 pub(crate) use self::command::HostCommand;
 pub(crate) use self::environment::{Environment, KUBERNETES_SITE};
+pub(crate) use self::files::{XattrReader, has_data, is_zero};
 pub(crate) use self::machine::{available_memory, find_program, free_space, is_disk_full};

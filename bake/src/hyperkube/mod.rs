@@ -127,7 +127,7 @@ impl Hyperkube {
                 kubernetes,
                 time: archives.image_time()?,
                 released: archives.released(),
-                packages: archives.select(&packages).await?,
+                packages: archives.select(&packages, &[]).await?,
             }
         };
         let snapshot = given.and_then(|lock| lock.released);

@@ -10,10 +10,10 @@ use serde::Serialize;
 use super::Plan;
 use super::output::Output;
 use super::stamp::Stamp;
-use crate::formats::raw;
+use crate::formats::{Description, DiskFile, Format, raw};
 use crate::host;
 use crate::image_archive::Archive;
-use crate::lock::Lock;
+use crate::lock::{DiskSize, Lock};
 use crate::stages::describe::{self, Licences};
 use crate::stages::disk::{self, BootLoader, Disk, Ids};
 use crate::stages::fetch::PackageFetcher;
@@ -33,6 +33,16 @@ pub struct Baked {
     /// Its `image.json`.
     #[serde(flatten)]
     pub image: Image,
+    /// Its disk in each format that was asked for.
+    pub formats: Vec<DiskFile>,
+}
+
+impl Baked {
+    /// Its files, less the raw disk if only other formats were asked for.
+    pub fn files_to_publish(&self) -> impl Iterator<Item = &str> {
+        let has_raw = self.formats.iter().any(|it| it.format == Format::Raw);
+        self.files.iter().map(String::as_str).filter(move |&name| has_raw || name != raw::FILE)
+    }
 }
 
 impl Plan {
@@ -50,7 +60,7 @@ impl Plan {
         pinned.for_each(|package| cache.claim(&package.blob));
 
         let files = output.files();
-        let stamp = Stamp::new(cache, &lock, &self.folder, &files)?;
+        let stamp = Stamp::new(cache, &lock, &self.formats, &self.folder, &files)?;
         let unchanged = stamp.holds();
         if !unchanged {
             self.stages(&lock, &output).await?;
@@ -58,22 +68,24 @@ impl Plan {
             stamp.write()?;
             drop(output);
         }
+        let Description { image, formats } =
+            serde_json::from_slice(&fs_err::read(self.folder.join(Image::FILE))?)?;
         Ok(Baked {
             output: self.folder.clone(),
             files: files.into_iter().map(str::to_owned).collect(),
             unchanged,
-            image: Image::load(&self.folder)?,
+            image,
+            formats,
         })
     }
 
     async fn stages(&self, lock: &Lock, output: &Output) -> Result<()> {
-        let Self { context, recipe, layout, node, .. } = self;
+        let Self { context, recipe, node, .. } = self;
         let (progress, time) = (&*context.progress, lock.time());
         disk::check_free_space(output.folder(), self.expected_size())?;
         let ids = Ids::derive(lock.seed());
         let sandbox = context.sandbox().await?;
-        let capacity = layout.size.min(host::available_memory().unwrap_or(u64::MAX));
-        let root = sandbox.root("image", capacity).await?.at(time);
+        let root = sandbox.root("image", capacity(lock.asked.size)).await?.at(time);
 
         // Fetch and install.
         let fetcher = PackageFetcher::new(context, &self.sources);
@@ -104,25 +116,32 @@ impl Plan {
         // Disk.
         let task = progress.task("Writing the disk", None);
         let path = output.draft().join(raw::FILE);
-        let used = Disk { layout, ids: &ids, recipe, boot_loader }
-            .write(&tools.at(time), &root, &path)
-            .await?;
+        let disk = Disk { size: lock.asked.size, ids: &ids, recipe, boot_loader, time };
+        let (layout, used) = disk.write(&tools.at(time), &root, &path).await?;
         drop(task);
 
         // Describe.
-        let _task = progress.task("Hashing the disk", None);
-        let digests = describe::finish_disk(&output.draft(), &self.formats).await?;
+        let task = progress.task("Hashing the disk", None);
+        let digests = describe::hash_disk(&path).await?;
         let own_files = describe::hash_files(path, layout.root.start, written).await?;
+        drop(task);
         let disk = image::Disk {
             file: raw::FILE.into(),
             size: layout.size,
-            digest: digests.raw,
+            digest: digests.whole,
             sparse_digest: Some(digests.sparse),
-            root: layout.root.clone(),
+            root: layout.root,
             used,
         };
         let image = self.describe(lock, boot_loader.kernel.clone(), disk);
-        describe::write(&output.draft(), &image, lock, &licences, &own_files, &digests.converted)
+        let formats = describe::convert(&output.draft(), &image, &self.formats, progress).await?;
+        describe::write(
+            &output.draft(),
+            &Description { image, formats },
+            lock,
+            &licences,
+            &own_files,
+        )
     }
 
     fn describe(&self, lock: &Lock, kernel: String, disk: image::Disk) -> Image {
@@ -149,4 +168,10 @@ impl Plan {
             disk,
         }
     }
+}
+
+/// How large the tree may get, so that a runaway script ends before the machine's memory does.
+fn capacity(size: DiskSize) -> u64 {
+    let memory = host::available_memory().unwrap_or(u64::MAX);
+    if let DiskSize::Bytes(disk) = size { disk.min(memory) } else { memory }
 }

@@ -8,12 +8,13 @@ use super::Request;
 use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
 use crate::debian::{Package, Wanted, deb};
+use crate::formats::Format;
 use crate::kubernetes::Spec;
 use crate::kubernetes::runtime::ContainerdChoice;
-use crate::lock::{self, Asked, digests};
+use crate::lock::{self, Asked, DiskSize, digests};
 use crate::recipe::Recipe;
 use crate::setting_names::{PACKAGE, PAUSE_IMAGE};
-use crate::stages::disk::Layout;
+use crate::stages::disk;
 use crate::stages::node::{Customization, Extras};
 use crate::stages::preload::PreloadSource;
 
@@ -21,7 +22,8 @@ pub(super) struct Inputs {
     pub(super) recipe: Recipe,
     pub(super) mirrors: Mirrors,
     pub(super) kubernetes: Spec,
-    pub(super) layout: Layout,
+    pub(super) size: DiskSize,
+    pub(super) formats: Vec<Format>,
     pub(super) packages: Vec<Wanted>,
     pub(super) debs: Vec<Package>,
     pub(super) preload: Vec<PreloadSource>,
@@ -46,7 +48,8 @@ impl Inputs {
         Ok(Self {
             mirrors: Mirrors::new(&context.environment, &request.mirrors, &recipe.repositories)?,
             kubernetes: which_kubernetes(request, &recipe)?,
-            layout: Layout::new(request.size)?,
+            size: disk::check_size(request.disk_size())?,
+            formats: request.formats()?,
             packages: packages
                 .collect::<Result<_>>()
                 .hint(format!("give {PACKAGE} once for each"))
@@ -69,7 +72,7 @@ impl Inputs {
         Asked {
             distro: self.recipe.name.clone(),
             architecture: self.recipe.architecture,
-            size: self.layout.size,
+            size: self.size,
             containerd: match containerd {
                 ContainerdChoice::Automatic => None,
                 ContainerdChoice::Distro => Some("distro".into()),

@@ -100,9 +100,10 @@ impl Output {
         // Freeing the old disk's blocks is slow. While it is open, that waits until all are moved.
         let _old = std::fs::File::open(self.folder.join(raw::FILE));
         // A conversion of the old disk must not stand beside the new one. A user's own is not listed.
-        for Format { file, .. } in formats::ALL {
+        for file in converted(&formats::ALL) {
             let is_listed = |folder: &Path| {
-                fs_err::read_to_string(folder.join(CHECKSUMS)).map(|sums| sums.contains(file)).ok()
+                let sums = fs_err::read_to_string(folder.join(CHECKSUMS)).ok()?;
+                Some(sums.lines().any(|line| line.ends_with(file)))
             };
             if is_listed(&self.folder) == Some(true) && is_listed(&ready) == Some(false) {
                 let _ = fs_err::remove_file(self.folder.join(file));
@@ -117,8 +118,12 @@ impl Output {
 
 /// The files of an image in `formats`. The checksums come last, as they say which are kbake's.
 fn files(formats: &[Format]) -> Vec<&'static str> {
-    let disks = [raw::FILE].into_iter().chain(formats.iter().map(|format| format.file));
+    let disks = [raw::FILE].into_iter().chain(converted(formats));
     disks.chain([Image::FILE, Lock::FILE, SBOM, CHECKSUMS]).collect()
+}
+
+fn converted(formats: &[Format]) -> impl Iterator<Item = &'static str> {
+    formats.iter().map(|format| format.file()).filter(|&file| file != raw::FILE)
 }
 
 impl Drop for Output {

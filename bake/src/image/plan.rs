@@ -14,6 +14,7 @@ use super::inputs::Inputs;
 use super::output::Output;
 use super::planner::{Planner, check_machine};
 use crate::context::Context;
+use crate::ext4::Usage;
 use crate::formats::Format;
 use crate::kubernetes::Documents;
 use crate::lock::{self, Change, Lock, Resolved};
@@ -27,7 +28,6 @@ use crate::stages::preload::{Preload, Pull};
 pub struct Plan {
     pub(super) context: Context,
     pub(super) recipe: Recipe,
-    pub(super) layout: Layout,
     pub(super) documents: Documents,
     pub(super) sources: Sources,
     pub(super) node: Node,
@@ -78,7 +78,7 @@ impl Plan {
     async fn make(context: Context, request: &Request) -> Result<Self> {
         // What can fail with no download.
         let inputs = Inputs::read(&context, request)?;
-        let output = lock_named_output(request)?;
+        let output = lock_named_output(request, &inputs.formats)?;
         check_machine(&context, &inputs.recipe).await?;
         let planner = Planner::new(&context, request, &inputs).await?;
         planner.check_lock_fits()?;
@@ -96,10 +96,9 @@ impl Plan {
 
         let plan = Self {
             folder: request.output.clone().unwrap_or_else(|| default_folder(&draft)),
-            formats: request.formats(),
+            formats: inputs.formats,
             given: request.lock.clone(),
             recipe: inputs.recipe,
-            layout: inputs.layout,
             documents: kubernetes.documents,
             context,
             sources,
@@ -108,8 +107,15 @@ impl Plan {
             draft,
             output,
         };
-        plan.layout.check_room(plan.expected_size())?;
+        plan.check_size()?;
         Ok(plan)
+    }
+
+    /// Fails if the disk is sure to be too small for the files, or too large for a format.
+    fn check_size(&self) -> Result<()> {
+        let files = Usage { bytes: self.expected_size(), inodes: 0 };
+        let layout = Layout::new(self.draft.asked.size, files)?;
+        self.formats.iter().try_for_each(|format| format.check_size(layout.size))
     }
 
     pub(crate) fn recipe(&self) -> &Recipe {
@@ -165,9 +171,9 @@ impl Plan {
 }
 
 /// A folder that is taken, or cannot be written, should not cost a download to find.
-fn lock_named_output(request: &Request) -> Result<Option<Output>> {
+fn lock_named_output(request: &Request, formats: &[Format]) -> Result<Option<Output>> {
     let named = request.output.as_deref().filter(|_| !request.dry_run);
-    named.map(|folder| Output::lock(folder, &request.formats())).transpose()
+    named.map(|folder| Output::lock(folder, formats)).transpose()
 }
 
 fn default_folder(lock: &Lock) -> PathBuf {

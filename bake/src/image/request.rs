@@ -1,13 +1,17 @@
 //! What a caller asks of a bake.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
+use anyhow::Result;
 use kbake_common::reference::Reference;
+use kbake_common::reject;
 use kbake_common::size::{GIB, Size};
 
-use crate::formats::{self, Format};
+use crate::formats::Format;
 use crate::kubernetes::Source;
-use crate::lock::{Asked, Lock, TARBALL};
+use crate::lock::{Asked, DiskSize, Lock, TARBALL};
+use crate::setting_names::FORMAT;
 
 /// The inputs of one image.
 #[derive(Debug, Clone)]
@@ -47,7 +51,11 @@ pub struct Request {
     pub mirrors: Vec<String>,
     /// The size of the disk.
     pub size: Size,
-    /// Whether to write `disk.qcow2` too.
+    /// Whether to make the smallest disk that boots and grows, whatever `size` says.
+    pub fit: bool,
+    /// The formats to hand on. With none, the raw one, which is always written.
+    pub formats: Vec<Format>,
+    /// Whether to add qcow2 to `formats`.
     pub qcow2: bool,
     /// What to bake, exactly. The rest of the request must fit it; see [`Lock::request`].
     pub lock: Option<Lock>,
@@ -79,6 +87,8 @@ impl Default for Request {
             containerd: None,
             mirrors: Vec::new(),
             size: Size(8 * GIB),
+            fit: false,
+            formats: Vec::new(),
             qcow2: false,
             lock: None,
             update_packages: false,
@@ -89,9 +99,31 @@ impl Default for Request {
 }
 
 impl Request {
-    /// The formats that the raw disk is to be converted to.
-    pub(super) fn formats(&self) -> Vec<Format> {
-        Vec::from_iter(self.qcow2.then_some(formats::QCOW2))
+    /// Sets `size` or `fit`.
+    pub fn set_size(&mut self, size: DiskSize) {
+        self.fit = size == DiskSize::Fit;
+        if let DiskSize::Bytes(bytes) = size {
+            self.size = Size(bytes);
+        }
+    }
+
+    pub(super) fn disk_size(&self) -> DiskSize {
+        if self.fit { DiskSize::Fit } else { DiskSize::Bytes(self.size.0) }
+    }
+
+    /// Each once, in an order that does not depend on the request's.
+    pub(super) fn formats(&self) -> Result<Vec<Format>> {
+        let mut formats = BTreeSet::from_iter(self.formats.iter().copied());
+        formats.extend(self.qcow2.then_some(Format::Qcow2));
+        if formats.contains(&Format::Qcow2) && formats.contains(&Format::Qcow2Compressed) {
+            reject!("`qcow2` and `qcow2-compressed` are both written to {}", Format::Qcow2;
+                "leave one of them out of {FORMAT}");
+        }
+        // kbake 0.1.0 knew no other format, and its releases came with the raw disk.
+        if formats.iter().all(|&format| format == Format::Qcow2) {
+            formats.insert(Format::Raw);
+        }
+        Ok(formats.into_iter().collect())
     }
 }
 
@@ -99,15 +131,16 @@ impl Lock {
     /// A request for the image again. The caller adds what only files can supply, such as overlays.
     pub fn request(self) -> Request {
         let Asked { distro, size, containerd, extra_packages, .. } = self.asked.clone();
-        Request {
+        let mut request = Request {
             distro,
-            size: Size(size),
             source: if self.kubernetes.source.is_some() { Source::Release } else { Source::None },
             containerd: containerd.filter(|choice| choice != TARBALL),
             packages: extra_packages.into_iter().collect(),
             preload: self.pulled.keys().map(Reference::to_string).collect(),
             lock: Some(self),
             ..Request::default()
-        }
+        };
+        request.set_size(size);
+        request
     }
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use kbake_common::digest::Digest;
 
 use crate::cache::{Cache, key};
+use crate::formats::Format;
 use crate::lock::Lock;
 
 /// A file's inode, length and time of change. No program can write to a file and keep that time.
@@ -22,6 +23,7 @@ impl<'a> Stamp<'a> {
     pub(crate) fn new(
         cache: &'a Cache,
         lock: &Lock,
+        formats: &[Format],
         folder: &Path,
         files: &[&str],
     ) -> Result<Self> {
@@ -29,7 +31,7 @@ impl<'a> Stamp<'a> {
         let program = fs_err::metadata("/proc/self/exe")?;
         let program = (program.len(), program.mtime(), program.mtime_nsec());
         let place = fs_err::metadata(folder)?;
-        let key = key("stamp", &(lock.digest(), program, place.dev(), place.ino(), files));
+        let key = key("stamp", &(lock.digest(), program, place.dev(), place.ino(), formats));
         Ok(Self { cache, key, files: files.iter().map(|name| folder.join(name)).collect() })
     }
 

@@ -12,7 +12,7 @@ use kbake_common::reference::Reference;
 use kbake_common::stored;
 use serde::{Deserialize, Serialize};
 
-use super::digests;
+use super::{DiskSize, digests};
 use crate::cache::Blob;
 use crate::data;
 use crate::debian::{Pinned, Selection};
@@ -46,7 +46,7 @@ pub struct Lock {
 pub(crate) struct Asked {
     pub(crate) distro: String,
     pub(crate) architecture: Architecture,
-    pub(crate) size: u64,
+    pub(crate) size: DiskSize,
     /// `distro`, a version, or `tarball`.
     pub(crate) containerd: Option<String>,
     pub(crate) extra_packages: BTreeSet<String>,

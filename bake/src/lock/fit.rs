@@ -119,8 +119,7 @@ impl Lock {
         let (mut misfits, locked) = (Misfits::default(), &self.asked);
         misfits.value(&DISTRO, Some(&locked.distro), Some(&asked.distro));
         misfits.value(&"the architecture", Some(locked.architecture), Some(asked.architecture));
-        let [locked_size, size] = [locked.size, asked.size].map(kbake_common::size::Size);
-        misfits.value(&SIZE, Some(locked_size), Some(size));
+        misfits.value(&SIZE, Some(locked.size), Some(asked.size));
         misfits.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
         misfits.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);
         if !update {

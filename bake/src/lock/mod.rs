@@ -4,9 +4,11 @@
 //! holds, may be renamed or moved, and [`digests`] alone decides how an input is hashed.
 
 pub(crate) mod digests;
+mod disk_size;
 mod file;
 mod fit;
 
+pub use self::disk_size::DiskSize;
 pub use self::file::Lock;
 pub(crate) use self::file::{AptSource, Asked, Kubernetes, Resolved, TARBALL};
 pub use self::fit::{Change, Misfit};

@@ -7,6 +7,7 @@ use kbake_common::error::Report;
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
+use crate::ext4;
 
 /// The first argument of the process that makes the namespaces.
 pub(super) const UNSHARE: &str = "__sandbox";
@@ -37,7 +38,8 @@ pub(super) enum Call {
     Read { path: PathBuf },
     Stamps,
     Clamp { time: i64 },
-    Usage,
+    Measure { folder: PathBuf },
+    FillExt4 { folder: PathBuf, disk: PathBuf, job: ext4::Job },
 }
 
 /// The path of each regular file, with its inode and the time at which that last changed.

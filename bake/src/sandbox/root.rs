@@ -9,12 +9,14 @@ use serde::de::DeserializeOwned;
 use super::protocol::{BindMount, Call, Stamps};
 use super::{Entry, Sandbox};
 use crate::cache::Blob;
+use crate::ext4;
 
 /// A root file system with its own `/dev`, `/proc`, `/run` and `/tmp`, none of which is part of it.
 #[derive(Clone)]
 pub(crate) struct Root {
     sandbox: Sandbox,
     path: PathBuf,
+    capacity: u64,
     variables: Vec<(String, String)>,
 }
 
@@ -22,8 +24,8 @@ impl Sandbox {
     /// A new, empty tree that can hold `capacity` bytes.
     pub(crate) async fn root(&self, name: &str, capacity: u64) -> Result<Root> {
         let path = self.path_of(name);
-        self.call::<()>(&path, Call::Create { capacity }).await?;
-        Ok(Root { sandbox: self.clone(), path, variables: Vec::new() })
+        let root = Root { sandbox: self.clone(), path, capacity, variables: Vec::new() };
+        root.clear().await.map(|()| root)
     }
 }
 
@@ -31,6 +33,11 @@ impl Root {
     /// The same tree, whose commands are told that the image's time is `time`.
     pub(crate) fn at(self, time: Timestamp) -> Self {
         Self { variables: vec![("SOURCE_DATE_EPOCH".into(), time.as_second().to_string())], ..self }
+    }
+
+    /// Makes it empty.
+    pub(crate) async fn clear(&self) -> Result<()> {
+        self.call(Call::Create { capacity: self.capacity }).await
     }
 
     pub(crate) async fn place(&self, entries: Vec<Entry>) -> Result<()> {
@@ -93,9 +100,14 @@ impl Root {
         self.call(Call::Clamp { time: time.as_second() }).await
     }
 
-    /// The bytes that its files take.
-    pub(crate) async fn usage(&self) -> Result<u64> {
-        self.call(Call::Usage).await
+    /// What the files in `folder` would take of an ext4 file system.
+    pub(crate) async fn measure(&self, folder: &str) -> Result<ext4::Usage> {
+        self.call(Call::Measure { folder: folder.into() }).await
+    }
+
+    /// Copies `folder` into an empty file system on `disk`, and returns whether it has fitted.
+    pub(crate) async fn fill_ext4(&self, folder: &str, disk: &str, job: ext4::Job) -> Result<bool> {
+        self.call(Call::FillExt4 { folder: folder.into(), disk: disk.into(), job }).await
     }
 
     /// Shows a folder of the host at the same path, read-only.

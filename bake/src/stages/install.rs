@@ -1,28 +1,32 @@
 //! The install stage: from a list of packages to a configured Debian system.
 //!
-//! dpkg starts on a batch while later ones are still downloading and decompressing.
+//! dpkg starts on a batch while later ones are still downloading and decompressing. The user's own
+//! packages are a layer on top of the base system, and the tree is cached after each layer.
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result, ensure};
 use futures_util::future::try_join;
 use futures_util::stream::{FuturesOrdered, TryStreamExt};
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::cache::{Blob, key};
+use crate::context::Context;
 use crate::data;
-use crate::debian::Selection;
+use crate::debian::{Pinned, Selection};
 use crate::sandbox::{Entry, Kind, Root};
 use crate::setting_names::VERBOSE;
 use crate::stages::fetch::PackageFetcher;
 
 const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--install"];
+const SCRIPTS: [&str; 3] = ["uname", "hold-back.sh", "catch-up.sh"];
 
-/// All that the installed tree depends on, and so the key under which it is cached.
-#[derive(Serialize)]
+/// Runs of dpkg.
+type Layer<'a> = &'a [Vec<Pinned>];
+
+/// All that the installed tree depends on.
 pub(crate) struct Install<'a> {
     pub(crate) selection: &'a Selection,
     pub(crate) merged_usr: bool,
@@ -32,20 +36,49 @@ pub(crate) struct Install<'a> {
 }
 
 impl Install<'_> {
+    /// Names the tree that [`Install::run`] leaves.
     pub(crate) fn key(&self) -> Digest {
-        let scripts = ["uname", "hold-back.sh", "catch-up.sh"];
-        key("install", &(self, scripts.map(|name| data::text(&format!("scripts/{name}")))))
+        key("installed", &(self.cache_key(&[]), self.selection))
     }
 
-    /// Fills the empty `root`, from the cache if the same has been installed before.
-    pub(crate) async fn run(&self, fetcher: &PackageFetcher<'_>, root: &Root) -> Result<()> {
-        let (context, key) = (fetcher.context, self.key());
-        if let Some(tree) = context.recall::<Blob>(key).await? {
-            let _task = context.progress.task("Taking the installed packages from the cache", None);
-            return root.unpack(context.cache().path(&tree)).await;
-        }
-        self.install(fetcher, root).await?;
+    fn cache_key(&self, layers: &[Layer]) -> Digest {
+        let scripts = SCRIPTS.map(|name| data::text(&format!("scripts/{name}")));
+        key("install", &(layers, self.merged_usr, self.early_files, self.time, scripts))
+    }
 
+    /// Fills the empty `root`, from the cache as far as the same has been installed before.
+    pub(crate) async fn run(&self, fetcher: &PackageFetcher<'_>, root: &Root) -> Result<()> {
+        let (context, (base, added)) = (fetcher.context, self.selection.layers());
+        let (base_key, whole_key) = (self.cache_key(&[base]), self.cache_key(&[base, added]));
+        if added.is_empty() {
+            if !restore(context, root, base_key).await? {
+                self.install_base(fetcher, root, base_key).await?;
+            }
+        } else if !restore(context, root, whole_key).await? {
+            if !restore(context, root, base_key).await? {
+                self.install_base(fetcher, root, base_key).await?;
+                // The next layer must start from the very same tree as it does with a warm cache.
+                root.clear().await?;
+                ensure!(restore(context, root, base_key).await?, "the cache has lost a new entry");
+            }
+            self.install(fetcher, root, added, false).await?;
+            self.save(context, root, whole_key).await?;
+        }
+        root.place(vec![Entry::file("/var/lib/apt/extended_states", self.automatic_marks())]).await
+    }
+
+    async fn install_base(
+        &self,
+        fetcher: &PackageFetcher<'_>,
+        root: &Root,
+        key: Digest,
+    ) -> Result<()> {
+        self.install(fetcher, root, self.selection.layers().0, true).await?;
+        self.save(fetcher.context, root, key).await
+    }
+
+    async fn save(&self, context: &Context, root: &Root, key: Digest) -> Result<()> {
+        let _task = context.progress.task("Saving the installed packages in the cache", None);
         root.clamp_times(self.time).await?;
         let draft = context.with_cache(move |cache| cache.draft(key)).await?;
         let tree = match root.pack(draft.file.path().to_owned()).await {
@@ -56,25 +89,39 @@ impl Install<'_> {
         context.cache().note(key, &tree)
     }
 
-    async fn install(&self, fetcher: &PackageFetcher<'_>, root: &Root) -> Result<()> {
+    async fn install(
+        &self,
+        fetcher: &PackageFetcher<'_>,
+        root: &Root,
+        layer: Layer<'_>,
+        is_first: bool,
+    ) -> Result<()> {
         let progress = &fetcher.context.progress;
-        let count = self.selection.packages().count();
+        let packages = match layer.iter().flatten().count() {
+            1 => "1 package".to_owned(),
+            count => format!("{count} packages"),
+        };
+        let uname = Entry::file("/run/kbake/bin/uname", data::text("scripts/uname")).executable();
+        root.place(vec![uname, Entry::new("/run/lock", Kind::Folder)]).await?;
+
         let (delivered, mut ready) = mpsc::unbounded_channel();
+        let fetching = format!("Fetching {packages}");
         let fetch = async move {
-            let bytes = self.selection.packages().map(|package| package.blob.size).sum();
-            let task = progress.task(&format!("Fetching {count} packages"), Some(bytes));
-            let batches = self.selection.batches.iter();
+            let bytes = layer.iter().flatten().map(|package| package.blob.size).sum();
+            let task = progress.task(&fetching, Some(bytes));
             let mut batches: FuturesOrdered<_> =
-                batches.map(|batch| fetcher.deliver(root, batch, Some(&*task))).collect();
+                layer.iter().map(|batch| fetcher.deliver(root, batch, Some(&*task))).collect();
             while let Some(paths) = batches.try_next().await? {
                 delivered.send(paths)?;
             }
             Ok(())
         };
         let install = async {
-            let Some(essential) = ready.recv().await else { return Ok(()) };
-            let _task = progress.task(&format!("Installing {count} packages"), None);
-            self.bootstrap(root, &essential).await?;
+            let _task = progress.task(&format!("Installing {packages}"), None);
+            if is_first && let Some(essential) = ready.recv().await {
+                self.bootstrap(root, &essential).await?;
+            }
+            root.script("hold-back.sh", &[]).await?;
             while let Some(paths) = ready.recv().await {
                 dpkg(root, &[], &paths).await?;
             }
@@ -83,9 +130,7 @@ impl Install<'_> {
         try_join(fetch, install).await?;
 
         let _task = progress.task("Making the initramfs and compiling Python", None);
-        let mut files = self.early_files.to_vec();
-        files.push(Entry::file("/var/lib/apt/extended_states", self.automatic_marks()));
-        root.place(files).await?;
+        root.place(self.early_files.to_vec()).await?;
         root.script("catch-up.sh", &[]).await
     }
 
@@ -103,14 +148,12 @@ impl Install<'_> {
         entries.push(
             Entry::file("/usr/sbin/policy-rc.d", data::text("scripts/policy-rc.d")).executable(),
         );
-        entries.push(Entry::file("/run/kbake/bin/uname", data::text("scripts/uname")).executable());
         root.place(entries).await?;
         for path in essential {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;
         }
         // They depend on each other in circles, and their files are all there now.
-        dpkg(root, &["--force-depends"], essential).await?;
-        root.script("hold-back.sh", &[]).await
+        dpkg(root, &["--force-depends"], essential).await
     }
 
     /// Lets `apt autoremove` drop what was only a dependency, such as a kernel that is replaced.
@@ -121,6 +164,19 @@ impl Install<'_> {
             .map(|package| format!("Package: {}\nAuto-Installed: 1\n\n", package.name))
             .collect()
     }
+}
+
+/// Fills the empty `root` with the tree that is cached under `key`, if there is one and it is intact.
+async fn restore(context: &Context, root: &Root, key: Digest) -> Result<bool> {
+    let Some(tree) = context.cache().recall::<Blob>(key) else { return Ok(false) };
+    let _task = context.progress.task("Taking the installed packages from the cache", None);
+    context.cache().claim(&tree);
+    // Side by side, as nothing of the tree runs before both are done.
+    let (is_intact, unpacked) = tokio::join!(
+        context.with_cache(move |cache| Ok(cache.has(&tree))),
+        root.unpack(context.cache().path(&tree))
+    );
+    if is_intact? { unpacked.map(|()| true) } else { root.clear().await.map(|()| false) }
 }
 
 async fn dpkg(root: &Root, options: &[&str], paths: &[String]) -> Result<()> {

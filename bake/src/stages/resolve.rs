@@ -59,12 +59,12 @@ impl<'a> Available<'a> {
         let runtime = RuntimeNeeds { recipe, kubernetes, choice: containerd, offered, debs }
             .choose(progress)?;
         let own: Vec<_> = debs.iter().map(|deb| deb.pinned.wanted()).collect();
-        let wanted = [&recipe.packages[..], &runtime.packages, packages, &own].concat();
+        let (base, added) = ([&recipe.packages[..], &runtime.packages], [packages, &own]);
         Ok(Resolved {
             time: archives.image_time()?,
             released: archives.released(),
             apt_sources: archives.apt_sources()?,
-            packages: archives.select(&wanted).await?,
+            packages: archives.select(&base.concat(), &added.concat()).await?,
             runtime,
             tools: self.tools.clone(),
         })
@@ -139,11 +139,14 @@ impl<'a> Archives<'a> {
         self.suites.iter().map(source).collect()
     }
 
-    /// The essential packages, `wanted` and all that they need. A later entry replaces an earlier.
-    pub(crate) async fn select(&self, wanted: &[Wanted]) -> Result<Selection> {
-        let latest = Wanted::latest(wanted);
-        let choose = |index: &Index| Selection::choose(index, &index.essential(), &latest);
-        self.ask("select", &latest, choose).await
+    /// The essential packages, `base`, `added` and all that they need. A later entry replaces an earlier.
+    pub(crate) async fn select(&self, base: &[Wanted], added: &[Wanted]) -> Result<Selection> {
+        let (base, all) = (Wanted::latest(base), Wanted::latest(&[base, added].concat()));
+        let choose = |index: &Index| match added {
+            [] => Selection::choose(index, &index.essential(), &all),
+            _ => Selection::choose_on_base(index, &index.essential(), &base, &all),
+        };
+        self.ask("select", &(&base, &all), choose).await
     }
 
     /// The `answer` to a question about `subject`, which stands while no `Release` changes.

@@ -21,6 +21,7 @@ use self::check::{all_passed, allowing_for_races};
 use self::cluster::Prepared;
 pub use self::cluster::{Addon, Cluster, MissingImages};
 use crate::cache::Cache;
+use crate::formats::RawDisk;
 use crate::host::Environment;
 use crate::image::Plan;
 use crate::vm::Qemu;
@@ -91,7 +92,8 @@ impl Trial {
         let image = &Image::load(folder)?;
         self.check_firmware(&image.distro, &image.hardware)?;
         self.check_cluster(&image.kubernetes.version, &image.runtime.name)?;
-        let disk = &std::path::absolute(folder.join(&image.disk.file))?;
+        let raw = RawDisk::open(folder, image, progress)?;
+        let disk = &std::path::absolute(raw.path())?;
 
         let task = progress.task("Checking the disk", None);
         let checks = check_disk(image, disk).await?;

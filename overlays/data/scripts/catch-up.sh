@@ -13,7 +13,10 @@ python=$!
 
 for kernel in /boot/vmlinuz-*; do
     if [ -e "$kernel" ]; then
-        update-initramfs -c -k "${kernel#/boot/vmlinuz-}"
+        version=${kernel#/boot/vmlinuz-}
+        # That of an earlier layer lacks what this one's packages add.
+        rm -f "/boot/initrd.img-$version" "/var/lib/initramfs-tools/$version"
+        update-initramfs -c -k "$version"
     fi
 done
 wait $python

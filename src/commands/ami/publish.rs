@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use kbake_bake::RawDisk;
 use kbake_common::atomic::AtomicFile;
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
@@ -38,12 +39,14 @@ pub(super) struct Args {
 
 pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
     let Args { image_dir, options, output, dry_run } = args;
-    let (amis, publish) = (options.places.amis(link), options.publish(&image_dir));
+    let publish = options.publish(&image_dir);
     let output = output.unwrap_or_else(|| image_dir.join(Publication::FILE));
     // A file that cannot be written should not cost an upload to find.
-    Image::load(&image_dir)?;
+    let image = Image::load(&image_dir)?;
     let writable = AtomicFile::create(&output).and_then(|_| Publication::load(&output));
     writable.hint("name another file with --output").invalid()?;
+    let disk = RawDisk::open(&image_dir, &image, printer)?;
+    let amis = options.places.amis(link).with_raw_disk(disk.path());
 
     let mut publication = match dry_run {
         true => amis.check(&publish).await?,

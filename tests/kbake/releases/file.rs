@@ -63,7 +63,7 @@ fn a_slip_is_refused_with_its_line_and_the_remedy() {
         ("[[addons]]\nregistry = 'r.test/{region}'", &[":1:1", "{region} to fill"]),
         ("[[addons]]\nkubeadm = true", &[":1:1", "add a `registry`"]),
         ("[[image]]\noverlay = ['a', '']", &[":2:17", "`overlay` is empty"]),
-        ("[[image]]\nformat = 'raw,vmdk'", &[":2:10", "one of raw, qcow2"]),
+        ("[[image]]\nformat = 'raw,vmdk'", &[":2:10", "one of raw, raw.zst, qcow2"]),
         ("[[addons]]\nlayout = 'deep'", &[":2:10", "one of path, host, flat"]),
         ("", &["nothing to release"]),
     ];

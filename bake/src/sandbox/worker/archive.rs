@@ -14,11 +14,10 @@ use walkdir::WalkDir;
 
 use super::tree::Tree;
 use crate::cache::Blob;
+use crate::host::XattrReader;
 use crate::sandbox::protocol::Stamps;
 
 const XATTR_PREFIX: &str = "SCHILY.xattr.";
-/// Linux's limit for a list of attribute names, and for a value.
-const XATTR_LIMIT: usize = 1 << 16;
 const BUFFER: usize = 1 << 18;
 
 /// The tar crate's own unpacking resolves links on the host, so this goes through the tree.
@@ -144,7 +143,7 @@ pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
     let file = fs_err::File::create(tar)?;
     let mut builder = tar::Builder::new(BufWriter::with_capacity(BUFFER, Hashing::new(&file)));
     let mut first_names = HashMap::<_, PathBuf>::new();
-    let mut buffers = [(); 2].map(|()| vec![0; XATTR_LIMIT]);
+    let mut xattr_reader = XattrReader::new();
     for (path, metadata) in &walk(root)?[1..] {
         let name = path.strip_prefix(root)?;
         let mut header = Header::new_gnu();
@@ -159,7 +158,8 @@ pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
                 continue;
             }
         }
-        let xattrs = xattrs(path, &mut buffers)?;
+        let mut xattrs = xattr_reader.read(path)?;
+        xattrs.iter_mut().for_each(|(name, _)| name.insert_str(0, XATTR_PREFIX));
         builder.append_pax_extensions(xattrs.iter().map(|(name, value)| (&**name, &**value)))?;
         match FileType::from_raw_mode(metadata.mode()) {
             FileType::RegularFile => builder.append_data(&mut header, name, File::open(path)?)?,
@@ -180,19 +180,6 @@ pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
     let digest =
         builder.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.digest();
     Ok(Blob { digest, size: file.metadata()?.len() })
-}
-
-fn xattrs(path: &Path, [names, value]: &mut [Vec<u8>; 2]) -> Result<Vec<(String, Vec<u8>)>> {
-    let length = fs::llistxattr(path, &mut names[..])?;
-    let mut names: Vec<_> = str::from_utf8(&names[..length])?.split_terminator('\0').collect();
-    // The label is the host's, and the sandbox could not set it again.
-    names.retain(|&name| name != "security.selinux");
-    names.sort_unstable();
-    let read = |name| {
-        let length = fs::lgetxattr(path, name, &mut value[..])?;
-        Ok((format!("{XATTR_PREFIX}{name}"), value[..length].to_vec()))
-    };
-    names.into_iter().map(read).collect()
 }
 
 /// A name that is not UTF-8 is left out.

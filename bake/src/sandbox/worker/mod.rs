@@ -8,17 +8,19 @@ mod reply;
 mod tree;
 
 use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
 use std::process::{Command, exit};
 
 use anyhow::{Result, anyhow};
+use kbake_common::error::find;
 use rustix::thread::UnshareFlags;
 use serde_json::{Value, to_value};
 
 use self::reply::answer;
 use self::tree::Tree;
 use super::protocol::{self, Call, Request};
-use crate::host;
 use crate::unpack::deb;
+use crate::{ext4, host};
 
 /// Becomes the sandbox if this process was started as one, and otherwise returns.
 ///
@@ -74,15 +76,17 @@ fn serve() -> ! {
         let Request { id, tree, call } = serde_json::from_str(&line).expect("kbake wrote it");
         std::thread::spawn(move || {
             let has_tree = !matches!(call, Call::Start | Call::Create { .. });
-            let is_full = || has_tree && mounts::space(&tree).is_ok_and(|space| space.is_full());
+            let is_full = || has_tree && mounts::is_full(&tree);
             answer(id, execute(&tree, call), is_full);
         });
     }
     exit(0)
 }
 
-fn execute(path: &std::path::Path, call: Call) -> Result<Value> {
+fn execute(path: &Path, call: Call) -> Result<Value> {
     let tree = || Tree::open(path);
+    // Only for mount points that kbake has made, on the way to which there is no link.
+    let inside = |name: &Path| name.strip_prefix("/").map(|name| path.join(name));
     let done = |result: Result<()>| result.map(|()| Value::Null);
     match call {
         Call::Start => done(mounts::start(path).and_then(|()| command::prepare())),
@@ -112,6 +116,13 @@ fn execute(path: &std::path::Path, call: Call) -> Result<Value> {
         }
         Call::Stamps => Ok(to_value(archive::stamps(path)?)?),
         Call::Clamp { time } => done(archive::clamp_times(path, time)),
-        Call::Usage => Ok(mounts::space(path)?.used.into()),
+        Call::Measure { folder } => Ok(to_value(ext4::measure(&inside(&folder)?)?)?),
+        Call::FillExt4 { folder, disk, job } => {
+            let disk = fs_err::OpenOptions::new().read(true).write(true).open(inside(&disk)?)?;
+            match ext4::fill(&inside(&folder)?, disk.file(), &job) {
+                Err(error) if find::<ext4::Full>(&error).is_some() => Ok(false.into()),
+                filled => filled.map(|()| true.into()),
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use rustix::fs::StatVfsMountFlags;
-use rustix::mount::{self, MountFlags, MountPropagationFlags};
+use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::tree::Tree;
 use crate::sandbox::protocol::BindMount;
@@ -27,8 +27,13 @@ pub(super) fn start(mount_point: &Path) -> Result<()> {
     tmpfs(mount_point, "mode=0700")
 }
 
+/// Mounts an empty tree, in place of any that is there.
 pub(super) fn create(tree: &Path, capacity: u64) -> Result<()> {
-    fs_err::create_dir(tree)?;
+    if tree.exists() {
+        mount::unmount(tree, UnmountFlags::DETACH).context("cannot drop a tree")?;
+    } else {
+        fs_err::create_dir(tree)?;
+    }
     tmpfs(tree, &format!("mode=0755,size={capacity},nr_inodes=0"))?;
     for (name, mode) in [("dev", 0o755), ("run", 0o755), ("tmp", 0o1777)] {
         let folder = tree.join(name);
@@ -89,20 +94,7 @@ fn make_read_only(path: &Path) -> Result<()> {
     mount::mount_remount(path, flags, "").context("cannot make a mount read-only")
 }
 
-pub(super) struct Space {
-    pub(super) used: u64,
-    free: u64,
-}
-
-impl Space {
-    /// A program that meets a full disk takes back its last file, so some is always left.
-    pub(super) fn is_full(&self) -> bool {
-        self.free < self.used / 8
-    }
-}
-
-pub(super) fn space(tree: &Path) -> Result<Space> {
-    let stats = rustix::fs::statvfs(tree)?;
-    let used = (stats.f_blocks - stats.f_bfree) * stats.f_frsize;
-    Ok(Space { used, free: stats.f_bfree * stats.f_frsize })
+/// A program that meets a full disk takes back its last file, so some room is always left.
+pub(super) fn is_full(tree: &Path) -> bool {
+    rustix::fs::statvfs(tree).is_ok_and(|it| it.f_bfree < (it.f_blocks - it.f_bfree) / 8)
 }

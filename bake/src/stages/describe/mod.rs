@@ -9,40 +9,49 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::image::Image;
+use kbake_common::progress::Progress;
 use kbake_common::sparse;
 use kbake_common::task::blocking;
 
 pub(crate) use self::licences::Licences;
-use crate::formats::{Format, raw};
+use crate::formats::{Description, DiskFile, Format, Source, raw};
 use crate::lock::Lock;
 
 pub(crate) const SBOM: &str = "sbom.spdx.json";
 pub(crate) const CHECKSUMS: &str = "SHA256SUMS";
 
 pub(crate) struct Digests {
-    pub(crate) raw: Digest,
+    pub(crate) whole: Digest,
     pub(crate) sparse: Digest,
-    /// With each file's name.
-    pub(crate) converted: Vec<(Digest, &'static str)>,
 }
 
-/// Hashes the raw disk in `folder`, and converts it to each of `formats`.
-pub(crate) async fn finish_disk(folder: &Path, formats: &[Format]) -> Result<Digests> {
-    let (folder, formats) = (folder.to_owned(), formats.to_vec());
-    let path = folder.join(raw::FILE);
-    let (whole, file) = (fs_err::File::open(&path)?, fs_err::File::open(&path)?);
-    // One SHA-256 cannot use a second core, so the rest is done beside it.
-    let meanwhile = blocking(move || {
-        file.sync_all()?;
-        let mut converted = Vec::new();
-        for format in formats {
-            converted.push(((format.write)(&path, &folder.join(format.file))?, format.file));
-        }
-        Ok((sparse::quick_digest(file.file())?, converted))
-    });
-    let hash = blocking(move || Ok(sparse::digest(whole.file())?));
-    let (raw, (sparse, converted)) = tokio::try_join!(hash, meanwhile)?;
-    Ok(Digests { raw, sparse, converted })
+/// One SHA-256 cannot use a second core, so the raw disk's two are taken side by side.
+pub(crate) async fn hash_disk(path: &Path) -> Result<Digests> {
+    let open = || fs_err::File::open(path);
+    let (first, second, third) = (open()?, open()?, open()?);
+    let (whole, sparse, ()) = tokio::try_join!(
+        blocking(move || Ok(sparse::digest(first.file())?)),
+        blocking(move || Ok(sparse::quick_digest(second.file())?)),
+        blocking(move || Ok(third.sync_all()?)),
+    )?;
+    Ok(Digests { whole, sparse })
+}
+
+/// Writes the raw disk in `folder` in each of `formats`. Each takes all cores, so they take turns.
+pub(crate) async fn convert(
+    folder: &Path,
+    image: &Image,
+    formats: &[Format],
+    progress: &dyn Progress,
+) -> Result<Vec<DiskFile>> {
+    let mut files = Vec::new();
+    for &format in formats {
+        let _task =
+            (format != Format::Raw).then(|| progress.task(&format!("Writing {format}"), None));
+        let (source, folder) = (Source::open(folder, image.clone())?, folder.to_owned());
+        files.push(blocking(move || format.write(&source, &folder)).await?);
+    }
+    Ok(files)
 }
 
 /// The digest of each of `paths` that is still a file on the finished disk.
@@ -67,20 +76,19 @@ pub(crate) async fn hash_files(
 
 pub(crate) fn write(
     folder: &Path,
-    image: &Image,
+    description: &Description,
     lock: &Lock,
     licences: &Licences,
     own_files: &BTreeMap<String, Digest>,
-    converted: &[(Digest, &'static str)],
 ) -> Result<()> {
-    let sbom = sbom::document(lock, image.disk.digest, licences, own_files);
+    let sbom = sbom::document(lock, description.image.disk.digest, licences, own_files);
     let documents = [
-        (Image::FILE, serde_json::to_string_pretty(image)?),
+        (Image::FILE, serde_json::to_string_pretty(description)?),
         (Lock::FILE, serde_json::to_string_pretty(lock)?),
         (SBOM, serde_json::to_string_pretty(&sbom)?),
     ];
-    let mut sums = vec![(image.disk.digest, raw::FILE)];
-    sums.extend(converted);
+    // Only the formats that were asked for, as a release holds no others.
+    let mut sums = Vec::from_iter(description.formats.iter().map(|it| (it.digest, &*it.file)));
     for (name, json) in documents {
         let text = json + "\n";
         sums.push((Digest::of(&text), name));

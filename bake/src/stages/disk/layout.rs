@@ -9,13 +9,25 @@ use kbake_common::reject;
 use kbake_common::size::{GIB, MIB, Size};
 use uuid::{Builder, Uuid, uuid};
 
+use crate::ext4::Usage;
 use crate::formats::raw::SECTOR;
+use crate::lock::DiskSize;
 use crate::setting_names::SIZE;
 
 /// The root comes last, so that it can grow.
 pub(super) const ROOT_PARTITION: u32 = 3;
+const BIOS: Range<u64> = MIB..2 * MIB;
 /// Room for a signed shim and GRUB. All of it is uploaded, so it is no larger.
-const EFI_SIZE: u64 = 30 * MIB;
+const EFI: Range<u64> = 2 * MIB..32 * MIB;
+/// The end of the disk holds a copy of the partition table.
+const BACKUP_TABLE: u64 = MIB;
+/// What mke2fs gives a disk of 8 GiB. A smaller one gets it too, as a journal does not grow with its root.
+pub(super) const JOURNAL: u64 = 64 * MIB;
+/// mke2fs's default, which the root keeps as it grows.
+pub(super) const BYTES_PER_INODE: u64 = 16 << 10;
+/// Room for what a node writes until its root has grown.
+const FIRST_BOOT: u64 = 64 * MIB;
+const FIRST_BOOT_INODES: u64 = 4096;
 /// Past this a BIOS cannot boot the disk.
 const LARGEST: u64 = 2048 * GIB;
 
@@ -52,29 +64,38 @@ fn derive(seed: Digest, name: &str) -> Uuid {
     Builder::from_random_bytes(std::array::from_fn(|index| digest.as_bytes()[index])).into_uuid()
 }
 
-impl Layout {
-    pub(crate) fn new(Size(size): Size) -> Result<Self> {
-        if !(256 * MIB..=LARGEST).contains(&size) {
-            reject!(
-                "a disk of {} is too {}", Size(size), if size < LARGEST { "small" } else { "large" };
-                "give a {SIZE} from 2GiB to 2TiB; the root grows to fill a larger volume"
-            );
-        }
-        let (size, efi) = (size.next_multiple_of(MIB), 2 * MIB..2 * MIB + EFI_SIZE);
-        // The last mebibyte holds the backup partition table.
-        Ok(Self { size, bios: MIB..2 * MIB, root: efi.end..size - MIB, efi })
+/// A size that a disk can have, in whole mebibytes.
+pub(crate) fn check_size(size: DiskSize) -> Result<DiskSize> {
+    let DiskSize::Bytes(size) = size else { return Ok(size) };
+    if !(256 * MIB..=LARGEST).contains(&size) {
+        reject!(
+            "a disk of {} is too {}", Size(size), if size < LARGEST { "small" } else { "large" };
+            "give a {SIZE} from 2GiB to 2TiB, or `fit`; the root grows to fill a larger volume"
+        );
     }
+    Ok(DiskSize::Bytes(size.next_multiple_of(MIB)))
+}
 
-    /// Fails if `content` bytes of files do not fit beside what ext4 takes and a first boot writes.
-    pub(crate) fn check_room(&self, content: u64) -> Result<()> {
-        let needed = self.root.start + content + content / 16 + 128 * MIB;
-        if needed > self.size {
+/// The smallest disk for a tree.
+fn smallest(Usage { bytes, inodes }: Usage) -> u64 {
+    // Inode tables, root's reserve and the room for more groups take a 32nd between them.
+    let for_blocks = bytes.saturating_add(JOURNAL + FIRST_BOOT) / 31 * 32;
+    let for_inodes = (inodes + FIRST_BOOT_INODES) * BYTES_PER_INODE;
+    (EFI.end + for_blocks.max(for_inodes) + BACKUP_TABLE).next_multiple_of(MIB)
+}
+
+impl Layout {
+    /// Fails if a disk of `size` has no room for the tree.
+    pub(crate) fn new(size: DiskSize, tree: Usage) -> Result<Self> {
+        let needed = smallest(tree);
+        let size = if let DiskSize::Bytes(size) = size { size } else { needed.min(LARGEST) };
+        if needed > size {
             reject!(
-                "a disk of {} is too small for the image's {} of files", Size(self.size), Size(content);
-                "give {SIZE} {}GiB or more", needed.div_ceil(GIB)
+                "a disk of {} is too small for the image's {} of files", Size(size), Size(tree.bytes);
+                "give {SIZE} {}GiB or more, or `fit`", needed.div_ceil(GIB)
             );
         }
-        Ok(())
+        Ok(Self { size, bios: BIOS, efi: EFI, root: EFI.end..size - BACKUP_TABLE })
     }
 
     pub(super) fn write_table(&self, disk: &mut fs_err::File, ids: &Ids) -> Result<()> {
@@ -96,5 +117,22 @@ impl Layout {
         }
         table.write_into(disk)?;
         Ok(GPT::write_protective_mbr_into(disk, SECTOR)?)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_that_fits_has_room_for_the_bytes_and_for_the_inodes() {
+        let size =
+            |bytes, inodes| Layout::new(DiskSize::Fit, Usage { bytes, inodes }).unwrap().size;
+        assert_eq!(size(GIB, 20_000), 1223 * MIB);
+        assert_eq!(size(GIB, 200_000), 3222 * MIB);
+
+        let tree = Usage { bytes: GIB, inodes: 20_000 };
+        assert!(Layout::new(DiskSize::Bytes(1223 * MIB), tree).is_ok());
+        assert!(Layout::new(DiskSize::Bytes(1222 * MIB), tree).is_err());
     }
 }

@@ -2,98 +2,72 @@
 
 mod boot;
 mod layout;
+mod root;
 pub(crate) mod tools;
-mod used;
 
 use std::ops::Range;
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures_util::future::try_join;
-use kbake_common::error::Advise;
+use jiff::Timestamp;
 use kbake_common::fail;
 use kbake_common::size::{MIB, Size};
 use kbake_common::task::blocking;
 
 pub(crate) use self::boot::BootLoader;
-pub(crate) use self::layout::{Ids, Layout};
+pub(crate) use self::layout::{Ids, Layout, check_size};
+use self::root::RootFileSystem;
+use self::tools::{DISK, TREE};
 use crate::formats::raw::SECTOR;
 use crate::host;
+use crate::lock::DiskSize;
 use crate::recipe::Recipe;
-use crate::sandbox::{Entry, Root};
-use crate::setting_names::{OUTPUT, SIZE};
-
-/// Where the tools see the disk and the image's tree.
-const DISK: &str = "/disk.raw";
-const TREE: &str = "/image";
-const BLOCK: u64 = 4096;
+use crate::sandbox::{Entry, Kind, Root};
+use crate::setting_names::OUTPUT;
 
 pub(crate) struct Disk<'a> {
-    pub(crate) layout: &'a Layout,
+    pub(crate) size: DiskSize,
     pub(crate) ids: &'a Ids,
     pub(crate) recipe: &'a Recipe,
     pub(crate) boot_loader: &'a BootLoader,
+    pub(crate) time: Timestamp,
 }
 
 impl Disk<'_> {
-    /// Writes `tree` to a new sparse file, and returns the byte ranges that are in use.
+    /// Writes `tree` to a new sparse file, and returns its layout and the byte ranges that are in use.
     pub(crate) async fn write(
         &self,
         tools: &Root,
         tree: &Root,
         path: &Path,
-    ) -> Result<Vec<Range<u64>>> {
-        let content = tree.usage().await?;
-        self.layout.check_room(content)?;
-        check_free_space(path.parent().context("the disk has no folder")?, content)?;
+    ) -> Result<(Layout, Vec<Range<u64>>)> {
+        tree.place(vec![Entry { mode: Some(0o700), ..Entry::new("/lost+found", Kind::Folder) }])
+            .await?;
+        tools.mount_tree(tree, TREE).await?;
+        let usage = tools.measure(TREE).await?;
+        let layout = Layout::new(self.size, usage)?;
+        check_free_space(path.parent().context("the disk has no folder")?, usage.bytes)?;
 
         let mut file = fs_err::File::create(path)?;
-        file.set_len(self.layout.size)?;
-        self.layout.write_table(&mut file, self.ids)?;
-        self.boot_loader.write_for_bios(&file, self.layout)?;
+        file.set_len(layout.size)?;
+        layout.write_table(&mut file, self.ids)?;
+        self.boot_loader.write_for_bios(&file, &layout)?;
         tools.mount_file(&std::path::absolute(path)?, DISK).await?;
-        tools.mount_tree(tree, TREE).await?;
-        tokio::select! {
-            written = try_join(self.write_root(tools), self.write_efi(tools)) => written.map(drop)?,
+        // mke2fs and mkfs.fat end by waiting for the whole file, so they come before the bulk of it.
+        self.write_efi(tools, &layout).await?;
+        let Self { ids, time, .. } = *self;
+        let features = &self.recipe.ext4_features;
+        let root = RootFileSystem { tools, layout: &layout, ids, features, time };
+        let used = tokio::select! {
+            used = root.write() => used?,
             Err(error) = keep_flushing(file) => return Err(error),
-        }
-
-        // dumpe2fs takes a name with `=` in it for a label, unless there is such a file.
-        let partition = format!("{DISK}?offset={}", self.layout.root.start);
-        tools.place(vec![Entry::file(&partition, "")]).await?;
-        let listing = tools.output(&["dumpe2fs", &partition]).await?;
-        used::ranges(&listing, self.layout, BLOCK)
+        };
+        Ok((layout, used))
     }
 
-    async fn write_root(&self, tools: &Root) -> Result<()> {
-        let Range { start, end } = self.layout.root;
-        // The file is new and reads as zeros, so mke2fs need not write any.
-        let extended = format!(
-            "offset={start},hash_seed={},assume_storage_prezeroed=1,nodiscard",
-            self.ids.hash_seed
-        );
-        let [uuid, block, blocks] =
-            [self.ids.root.to_string(), BLOCK.to_string(), ((end - start) / BLOCK).to_string()];
-        let command = [
-            &["mke2fs", "-q", "-F", "-t", "ext4", "-T", "default", "-L", "root", "-m", "1"][..],
-            &["-b", &block, "-O", &self.recipe.ext4_features, "-U", &uuid, "-E", &extended],
-            &["-d", TREE, DISK, &blocks],
-        ];
-        tools.run(&command.concat()).await.context("cannot make the root file system").map_err(
-            |error| {
-                let too_small = format!("{error:#}").contains("Could not allocate");
-                if too_small {
-                    error.hint(format!("the disk is too small; raise {SIZE}"))
-                } else {
-                    error
-                }
-            },
-        )
-    }
-
-    async fn write_efi(&self, tools: &Root) -> Result<()> {
-        let Range { start, end } = self.layout.efi;
+    async fn write_efi(&self, tools: &Root, layout: &Layout) -> Result<()> {
+        let Range { start, end } = layout.efi;
         let loader = format!("/efi/EFI/BOOT/{}", self.recipe.architecture.efi_loader());
         tools.place(vec![Entry::file(loader, self.boot_loader.efi.clone())]).await?;
         let (sector, kibibytes) =
@@ -110,7 +84,7 @@ impl Disk<'_> {
     }
 }
 
-/// mke2fs ends by waiting for all that it wrote, so the host's disk is set to work early.
+/// A bake ends by waiting for all that it wrote, so the host's disk is set to work early.
 async fn keep_flushing(mut file: fs_err::File) -> Result<()> {
     loop {
         tokio::time::sleep(Duration::from_millis(200)).await;

@@ -8,6 +8,10 @@ use crate::recipe::PackageSet;
 use crate::sandbox::{Entry, Root, Sandbox};
 use crate::stages::fetch::PackageFetcher;
 
+/// Where the tools see the disk and the image's tree.
+pub(super) const DISK: &str = "/disk.raw";
+pub(super) const TREE: &str = "/image";
+
 /// The tools' packages, from a distro's main repository alone, which seldom changes.
 pub(crate) fn set() -> Result<PackageSet> {
     let mut set = PackageSet::load("tools.toml")?;

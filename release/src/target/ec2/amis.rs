@@ -1,6 +1,7 @@
 //! The client that all calls on AMIs go through.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use tokio::sync::Mutex;
@@ -13,6 +14,8 @@ use crate::net::Link;
 /// The AMIs of the user's AWS accounts, one account in each partition.
 pub struct Amis {
     pub(super) link: Link,
+    /// In place of the one in an image's folder.
+    pub(super) raw_disk: Option<PathBuf>,
     profiles: Vec<Profile>,
     partitions: Mutex<BTreeMap<&'static str, Sdk>>,
 }
@@ -20,7 +23,14 @@ pub struct Amis {
 impl Amis {
     /// Loads and asks nothing yet. The link's jobs bound the blocks in flight, and 64 suit EBS.
     pub fn new(link: &Link, profiles: &[Profile]) -> Self {
-        Self { link: link.clone(), profiles: profiles.to_vec(), partitions: Mutex::default() }
+        let (link, profiles) = (link.clone(), profiles.to_vec());
+        Self { link, raw_disk: None, profiles, partitions: Mutex::default() }
+    }
+
+    /// The same, reading the raw disk from `path`, as for a folder that has it only in another format.
+    #[must_use]
+    pub fn with_raw_disk(self, path: &Path) -> Self {
+        Self { raw_disk: Some(path.to_owned()), ..self }
     }
 
     /// A failure is not kept for the partition: STS refuses the best of keys in a region that the

@@ -13,6 +13,9 @@ use super::{Api, PAGE, from_tags, to_filters, to_tags, word};
 use crate::target::ec2::Region;
 use crate::target::ec2::model::{Ami, Audience, EVERYONE, ImageSpec, Traits};
 
+/// In gibibytes. A smaller disk grows to fill it, and so has room for pods.
+const SMALLEST_VOLUME: i32 = 8;
+
 const ROOT_DEVICE: &str = "/dev/xvda";
 /// An older type attaches its instance stores only if they are mapped. `/dev/sdb` stays free for
 /// a persistent disk.
@@ -47,7 +50,8 @@ impl Api {
         snapshot: &str,
     ) -> Result<Option<String>> {
         let ImageSpec { name, description, traits, gibibytes, .. } = spec;
-        let volume = EbsBlockDevice::builder().snapshot_id(snapshot).volume_size(*gibibytes);
+        let size = SMALLEST_VOLUME.max(*gibibytes);
+        let volume = EbsBlockDevice::builder().snapshot_id(snapshot).volume_size(size);
         let volume = volume.volume_type(VolumeType::Gp3).delete_on_termination(true).build();
         let device = |name: &str| BlockDeviceMapping::builder().device_name(name);
         let mut devices = vec![device(ROOT_DEVICE).ebs(volume).build()];

@@ -31,9 +31,7 @@ const LARGEST: u64 = 64 * 1024 * GIB;
 
 pub(super) struct Disk {
     file: File,
-    size: u64,
-    digest: Digest,
-    sparse_digest: Option<Digest>,
+    described: image::Disk,
     /// When it was last written, as of its opening.
     modified: (i64, i64),
     /// The indexes of the blocks to send, in order.
@@ -42,11 +40,10 @@ pub(super) struct Disk {
 
 impl Disk {
     /// Makes every check that is quick.
-    pub(super) fn open(folder: &Path, described: &image::Disk, all_blocks: bool) -> Result<Self> {
-        let path = folder.join(&described.file);
-        let file = File::open(&path).hint("keep the disk beside its image.json").invalid()?;
+    pub(super) fn open(path: &Path, described: &image::Disk, all_blocks: bool) -> Result<Self> {
+        let file = File::open(path).hint("keep the disk beside its image.json").invalid()?;
         let metadata = file.metadata()?;
-        let (size, digest) = (metadata.len(), described.digest);
+        let size = metadata.len();
         if let Some(kind) = container(&file, size).invalid()? {
             reject!("{} is a {kind} file, not a raw disk", path.display();
                 "publish the disk that `kbake image` wrote, or restore it with `qemu-img convert -O raw`");
@@ -64,27 +61,24 @@ impl Disk {
         let blocks =
             blocks(if all_blocks { std::slice::from_ref(&whole) } else { &described.used });
         let modified = (metadata.mtime(), metadata.mtime_nsec());
-        Ok(Self { file, size, digest, sparse_digest: described.sparse_digest, modified, blocks })
+        Ok(Self { file, described: described.clone(), modified, blocks })
     }
 
     pub(super) fn gibibytes(&self) -> i32 {
-        self.size.div_ceil(GIB) as i32
+        self.described.size.div_ceil(GIB) as i32
     }
 
     /// A block, filled up with zeros if it is the last, and its digest.
     pub(super) fn read(&self, index: u32) -> Result<(Bytes, Digest)> {
         let (mut block, start) = (vec![0; BLOCK as usize], u64::from(index) * BLOCK);
-        self.file.read_exact_at(&mut block[..BLOCK.min(self.size - start) as usize], start)?;
+        self.file
+            .read_exact_at(&mut block[..BLOCK.min(self.described.size - start) as usize], start)?;
         let digest = Digest::of(&block);
         Ok((block.into(), digest))
     }
 
     pub(super) fn verify(&self) -> Result<()> {
-        let matches = match self.sparse_digest {
-            Some(digest) => sparse::quick_digest(self.file.file())? == digest,
-            None => sparse::digest(self.file.file())? == self.digest,
-        };
-        if !matches {
+        if !sparse::is_disk(self.file.file(), &self.described)? {
             reject!("{} does not match the digest in image.json", self.file.path().display();
                 "it has changed since it was baked, as a boot would change it: copy or bake it again");
         }

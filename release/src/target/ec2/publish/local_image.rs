@@ -1,6 +1,7 @@
 //! What one run publishes: the image, its disk, and the verdict on that disk.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -26,10 +27,11 @@ pub(super) struct LocalImage<'a> {
 
 impl<'a> LocalImage<'a> {
     /// Makes the checks that are quick, and starts to hash the disk.
-    pub(super) fn start(options: &'a Publish) -> Result<Self> {
+    pub(super) fn start(options: &'a Publish, raw_disk: Option<PathBuf>) -> Result<Self> {
         options.validate()?;
         let image = Image::load(&options.image_dir)?;
-        let disk = Arc::new(Disk::open(&options.image_dir, &image.disk, options.all_blocks)?);
+        let path = raw_disk.unwrap_or_else(|| options.image_dir.join(&image.disk.file));
+        let disk = Arc::new(Disk::open(&path, &image.disk, options.all_blocks)?);
         let name = options.name.clone().unwrap_or_else(|| names::default_name(&image));
 
         let hashed = disk.clone();

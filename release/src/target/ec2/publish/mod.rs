@@ -42,7 +42,7 @@ impl Amis {
 
     /// Makes every check and gives the plan. An error is of the input; a region's is in the result.
     pub async fn check(&self, options: &Publish) -> Result<Publication> {
-        let local = LocalImage::start(options)?;
+        let local = LocalImage::start(options, self.raw_disk.clone())?;
         let (partitions, mut results) = self.survey(&local).await;
         let plans = Vec::from_iter(partitions.iter().map(|regions| publish::plan(regions)));
         results.extend(join_all(plans).await.into_iter().flatten().map(report));
@@ -53,7 +53,7 @@ impl Amis {
 
     /// Checks, and does what is missing. It moves no parameter and writes no `amis.json`.
     pub async fn publish(&self, options: &Publish) -> Result<Publication> {
-        let local = LocalImage::start(options)?;
+        let local = LocalImage::start(options, self.raw_disk.clone())?;
         Journal::folder().hint("set KBAKE_CACHE_DIR to a folder that you can write to")?;
         let (partitions, mut results) = self.survey(&local).await;
         let work = Vec::from_iter(partitions.iter().map(|regions| publish::publish(regions)));

@@ -1,0 +1,181 @@
+//! Gives each file of a tree its blocks, and writes its content and its inode.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+
+use super::block::{BLOCK, Checksums};
+use super::extents::{self, Extent};
+use super::inode::{BODY, Inode};
+use super::survey::{self, Node};
+use super::volume::Volume;
+use super::{folder, xattrs};
+use crate::host::XattrReader;
+
+/// ext4's limit on the names of a file, and on the folders in a plain folder.
+const MOST_LINKS: u16 = 65_000;
+
+/// A file system to fill.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Job {
+    /// Where it starts on its disk.
+    pub(crate) offset: u64,
+    /// As [`super::free_blocks`] gives them.
+    pub(crate) free: Vec<Range<u32>>,
+    /// No file gets a later one.
+    pub(crate) time: i64,
+}
+
+/// The error of a file system with too few blocks or inodes.
+#[derive(Debug)]
+pub(crate) struct Full;
+
+impl fmt::Display for Full {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the file system is full")
+    }
+}
+
+impl std::error::Error for Full {}
+
+/// Puts all of `tree` into the file system. Its free blocks must read as zeros.
+pub(crate) fn fill(tree: &Path, disk: &File, job: &Job) -> Result<()> {
+    let (nodes, volume) = (survey::nodes(tree)?, Volume::open(disk, job.offset, &job.free)?);
+    let last = nodes.last().context("the tree has no root")?.number;
+    ensure!(last <= volume.inodes(), Full);
+
+    let (checksums, xattrs) = (volume.checksums(), XattrReader::new());
+    let mut writer = Writer { disk, volume, checksums, xattrs, time: job.time, blocks: 0 };
+    for node in &nodes {
+        let name = node.path.strip_prefix(tree)?.display();
+        writer.write(node).with_context(|| format!("cannot write /{name}"))?;
+    }
+    let folders = nodes.iter().filter(|node| node.metadata.is_dir()).map(|node| node.number);
+    writer.volume.finish(last, &Vec::from_iter(folders))
+}
+
+struct Writer<'a> {
+    disk: &'a File,
+    volume: Volume<'a>,
+    checksums: Option<Checksums>,
+    xattrs: XattrReader,
+    time: i64,
+    /// How many the current file has been given.
+    blocks: u32,
+}
+
+impl Writer<'_> {
+    fn write(&mut self, node: &Node) -> Result<()> {
+        let links = u16::try_from(node.links).ok().filter(|&links| links <= MOST_LINKS);
+        let links = links.with_context(|| format!("ext4 allows it only {MOST_LINKS} links"))?;
+        let time = node.metadata.mtime().clamp(0, self.time);
+        let mut inode = Inode::new(&node.metadata, links, time);
+        self.blocks = 0;
+
+        match node.kind() {
+            FileType::RegularFile => self.write_file(node, &mut inode)?,
+            FileType::Directory => self.write_folder(node, &mut inode)?,
+            FileType::Symlink => self.write_link(node, &mut inode)?,
+            // Pipes and sockets have no content, and the sandbox lets nothing make a device.
+            _ => {}
+        }
+        let attributes = self.xattrs.read(&node.path)?;
+        if !attributes.is_empty() {
+            let block = self.allocate(1)?.start;
+            self.volume.write_block(block, &xattrs::block(&attributes, block, self.checksums)?)?;
+            inode.set_xattr_block(block);
+        }
+        let bytes = inode.finish(node.number, self.blocks, self.checksums);
+        self.volume.write_inode(node.number, &bytes)
+    }
+
+    fn write_file(&mut self, node: &Node, inode: &mut Inode) -> Result<()> {
+        let (mut file, mut extents) = (File::open(&node.path)?, Vec::new());
+        for run in node.data()? {
+            file.seek(SeekFrom::Start(run.start))?;
+            extents.extend(self.store(run, &mut file)?);
+        }
+        inode.set_size(node.metadata.len());
+        self.write_extents(extents, node, inode)
+    }
+
+    fn write_folder(&mut self, node: &Node, inode: &mut Inode) -> Result<()> {
+        let block = |names| folder::block(names, node.number, self.checksums);
+        let blocks = Vec::from_iter(folder::split(&node.names).into_iter().map(block));
+        self.write_bytes(&blocks.concat(), node, inode)
+    }
+
+    fn write_link(&mut self, node: &Node, inode: &mut Inode) -> Result<()> {
+        let target = fs_err::read_link(&node.path)?.into_os_string().into_encoded_bytes();
+        if target.len() >= BODY.len() {
+            return self.write_bytes(&target, node, inode);
+        }
+        inode.set_size(target.len() as u64);
+        inode.set_body(&target);
+        Ok(())
+    }
+
+    fn write_bytes(&mut self, mut bytes: &[u8], node: &Node, inode: &mut Inode) -> Result<()> {
+        inode.set_size(bytes.len() as u64);
+        let extents = self.store(0..bytes.len() as u64, &mut bytes)?;
+        self.write_extents(extents, node, inode)
+    }
+
+    /// Copies `content`, which is the bytes `range` of a file, into new blocks.
+    fn store(&mut self, mut range: Range<u64>, content: &mut impl Read) -> Result<Vec<Extent>> {
+        let mut extents = Vec::new();
+        while !range.is_empty() {
+            let left = range.end - range.start;
+            let run = self.allocate(left.div_ceil(BLOCK).min(extents::LONGEST.into()) as u32)?;
+            let length = run.end - run.start;
+            extents.push(Extent {
+                first: (range.start / BLOCK).try_into()?,
+                start: run.start,
+                length,
+            });
+
+            let bytes = left.min(u64::from(length) * BLOCK);
+            self.disk.seek(SeekFrom::Start(self.volume.position(run.start)))?;
+            // Between two files, the kernel does the copying.
+            let copied = io::copy(&mut content.take(bytes), &mut self.disk)?;
+            ensure!(copied == bytes, "it has become shorter");
+            range.start += bytes;
+        }
+        Ok(extents)
+    }
+
+    /// Adds levels to the tree until its top fits into the inode.
+    fn write_extents(
+        &mut self,
+        mut level: Vec<Extent>,
+        node: &Node,
+        inode: &mut Inode,
+    ) -> Result<()> {
+        let mut depth = 0;
+        while level.len() > extents::IN_INODE {
+            let mut above = Vec::new();
+            for entries in level.chunks(extents::IN_BLOCK) {
+                let start = self.allocate(1)?.start;
+                let block = extents::block(entries, depth, node.number, self.checksums);
+                self.volume.write_block(start, &block)?;
+                above.push(Extent { first: entries[0].first, start, length: 1 });
+            }
+            (level, depth) = (above, depth + 1);
+        }
+        inode.set_extents(&extents::root(&level, depth));
+        Ok(())
+    }
+
+    fn allocate(&mut self, most: u32) -> Result<Range<u32>> {
+        let run = self.volume.allocate(most).ok_or(Full)?;
+        self.blocks += run.end - run.start;
+        Ok(run)
+    }
+}

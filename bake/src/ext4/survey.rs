@@ -1,0 +1,120 @@
+//! Lists a tree as the inodes that it will have, in an order that never varies.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fs::Metadata;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use kbake_common::size::MIB;
+use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use super::block::BLOCK;
+use super::folder::{self, Name};
+use super::inode::{FIRST, ROOT};
+use crate::host::has_data;
+
+/// A part of a file of this length takes no room if it is all zeros. Where the tree happens to have
+/// holes cannot decide that, as one from the cache has none.
+const HOLE: u64 = MIB;
+
+pub(super) struct Node {
+    pub(super) number: u32,
+    /// The first of its names.
+    pub(super) path: PathBuf,
+    pub(super) metadata: Metadata,
+    /// How many names lead to it, with `.` and `..`.
+    pub(super) links: u32,
+    /// What is in it, if it is a folder.
+    pub(super) names: Vec<Name>,
+}
+
+impl Node {
+    pub(super) fn kind(&self) -> FileType {
+        FileType::from_raw_mode(self.metadata.mode())
+    }
+
+    /// The bytes of a regular file that are to be stored.
+    pub(super) fn data(&self) -> Result<Vec<Range<u64>>> {
+        let size = self.metadata.len();
+        if size < HOLE {
+            return Ok(Vec::from_iter((size > 0).then_some(0..size)));
+        }
+        let (file, mut runs) = (fs_err::File::open(&self.path)?, Vec::<Range<u64>>::new());
+        for start in (0..size).step_by(HOLE as usize) {
+            let part = start..size.min(start + HOLE);
+            if has_data(file.file(), &part)? {
+                match runs.last_mut().filter(|last| last.end == start) {
+                    Some(last) => last.end = part.end,
+                    None => runs.push(part),
+                }
+            }
+        }
+        Ok(runs)
+    }
+
+    fn blocks(&self) -> Result<u64> {
+        Ok(match self.kind() {
+            FileType::Directory => folder::split(&self.names).len() as u64,
+            FileType::RegularFile => {
+                self.data()?.iter().map(|run| (run.end - run.start).div_ceil(BLOCK)).sum()
+            }
+            _ => 0,
+        })
+    }
+}
+
+/// The root comes first, and the others have the numbers from [`FIRST`] on.
+pub(super) fn nodes(tree: &Path) -> Result<Vec<Node>> {
+    let mut nodes = Vec::<Node>::new();
+    // Both hold indexes into `nodes`.
+    let (mut by_inode, mut ancestors) = (HashMap::new(), Vec::new());
+    for entry in WalkDir::new(tree).sort_by_file_name() {
+        let entry = entry?;
+        let metadata = entry.metadata()?;
+        let (is_folder, fresh) = (metadata.is_dir(), nodes.len());
+        let index = match by_inode.entry(metadata.ino()) {
+            Entry::Occupied(known) => *known.get(),
+            Entry::Vacant(unknown) => {
+                let number = if fresh == 0 { ROOT } else { FIRST + fresh as u32 - 1 };
+                let path = entry.path().to_owned();
+                nodes.push(Node { number, path, metadata, links: 0, names: Vec::new() });
+                *unknown.insert(fresh)
+            }
+        };
+
+        let mut link = |folder: usize, text: &std::ffi::OsStr, target: usize| {
+            nodes[target].links += 1;
+            let (inode, kind) = (nodes[target].number, nodes[target].kind());
+            nodes[folder].names.push(Name { text: text.to_owned(), inode, kind });
+        };
+        ancestors.truncate(entry.depth());
+        let parent = ancestors.last().copied();
+        if let Some(parent) = parent {
+            link(parent, entry.file_name(), index);
+        }
+        if is_folder {
+            link(index, ".".as_ref(), index);
+            link(index, "..".as_ref(), parent.unwrap_or(index));
+            ancestors.push(index);
+        }
+    }
+    Ok(nodes)
+}
+
+/// What a tree takes of a file system, less the odd block for a long link, attributes or extents.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub(crate) bytes: u64,
+    pub(crate) inodes: u64,
+}
+
+pub(crate) fn measure(tree: &Path) -> Result<Usage> {
+    let nodes = nodes(tree)?;
+    let blocks: u64 = nodes.iter().map(Node::blocks).sum::<Result<_>>()?;
+    Ok(Usage { bytes: blocks * BLOCK, inodes: nodes.len() as u64 })
+}

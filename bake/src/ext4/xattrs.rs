@@ -1,0 +1,90 @@
+//! The block that holds a file's extended attributes, such as capabilities and ACLs.
+
+use anyhow::{Context, Result, ensure};
+
+use super::block::{Checksums, Fields, empty_block};
+
+const MAGIC: u32 = 0xea02_0000;
+const CHECKSUM: usize = 0x10;
+/// The bytes of the block's header, and of an entry before its name.
+const HEADER: usize = 32;
+const ENTRY: usize = 16;
+const ACL: &str = "system.posix_acl_";
+/// A name is stored as the number of its prefix, and the rest.
+const PREFIXES: [(&str, u8); 5] = [
+    ("user.", 1),
+    ("system.posix_acl_access", 2),
+    ("system.posix_acl_default", 3),
+    ("trusted.", 4),
+    ("security.", 6),
+];
+
+struct Attribute<'a> {
+    prefix: u8,
+    name: &'a str,
+    value: Vec<u8>,
+}
+
+impl<'a> Attribute<'a> {
+    fn new((whole, value): &'a (String, Vec<u8>)) -> Result<Self> {
+        let split = |&(text, prefix)| Some((prefix, whole.strip_prefix(text)?));
+        let (prefix, name) = (PREFIXES.iter().find_map(split))
+            .with_context(|| format!("ext4 has no attributes like {whole}"))?;
+        let value = if whole.starts_with(ACL) { stored_acl(value) } else { value.clone() };
+        Ok(Self { prefix, name, value })
+    }
+
+    fn hash(&self) -> u32 {
+        let of_name = self.name.bytes().fold(0u32, |hash, it| hash.rotate_left(5) ^ u32::from(it));
+        self.value.chunks(4).fold(of_name, |hash, part| {
+            let mut word = [0; 4];
+            word.set_bytes(0, part);
+            hash.rotate_left(16) ^ u32::from_le_bytes(word)
+        })
+    }
+}
+
+/// The entries run up from the header, and the values down from the end.
+pub(super) fn block(
+    xattrs: &[(String, Vec<u8>)],
+    place: u32,
+    checksums: Option<Checksums>,
+) -> Result<Vec<u8>> {
+    let mut attributes = xattrs.iter().map(Attribute::new).collect::<Result<Vec<_>>>()?;
+    // The kernel ends its search at the first entry that is past the wanted one in this order.
+    attributes.sort_by_key(|it| (it.prefix, it.name.len(), it.name));
+
+    let mut bytes = empty_block();
+    let (users, blocks) = (1, 1);
+    bytes.set_bytes(0, &[MAGIC, users, blocks].map(u32::to_le_bytes).concat());
+    let (mut entry, mut values) = (HEADER, bytes.len());
+    for attribute in &attributes {
+        let Attribute { prefix, name, value } = attribute;
+        let next = entry + ENTRY + name.len().next_multiple_of(4);
+        values = values.saturating_sub(value.len().next_multiple_of(4));
+        // Four zeros end the list.
+        ensure!(next + 4 <= values, "its extended attributes take more than ext4's 4 KiB");
+        bytes.set_bytes(entry, &[name.len() as u8, *prefix]);
+        bytes.set_u16(entry + 2, if value.is_empty() { 0 } else { values as u16 });
+        bytes.set_u32(entry + 8, value.len() as u32);
+        bytes.set_u32(entry + 12, attribute.hash());
+        bytes.set_bytes(entry + ENTRY, name.as_bytes());
+        bytes.set_bytes(values, value);
+        entry = next;
+    }
+    let checksum = checksums.map_or(0, |it| it.of(&[&u64::from(place).to_le_bytes(), &bytes]));
+    bytes.set_u32(CHECKSUM, checksum);
+    Ok(bytes)
+}
+
+/// `getxattr` gives every rule an id. ext4 has a version of its own, which keeps only those that mean something.
+fn stored_acl(acl: &[u8]) -> Vec<u8> {
+    const NAMED_USER: u16 = 2;
+    const NAMED_GROUP: u16 = 8;
+    let mut stored = 1u32.to_le_bytes().to_vec();
+    for rule in acl[4..].chunks_exact(8) {
+        let has_id = matches!(rule.u16_at(0), NAMED_USER | NAMED_GROUP);
+        stored.extend(if has_id { rule } else { &rule[..4] });
+    }
+    stored
+}

@@ -1,0 +1,139 @@
+//! The formats that can be asked for, and how `image.json` lists them.
+
+use std::fmt;
+use std::fs::File;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use kbake_common::digest::Digest;
+use kbake_common::image::Image;
+use kbake_common::reject;
+use kbake_common::size::Size;
+use serde::{Deserialize, Serialize};
+
+use super::source::{Sink, Source};
+use super::{gce, ova, qcow2, raw, vhd, zst};
+use crate::setting_names::SIZE;
+
+/// A way to keep a disk in a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Format {
+    /// The disk's own bytes.
+    Raw,
+    /// Those, compressed with Zstandard.
+    #[serde(rename = "raw.zst")]
+    RawZst,
+    /// QEMU's, for OpenStack and libvirt.
+    Qcow2,
+    /// The same with each cluster compressed.
+    Qcow2Compressed,
+    /// A fixed VHD, for Azure.
+    Vhd,
+    /// The tarball that Google Compute Engine imports.
+    Gce,
+    /// An appliance for VMware.
+    Ova,
+}
+
+/// Those that are quickest to read come first.
+pub(crate) const ALL: [Format; 7] = [
+    Format::Raw,
+    Format::Vhd,
+    Format::Qcow2,
+    Format::RawZst,
+    Format::Qcow2Compressed,
+    Format::Gce,
+    Format::Ova,
+];
+
+/// How a format is made and undone.
+pub(super) struct Conversion {
+    /// Writes the disk to an empty file, and returns that file's digest.
+    pub(super) write: fn(&Source, &File) -> Result<Digest>,
+    /// Reads a file that `write` has written.
+    pub(super) read: fn(&File, &Sink) -> Result<()>,
+}
+
+impl Format {
+    /// Its name in an image's folder.
+    pub fn file(self) -> &'static str {
+        match self {
+            Self::Raw => raw::FILE,
+            Self::RawZst => "disk.raw.zst",
+            Self::Qcow2 | Self::Qcow2Compressed => "disk.qcow2",
+            Self::Vhd => "disk.vhd",
+            Self::Gce => "disk.gce.tar.gz",
+            Self::Ova => "disk.ova",
+        }
+    }
+
+    /// The raw disk needs none.
+    pub(super) fn conversion(self) -> Option<Conversion> {
+        Some(match self {
+            Self::Raw => return None,
+            Self::RawZst => Conversion { write: zst::write, read: zst::read },
+            Self::Qcow2 => Conversion { write: qcow2::write, read: qcow2::read },
+            Self::Qcow2Compressed => {
+                Conversion { write: qcow2::write_compressed, read: qcow2::read }
+            }
+            Self::Vhd => Conversion { write: vhd::write, read: vhd::read },
+            Self::Gce => Conversion { write: gce::write, read: gce::read },
+            Self::Ova => Conversion { write: ova::write, read: ova::read },
+        })
+    }
+
+    /// Fails if it cannot hold a disk of `size` bytes.
+    pub(crate) fn check_size(self, size: u64) -> Result<()> {
+        if self == Self::Vhd && size > vhd::LARGEST {
+            reject!("Azure takes a VHD of at most {}", Size(vhd::LARGEST);
+                "give a smaller {SIZE}; the root grows to fill a larger volume");
+        }
+        Ok(())
+    }
+
+    /// Writes its file into `folder`, where the raw one is already.
+    pub(crate) fn write(self, source: &Source, folder: &Path) -> Result<DiskFile> {
+        let path = folder.join(self.file());
+        let digest = match self.conversion() {
+            None => source.image.disk.digest,
+            Some(Conversion { write, .. }) => {
+                let file = fs_err::File::create_new(&path)?;
+                write(source, file.file()).with_context(|| format!("cannot write {self}"))?
+            }
+        };
+        let size = fs_err::metadata(path)?.len();
+        Ok(DiskFile { format: self, file: self.file().into(), size, digest })
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.file())
+    }
+}
+
+/// An image's disk in one format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct DiskFile {
+    /// Which one.
+    pub format: Format,
+    /// The file's name, beside `image.json`.
+    pub file: String,
+    /// Its length in bytes.
+    pub size: u64,
+    /// The digest of the whole file.
+    pub digest: Digest,
+}
+
+/// All of `image.json`. [`Image`] was released without room for another field.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Description {
+    #[serde(flatten)]
+    pub(crate) image: Image,
+    /// Those that were asked for.
+    #[serde(default)]
+    pub(crate) formats: Vec<DiskFile>,
+}

@@ -1,0 +1,109 @@
+//! The raw disk as a format's writer reads it, and as its reader writes it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::mpsc::sync_channel;
+
+use anyhow::{Result, ensure};
+use kbake_common::image::Image;
+use kbake_common::size::MIB;
+use kbake_common::sparse;
+use kbake_common::task::cores;
+
+use crate::host::{has_data, is_zero};
+
+/// Each holds a few pieces in memory, and more of them than this would only wait for the disk.
+const MOST_THREADS: usize = 24;
+
+/// A finished raw disk. Only its ranges in use are read, as the rest is zeros.
+pub(crate) struct Source {
+    file: File,
+    pub(super) image: Image,
+}
+
+impl Source {
+    pub(crate) fn open(folder: &Path, image: Image) -> Result<Self> {
+        Ok(Self { file: fs_err::File::open(folder.join(&image.disk.file))?.into_parts().0, image })
+    }
+
+    pub(super) fn size(&self) -> u64 {
+        self.image.disk.size
+    }
+
+    /// Cuts the disk into pieces of `length` bytes, and returns where each starts that is not all zeros.
+    pub(super) fn pieces_with_data(&self, length: u64) -> Result<Vec<u64>> {
+        let pieces = |used: &Range<u64>| used.start / length..used.end.div_ceil(length);
+        let mut indexes = Vec::from_iter(self.image.disk.used.iter().flat_map(pieces));
+        indexes.dedup();
+        let mut starts = Vec::new();
+        for start in indexes.into_iter().map(|index| index * length) {
+            if has_data(&self.file, &(start..self.size().min(start + length)))? {
+                starts.push(start);
+            }
+        }
+        Ok(starts)
+    }
+
+    /// The `length` bytes from `start` on. Past the disk's end are zeros.
+    pub(super) fn read(&self, start: u64, length: u64) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; length as usize];
+        let inside = length.min(self.size().saturating_sub(start));
+        sparse::read_at(&self.file, &mut bytes[..inside as usize], start)?;
+        Ok(bytes)
+    }
+}
+
+/// Does `work` for each of `starts` on all cores, and hands the results to `take` in their order.
+pub(super) fn in_parallel<T: Send>(
+    starts: &[u64],
+    work: impl Fn(u64) -> Result<T> + Sync,
+    mut take: impl FnMut(u64, T) -> Result<()>,
+) -> Result<()> {
+    let (threads, work) = (cores().min(MOST_THREADS), &work);
+    std::thread::scope(|scope| {
+        let start_thread = |first| {
+            let (sender, results) = sync_channel(2);
+            let mut own = starts.iter().skip(first).step_by(threads);
+            // Sending fails once `take` has failed.
+            scope.spawn(move || own.all(|&start| sender.send(work(start)).is_ok()));
+            results
+        };
+        let queues = Vec::from_iter((0..threads).map(start_thread));
+        let mut turns = starts.iter().zip(queues.iter().cycle());
+        turns.try_for_each(|(&start, results)| take(start, results.recv()??))
+    })
+}
+
+/// A new sparse file of the disk's size.
+pub(super) struct Sink<'a> {
+    pub(super) file: &'a File,
+    pub(super) size: u64,
+}
+
+impl Sink<'_> {
+    /// What lies past the disk's end is a format's padding, and is dropped.
+    pub(super) fn write(&self, start: u64, bytes: &[u8]) -> io::Result<()> {
+        let inside = &bytes[..self.size.saturating_sub(start).min(bytes.len() as u64) as usize];
+        if is_zero(inside) { Ok(()) } else { self.file.write_all_at(inside, start) }
+    }
+
+    /// Takes the whole disk from the start of `disk`.
+    pub(super) fn fill(&self, mut disk: impl Read) -> Result<()> {
+        let mut piece = vec![0; MIB as usize];
+        for start in (0..self.size).step_by(piece.len()) {
+            let piece = &mut piece[..MIB.min(self.size - start) as usize];
+            disk.read_exact(piece)?;
+            self.write(start, piece)?;
+        }
+        Ok(())
+    }
+}
+
+/// Fails for a length in a file that no writer here would have put there.
+pub(super) fn bounded(length: u64, most: u64) -> Result<usize> {
+    ensure!(length <= most, "a part of it claims to have {length} bytes");
+    Ok(length as usize)
+}

@@ -1,0 +1,43 @@
+//! The raw disk compressed with Zstandard, as a row of frames that any reader takes for one stream.
+//!
+//! A frame for each piece lets all cores work, and lets the disk's free space go unread.
+
+use std::fs::File;
+use std::io::Write;
+
+use anyhow::Result;
+use kbake_common::digest::{Digest, Hashing};
+use kbake_common::size::MIB;
+use zstd::bulk::Compressor;
+
+use super::source::{Sink, Source, in_parallel};
+
+/// The default of the `zstd` command.
+const LEVEL: i32 = 3;
+/// Twice as far as that level looks back, so that starting afresh costs little.
+const PIECE: u64 = 4 * MIB;
+
+pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {
+    let (with_data, empty) = (source.pieces_with_data(PIECE)?, frame(&vec![0; PIECE as usize])?);
+    let compress = |start| {
+        let length = PIECE.min(source.size() - start);
+        if length == PIECE && with_data.binary_search(&start).is_err() {
+            return Ok(empty.clone());
+        }
+        frame(&source.read(start, length)?)
+    };
+    let starts = Vec::from_iter((0..source.size()).step_by(PIECE as usize));
+    let mut output = Hashing::new(file);
+    in_parallel(&starts, compress, |_, frame| Ok(output.write_all(&frame)?))?;
+    Ok(output.digest())
+}
+
+fn frame(piece: &[u8]) -> Result<Vec<u8>> {
+    let mut compressor = Compressor::new(LEVEL)?;
+    compressor.include_checksum(true)?;
+    Ok(compressor.compress(piece)?)
+}
+
+pub(super) fn read(file: &File, disk: &Sink) -> Result<()> {
+    disk.fill(zstd::Decoder::new(file)?)
+}
