@@ -1,4 +1,5 @@
-//! `kbake image` beside mmdebstrap, `mke2fs -d` and a SHA-256, on the same packages and mirror.
+//! `kbake image` beside mmdebstrap and `mke2fs -d`, on the same packages and mirror, and its
+//! `raw.zst` beside `zstd`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -6,6 +7,7 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use kbake_common::image::Image;
 use serde_json::Value;
 
 use crate::cost::{median, megabytes};
@@ -17,13 +19,16 @@ mod peer;
 #[path = "../kbake/images/rig/site.rs"]
 mod site;
 
-const PEER: &str = "mmdebstrap, mke2fs and SHA-256";
+const PEER: &str = "mmdebstrap and mke2fs";
+const ZSTD: &str = "zstd -3 -T0";
+const COMPRESSING: &str = "Writing disk.raw.zst";
 /// Each case of kbake, in the order of a round, and how many times as fast as the peer it should be.
-const CASES: [(&str, f64); 4] = [
-    ("empty cache", 1.8),
+const CASES: [(&str, f64); 5] = [
+    ("empty cache", 1.6),
     ("nothing changed", 50.0),
-    ("another overlay", 5.0),
-    ("another Kubernetes", 5.0),
+    ("another overlay", 10.0),
+    ("another Kubernetes", 10.0),
+    ("one more package", 3.0),
 ];
 const LARGE_OVERLAY: u64 = 5_000_000_000;
 const MOST_MEGABYTES: f64 = 400.0;
@@ -49,7 +54,9 @@ pub(crate) fn run() {
     let bake = |kubernetes: &Path, arguments: &[&str]| {
         let mut command = kbake();
         command.current_dir(work).env("KBAKE_CACHE_DIR", "cache");
-        command.args(["image", "--verbose", "--output=out", "--kubernetes"]).arg(kubernetes);
+        command
+            .args(["image", "--verbose", "--size=fit", "--output=out", "--kubernetes"])
+            .arg(kubernetes);
         command
             .arg(format!("--mirror={mirror}"))
             .arg(format!("--mirror=debian-security={mirror}-security"));
@@ -70,10 +77,16 @@ pub(crate) fn run() {
             bake(&release, &[]),
             bake(&release, &["--overlay=overlay"]),
             bake(Path::new("other.tar.gz"), &[]),
+            bake(&release, &["--package=jq"]),
         ];
         for ((name, _), cost) in CASES.into_iter().zip(round) {
             costs.entry(name).or_default().push(cost);
         }
+        let compressed = bake(&release, &["--format=raw,raw.zst"]);
+        let (_, seconds) = compressed.stages.iter().find(|(name, _)| name == COMPRESSING).unwrap();
+        costs.entry(COMPRESSING).or_default().push(Cost { seconds: *seconds, ..compressed });
+        let zstd = shell(work, &format!("{ZSTD} -qf out/disk.raw -o peer.zst"));
+        costs.entry(ZSTD).or_default().push(run_steps([(ZSTD, zstd)]));
     }
     shell(work, "cd out; sha256sum --check SHA256SUMS").succeeds();
 
@@ -90,14 +103,35 @@ pub(crate) fn run() {
             "{name}: {seconds:.2} s, {megabytes:.0} MB, {ratio:.1} times as fast (target: {target})"
         );
         print_stages(&cost);
-        missed.extend((ratio < target).then_some(name));
+        missed.extend((ratio < target || megabytes >= MOST_MEGABYTES).then_some(name));
     }
+    missed.extend(
+        (!compare_compression(&middle(COMPRESSING), &middle(ZSTD), work)).then_some("raw.zst"),
+    );
 
     shell(work, &format!("yes | head -c {LARGE_OVERLAY} >overlay/large")).succeeds();
     let Cost { seconds, megabytes, .. } = bake(&release, &["--overlay=overlay"]);
     println!("5 GB of overlay: {seconds:.1} s, {megabytes:.0} MB (target: under {MOST_MEGABYTES})");
     missed.extend((megabytes >= MOST_MEGABYTES).then_some("5 GB of overlay"));
     assert!(missed.is_empty(), "targets missed: {missed:?}");
+}
+
+/// Whether kbake is no slower than zstd, and leaves under a third of the bytes in use.
+fn compare_compression(own: &Cost, peer: &Cost, work: &Path) -> bool {
+    let disk = Image::load(&work.join("out")).unwrap().disk;
+    let used: u64 = disk.used.iter().map(|range| range.end - range.start).sum();
+    let [ours, theirs] =
+        ["out/disk.raw.zst", "peer.zst"].map(|it| work.join(it).metadata().unwrap().len());
+    println!("a disk of {} bytes, with {used} in use", disk.size);
+    println!("{ZSTD}: {:.2} s, {theirs} bytes", peer.seconds);
+    println!(
+        "raw.zst: {:.2} s, {:.0} MB, {ours} bytes, {:.2} times as fast (target: 1), {:.3} of those in use (target: under 0.333)",
+        own.seconds,
+        own.megabytes,
+        peer.seconds / own.seconds,
+        ours as f64 / used as f64
+    );
+    own.seconds <= peer.seconds && 3 * ours < used && own.megabytes < MOST_MEGABYTES
 }
 
 /// A mirror on loopback that answers from memory what it has once fetched from the host's.
@@ -116,12 +150,13 @@ fn mirror() -> site::Site {
 }
 
 fn run_peer(lock: &Value, mirror: &str, work: &Path) -> Cost {
-    let steps = [
+    run_steps([
         ("mmdebstrap", peer::mmdebstrap(lock, mirror, &work.join("tree"))),
         ("mke2fs", shell(work, "/sbin/mke2fs -q -t ext4 -d tree peer.raw 8G")),
-        // Several times as fast as some builds of sha256sum.
-        ("SHA-256", shell(work, "openssl dgst -sha256 peer.raw")),
-    ];
+    ])
+}
+
+fn run_steps<const N: usize>(steps: [(&str, Command); N]) -> Cost {
     let stages = steps.map(|(name, mut command)| {
         let start = Instant::now();
         command.succeeds();

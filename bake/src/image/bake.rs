@@ -83,6 +83,7 @@ impl Plan {
         let Self { context, recipe, node, .. } = self;
         let (progress, time) = (&*context.progress, lock.time());
         disk::check_free_space(output.folder(), self.expected_size())?;
+        output.evict_old_disk();
         let ids = Ids::derive(lock.seed());
         let sandbox = context.sandbox().await?;
         let root = sandbox.root("image", capacity(lock.asked.size)).await?.at(time);

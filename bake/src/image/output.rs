@@ -84,6 +84,14 @@ impl Output {
         self.folder.join(DRAFT)
     }
 
+    /// Starts to free the memory that caches the old disk, which would else hold up its replacement.
+    pub(super) fn evict_old_disk(&self) {
+        let Ok(disk) = std::fs::File::open(self.folder.join(raw::FILE)) else { return };
+        std::thread::spawn(move || {
+            rustix::fs::fadvise(disk, 0, None, rustix::fs::Advice::DontNeed)
+        });
+    }
+
     /// Replaces the folder's image with the draft.
     pub(super) fn commit(&self) -> Result<()> {
         for entry in fs_err::read_dir(self.draft())? {

@@ -4,16 +4,22 @@
 set -eu
 
 folder=/etc/apparmor.d
-# The first line of a profile that is attached to a program, and that only names it or only logs.
-harmless='/.* flags=\(.*(unconfined|complain)'
 
-for file in $(dpkg-query --listfiles apparmor 2>/dev/null | grep -x "$folder/[^/]*"); do
-    name=${file##*/}
-    [ -f "$file" ] || continue
-    profiles=$(grep -E '^(profile |/)' "$file") || continue
-    if echo "$profiles" | grep -qvE "$harmless" || command -v "$name" >/dev/null; then
-        continue
-    fi
-    mkdir -p $folder/disable
-    ln -sf "$file" "$folder/disable/$name"
+# A harmless profile is attached to a program, and only names it or only logs.
+harmless=$(
+    dpkg-query --listfiles apparmor 2>/dev/null | grep -x "$folder/[^/]*" |
+        xargs -r grep -sHE '^(profile |/)' |
+        awk -F: '
+            { profiled[$1] = 1 }
+            !/:.*\/.* flags=\(.*(unconfined|complain)/ { strict[$1] = 1 }
+            END { for (file in profiled) if (!(file in strict)) print file }'
+)
+
+set --
+for file in $harmless; do
+    command -v "${file##*/}" >/dev/null || set -- "$@" "$file"
 done
+if [ $# -gt 0 ]; then
+    mkdir -p $folder/disable
+    ln -sf -t $folder/disable "$@"
+fi

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::rig::{ASIA, EU, FRIEND, Sample, US, USED, ami, kms_key, sole, states};
 use super::stand_in::StandIn;
+use crate::images::rig::shell;
 use crate::support::{Run, result, write};
 
 const ORGANISATION: &str = "arn:aws:organizations::123456789012:organization/o-abcdefghij";
@@ -37,7 +38,7 @@ fn one_upload_fills_every_region_and_a_rerun_changes_nothing() {
         assert_eq!(
             pairs(&image.attributes),
             "Architecture=x86_64 BootMode=uefi-preferred DeleteOnTermination=true EnaSupport=true \
-             ImdsSupport=v2.0 SriovNetSupport=simple VirtualizationType=hvm"
+             ImdsSupport=v2.0 SriovNetSupport=simple VirtualizationType=hvm VolumeSize=8"
         );
         assert_eq!(
             (&*image.devices["/dev/xvda"], &*image.devices["/dev/sdc"]),
@@ -67,7 +68,7 @@ fn an_old_image_claims_only_what_it_has() {
     assert!(image.name.starts_with("kbake-v1.1.2_3085895-trixie-amd64-20151120-"), "{image:?}");
     assert_eq!(
         pairs(&image.attributes),
-        "Architecture=x86_64 BootMode=legacy-bios DeleteOnTermination=true EnaSupport=false VirtualizationType=hvm"
+        "Architecture=x86_64 BootMode=legacy-bios DeleteOnTermination=true EnaSupport=false VirtualizationType=hvm VolumeSize=8"
     );
 }
 
@@ -173,4 +174,17 @@ fn the_manuals_policy_has_every_action_that_the_code_calls() {
     let manual = actions(&fs_err::read_to_string(root.join("docs/amis.md")).unwrap());
     // The refusal of the first is no error, and EC2 makes the second to resolve a template.
     assert_eq!(actions(&(code + r#""ec2:DescribeRegions" "ssm:GetParameters""#)), manual);
+}
+
+#[test]
+fn a_small_compressed_disk_is_published_with_a_volume_of_8_gibibytes() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    shell(sample.folder(), "zstd --rm disk.raw");
+    sample.publish(&aws, &[EU]).succeeds();
+
+    // That fails if kbake has left a raw disk there.
+    shell(sample.folder(), "zstd -d disk.raw.zst");
+    sample.assert_published(&aws, &[EU]);
+    let (image, snapshot) = sole(&aws, EU);
+    assert_eq!((snapshot.gibibytes, &*image.attributes["VolumeSize"]), (1, "8"));
 }

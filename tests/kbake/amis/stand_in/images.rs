@@ -93,11 +93,9 @@ fn register(cloud: &mut Cloud, region: &str, query: &mut Query) -> Answer {
         snapshot = field("Ebs.SnapshotId")?;
         let Snapshot { state, gibibytes, .. } = *snapshots::find(region, &snapshot)?;
         require(state == "completed", "IncorrectState", "the snapshot is not complete")?;
-        require(
-            field("Ebs.VolumeSize")?.parse::<u64>().unwrap() >= gibibytes,
-            INVALID,
-            "VolumeSize",
-        )?;
+        let size = field("Ebs.VolumeSize")?;
+        require(size.parse::<u64>().unwrap() >= gibibytes, INVALID, "VolumeSize")?;
+        attributes.insert("VolumeSize".into(), size);
         attributes.insert("DeleteOnTermination".into(), field("Ebs.DeleteOnTermination")?);
         devices.insert(device, field("Ebs.VolumeType")?);
     }

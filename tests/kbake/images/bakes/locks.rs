@@ -157,7 +157,7 @@ fn offline_gives_the_same_image_with_no_socket_and_only_a_changed_one_is_baked_a
     assert_eq!(bake(&["--offline", &locked, "--format=raw,qcow2"]), (true, false));
     shell(&output, "qemu-img check disk.qcow2; qemu-img compare disk.raw disk.qcow2");
     shell(&output, "grep -v disk.raw SHA256SUMS | sha256sum -c | grep qcow2");
-    let sums = |folder| shell(folder, "grep -v qcow2 SHA256SUMS");
+    let sums = |folder| shell(folder, "grep -v -e qcow2 -e image.json SHA256SUMS");
     assert_eq!(sums(&output), sums(&baked.folder));
 
     let pulled =

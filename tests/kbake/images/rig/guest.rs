@@ -30,6 +30,8 @@ pub(crate) struct Guest {
     folder: TempDir,
     user: String,
     ssh_port: u16,
+    /// QEMU's model of its network card.
+    pub(crate) card: &'static str,
 }
 
 impl Guest {
@@ -44,8 +46,8 @@ impl Guest {
             runtime.block_on(Disk::copy_on_write(&qemu, &baked.folder.join("disk.raw"), 12 * GIB));
 
         let (user, ssh_port) = (baked.image.user.clone(), free_port());
-        let mut guest =
-            Self { running: None, qemu, disks: Vec::new(), runtime, folder, user, ssh_port };
+        let (disks, card) = (Vec::new(), "virtio-net-pci");
+        let mut guest = Self { running: None, qemu, disks, runtime, folder, user, ssh_port, card };
         guest.keep("root.qcow2", root.unwrap());
         guest
     }
@@ -86,8 +88,10 @@ impl Guest {
         let forward = |(seen, real): &(u16, u16)| {
             format!("guestfwd=tcp:{SERVERS}:{seen}-cmd:socat - TCP:127.0.0.1:{real}")
         };
-        let mut network =
-            vec![format!("mac={MAC}"), format!("hostfwd=tcp:127.0.0.1:{}-:22", self.ssh_port)];
+        let mut network = vec![
+            format!("model={},mac={MAC}", self.card),
+            format!("hostfwd=tcp:127.0.0.1:{}-:22", self.ssh_port),
+        ];
         network.extend(ports.iter().map(forward));
         let machine =
             Machine::new(&self.qemu).memory(3 * GIB).dhcp_network(&network).in_folder(self.path());

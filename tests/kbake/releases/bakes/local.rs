@@ -4,10 +4,10 @@ use kbake_common::digest::Digest;
 use serde_json::json;
 
 use crate::images::bakes::turn;
-use crate::images::rig::{real_kubernetes, shell};
+use crate::images::rig::{containers, real_kubernetes, shell};
 use crate::releases::{Project, ids, list, pod, states, text, tree};
 use crate::support::{Run, result};
-use crate::transfers::rig::registry::crane;
+use crate::transfers::rig::registry::{Registry, crane};
 
 const IMAGE: &str = "image-trixie-v1.32.3";
 
@@ -15,7 +15,8 @@ fn with_an_image(tables: &str) -> Project {
     Project::new(&format!(
         "kubernetes = {:?}
          [[image]]
-         size = '2GiB'
+         size = 'fit'
+         format = 'raw.zst'
          [upload]
          destination = 'releases'
          marker = 'stable.txt'
@@ -39,8 +40,9 @@ fn an_image_is_baked_booted_twice_and_only_then_published() {
         "{junit}"
     );
     let image = &project.json("out/release/release.json")["images"][0];
-    let sum =
-        shell(&project.path("releases"), &format!("openssl sha256 -r {}", text(&image["disk"])));
+    let disk = project.path("releases").join(text(&image["disk"]));
+    let script = "test ! -e disk.raw; sha256sum --quiet -c SHA256SUMS; zstd -dc disk.raw.zst | openssl sha256 -r";
+    let sum = shell(disk.parent().unwrap(), script);
     assert_eq!(
         (format!("sha256:{}", &sum[..64]).as_str(), &image["verified"]),
         (text(&image["digest"]), &true.into())
@@ -106,4 +108,19 @@ fn hyperkube_that_is_not_pushed_is_uploaded_as_an_archive() {
     let said = shell(&project.path("releases"), &script);
     assert_eq!(format!("sha256:{}", &said[..64]), record["files"][0]["digest"]);
     assert!(said.contains("\"registry.k8s.io/hyperkube:v1.32.3\""), "{said}");
+}
+
+#[test]
+fn a_preloaded_manifests_images_also_get_the_names_that_the_addons_have() {
+    let (_turn, from, to) = (turn(), Registry::start(), Registry::start());
+    let project =
+        with_an_image(&format!("[[addons]]\npath = 'app.yaml'\nregistry = '{}/moved'", to.host));
+    project.edit("[[image]]", "[[image]]\npreload = 'app.yaml'");
+    containers::oci_layout(&project.path("app"), "app.example/app:1");
+    crane().arg("push").arg(project.path("app")).arg(from.image("app:1")).succeeds();
+    project.write("app.yaml", pod(&from.image("app:1")));
+
+    project.release(&["--plan"]).succeeds();
+    let names = &project.json("release.lock")["images"][IMAGE]["images"][0]["images"][0]["names"];
+    assert_eq!(*names, json!([from.image("app:1"), to.image("moved/app:1")]));
 }

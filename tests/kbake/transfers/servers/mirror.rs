@@ -151,3 +151,18 @@ fn indexes_that_multiply_are_refused() {
     let mut command = mirror("r.test", &["app:1"], &to.host);
     command.arg("--from-archive").arg(archive.path()).fails(1, &["limit of 1000 manifests"]);
 }
+
+#[test]
+fn a_list_of_images_is_mirrored_however_it_was_saved() {
+    let (from, to, work) = (Registry::start(), Registry::start(), folder());
+    let digest = from.seed("tool:1", &[(1, 100)]);
+    let list = format!("\u{feff}# Tools\r\n\r\n{}  # a shell\r\n", from.image("tool:1"));
+    let mut command = kbake("mirror");
+    command.arg(write(work.path().join("images.txt"), list)).args([
+        "--json",
+        "--registry",
+        &to.host,
+    ]);
+    assert_eq!(states(&command.succeeds(), "images"), ["copied"]);
+    assert_eq!(to.verified_digest("tool:1"), digest);
+}
