@@ -23,7 +23,7 @@ test "$(sysctl -n net.bridge.bridge-nf-call-ip{,6}tables net.ipv4.ip_forward vm.
 test "$(cat /sys/module/nvme_core/parameters/io_timeout 2>/dev/null || grep -o 'io_timeout=[0-9]*' /proc/cmdline | cut -d= -f2)" = 4294967295
 lsinitramfs /initrd.img | grep /ena.ko
 grep 'open files *1048576 *1048576' "/proc/$(pidof containerd)/limits"
-test "$(containerd config dump | grep -c -e 'SystemdCgroup = true' -e 'sandbox_image = "registry.k8s.io/pause:3.10"')" = 2
+test "$(containerd config dump | grep -c -e 'SystemdCgroup = true' -e 'sandbox_image = "registry.k8s.io/pause:3.10"')" = 3
 test "$(systemctl is-enabled apt-daily.timer apt-daily-upgrade.timer | xargs)" = "masked masked"
 sshd -T | grep -x 'passwordauthentication no'
 chronyc -n sources | grep 169.254.169.123
@@ -158,7 +158,7 @@ fn by_uefi_on_nvme_it_takes_its_key_name_and_user_data_from_ec2() {
 const LATE_MAC: &str = "52:54:00:12:34:57";
 
 fn assert_ignores_a_late_card(guest: &Guest) {
-    let network = "ip route show table all; ip rule; ls /etc/systemd/network";
+    let network = "ip route show table all | sed 's/expires [0-9]*sec//'; ip rule; ls /etc/systemd/network";
     let before = guest.run(network);
     guest.monitor("netdev_add user,id=late,restrict=on,net=10.0.3.0/24");
     guest.monitor(&format!("device_add virtio-net-pci,netdev=late,mac={LATE_MAC}"));
@@ -170,4 +170,12 @@ fn assert_ignores_a_late_card(guest: &Guest) {
          test \"$(systemctl show -P ExecMainPID cloud-init-hotplugd.service)\" = 0"
     ));
     assert_eq!(guest.run(network), before);
+
+    // What cloud-init does on EC2 unless it is told not to.
+    guest.run(
+        "hook='cloud-init devel hotplug-hook --subsystem net'; $hook enable
+         card=$(realpath $(dirname $(grep -l ':57$' /sys/class/net/*/address)))
+         $hook handle --udevaction add --devpath ${card#/sys}",
+    );
+    assert_ne!(guest.run(network), before);
 }

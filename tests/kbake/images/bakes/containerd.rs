@@ -28,7 +28,7 @@ fn what_containerd_refuses_fails_the_bake_and_what_it_ignores_is_named() {
     assert!(!output.exists());
 
     let said =
-        with("slip", "conf.d/a.toml", format!("{CRI}\nno_pivot = true\nsnapshoter = 'native'"))
+        with("slip", "conf.d/a.toml", format!("{CRI}\ndiscard_unpacked_layers = false\nsnapshoter = 'native'"))
             .fails(
                 0,
                 &["ignores the setting plugins.io.containerd.grpc.v1.cri.containerd.snapshoter"],
