@@ -112,7 +112,7 @@ impl Contents {
         };
         read()
             .with_context(|| format!("cannot read the root file system of {}", disk.display()))
-            .hint("`sha256sum -c SHA256SUMS` in its folder tells whether it must be fetched again")
+            .hint("fetch it again if `sha256sum` of it does not give the digest in image.json")
             .invalid()
     }
 }

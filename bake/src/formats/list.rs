@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
 use kbake_common::image::Image;
-use kbake_common::reject;
 use kbake_common::size::Size;
+use kbake_common::{reject, small_file, stored};
 use serde::{Deserialize, Serialize};
 
 use super::source::{Sink, Source};
@@ -136,4 +136,16 @@ pub(crate) struct Description {
     /// Those that were asked for.
     #[serde(default)]
     pub(crate) formats: Vec<DiskFile>,
+}
+
+impl Description {
+    pub(crate) fn load(folder: &Path) -> Result<Self> {
+        let path = folder.join(Image::FILE);
+        stored::parse(
+            &small_file::read(&path)?,
+            path.display(),
+            Image::FORMAT,
+            "bake the image again",
+        )
+    }
 }

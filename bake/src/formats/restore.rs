@@ -10,7 +10,7 @@ use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::{caller, sparse};
 
-use super::list::{ALL, Conversion};
+use super::list::{ALL, Conversion, Description, Format};
 use super::source::Sink;
 use crate::host::{self, Environment};
 
@@ -35,7 +35,9 @@ impl RawDisk {
         scratch: impl FnOnce() -> Result<PathBuf>,
     ) -> Result<Self> {
         let path = folder.join(&image.disk.file);
-        let others = ALL.iter().filter_map(|it| Some((folder.join(it.file()), it.conversion()?)));
+        let others = formats_of(folder)
+            .into_iter()
+            .filter_map(|it| Some((folder.join(it.file()), it.conversion()?)));
         let mut present = others.filter(|(other, _)| other.exists());
         // With no disk at all, the caller finds the raw one missing.
         let Some((other, conversion)) = present.next().filter(|_| !path.exists()) else {
@@ -60,6 +62,14 @@ impl RawDisk {
     pub fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// Those that `image.json` lists come first, as any other file may be the user's own. An old one lists none.
+fn formats_of(folder: &Path) -> Vec<Format> {
+    let listed = Description::load(folder).map(|it| it.formats).unwrap_or_default();
+    let mut formats = ALL.to_vec();
+    formats.sort_by_key(|&format| !listed.iter().any(|it| it.format == format));
+    formats
 }
 
 fn restore(

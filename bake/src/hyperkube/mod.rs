@@ -24,7 +24,7 @@ use crate::kubernetes::{self, ProgramSet, Release, ReleaseRequest, Source, Spec}
 use crate::recipe::{PackageSet, Recipe};
 use crate::sandbox::Entry;
 use crate::stages::fetch::{PackageFetcher, Sources};
-use crate::stages::install::Install;
+use crate::stages::install::{EarlyFiles, Install};
 use crate::stages::resolve::Archives;
 use crate::stages::seal;
 use crate::{data, lock};
@@ -186,7 +186,7 @@ impl Hyperkube {
         let install = Install {
             selection: packages,
             merged_usr: recipe.merged_usr,
-            early_files: &[],
+            early_files: &EarlyFiles::default(),
             time: *time,
         };
         let key = key(

@@ -68,8 +68,7 @@ impl Plan {
             stamp.write()?;
             drop(output);
         }
-        let Description { image, formats } =
-            serde_json::from_slice(&fs_err::read(self.folder.join(Image::FILE))?)?;
+        let Description { image, formats } = Description::load(&self.folder)?;
         Ok(Baked {
             output: self.folder.clone(),
             files: files.into_iter().map(str::to_owned).collect(),

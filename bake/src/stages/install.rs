@@ -9,6 +9,7 @@ use futures_util::stream::{FuturesOrdered, TryStreamExt};
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
+use serde::Serialize;
 use tokio::sync::mpsc;
 
 use crate::cache::{Blob, key};
@@ -23,58 +24,70 @@ const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--install"];
 const SCRIPTS: [&str; 3] = ["uname", "hold-back.sh", "catch-up.sh"];
 
-/// Runs of dpkg.
-type Layer<'a> = &'a [Vec<Pinned>];
+/// The files that the initramfs is made from.
+#[derive(Default)]
+pub(crate) struct EarlyFiles {
+    pub(crate) built_in: Vec<Entry>,
+    /// With the user's own, which may need the user's packages.
+    pub(crate) all: Vec<Entry>,
+}
+
+/// Runs of dpkg, after which an initramfs is made.
+#[derive(Serialize)]
+struct Layer<'a> {
+    batches: &'a [Vec<Pinned>],
+    early_files: &'a [Entry],
+    is_first: bool,
+}
 
 /// All that the installed tree depends on.
 pub(crate) struct Install<'a> {
     pub(crate) selection: &'a Selection,
     pub(crate) merged_usr: bool,
-    /// Files that the initramfs is made from.
-    pub(crate) early_files: &'a [Entry],
+    pub(crate) early_files: &'a EarlyFiles,
     pub(crate) time: Timestamp,
 }
 
 impl Install<'_> {
     /// Names the tree that [`Install::run`] leaves.
     pub(crate) fn key(&self) -> Digest {
-        key("installed", &(self.cache_key(&[]), self.selection))
+        key("installed", &(self.cache_key(&self.layers()), &self.selection.automatic))
     }
 
     fn cache_key(&self, layers: &[Layer]) -> Digest {
         let scripts = SCRIPTS.map(|name| data::text(&format!("scripts/{name}")));
-        key("install", &(layers, self.merged_usr, self.early_files, self.time, scripts))
+        key("install", &(layers, self.merged_usr, self.time, scripts))
+    }
+
+    fn layers(&self) -> Vec<Layer<'_>> {
+        let EarlyFiles { built_in, all } = self.early_files;
+        match self.selection.layers() {
+            (base, []) => vec![Layer { batches: base, early_files: all, is_first: true }],
+            (base, added) => vec![
+                Layer { batches: base, early_files: built_in, is_first: true },
+                Layer { batches: added, early_files: all, is_first: false },
+            ],
+        }
     }
 
     /// Fills the empty `root`, from the cache as far as the same has been installed before.
     pub(crate) async fn run(&self, fetcher: &PackageFetcher<'_>, root: &Root) -> Result<()> {
-        let (context, (base, added)) = (fetcher.context, self.selection.layers());
-        let (base_key, whole_key) = (self.cache_key(&[base]), self.cache_key(&[base, added]));
-        if added.is_empty() {
-            if !restore(context, root, base_key).await? {
-                self.install_base(fetcher, root, base_key).await?;
-            }
-        } else if !restore(context, root, whole_key).await? {
-            if !restore(context, root, base_key).await? {
-                self.install_base(fetcher, root, base_key).await?;
+        let (context, layers) = (fetcher.context, self.layers());
+        let mut done = layers.len();
+        while done > 0 && !restore(context, root, self.cache_key(&layers[..done])).await? {
+            done -= 1;
+        }
+        for (index, layer) in layers.iter().enumerate().skip(done) {
+            let key = self.cache_key(&layers[..=index]);
+            self.install(fetcher, root, layer).await?;
+            self.save(context, root, key).await?;
+            if index + 1 < layers.len() {
                 // The next layer must start from the very same tree as it does with a warm cache.
                 root.clear().await?;
-                ensure!(restore(context, root, base_key).await?, "the cache has lost a new entry");
+                ensure!(restore(context, root, key).await?, "the cache has lost a new entry");
             }
-            self.install(fetcher, root, added, false).await?;
-            self.save(context, root, whole_key).await?;
         }
         root.place(vec![Entry::file("/var/lib/apt/extended_states", self.automatic_marks())]).await
-    }
-
-    async fn install_base(
-        &self,
-        fetcher: &PackageFetcher<'_>,
-        root: &Root,
-        key: Digest,
-    ) -> Result<()> {
-        self.install(fetcher, root, self.selection.layers().0, true).await?;
-        self.save(fetcher.context, root, key).await
     }
 
     async fn save(&self, context: &Context, root: &Root, key: Digest) -> Result<()> {
@@ -93,11 +106,10 @@ impl Install<'_> {
         &self,
         fetcher: &PackageFetcher<'_>,
         root: &Root,
-        layer: Layer<'_>,
-        is_first: bool,
+        layer: &Layer<'_>,
     ) -> Result<()> {
         let progress = &fetcher.context.progress;
-        let packages = match layer.iter().flatten().count() {
+        let packages = match layer.batches.iter().flatten().count() {
             1 => "1 package".to_owned(),
             count => format!("{count} packages"),
         };
@@ -107,10 +119,13 @@ impl Install<'_> {
         let (delivered, mut ready) = mpsc::unbounded_channel();
         let fetching = format!("Fetching {packages}");
         let fetch = async move {
-            let bytes = layer.iter().flatten().map(|package| package.blob.size).sum();
+            let bytes = layer.batches.iter().flatten().map(|package| package.blob.size).sum();
             let task = progress.task(&fetching, Some(bytes));
-            let mut batches: FuturesOrdered<_> =
-                layer.iter().map(|batch| fetcher.deliver(root, batch, Some(&*task))).collect();
+            let mut batches: FuturesOrdered<_> = layer
+                .batches
+                .iter()
+                .map(|batch| fetcher.deliver(root, batch, Some(&*task)))
+                .collect();
             while let Some(paths) = batches.try_next().await? {
                 delivered.send(paths)?;
             }
@@ -118,7 +133,9 @@ impl Install<'_> {
         };
         let install = async {
             let _task = progress.task(&format!("Installing {packages}"), None);
-            if is_first && let Some(essential) = ready.recv().await {
+            if layer.is_first
+                && let Some(essential) = ready.recv().await
+            {
                 self.bootstrap(root, &essential).await?;
             }
             root.script("hold-back.sh", &[]).await?;
@@ -130,7 +147,7 @@ impl Install<'_> {
         try_join(fetch, install).await?;
 
         let _task = progress.task("Making the initramfs and compiling Python", None);
-        root.place(self.early_files.to_vec()).await?;
+        root.place(layer.early_files.to_vec()).await?;
         root.script("catch-up.sh", &[]).await
     }
 

@@ -2,14 +2,14 @@
 # Undoes hold-back.sh, and does side by side what it put off.
 set -eu
 
-for program in /usr/sbin/update-initramfs /usr/bin/py3compile /usr/sbin/update-ca-certificates; do
+for program in /usr/sbin/update-initramfs /usr/bin/py3compile; do
     rm $program
     dpkg-divert --quiet --local --rename --remove $program
 done
 
 # One call after another, as the bytes of compiled Python depend on which call writes them.
-sh -e /run/kbake/put-off &
-calls=$!
+if [ -e /usr/bin/py3compile ]; then sh -e /run/kbake/py3compile; fi &
+python=$!
 
 for kernel in /boot/vmlinuz-*; do
     if [ -e "$kernel" ]; then
@@ -19,5 +19,5 @@ for kernel in /boot/vmlinuz-*; do
         update-initramfs -c -k "$version"
     fi
 done
-wait $calls
-rm /run/kbake/put-off /run/kbake/bin/uname
+wait $python
+rm /run/kbake/py3compile /run/kbake/bin/uname

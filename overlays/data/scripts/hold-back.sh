@@ -1,23 +1,20 @@
 #!/bin/sh
-# Puts off slow jobs that packages start while dpkg has only one core. catch-up.sh does them.
+# Puts off two slow jobs that packages start while dpkg has only one core. catch-up.sh does them.
 set -eu
 
 # Several packages each rebuild the initramfs.
 dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs
 ln -s /bin/true /usr/sbin/update-initramfs
 
-# Each Python package compiles its modules, and the certificates are hashed twice.
-# The calls are written down, as words for sh.
-for program in /usr/bin/py3compile /usr/sbin/update-ca-certificates; do
-    dpkg-divert --quiet --local --rename --add $program
-    cat >$program <<'END'
+# Each Python package compiles its modules. The calls are written down, as words for sh.
+dpkg-divert --quiet --local --rename --add /usr/bin/py3compile
+cat >/usr/bin/py3compile <<'END'
 #!/bin/sh
-line=${0##*/}
+line=py3compile
 for word; do
     line="$line '$(printf %s "$word" | sed "s/'/'\\\\''/g")'"
 done
-printf 'if command -v %s >/dev/null; then %s; fi\n' "${0##*/}" "$line" >>/run/kbake/put-off
+printf '%s\n' "$line" >>/run/kbake/py3compile
 END
-    chmod 755 $program
-done
-touch /run/kbake/put-off
+chmod 755 /usr/bin/py3compile
+touch /run/kbake/py3compile

@@ -27,7 +27,7 @@ fn a_wrong_flag_or_file_is_named_with_its_remedy() {
         "openssl genrsa -out key.pem; mkdir pipe; mkfifo pipe/a; mkdir large; truncate -s 300M large/a; truncate -s 8G disk.raw",
     );
 
-    let cases: [(&str, &[&str]); 30] = [
+    let cases: [(&str, &[&str]); _] = [
         ("--lock disk.raw", &["disk.raw is larger than the limit of 256 MiB"]),
         ("--run disk.raw", &["disk.raw is larger than the limit"]),
         ("--ca-cert disk.raw", &["disk.raw is larger than the limit"]),

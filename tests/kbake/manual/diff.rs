@@ -158,7 +158,7 @@ fn an_image_that_cannot_be_read_is_not_taken_for_a_difference() {
     diff(&folder, "bare a").fails(2, &["bare/disk.raw", "/var/lib/dpkg/status"]);
     for damage in ["truncate -s 1100K", "truncate -s 0", "rm"] {
         shell(folder.path(), &format!("{damage} b/disk.raw"));
-        diff(&folder, "a b").fails(2, &["root file system of b/disk.raw", "sha256sum -c"]);
+        diff(&folder, "a b").fails(2, &["root file system of b/disk.raw", "`sha256sum`"]);
     }
 }
 

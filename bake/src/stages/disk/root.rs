@@ -16,6 +16,8 @@ use crate::setting_names::SIZE;
 
 /// From this many bytes on, mke2fs itself chooses a journal of at least [`JOURNAL`].
 const LARGE: u64 = 2048 * MIB;
+/// How many times its own size mke2fs lets a file system grow in place.
+const GROWTH: u64 = 1024;
 
 pub(super) struct RootFileSystem<'a> {
     pub(super) tools: &'a Root,
@@ -64,7 +66,13 @@ impl RootFileSystem<'_> {
         words += &format!(
             " -E offset={start},hash_seed={hash_seed},assume_storage_prezeroed=1,nodiscard"
         );
-        if end - start < LARGE && self.features.split(',').any(|name| name == "has_journal") {
+        let is_small_with =
+            |feature| end - start < LARGE && self.features.split(',').any(|name| name == feature);
+        // Past the room for more groups, growing turns on meta_bg, which old boot loaders cannot read.
+        if is_small_with("resize_inode") {
+            words += &format!(",resize={}", GROWTH * LARGE / BLOCK);
+        }
+        if is_small_with("has_journal") {
             words += &format!(" -J size={}", JOURNAL / MIB);
         }
         let blocks = ((end - start) / BLOCK).to_string();

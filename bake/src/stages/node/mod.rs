@@ -30,6 +30,7 @@ use crate::debian::Selection;
 use crate::sandbox::{Entry, Root};
 use crate::setting_names::VERBOSE;
 use crate::stages::fetch::PackageFetcher;
+use crate::stages::install::EarlyFiles;
 
 /// What is in these must be there before the initramfs is made.
 const EARLY_FOLDERS: [&str; 2] = ["/etc/initramfs-tools", "/etc/modprobe.d"];
@@ -39,6 +40,8 @@ pub(crate) struct Node {
     /// What kbake adds itself, which the overlays may replace.
     base: Vec<Entry>,
     overlays: Vec<Entry>,
+    /// Those that it would be with none of the user's.
+    built_in_overlays: Vec<Entry>,
     /// What the user's overlays count on the packages for.
     needs: Vec<Need>,
     /// containerd's settings as kbake alone would write them. Docker has none.
@@ -76,6 +79,7 @@ impl Node {
             needs: needs::unmet(&extras.overlays, &[&base[..], &overlays].concat())?,
             base,
             overlays,
+            built_in_overlays: rendering::built_in(parts)?,
             stock_config,
             units: extras.overlays.iter().flat_map(Overlay::units).cloned().collect(),
             cni_folder: parts.runtime.cni_folder.clone(),
@@ -110,10 +114,13 @@ impl Node {
     }
 
     /// The files for the install stage, read in so that its cache key covers their content.
-    pub(crate) fn early_files(&self) -> Result<Vec<Entry>> {
-        let early =
+    pub(crate) fn early_files(&self) -> Result<EarlyFiles> {
+        let is_early =
             |entry: &&Entry| EARLY_FOLDERS.iter().any(|folder| entry.path.starts_with(folder));
-        self.overlays.iter().filter(early).map(Entry::read_in).collect()
+        let read = |entries: &[Entry]| {
+            entries.iter().filter(is_early).map(Entry::read_in).collect::<Result<_>>()
+        };
+        Ok(EarlyFiles { built_in: read(&self.built_in_overlays)?, all: read(&self.overlays)? })
     }
 
     /// `images` are the files of the preloaded images. Returns the files that the overlays and

@@ -21,7 +21,7 @@ pub(super) struct Rendered {
 
 impl Rendered {
     pub(super) fn new(parts: &Parts, progress: &dyn Progress) -> Result<Self> {
-        let newest_version = if parts.runtime.version.major < 2 { 2 } else { 3 };
+        let newest_version = newest_version(parts);
         let mut entries = render(parts, newest_version)?;
         if parts.runtime.engine != Engine::Containerd {
             return Ok(Self { entries, stock_config: None });
@@ -40,8 +40,27 @@ impl Rendered {
     }
 }
 
+/// What the built-in overlays alone would give.
+pub(super) fn built_in(parts: &Parts) -> Result<Vec<Entry>> {
+    let overlays = parts.extras.overlays.iter().filter(|overlay| overlay.is_built_in);
+    render_each(overlays, parts, newest_version(parts))
+}
+
+/// Of containerd's settings.
+fn newest_version(parts: &Parts) -> u8 {
+    if parts.runtime.version.major < 2 { 2 } else { 3 }
+}
+
 fn render(parts: &Parts, config_version: u8) -> Result<Vec<Entry>> {
+    render_each(parts.extras.overlays.iter(), parts, config_version)
+}
+
+fn render_each<'a>(
+    overlays: impl Iterator<Item = &'a Overlay>,
+    parts: &Parts,
+    config_version: u8,
+) -> Result<Vec<Entry>> {
     let renderer = Renderer::new(&values::of(parts, config_version))?;
     let render = |overlay: &Overlay| overlay.render(&renderer);
-    Ok(parts.extras.overlays.iter().map(render).collect::<Result<Vec<_>>>()?.concat())
+    Ok(overlays.map(render).collect::<Result<Vec<_>>>()?.concat())
 }

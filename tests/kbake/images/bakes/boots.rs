@@ -158,7 +158,8 @@ fn by_uefi_on_nvme_it_takes_its_key_name_and_user_data_from_ec2() {
 const LATE_MAC: &str = "52:54:00:12:34:57";
 
 fn assert_ignores_a_late_card(guest: &Guest) {
-    let network = "ip route show table all | sed 's/expires [0-9]*sec//'; ip rule; ls /etc/systemd/network";
+    let network =
+        "ip route show table all | sed 's/expires [0-9]*sec//'; ip rule; ls /etc/systemd/network";
     let before = guest.run(network);
     guest.monitor("netdev_add user,id=late,restrict=on,net=10.0.3.0/24");
     guest.monitor(&format!("device_add virtio-net-pci,netdev=late,mac={LATE_MAC}"));

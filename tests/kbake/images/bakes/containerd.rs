@@ -27,12 +27,12 @@ fn what_containerd_refuses_fails_the_bake_and_what_it_ignores_is_named() {
     with("replaced", "config.toml", "version = 2\noom_score = 'high'".into()).fails(2, &[refused]);
     assert!(!output.exists());
 
-    let said =
-        with("slip", "conf.d/a.toml", format!("{CRI}\ndiscard_unpacked_layers = false\nsnapshoter = 'native'"))
-            .fails(
-                0,
-                &["ignores the setting plugins.io.containerd.grpc.v1.cri.containerd.snapshoter"],
-            );
+    let said = with(
+        "slip",
+        "conf.d/a.toml",
+        format!("{CRI}\ndiscard_unpacked_layers = false\nsnapshoter = 'native'"),
+    )
+    .fails(0, &["ignores the setting plugins.io.containerd.grpc.v1.cri.containerd.snapshoter"]);
     assert_eq!(said.matches("ignores").count(), 1, "{said}");
     let baked = Baked::open(&output);
     assert_eq!(baked.stat("/var/lib/containerd/io.containerd.metadata.v1.bolt"), None);

@@ -27,8 +27,11 @@ fn a_fitted_disk_has_little_more_than_its_files_and_room_to_grow() {
     let used: u64 = disk.used.iter().map(|range| range.end - range.start).sum();
     assert!((64 * MIB..96 * MIB).contains(&(disk.size - used)), "{used} of {}", disk.size);
     assert!(baked.shell("sgdisk -v disk.raw").contains("No problems found"));
+    let summary = baked.shell(&format!("dumpe2fs -h {} | tr -s ' '", baked.root()));
+    // That many blocks describe the groups of 2 TiB.
     assert!(
-        baked.shell(&format!("dumpe2fs -h {} | xargs", baked.root())).contains("journal size: 64M")
+        summary.contains("journal size: 64M") && summary.contains("GDT blocks: 255"),
+        "{summary}"
     );
 
     let again = || {
@@ -68,11 +71,12 @@ fn each_format_is_listed_and_its_real_reader_finds_the_disk() {
 fn a_folder_without_the_raw_disk_is_verified_and_compared() {
     let (_turn, baked, copy) = (turn(), &*FITTED, folder());
     baked.shell(&format!("cp image.json disk.raw.zst '{}'", copy.path().display()));
+    write(copy.path().join("disk.qcow2"), "the user's own");
     kbake().arg("diff").arg(&baked.folder).arg(copy.path()).succeeds();
     // The checks of the disk have passed if it comes to a boot.
     let failures = failed(&verify(copy.path(), &["--timeout=1s"], 1));
     assert!(failures.starts_with("first boot: it comes up: it had not finished"), "{failures}");
-    assert_eq!(shell(copy.path(), "ls -A"), "disk.raw.zst\nimage.json\n");
+    assert_eq!(shell(copy.path(), "ls -A"), "disk.qcow2\ndisk.raw.zst\nimage.json\n");
 
     shell(copy.path(), "truncate -s 100M disk.raw.zst");
     kbake().arg("verify").arg(copy.path()).fails(2, &["disk.raw.zst", "fetch it again"]);
