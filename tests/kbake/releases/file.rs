@@ -133,7 +133,8 @@ fn every_flag_that_shapes_an_image_is_a_key() {
     let flags = help.lines().filter(|line| line.trim_start().starts_with('-'));
     let flags = flags.filter_map(|line| line.split("--").nth(1)?.split(' ').next());
     let is_key = |flag: &&str| {
-        let tables = [&schema, &schema["definitions"]["image"]];
+        // A release names the images of preloaded manifests as its addons do.
+        let tables = [&schema, &schema["definitions"]["image"], &schema["definitions"]["addons"]];
         tables.iter().any(|table| table["properties"].get(flag).is_some())
     };
     let mut others = Vec::from_iter(flags.filter(|flag| !is_key(flag)));

@@ -6,8 +6,7 @@ use anyhow::{Context as _, Result};
 use kbake_common::error::Advise;
 use kbake_common::size::MIB;
 
-use super::CONFIG;
-use super::settings::Settings;
+use super::settings::{CONFIG, Settings};
 use crate::context::Context;
 use crate::sandbox::Root;
 

@@ -9,8 +9,7 @@ use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 
-use super::CONFIG;
-use super::settings::{Settings, apply};
+use super::settings::{CONFIG, Settings, apply};
 use crate::sandbox::{Entry, Kind};
 
 const FOLDER: &str = "/etc/containerd/conf.d";

@@ -6,5 +6,4 @@ mod settings;
 
 pub(super) use self::check::check;
 pub(super) use self::drop_ins::{DropIns, merge};
-
-pub(super) const CONFIG: &str = "/etc/containerd/config.toml";
+pub(super) use self::settings::CONFIG;

@@ -9,6 +9,7 @@ use toml::{Table, Value};
 
 use crate::data;
 
+pub(in crate::stages::node) const CONFIG: &str = "/etc/containerd/config.toml";
 /// Version 2 of the format has all of Kubernetes' settings in this table.
 const OLD_PLUGIN: &str = "io.containerd.grpc.v1.cri";
 /// Version 3 has moved all but those of the streaming server to these.
