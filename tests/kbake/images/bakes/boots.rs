@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
-use super::kubelet::{API_PORT, assert_runs_a_pod, assert_runs_a_pod_with_crun};
+use super::kubelet::{API_PORT, assert_runs_a_pod, assert_runs_a_pod_with};
 use super::trixie::IMAGE;
 use super::turn;
 use crate::images::rig::guest::{Guest, MAC, SERVERS};
@@ -74,7 +74,10 @@ fn by_bios_on_virtio_it_passes_preflight_becomes_ready_and_runs_a_pod() {
     }
     guest.run(PREFLIGHT);
     assert_runs_a_pod(&guest, &cluster, "");
-    assert_runs_a_pod_with_crun(&guest, &cluster);
+    assert_runs_a_pod_with("crun", &guest, &cluster);
+    // Each runtime keeps the state of a pod's sandbox and container in a file of its own name.
+    let states = "cd /run/containerd/runc/k8s.io; ls */state.json | wc -l; ls */status | wc -l";
+    assert_eq!(guest.run(states), "2\n2\n");
     guest.run(STORED_ONCE);
 }
 

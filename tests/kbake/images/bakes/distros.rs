@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::kubelet::{API_PORT, APP, assert_runs_a_pod, assert_runs_a_pod_with_crun};
+use super::kubelet::{API_PORT, APP, assert_runs_a_pod, assert_runs_a_pod_with};
 use super::turn;
 use super::verdicts::verify;
 use crate::images::rig::account::Account;
@@ -14,11 +14,11 @@ use crate::images::rig::{containers, debian, folder, real_kubernetes, shell, wri
 use crate::support::cluster::Cluster;
 use crate::support::{Run, kbake};
 
-/// A drop-in that adds a second runtime, in the form of containerd 2.
-const CRUN_FOR_2: &str = "
-[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.crun]
+/// A drop-in that adds a second runtime, in the form of containerd 2. bookworm's crun is too old for that.
+const SECOND_RUNTIME: &str = "
+[plugins.'io.containerd.cri.v1.runtime'.containerd.runtimes.second]
 runtime_type = 'io.containerd.runc.v2'
-options = { BinaryName = '/usr/bin/crun', SystemdCgroup = true }
+options = { Root = '/run/second', SystemdCgroup = true }
 ";
 
 #[test]
@@ -38,7 +38,7 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
         open.path().join("images.tar"),
         containers::docker_archive(&[APP, "registry.k8s.io/pause:3.10"]),
     );
-    write(open.path().join("site/etc/containerd/conf.d/crun.toml"), CRUN_FOR_2);
+    write(open.path().join("site/etc/containerd/conf.d/second.toml"), SECOND_RUNTIME);
     let program = Account::share(open.path());
 
     let mut bake = account.command();
@@ -49,7 +49,7 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
     bake.arg(program)
         .args(["image", "--distro=bookworm", "--containerd", &containerd, "--preload"])
         .arg(images)
-        .args(["--package=crun", "--overlay"])
+        .arg("--overlay")
         .arg(open.path().join("site"));
     let (_, said) = bake.exits(0);
     assert!(!said.contains("ignores"), "{said}");
@@ -72,7 +72,8 @@ fn bookworm_is_baked_by_an_ordinary_user_with_no_path_and_runs_a_pod_on_upstream
     guest.assert_healthy();
     guest.run("test -z \"$(dpkg --audit)\"; apt-get check; containerd config dump | grep 'SystemdCgroup = true'");
     assert_runs_a_pod(&guest, &cluster, "");
-    assert_runs_a_pod_with_crun(&guest, &cluster);
+    assert_runs_a_pod_with("second", &guest, &cluster);
+    assert_eq!(guest.run("ls /run/second/k8s.io/*/state.json | wc -l"), "2\n");
     guest.run("test -z \"$(journalctl -b -o cat _SYSTEMD_UNIT=kbake-import-images.service)\"");
 }
 

@@ -48,20 +48,17 @@ pub(super) fn assert_runs_a_pod(guest: &Guest, cluster: &Cluster, flags: &str) {
     run_pod(cluster, "app", None);
 }
 
-/// Asserts that a node which has run its first pod runs another with the runtime of [`CRUN`].
-pub(super) fn assert_runs_a_pod_with_crun(guest: &Guest, cluster: &Cluster) {
+/// Asserts that a node which has run its first pod runs another with the runtime called `handler`.
+pub(super) fn assert_runs_a_pod_with(handler: &str, guest: &Guest, cluster: &Cluster) {
     let _logs = LogsOnFailure(guest);
     let class = json!({
         "apiVersion": "node.k8s.io/v1",
         "kind": "RuntimeClass",
-        "metadata": { "name": "crun" },
-        "handler": "crun",
+        "metadata": { "name": handler },
+        "handler": handler,
     });
     create(cluster, &class);
-    run_pod(cluster, "second", Some("crun"));
-    // Each runtime keeps the state of a pod's sandbox and container in a file of its own name.
-    let states = "cd /run/containerd/runc/k8s.io; ls */state.json | wc -l; ls */status | wc -l";
-    assert_eq!(guest.run(states), "2\n2\n");
+    run_pod(cluster, "second", Some(handler));
 }
 
 fn run_pod(cluster: &Cluster, name: &str, runtime: Option<&str>) {
