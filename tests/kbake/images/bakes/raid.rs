@@ -59,7 +59,8 @@ fn it_holds_the_nodes_data_assembles_again_and_is_made_anew() {
     let certificate = "sha256sum /var/lib/kubelet/pki/kubelet.crt /var/lib/kubelet/config.yaml";
     let identity = guest.run(certificate);
     guest.run(
-        "touch /var/lib/containerd/kept
+        "cmp /var/lib/kubelet/pki/kubelet.crt /run/kbake/kubelet-on-root/pki/kubelet.crt
+         touch /var/lib/containerd/kept
          mdadm --create /dev/md/theirs --run --force --level=0 --raid-devices=1 /dev/disk/by-id/virtio-foreign
          mdadm --stop /dev/md/theirs
          sed -i 's/virtio-fat/& virtio-foreign/' /etc/default/kbake

@@ -73,5 +73,7 @@ use_raid() {
     fi
     bind_raid_folder containerd /var/lib/containerd
     bind_raid_folder pod-logs /var/log/pods
-    "${0%/*}/kubelet-identity" restore $raid_folder/kubelet && bind_raid_folder kubelet /var/lib/kubelet
+    "${0%/*}/kubelet-identity" restore $raid_folder/kubelet &&
+        bind_raid_folder kubelet /var/lib/kubelet &&
+        "${0%/*}/kubelet-identity" watch
 }
