@@ -13,6 +13,7 @@ use crate::chain::Chain;
 use crate::cost::median;
 use crate::support::{Run, kbake};
 
+const STARTED: &str = "kubelet-has-started";
 const MOST_RATIO: f64 = 1.1;
 const TIME_LIMIT: Duration = Duration::from_mins(15);
 
@@ -42,18 +43,20 @@ pub(crate) fn run() {
     assert!(ratio <= MOST_RATIO, "a target was missed");
 }
 
-/// The seconds of the first boot, until systemd tells the console that kubelet has started.
+/// The seconds of the first boot, until systemd has started kubelet.
 async fn boot(qemu: &Qemu, image: &Path) -> f64 {
     let root = Disk::copy_on_write(qemu, &image.join("disk.raw"), 12 * GIB).await.unwrap();
-    let seed = Seed::new("node", json!({})).write().unwrap();
+    // systemd's own lines stop once the console has a login prompt.
+    let report = format!(
+        "systemd-run --no-block --property=After=kubelet.service --description=report \
+         sh -c 'echo {STARTED} >/dev/kmsg'"
+    );
+    let seed = Seed::new("node", json!({ "bootcmd": [report] })).write().unwrap();
     let (log, machine) = (image.join("console.log"), Machine::new(qemu).dhcp_network(&[]));
     let start = Instant::now();
     let mut guest =
         machine.disks([&root, &seed]).start(fs_err::File::create(&log).unwrap()).unwrap();
-    let has_started = || {
-        let console = String::from_utf8_lossy(&fs_err::read(&log).unwrap()).into_owned();
-        console.lines().any(|line| line.contains("Started") && line.contains("kubelet.service"))
-    };
+    let has_started = || String::from_utf8_lossy(&fs_err::read(&log).unwrap()).contains(STARTED);
     while !has_started() {
         let goes_on = guest.end().is_none() && start.elapsed() < TIME_LIMIT;
         assert!(goes_on, "{}", guest.blame("kubelet has not started"));
