@@ -1,7 +1,6 @@
 //! The raw disk of an image whose folder may hold it only in another format.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +9,7 @@ use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::{caller, sparse};
 
-use super::list::{ALL, Conversion, Description, Format};
+use super::list::{ALL, Conversion, Description};
 use super::source::Sink;
 use crate::host::{self, Environment};
 
@@ -35,12 +34,9 @@ impl RawDisk {
         scratch: impl FnOnce() -> Result<PathBuf>,
     ) -> Result<Self> {
         let path = folder.join(&image.disk.file);
-        let others = formats_of(folder)
-            .into_iter()
-            .filter_map(|it| Some((folder.join(it.file()), it.conversion()?)));
-        let mut present = others.filter(|(other, _)| other.exists());
+        let other = if path.exists() { None } else { other_format(folder) };
         // With no disk at all, the caller finds the raw one missing.
-        let Some((other, conversion)) = present.next().filter(|_| !path.exists()) else {
+        let Some((other, conversion)) = other else {
             return Ok(Self { path, _restored: None });
         };
 
@@ -54,8 +50,7 @@ impl RawDisk {
             Err(error) if host::is_disk_full(&error) => return Err(error.hint(remedy)),
             restored => restored.hint("fetch it again, along with its image.json").invalid()?,
         }
-        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into();
-        Ok(Self { path, _restored: Some(file) })
+        Ok(Self { path: host::path_of_open(&file), _restored: Some(file) })
     }
 
     /// A path that other programs of this user can open too.
@@ -65,11 +60,13 @@ impl RawDisk {
 }
 
 /// Those that `image.json` lists come first, as any other file may be the user's own. An old one lists none.
-fn formats_of(folder: &Path) -> Vec<Format> {
+fn other_format(folder: &Path) -> Option<(PathBuf, Conversion)> {
     let listed = Description::load(folder).map(|it| it.formats).unwrap_or_default();
     let mut formats = ALL.to_vec();
     formats.sort_by_key(|&format| !listed.iter().any(|it| it.format == format));
-    formats
+    let mut others =
+        formats.iter().filter_map(|it| Some((folder.join(it.file()), it.conversion()?)));
+    others.find(|(file, _)| file.exists())
 }
 
 fn restore(

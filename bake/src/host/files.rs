@@ -1,9 +1,11 @@
-//! What the standard library does not tell of a file: its extended attributes, and where it is all zeros.
+//! What the standard library does not tell of a file: its extended attributes, where it is all zeros,
+//! and a path to it if it has no name.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::sparse;
@@ -37,6 +39,11 @@ impl XattrReader {
         };
         names.into_iter().map(read).collect()
     }
+}
+
+/// Where another program of this user finds `file`, for as long as it is open here.
+pub(crate) fn path_of_open(file: &File) -> PathBuf {
+    format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
 
 pub(crate) fn is_zero(bytes: &[u8]) -> bool {

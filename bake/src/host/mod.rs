@@ -9,5 +9,5 @@ mod machine;
 pub(crate) use self::apt::{AptSource, apt_files, apt_sources};
 pub(crate) use self::command::HostCommand;
 pub(crate) use self::environment::{Environment, KUBERNETES_SITE};
-pub(crate) use self::files::{XattrReader, has_data, is_zero};
+pub(crate) use self::files::{XattrReader, has_data, is_zero, path_of_open};
 pub(crate) use self::machine::{available_memory, find_program, free_space, is_disk_full};

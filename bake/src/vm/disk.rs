@@ -2,12 +2,12 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::qemu::Qemu;
+use crate::host;
 
 /// A disk, which keeps its content from one boot to the next.
 pub struct Disk {
@@ -35,7 +35,7 @@ impl Disk {
 
     /// Where another program finds it.
     pub fn path(&self) -> PathBuf {
-        format!("/proc/{}/fd/{}", std::process::id(), self.file.as_raw_fd()).into()
+        host::path_of_open(&self.file)
     }
 
     pub(crate) fn file(&self) -> &File {
