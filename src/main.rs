@@ -12,7 +12,7 @@
 //! | [`printer`] | all output |
 
 mod commands;
-#[cfg(all(test, feature = "aws"))]
+#[cfg(all(test, feature = "aws", feature = "azure", feature = "gce", feature = "openstack"))]
 mod manual_tests;
 mod operations;
 mod options;

@@ -10,6 +10,7 @@
 
 pub mod atomic;
 pub mod caller;
+pub mod console;
 pub mod digest;
 pub mod error;
 #[cfg(feature = "net")]

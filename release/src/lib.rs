@@ -1,7 +1,7 @@
 //! Moves files to object stores, images between registries and OCI layouts, and disks to clouds.
 //!
 //! A run makes one [`Link`], which holds its limits, and hands it to [`Registries`] for images,
-//! to [`upload()`] for files, and to `ami::Amis` for AMIs.
+//! to [`upload()`] for files, to `ami::Amis` for AMIs, and to `cloud::Images` for the other clouds.
 //!
 //! A module imports only from the rows below its own, or from its right.
 //!
@@ -11,18 +11,24 @@
 //! | `upload`, `images` | files to stores, and container images to registries |
 //! | `store` | a folder or a bucket, behind one interface |
 //! | `registry`, `auth` | the registry protocol, and the credentials of registries and clouds |
-//! | `net`, `partial`, `setting_names` | HTTP under a run's limits, and small helpers |
+//! | `net`, `wait`, `partial`, `environment`, `random`, `setting_names` | HTTP under a run's limits, and small helpers |
 
 mod auth;
+#[cfg(feature = "rest-cloud")]
+mod environment;
 mod images;
 mod net;
 mod partial;
+#[cfg(feature = "any-cloud")]
+mod random;
 mod registry;
 mod setting_names;
 mod store;
-#[cfg(feature = "aws")]
+#[cfg(feature = "any-cloud")]
 mod target;
 mod upload;
+#[cfg(feature = "any-cloud")]
+mod wait;
 
 pub use crate::images::{Mirror, Mirrored, Route, Selection, State};
 pub use crate::net::Link;
@@ -41,5 +47,21 @@ pub use crate::upload::{
 #[cfg(feature = "aws")]
 pub mod ami {
     pub use crate::target::ec2::*;
-    pub use crate::target::{Fate, Prune, State};
+    pub use crate::target::{Fate, Prune, State, Tested};
+}
+
+/// Publishes baked images to OpenStack, Google Compute Engine and Azure, and looks after them there.
+///
+/// Each cloud's settings make an `Images`, whose calls are the same for all.
+#[cfg(feature = "any-cloud")]
+pub mod cloud {
+    #[cfg(feature = "azure")]
+    pub use crate::target::azure::Azure;
+    #[cfg(feature = "rest-cloud")]
+    pub use crate::target::cloud::{Images, Listed, Pruned, Publication, Publish, Published};
+    #[cfg(feature = "gce")]
+    pub use crate::target::gce::Gce;
+    #[cfg(feature = "openstack")]
+    pub use crate::target::openstack::{OpenStack, Visibility};
+    pub use crate::target::{Fate, Prune, State, Tested};
 }

@@ -4,6 +4,8 @@ mod addons;
 #[cfg(feature = "aws")]
 mod ami;
 mod cache;
+#[cfg(feature = "rest-cloud")]
+mod cloud;
 mod completions;
 mod diff;
 mod distros;
@@ -14,6 +16,8 @@ mod init;
 mod mirror;
 mod outcome;
 mod release;
+#[cfg(feature = "any-cloud")]
+mod report;
 mod signals;
 mod summary;
 mod upload;
@@ -37,6 +41,15 @@ pub(crate) enum Command {
     Upload(upload::Args),
     #[cfg(feature = "aws")]
     Ami(Box<ami::Args>),
+    /// Publish an image in OpenStack's Glance, and look after what is there
+    #[cfg(feature = "openstack")]
+    Openstack(Box<cloud::Args<crate::options::cloud::openstack::OpenStack>>),
+    /// Publish an image in Google Compute Engine, and look after what is there
+    #[cfg(feature = "gce")]
+    Gce(Box<cloud::Args<crate::options::cloud::gce::Gce>>),
+    /// Publish an image in an Azure Compute Gallery, and look after what is there
+    #[cfg(feature = "azure")]
+    Azure(Box<cloud::Args<crate::options::cloud::azure::Azure>>),
     Release(release::Args),
     Init(init::Args),
     Distros(distros::Args),
@@ -66,6 +79,12 @@ impl Command {
             Self::Upload(args) => interruptible(upload::run(args, printer)),
             #[cfg(feature = "aws")]
             Self::Ami(args) => interruptible(ami::run(*args, printer)),
+            #[cfg(feature = "openstack")]
+            Self::Openstack(args) => interruptible(cloud::run(*args, printer)),
+            #[cfg(feature = "gce")]
+            Self::Gce(args) => interruptible(cloud::run(*args, printer)),
+            #[cfg(feature = "azure")]
+            Self::Azure(args) => interruptible(cloud::run(*args, printer)),
             Self::Release(args) => interruptible(release::run(args, printer)),
             Self::Init(args) => init::run(args, printer),
             Self::Distros(_) => distros::run(printer),

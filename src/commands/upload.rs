@@ -13,7 +13,7 @@ use super::summary::conclude;
 use crate::options::transfers::LinkOptions;
 use crate::printer::{Printer, table};
 
-/// Upload files, with their checksums, to S3 or a folder
+/// Upload files, with their checksums, to S3, Google Cloud Storage, Azure, Swift or a folder
 ///
 /// What is there already is skipped, and a run that was killed resumes where it stopped.
 #[derive(clap::Args)]
@@ -25,7 +25,7 @@ pub(crate) struct Args {
     /// Files, and folders whose contents to upload
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
-    /// A folder, or s3://BUCKET/PREFIX
+    /// A folder, or SCHEME://BUCKET/PREFIX with the scheme s3, gs, az or swift
     destination: String,
     /// Write VERSION to the file KEY once everything has arrived
     #[arg(long = "marker", value_name = "KEY=VERSION")]

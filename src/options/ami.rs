@@ -3,15 +3,17 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use kbake_release::Link;
 use kbake_release::ami::{
-    Amis, Grantee, KmsKey, Parameter, Pointer, Profile, Publish, Region, Tag,
+    Amis, Grantee, KmsKey, Parameter, Pointer, Profile, Publish, Region, Tag, Trial,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::duration::{Age, Time};
+use super::trial::TrialOptions;
 use super::values::Parsed;
 use crate::printer::Printer;
 
@@ -60,7 +62,7 @@ pub(crate) struct Places {
 pub(crate) struct PublishOptions {
     #[command(flatten)]
     #[serde(flatten)]
-    pub(crate) places: Places,
+    places: Places,
     /// The AMIs' name [default: kbake-KUBERNETES-DISTRO-ARCH-DATE-DIGEST]
     #[arg(long)]
     name: Option<String>,
@@ -104,6 +106,43 @@ pub(crate) struct PublishOptions {
     /// Give up waiting for a snapshot, an image or a copy after this long [default: 6h]
     #[arg(long, value_name = "TIME")]
     wait: Option<Parsed<Time>>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    trial: TrialOptions,
+    #[command(flatten)]
+    #[serde(flatten)]
+    instance: Instance,
+}
+
+/// The instance that an AMI is tried on.
+#[derive(Default, clap::Args, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case")]
+#[command(next_help_heading = "Trial")]
+pub(crate) struct Instance {
+    /// Ask for these types, in order, until EC2 has room for one [default: small ones that can boot the image]
+    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
+    instance_type: Vec<String>,
+    /// Start the trial's instance in one of these subnets of the first region [default: the default VPC's]
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    subnet: Vec<String>,
+    /// Give it these security groups, which need no rule [default: the VPC's default group]
+    #[arg(long, value_name = "ID", value_delimiter = ',')]
+    security_group: Vec<String>,
+    /// Ask for a spot instance, for up to 15 minutes
+    #[arg(long)]
+    spot: bool,
+}
+
+impl Instance {
+    pub(crate) fn trial(&self, timeout: Option<Duration>) -> Trial {
+        let mut trial = Trial::default();
+        if !self.instance_type.is_empty() {
+            trial.instance_types = self.instance_type.clone();
+        }
+        (trial.subnets, trial.security_groups) = (self.subnet.clone(), self.security_group.clone());
+        (trial.spot, trial.timeout) = (self.spot, timeout.unwrap_or(trial.timeout));
+        trial
+    }
 }
 
 impl Places {
@@ -117,6 +156,15 @@ impl Places {
 }
 
 impl PublishOptions {
+    pub(crate) fn amis(&self, link: &Link) -> Amis {
+        let amis = self.places.amis(link);
+        if self.trial.test {
+            amis.with_trial(self.instance.trial(self.trial.limit.get()))
+        } else {
+            amis
+        }
+    }
+
     pub(crate) fn publish(&self, image_dir: &Path) -> Publish {
         let defaults = Publish::new(image_dir.to_owned(), self.places.regions());
         Publish {

@@ -23,10 +23,10 @@ use crate::printer::Printer;
 #[command(next_help_heading = "Transfers")]
 pub(crate) struct LinkOptions {
     /// Have at most N requests under way at once
-    #[arg(short, long, value_name = "N", default_value_t = LinkOptions::default().jobs)]
+    #[arg(short, long, global = true, value_name = "N", default_value_t = LinkOptions::default().jobs)]
     jobs: Parsed<NonZeroUsize>,
     /// Try a request again when nothing has moved for this long; a whole transfer has no limit
-    #[arg(long, value_name = "TIME", default_value_t = LinkOptions::default().timeout)]
+    #[arg(long, global = true, value_name = "TIME", default_value_t = LinkOptions::default().timeout)]
     timeout: Parsed<Time>,
 }
 

@@ -134,7 +134,9 @@ impl Outputs {
             let found = build.context.registries.digest_of(name).await?;
             anyhow::Ok((found != Some(*digest)).then(|| name.to_string()))
         });
-        let images = self.published(build).map(|it| it.target.first_missing(it.value));
+        let images = self
+            .published(build)
+            .map(async |it| it.target.first_missing(&it.image, it.value).await);
         let (files, containers, images) =
             tokio::try_join!(try_join_all(files), try_join_all(containers), try_join_all(images))?;
         Ok(files.into_iter().chain(containers).chain(images).flatten().next())

@@ -22,8 +22,26 @@ pub(crate) struct TargetKind {
     pub(crate) open: fn(&Table, &Printer) -> Result<Box<dyn Target>>,
 }
 
+impl TargetKind {
+    /// A cloud in a kbake without its cargo `feature`, which refuses a file that has its `table`.
+    #[allow(dead_code, reason = "a full build lacks none")]
+    pub(crate) const fn lacking(
+        feature: &'static str,
+        table: &'static str,
+        key: &'static str,
+    ) -> Self {
+        let section = Section { lacks_feature: Some(feature), ..Section::of::<()>(table, "") };
+        Self {
+            section,
+            key,
+            noun: "",
+            open: |_, _| unreachable!("a file with this table has been refused"),
+        }
+    }
+}
+
 /// The values of the blanks that tell one image of a release from another.
-#[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "only a target reads them"))]
+#[cfg_attr(not(feature = "any-cloud"), expect(dead_code, reason = "only a target reads them"))]
 pub(crate) struct ImageId {
     pub(crate) name: String,
     /// Of Kubernetes.
@@ -52,7 +70,7 @@ pub(crate) trait Target {
     async fn publish(&self, image: &ImageId, folder: &Path, rollback: bool) -> Result<Value>;
 
     /// The first of the published images from which no machine can be started.
-    async fn first_missing(&self, published: &Value) -> Result<Option<String>>;
+    async fn first_missing(&self, image: &ImageId, published: &Value) -> Result<Option<String>>;
 
     /// Moves the pointer of `image`, if it has one. A dry run only fails if that would.
     async fn point(

@@ -20,7 +20,7 @@ pub(super) const KIND: TargetKind = TargetKind {
     section: Section {
         required: &["region"],
         needs: &[("public-quota", "public")],
-        with_commas: &["region", "share"],
+        with_commas: &["region", "share", "instance-type", "subnet", "security-group"],
         ..Section::of::<Keys>("ami", "An AMI of each image")
     },
     key: "amis",
@@ -55,7 +55,7 @@ struct Ec2 {
 
 fn open(table: &Table, printer: &Printer) -> Result<Box<dyn Target>> {
     let Keys { options, limits } = Keys::read(table, &ImageId::of_any_build("image", ANY_VERSION))?;
-    Ok(Box::new(Ec2 { table: table.clone(), amis: options.places.amis(&limits.link(printer)) }))
+    Ok(Box::new(Ec2 { table: table.clone(), amis: options.amis(&limits.link(printer)) }))
 }
 
 impl Ec2 {
@@ -91,7 +91,7 @@ impl Target for Ec2 {
         Ok(serde_json::to_value(publication)?)
     }
 
-    async fn first_missing(&self, published: &Value) -> Result<Option<String>> {
+    async fn first_missing(&self, _: &ImageId, published: &Value) -> Result<Option<String>> {
         let Ok(publication) = Publication::deserialize(published) else {
             return Ok(Some("the receipt's list of AMIs".to_owned()));
         };

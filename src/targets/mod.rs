@@ -1,8 +1,27 @@
-//! The clouds that a release can publish its images to, a file each.
+//! The clouds that a release can publish its images to.
 
-#[cfg_attr(not(feature = "aws"), path = "no_ec2.rs")]
+#[cfg(feature = "rest-cloud")]
+mod cloud;
+#[cfg(feature = "aws")]
 mod ec2;
 
 use crate::pipeline::target::TargetKind;
 
-pub(crate) static ALL: &[TargetKind] = &[ec2::KIND];
+pub(crate) static ALL: &[TargetKind] = &[
+    #[cfg(feature = "aws")]
+    ec2::KIND,
+    #[cfg(not(feature = "aws"))]
+    TargetKind::lacking("aws", "ami", "amis"),
+    #[cfg(feature = "openstack")]
+    cloud::OPENSTACK,
+    #[cfg(not(feature = "openstack"))]
+    TargetKind::lacking("openstack", "openstack", "openstack"),
+    #[cfg(feature = "gce")]
+    cloud::GCE,
+    #[cfg(not(feature = "gce"))]
+    TargetKind::lacking("gce", "gce", "gce"),
+    #[cfg(feature = "azure")]
+    cloud::AZURE,
+    #[cfg(not(feature = "azure"))]
+    TargetKind::lacking("azure", "azure", "azure"),
+];

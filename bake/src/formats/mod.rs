@@ -2,6 +2,7 @@
 //!
 //! | file | does |
 //! |---|---|
+//! | [`open`] | Gives the disk in the format that a cloud wants. |
 //! | [`restore`] | Gets the raw disk back in a folder that came without it. |
 //! | [`list`] | Names the formats, and ties each to its file below. |
 //! | [`zst`], [`qcow2`], [`vhd`], [`gce`], [`ova`] | Write one format, and read what they have written. |
@@ -9,6 +10,7 @@
 
 mod gce;
 mod list;
+mod open;
 mod ova;
 mod qcow2;
 pub(crate) mod raw;

@@ -13,6 +13,8 @@ use super::list::{ALL, Conversion, Description};
 use super::source::Sink;
 use crate::host::{self, Environment};
 
+pub(super) const NO_ROOM: &str = "name a folder with room for the disk in KBAKE_CACHE_DIR";
+
 /// Where to read an image's raw disk, for as long as this lives.
 #[derive(Debug)]
 pub struct RawDisk {
@@ -41,13 +43,10 @@ impl RawDisk {
         };
 
         let _task = progress.task(&format!("Unpacking {}", other.display()), None);
-        let (scratch, remedy) =
-            (scratch()?, "name a folder with room for the disk in KBAKE_CACHE_DIR");
-        caller::create_folder(&scratch).hint(remedy)?;
-        let file = tempfile::tempfile_in(scratch).hint(remedy)?;
+        let file = unnamed_file(&scratch()?)?;
         let restored = restore(&other, conversion, image, &file);
         match restored.with_context(|| format!("cannot unpack {}", other.display())) {
-            Err(error) if host::is_disk_full(&error) => return Err(error.hint(remedy)),
+            Err(error) if host::is_disk_full(&error) => return Err(error.hint(NO_ROOM)),
             restored => restored.hint("fetch it again, along with its image.json").invalid()?,
         }
         Ok(Self { path: host::path_of_open(&file), _restored: Some(file) })
@@ -57,6 +56,11 @@ impl RawDisk {
     pub fn path(&self) -> &Path {
         &self.path
     }
+}
+
+pub(super) fn unnamed_file(folder: &Path) -> Result<File> {
+    caller::create_folder(folder).hint(NO_ROOM)?;
+    tempfile::tempfile_in(folder).hint(NO_ROOM)
 }
 
 /// Those that `image.json` lists come first, as any other file may be the user's own. An old one lists none.

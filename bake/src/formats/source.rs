@@ -26,7 +26,11 @@ pub(crate) struct Source {
 
 impl Source {
     pub(crate) fn open(folder: &Path, image: Image) -> Result<Self> {
-        Ok(Self { file: fs_err::File::open(folder.join(&image.disk.file))?.into_parts().0, image })
+        Ok(Self::new(fs_err::File::open(folder.join(&image.disk.file))?.into_file(), image))
+    }
+
+    pub(super) fn new(file: File, image: Image) -> Self {
+        Self { file, image }
     }
 
     pub(super) fn size(&self) -> u64 {

@@ -5,13 +5,14 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use kbake_common::console::plain;
 use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::size::{GIB, MIB};
 use serde_json::json;
 
 use super::check::{Attempt, Check};
-use crate::vm::{Disk, End, Machine, Qemu, Seed, plain};
+use crate::vm::{Disk, End, Machine, Qemu, Seed};
 
 /// The third virtio disk, after the root and the seed, so that no name changes when it goes.
 const LOCAL_DISK: &str = "/dev/vdc";
@@ -87,6 +88,7 @@ fn seed(image: &Image) -> Seed {
         |items: Vec<&String>| items.iter().map(|item| format!("{item}\n")).collect::<String>();
     let expectations = [
         ("root-size", (image.disk.root.end - image.disk.root.start).to_string()),
+        ("health.bash", crate::data::text("verify/health.bash").to_owned()),
         ("runtime", image.runtime.name.clone()),
         ("kubernetes", image.kubernetes.version.clone()),
         ("images", lines(image.preloaded_images.iter().collect())),

@@ -4,17 +4,10 @@ use std::collections::VecDeque;
 use std::io::Write;
 
 use anyhow::Result;
+use kbake_common::console::{dead_end, plain};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::sync::watch;
 
-/// What a console says at a dead end, and what that means.
-const DEAD_ENDS: [(&str, &str); 5] = [
-    ("emergency mode", "it stopped in emergency mode"),
-    ("Kernel panic", "the kernel panicked"),
-    ("(initramfs)", "the initramfs found no root"),
-    ("grub rescue>", "GRUB cannot read the disk"),
-    ("No bootable device", "the firmware found nothing to boot"),
-];
 const BREAKPOINT: &str = "int3: 0000";
 const LINES_KEPT: usize = 25;
 const LONGEST_LINE: usize = 4096;
@@ -41,9 +34,9 @@ impl Screen {
     /// Looks at a line, and returns whether it is done with. A prompt has no line end.
     fn read(&mut self, line: &str) -> bool {
         self.met_breakpoint |= line.contains(BREAKPOINT);
-        let dead_end = DEAD_ENDS.iter().find(|(sign, _)| line.contains(sign));
-        if let Some((_, meaning)) = dead_end {
-            self.end.get_or_insert(End::Stuck((*meaning).to_owned()));
+        let dead_end = dead_end(line);
+        if let Some(meaning) = dead_end {
+            self.end.get_or_insert(End::Stuck(meaning.to_owned()));
         }
         let is_whole = dead_end.is_some() || line.ends_with('\n') || line.len() > LONGEST_LINE;
         if is_whole {
@@ -90,13 +83,6 @@ async fn copy(
             }
         });
     }
-}
-
-/// What a terminal would show of `line`, with nothing left that could control one.
-pub(crate) fn plain(line: &str) -> String {
-    let shown = line.trim_end().rsplit('\r').next().unwrap_or_default();
-    let text = String::from_utf8_lossy(&strip_ansi_escapes::strip(shown)).into_owned();
-    text.replace(char::is_control, "").trim_end().to_owned()
 }
 
 #[cfg(test)]

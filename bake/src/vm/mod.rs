@@ -14,7 +14,6 @@ mod seed;
 
 pub(crate) use self::agent::{Agent, Https};
 pub use self::console::End;
-pub(crate) use self::console::plain;
 pub use self::disk::Disk;
 pub use self::guest::Guest;
 pub use self::machine::Machine;

@@ -7,30 +7,14 @@ set -u
 
 # Each file here holds one thing that image.json says.
 cd /var/lib/kbake-verify || exit
+# shellcheck source=health.bash
+. ./health.bash
 
 # Reports the check named $1: whether the rest succeeds as a command, and what that printed.
 check() {
     local output verdict=pass
     output=$("${@:2}" 2>&1) || verdict=fail
     printf '%s\t%s\t%s\n' $verdict "$1" "$(tr -s '\n\t ' ' ' <<<"$output" | cut -c -600)" >/dev/ttyS1
-}
-
-await() {
-    local end=$((SECONDS + $1))
-    while ((SECONDS < end)) && ! "${@:2}" >/dev/null 2>&1; do
-        sleep 1
-    done
-    "${@:2}"
-}
-
-cloud_init_is_clean() {
-    await 300 test -e /run/cloud-init/result.json || return
-    # Newer versions keep their warnings apart, and `cloud-init status` takes those for a failure too.
-    if ! grep -q '"errors": \[\]' /run/cloud-init/result.json; then
-        cat /run/cloud-init/result.json
-        return 1
-    fi
-    ! grep -A 2 -E '"(WARNING|ERROR|CRITICAL)": \[' /run/cloud-init/status.json
 }
 
 entry_is_mounted() {
@@ -55,18 +39,6 @@ root_has_grown() {
     size=$(($(stat --file-system --format '%b * %S' /)))
     echo "$((size >> 20)) MiB"
     ((size > $(<root-size)))
-}
-
-runtime_answers() {
-    case $(<runtime) in
-    containerd) ctr plugins list | awk '/cri/ { print $1, $2, $NF; seen = 1; if ($NF != "ok") bad = 1 } END { exit bad || !seen }' ;;
-    docker) timeout 60 docker info | grep 'Storage Driver' ;;
-    esac
-}
-
-kubelet_is_right() {
-    kubelet --version | tee /dev/stderr | grep -qxF "Kubernetes $(<kubernetes)" &&
-        systemctl --quiet is-enabled kubelet.service
 }
 
 # Runs `kubeadm init` beside a stray file, at which it stops once all of its checks have run.

@@ -1,9 +1,15 @@
-//! Who kbake is to a server: AWS's credentials and signatures, and registries' logins.
+//! Who kbake is to a server: each cloud's credentials and signatures, and registries' logins.
 
 #[cfg(feature = "aws")]
 pub(crate) mod aws;
+#[cfg(feature = "azure")]
+pub(crate) mod azure;
 mod ecr;
+#[cfg(feature = "gce")]
+pub(crate) mod google;
 mod login;
+#[cfg(feature = "openstack")]
+pub(crate) mod openstack;
 mod secret;
 
 pub(crate) use self::ecr::Ecr;

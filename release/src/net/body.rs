@@ -28,7 +28,7 @@ impl Stream {
         Self { size, chunks: chunks.boxed() }
     }
 
-    #[cfg(feature = "aws")]
+    #[cfg(feature = "any-cloud")]
     pub(crate) fn of(bytes: Bytes) -> Self {
         Self::new(bytes.len() as u64, stream::iter([Ok(bytes)]))
     }
@@ -40,6 +40,12 @@ impl Stream {
             Ok(reader.next().await?.map(|chunk| (chunk, reader)))
         });
         Self::new(size, chunks)
+    }
+
+    /// This body, and then `next`.
+    #[cfg(feature = "gce")]
+    pub(crate) fn then(self, next: Self) -> Self {
+        Self::new(self.size + next.size, self.chunks.chain(next.chunks))
     }
 
     pub(crate) fn size(&self) -> u64 {

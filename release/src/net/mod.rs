@@ -6,6 +6,8 @@ mod link;
 mod outages;
 mod reader;
 mod replies;
+#[cfg(feature = "rest-cloud")]
+pub(crate) mod rest;
 mod sockets;
 
 pub(crate) use self::body::{Meter, Stream};

@@ -30,7 +30,7 @@ pub(crate) struct Content {
     /// At least one, which is empty if the content is.
     pub(crate) parts: Arc<[Part]>,
     /// Whether the key is meant to change, so that no cache may keep it.
-    #[cfg_attr(not(feature = "aws"), expect(dead_code, reason = "a folder has no headers"))]
+    #[cfg_attr(not(feature = "any-cloud"), expect(dead_code, reason = "a folder has no headers"))]
     pub(crate) mutable: bool,
 }
 
@@ -59,6 +59,11 @@ impl Content {
     /// Reads a file once, so that the checksums of the parts are of the bytes behind the digest.
     pub(crate) fn of_file(path: &Path) -> Result<Self> {
         let file = fs_err::File::open(path)?.into_file();
+        Self::of_open(file).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    /// The same for a file that is open.
+    pub(crate) fn of_open(file: File) -> Result<Self> {
         let metadata = file.metadata()?;
         let size = metadata.len();
         let scanned = if size > SMALLEST_PART {
@@ -70,8 +75,37 @@ impl Content {
 
         let body = Body::File(Arc::new(file), Arc::new(metadata));
         body.ensure_unchanged()?;
-        let (parts, digest) = scanned.with_context(|| format!("cannot read {}", path.display()))?;
+        let (parts, digest) = scanned?;
         Ok(Self { body, size, digest, parts, mutable: false })
+    }
+
+    /// The hash of a row of `parts`, for a service that wants another than CRC32. That is checked
+    /// here in its place.
+    #[cfg(feature = "any-cloud")]
+    pub(crate) async fn hash<H: sha2::Digest>(&self, parts: &[Part]) -> Result<Vec<u8>> {
+        let (body, parts) = (self.body.clone(), parts.to_vec());
+        kbake_common::task::blocking(move || {
+            let mut hasher = H::new();
+            for part in parts {
+                let mut crc32 = crc32fast::Hasher::new();
+                let mut take = |_, chunk: &[u8]| {
+                    hasher.update(chunk);
+                    crc32.update(chunk);
+                    Ok(())
+                };
+                let read = match &body {
+                    Body::Bytes(bytes) => take(0, bytes),
+                    Body::File(file, _) => read_range(file, part.start, part.size, take),
+                };
+                body.ensure_unchanged()?;
+                read.context("cannot read the file")?;
+                if crc32.finalize() != part.crc32 {
+                    return Err(changed());
+                }
+            }
+            Ok(hasher.finalize().to_vec())
+        })
+        .await
     }
 }
 
@@ -93,6 +127,16 @@ impl Part {
 }
 
 impl Body {
+    /// A range of it, to send.
+    #[cfg(feature = "any-cloud")]
+    pub(crate) fn stream(&self, start: u64, size: u64) -> crate::net::Stream {
+        use crate::net::Stream;
+        match self {
+            Self::Bytes(bytes) => Stream::of(bytes.slice(start as usize..(start + size) as usize)),
+            Self::File(file, _) => Stream::of_file(file.clone(), start, size),
+        }
+    }
+
     /// Fails if the file has been written to since it was hashed.
     pub(crate) fn ensure_unchanged(&self) -> Result<()> {
         let Self::File(file, before) = self else { return Ok(()) };

@@ -11,7 +11,7 @@ use super::folder::Folder;
 use super::{Store, schemes};
 use crate::net::Link;
 
-/// A folder, or `s3://BUCKET/PREFIX`.
+/// A folder, or `SCHEME://BUCKET/PREFIX` with the scheme `s3`, `gs`, `az` or `swift`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Destination(Place);
 
@@ -58,7 +58,7 @@ impl Destination {
         Self(place)
     }
 
-    /// The path or `s3://` address of `key`.
+    /// The path or address of `key`.
     pub fn locate(&self, key: &str) -> String {
         self.join(key).to_string()
     }
@@ -70,22 +70,26 @@ impl FromStr for Destination {
     fn from_str(text: &str) -> Result<Self> {
         ensure!(!text.is_empty(), "it is empty");
         let lower = text.to_ascii_lowercase();
+        let start = lower.split_once(':').map(|(start, _)| start);
+        let known = schemes::FEATURES.into_iter().find(|(scheme, _)| Some(*scheme) == start);
         let place = match lower.split_once("://").map(|(scheme, _)| scheme) {
             Some(scheme) if schemes::find(scheme).is_some() => {
                 bucket(scheme, &text[scheme.len() + "://".len()..])?
             }
-            Some("s3") => bail!(
-                "this kbake was built without the `aws` feature; install a default build for s3://"
+            Some(_) if let Some((scheme, feature)) = known => bail!(
+                "this kbake was built without the `{feature}` feature; install a default build for {scheme}://"
             ),
             Some("file") => {
                 let path = Url::parse(text).ok().and_then(|url| url.to_file_path().ok());
                 Place::Folder(path.context("write file:///PATH, or just the path")?)
             }
             Some(scheme) => bail!(
-                "kbake does not upload to {scheme}://; name a folder or s3://BUCKET/PREFIX, \
-                 with the address of another store than Amazon's in AWS_ENDPOINT_URL"
+                "kbake does not upload to {scheme}://; name a folder, gs://, az://, swift:// or s3://BUCKET/PREFIX, \
+                 with the address of another S3 than Amazon's in AWS_ENDPOINT_URL"
             ),
-            None if lower.starts_with("s3:") => bail!("write s3://BUCKET/PREFIX, with two slashes"),
+            None if let Some((scheme, _)) = known => {
+                bail!("write {scheme}://BUCKET/PREFIX, with two slashes")
+            }
             None => Place::Folder(text.into()),
         };
         Ok(Self(place))
@@ -96,9 +100,13 @@ impl FromStr for Destination {
 fn bucket(scheme: &str, text: &str) -> Result<Place> {
     let (bucket, prefix) = text.split_once('/').unwrap_or((text, ""));
     let plain = |c: char| c.is_ascii_alphanumeric();
+    // Azure serves a static web site from this one.
+    let is_web = (scheme, bucket) == ("az", "$web");
     ensure!(
-        bucket.starts_with(plain) && bucket.chars().all(|c| plain(c) || "._-".contains(c)),
-        "a bucket's name is letters, digits, dots and dashes; a host belongs in AWS_ENDPOINT_URL"
+        is_web
+            || bucket.starts_with(plain) && bucket.chars().all(|c| plain(c) || "._-".contains(c)),
+        "a bucket's name is letters, digits, dots and dashes; a host belongs in {}",
+        if scheme == "s3" { "AWS_ENDPOINT_URL" } else { "the cloud's own settings" }
     );
     let prefix = prefix.strip_suffix('/').unwrap_or(prefix);
     // An empty segment is most often a shell variable that was not set.
@@ -142,7 +150,7 @@ mod tests {
             assert_eq!(text.parse::<Destination>().unwrap().to_string(), shown);
         }
         let slips = ["", "s3://", "s3:/b", "s3://b//", "s3://b/a//c", "s3://b/..", "s3://h:9000/b"];
-        for text in slips.into_iter().chain(["gs://b", "https://me:secret@host/b"]) {
+        for text in slips.into_iter().chain(["ftp://b", "gs:/b", "https://me:secret@host/b"]) {
             assert!(!text.parse::<Destination>().unwrap_err().to_string().contains("secret"));
         }
     }

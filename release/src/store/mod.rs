@@ -1,14 +1,26 @@
 //! Where files are kept: a folder, or a bucket of an object store.
 //!
-//! A further kind implements [`Store`], and gets a line in [`schemes`].
+//! A further kind implements [`Store`], or just the calls of `rest::Service`, and gets a line in [`schemes`].
 
+#[cfg(feature = "azure")]
+pub(crate) mod azure;
 pub(crate) mod content;
+#[cfg(feature = "any-cloud")]
+mod content_type;
 pub(crate) mod destination;
 mod folder;
+#[cfg(feature = "gce")]
+pub(crate) mod gcs;
 mod interface;
+#[cfg(feature = "any-cloud")]
+mod object;
+#[cfg(feature = "rest-cloud")]
+mod rest;
 #[cfg(feature = "aws")]
 mod s3;
 mod schemes;
+#[cfg(feature = "openstack")]
+mod swift;
 
 pub use self::destination::Destination;
 pub(crate) use self::interface::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store};

@@ -10,9 +10,19 @@ use crate::net::Link;
 type Connect = for<'a> fn(&'a Link, &'a str, &'a str) -> BoxFuture<'a, Result<Box<dyn Store>>>;
 
 const SCHEMES: &[(&str, Connect)] = &[
+    #[cfg(feature = "azure")]
+    ("az", super::rest::connect::<super::azure::Container>),
+    #[cfg(feature = "gce")]
+    ("gs", super::rest::connect::<super::gcs::Bucket>),
     #[cfg(feature = "aws")]
     ("s3", super::s3::connect),
+    #[cfg(feature = "openstack")]
+    ("swift", super::rest::connect::<super::swift::Container>),
 ];
+
+/// Each scheme that a full build has, and its cargo feature.
+pub(super) const FEATURES: [(&str, &str); 4] =
+    [("az", "azure"), ("gs", "gce"), ("s3", "aws"), ("swift", "openstack")];
 
 /// How to reach a store of `scheme`, if this kbake has that kind.
 pub(super) fn find(scheme: &str) -> Option<Connect> {

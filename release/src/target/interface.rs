@@ -40,6 +40,12 @@ pub(super) trait Target {
     /// Waits until the image that was [found](Self::found) is available.
     async fn adopt(&self, ids: &mut Self::Ids) -> Result<Self::Image>;
 
+    /// Whether a trial is asked for that `image` has not passed yet.
+    fn lacks_trial(&self, image: &Self::Image) -> bool;
+
+    /// Starts a machine from `image`. If that goes well, it marks the image as tested.
+    async fn try_out(&self, image: &Self::Image) -> Result<()>;
+
     /// Gives `image` the tags and the audience that it lacks, and says whether it lacked any.
     async fn share(&self, image: &Self::Image, dry_run: bool) -> Result<bool>;
 

@@ -1,5 +1,7 @@
 //! kbake's tags. They are all that a later run, on any machine, knows of an image.
 
+#![cfg_attr(not(feature = "aws"), expect(dead_code, reason = "some are EC2's"))]
+
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
@@ -14,6 +16,8 @@ pub(crate) const PREFIX: &str = "kbake:";
 pub(crate) const DIGEST: &str = "kbake:digest";
 /// The name of the image that a snapshot is for.
 pub(crate) const NAME: &str = "kbake:name";
+/// On an image from which a machine has started well. Google takes no colon in a label.
+pub(crate) const TESTED: &str = "kbake-tested";
 /// `used` or `all`.
 pub(crate) const BLOCKS: &str = "kbake:blocks";
 /// On a snapshot that was uploaded and not copied: a digest of the list of its blocks.
@@ -51,9 +55,9 @@ impl Label {
     }
 }
 
-pub(crate) fn tags(image: &Image, name: &str, all_blocks: bool) -> Tags {
+/// Those that every cloud's image has.
+pub(crate) fn tags(image: &Image, name: &str) -> Tags {
     let tags = [
-        ("Name", name),
         (FORMAT, THIS_FORMAT),
         (NAME, name),
         (DIGEST, &image.disk.digest.to_string()),
@@ -61,10 +65,21 @@ pub(crate) fn tags(image: &Image, name: &str, all_blocks: bool) -> Tags {
         (DISTRO, &image.distro),
         (ARCHITECTURE, image.architecture.as_str()),
         (CREATED, &image.created.to_string()),
-        (NVME, &image.hardware.nvme.to_string()),
-        (BLOCKS, if all_blocks { "all" } else { "used" }),
     ];
     tags.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+/// The tag for an image that has just passed its trial.
+pub(crate) fn tested() -> Tags {
+    [(TESTED.to_owned(), "true".to_owned())].into()
+}
+
+/// `kbake-KUBERNETES-DISTRO-ARCH-DATE-DIGEST`, no longer than `longest`, with each character made `legal`.
+pub(crate) fn default_name(image: &Image, longest: usize, legal: impl Fn(char) -> char) -> String {
+    let Image { kubernetes, distro, architecture, created, disk, .. } = image;
+    let end = format!("-{architecture}-{}-{}", created.strftime("%Y%m%d"), &disk.digest.hex()[..8]);
+    let start = format!("kbake-{}-{distro}", kubernetes.version);
+    start.chars().map(legal).take(longest - end.len()).chain(end.chars()).collect()
 }
 
 /// A Kubernetes version for comparing, without the build's `+suffix`.

@@ -1,22 +1,36 @@
 //! Where a disk becomes a machine image.
 //!
-//! The order of publishing, the rule for pointers, the choice of what to prune and kbake's labels
-//! are the same for every cloud. A cloud's folder supplies only its calls.
+//! The order of publishing, the trial, the rule for pointers, the choice of what to prune and
+//! kbake's labels are the same for every cloud. A cloud's folder supplies only its calls.
 //!
 //! | file | has | a cloud supplies |
 //! |---|---|---|
-//! | [`publish`] | import or adopt, copy, share, sweep | a [`Target`](interface::Target) for each region |
+//! | [`publish`] | import or adopt, try, copy, share, sweep | a [`Target`](interface::Target) for each region |
+//! | [`trial`] | start a machine, read its verdict, remove it | [`Machines`](trial::Machines) |
 //! | [`pointer`](mod@pointer) | when a pointer may move | a [`PointerSlot`](pointer::PointerSlot) |
 //! | [`prune_rules`] | which images may go | a [`Candidate`](prune_rules::Candidate) for each image |
+//!
+//! `ec2` supplies these itself. For `openstack`, `gce` and `azure`, the folder `cloud` makes them
+//! from one list of calls, and is their public interface.
 
+#[cfg(feature = "azure")]
+pub(crate) mod azure;
+#[cfg(feature = "rest-cloud")]
+pub(crate) mod cloud;
+#[cfg(feature = "aws")]
 pub(crate) mod ec2;
+#[cfg(feature = "gce")]
+pub(crate) mod gce;
 mod interface;
 mod label;
+#[cfg(feature = "openstack")]
+pub(crate) mod openstack;
 mod pointer;
 mod prune_rules;
 mod publish;
 mod state;
-mod wait;
+mod trial;
 
 pub use self::prune_rules::{Fate, Prune};
 pub use self::state::State;
+pub use self::trial::Tested;

@@ -39,6 +39,18 @@ pub enum Fate {
     Failed,
 }
 
+impl Fate {
+    /// The word for a table.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Kept => "kept",
+            Self::ToRemove => "to remove",
+            Self::Removed => "removed",
+            Self::Failed => "failed",
+        }
+    }
+}
+
 /// One of kbake's images, with all that bears on its fate.
 pub(super) struct Candidate<'a, I> {
     pub(super) image: &'a I,

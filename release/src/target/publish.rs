@@ -1,4 +1,4 @@
-//! The order of publishing: one region gets the disk, the others copy its image, and each is then shared.
+//! The order of publishing: one region gets the disk and tries it, the others copy its image, and each is then shared.
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -24,6 +24,7 @@ pub(super) async fn plan<T: Target>(targets: &[T]) -> Vec<Outcome<'_, T>> {
 
 async fn plan_one<T: Target>(target: &T, is_source: bool) -> Outcome<'_, T> {
     let state = match target.found() {
+        Some(image) if is_source && target.lacks_trial(image) => Ok(State::ToUpdate),
         Some(image) if T::is_available(image) => {
             let lacks_any = target.share(image, true).await;
             lacks_any.map(|lacks_any| if lacks_any { State::ToUpdate } else { State::Present })
@@ -51,6 +52,15 @@ pub(super) async fn publish<T: Target>(targets: &[T]) -> Vec<Outcome<'_, T>> {
         let mut ids = T::Ids::default();
         match obtain(first, None, &mut ids).await {
             Ok((image, state)) => {
+                let state = match try_out(first, &image, state).await {
+                    Ok(state) => state,
+                    // No other region is to get an image that does not start.
+                    failed => {
+                        outcomes.push(Outcome { target: first, ids, state: failed });
+                        outcomes.extend(waiting.map(withhold));
+                        break;
+                    }
+                };
                 let copies = Vec::from_iter(waiting.map(|it| copy_and_share(it, (first, &image))));
                 let (state, copies) = tokio::join!(share(first, &image, state), join_all(copies));
                 outcomes.push(Outcome { target: first, ids, state });
@@ -99,8 +109,16 @@ async fn obtain<T: Target>(
     Ok((image, state))
 }
 
+async fn try_out<T: Target>(target: &T, image: &T::Image, state: State) -> Result<State> {
+    if !target.lacks_trial(image) {
+        return Ok(state);
+    }
+    target.try_out(image).await?;
+    Ok(state.changed())
+}
+
 async fn share<T: Target>(target: &T, image: &T::Image, state: State) -> Result<State> {
     let has_changed = target.share(image, false).await?;
     target.sweep(image).await?;
-    Ok(if has_changed && state == State::Present { State::Updated } else { state })
+    Ok(if has_changed { state.changed() } else { state })
 }

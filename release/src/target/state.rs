@@ -12,7 +12,7 @@ pub enum State {
     Uploaded,
     /// The image was copied from another region.
     Copied,
-    /// The image was there, and was waited for, tagged, shared, deprecated or pointed at.
+    /// The image was there, and was waited for, tested, tagged, shared, deprecated or pointed at.
     Updated,
     /// The plan for `Uploaded`.
     ToUpload,
@@ -20,7 +20,7 @@ pub enum State {
     ToCopy,
     /// The plan for `Updated`.
     ToUpdate,
-    /// Nothing was done, because another region failed its checks.
+    /// Nothing was done, because another region failed its checks or its trial.
     #[default]
     Withheld,
     /// See the error.
@@ -28,6 +28,11 @@ pub enum State {
 }
 
 impl State {
+    /// The state after something has been done to an image that was there.
+    pub(super) fn changed(self) -> Self {
+        if self == Self::Present { Self::Updated } else { self }
+    }
+
     /// The word for a table.
     pub fn as_str(self) -> &'static str {
         match self {

@@ -8,8 +8,8 @@ use kbake_release::Link;
 use kbake_release::ami::Subject;
 use serde_json::json;
 
-use super::report::cell;
 use crate::commands::Outcome;
+use crate::commands::report::cell;
 use crate::options::ami::Places;
 use crate::printer::{Printer, table};
 

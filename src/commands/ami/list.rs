@@ -3,8 +3,8 @@
 use anyhow::Result;
 use kbake_release::Link;
 
-use super::report::{ByRegion, cell, conclude};
 use crate::commands::Outcome;
+use crate::commands::report::{ByPlace, cell, conclude};
 use crate::options::ami::Places;
 use crate::printer::{Printer, table};
 
@@ -19,7 +19,7 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(Args { places }: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
-    let lists = ByRegion(places.amis(link).list(&places.regions()).await);
+    let lists = ByPlace(places.amis(link).list(&places.regions()).await);
     let rows = lists.items().map(|(region, it)| {
         [
             region.to_string(),
@@ -32,6 +32,6 @@ pub(super) async fn run(Args { places }: Args, link: &Link, printer: &Printer) -
         ]
     });
     let header = ["REGION", "AMI", "STATE", "KUBERNETES", "DATE", "DEPRECATED", "NAME"];
-    printer.result(&lists.json("images"), table(header, rows))?;
+    printer.result(&lists.json("regions", "images"), table(header, rows))?;
     Ok(conclude(printer, lists.failures()))
 }

@@ -4,7 +4,7 @@ mod check;
 mod list;
 mod prune;
 mod publish;
-mod report;
+mod test;
 
 use anyhow::Result;
 
@@ -28,6 +28,7 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Verb {
     Publish(Box<publish::Args>),
+    Test(test::Args),
     List(list::Args),
     Check(check::Args),
     Prune(prune::Args),
@@ -37,6 +38,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let link = args.limits.link(printer);
     match args.verb {
         Verb::Publish(args) => publish::run(*args, &link, printer).await,
+        Verb::Test(args) => test::run(args, &link, printer).await,
         Verb::List(args) => list::run(args, &link, printer).await,
         Verb::Check(args) => check::run(args, &link, printer).await,
         Verb::Prune(args) => prune::run(args, &link, printer).await,

@@ -7,12 +7,11 @@ use kbake_bake::RawDisk;
 use kbake_common::atomic::AtomicFile;
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
-use kbake_common::progress::Progress;
 use kbake_release::Link;
-use kbake_release::ami::{Pointer, Publication, State};
+use kbake_release::ami::{Pointer, Publication};
 
-use super::report::{cell, conclude};
 use crate::commands::Outcome;
+use crate::commands::report::{advise, cell, conclude};
 use crate::options::ami::PublishOptions;
 use crate::printer::{Printer, table};
 
@@ -23,18 +22,18 @@ use crate::printer::{Printer, table};
 #[command(after_help = "\
 Examples:
   kbake ami publish out/trixie-v1.32.3-amd64 --region eu-west-1,us-east-1
-  kbake ami publish out/trixie-v1.32.3-amd64 --region eu-west-1 --ssm-parameter /nodes/v1.32/ami")]
+  kbake ami publish out/trixie-v1.32.3-amd64 --region eu-west-1 --ssm-parameter /nodes/v1.32/ami --test")]
 pub(super) struct Args {
     /// A folder that `kbake image` wrote
     image_dir: PathBuf,
-    #[command(flatten)]
-    options: PublishOptions,
     /// Where to write each region's AMI and snapshot [default: IMAGE_DIR/amis.json]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Make every check, show the plan, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    options: PublishOptions,
 }
 
 pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
@@ -45,8 +44,9 @@ pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Ou
     let image = Image::load(&image_dir)?;
     let writable = AtomicFile::create(&output).and_then(|_| Publication::load(&output));
     writable.hint("name another file with --output").invalid()?;
+    publish.validate()?;
     let disk = RawDisk::open(&image_dir, &image, printer)?;
-    let amis = options.places.amis(link).with_raw_disk(disk.path());
+    let amis = options.amis(link).with_raw_disk(disk.path());
 
     let mut publication = match dry_run {
         true => amis.check(&publish).await?,
@@ -59,11 +59,11 @@ pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Ou
     let saved = if dry_run { Ok(()) } else { publication.save(&output) };
     printer.result(&publication, describe(&publication))?;
     let outcome = conclude(printer, publication.failures().cloned());
-    if publication.regions.values().any(|it| it.state == State::Withheld) {
-        printer.info("Nothing was changed. --keep-going publishes to the regions that passed.");
-    } else if !dry_run && matches!(outcome, Outcome::Failure) {
-        printer.info("What was published is kept, and a rerun does the rest.");
-    }
+    advise(
+        printer,
+        &Vec::from_iter(publication.regions.values().map(|it| (it.state, it.ami.is_some()))),
+        dry_run,
+    );
     saved.map(|()| outcome)
 }
 

@@ -139,7 +139,7 @@ pub(crate) struct HyperkubeKeys {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct UploadKeys {
-    /// Folders, or s3://BUCKET/PREFIX; each gets the whole release
+    /// Folders, or BUCKET/PREFIX after s3://, gs://, az:// or swift://; each gets the whole release
     pub(crate) destination: Vec<Parsed<Destination>>,
     /// Also upload these files, and the contents of these folders
     pub(crate) path: Vec<PathBuf>,

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
+use kbake_common::console::plain;
 use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 
@@ -17,7 +18,6 @@ use super::request::Addon;
 use super::wait::Waiter;
 use super::{health, pod_network};
 use crate::verify::check::Check;
-use crate::vm::plain;
 
 const STAGE: &str = "cluster";
 

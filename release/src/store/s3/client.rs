@@ -1,15 +1,13 @@
 //! One bucket and prefix, and the single requests that read and write an object there.
 
 use std::collections::HashSet;
-use std::io::{self, Write};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Result;
 use aws_types::sdk_config::RequestChecksumCalculation;
-use kbake_common::digest::{Digest, Hashing};
-use kbake_common::reject;
+use kbake_common::digest::Digest;
 use kbake_common::retry::Fault;
 use reqwest::header::{CONTENT_LENGTH, ETAG, HeaderMap};
 use reqwest::{Method, Response, StatusCode};
@@ -17,11 +15,9 @@ use reqwest::{Method, Response, StatusCode};
 use super::bucket::{Bucket, Operation};
 use super::headers;
 use crate::auth::aws::{Payload, Refusal};
-use crate::net::{Link, Meter, Stream, header_of};
+use crate::net::{Link, Meter, header_of};
 use crate::store::content::{Body, Content, Part};
-use crate::store::{Comparison, Expect};
-
-const LONGEST_KEY: usize = 1024;
+use crate::store::{Comparison, Expect, object};
 
 pub(super) struct S3 {
     pub(super) link: Link,
@@ -51,19 +47,7 @@ impl S3 {
 
     /// The key within the bucket.
     pub(super) fn locate(&self, key: &str) -> Result<String> {
-        let mut path = Vec::from_iter(self.prefix.split_terminator('/'));
-        for segment in key.split('/') {
-            if segment != ".." {
-                path.push(segment);
-            } else if path.pop().is_none() {
-                reject!("{key} would be outside the bucket"; "take a ../ away");
-            }
-        }
-        let path = path.join("/");
-        if path.len() > LONGEST_KEY {
-            reject!("{path} is longer than S3's {LONGEST_KEY} bytes"; "shorten the prefix or the name");
-        }
-        Ok(path)
+        object::locate(&self.prefix, key)
     }
 
     pub(super) fn known_absent(&self, key: &str) -> bool {
@@ -103,12 +87,7 @@ impl S3 {
                 let Some(object) = self.fetch(Method::GET, key).await? else {
                     return Ok(Comparison::Absent);
                 };
-                let mut stream = self.bucket.aws.http().stream(object, content.size);
-                let mut hasher = Hashing::new(io::sink());
-                while let Some(chunk) = stream.next().await? {
-                    hasher.write_all(&chunk)?;
-                }
-                hasher.digest()
+                object::digest(self.bucket.aws.http().stream(object, content.size)).await?
             }
         };
         Ok(if digest == content.digest { Comparison::Same } else { Comparison::Different })
@@ -125,12 +104,7 @@ impl S3 {
         meter: &Meter,
     ) -> Result<Result<Response, Refusal>, Fault> {
         let tally = meter.tally();
-        let open = || match body {
-            Body::Bytes(bytes) => Stream::of(bytes.clone()),
-            Body::File(file, _) => {
-                Stream::of_file(file.clone(), part.start, part.size).counted(&tally)
-            }
-        };
+        let open = || body.stream(part.start, part.size).counted(&tally);
         if self.checksums {
             operation.headers.insert(headers::CHECKSUM, headers::checksum(part).parse()?);
         }

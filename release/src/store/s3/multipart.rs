@@ -7,10 +7,9 @@
 //! A stamp under a spare part number would be simpler, but Ceph completes no upload that has a
 //! part left over.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::digest::Digest;
-use kbake_common::task::blocking;
 use md5::Md5;
 use sha2::Sha256;
 
@@ -19,7 +18,7 @@ use super::headers;
 use super::session::{Parts, Session, StoredPart};
 use crate::net::Meter;
 use crate::store::Expect;
-use crate::store::content::{Body, Content, Part, changed, read_range};
+use crate::store::content::{Content, Part};
 
 /// With 32 parts at once MinIO works a third harder than with 8, and a kill loses four times more.
 const PARTS_AT_ONCE: usize = 8;
@@ -140,26 +139,7 @@ async fn is_same(stored: &StoredPart, content: &Content, part: Part) -> Result<b
         })
 }
 
-/// A part's hash in hex, for a store that knows no CRC32. That is checked here in its place.
+/// A part's hash in hex, for a store that knows no CRC32.
 async fn hash<H: sha2::Digest>(content: &Content, part: Part) -> Result<String> {
-    let body = content.body.clone();
-    blocking(move || {
-        let (mut hasher, mut crc32) = (H::new(), crc32fast::Hasher::new());
-        let mut take = |_, chunk: &[u8]| {
-            hasher.update(chunk);
-            crc32.update(chunk);
-            Ok(())
-        };
-        let read = match &body {
-            Body::Bytes(bytes) => take(0, bytes),
-            Body::File(file, _) => read_range(file, part.start, part.size, take),
-        };
-        body.ensure_unchanged()?;
-        read.context("cannot read the file")?;
-        if crc32.finalize() != part.crc32 {
-            return Err(changed());
-        }
-        Ok(hex::encode(hasher.finalize()))
-    })
-    .await
+    Ok(hex::encode(content.hash::<H>(&[part]).await?))
 }

@@ -7,7 +7,7 @@ use anyhow::Result;
 use tokio::sync::Mutex;
 
 use super::api::Api;
-use super::{Profile, Region};
+use super::{Profile, Region, Trial};
 use crate::auth::aws::{Sdk, Source};
 use crate::net::Link;
 
@@ -16,6 +16,7 @@ pub struct Amis {
     pub(super) link: Link,
     /// In place of the one in an image's folder.
     pub(super) raw_disk: Option<PathBuf>,
+    pub(super) trial: Option<Trial>,
     profiles: Vec<Profile>,
     partitions: Mutex<BTreeMap<&'static str, Sdk>>,
 }
@@ -24,13 +25,20 @@ impl Amis {
     /// Loads and asks nothing yet. The link's jobs bound the blocks in flight, and 64 suit EBS.
     pub fn new(link: &Link, profiles: &[Profile]) -> Self {
         let (link, profiles) = (link.clone(), profiles.to_vec());
-        Self { link, raw_disk: None, profiles, partitions: Mutex::default() }
+        Self { link, raw_disk: None, trial: None, profiles, partitions: Mutex::default() }
     }
 
     /// The same, reading the raw disk from `path`, as for a folder that has it only in another format.
     #[must_use]
     pub fn with_raw_disk(self, path: &Path) -> Self {
         Self { raw_disk: Some(path.to_owned()), ..self }
+    }
+
+    /// The same, but publishing shares nothing until the image has passed `trial` in the first
+    /// region of each partition.
+    #[must_use]
+    pub fn with_trial(self, trial: Trial) -> Self {
+        Self { trial: Some(trial), ..self }
     }
 
     /// A failure is not kept for the partition: STS refuses the best of keys in a region that the

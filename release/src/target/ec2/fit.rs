@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::model::{InstanceType, Traits};
 use super::{Amis, Region};
-use crate::target::label;
+use crate::target::label::{self, Tags};
 
 /// The image to be booted.
 #[derive(Debug, Clone)]
@@ -38,9 +38,20 @@ pub struct Fit {
     pub nearest: Option<String>,
 }
 
-struct Guest {
+/// What of an image decides which instance types can boot it.
+pub(super) struct Guest {
     traits: Traits,
     nvme: bool,
+}
+
+impl Guest {
+    pub(super) fn new(traits: &Traits, tags: &Tags) -> Self {
+        // Of another maker's image, ENA is the best sign that it was made for NVMe too.
+        Self {
+            nvme: tags.get(label::NVME).map_or(traits.ena, |it| it == "true"),
+            traits: traits.clone(),
+        }
+    }
 }
 
 impl Amis {
@@ -82,9 +93,7 @@ impl Amis {
                     reject!("there is no {id} that this account can see";
                         "an AMI has another id in each region: see `kbake ami list`");
                 };
-                // Of another maker's image, ENA is the best sign that it was made for NVMe too.
-                let nvme = ami.tags.get(label::NVME).map_or(ami.traits.ena, |it| it == "true");
-                Ok(Guest { traits: ami.traits, nvme })
+                Ok(Guest::new(&ami.traits, &ami.tags))
             }
         }
     }
@@ -113,7 +122,8 @@ fn judge(
     Fit { zone, instance_type, offered, problems, nearest: nearest.flatten() }
 }
 
-fn obstacles(Guest { traits, nvme }: &Guest, host: &InstanceType) -> Vec<String> {
+/// Why `host` cannot boot the image.
+pub(super) fn obstacles(Guest { traits, nvme }: &Guest, host: &InstanceType) -> Vec<String> {
     let architecture = format!("needs an image for {}", host.architectures.join(" or "));
     let firmware = if host.uefi { "boots only by UEFI" } else { "boots only by BIOS" };
     let obstacles = [

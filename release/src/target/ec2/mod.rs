@@ -11,12 +11,13 @@ mod prune;
 mod publication;
 mod publish;
 mod ssm_pointer;
+mod trial;
 mod values;
 
 pub use self::amis::Amis;
 pub use self::fit::{Fit, Subject};
 pub use self::list::Listed;
-pub use self::options::{Pointer, Publish};
+pub use self::options::{Pointer, Publish, Trial};
 pub use self::prune::Pruned;
 pub use self::publication::{Publication, Published};
 pub use self::values::{Grantee, KmsKey, Parameter, Profile, Region, Tag};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use kbake_common::image::{Firmware, Image};
 
-use crate::target::label::{Label, Tags};
+use crate::target::label::{Label, TESTED, Tags};
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Ami {
@@ -33,6 +33,10 @@ impl Ami {
 
     pub(super) fn is_available(&self) -> bool {
         self.state == "available"
+    }
+
+    pub(super) fn is_tested(&self) -> bool {
+        self.tags.contains_key(TESTED)
     }
 
     pub(super) fn is_pending(&self) -> bool {

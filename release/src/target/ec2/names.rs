@@ -2,12 +2,10 @@
 
 use kbake_common::image::Image;
 
+use crate::target::label;
+
 pub(super) fn default_name(image: &Image) -> String {
-    let Image { kubernetes, distro, architecture, created, disk, .. } = image;
-    let end = format!("-{architecture}-{}-{}", created.strftime("%Y%m%d"), &disk.digest.hex()[..8]);
-    let start = format!("kbake-{}-{distro}", kubernetes.version);
-    let start = start.chars().map(|it| if is_legal(it) { it } else { '_' }).take(128 - end.len());
-    start.chain(end.chars()).collect()
+    label::default_name(image, 128, |it| if is_legal(it) { it } else { '_' })
 }
 
 pub(super) fn is_name(name: &str) -> bool {

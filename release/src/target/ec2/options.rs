@@ -58,6 +58,39 @@ pub struct Pointer {
     pub dry_run: bool,
 }
 
+/// Where and on what an AMI is tried.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Trial {
+    /// In the order in which they are tried. Those that cannot boot the image are passed over.
+    pub instance_types: Vec<String>,
+    /// Their ids, in place of the default VPC's subnets.
+    pub subnets: Vec<String>,
+    /// Their ids, in place of the VPC's default group. None needs a rule.
+    pub security_groups: Vec<String>,
+    /// Asks for a spot instance.
+    pub spot: bool,
+    /// How long to go on asking for one.
+    pub spot_timeout: Duration,
+    /// How long the machine has to give its verdict.
+    pub timeout: Duration,
+}
+
+impl Default for Trial {
+    fn default() -> Self {
+        // The m4 is for an image of 2015, and the last two are for arm64.
+        let types = ["t3.medium", "m5.large", "m6i.large", "m4.large", "t4g.medium", "m6g.large"];
+        Self {
+            instance_types: types.map(str::to_owned).into(),
+            subnets: Vec::new(),
+            security_groups: Vec::new(),
+            spot: false,
+            spot_timeout: Duration::from_mins(15),
+            timeout: crate::target::trial::TIME_LIMIT,
+        }
+    }
+}
+
 impl Publish {
     /// Private AMIs, with no option set.
     pub fn new(image_dir: PathBuf, regions: Vec<Region>) -> Self {
@@ -74,7 +107,7 @@ impl Publish {
             deprecate_after: None,
             all_blocks: false,
             keep_going: false,
-            wait: Duration::from_hours(6),
+            wait: crate::wait::USUAL_LIMIT,
             pointer: None,
         }
     }

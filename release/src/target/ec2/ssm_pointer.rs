@@ -10,7 +10,7 @@ use super::{Amis, Pointer, Publication, Published, Region};
 use crate::setting_names::ROLLBACK;
 use crate::target::State;
 use crate::target::pointer::{self, Edition, Pointee, PointerSlot};
-use crate::target::wait::{LAG, until};
+use crate::wait::{LAG, until};
 
 impl Amis {
     /// Moves the parameter in each region that neither failed nor was withheld, and notes there

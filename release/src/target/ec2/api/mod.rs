@@ -5,6 +5,7 @@
 mod account;
 mod blocks;
 mod images;
+mod instances;
 mod launches;
 mod parameters;
 mod snapshots;
@@ -18,6 +19,7 @@ use kbake_common::progress::Progress;
 use kbake_common::retry::Fault;
 
 pub(super) use self::blocks::{BLOCK, BlockRefusal};
+pub(super) use self::instances::{Placement, Subnet};
 use super::Region;
 use crate::auth::aws::Sdk;
 use crate::net::Link;
@@ -95,7 +97,10 @@ impl Api {
             };
             let code = refusal.code.clone();
             match refusal.into_fault(action) {
-                Fault::Permanent(error) if codes.contains(&&*code) => {
+                // EC2 gives a lack of capacity the status of a fault that passes.
+                Fault::Permanent(error) | Fault::Temporary { error, .. }
+                    if codes.contains(&&*code) =>
+                {
                     Ok(Err(Expected { code, error }))
                 }
                 Fault::Permanent(error) if LAGGING.contains(&&*code) => {

@@ -10,7 +10,7 @@ use kbake_common::error::Advise;
 
 use super::{Api, PAGE, from_tags, to_filters, word};
 use crate::target::ec2::model::{Audience, EVERYONE, Snapshot};
-use crate::target::wait::{LAG, until};
+use crate::wait::{LAG, until};
 
 const ABSENT: [&str; 1] = ["InvalidSnapshot.NotFound"];
 const IN_USE: &str = "InvalidSnapshot.InUse";

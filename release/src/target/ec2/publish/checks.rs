@@ -12,9 +12,10 @@ use super::adopt::Existing;
 use super::local_image::LocalImage;
 use crate::setting_names::{KMS_KEY, PUBLIC_QUOTA};
 use crate::target::ec2::amis::distinct;
-use crate::target::ec2::api::Api;
+use crate::target::ec2::api::{Api, Placement};
+use crate::target::ec2::fit::Guest;
 use crate::target::ec2::model::{Ami, ImageSpec};
-use crate::target::ec2::{Amis, Publish, Region, ssm_pointer};
+use crate::target::ec2::{Amis, Publish, Region, Trial, ssm_pointer, trial};
 use crate::target::label;
 
 /// A region that has passed its checks.
@@ -25,10 +26,18 @@ pub(super) struct CheckedRegion<'a> {
     pub(super) existing: Existing,
     /// The image that an earlier run left.
     pub(super) found: Option<Ami>,
+    /// The trial that is asked for, if any. It runs in the region that gets the disk.
+    pub(super) trial: Option<&'a Trial>,
+    /// Whether it is the first of its partition that the user has named.
+    pub(super) is_first: bool,
 }
 
 impl<'a> CheckedRegion<'a> {
-    pub(super) async fn check(local: &'a LocalImage<'a>, api: Api) -> Result<Self> {
+    pub(super) async fn check(
+        local: &'a LocalImage<'a>,
+        api: Api,
+        trial: Option<&'a Trial>,
+    ) -> Result<Self> {
         let (options, wanted) = (local.options, local.spec(&api.region));
         let existing = look_for_existing(&api, &wanted).await?;
         let found = existing.image(&wanted)?.cloned();
@@ -44,7 +53,20 @@ impl<'a> CheckedRegion<'a> {
             ssm_pointer::must_move(&api, pointer, edition, found.as_ref().map(|ami| &*ami.id))
                 .await?;
         }
-        Ok(Self { local, api, wanted, existing, found })
+        let first = options.regions.iter().find(|it| it.partition() == api.region.partition());
+        let is_first = first == Some(&api.region);
+        let checked = Self { local, api, wanted, existing, found, trial, is_first };
+        if let Some(trial) =
+            trial.filter(|_| is_first && !checked.found.as_ref().is_some_and(Ami::is_tested))
+        {
+            checked.placements(trial).await?;
+        }
+        Ok(checked)
+    }
+
+    pub(super) async fn placements(&self, trial: &'a Trial) -> Result<Vec<Placement<'a>>> {
+        trial::placements(&self.api, trial, &Guest::new(&self.wanted.traits, &self.wanted.tags))
+            .await
     }
 
     /// What could not be removed costs a little money, and spoils nothing.

@@ -60,7 +60,14 @@ impl<'a> LocalImage<'a> {
 
     pub(super) fn spec(&self, region: &Region) -> ImageSpec {
         let Self { options, image, name, .. } = self;
-        let mut tags = label::tags(image, name, options.all_blocks);
+        let mut tags = label::tags(image, name);
+        let blocks = if options.all_blocks { "all" } else { "used" };
+        let own = [
+            ("Name", &**name),
+            (label::NVME, &image.hardware.nvme.to_string()),
+            (label::BLOCKS, blocks),
+        ];
+        tags.extend(own.map(|(key, value)| (key.to_owned(), value.to_owned())));
         tags.extend(options.tags.iter().map(|tag| tag.pair()));
         let description = format!(
             "Kubernetes {} on {}, with {} {}. Log in as {}.",

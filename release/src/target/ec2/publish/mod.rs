@@ -65,13 +65,13 @@ impl Amis {
 
     /// The regions to work in, by partition, and the results of all the others.
     async fn survey<'a>(
-        &self,
+        &'a self,
         local: &'a LocalImage<'a>,
     ) -> (Vec<Vec<CheckedRegion<'a>>>, Results) {
         let _task = self.link.progress().task("Checking the regions", None);
         let reached = self.reach(&local.options.regions).await.into_iter();
         let checks = reached.map(|(region, api)| async move {
-            (region, async { CheckedRegion::check(local, api?).await }.await)
+            (region, async { CheckedRegion::check(local, api?, self.trial.as_ref()).await }.await)
         });
         let (mut partitions, mut results) = (BTreeMap::<_, Vec<_>>::new(), Results::new());
         for (region, checked) in join_all(checks).await {

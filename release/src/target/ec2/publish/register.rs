@@ -12,7 +12,7 @@ use super::journal::Journal;
 use crate::setting_names::VERBOSE;
 use crate::target::ec2::model::{Ami, ImageSpec};
 use crate::target::ec2::{Published, Region};
-use crate::target::wait::{LAG, until};
+use crate::wait::{LAG, until};
 
 /// How many earlier copies, failed or since removed, a new one steps over.
 const GENERATIONS: u32 = 50;

@@ -1,10 +1,10 @@
 //! EC2's answer to each call of [`Target`].
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::checks::CheckedRegion;
-use crate::target::ec2::Published;
 use crate::target::ec2::model::Ami;
+use crate::target::ec2::{Published, trial};
 use crate::target::interface::Target;
 
 impl Target for CheckedRegion<'_> {
@@ -12,9 +12,11 @@ impl Target for CheckedRegion<'_> {
     type Ids = Published;
 
     /// A copy of an encrypted image is encrypted, so a region that encrypts unasked comes last.
+    /// The user's subnets for a trial are in the region that they named first.
     fn rank(&self) -> impl Ord {
         (
             self.existing.encrypts_by_default && !self.wanted.encrypt,
+            self.trial.is_some() && !self.is_first,
             !self.found.as_ref().is_some_and(Ami::is_available),
             self.found.is_none(),
             self.existing.snapshot(&self.wanted, &self.local.upload_id()).is_none(),
@@ -49,6 +51,15 @@ impl Target for CheckedRegion<'_> {
     async fn adopt(&self, ids: &mut Published) -> Result<Ami> {
         ids.ami = self.found.as_ref().map(|ami| ami.id.clone());
         self.await_adopted().await
+    }
+
+    fn lacks_trial(&self, ami: &Ami) -> bool {
+        self.trial.is_some() && !ami.is_tested()
+    }
+
+    async fn try_out(&self, ami: &Ami) -> Result<()> {
+        let settings = self.trial.context("no trial was asked for")?;
+        trial::run(&self.api, settings, &self.placements(settings).await?, ami).await.map(drop)
     }
 
     async fn share(&self, ami: &Ami, dry_run: bool) -> Result<bool> {

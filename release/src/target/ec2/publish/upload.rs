@@ -17,7 +17,7 @@ use super::journal::Journal;
 use crate::setting_names::WAIT;
 use crate::target::ec2::api::{BLOCK, BlockRefusal};
 use crate::target::label;
-use crate::target::wait::{LAG, until};
+use crate::wait::{LAG, until};
 
 /// More would only take the processor from the thread that verifies the disk.
 const READERS: usize = 2;

@@ -7,6 +7,8 @@ use tokio::time::{Instant, sleep};
 
 /// How long a cloud may deny that something exists which it has just made.
 pub(crate) const LAG: Duration = Duration::from_mins(2);
+/// How long a cloud is given for one snapshot, image or copy, unless the user says otherwise.
+pub(crate) const USUAL_LIMIT: Duration = Duration::from_hours(6);
 /// As often as the AWS SDK's own waiters look.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 

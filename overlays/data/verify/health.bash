@@ -1,0 +1,33 @@
+# shellcheck shell=bash
+# What must hold of every node, under `kbake verify` and in a cloud's trial. The files `runtime` and
+# `kubernetes` in the current folder say what to expect.
+
+await() {
+    local end=$((SECONDS + $1))
+    while ((SECONDS < end)) && ! "${@:2}" >/dev/null 2>&1; do
+        sleep 1
+    done
+    "${@:2}"
+}
+
+cloud_init_is_clean() {
+    await 300 test -e /run/cloud-init/result.json || return
+    # Newer versions keep their warnings apart, and `cloud-init status` takes those for a failure too.
+    if ! grep -q '"errors": \[\]' /run/cloud-init/result.json; then
+        cat /run/cloud-init/result.json
+        return 1
+    fi
+    ! grep -A 2 -E '"(WARNING|ERROR|CRITICAL)": \[' /run/cloud-init/status.json
+}
+
+runtime_answers() {
+    case $(<runtime) in
+    containerd) ctr plugins list | awk '/cri/ { print $1, $2, $NF; seen = 1; if ($NF != "ok") bad = 1 } END { exit bad || !seen }' ;;
+    docker) timeout 60 docker info | grep 'Storage Driver' ;;
+    esac
+}
+
+kubelet_is_right() {
+    kubelet --version | tee /dev/stderr | grep -qxF "Kubernetes $(<kubernetes)" &&
+        systemctl --quiet is-enabled kubelet.service
+}

@@ -1,0 +1,73 @@
+//! Google's Application Default Credentials, and where its services are.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use google_cloud_auth::credentials::{Builder, CacheableResource, Credentials};
+use kbake_common::error::Advise;
+use kbake_common::retry::Fault;
+use kbake_common::transfers::stalled;
+use reqwest::Request;
+use reqwest::header::AUTHORIZATION;
+use url::Url;
+
+use crate::environment::variable;
+use crate::net::Link;
+use crate::net::rest::{Rest, Signer, endpoint};
+
+const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
+const REMEDY: &str = "run `gcloud auth application-default login`, or name a key or a workload identity's file in GOOGLE_APPLICATION_CREDENTIALS";
+
+enum Identity {
+    Token(String),
+    Default(Credentials, Link),
+}
+
+/// A client with the credentials that Google's own libraries would use. It contacts nothing yet.
+pub(crate) fn client(link: &Link) -> Result<Rest> {
+    let identity = match variable(&["CLOUDSDK_AUTH_ACCESS_TOKEN", "GOOGLE_OAUTH_ACCESS_TOKEN"]) {
+        Some(token) => Identity::Token(token),
+        None => {
+            let built = Builder::default().with_scopes([SCOPE]).build();
+            let credentials =
+                built.context("cannot read Google's credentials").hint(REMEDY).invalid()?;
+            Identity::Default(credentials, link.clone())
+        }
+    };
+    Ok(Rest::unsigned(link)?.signed_by(Arc::new(identity)))
+}
+
+/// The address of the API `compute` or `storage`, unless gcloud's variable gives another.
+pub(crate) fn service(name: &str) -> Result<Url> {
+    let source = format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_{}", name.to_uppercase());
+    let usual = || format!("https://{name}.googleapis.com/{name}/v1/");
+    endpoint(&variable(&[&source]).unwrap_or_else(usual), &source)
+}
+
+#[async_trait]
+impl Signer for Identity {
+    async fn sign(&self, request: &mut Request) -> Result<(), Fault> {
+        match self {
+            Self::Token(token) => {
+                request.headers_mut().insert(AUTHORIZATION, format!("Bearer {token}").parse()?);
+            }
+            Self::Default(credentials, link) => {
+                let asked =
+                    tokio::time::timeout(link.timeout(), credentials.headers(Default::default()));
+                let headers =
+                    asked.await.map_err(|_| stalled(link.timeout()))?.map_err(|error| {
+                        let passes = error.is_transient();
+                        let error =
+                            anyhow::Error::new(error).context("Google gave no token").hint(REMEDY);
+                        if passes { Fault::temporary(error) } else { error.into() }
+                    })?;
+                // They count as unchanged only for a caller who shows earlier ones.
+                if let CacheableResource::New { data, .. } = headers {
+                    request.headers_mut().extend(data);
+                }
+            }
+        }
+        Ok(())
+    }
+}

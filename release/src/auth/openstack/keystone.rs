@@ -1,0 +1,150 @@
+//! A login at Keystone, which is renewed for as long as a run lasts.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use jiff::Timestamp;
+use kbake_common::fail;
+use kbake_common::retry::Fault;
+use reqwest::Request;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Mutex;
+use url::Url;
+
+use super::catalog::{Catalog, Service};
+use super::credentials;
+use super::settings::Settings;
+use crate::net::rest::{Call, Rest, Signer, below, endpoint};
+use crate::net::{Http, Link, renewal_time};
+
+/// One project in one region.
+#[derive(Clone)]
+pub(crate) struct Session {
+    /// It sends the project's token.
+    pub(crate) rest: Rest,
+    pub(crate) region: Option<String>,
+    keystone: Arc<Keystone>,
+}
+
+struct Keystone {
+    settings: Settings,
+    rest: Rest,
+    url: Url,
+    credentials: Value,
+    login: Mutex<Option<Arc<Login>>>,
+}
+
+struct Login {
+    token: String,
+    renewal: SystemTime,
+    project: String,
+    catalog: Catalog,
+}
+
+impl Session {
+    /// Reads the settings of `cloud`, or of the default one. It contacts nothing yet.
+    pub(crate) fn new(link: &Link, cloud: Option<&str>) -> Result<Self> {
+        let settings = Settings::load(cloud)?;
+        let mut rest = Rest::unsigned(link)?;
+        rest.http = Http::new(link, settings.get("cacert").as_slice())?.into();
+        let address = settings.need("auth_url")?.trim().trim_end_matches('/');
+        let root =
+            endpoint(address.trim_end_matches("/v3").trim_end_matches("/v2.0"), "`auth_url`")?;
+        let keystone = Arc::new(Keystone {
+            rest: rest.clone(),
+            url: below(&root, ["v3", "auth", "tokens"]),
+            credentials: credentials::request(&settings)?,
+            login: Mutex::default(),
+            settings,
+        });
+        let region = keystone.settings.get("region_name").map(str::to_owned);
+        Ok(Self { rest: rest.signed_by(keystone.clone()), region, keystone })
+    }
+
+    /// The same login in another region.
+    pub(crate) fn in_region(&self, region: &str) -> Self {
+        Self { region: Some(region.to_owned()), ..self.clone() }
+    }
+
+    /// The project's id.
+    pub(crate) async fn project(&self) -> Result<String> {
+        Ok(self.login().await?.project.clone())
+    }
+
+    /// Where `service` has its API, if the region has that service.
+    pub(crate) async fn find(&self, service: Service) -> Result<Option<Url>> {
+        let (settings, login) = (&self.keystone.settings, self.login().await?);
+        let own = settings.get(&format!("{}_endpoint_override", service.kind().replace('-', "_")));
+        let interface = settings.get("interface").unwrap_or("public");
+        let address = match own {
+            None => login.catalog.find(service, self.region.as_deref(), interface)?,
+            own => own,
+        };
+        address.map(|address| service.api_at(address)).transpose()
+    }
+
+    /// The address of `path` in the API of `service`.
+    pub(crate) async fn url(&self, service: Service, path: &[&str]) -> Result<Url> {
+        let Some(api) = self.find(service).await? else {
+            fail!("the region has no {} service", service.kind(); "`openstack catalog list` shows what it has");
+        };
+        Ok(below(&api, path.iter().copied()))
+    }
+
+    async fn login(&self) -> Result<Arc<Login>> {
+        self.rest.link.retry(|| self.keystone.login()).await
+    }
+}
+
+impl Keystone {
+    async fn login(&self) -> Result<Arc<Login>, Fault> {
+        let mut kept = self.login.lock().await;
+        if let Some(login) = kept.as_ref().filter(|it| SystemTime::now() < it.renewal) {
+            return Ok(login.clone());
+        }
+        let login = self
+            .log_in()
+            .await
+            .map_err(|it| it.map(|it| it.context("cannot log in to OpenStack")))?;
+        Ok(kept.insert(login.into()).clone())
+    }
+
+    async fn log_in(&self) -> Result<Login, Fault> {
+        #[derive(Deserialize)]
+        struct Issued {
+            token: Token,
+        }
+        #[derive(Deserialize)]
+        struct Token {
+            expires_at: Timestamp,
+            project: Project,
+            #[serde(default)]
+            catalog: Catalog,
+        }
+        #[derive(Deserialize)]
+        struct Project {
+            id: String,
+        }
+
+        let reply =
+            self.rest.attempt(&Call::post(self.url.clone()).json(&self.credentials)).await?;
+        let Token { expires_at, project, catalog } = reply.json::<Issued>()?.token;
+        let token = reply.header("x-subject-token").context("Keystone gave no token")?.to_owned();
+        Ok(Login { token, renewal: renewal_time(expires_at.into()), project: project.id, catalog })
+    }
+}
+
+#[async_trait]
+impl Signer for Keystone {
+    async fn sign(&self, request: &mut Request) -> Result<(), Fault> {
+        request.headers_mut().insert("x-auth-token", self.login().await?.token.parse()?);
+        Ok(())
+    }
+
+    async fn forget(&self) {
+        *self.login.lock().await = None;
+    }
+}

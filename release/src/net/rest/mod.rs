@@ -1,0 +1,122 @@
+//! Calls to a cloud's REST API: signed, under the run's limits, and with refusals in its own words.
+
+mod call;
+mod refusal;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use bytes::Bytes;
+use kbake_common::retry::Fault;
+use reqwest::header::HeaderMap;
+use reqwest::{Request, Response, StatusCode};
+use serde::de::DeserializeOwned;
+
+pub(crate) use self::call::{Call, below, endpoint};
+pub(crate) use self::refusal::{Refusal, Tolerate};
+use super::{Http, Link, Meter};
+
+/// Far above a page of any listing.
+const LARGEST_REPLY: u64 = 64 << 20;
+
+/// Shows a cloud who kbake is.
+#[async_trait]
+pub(crate) trait Signer: Send + Sync {
+    /// It runs within an attempt, and so must not call [`Link::retry`] itself.
+    async fn sign(&self, request: &mut Request) -> Result<(), Fault>;
+
+    /// Drops a token that was refused, so that the next request gets a new one.
+    async fn forget(&self) {}
+}
+
+#[derive(Clone)]
+pub(crate) struct Rest {
+    pub(crate) link: Link,
+    pub(crate) http: Arc<Http>,
+    signer: Option<Arc<dyn Signer>>,
+}
+
+/// A successful reply, read whole.
+pub(crate) struct Reply {
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
+}
+
+impl Reply {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T> {
+        serde_json::from_slice(&self.body).context("the reply is not what this API should give")
+    }
+}
+
+impl Rest {
+    /// A client whose addresses carry their own signatures, or need none.
+    pub(crate) fn unsigned(link: &Link) -> Result<Self> {
+        let http = Http::new(link, &[] as &[&str])?.into();
+        Ok(Self { link: link.clone(), http, signer: None })
+    }
+
+    pub(crate) fn signed_by(self, signer: Arc<dyn Signer>) -> Self {
+        Self { signer: Some(signer), ..self }
+    }
+
+    /// Makes `call` under the retry policy. The error of a refusal holds a [`Refusal`].
+    pub(crate) async fn send(&self, call: Call) -> Result<Reply> {
+        let was_refused = AtomicBool::new(false);
+        let attempt = || async {
+            match self.attempt(&call).await {
+                // A token can be revoked before its time.
+                Err(Fault::Permanent(error))
+                    if Refusal::status_of(&error) == Some(401)
+                        && !was_refused.swap(true, Relaxed) =>
+                {
+                    if let Some(signer) = &self.signer {
+                        signer.forget().await;
+                    }
+                    self.attempt(&call).await
+                }
+                reply => reply,
+            }
+        };
+        let reply = self.link.retry(attempt).await?;
+        call.count_as_done();
+        Ok(reply)
+    }
+
+    /// The same, for the JSON in the reply.
+    pub(crate) async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
+        let described = call.to_string();
+        self.send(call).await?.json().context(described)
+    }
+
+    /// One attempt.
+    pub(crate) async fn attempt(&self, call: &Call) -> Result<Reply, Fault> {
+        let response = self.open(call).await?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        Ok(Reply { status, headers, body: self.http.read(response, LARGEST_REPLY).await? })
+    }
+
+    /// One attempt, up to the head of the reply.
+    pub(crate) async fn open(&self, call: &Call) -> Result<Response, Fault> {
+        let tally = call.meter.clone().unwrap_or_else(Meter::silent).tally();
+        let (mut request, body) = call.request()?;
+        if let Some(signer) = &self.signer {
+            signer.sign(&mut request).await?;
+        }
+        let secrets = refusal::secrets(&request);
+        let sent = self.http.send(request, body.map(|body| body.counted(&tally))).await;
+        let fault = match sent {
+            Ok(response) if response.status().is_success() => return Ok(response),
+            Ok(response) => Refusal::read(&self.http, response, &secrets).await,
+            Err(fault) => fault,
+        };
+        Err(fault.map(|error| error.context(call.to_string())))
+    }
+}

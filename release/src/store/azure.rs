@@ -1,0 +1,162 @@
+//! Azure's block blobs. The service itself drops the blocks that no blob has taken.
+
+use std::convert::identity;
+
+use anyhow::{Context, Result};
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kbake_common::digest::Digest;
+use kbake_common::error::find;
+use kbake_common::fail;
+use reqwest::Method;
+use serde::Deserialize;
+use url::Url;
+
+use super::Expect;
+use super::rest::{Object, Piece, Service, StoredPart, Write};
+use crate::auth::azure::StorageAccount;
+use crate::net::Link;
+use crate::net::rest::{Call, Refusal, Rest, Tolerate, below};
+
+const DIGEST: &str = "x-ms-meta-sha256";
+/// What a write meets if another job came first. Committing a blob drops all other blocks.
+const OVERTAKEN: [&str; 4] =
+    ["BlobAlreadyExists", "BlobNotFound", "ConditionNotMet", "InvalidBlockList"];
+
+pub(super) struct Container {
+    rest: Rest,
+    name: String,
+    url: Url,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct BlockList {
+    #[serde(default)]
+    uncommitted_blocks: Blocks,
+}
+
+#[derive(Default, Deserialize)]
+struct Blocks {
+    #[serde(default, rename = "Block")]
+    blocks: Vec<Block>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Block {
+    name: String,
+    size: u64,
+}
+
+/// A call to the blob service.
+pub(crate) fn call(method: Method, url: Url) -> Call {
+    Call::new(method, url).header("x-ms-version", "2021-12-02").header("accept", "application/xml")
+}
+
+#[async_trait]
+impl Service for Container {
+    async fn connect(link: &Link, name: &str) -> Result<Self> {
+        let StorageAccount { rest, url } = StorageAccount::from_environment(link)?;
+        Ok(Self { rest, name: name.to_owned(), url: below(&url, [name]) })
+    }
+
+    fn rest(&self) -> &Rest {
+        &self.rest
+    }
+
+    async fn check(&self, prefix: &str) -> Result<()> {
+        // A signature for one container may list it, but not read its description.
+        let list =
+            call(Method::GET, self.url.clone()).query("restype", "container").query("comp", "list");
+        let list = list
+            .query("maxresults", "1")
+            .query_if("prefix", Some(prefix).filter(|it| !it.is_empty()));
+        if self.rest.send(list).await.tolerate(&[404])?.is_none() {
+            fail!("there is no such container"; "make it with `az storage container create --name {}`", self.name);
+        }
+        Ok(())
+    }
+
+    async fn head(&self, name: &str) -> Result<Option<Object>> {
+        let found = self.rest.send(self.blob(Method::HEAD, name)).await.tolerate(&[404])?;
+        let Some(reply) = found else { return Ok(None) };
+        Ok(Some(Object {
+            size: reply.header("content-length").context("Azure gave no length")?.parse()?,
+            digest: reply.header(DIGEST).and_then(|hex| Digest::from_hex(hex).ok()),
+            revision: reply.header("etag").context("Azure gave no ETag")?.to_owned(),
+        }))
+    }
+
+    fn download(&self, name: &str, object: &Object) -> Call {
+        self.blob(Method::GET, name).header("if-match", &object.revision)
+    }
+
+    async fn put(&self, write: &Write<'_>, piece: &Piece) -> Result<bool> {
+        let call = self.blob(Method::PUT, write.name).header("x-ms-blob-type", "BlockBlob");
+        self.commit(write, with_bytes(call, write, piece)).await
+    }
+
+    async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<StoredPart>> {
+        let call = self.blob(Method::GET, write.name).query("comp", "blocklist");
+        let found =
+            self.rest.send(call.query("blocklisttype", "uncommitted")).await.tolerate(&[404])?;
+        let Some(reply) = found else { return Ok(Vec::new()) };
+        let list: BlockList =
+            quick_xml::de::from_reader(&*reply.body).context("cannot read the list of blocks")?;
+        let part = |Block { name, size }| {
+            let id = String::from_utf8(BASE64_STANDARD.decode(name).ok()?).ok()?;
+            Some(StoredPart { id, size, md5: None, written: None })
+        };
+        Ok(list.uncommitted_blocks.blocks.into_iter().filter_map(part).collect())
+    }
+
+    async fn put_part(&self, write: &Write<'_>, piece: &Piece) -> Result<()> {
+        let call = self.blob(Method::PUT, write.name).query("comp", "block");
+        let call = call.query("blockid", &BASE64_STANDARD.encode(&piece.id));
+        self.rest.send(with_bytes(call, write, piece)).await.map(drop)
+    }
+
+    async fn join(&self, write: &Write<'_>, pieces: &[Piece], _: &[StoredPart]) -> Result<bool> {
+        let blocks = pieces
+            .iter()
+            .map(|piece| format!("<Latest>{}</Latest>", BASE64_STANDARD.encode(&piece.id)));
+        let list = format!(
+            r#"<?xml version="1.0" encoding="utf-8"?><BlockList>{}</BlockList>"#,
+            String::from_iter(blocks)
+        );
+        let call = self.blob(Method::PUT, write.name).query("comp", "blocklist");
+        self.commit(write, call.header("content-type", "application/xml").bytes(list)).await
+    }
+}
+
+impl Container {
+    fn blob(&self, method: Method, name: &str) -> Call {
+        call(method, below(&self.url, name.split('/')))
+    }
+
+    /// Makes the `call` that gives a blob its content, on condition that the name is as expected.
+    async fn commit(&self, write: &Write<'_>, call: Call) -> Result<bool> {
+        let call = call
+            .header(DIGEST, write.content.digest.hex())
+            .header("x-ms-blob-content-type", write.content_type())
+            .header_if("x-ms-blob-cache-control", write.cache_control());
+        let call = match &write.expect {
+            Expect::Nothing => call.header("if-none-match", "*"),
+            Expect::Revision(tag) => call.header("if-match", tag),
+            Expect::Any => call,
+        };
+        match self.rest.send(call).await {
+            Err(error)
+                if find::<Refusal>(&error).is_some_and(|it| OVERTAKEN.contains(&&*it.code)) =>
+            {
+                Ok(false)
+            }
+            sent => sent.map(|_| true),
+        }
+    }
+}
+
+fn with_bytes(call: Call, write: &Write<'_>, piece: &Piece) -> Call {
+    write.carry(call.header("content-md5", BASE64_STANDARD.encode(&piece.md5)), piece, identity)
+}

@@ -1,0 +1,215 @@
+//! Google Cloud Storage, through its JSON API.
+//!
+//! Its multipart uploads ignore preconditions, and a resumable upload is serial. So each part is an
+//! object, and `compose` joins them.
+
+use anyhow::Result;
+use async_trait::async_trait;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use futures_util::future::try_join_all;
+use jiff::Timestamp;
+use kbake_common::digest::Digest;
+use kbake_common::fail;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use url::Url;
+
+use super::rest::{Object, Piece, RestStore, Service, StoredPart, Write};
+use super::{Expect, Store};
+use crate::auth::google;
+use crate::net::rest::{Call, Rest, Tolerate, below};
+use crate::net::{Link, Stream};
+use crate::random;
+
+/// The most that one `compose` takes.
+const MOST_SOURCES: usize = 32;
+
+pub(crate) struct Bucket {
+    rest: Rest,
+    name: String,
+    objects: Url,
+    uploads: Url,
+}
+
+/// Google writes numbers of 64 bits as text.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Described {
+    name: String,
+    size: String,
+    generation: String,
+    md5_hash: Option<String>,
+    time_created: Option<Timestamp>,
+    #[serde(default)]
+    metadata: Value,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    #[serde(default)]
+    items: Vec<Described>,
+    next_page_token: Option<String>,
+}
+
+#[async_trait]
+impl Service for Bucket {
+    async fn connect(link: &Link, name: &str) -> Result<Self> {
+        Self::new(google::client(link)?, name)
+    }
+
+    fn rest(&self) -> &Rest {
+        &self.rest
+    }
+
+    async fn check(&self, prefix: &str) -> Result<()> {
+        // A role for objects may not read the bucket's own description.
+        let call = Call::get(self.objects.clone()).query("prefix", prefix).query("maxResults", "1");
+        if self.rest.send(call).await.tolerate(&[404])?.is_none() {
+            fail!("there is no such bucket"; "make it with `gcloud storage buckets create gs://{}`", self.name);
+        }
+        Ok(())
+    }
+
+    async fn head(&self, name: &str) -> Result<Option<Object>> {
+        let found =
+            self.rest.json::<Described>(Call::get(self.object(name))).await.tolerate(&[404])?;
+        let Some(Described { size, generation, metadata, .. }) = found else { return Ok(None) };
+        let digest = metadata["sha256"].as_str().and_then(|hex| Digest::from_hex(hex).ok());
+        Ok(Some(Object { size: size.parse()?, digest, revision: generation }))
+    }
+
+    fn download(&self, name: &str, object: &Object) -> Call {
+        Call::get(self.object(name)).query("alt", "media").query("generation", &object.revision)
+    }
+
+    async fn put(&self, write: &Write<'_>, piece: &Piece) -> Result<bool> {
+        let call = guard(self.upload(write, piece, description(write))?, &write.expect);
+        Ok(self.rest.send(call).await.tolerate(&[412])?.is_some())
+    }
+
+    async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<StoredPart>> {
+        let (prefix, mut parts, mut token) = (write.part_name(""), Vec::new(), None);
+        loop {
+            let call = Call::get(self.objects.clone()).query("prefix", &prefix);
+            let page: Page = self.rest.json(call.query_if("pageToken", token.as_deref())).await?;
+            for item in page.items {
+                parts.push(StoredPart {
+                    id: item.name.strip_prefix(&prefix).unwrap_or_default().to_owned(),
+                    size: item.size.parse()?,
+                    md5: item.md5_hash.and_then(|it| BASE64_STANDARD.decode(it).ok()),
+                    written: item.time_created,
+                });
+            }
+            token = page.next_page_token;
+            if token.is_none() {
+                return Ok(parts);
+            }
+        }
+    }
+
+    async fn put_part(&self, write: &Write<'_>, piece: &Piece) -> Result<()> {
+        let description = json!({ "name": write.part_name(&piece.id) });
+        self.rest.send(self.upload(write, piece, description)?).await.map(drop)
+    }
+
+    async fn join(
+        &self,
+        write: &Write<'_>,
+        pieces: &[Piece],
+        before: &[StoredPart],
+    ) -> Result<bool> {
+        let mut spent = Vec::from_iter(pieces.iter().map(|piece| write.part_name(&piece.id)));
+        let mut sources = spent.clone();
+        if sources.len() > MOST_SOURCES {
+            let rows = Vec::from_iter(
+                sources.chunks(MOST_SOURCES).map(|row| (format!("{}-joined", row[0]), row)),
+            );
+            let joins = rows
+                .iter()
+                .map(|(name, row)| self.compose(json!({ "name": name }), row, &Expect::Any));
+            // If a part has gone, the last step finds a source missing too.
+            try_join_all(Vec::from_iter(joins)).await?;
+            sources = rows.into_iter().map(|(name, _)| name).collect();
+            spent.extend(sources.clone());
+        }
+        let is_written = self.compose(description(write), &sources, &write.expect).await?;
+
+        spent
+            .extend(before.iter().filter(|it| it.is_abandoned()).map(|it| write.part_name(&it.id)));
+        try_join_all(Vec::from_iter(spent.iter().map(|name| self.delete(name)))).await?;
+        Ok(is_written)
+    }
+}
+
+impl Bucket {
+    pub(crate) fn new(rest: Rest, name: &str) -> Result<Self> {
+        let objects = below(&google::service("storage")?, ["b", name, "o"]);
+        let mut uploads = objects.clone();
+        uploads.set_path(&objects.path().replacen("/storage/v1/", "/upload/storage/v1/", 1));
+        Ok(Self { rest, name: name.to_owned(), objects, uploads })
+    }
+
+    /// The whole bucket, as a store.
+    pub(crate) fn into_store(self) -> impl Store {
+        RestStore { service: self, prefix: String::new() }
+    }
+
+    pub(crate) async fn delete(&self, name: &str) -> Result<()> {
+        self.rest.send(Call::delete(self.object(name))).await.tolerate(&[404]).map(drop)
+    }
+
+    fn object(&self, name: &str) -> Url {
+        below(&self.objects, [name])
+    }
+
+    /// The call that sends an object's description and its bytes together.
+    fn upload(&self, write: &Write<'_>, piece: &Piece, mut description: Value) -> Result<Call> {
+        description["md5Hash"] = BASE64_STANDARD.encode(&piece.md5).into();
+        let (boundary, kind) = (random::hex()?, write.content_type());
+        let head = Bytes::from(format!(
+            "--{boundary}\r\nContent-Type: application/json; charset=UTF-8\r\n\r\n{description}\r\n\
+             --{boundary}\r\nContent-Type: {kind}\r\n\r\n"
+        ));
+        let tail = Bytes::from(format!("\r\n--{boundary}--\r\n"));
+        let call = Call::post(self.uploads.clone()).query("uploadType", "multipart");
+        let call = call.header("content-type", format!("multipart/related; boundary={boundary}"));
+        Ok(write.carry(call, piece, move |bytes| {
+            Stream::of(head.clone()).then(bytes).then(Stream::of(tail.clone()))
+        }))
+    }
+
+    /// `false` if the name is not as expected, or another job has joined and removed the sources.
+    async fn compose(
+        &self,
+        description: Value,
+        sources: &[String],
+        expect: &Expect,
+    ) -> Result<bool> {
+        let url =
+            below(&self.objects, [description["name"].as_str().unwrap_or_default(), "compose"]);
+        let sources = Value::from_iter(sources.iter().map(|name| json!({ "name": name })));
+        let call =
+            Call::post(url).json(&json!({ "destination": description, "sourceObjects": sources }));
+        Ok(self.rest.send(guard(call, expect)).await.tolerate(&[404, 412])?.is_some())
+    }
+}
+
+fn description(write: &Write<'_>) -> Value {
+    let metadata = json!({ "sha256": write.content.digest.hex() });
+    let mut description =
+        json!({ "name": write.name, "contentType": write.content_type(), "metadata": metadata });
+    if let Some(control) = write.cache_control() {
+        description["cacheControl"] = control.into();
+    }
+    description
+}
+
+fn guard(call: Call, expect: &Expect) -> Call {
+    match expect {
+        Expect::Nothing => call.query("ifGenerationMatch", "0"),
+        Expect::Revision(generation) => call.query("ifGenerationMatch", generation),
+        Expect::Any => call,
+    }
+}

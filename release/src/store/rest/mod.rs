@@ -1,0 +1,149 @@
+//! What Swift, Google Cloud Storage and Azure's blobs have in common. Each is a [`Service`].
+//!
+//! A large object is sent in parts, which are named after the content. So any machine can resume an
+//! upload, and none mixes the parts of two files. The service checks each part against its MD5.
+
+mod service;
+
+use anyhow::{Result, ensure};
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use kbake_common::digest::Digest;
+use kbake_common::retry::Fault;
+use md5::Md5;
+
+pub(super) use self::service::{Object, Piece, Service, StoredPart, Write};
+use super::content::{Content, Part};
+use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store, object};
+use crate::net::rest::Refusal;
+use crate::net::{Link, Meter, damaged};
+
+/// Swift's usual limit, and what two rounds of Google's `compose` can join.
+const MOST_PARTS: usize = 1000;
+/// A kill loses the parts in flight.
+const PARTS_AT_ONCE: usize = 8;
+
+pub(super) struct RestStore<S> {
+    pub(super) service: S,
+    pub(super) prefix: String,
+}
+
+pub(super) fn connect<'a, S: Service + 'static>(
+    link: &'a Link,
+    bucket: &'a str,
+    prefix: &'a str,
+) -> BoxFuture<'a, Result<Box<dyn Store>>> {
+    Box::pin(async move {
+        let service = S::connect(link, bucket).await?;
+        Ok(Box::new(RestStore { service, prefix: prefix.to_owned() }) as Box<dyn Store>)
+    })
+}
+
+#[async_trait]
+impl<S: Service> Store for RestStore<S> {
+    async fn survey(&mut self, keys: &[String], _: bool) -> Result<()> {
+        keys.iter().try_for_each(|key| object::locate(&self.prefix, key).map(drop))?;
+        self.service.check(&self.prefix).await
+    }
+
+    async fn compare(&self, key: &str, content: &Content) -> Result<Comparison> {
+        let (name, rest) = (object::locate(&self.prefix, key)?, self.service.rest());
+        let Some(found) = self.service.head(&name).await? else { return Ok(Comparison::Absent) };
+        if found.size != content.size {
+            return Ok(Comparison::Different);
+        }
+        let download = self.service.download(&name, &found);
+        let hash = || async {
+            object::digest(rest.http.stream(rest.open(&download).await?, found.size)).await
+        };
+        let digest = match found.digest {
+            Some(digest) => digest,
+            None => rest.link.retry(hash).await?,
+        };
+        Ok(if digest == content.digest { Comparison::Same } else { Comparison::Different })
+    }
+
+    async fn read(&self, key: &str) -> Result<Option<SmallFile>> {
+        let (name, rest) = (object::locate(&self.prefix, key)?, self.service.rest());
+        loop {
+            let Some(found) = self.service.head(&name).await? else { return Ok(None) };
+            ensure!(
+                found.size <= LARGEST_SMALL_FILE,
+                "{name} is longer than {LARGEST_SMALL_FILE} bytes"
+            );
+            let download = self.service.download(&name, &found);
+            let attempt = || async {
+                let bytes = rest.attempt(&download).await?.body;
+                match found.digest {
+                    Some(digest) if digest != Digest::of(&bytes) => {
+                        Err::<_, Fault>(damaged(digest))
+                    }
+                    _ => Ok(bytes),
+                }
+            };
+            match rest.link.retry(attempt).await {
+                Ok(bytes) => return Ok(Some(SmallFile { bytes, revision: found.revision })),
+                // Another job may have replaced it between the two requests.
+                Err(error) => {
+                    let is_overtaken = matches!(Refusal::status_of(&error), Some(404 | 412));
+                    let now = self.service.head(&name).await?.map(|it| it.revision);
+                    if !is_overtaken || now == Some(found.revision) {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+    }
+
+    async fn write(
+        &self,
+        key: &str,
+        content: &Content,
+        expect: Expect,
+        meter: &Meter,
+    ) -> Result<bool> {
+        let write = Write { name: &object::locate(&self.prefix, key)?, content, expect, meter };
+        let written = match content.parts.len() {
+            1 => self.service.put(&write, &piece(content, &content.parts).await?).await,
+            _ => self.write_in_parts(&write).await,
+        };
+        // That would be the cause of a refusal.
+        content.body.ensure_unchanged()?;
+        written
+    }
+}
+
+impl<S: Service> RestStore<S> {
+    async fn write_in_parts(&self, write: &Write<'_>) -> Result<bool> {
+        let (content, stored) = (write.content, &self.service.stored_parts(write).await?);
+        let rows = content.parts.chunks(content.parts.len().div_ceil(MOST_PARTS));
+        let sends = Vec::from_iter(rows.map(|parts| self.send_part(write, parts, stored)));
+        let at_once = PARTS_AT_ONCE.max(self.service.rest().link.jobs() / 4);
+        let mut pieces: Vec<_> =
+            stream::iter(sends).buffer_unordered(at_once).try_collect().await?;
+        pieces.sort_by_key(|piece| piece.start);
+        content.body.ensure_unchanged()?;
+        self.service.join(write, &pieces, stored).await
+    }
+
+    async fn send_part(
+        &self,
+        write: &Write<'_>,
+        parts: &[Part],
+        stored: &[StoredPart],
+    ) -> Result<Piece> {
+        let piece = piece(write.content, parts).await?;
+        match stored.iter().any(|part| part.is(&piece)) {
+            true => write.meter.advance(piece.size),
+            false => self.service.put_part(write, &piece).await?,
+        }
+        Ok(piece)
+    }
+}
+
+async fn piece(content: &Content, parts: &[Part]) -> Result<Piece> {
+    let (start, size) = (parts[0].start, parts.iter().map(|part| part.size).sum());
+    let id = format!("{}{start:016x}", Piece::id_prefix(content.digest));
+    Ok(Piece { id, start, size, md5: content.hash::<Md5>(parts).await? })
+}

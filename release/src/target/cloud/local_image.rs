@@ -1,0 +1,76 @@
+//! What one run publishes.
+
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use kbake_common::image::Image;
+use kbake_common::size::GIB;
+use kbake_common::task::blocking;
+use tokio::sync::OnceCell;
+
+use crate::store::content::Content;
+use crate::target::label::{self, Tags};
+use crate::target::trial;
+
+/// The size of the disk, in whole gibibytes.
+const SIZE: &str = "kbake:gibibytes";
+
+/// One image, and how to publish it.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Publish {
+    /// As its `image.json` describes it.
+    pub image: Image,
+    /// Shares nothing until a machine has started well from the image.
+    pub test: bool,
+    /// How long that machine has to give its verdict.
+    pub test_timeout: Duration,
+    /// Lets the pointer move to an older image. Publishing only checks that move.
+    pub rollback: bool,
+    /// Publishes to the regions that pass their checks, though others do not.
+    pub keep_going: bool,
+    /// Makes every check, and changes nothing.
+    pub dry_run: bool,
+    open_disk: Arc<dyn Fn() -> Result<File> + Send + Sync>,
+}
+
+impl Publish {
+    /// `open_disk` gives the disk in the cloud's format, checked against `image`. It is called at
+    /// most once, on a thread that may block, and not at all if the cloud has the image already.
+    pub fn new(image: Image, open_disk: impl Fn() -> Result<File> + Send + Sync + 'static) -> Self {
+        let (test, rollback, keep_going, dry_run) = Default::default();
+        let (test_timeout, open_disk) = (trial::TIME_LIMIT, Arc::new(open_disk));
+        Self { image, test, test_timeout, rollback, keep_going, dry_run, open_disk }
+    }
+}
+
+pub(in crate::target) struct LocalImage<'a> {
+    pub(in crate::target) options: &'a Publish,
+    disk: OnceCell<Content>,
+}
+
+impl<'a> LocalImage<'a> {
+    pub(super) fn new(options: &'a Publish) -> Self {
+        Self { options, disk: OnceCell::new() }
+    }
+
+    pub(in crate::target) async fn disk(&self) -> Result<&Content> {
+        let open = self.options.open_disk.clone();
+        self.disk.get_or_try_init(|| blocking(move || Content::of_open(open()?))).await
+    }
+
+    /// kbake's own tags, for the image called `name`.
+    pub(in crate::target) fn tags(&self, name: &str) -> Tags {
+        let image = &self.options.image;
+        let mut tags = label::tags(image, name);
+        tags.insert(SIZE.to_owned(), image.disk.size.div_ceil(GIB).to_string());
+        tags
+    }
+}
+
+/// The size of a disk that holds the image with these `tags`.
+pub(in crate::target) fn gibibytes(tags: &Tags) -> u64 {
+    tags.get(SIZE).and_then(|size| size.parse().ok()).unwrap_or_default()
+}

@@ -1,0 +1,17 @@
+//! OpenStack, GCE and Azure behind one interface. Each supplies the calls of [`Cloud`].
+
+pub(super) mod described;
+mod images;
+mod interface;
+mod local_image;
+mod point;
+mod prune;
+mod publication;
+mod publish;
+
+pub use self::images::{Images, Listed};
+pub(super) use self::interface::{Cloud, CloudImage, Readiness, await_ready};
+pub use self::local_image::Publish;
+pub(super) use self::local_image::{LocalImage, gibibytes};
+pub use self::prune::Pruned;
+pub use self::publication::{Publication, Published};
