@@ -46,7 +46,7 @@ spec:
             json!({"memory": container["resources"]["requests"]["memory"]})
         );
     }
-    for cloud in ["gce", "azure"] {
+    for cloud in ["gce", "azure", "openstack"] {
         stored(&format!(
             "--set grains.cloud={cloud} --set pillar.storage_class={cloud} --set pillar.logging_host=logs"
         ));

@@ -34,6 +34,28 @@ update-grub
 grep 'console=ttyS0' /boot/grub/grub.cfg
 "#;
 
+/// What OpenStack, GCE and Azure need of a guest. Each of the last two is then acted, for chrony's sake.
+const FIT_FOR_CLOUDS: &str = r#"
+{ lsinitramfs /initrd.img; cat /lib/modules/*/modules.builtin; } | tr - _ >/tmp/early
+for module in hv_vmbus hv_storvsc pci_hyperv nvme virtio_blk virtio_scsi; do grep "/$module.ko" /tmp/early; done
+modinfo --field name gve hv_netvsc hv_utils isofs mana udf vfat
+for source in Azure ConfigDrive GCE OpenStack; do grep -r "datasource_list.* $source," /etc/cloud/cloud.cfg.d; done
+command -v eject openssl | wc -l | grep -x 2
+test -e /etc/chrony/conf.d/kbake-cloud.conf -a ! -s /etc/chrony/conf.d/kbake-cloud.conf
+touch /tmp/product
+mount --bind /tmp/product /sys/class/dmi/id/product_name
+echo "Google Compute Engine" >/tmp/product
+systemctl restart chrony
+chronyc -n sources | grep 169.254.169.254
+echo "Virtual Machine" >/tmp/product
+systemctl restart chrony
+mount -t tmpfs none /sys/class/ptp
+mkdir /sys/class/ptp/ptp0 /sys/class/ptp/ptp1
+echo hyperv >/sys/class/ptp/ptp1/clock_name
+/usr/local/lib/kbake/choose-clock
+chronyd -p | grep '^refclock PHC /dev/ptp1 '
+"#;
+
 /// Nothing was imported, and containerd's blobs are the image's own files, also after it has tidied up.
 const STORED_ONCE: &str = r#"
 test -z "$(journalctl -b -o cat _SYSTEMD_UNIT=kbake-import-images.service)"
@@ -79,6 +101,7 @@ fn by_bios_on_virtio_it_passes_preflight_becomes_ready_and_runs_a_pod() {
     let states = "cd /run/containerd/runc/k8s.io; ls */state.json | wc -l; ls */status | wc -l";
     assert_eq!(guest.run(states), "2\n2\n");
     guest.run(STORED_ONCE);
+    guest.run(FIT_FOR_CLOUDS);
 }
 
 /// Serves `values`, and a listing for each folder above them, as EC2's metadata service does.
