@@ -3,6 +3,8 @@
 mod addons;
 #[cfg(feature = "aws")]
 mod amis;
+#[cfg(all(feature = "aws", feature = "azure", feature = "gce", feature = "openstack"))]
+mod clouds;
 mod clusters;
 mod images;
 mod manual;

@@ -10,6 +10,8 @@ use std::sync::Arc;
 use kbake_bake::{Hyperkube, Plan, Request};
 use kbake_common::progress::Silent;
 use kbake_release::ami::{Amis, Pointer, Prune, Publication, Publish};
+#[cfg(feature = "rest-cloud")]
+use kbake_release::cloud;
 use kbake_release::{Link, Marker, Shelf, Upload};
 
 fn is_send(_: impl Send) {}
@@ -45,4 +47,19 @@ fn of_bakes(request: &Request, plan: Plan) {
     is_send(kbake_bake::kubeadm_images("", Arc::new(Silent)));
     is_send(kbake_bake::resolve_kubernetes("", Arc::new(Silent)));
     is_send(kbake_bake::Trial::default().run(Path::new(""), &Silent));
+}
+
+#[cfg(feature = "rest-cloud")]
+fn of_other_clouds(
+    images: &cloud::Images,
+    publish: &cloud::Publish,
+    result: &mut cloud::Publication,
+    rules: &Prune,
+) {
+    is_send(images.check_access());
+    is_send(images.publish(publish));
+    is_send(images.point(result, false, false));
+    is_send(images.test("", None, false));
+    is_send(images.list());
+    is_send(images.prune(rules));
 }

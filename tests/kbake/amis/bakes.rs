@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
+use kbake_common::image::Firmware;
 use serde_json::json;
 use tempfile::TempDir;
 
@@ -15,6 +16,7 @@ use crate::images::bakes::trixie::IMAGE;
 use crate::images::bakes::turn;
 use crate::images::rig::disk::Baked;
 use crate::images::rig::guest::Guest;
+use crate::support::trial::Behaviour;
 use crate::support::{Run, folder, scratch};
 use crate::transfers::rig::noise;
 
@@ -98,4 +100,22 @@ fn the_snapshot_boots_and_grows_into_its_noise() {
     guest.boot(&seeded, &[]);
     guest.assert_healthy();
     assert_eq!(guest.run("cat /sys/fs/ext4/vda3/errors_count"), "0\n");
+}
+
+#[test]
+#[ignore = "test-full"]
+fn the_snapshot_passes_its_trial() {
+    let (_turn, aws, output) = (turn(), StandIn::start(), folder());
+    let volume = tempfile::tempfile_in(scratch()).unwrap();
+    volume.set_len(IMAGE.image.disk.size).unwrap();
+    aws.state().volume = Some(volume);
+    aws.state().behaviour = Behaviour::Boots(Firmware::Uefi);
+    let mut publish = ami(&aws, "publish", &[EU]);
+    publish
+        .arg(&IMAGE.folder)
+        .arg("--test")
+        .arg("--output")
+        .arg(output.path().join("amis.json"))
+        .succeeds();
+    assert!(sole(&aws, EU).0.tags.contains_key("kbake-tested"));
 }

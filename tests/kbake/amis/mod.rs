@@ -10,3 +10,4 @@ mod publish;
 pub(crate) mod rig;
 mod servers;
 pub(crate) mod stand_in;
+mod trial;

@@ -63,7 +63,7 @@ impl Sample {
         self.0.path()
     }
 
-    pub(super) fn disk(&self) -> PathBuf {
+    pub(crate) fn disk(&self) -> PathBuf {
         self.folder().join("disk.raw")
     }
 
@@ -71,11 +71,11 @@ impl Sample {
         self.folder().join("cache/journals")
     }
 
-    pub(super) fn json(&self, name: &str) -> Value {
+    pub(crate) fn json(&self, name: &str) -> Value {
         serde_json::from_slice(&fs_err::read(self.folder().join(name)).unwrap()).unwrap()
     }
 
-    pub(super) fn edit(&self, change: impl FnOnce(&mut Value)) {
+    pub(crate) fn edit(&self, change: impl FnOnce(&mut Value)) {
         let mut image = self.json("image.json");
         change(&mut image);
         write(self.folder().join("image.json"), image.to_string());

@@ -2,7 +2,9 @@
 
 pub(crate) mod cluster;
 pub(crate) mod host_mirror;
+pub(crate) mod http;
 pub(crate) mod process;
+pub(crate) mod trial;
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -49,6 +51,15 @@ pub(crate) fn isolate(command: &mut Command) -> &mut Command {
         .env("AWS_ACCESS_KEY_ID", "dummy")
         .env("AWS_SECRET_ACCESS_KEY", "dummy")
         .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", NOWHERE)
+        .env("CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE", NOWHERE)
+        .env("CLOUDSDK_AUTH_ACCESS_TOKEN", "dummy")
+        .env("GCE_METADATA_HOST", "127.0.0.1:9")
+        .env("AZURE_RESOURCE_MANAGER_ENDPOINT", NOWHERE)
+        .env("AZURE_STORAGE_SERVICE_ENDPOINT", NOWHERE)
+        .env("AZURE_TOKEN_CREDENTIALS", "ManagedIdentityCredential")
+        .envs([("IDENTITY_ENDPOINT", NOWHERE), ("IDENTITY_HEADER", "dummy")])
+        .env("OS_CLIENT_CONFIG_FILE", "/dev/null")
         .env("NO_COLOR", "1")
         .env_remove("SUDO_UID")
 }

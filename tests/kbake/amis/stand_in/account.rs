@@ -6,7 +6,7 @@ use super::launches;
 use super::query::{Query, node, set, text};
 
 /// Each type's processors, memory, architecture, need of ENA and NVMe, boot modes and zones.
-const TYPES: [(&str, u32, u32, &str, &str, &str, &str); 8] = [
+pub(super) const TYPES: [(&str, u32, u32, &str, &str, &str, &str); 8] = [
     ("c5.large", 2, 4096, "x86_64", "required", "legacy-bios uefi", "ab"),
     ("m3.large", 2, 7680, "x86_64", "unsupported", "legacy-bios", "a"),
     ("m4.large", 2, 8192, "x86_64", "unsupported", "legacy-bios", "a"),
@@ -41,15 +41,6 @@ pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Qu
                 "regionInfo",
                 names.map(|it| text("regionName", it) + &text("optInStatus", status(it))),
             )
-        }
-        "DescribeInstances" => {
-            let (ids, next) = query.page(region.instances.keys().cloned(), 1000)?;
-            let reservation = |id: &String| {
-                let (image, state) = &region.instances[id];
-                let state = node("instanceState", text("name", state));
-                set("instancesSet", [text("instanceId", id) + &text("imageId", image) + &state])
-            };
-            set("reservationSet", ids.iter().map(reservation)) + &next
         }
         "DescribeLaunchTemplates" => {
             let (ids, next) = query.page(region.templates.keys().cloned(), 200)?;

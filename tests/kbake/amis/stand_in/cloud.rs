@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use kbake_common::digest::Digest;
 
 use super::faults::Rule;
+use crate::support::trial::{Behaviour, Machine};
 
 pub(crate) type Tags = BTreeMap<String, String>;
 pub(super) const AWS_KEY: &str = "alias/aws/ebs";
@@ -29,6 +30,7 @@ pub(crate) struct Cloud {
     pub(crate) lag: u32,
     /// Gets the bytes of each block. A snapshot keeps only their digests.
     pub(crate) volume: Option<File>,
+    pub(crate) behaviour: Behaviour,
     pub(super) is_closed: bool,
     serial: u64,
 }
@@ -40,6 +42,13 @@ pub(crate) struct Region {
     pub(crate) parameters: BTreeMap<String, String>,
     /// Each instance's image and state.
     pub(crate) instances: BTreeMap<String, (String, &'static str)>,
+    /// The instances that were started here, and not put here by a test.
+    pub(crate) started: BTreeMap<String, Started>,
+    /// `TYPE SUBNET MARKET` of each request for an instance.
+    pub(crate) asked: Vec<String>,
+    /// For how many more of those there is no capacity.
+    pub(crate) shortages: usize,
+    pub(crate) lacks_default_vpc: bool,
     /// The image of each version of each launch template.
     pub(crate) templates: BTreeMap<String, Vec<String>>,
     /// The image of each launch configuration.
@@ -57,6 +66,12 @@ pub(crate) struct Region {
     pub(super) just_freed: BTreeSet<String>,
     /// Values that SSM has taken and not yet validated.
     pub(super) validating: BTreeMap<String, String>,
+}
+
+pub(crate) struct Started {
+    pub(crate) tags: Tags,
+    pub(super) is_nitro: bool,
+    pub(super) machine: Option<Machine>,
 }
 
 #[derive(Debug, Clone, Default)]

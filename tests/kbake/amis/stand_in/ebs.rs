@@ -9,8 +9,9 @@ use kbake_common::digest::Digest;
 use serde_json::{Value, json};
 
 use super::cloud::{Age, Cloud, Snapshot};
-use super::http::{Answer, Refusal, Request, require};
+use super::http::{Answer, Refusal, require};
 use super::query::check_tags;
+use crate::support::http::Request;
 
 pub(crate) const BLOCK: usize = 524_288;
 const INVALID: &str = "ValidationException";

@@ -1,7 +1,6 @@
 //! One connection: reads each request, finds its service, and words the reply as that one does.
 
-use std::collections::HashMap;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufReader, Write};
 use std::net::TcpStream;
 use std::sync::Mutex;
 
@@ -10,14 +9,8 @@ use serde_json::json;
 use super::cloud::{Cloud, is_china, is_opted_in};
 use super::faults::Fault;
 use super::query::{Query, node, text};
-use super::{account, ebs, images, kms, launches, lock, snapshots, ssm};
-
-pub(super) struct Request<'a> {
-    pub(super) method: String,
-    pub(super) path: String,
-    headers: HashMap<String, String>,
-    pub(super) body: &'a [u8],
-}
+use super::{account, ebs, images, instances, kms, launches, lock, snapshots, ssm};
+use crate::support::http::read;
 
 /// A status, a code and a message.
 pub(super) struct Refusal(pub(super) u16, pub(super) &'static str, pub(super) String);
@@ -25,12 +18,6 @@ pub(super) type Answer<T = String> = Result<T, Refusal>;
 
 pub(super) fn require(holds: bool, code: &'static str, message: &str) -> Answer<()> {
     if holds { Ok(()) } else { Err(Refusal(400, code, message.to_owned())) }
-}
-
-impl Request<'_> {
-    pub(super) fn header(&self, name: &str) -> &str {
-        self.headers.get(name).map_or("", String::as_str)
-    }
 }
 
 pub(super) fn serve(socket: TcpStream, cloud: &Mutex<Cloud>) -> io::Result<()> {
@@ -98,6 +85,8 @@ fn ec2(cloud: &mut Cloud, region: &str, action: &str, mut query: Query) -> Answe
     require(query.take("Version").is_some(), "MissingParameter", "Version")?;
     let service = match action {
         "GetImageBlockPublicAccessState" | "GetSnapshotBlockPublicAccessState" => account::answer,
+        "RunInstances" | "DescribeInstances" | "GetConsoleOutput" | "TerminateInstances"
+        | "DescribeSubnets" => instances::answer,
         _ if action.contains("Image") || action == "CreateTags" => images::answer,
         _ if action.contains("Snapshot") => snapshots::answer,
         _ => account::answer,
@@ -105,22 +94,6 @@ fn ec2(cloud: &mut Cloud, region: &str, action: &str, mut query: Query) -> Answe
     let body = service(cloud, region, action, &mut query)?;
     query.finish()?;
     Ok(format!("<{action}Response>{body}</{action}Response>"))
-}
-
-fn read<'a>(reader: &mut impl BufRead, buffer: &'a mut Vec<u8>) -> io::Result<Option<Request<'a>>> {
-    let head = reader.lines().take_while(|line| !line.as_ref().is_ok_and(String::is_empty));
-    let head = head.collect::<io::Result<Vec<_>>>()?;
-    let Some((first, rest)) = head.split_first() else { return Ok(None) };
-    let [method, path, _] = first.split(' ').collect::<Vec<_>>()[..] else { return Ok(None) };
-    let fields = rest.iter().filter_map(|line| line.split_once(':'));
-    let headers: HashMap<_, _> =
-        fields.map(|(name, value)| (name.to_lowercase(), value.trim().to_owned())).collect();
-    let length = headers.get("content-length").map_or(0, |length| length.parse().unwrap());
-    if buffer.len() < length {
-        *buffer = vec![0; length];
-    }
-    Read::read_exact(reader, &mut buffer[..length])?;
-    Ok(Some(Request { method: method.into(), path: path.into(), headers, body: &buffer[..length] }))
 }
 
 fn word(service: &str, answer: Answer) -> String {

@@ -9,6 +9,7 @@ mod ebs;
 mod faults;
 mod http;
 mod images;
+mod instances;
 mod kms;
 mod launches;
 mod query;

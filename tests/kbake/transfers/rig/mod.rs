@@ -30,8 +30,10 @@ pub(crate) fn noise(seed: u64, size: usize) -> Vec<u8> {
 pub(crate) fn without_settings(command: &mut Command) -> &mut Command {
     for (name, _) in std::env::vars_os() {
         let upper = name.to_string_lossy().to_uppercase();
-        if upper.starts_with("AWS_") || upper.ends_with("_PROXY") || upper == "KUBE_ADDON_REGISTRY"
-        {
+        let is_clouds = ["AWS_", "AZURE_", "CLOUDSDK_", "GOOGLE_", "OS_"]
+            .iter()
+            .any(|it| upper.starts_with(it));
+        if is_clouds || upper.ends_with("_PROXY") || upper == "KUBE_ADDON_REGISTRY" {
             command.env_remove(name);
         }
     }

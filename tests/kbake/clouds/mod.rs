@@ -1,0 +1,5 @@
+//! OpenStack, Google's cloud and Azure: their stores, their images and their trials.
+
+mod bakes;
+mod rig;
+mod servers;

@@ -1,0 +1,285 @@
+//! A stand-in for Azure Resource Manager, with the gallery `nodes` in West Europe, and the blobs behind uploads.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use md5::{Digest, Md5};
+use serde_json::{Value, json};
+
+use super::server::{Call, Reply, Service, not_found, page, require};
+use super::text;
+use super::virtual_machines::VirtualMachines;
+use crate::support::scratch;
+
+pub(crate) const GROUP: &str =
+    "/subscriptions/sub/resourceGroups/images/providers/Microsoft.Compute";
+pub(crate) const TOKEN: &str = "token-of-the-managed-identity";
+const REGIONS: [(&str, &str); 2] = [("westeurope", "West Europe"), ("westus2", "West US 2")];
+
+#[derive(Default)]
+pub(crate) struct Arm {
+    /// By their ids.
+    pub(crate) resources: BTreeMap<String, Value>,
+    /// The VHD of each disk and version.
+    pub(super) vhds: BTreeMap<String, Arc<File>>,
+    /// The disk, and the first and last byte, of each write.
+    pub(crate) pages: Vec<(String, u64, u64)>,
+    pub(crate) machines: VirtualMachines,
+    /// Each one's result, and whether it has been looked at.
+    operations: Vec<(Value, bool)>,
+}
+
+impl Service for Arm {
+    const API: &str = "azure";
+
+    fn answer(&mut self, call: &mut Call) -> Result<Reply, Reply> {
+        let id = format!("/{}", call.path.join("/"));
+        call.is_described = id.starts_with("/subscriptions/") && call.query("page").is_none();
+        let is_signed = call.request.header("authorization") == format!("Bearer {TOKEN}");
+        match &*call.path[0] {
+            "identity" => Ok(Reply::json(
+                &json!({ "access_token": TOKEN, "expires_on": "4102444800", "token_type": "Bearer", "resource": call.query("resource") }),
+            )),
+            "blob" | "console" => {
+                require(
+                    call.query("sig") == Some("secret")
+                        && call.request.header("authorization").is_empty(),
+                    403,
+                    "AuthenticationFailed",
+                )?;
+                match id.strip_prefix("/blob") {
+                    Some(disk) => self.blob(disk, call),
+                    None => self.machines.console(&id),
+                }
+            }
+            _ if !is_signed => Err(Reply::error(401, "InvalidAuthenticationToken")),
+            "operations" => {
+                let (result, was_seen) =
+                    &mut self.operations[call.path[1].parse::<usize>().unwrap()];
+                Ok(match (std::mem::replace(was_seen, true), call.query("monitor")) {
+                    (false, Some(_)) => Reply::new(202, ""),
+                    (true, Some(_)) => Reply::json(result),
+                    (was_seen, None) => Reply::json(
+                        &json!({ "status": if was_seen { "Succeeded" } else { "InProgress" } }),
+                    ),
+                })
+            }
+            _ if call.request.method == "GET" => self.look(&id, call),
+            _ => self.change(&id, call),
+        }
+    }
+}
+
+impl Arm {
+    pub(super) fn new() -> Self {
+        let id = format!("{GROUP}/galleries/nodes");
+        Self {
+            resources: [(id.clone(), json!({ "id": id, "location": "westeurope" }))].into(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn all(&self, kind: &str) -> Vec<Value> {
+        self.resources
+            .iter()
+            .filter(|(id, _)| id.rsplit('/').nth(1) == Some(kind))
+            .map(|(_, it)| it.clone())
+            .collect()
+    }
+
+    fn look(&self, id: &str, call: &Call) -> Result<Reply, Reply> {
+        let (parent, kind) = id.rsplit_once('/').unwrap();
+        if kind == "usages" {
+            return require(
+                REGIONS.iter().any(|it| parent.ends_with(it.0)),
+                400,
+                "NoRegisteredProviderFound",
+            )
+            .map(|()| Reply::json(&json!({})));
+        }
+        if !["disks", "images", "versions", "virtualMachines", "virtualMachineScaleSets"]
+            .contains(&kind)
+        {
+            return self.resources.get(id).map(Reply::json).ok_or_else(not_found);
+        }
+        let below = self
+            .all(kind)
+            .into_iter()
+            .filter(|it| !id.contains("/resourceGroups/") || text(&it["id"]).starts_with(id));
+        let (items, next) = page(below, call.query("page"));
+        Ok(Reply::json(
+            &json!({ "value": items, "nextLink": next.map(|it| format!("{}{id}?page={it}", call.origin())) }),
+        ))
+    }
+
+    fn change(&mut self, id: &str, call: &Call) -> Result<Reply, Reply> {
+        let (method, (parent, last)) = (&*call.request.method, id.rsplit_once('/').unwrap());
+        let result = match (method, last) {
+            ("POST", "retrieveBootDiagnosticsData") => {
+                return self.machines.diagnostics(parent, call);
+            }
+            ("POST", "beginGetAccess") => {
+                let state = self.disk_state(parent)?;
+                require(
+                    text(state).contains("Upload") && call.json["access"] == "Write",
+                    409,
+                    "OperationNotAllowed",
+                )?;
+                *state = "ActiveUpload".into();
+                json!({ "accessSAS": format!("{}/blob{parent}?sig=secret", call.origin()) })
+            }
+            ("POST", "endGetAccess") => {
+                *self.disk_state(parent)? = "Unattached".into();
+                let (vhd, mut cookie) = (&self.vhds[parent], [0; 8]);
+                vhd.read_exact_at(&mut cookie, vhd.metadata().unwrap().len() - 512).unwrap();
+                require(cookie == *b"conectix", 400, "InvalidVhd").map(|()| json!({}))?
+            }
+            ("DELETE", _) => {
+                require(
+                    !self.disk_state(id).is_ok_and(|it| it == "ActiveUpload"),
+                    409,
+                    "OperationNotAllowed",
+                )?;
+                self.machines.running.remove(id);
+                self.resources.remove(id).ok_or(Reply::new(204, ""))?
+            }
+            _ => {
+                let resource = self.write(id, call)?;
+                self.resources.insert(id.to_owned(), resource.clone());
+                resource
+            }
+        };
+        let link = format!("{}/operations/{}", call.origin(), self.operations.len());
+        self.operations.push((result, false));
+        let mut reply = Reply::new(if method == "PUT" { 201 } else { 202 }, "");
+        reply.headers.push(("Azure-AsyncOperation", link.clone()));
+        reply
+            .headers
+            .extend((method != "PUT").then(|| ("Location", format!("{link}?monitor=true"))));
+        Ok(reply)
+    }
+
+    fn disk_state(&mut self, id: &str) -> Result<&mut Value, Reply> {
+        self.resources
+            .get_mut(id)
+            .and_then(|it| it["properties"].get_mut("diskState"))
+            .ok_or_else(not_found)
+    }
+
+    /// The resource as a PUT or a PATCH leaves it.
+    fn write(&mut self, id: &str, call: &Call) -> Result<Value, Reply> {
+        let (mut new, old, now) =
+            (call.json.clone(), self.resources.get(id).cloned(), json!(Timestamp::now()));
+        match (id.rsplit('/').nth(1).unwrap(), old) {
+            ("versions", Some(mut old)) if call.request.method == "PATCH" => {
+                require(
+                    new["properties"]["storageProfile"] == json!({}),
+                    400,
+                    "PropertyChangeNotAllowed",
+                )?;
+                let published = old["properties"]["publishingProfile"]["publishedDate"].take();
+                (old["tags"], old["properties"]) = (new["tags"].take(), new["properties"].take());
+                new = old;
+                publish(&mut new, published)?;
+            }
+            (_, Some(old)) => return Ok(old),
+            ("versions", None) => {
+                let source =
+                    text(&new["properties"]["storageProfile"]["osDiskImage"]["source"]["id"]);
+                require(*self.disk_state(&source)? == "Unattached", 409, "Conflict")?;
+                let definition = self
+                    .resources
+                    .get(id.rsplit_once("/versions/").unwrap().0)
+                    .ok_or_else(not_found)?;
+                let generation = |it: &Value| it["properties"]["hyperVGeneration"].clone();
+                require(
+                    generation(definition) == generation(&self.resources[&source]),
+                    409,
+                    "Conflict",
+                )?;
+                self.vhds.insert(id.to_owned(), self.vhds[&source].clone());
+                publish(&mut new, now)?;
+            }
+            ("disks", None) => {
+                let size = new["properties"]["creationData"]["uploadSizeBytes"].as_u64().unwrap();
+                require(size % (1 << 20) == 512, 400, "InvalidParameter")?;
+                let vhd = tempfile::tempfile_in(scratch()).unwrap();
+                vhd.set_len(size).unwrap();
+                self.pages.retain(|(disk, ..)| disk != id);
+                self.vhds.insert(id.to_owned(), vhd.into());
+                (new["properties"]["diskState"], new["properties"]["timeCreated"]) =
+                    (json!("ReadyToUpload"), now);
+            }
+            ("virtualMachines", None) => self.machines.start(id, &new, &self.vhds)?,
+            _ => {}
+        }
+        (new["id"], new["name"]) = (json!(id), json!(id.rsplit('/').next()));
+        new["properties"]["provisioningState"] = "Succeeded".into();
+        Ok(new)
+    }
+
+    fn blob(&mut self, disk: &str, call: &Call) -> Result<Reply, Reply> {
+        require(*self.disk_state(disk)? == "ActiveUpload", 403, "AuthenticationFailed")?;
+        if call.query("comp") == Some("pagelist") {
+            let written = self.pages.iter().filter(|it| it.0 == disk);
+            let ranges = written.map(|(_, start, end)| {
+                format!("<PageRange><Start>{start}</Start><End>{end}</End></PageRange>")
+            });
+            return Ok(Reply::new(
+                200,
+                format!(
+                    "\u{feff}<?xml version=\"1.0\"?><PageList>{}</PageList>",
+                    String::from_iter(ranges)
+                ),
+            ));
+        }
+        let (request, vhd) = (&call.request, &self.vhds[disk]);
+        let (start, end) =
+            request.header("x-ms-range").trim_start_matches("bytes=").split_once('-').unwrap();
+        let [start, end] = [start, end].map(|it| it.parse::<u64>().unwrap());
+        let (length, size) = (request.body.len() as u64, vhd.metadata().unwrap().len());
+        require(
+            call.query("comp") == Some("page") && request.header("x-ms-page-write") == "update",
+            400,
+            "InvalidHeaderValue",
+        )?;
+        require(
+            start % 512 == 0 && length % 512 == 0 && start + length == end + 1 && end < size,
+            416,
+            "InvalidPageRange",
+        )?;
+        require(length <= 4 << 20, 413, "RequestBodyTooLarge")?;
+        require(
+            request.header("content-md5") == BASE64_STANDARD.encode(Md5::digest(request.body)),
+            400,
+            "Md5Mismatch",
+        )?;
+        vhd.write_all_at(request.body, start).unwrap();
+        self.pages.push((disk.to_owned(), start, end));
+        Ok(Reply::new(201, ""))
+    }
+}
+
+/// Azure lists regions by their display names, and a version must stay in its own.
+fn publish(version: &mut Value, date: Value) -> Result<(), Reply> {
+    let profile = &mut version["properties"]["publishingProfile"];
+    let mut seen = Vec::new();
+    for region in profile["targetRegions"]
+        .as_array_mut()
+        .ok_or_else(|| Reply::error(400, "InvalidParameter"))?
+    {
+        let known = REGIONS
+            .iter()
+            .find(|it| region["name"] == it.0 || region["name"] == it.1)
+            .ok_or_else(not_found)?;
+        require(!seen.contains(&known.0), 400, "InvalidParameter")?;
+        seen.push(known.0);
+        *region = json!({ "name": known.1, "regionalReplicaCount": 1 });
+    }
+    profile["publishedDate"] = date;
+    require(seen.contains(&"westeurope"), 400, "InvalidParameter")
+}

@@ -1,0 +1,83 @@
+//! The machines of the stand-in for Azure.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::server::{Call, Reply, not_found, require};
+use super::text;
+use crate::images::rig::shell;
+use crate::support::trial::{Behaviour, Machine, from_base64};
+
+#[derive(Default)]
+pub(crate) struct VirtualMachines {
+    pub(crate) behaviour: Behaviour,
+    pub(crate) started: usize,
+    pub(super) running: BTreeMap<String, Machine>,
+}
+
+/// Writes the disk in `vhd` to `folder`, as `disk.raw`.
+pub(super) fn unpack(vhd: &File, folder: &Path) {
+    shell(
+        folder,
+        &format!(
+            "qemu-img convert -f vpc -O raw /proc/{}/fd/{} disk.raw",
+            std::process::id(),
+            vhd.as_raw_fd()
+        ),
+    );
+}
+
+impl VirtualMachines {
+    pub(super) fn start(
+        &mut self,
+        id: &str,
+        machine: &Value,
+        vhds: &BTreeMap<String, Arc<File>>,
+    ) -> Result<(), Reply> {
+        let (properties, system) = (&machine["properties"], &machine["properties"]["osProfile"]);
+        let vhd = vhds
+            .get(&text(&properties["storageProfile"]["imageReference"]["id"]))
+            .ok_or_else(not_found)?;
+        require((6..=72).contains(&text(&system["adminPassword"]).len()), 400, "InvalidParameter")?;
+        require(
+            properties["diagnosticsProfile"]["bootDiagnostics"]["enabled"] == true,
+            409,
+            "OperationNotAllowed",
+        )?;
+        // Azure would take other values, and leave something behind.
+        let card = &properties["networkProfile"]["networkInterfaceConfigurations"][0]["properties"];
+        assert!(
+            properties["storageProfile"]["osDisk"]["deleteOption"] == "Delete"
+                && card["deleteOption"] == "Delete"
+        );
+        let machine =
+            Machine::start(self.behaviour, &from_base64(&text(&system["customData"])), |folder| {
+                unpack(vhd, folder.path());
+                folder.path().join("disk.raw")
+            });
+        self.started += 1;
+        self.running.insert(id.to_owned(), machine);
+        Ok(())
+    }
+
+    pub(super) fn diagnostics(&self, id: &str, call: &Call) -> Result<Reply, Reply> {
+        require(self.running.contains_key(id), 404, "ResourceNotFound")?;
+        Ok(Reply::json(
+            &json!({ "serialConsoleLogBlobUri": format!("{}/console{id}?sig=secret", call.origin()) }),
+        ))
+    }
+
+    pub(super) fn console(&mut self, path: &str) -> Result<Reply, Reply> {
+        let printed = self
+            .running
+            .get_mut(&path["/console".len()..])
+            .and_then(Machine::console)
+            .ok_or_else(not_found)?;
+        Ok(Reply::new(200, printed + "\0\0\0"))
+    }
+}

@@ -1,0 +1,117 @@
+//! What is particular to Azure: its credentials, its pages, and its definitions and versions.
+
+use serde_json::json;
+
+use crate::amis::rig::Sample;
+use crate::clouds::rig::arm::GROUP;
+use crate::clouds::rig::azure::{Azure, Azurite, KEY};
+use crate::clouds::rig::{Bucket, Cloud, place, sample, text};
+use crate::support::process::kill_when;
+use crate::support::{Run, folder, write};
+use crate::transfers::rig::proxy::{Action, Proxy};
+
+#[test]
+fn a_container_takes_a_key_or_a_signature_and_neither_is_ever_shown() {
+    let (bucket, files) = (Azurite::start(), folder());
+    let file = write(files.path().join("file"), "text");
+    let upload = |prefix, name: &str, value: &str| {
+        let mut command = bucket.upload(&file, prefix);
+        command
+            .env_remove("AZURE_STORAGE_CONNECTION_STRING")
+            .env("AZURE_STORAGE_ACCOUNT", "account")
+            .env(name, value);
+        command.env(
+            "AZURE_STORAGE_SERVICE_ENDPOINT",
+            format!("http://{}/account", bucket.store_host()),
+        );
+        command
+    };
+    let sign = format!(
+        "print(generate_container_sas('account', 'releases', '{KEY}', permission='rwl', expiry='2999-01-01T00:00:00Z'))"
+    );
+    upload("signed", "AZURE_STORAGE_SAS_TOKEN", &format!("?{}", bucket.client(&sign).succeeds()))
+        .succeeds();
+    upload("keyed", "AZURE_STORAGE_KEY", KEY).succeeds();
+    assert_eq!(bucket.names().len(), 4);
+    for (name, value) in [
+        ("AZURE_STORAGE_KEY", "hunter22"),
+        ("AZURE_STORAGE_SAS_TOKEN", "sv=2021-12-02&sig=hunter22"),
+    ] {
+        assert!(!upload("wrong", name, value).fails(1, &["403"]).contains("hunter22"));
+    }
+}
+
+#[test]
+fn the_azure_cli_is_asked_for_a_token_once() {
+    let (cloud, home) = (Azure::new(), folder());
+    let token = json!({ "accessToken": crate::clouds::rig::arm::TOKEN, "expires_on": 4_102_444_800_u64, "tokenType": "Bearer" });
+    write(home.path().join("az"), format!("#!/bin/sh\necho \"$@\" >>\"$0.log\"\necho '{token}'\n"));
+    let mut list = cloud.verb("list");
+    list.env_remove("AZURE_TOKEN_CREDENTIALS")
+        .env("PATH", format!("{}:/bin", home.path().display()))
+        .succeeds();
+    let asked = fs_err::read_to_string(home.path().join("az.log")).unwrap();
+    assert!(
+        asked.lines().count() == 1 && asked.contains(&format!("http://{}/.default", cloud.host())),
+        "{asked}"
+    );
+    list.env("AZURE_CLIENT_SECRET", "hunter2").fails(2, &["AZURE_CLIENT_SECRET is set alone"]);
+}
+
+#[test]
+fn only_pages_with_data_are_sent_and_none_twice_and_an_abandoned_upload_is_pruned() {
+    let (cloud, sample) = (Azure::new(), sample(3));
+    let kill_halfway = |sample| {
+        let before = cloud.0.state().pages.len();
+        let actions = [vec![Action::Pass; 2], vec![Action::busy(100); 9]].concat();
+        let proxy = Proxy::scripted(&cloud.host(), |it| it.is("PUT", "comp=page"), actions);
+        kill_when(&mut cloud.publish_through(&proxy.host, sample), || {
+            cloud.0.state().pages.len() == before + 2
+        });
+    };
+    kill_halfway(&sample);
+    cloud.publish(&sample).succeeds();
+    let lengths =
+        Vec::from_iter(cloud.0.state().pages.iter().map(|(_, start, end)| end + 1 - start));
+    assert_eq!((lengths.len(), lengths.iter().sum::<u64>()), (5, 4096 + 1024 + 512 + 512 + 512));
+
+    kill_halfway(&self::sample(4));
+    let prune = || cloud.verb("prune").args(["--keep=1", "--older-than=0d", "--yes"]).succeeds();
+    assert!(prune().contains("may still be resumed"));
+    let disk = text(&cloud.0.state().all("disks")[0]["id"]);
+    cloud.0.state().resources.get_mut(&disk).unwrap()["properties"]["timeCreated"] =
+        "2020-01-01T00:00:00Z".into();
+    assert!(prune().contains("abandoned") && cloud.leftovers() == 0);
+}
+
+#[test]
+fn versions_count_up_and_a_definition_must_suit_the_image() {
+    let cloud = Azure::new();
+    let name = |sample: &Sample, flags: &[&str]| {
+        text(&place(cloud.publish(sample).args(flags), 0)["name"])
+    };
+    let rebaked = Sample::new(7, "v1.32.3", "2026-01-02T03:04:05Z");
+    assert_eq!(name(&sample(3), &[]), "kbake-v1.32-trixie-amd64/132.3.0");
+    assert_eq!(name(&rebaked, &["--exclude-from-latest"]), "kbake-v1.32-trixie-amd64/132.3.1");
+    assert!(cloud.pointee().unwrap().ends_with("132.3.0"));
+    assert_eq!(
+        name(&rebaked, &["--definition=own", "--image-version=2.0.0", "--tag=team=a"]),
+        "own/2.0.0"
+    );
+    cloud
+        .publish(&sample(4))
+        .args(["--definition=own", "--image-version=2.0.0"])
+        .fails(1, &["is taken by"]);
+    cloud.publish(&sample(4)).arg("--image-version=v1.32").fails(2, &["three numbers"]);
+    cloud.publish(&sample(4)).arg("--region=mars").fails(1, &["no region \"mars\""]);
+    cloud.publish(&sample(4)).arg("--test").fails(1, &["needs a subnet"]);
+
+    let id = format!("{GROUP}/galleries/nodes/images/old");
+    let old = json!({ "id": id, "name": "old", "properties": { "osType": "Linux", "osState": "Generalized" } });
+    cloud.0.state().resources.insert(id, old);
+    cloud
+        .publish(&sample(4))
+        .arg("--definition=old")
+        .fails(1, &["hyperVGeneration V1", "needs V2"]);
+    assert_eq!((cloud.images().len(), cloud.leftovers()), (3, 0));
+}

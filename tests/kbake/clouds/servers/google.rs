@@ -1,0 +1,68 @@
+//! What is particular to Google: its credentials, objects of many parts, and what an image is told.
+
+use std::os::unix::fs::FileExt;
+
+use serde_json::json;
+
+use crate::clouds::rig::google::Google;
+use crate::clouds::rig::{Bucket, Cloud, place, sample, text};
+use crate::images::rig::shell;
+use crate::support::{Run, folder, write};
+use crate::transfers::rig::MIB;
+
+#[test]
+fn a_service_accounts_key_signs_the_requests() {
+    let (cloud, home) = (Google::new(), folder());
+    let key = json!({
+        "type": "service_account", "project_id": "platform", "client_email": "ci@platform.test", "private_key_id": "1",
+        "private_key": shell(home.path(), "openssl genpkey -quiet -algorithm RSA"),
+    });
+    let mut list = cloud.verb("list");
+    list.env_remove("CLOUDSDK_AUTH_ACCESS_TOKEN")
+        .env("GOOGLE_APPLICATION_CREDENTIALS", home.path().join("key.json"));
+    list.fails(2, &["cannot read Google's credentials", "gcloud auth"]);
+    write(home.path().join("key.json"), key.to_string());
+    list.succeeds();
+    assert_eq!(cloud.0.state().authorization.split('.').count(), 3, "it is no JWT");
+}
+
+#[test]
+fn more_parts_than_one_compose_takes_are_joined_in_order() {
+    let (bucket, files) = (Google::start(), folder());
+    let file = std::fs::File::create(files.path().join("disk")).unwrap();
+    for part in 0..34 {
+        file.write_all_at(&[part as u8], part * 8 * MIB as u64).unwrap();
+    }
+    bucket.upload(&files.path().join("disk"), "v1").succeeds();
+    assert!(bucket.read("v1/disk") == fs_err::read(files.path().join("disk")).unwrap());
+    assert_eq!(bucket.names(), ["v1/disk", "v1/disk.sha256"]);
+}
+
+#[test]
+fn an_image_has_its_features_and_one_that_failed_is_made_anew() {
+    let (cloud, sample) = (Google::new(), sample(3));
+    cloud.publish(&sample).arg("--name=Nodes").fails(2, &["cannot be a name in GCE"]);
+    cloud.publish(&sample).arg("--share=nodes@example.com").fails(2, &["not a principal"]);
+    cloud.publish(&sample).arg("--test").fails(1, &["needs a zone", "--zone"]);
+    cloud.publish(&sample).args(["--test", "--zone=mars-a"]).fails(1, &["no zone mars-a"]);
+    let name = text(
+        &place(cloud.publish(&sample).args(["--label=team=a", "--storage-location=EU"]), 0)["name"],
+    );
+    assert!(name.starts_with("kbake-v1-32-3-trixie-amd64-20260102-"), "{name}");
+    let image = cloud.0.state().compute.images[&name].described.clone();
+    let features =
+        ["VIRTIO_SCSI_MULTIQUEUE", "UEFI_COMPATIBLE", "GVNIC"].map(|it| json!({ "type": it }));
+    assert_eq!(
+        [&image["guestOsFeatures"], &image["labels"]],
+        [&json!(features), &json!({ "team": "a" })]
+    );
+
+    cloud.0.state().compute.images.get_mut(&name).unwrap().described["status"] = "FAILED".into();
+    cloud.publish(&sample).arg("--public").succeeds();
+    assert_eq!(cloud.0.state().compute.images[&name].described["status"], "READY");
+    cloud.publish(&self::sample(4)).succeeds();
+    let prune = |flags: &[&str]| {
+        cloud.verb("prune").args(["--keep=1", "--older-than=0d", "--yes"]).args(flags).succeeds()
+    };
+    assert!(prune(&[]).contains("public") && prune(&["--include-shared"]).contains("removed"));
+}

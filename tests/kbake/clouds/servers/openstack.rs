@@ -1,0 +1,188 @@
+//! What is particular to OpenStack: its credentials, its catalog, and what Glance and Nova are told.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::clouds::rig::openstack::{OpenStack, PASSWORD, call};
+use crate::clouds::rig::{Bucket, Cloud, place, sample, text};
+use crate::support::{Run, folder, result, write};
+use crate::transfers::rig::kbake;
+use crate::transfers::rig::proxy::{Action, Proxy};
+
+fn list() -> Command {
+    let mut command = kbake("openstack");
+    command.arg("list");
+    command
+}
+
+#[test]
+fn the_region_and_the_interface_choose_among_the_catalogs_addresses() {
+    let cloud = OpenStack::new();
+    let list = |region: Value, interface: Value| {
+        let (mut command, mut entry) = (list(), cloud.entry());
+        (entry["region_name"], entry["interface"]) = (region, interface);
+        cloud.configure(&mut command, &entry);
+        command
+    };
+    list(json!("north"), Value::Null).succeeds();
+    list(json!("south"), json!("internalURL")).succeeds();
+    list(json!("north"), json!("internal")).args(["--region", "south"]).succeeds();
+    list(Value::Null, Value::Null).fails(1, &["in several regions", "north, south"]);
+    list(json!("east"), Value::Null).fails(1, &["no region \"east\"", "north, south"]);
+    list(json!("north"), json!("admin")).fails(1, &["no admin address"]);
+
+    let sample = sample(3);
+    for (flags, state, images) in [(&[][..], "withheld", 0), (&["--keep-going"], "uploaded", 1)] {
+        let mut publish = kbake("openstack");
+        cloud.configure(&mut publish, &cloud.entry()).arg("publish").arg(sample.folder());
+        assert_eq!(
+            result(publish.arg("--region=north,east").args(flags), 1)["places"]["north"]["state"],
+            state
+        );
+        assert_eq!(cloud.images().len(), images);
+    }
+}
+
+#[test]
+fn passwords_tokens_and_application_credentials_work_from_variables_and_files() {
+    let cloud = OpenStack::new();
+    let url = format!("{}/users/{}/application_credentials", cloud.keystone(), cloud.user);
+    let made =
+        call("POST", &url, &cloud.token, json!({ "application_credential": { "name": "ci" } }));
+    let [id, secret] = ["id", "secret"].map(|it| text(&made["application_credential"][it]));
+    let with = |variables: &[(&str, &str)]| {
+        let mut command = list();
+        command.envs([
+            ("OS_AUTH_URL", cloud.keystone().trim_end_matches("v3")),
+            ("OS_REGION_NAME", "north\r"),
+        ]);
+        command
+            .envs([("OS_USER_DOMAIN_NAME", &*cloud.domain), ("OS_PROJECT_ID", &cloud.project)])
+            .envs(variables.to_vec());
+        command
+    };
+    with(&[("OS_USERNAME", "baker"), ("OS_PASSWORD", PASSWORD)]).succeeds();
+    with(&[("OS_TOKEN", &cloud.token)]).succeeds();
+    // The project is set too, and Keystone would refuse it as a scope.
+    with(&[("OS_APPLICATION_CREDENTIAL_ID", &id), ("OS_APPLICATION_CREDENTIAL_SECRET", &secret)])
+        .succeeds();
+    with(&[
+        ("OS_APPLICATION_CREDENTIAL_NAME", "ci"),
+        ("OS_USERNAME", "baker"),
+        ("OS_APPLICATION_CREDENTIAL_SECRET", &secret),
+    ])
+    .succeeds();
+    with(&[("OS_USERNAME", "baker")]).fails(2, &["lack `password`", "OS_PASSWORD"]);
+    with(&[("OS_AUTH_TYPE", "v3oidcpassword")])
+        .fails(2, &["cannot log in to OpenStack by", "application credential"]);
+    let said = with(&[("OS_USERNAME", "baker"), ("OS_PASSWORD", "hunter2")])
+        .fails(1, &["cannot log in", "401"]);
+    assert!(!said.contains("hunter2"));
+
+    // As Horizon writes it, saved on Windows, with the secret in the user's own folder.
+    let (here, home) = (folder(), folder());
+    let yaml = format!(
+        "\u{feff}clouds:\n  lab:\n    auth:\n      auth_url: {}\n      application_credential_id: \"{id}\"\n\n    \
+         region_name: north\n    identity_api_version: 3\n    auth_type: \"v3applicationcredential\"\n",
+        cloud.keystone()
+    );
+    write(here.path().join("clouds.yaml"), yaml.replace('\n', "\r\n"));
+    write(
+        home.path().join(".config/openstack/secure.yaml"),
+        format!("clouds: {{lab: {{auth: {{application_credential_secret: '{secret}'}}}}}}"),
+    );
+    let mut from_files = list();
+    from_files
+        .current_dir(here.path())
+        .env("HOME", home.path())
+        .env_remove("OS_CLIENT_CONFIG_FILE")
+        .succeeds();
+    from_files.arg("--cloud=other").fails(2, &["no cloud called \"other\"", "it has lab"]);
+    list().fails(2, &["no OpenStack credentials"]);
+}
+
+#[test]
+fn a_token_that_is_refused_is_replaced() {
+    let cloud = OpenStack::new();
+    let proxy = Proxy::scripted(&cloud.host(), |_| true, vec![Action::status(401)]);
+    cloud.verb_through(&proxy.host, "list").succeeds();
+    let sent = proxy.requests(|_| true);
+    assert_ne!(sent[0].header("x-auth-token"), sent[1].header("x-auth-token"));
+}
+
+#[test]
+fn openstacks_own_client_sees_the_properties_and_a_name_is_matched_exactly() {
+    let (cloud, sample) = (OpenStack::new(), sample(3));
+    cloud.glance("POST", "", json!({ "name": "in:Node", "os_hidden": true }));
+    cloud.publish(&sample).arg("--name=in:Node").fails(1, &["is taken by", "another disk"]);
+    cloud.publish(&sample).arg("--property=status=active").fails(2, &["no property"]);
+    cloud
+        .publish(&sample)
+        .args(["--name=in:node", "--raw", "--property=hw_disk_bus=scsi"])
+        .succeeds();
+    let more = ["--name=in:node", "--visibility=community", "--property=a/b~c=\"é\""];
+    let id = text(&place(cloud.publish(&sample).args(more), 0)["id"]);
+
+    let shown: Value =
+        serde_json::from_str(&cloud.client(&["image", "show", "--format=json", &id]).succeeds())
+            .unwrap();
+    assert_eq!(
+        [&shown["disk_format"], &shown["visibility"], &shown["min_disk"]],
+        [&json!("raw"), &json!("community"), &json!(1)]
+    );
+    let properties = ["architecture", "hw_disk_bus", "a/b~c", "os_hash_algo"]
+        .map(|it| text(&shown["properties"][it]));
+    assert_eq!(properties, ["x86_64", "scsi", "\"é\"", "sha512"]);
+    cloud.client(&["image", "save", &id, "--file"]).arg(sample.folder().join("saved")).succeeds();
+    assert!(
+        fs_err::read(sample.folder().join("saved")).unwrap()
+            == fs_err::read(sample.disk()).unwrap()
+    );
+
+    cloud.publish(&sample).args(["--name=in:node", "--visibility=public"]).fails(1, &["403"]);
+    cloud.publish(&self::sample(4)).succeeds();
+    let prune = || cloud.verb("prune").args(["--keep=0", "--older-than=0d", "--yes"]).succeeds();
+    assert!(prune().contains("public") && cloud.images().len() == 2);
+}
+
+#[test]
+fn the_trial_takes_the_smallest_flavor_or_a_volume_and_says_what_nova_says() {
+    let (cloud, sample) = (OpenStack::new(), sample(3));
+    cloud
+        .publish(&sample)
+        .args(["--test", "--flavor=huge"])
+        .fails(1, &["no flavor called \"huge\""]);
+    cloud.publish(&sample).args(["--test", "--network=other"]).fails(1, &["0 networks are called"]);
+    assert!(cloud.images().is_empty());
+    cloud.publish(&sample).arg("--test").fails(1, &["several networks", "--network"]);
+
+    let test = |flags: &[&str]| {
+        let mut command = cloud.verb("test");
+        command.arg(&cloud.images()[0]).args(OpenStack::TRIAL).args(flags);
+        command
+    };
+    test(&[]).succeeds();
+    test(&["--flavor=diskless"]).succeeds();
+    let started = cloud.nova.state().started.clone();
+    assert!(
+        started[0]["flavorRef"] == "id-small"
+            && started[1]["block_device_mapping_v2"][0]["delete_on_termination"] == true
+    );
+    cloud.nova.state().is_full = true;
+    test(&[]).fails(1, &["No valid host was found"]);
+    assert_eq!(cloud.machines(), (0, 3));
+}
+
+#[test]
+#[ignore = "test-full"]
+fn a_lock_that_a_killed_job_left_in_swift_is_taken_over() {
+    let (bucket, files) = (OpenStack::start(), folder());
+    let file = write(files.path().join("file"), "");
+    bucket.upload(&file, "v1").arg("--marker=stable.txt=v1.32.1").succeeds();
+    bucket.write("v1/stable.txt.kbake-lock", &write(files.path().join("lock"), "-"));
+    bucket.upload(&file, "v1").arg("--marker=stable.txt=v1.32.2").fails(0, &["taking over"]);
+    assert!(
+        bucket.read("v1/stable.txt") == b"v1.32.2" && !bucket.names().concat().contains("lock")
+    );
+}
