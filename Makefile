@@ -43,6 +43,7 @@ test-quick:
 
 ## All that `make test` runs, and the slowest tests too.
 test-full: lint test-tools $(IMAGES)-newest
+	tests/setup full-arm64
 	$(TEST) --include-ignored $(if $(SHARED_DATA),,--skip on_shared_data)
 	cargo test --locked --no-default-features --test kbake a_build_without_aws
 	cargo check --quiet --manifest-path fuzz/Cargo.toml

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::error::Report;
+use kbake_common::image::Architecture;
 use kbake_common::progress::Progress;
 use kbake_common::task::blocking;
 use kbake_common::transfers::Transfers;
@@ -22,6 +23,8 @@ pub(crate) struct Context {
     pub(crate) environment: Environment,
     pub(crate) downloader: Downloader,
     pub(crate) progress: Arc<dyn Progress>,
+    /// The architecture of the programs that the sandbox is to run, if that is not the host's.
+    pub(crate) foreign: Option<Architecture>,
     sandbox: OnceCell<Sandbox>,
 }
 
@@ -47,7 +50,7 @@ impl Context {
         let environment = Environment::read()?;
         let downloader = Downloader::new(&environment, transfers)?;
         let progress = transfers.shared_progress();
-        Ok(Self { environment, downloader, progress, sandbox: OnceCell::new() })
+        Ok(Self { environment, downloader, progress, foreign: None, sandbox: OnceCell::new() })
     }
 
     /// The same, but if `offline` it takes everything from the cache.
@@ -56,13 +59,23 @@ impl Context {
         self
     }
 
+    /// The same, with a sandbox in which the programs of `architecture` can be made to run.
+    pub(crate) fn running(self, architecture: Architecture) -> Self {
+        let foreign = Some(architecture).filter(|it| *it != Architecture::HOST);
+        Self { foreign, sandbox: OnceCell::new(), ..self }
+    }
+
     pub(crate) fn cache(&self) -> &Cache {
         self.downloader.cache()
     }
 
     pub(crate) async fn sandbox(&self) -> Result<&Sandbox> {
         let mount_point = self.cache().mount_point();
-        self.sandbox.get_or_try_init(|| Sandbox::start(&mount_point, self.progress.clone())).await
+        self.sandbox
+            .get_or_try_init(|| {
+                Sandbox::start(&mount_point, self.foreign.is_some(), self.progress.clone())
+            })
+            .await
     }
 
     /// Does blocking work on the cache.

@@ -1,11 +1,15 @@
 //! Reads what a machine prints on its console, under QEMU or in a cloud.
 
 /// What a console says at a dead end, and what that means.
-const DEAD_ENDS: [(&str, &str); 5] = [
+const DEAD_ENDS: [(&str, &str); 6] = [
     ("emergency mode", "it stopped in emergency mode"),
     ("Kernel panic", "the kernel panicked"),
     ("(initramfs)", "the initramfs found no root"),
     ("grub rescue>", "GRUB cannot read the disk"),
+    (
+        ": Access Denied",
+        "the firmware refused the boot loader, which is not signed for Secure Boot",
+    ),
     ("No bootable device", "the firmware found nothing to boot"),
 ];
 

@@ -1,12 +1,13 @@
 //! `image.json`: all that booting or publishing a baked image needs to know about it.
 
-use std::fmt;
-use std::ops::Range;
+use std::ops::{Not, Range};
 use std::path::Path;
 
 use anyhow::Result;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+pub use crate::architecture::Architecture;
 use crate::digest::Digest;
 use crate::error::Advise;
 use crate::{small_file, stored};
@@ -103,10 +104,7 @@ impl Image {
 
     /// Reads the description in an image's folder.
     pub fn load(folder: &Path) -> Result<Self> {
-        let path = folder.join(Self::FILE);
-        let bytes =
-            small_file::read(&path).hint("name a folder that `kbake image` wrote").invalid()?;
-        stored::parse(&bytes, path.display(), Self::FORMAT, "bake the image again")
+        load(folder)
     }
 }
 
@@ -120,40 +118,28 @@ pub enum Firmware {
     Uefi,
 }
 
-/// A processor family.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+/// What an image was asked to have beyond a plain node. `image.json` and a lock name those that it has.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
 #[non_exhaustive]
-pub enum Architecture {
-    /// x86-64.
-    Amd64,
+pub struct Features {
+    /// Its boot loader and kernel are signed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub secure_boot: bool,
+    /// It has the hardening overlay.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub hardened: bool,
 }
 
-impl Architecture {
-    /// The name in Debian, Go and OCI.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Amd64 => "amd64",
-        }
-    }
-
-    /// The name in `uname`, GRUB, QEMU and EC2.
-    pub fn machine(self) -> &'static str {
-        match self {
-            Self::Amd64 => "x86_64",
-        }
-    }
-
-    /// The file that UEFI firmware starts from a disk that it has not seen before.
-    pub fn efi_loader(self) -> &'static str {
-        match self {
-            Self::Amd64 => "BOOTX64.EFI",
-        }
+impl Features {
+    /// Those of the image in `folder`.
+    pub fn load(folder: &Path) -> Result<Self> {
+        load(folder)
     }
 }
 
-impl fmt::Display for Architecture {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
+fn load<T: DeserializeOwned>(folder: &Path) -> Result<T> {
+    let path = folder.join(Image::FILE);
+    let bytes = small_file::read(&path).hint("name a folder that `kbake image` wrote").invalid()?;
+    stored::parse(&bytes, path.display(), Image::FORMAT, "bake the image again")
 }

@@ -8,6 +8,7 @@
 //! | [`atomic`], [`caller`], [`scratch`], [`small_file`], [`sparse`], [`text`] | reading and writing files |
 //! | `transfers`, `retry`, `http` | the limits and the policy of every download and upload |
 
+mod architecture;
 pub mod atomic;
 pub mod caller;
 pub mod console;

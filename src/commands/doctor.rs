@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use console::style;
 use kbake_bake::doctor::{Checkup, Diagnosis, Finding, Health};
+use kbake_common::image::Architecture;
 
 use super::Outcome;
 use crate::printer::{Printer, table};
@@ -23,6 +24,9 @@ pub(crate) struct Args {
     /// Check the repositories of this distro or recipe file
     #[arg(long, value_name = "NAME|FILE", default_value_t = Checkup::default().distro)]
     distro: String,
+    /// Check for images of this architecture: amd64 or arm64
+    #[arg(long)]
+    arch: Option<Architecture>,
     /// Look for an archive here; with no name, the distro's main one [env: KBAKE_MIRROR]
     #[arg(long, value_name = "[NAME=]URL")]
     mirror: Vec<String>,
@@ -34,6 +38,7 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let mut checkup = Checkup::default();
     checkup.distro = args.distro;
+    checkup.architecture = args.arch;
     checkup.mirrors = args.mirror;
     checkup.output = args.output;
     let diagnosis = checkup.run(Arc::new(printer.clone())).await?;

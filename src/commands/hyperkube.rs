@@ -13,8 +13,10 @@ use kbake_release::Registries;
 use serde_json::json;
 
 use super::Outcome;
-use crate::operations::hyperkube::{names, save};
+use crate::operations::hyperkube::{build, names, push, save};
+use crate::options::architecture;
 use crate::options::transfers::AccessOptions;
+use crate::options::values::Parsed;
 use crate::printer::Printer;
 
 /// Build the hyperkube container image from any release, without Docker
@@ -27,10 +29,13 @@ Examples:
   kbake hyperkube --kubernetes _output/bin --output hyperkube.tar"
 )]
 pub(crate) struct Args {
-    /// A version, a marker, a URL, a server tarball or a folder of binaries
+    /// A version, a marker, a URL, a server tarball or a folder of binaries; {arch} stands for each architecture
     #[arg(long, value_name = "RELEASE")]
     kubernetes: String,
-    /// Push it as REGISTRY/hyperkube-ARCH:VERSION and, for amd64, REGISTRY/hyperkube:VERSION
+    /// amd64, arm64, or both with a comma [default: amd64]
+    #[arg(long, value_delimiter = ',')]
+    arch: Vec<Parsed<Architecture>>,
+    /// Push it as REGISTRY/hyperkube-ARCH:VERSION and, as amd64's or the index of both, REGISTRY/hyperkube:VERSION
     #[arg(long, value_name = "REGISTRY", group = "destination")]
     push: Option<String>,
     /// Write an archive that containerd, Docker and `kbake image --preload` load
@@ -52,13 +57,18 @@ pub(crate) struct Args {
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let registry = args.push.as_deref();
     // What can be wrong with the call should not cost a download to find.
-    names(registry, "v0", Architecture::Amd64)?;
+    let architectures = architecture::distinct(&args.arch);
+    names(registry, "v0", &architectures)?;
     args.output.as_deref().map(AtomicFile::create).transpose().invalid()?;
     let link = args.access.link(printer);
     let registries = Registries::new(&link, args.access.access(args.create_repositories))?;
 
-    let plan = Hyperkube::over(&args.kubernetes, &args.mirror, None, &link).await?;
-    let names = names(registry, &plan.version(), plan.architecture())?;
+    let mut plans = Vec::new();
+    for &it in &architectures {
+        let release = architecture::fill(&args.kubernetes, it);
+        plans.push(Hyperkube::for_architecture(it, &release, &args.mirror, None, &link).await?);
+    }
+    let names = names(registry, &plans[0].version(), &architectures)?;
     if args.dry_run {
         let lines: String = names.iter().map(|name| format!("Would build {name}\n")).collect();
         printer.result(&json!({ "names": names }), lines)?;
@@ -67,16 +77,20 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
 
     let folder = Scratch::new()?;
     let layout = Layout::create(folder.path())?;
-    let image = plan.build(&layout).await?;
+    let images = build(&plans, &layout).await?;
     if let Some(path) = &args.output {
-        save(&layout, &image, &names, path)?;
+        save(&layout, &images, &names, path)?;
     }
     if args.push.is_some() {
-        registries.push(&layout, &image, &names).await?;
+        push(&registries, &layout, &images, &names).await?;
     }
-    let lines: String = names.iter().map(|name| format!("{name}@{}\n", image.digest)).collect();
+    let lines: String = names
+        .iter()
+        .zip(&images)
+        .map(|(name, image)| format!("{name}@{}\n", image.digest))
+        .collect();
     printer.result(
-        &json!({ "names": names, "digest": image.digest, "archive": args.output }),
+        &json!({ "names": names, "digest": images.last().map(|it| it.digest), "archive": args.output }),
         lines,
     )?;
     Ok(Outcome::Success)

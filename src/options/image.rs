@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use kbake_bake::{DiskSize, Request, Source};
+use kbake_common::image::Architecture;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +12,15 @@ use super::values::Parsed;
 #[derive(Default, clap::Args, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
 pub(crate) struct Contents {
+    /// amd64 or arm64 [default: the recipe's, which is amd64 for a built-in one]
+    #[arg(long)]
+    arch: Option<Parsed<Architecture>>,
+    /// Use the distro's signed shim, GRUB and kernel
+    #[arg(long)]
+    secure_boot: bool,
+    /// Apply the CIS level 1 server rules that a node can live with
+    #[arg(long)]
+    harden: bool,
     /// Kubernetes' source, where the release has none
     #[arg(long, value_name = "TARBALL")]
     source: Option<PathBuf>,
@@ -105,7 +115,14 @@ struct Containers {
 }
 
 impl Contents {
+    pub(crate) fn architecture(&self) -> Option<Architecture> {
+        self.arch.as_ref().map(Parsed::get)
+    }
+
     pub(crate) fn added_to(self, mut request: Request) -> Request {
+        request.architecture = self.architecture().or(request.architecture);
+        request.features.secure_boot |= self.secure_boot;
+        request.features.hardened |= self.harden;
         let Self { own, containers, .. } = self;
         request.source = match self.source {
             Some(path) => Source::Tarball(path),

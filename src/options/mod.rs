@@ -5,6 +5,7 @@
 pub(crate) mod addons;
 #[cfg(feature = "aws")]
 pub(crate) mod ami;
+pub(crate) mod architecture;
 #[cfg(feature = "rest-cloud")]
 pub(crate) mod cloud;
 pub(crate) mod duration;

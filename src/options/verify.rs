@@ -15,9 +15,12 @@ use super::values::Parsed;
 #[derive(Default, clap::Args, Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
 pub(crate) struct TrialOptions {
-    /// How to boot
+    /// How an amd64 machine boots, unless it has Secure Boot
     #[arg(long, value_enum, default_value_t)]
     firmware: FirmwareName,
+    /// Enforce Secure Boot, as is always done for an image that was baked for it
+    #[arg(long)]
+    secure_boot: bool,
     /// Give up on a boot, or on a check of the cluster, after this long [default: 15m]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Parsed<Time>>,
@@ -52,6 +55,7 @@ impl TrialOptions {
             FirmwareName::Bios => Firmware::Bios,
             FirmwareName::Uefi => Firmware::Uefi,
         };
+        trial.secure_boot = self.secure_boot;
         trial.time_limit = self.timeout.as_ref().map_or(trial.time_limit, |time| time.duration);
         trial
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
 
-use super::config::{Config, without_secrets};
+use super::config::{Config, ImageKeys, without_secrets};
 use super::context::Context;
 use super::lock::{Pins, Version};
 use crate::options::release::Update;
@@ -44,16 +44,24 @@ pub(super) async fn resolve(
     old: &Pins,
     update: Option<Update>,
 ) -> Result<Versions> {
-    let images = context.config.images()?.into_iter().filter_map(|(_, _, keys)| keys.kubernetes);
+    let top = &context.config.top;
+    let images = context.config.images()?.into_iter().map(|(_, _, keys)| keys);
+    let images = images.filter_map(|keys| Some((keys.kubernetes.clone()?, Some(keys))));
     let mut versions = BTreeMap::new();
-    for written in images.chain([context.config.top.kubernetes.clone()]) {
+    for (written, image) in images.chain([(top.kubernetes.clone(), None)]) {
         let key = without_secrets(&written);
         // A tarball may have been replaced, which is an edit. A marker that has moved is not.
         let kept = old.kubernetes.get(&key).filter(|it| it.marker || update.is_none());
         let version = match versions.get(&key).or(kept) {
             Some(known) => Version::clone(known),
             None => {
-                let found = kbake_bake::resolve_kubernetes_over(&written, &context.link).await?;
+                let found = match image.map(ImageKeys::request) {
+                    Some(mut request) => {
+                        request.mirrors = top.mirror.clone();
+                        request.resolve_kubernetes(&written, &context.link).await?
+                    }
+                    None => kbake_bake::resolve_kubernetes_over(&written, &context.link).await?,
+                };
                 Version { marker: found.spec != written, version: found.version }
             }
         };

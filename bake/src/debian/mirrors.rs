@@ -122,7 +122,7 @@ mod tests {
             let text = text.replace("FOLDER", folder.path().to_str().unwrap());
             fs_err::write(folder.path().join(name), text).unwrap();
         }
-        let recipe = Recipe::load("trixie").unwrap();
+        let recipe = Recipe::load("trixie", Default::default()).unwrap();
         let choices: Vec<_> = choices.iter().map(|&choice| choice.to_owned()).collect();
         let mirrors = Mirrors::with(&choices, &recipe.repositories, folder.path()).unwrap();
         ["main", "security"].map(|name| {

@@ -18,6 +18,8 @@ impl Pins {
         let mut pins = Self::new(&lock.kubernetes, &lock.resolved.packages);
         pins.facts.extend([
             ("architecture".to_owned(), asked.architecture.to_string()),
+            ("secure boot".to_owned(), asked.features.secure_boot.to_string()),
+            ("hardened".to_owned(), asked.features.hardened.to_string()),
             ("distro".to_owned(), asked.distro.clone()),
             ("runtime".to_owned(), format!("{} {}", runtime.engine, runtime.version)),
             ("size".to_owned(), asked.size.to_string()),

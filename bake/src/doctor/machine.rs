@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use kbake_common::error::Advise;
 use kbake_common::fail;
+use kbake_common::image::Architecture;
 use kbake_common::size::{MIB, Size};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
@@ -13,6 +14,7 @@ use rustix::io::Errno;
 use crate::context::Context;
 use crate::host;
 use crate::sandbox::Entry;
+use crate::stages::emulator;
 use crate::vm::Qemu;
 
 pub(super) async fn namespaces(context: &Context) -> Result<String> {
@@ -24,6 +26,15 @@ pub(super) async fn namespaces(context: &Context) -> Result<String> {
         .context("a file cannot be given to the user nobody")
         .hint("in a container, give its user namespace 65536 ids")?;
     Ok("a sandbox starts".into())
+}
+
+pub(super) async fn emulator(context: &Context, architecture: Architecture) -> Result<String> {
+    let whose = if emulator::can_have_own(context, architecture).await? {
+        "one of kbake's own"
+    } else {
+        "the host's"
+    };
+    Ok(format!("{whose} runs {architecture}'s programs"))
 }
 
 /// Whether `needed` bytes can be written to `folder`, which is not made.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use kbake_common::error::Advise;
-use kbake_common::image::Firmware;
+use kbake_common::image::{Architecture, Firmware};
 use kbake_common::progress::Progress;
 use kbake_common::size::GIB;
 use kbake_common::transfers::Transfers;
@@ -20,10 +20,10 @@ use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
 use crate::host::Environment;
 use crate::image::Request;
-use crate::recipe::Recipe;
+use crate::recipe::{Recipe, Variant};
 use crate::sandbox;
 use crate::setting_names::OUTPUT;
-use crate::vm::{self, Qemu};
+use crate::vm::{Qemu, Uefi};
 
 /// What one bake of a built-in distro takes, rounded up.
 const CACHE_SPACE: u64 = 3 * GIB;
@@ -37,6 +37,8 @@ pub struct Checkup {
     /// As in a [`Request`].
     pub distro: String,
     /// As in a [`Request`].
+    pub architecture: Option<Architecture>,
+    /// As in a [`Request`].
     pub mirrors: Vec<String>,
     /// Where images will go. It need not exist.
     pub output: PathBuf,
@@ -44,7 +46,12 @@ pub struct Checkup {
 
 impl Default for Checkup {
     fn default() -> Self {
-        Self { distro: Request::default().distro, mirrors: Vec::new(), output: "out".into() }
+        Self {
+            distro: Request::default().distro,
+            architecture: None,
+            mirrors: Vec::new(),
+            output: "out".into(),
+        }
     }
 }
 
@@ -62,7 +69,8 @@ impl Checkup {
     /// Runs every check. An error means that the checkup itself, or a setting, is wrong.
     pub async fn run(&self, progress: Arc<dyn Progress>) -> Result<Diagnosis> {
         let _task = progress.task("Checking this machine", None);
-        let (environment, recipe) = (Environment::read()?, Recipe::load(&self.distro)?);
+        let variant = Variant { architecture: self.architecture, ..Variant::default() };
+        let (environment, recipe) = (Environment::read()?, Recipe::load(&self.distro, variant)?);
         let mirrors = Mirrors::new(&environment, &self.mirrors, &recipe.repositories)?;
         let cache = &environment.cache_folder;
 
@@ -70,8 +78,15 @@ impl Checkup {
         let has_ids = checks[0].health == Health::Ok;
         match Context::open(&Transfers::with_defaults(progress.clone())) {
             Ok(context) => {
+                let context = context.running(recipe.architecture);
                 if has_ids {
                     checks.push(Finding::needed("namespaces", machine::namespaces(&context).await));
+                    if let Some(architecture) = context.foreign {
+                        checks.push(Finding::needed(
+                            "emulator",
+                            machine::emulator(&context, architecture).await,
+                        ));
+                    }
                 }
                 checks.extend(network::check(&context, &recipe, &mirrors).await?);
                 let room = machine::room(cache, CACHE_SPACE);
@@ -96,12 +111,19 @@ async fn booting(recipe: &Recipe) -> Vec<Finding> {
         anyhow::Ok((qemu.version().await?, qemu))
     };
     let mut checks = match working.await {
+        // KVM runs only the host's own architecture.
+        Ok((version, _)) if recipe.architecture != Architecture::HOST => {
+            vec![Finding::needed("QEMU", Ok(version))]
+        }
         Ok((version, qemu)) => vec![
             Finding::needed("QEMU", Ok(version)),
             Finding::helpful("KVM", machine::kvm(&qemu).await),
         ],
         Err(error) => vec![Finding::needed("QEMU", Err(error))],
     };
-    checks.push(Finding::helpful("UEFI firmware", vm::uefi_firmware().map(str::to_owned)));
+    checks.push(Finding::helpful(
+        "UEFI firmware",
+        Uefi::find(recipe.architecture).map(|it| it.code.to_owned()),
+    ));
     checks
 }

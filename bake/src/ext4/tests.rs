@@ -94,7 +94,8 @@ fn every_kind_of_file_reads_as_from_mke2fs() {
         ))
     };
 
-    let built_in = ["trixie", "jessie"].map(|name| Recipe::load(name).unwrap().ext4_features);
+    let built_in = ["trixie", "jessie"]
+        .map(|name| Recipe::load(name, Default::default()).unwrap().ext4_features);
     for features in built_in.iter().map(String::as_str).chain([FEWEST]) {
         assert!(can_fill(features));
         // Few inodes in a group, so that the tree needs several.
@@ -116,7 +117,7 @@ fn every_kind_of_file_reads_as_from_mke2fs() {
 #[test]
 fn a_file_of_many_extents_is_whole_and_its_holes_make_no_difference() {
     let work = Work::new("mkdir -p tree/lost+found");
-    let features = Recipe::load("trixie").unwrap().ext4_features;
+    let features = Recipe::load("trixie", Default::default()).unwrap().ext4_features;
     // The first needs a level below the inode, and the second two blocks in that level.
     for pieces in [5, 341] {
         let file = work.open("tree/file");

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
-use kbake_common::image::Image;
+use kbake_common::image::{Features, Image};
 use kbake_common::size::Size;
 use kbake_common::{reject, small_file, stored};
 use serde::{Deserialize, Serialize};
@@ -133,6 +133,8 @@ pub struct DiskFile {
 pub(crate) struct Description {
     #[serde(flatten)]
     pub(crate) image: Image,
+    #[serde(flatten)]
+    pub(crate) features: Features,
     /// Those that were asked for.
     #[serde(default)]
     pub(crate) formats: Vec<DiskFile>,

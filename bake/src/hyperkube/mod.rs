@@ -26,7 +26,7 @@ use crate::sandbox::Entry;
 use crate::stages::fetch::{PackageFetcher, Sources};
 use crate::stages::install::{EarlyFiles, Install};
 use crate::stages::resolve::Archives;
-use crate::stages::seal;
+use crate::stages::{emulator, seal};
 use crate::{data, lock};
 
 /// Each component, and the name that it had at the top of the official image.
@@ -86,24 +86,37 @@ impl Hyperkube {
         lock: Option<&HyperkubeLock>,
         transfers: &Transfers,
     ) -> Result<Self> {
-        let context = Context::open(transfers)?;
+        Self::for_architecture(Architecture::Amd64, kubernetes, mirrors, lock, transfers).await
+    }
+
+    /// The same for any architecture, which the release and the lock must be for.
+    pub async fn for_architecture(
+        architecture: Architecture,
+        kubernetes: &str,
+        mirrors: &[String],
+        lock: Option<&HyperkubeLock>,
+        transfers: &Transfers,
+    ) -> Result<Self> {
+        let context = Context::open(transfers)?.running(architecture);
         let mut spec = Spec::parse(kubernetes)?;
         if let Some(lock) = lock {
             spec = lock.kubernetes.pin(Some(spec))?;
         }
         let explain = context.explainer();
-        Self::make(context, &spec, mirrors, lock).await.map_err(explain)
+        Self::make(context, architecture, &spec, mirrors, lock).await.map_err(explain)
     }
 
     async fn make(
         context: Context,
+        architecture: Architecture,
         spec: &Spec,
         mirrors: &[String],
         given: Option<&HyperkubeLock>,
     ) -> Result<Self> {
-        let PackageSet { recipe, packages } = PackageSet::load("hyperkube.toml")?;
+        let PackageSet { recipe, packages } = PackageSet::load("hyperkube.toml", architecture)?;
         let mirrors = Mirrors::new(&context.environment, mirrors, &recipe.repositories)?;
         context.sandbox().await?;
+        emulator::prepare(&context, &mirrors).await?;
         let request = ReleaseRequest {
             spec,
             architecture: recipe.architecture,

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kbake_common::image::{self, Image};
+use kbake_common::image::{self, Features, Image};
 use kbake_common::task::blocking;
 use serde::Serialize;
 
@@ -33,6 +33,9 @@ pub struct Baked {
     /// Its `image.json`.
     #[serde(flatten)]
     pub image: Image,
+    /// What it has beyond a plain node.
+    #[serde(flatten)]
+    pub features: Features,
     /// Its disk in each format that was asked for.
     pub formats: Vec<DiskFile>,
 }
@@ -68,12 +71,13 @@ impl Plan {
             stamp.write()?;
             drop(output);
         }
-        let Description { image, formats } = Description::load(&self.folder)?;
+        let Description { image, features, formats } = Description::load(&self.folder)?;
         Ok(Baked {
             output: self.folder.clone(),
             files: files.into_iter().map(str::to_owned).collect(),
             unchanged,
             image,
+            features,
             formats,
         })
     }
@@ -109,7 +113,7 @@ impl Plan {
 
         // Seal.
         let task = progress.task("Sealing the image", None);
-        let boot_loader = &BootLoader::install(&root, &ids, recipe.architecture).await?;
+        let boot_loader = &BootLoader::install(&root, &ids, recipe).await?;
         seal::run(&root, time).await?;
         drop(task);
 
@@ -137,7 +141,7 @@ impl Plan {
         let formats = describe::convert(&output.draft(), &image, &self.formats, progress).await?;
         describe::write(
             &output.draft(),
-            &Description { image, formats },
+            &Description { image, features: recipe.features, formats },
             lock,
             &licences,
             &own_files,

@@ -2,7 +2,9 @@
 
 use anyhow::{Context as _, Result};
 use kbake_common::error::Advise;
+use kbake_common::image::Architecture;
 use kbake_common::reference::Reference;
+use kbake_common::reject;
 
 use super::Request;
 use crate::context::Context;
@@ -12,8 +14,8 @@ use crate::formats::Format;
 use crate::kubernetes::Spec;
 use crate::kubernetes::runtime::ContainerdChoice;
 use crate::lock::{self, Asked, DiskSize, digests};
-use crate::recipe::Recipe;
-use crate::setting_names::{PACKAGE, PAUSE_IMAGE};
+use crate::recipe::{Recipe, Variant};
+use crate::setting_names::{FORMAT, PACKAGE, PAUSE_IMAGE};
 use crate::stages::disk;
 use crate::stages::node::{Customization, Extras};
 use crate::stages::preload::PreloadSource;
@@ -33,7 +35,11 @@ pub(super) struct Inputs {
 
 impl Inputs {
     pub(super) fn read(context: &Context, request: &Request) -> Result<Self> {
-        let (cache, recipe) = (context.cache(), Recipe::load(&request.distro)?);
+        let variant = Variant { architecture: request.architecture, features: request.features };
+        let (cache, recipe) = (context.cache(), Recipe::load(&request.distro, variant)?);
+        if recipe.architecture != Architecture::Amd64 && request.formats.contains(&Format::Ova) {
+            reject!("kbake's OVA describes an amd64 machine"; "leave `ova` out of {FORMAT} for {}", recipe.architecture);
+        }
         let packages = request.packages.iter().map(|text| text.parse());
         let debs = request.debs.iter().map(|path| deb::import(cache, path, recipe.architecture));
         let preload = request.preload.iter().map(|text| PreloadSource::parse(text));
@@ -72,6 +78,7 @@ impl Inputs {
         Asked {
             distro: self.recipe.name.clone(),
             architecture: self.recipe.architecture,
+            features: self.recipe.features,
             size: self.size,
             containerd: match containerd {
                 ContainerdChoice::Automatic => None,

@@ -14,6 +14,7 @@ mod plan;
 mod planner;
 mod request;
 mod stamp;
+mod version;
 
 pub use self::bake::Baked;
 pub use self::plan::{Plan, Summary};

@@ -20,6 +20,7 @@ use crate::kubernetes::Documents;
 use crate::lock::{self, Change, Lock, Resolved};
 use crate::recipe::Recipe;
 use crate::stages::disk::Layout;
+use crate::stages::emulator;
 use crate::stages::fetch::{PackageFetcher, Sources};
 use crate::stages::node::Node;
 use crate::stages::preload::{Preload, Pull};
@@ -78,8 +79,10 @@ impl Plan {
     async fn make(context: Context, request: &Request) -> Result<Self> {
         // What can fail with no download.
         let inputs = Inputs::read(&context, request)?;
+        let context = context.running(inputs.recipe.architecture);
         let output = lock_named_output(request, &inputs.formats)?;
         check_machine(&context, &inputs.recipe).await?;
+        emulator::prepare(&context, &inputs.mirrors).await?;
         let planner = Planner::new(&context, request, &inputs).await?;
         planner.check_lock_fits()?;
 

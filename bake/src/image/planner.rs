@@ -210,7 +210,8 @@ impl<'a> Planner<'a> {
 
     pub(super) fn package_sources(&self, packages: &ChosenPackages) -> Result<Sources> {
         let Inputs { recipe, mirrors, .. } = self.inputs;
-        let mut archives = mirrors.urls(&disk::tools::set()?.recipe.repositories);
+        let mut archives =
+            mirrors.urls(&disk::tools::set(recipe.architecture)?.recipe.repositories);
         archives.extend(mirrors.urls(&recipe.repositories));
         let snapshot = packages.resolved.released.filter(|_| packages.are_locked);
         Ok(Sources { archives, snapshot })
@@ -238,10 +239,6 @@ impl<'a> Planner<'a> {
 }
 
 pub(super) async fn check_machine(context: &Context, recipe: &Recipe) -> Result<()> {
-    let architecture = recipe.architecture;
-    if architecture.machine() != std::env::consts::ARCH {
-        reject!("an {architecture} image's own programs must run while it is baked"; "bake on an {architecture} machine");
-    }
     context.sandbox().await?;
     if let Some(end) = recipe.security_fixes_until.filter(|&day| has_passed(day)) {
         context.progress.warn(&format!("{} has had no security fixes since {end}", recipe.name));

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use kbake_common::image::{Architecture, Features};
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use kbake_common::size::{GIB, Size};
@@ -19,6 +20,10 @@ use crate::setting_names::FORMAT;
 pub struct Request {
     /// A built-in recipe's name, or a recipe file.
     pub distro: String,
+    /// With none, the recipe's own.
+    pub architecture: Option<Architecture>,
+    /// What the node is to have beyond the recipe's plain one.
+    pub features: Features,
     /// A version, marker, URL, tarball or folder. With none, the lock's or else the recipe's default.
     pub kubernetes: Option<String>,
     /// Where Kubernetes' source comes from.
@@ -71,6 +76,8 @@ impl Default for Request {
     fn default() -> Self {
         Self {
             distro: "trixie".into(),
+            architecture: None,
+            features: Features::default(),
             kubernetes: None,
             source: Source::Release,
             output: None,
@@ -130,9 +137,12 @@ impl Request {
 impl Lock {
     /// A request for the image again. The caller adds what only files can supply, such as overlays.
     pub fn request(self) -> Request {
-        let Asked { distro, size, containerd, extra_packages, .. } = self.asked.clone();
+        let Asked { distro, architecture, features, size, containerd, extra_packages, .. } =
+            self.asked.clone();
         let mut request = Request {
             distro,
+            architecture: Some(architecture),
+            features,
             source: if self.kubernetes.source.is_some() { Source::Release } else { Source::None },
             containerd: containerd.filter(|choice| choice != TARBALL),
             packages: extra_packages.into_iter().collect(),

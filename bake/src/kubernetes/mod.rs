@@ -16,6 +16,7 @@ pub(crate) mod version_rules;
 
 pub(crate) use self::contents::{Contents, ProgramSet};
 pub(crate) use self::elf::check_executable;
+pub(crate) use self::queries::resolve;
 pub use self::queries::{
     Kubernetes, kubeadm_images, kubeadm_images_over, resolve_kubernetes, resolve_kubernetes_over,
 };

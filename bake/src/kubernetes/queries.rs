@@ -51,19 +51,24 @@ pub async fn resolve_kubernetes_over(
     kubernetes: &str,
     transfers: &Transfers,
 ) -> Result<Kubernetes> {
-    let (context, spec) = (Context::open(transfers)?, Spec::parse(kubernetes)?);
+    resolve(&Context::open(transfers)?, kubernetes).await
+}
+
+/// A release that is no official one must be for the architecture that `context` runs.
+pub(crate) async fn resolve(context: &Context, kubernetes: &str) -> Result<Kubernetes> {
+    let spec = Spec::parse(kubernetes)?;
     if let Spec::Official(name) = &spec {
-        let version = official::resolve(&context, name).await?.to_string();
+        let version = official::resolve(context, name).await?.to_string();
         return Ok(Kubernetes { spec: version.clone(), version });
     }
-    let version = any_release(&context, &spec).await?.version.to_string();
+    let version = any_release(context, &spec).await?.version.to_string();
     Ok(Kubernetes { version, spec: kubernetes.to_owned() })
 }
 
 async fn any_release(context: &Context, spec: &Spec) -> Result<Release> {
     let request = ReleaseRequest {
         spec,
-        architecture: Architecture::Amd64,
+        architecture: context.foreign.unwrap_or(Architecture::HOST),
         program_set: ProgramSet::Node,
         accept: &|_| Ok(()),
     };

@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
+use kbake_common::image::{Architecture, Features};
 use kbake_common::reference::Reference;
 use kbake_common::stored;
 use serde::{Deserialize, Serialize};
@@ -46,6 +46,8 @@ pub struct Lock {
 pub(crate) struct Asked {
     pub(crate) distro: String,
     pub(crate) architecture: Architecture,
+    #[serde(flatten)]
+    pub(crate) features: Features,
     pub(crate) size: DiskSize,
     /// `distro`, a version, or `tarball`.
     pub(crate) containerd: Option<String>,

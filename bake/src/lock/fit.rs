@@ -19,8 +19,8 @@ use crate::image_archive::Archive;
 use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{Spec, Version};
 use crate::setting_names::{
-    CA_CERT, CONTAINERD, CREDENTIAL_PROVIDER, DEB, DISTRO, KUBERNETES, LOCK, PACKAGE, PAUSE_IMAGE,
-    PRELOAD, REGISTRY_MIRROR, SIZE,
+    CA_CERT, CONTAINERD, CREDENTIAL_PROVIDER, DEB, DISTRO, HARDEN, KUBERNETES, LOCK, PACKAGE,
+    PAUSE_IMAGE, PRELOAD, REGISTRY_MIRROR, SECURE_BOOT, SIZE,
 };
 
 /// A package that an update adds, removes or replaces.
@@ -119,6 +119,12 @@ impl Lock {
         let (mut misfits, locked) = (Misfits::default(), &self.asked);
         misfits.value(&DISTRO, Some(&locked.distro), Some(&asked.distro));
         misfits.value(&"the architecture", Some(locked.architecture), Some(asked.architecture));
+        misfits.value(
+            &SECURE_BOOT,
+            Some(locked.features.secure_boot),
+            Some(asked.features.secure_boot),
+        );
+        misfits.value(&HARDEN, Some(locked.features.hardened), Some(asked.features.hardened));
         misfits.value(&SIZE, Some(locked.size), Some(asked.size));
         misfits.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
         misfits.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);

@@ -3,11 +3,13 @@
 use anyhow::{Context, Result};
 use jiff::civil::Date;
 use kbake_common::error::Advise;
-use kbake_common::image::{Architecture, Hardware};
+use kbake_common::image::{Architecture, Features, Hardware};
+use kbake_common::reject;
 use semver::VersionReq;
 
 use super::checks::{kernel_argument, required, word};
 use super::file::RecipeFile;
+use super::variant::{Condition, Variant};
 use super::{Engine, Origin, repositories};
 use crate::debian::{Repository, Wanted};
 
@@ -16,6 +18,7 @@ use crate::debian::{Repository, Wanted};
 pub(crate) struct Recipe {
     pub(crate) name: String,
     pub(crate) architecture: Architecture,
+    pub(crate) features: Features,
     pub(crate) user: String,
     pub(crate) security_fixes_until: Option<Date>,
     /// `main` comes first.
@@ -51,16 +54,20 @@ pub(crate) struct RuntimeRecipe {
 }
 
 impl Recipe {
-    /// Loads a built-in recipe by its name, or else a file.
-    pub(crate) fn load(name: &str) -> Result<Self> {
+    /// Loads a built-in recipe by its name, or else a file, with the tables under `[when]` that `variant` calls for.
+    pub(crate) fn load(name: &str, mut variant: Variant) -> Result<Self> {
         let origin = Origin::recipe(name, None)?;
-        let file = RecipeFile::load(&origin)?;
-        Self::complete(file, &origin)
+        if variant.architecture.is_none() {
+            variant.architecture = RecipeFile::load(&origin, variant)?.architecture;
+        }
+        let file = RecipeFile::load(&origin, variant)?;
+        check_variant(&file, variant)
+            .and_then(|()| Self::complete(file, &origin, variant.features))
             .with_context(|| format!("cannot use the recipe {origin}"))
             .invalid()
     }
 
-    fn complete(file: RecipeFile, origin: &Origin) -> Result<Self> {
+    fn complete(file: RecipeFile, origin: &Origin, features: Features) -> Result<Self> {
         let repositories = file.repositories.into_iter().map(|(name, repository)| {
             let context = format!("its repository {name} is wrong");
             repositories::complete(name, repository, &file.archives).context(context)
@@ -73,6 +80,7 @@ impl Recipe {
         Ok(Self {
             name: word("name", file.name.unwrap_or_else(|| origin.stem()))?,
             architecture: required("architecture", file.architecture)?,
+            features,
             user: word("user", required("user", file.user)?)?,
             security_fixes_until: file.security_fixes_until,
             repositories: main.map(|()| repositories)?,
@@ -101,4 +109,23 @@ impl Recipe {
             },
         })
     }
+}
+
+/// Fails if the recipe has nothing for a part of `variant`, and so would quietly bake a plain node.
+fn check_variant(file: &RecipeFile, variant: Variant) -> Result<()> {
+    const REMEDY: &str =
+        "trixie, bookworm and noble have it; docs/recipes.md says how to add it under [when]";
+    if let Some(asked) =
+        variant.architecture.filter(|it| file.architecture.is_some_and(|own| own != *it))
+    {
+        reject!("it has nothing for {asked}"; "{REMEDY}");
+    }
+    for (condition, name) in
+        [(Condition::SecureBoot, "Secure Boot"), (Condition::Harden, "hardening")]
+    {
+        if variant.meets(condition) && !file.met.contains(&condition) {
+            reject!("it has nothing for {name}"; "{REMEDY}");
+        }
+    }
+    Ok(())
 }

@@ -3,8 +3,8 @@
 use jiff::civil::Date;
 use serde::Serialize;
 
-use super::Origin;
 use super::file::RecipeFile;
+use super::{Origin, Variant};
 
 /// A built-in distro, as `kbake distros` shows it.
 #[derive(Debug, Clone, Serialize)]
@@ -27,7 +27,7 @@ pub struct Distro {
 /// The built-in distros, the longest supported first.
 pub fn distros() -> Vec<Distro> {
     let describe = |origin: Origin| {
-        let file = RecipeFile::load(&origin).ok()?;
+        let file = RecipeFile::load(&origin, Variant::default()).ok()?;
         let until = file.security_fixes_until?;
         Some(Distro {
             name: origin.stem(),

@@ -9,6 +9,7 @@ use kbake_common::reject;
 use semver::VersionReq;
 use serde::Deserialize;
 
+use super::variant::{Condition, Variant};
 use super::{Engine, Origin};
 use crate::data::{Format, parse_toml};
 use crate::debian::Wanted;
@@ -38,6 +39,11 @@ pub(super) struct RecipeFile {
     pub(super) archives: BTreeMap<String, String>,
     pub(super) repositories: BTreeMap<String, RepositoryFile>,
     without: Without,
+    /// Each is laid over this file if its condition holds.
+    when: BTreeMap<Condition, RecipeFile>,
+    /// The conditions for which that has been done, here or in a base.
+    #[serde(skip)]
+    pub(super) met: Vec<Condition>,
 }
 
 #[derive(Default, Deserialize)]
@@ -91,11 +97,11 @@ macro_rules! inherit {
 }
 
 impl RecipeFile {
-    pub(super) fn load(origin: &Origin) -> Result<Self> {
-        Self::load_below(origin, &mut Vec::new())
+    pub(super) fn load(origin: &Origin, variant: Variant) -> Result<Self> {
+        Self::load_below(origin, variant, &mut Vec::new())
     }
 
-    fn load_below(origin: &Origin, children: &mut Vec<Origin>) -> Result<Self> {
+    fn load_below(origin: &Origin, variant: Variant, children: &mut Vec<Origin>) -> Result<Self> {
         let canonical = origin.canonical();
         if children.contains(&canonical) {
             reject!("{origin} extends itself"; "end the chain of `extends` at a built-in recipe");
@@ -104,11 +110,27 @@ impl RecipeFile {
         let mut file = Self::parse(&origin.read_text()?, origin)?;
         if let Some(parent) = file.extends.take() {
             let parent = Origin::recipe(&parent, Some(origin))
-                .and_then(|parent| Self::load_below(&parent, children))
+                .and_then(|parent| Self::load_below(&parent, variant, children))
                 .and_then(|parent| file.lay_over(parent));
             parent.with_context(|| format!("{origin} cannot extend its base"))?;
         }
-        Ok(file)
+        file.adapt_to(variant).with_context(|| format!("a table under [when] in {origin} is wrong"))
+    }
+
+    fn adapt_to(mut self, variant: Variant) -> Result<Self> {
+        for (condition, mut layer) in std::mem::take(&mut self.when) {
+            if layer.extends.is_some() {
+                reject!("it has `extends`"; "move that to the top of the file");
+            }
+            if variant.meets(condition) {
+                inherit!(layer, self; name, description, tested);
+                (self.name, self.description, self.tested) = (None, None, None);
+                layer.met.push(condition);
+                layer.lay_over(self)?;
+                self = layer.adapt_to(variant)?;
+            }
+        }
+        Ok(self)
     }
 
     fn parse(text: &str, origin: &Origin) -> Result<Self> {
@@ -121,15 +143,21 @@ impl RecipeFile {
         // A newer format's new keys must not be reported as slips.
         parse_toml::<Header>(text, &origin.to_string())?;
         let mut file: Self = parse_toml(text, &origin.to_string())?;
-        let keys = file.repositories.values_mut().flat_map(|it| it.keys.iter_mut().flatten());
-        let without = file.without.overlays.iter_mut().map(|it| ("files", it));
-        let without = without.chain(file.without.scripts.iter_mut().map(|it| ("scripts", it)));
+        file.anchor(origin);
+        Ok(file)
+    }
+
+    /// Makes the names of keys, overlays and scripts whole.
+    fn anchor(&mut self, origin: &Origin) {
+        let keys = self.repositories.values_mut().flat_map(|it| it.keys.iter_mut().flatten());
+        let without = self.without.overlays.iter_mut().map(|it| ("files", it));
+        let without = without.chain(self.without.scripts.iter_mut().map(|it| ("scripts", it)));
         (keys.map(|key| ("keys", key)))
-            .chain(file.overlays.iter_mut().map(|overlay| ("files", overlay)))
-            .chain(file.scripts.iter_mut().map(|script| ("scripts", script)))
+            .chain(self.overlays.iter_mut().map(|overlay| ("files", overlay)))
+            .chain(self.scripts.iter_mut().map(|script| ("scripts", script)))
             .chain(without)
             .for_each(|(folder, named)| named.anchor(folder, origin));
-        Ok(file)
+        self.when.values_mut().for_each(|layer| layer.anchor(origin));
     }
 
     fn lay_over(&mut self, mut parent: Self) -> Result<()> {
@@ -143,6 +171,7 @@ impl RecipeFile {
 
         // Naming a package again changes its version.
         parent.packages.retain(|old| self.packages.iter().all(|new| new.name != old.name));
+        self.met.extend(parent.met);
         self.packages.splice(..0, parent.packages);
         self.overlays.splice(..0, parent.overlays);
         self.scripts.splice(..0, parent.scripts);

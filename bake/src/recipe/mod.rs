@@ -8,6 +8,7 @@ mod file;
 mod origin;
 mod package_set;
 mod repositories;
+mod variant;
 
 pub(crate) use self::complete::{Recipe, RuntimeRecipe};
 pub(crate) use self::distros::has_passed;
@@ -15,3 +16,4 @@ pub use self::distros::{Distro, distros};
 pub(crate) use self::engine::Engine;
 pub(crate) use self::origin::Origin;
 pub(crate) use self::package_set::PackageSet;
+pub(crate) use self::variant::Variant;

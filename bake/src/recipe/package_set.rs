@@ -1,9 +1,10 @@
 //! The package lists of kbake's own helpers.
 
 use anyhow::Result;
+use kbake_common::image::Architecture;
 use serde::Deserialize;
 
-use super::Recipe;
+use super::{Recipe, Variant};
 use crate::debian::Wanted;
 
 /// A built-in list of packages that is no node, and the distro that they come from.
@@ -13,7 +14,7 @@ pub(crate) struct PackageSet {
 }
 
 impl PackageSet {
-    pub(crate) fn load(file: &str) -> Result<Self> {
+    pub(crate) fn load(file: &str, architecture: Architecture) -> Result<Self> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct File {
@@ -22,6 +23,6 @@ impl PackageSet {
         }
 
         let File { distro, packages } = crate::data::table(file);
-        Ok(Self { recipe: Recipe::load(&distro)?, packages })
+        Ok(Self { recipe: Recipe::load(&distro, Variant::of(architecture))?, packages })
     }
 }

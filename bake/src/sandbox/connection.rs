@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use kbake_common::error::{Advise, Report};
+use kbake_common::image::Architecture;
 use kbake_common::progress::Progress;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
@@ -18,6 +19,9 @@ use tokio::sync::oneshot;
 use super::protocol::{self, Answer, Call, Failure, Full, Message, Request};
 use super::{ids, rights};
 use crate::setting_names::SIZE;
+
+/// The name of the folder where the list of emulators is mounted.
+const EMULATORS: &str = "binfmt_misc";
 
 /// The calls that await their answer. `None` once the child has gone.
 type Waiting = Arc<Mutex<Option<HashMap<u64, oneshot::Sender<Answer>>>>>;
@@ -35,8 +39,14 @@ struct Connection {
 
 impl Sandbox {
     /// `mount_point` is an empty folder. Nothing appears in it outside the sandbox.
-    pub(crate) async fn start(mount_point: &Path, progress: Arc<dyn Progress>) -> Result<Self> {
-        let started = Self::spawn(mount_point, progress).await;
+    ///
+    /// One that `may_emulate` has a user namespace even for root, since emulators belong to that.
+    pub(crate) async fn start(
+        mount_point: &Path,
+        may_emulate: bool,
+        progress: Arc<dyn Progress>,
+    ) -> Result<Self> {
+        let started = Self::spawn(mount_point, may_emulate || !ids::is_root(), progress).await;
         started.context("cannot set up the private namespaces that a bake runs in").map_err(
             |error| {
                 if Report::from(&error).hints.is_empty() {
@@ -48,9 +58,14 @@ impl Sandbox {
         )
     }
 
-    async fn spawn(mount_point: &Path, progress: Arc<dyn Progress>) -> Result<Self> {
+    async fn spawn(
+        mount_point: &Path,
+        has_own_users: bool,
+        progress: Arc<dyn Progress>,
+    ) -> Result<Self> {
         let mut child = Command::new("/proc/self/exe")
             .arg(protocol::UNSHARE)
+            .args(has_own_users.then_some(protocol::OWN_USERS))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             // Ctrl-C is for kbake alone, or its message would be about a dying dpkg.
@@ -62,7 +77,7 @@ impl Sandbox {
         tokio::spawn(listen(child.stdout.take().expect("it is piped"), waiting.clone(), progress));
 
         receive::<()>(answer).await?;
-        if !ids::is_root() {
+        if has_own_users {
             ids::map(child.id().context("the child has gone")?).await?;
         }
         input.write_all(b"\n").await?;
@@ -75,6 +90,20 @@ impl Sandbox {
         }));
         sandbox.call::<()>(mount_point, Call::Start).await?;
         Ok(sandbox)
+    }
+
+    /// Gives the sandbox a list of emulators of its own, and says whether the kernel could.
+    pub(crate) async fn open_emulators(&self) -> Result<bool> {
+        self.call(&self.path_of(EMULATORS), Call::OpenEmulators).await
+    }
+
+    /// Has the host's file `program` run all programs of `architecture`, in every tree.
+    pub(crate) async fn add_emulator(
+        &self,
+        architecture: Architecture,
+        program: PathBuf,
+    ) -> Result<()> {
+        self.call(&self.path_of(EMULATORS), Call::AddEmulator { architecture, program }).await
     }
 
     /// Where the tree called `name` is mounted, as the child sees it.

@@ -24,11 +24,24 @@ struct Grant {
 }
 
 pub(super) async fn map(pid: u32) -> Result<()> {
+    if is_root() {
+        return ["uid_map", "gid_map"].into_iter().try_for_each(|name| keep_all(pid, name));
+    }
     for Grant { program, own, start } in grants()? {
         let arguments = [pid.into(), 0, own.into(), 1, 1, start, NEEDED].map(|id| id.to_string());
         HostCommand::default().output(&program, arguments).await?;
     }
     Ok(())
+}
+
+/// Root keeps every id that it has, and so its rights to the host's files.
+fn keep_all(pid: u32, map: &str) -> Result<()> {
+    let own = fs_err::read_to_string(format!("/proc/self/{map}"))?;
+    let unchanged = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
+        [first, _, count] => format!("{first} {first} {count}\n"),
+        _ => String::new(),
+    };
+    Ok(fs_err::write(format!("/proc/{pid}/{map}"), String::from_iter(own.lines().map(unchanged)))?)
 }
 
 /// The ids that a sandbox would get.

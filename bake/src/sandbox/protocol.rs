@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use kbake_common::error::Report;
+use kbake_common::image::Architecture;
 use serde::{Deserialize, Serialize};
 
 use super::Entry;
@@ -11,6 +12,8 @@ use crate::ext4;
 
 /// The first argument of the process that makes the namespaces.
 pub(super) const UNSHARE: &str = "__sandbox";
+/// Its second argument, if one of those is to be a user namespace.
+pub(super) const OWN_USERS: &str = "own-users";
 /// The first argument of its child, which is the first process in them.
 pub(super) const SERVE: &str = "__sandbox-init";
 /// The id of the answer that nothing asked for: the namespaces exist, or why not.
@@ -27,6 +30,8 @@ pub(super) struct Request {
 #[derive(Serialize, Deserialize)]
 pub(super) enum Call {
     Start,
+    OpenEmulators,
+    AddEmulator { architecture: Architecture, program: PathBuf },
     Create { capacity: u64 },
     Bind { source: PathBuf, path: PathBuf, kind: BindMount },
     Place { entries: Vec<Entry> },

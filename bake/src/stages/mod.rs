@@ -13,6 +13,7 @@
 
 pub(crate) mod describe;
 pub(crate) mod disk;
+pub(crate) mod emulator;
 pub(crate) mod fetch;
 pub(crate) mod install;
 pub(crate) mod node;

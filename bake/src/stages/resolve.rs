@@ -40,8 +40,9 @@ impl<'a> Available<'a> {
         let _task = context.progress.task("Reading the package indexes", None);
         let archives = Archives::open(context, recipe, mirrors, debs).await?;
         let wanted = runtime::package(recipe, debs);
-        let runtime = archives.ask("best", &wanted, |index| Ok(index.best(&wanted).cloned()));
-        let (runtime, tools) = tokio::try_join!(runtime, choose_tools(context, mirrors))?;
+        let runtime = archives.best(&wanted);
+        let (runtime, tools) =
+            tokio::try_join!(runtime, choose_tools(context, recipe.architecture, mirrors))?;
         Ok(Self { recipe, archives, runtime, tools })
     }
 
@@ -71,8 +72,12 @@ impl<'a> Available<'a> {
     }
 }
 
-async fn choose_tools(context: &Context, mirrors: &Mirrors) -> Result<Vec<Pinned>> {
-    let PackageSet { recipe, packages } = tools::set()?;
+async fn choose_tools(
+    context: &Context,
+    architecture: Architecture,
+    mirrors: &Mirrors,
+) -> Result<Vec<Pinned>> {
+    let PackageSet { recipe, packages } = tools::set(architecture)?;
     let archives = Archives::open(context, &recipe, mirrors, &[]).await?;
     let choose = |index: &Index| Ok(Selection::choose(index, &packages, &[])?.batches.concat());
     archives.ask("tools", &packages, choose).await
@@ -147,6 +152,11 @@ impl<'a> Archives<'a> {
             _ => Selection::choose_on_base(index, &index.essential(), &base, &all),
         };
         self.ask("select", &(&base, &all), choose).await
+    }
+
+    /// The one package that is `wanted`, without what it depends on.
+    pub(crate) async fn best(&self, wanted: &Wanted) -> Result<Option<Pinned>> {
+        self.ask("best", wanted, |index| Ok(index.best(wanted).cloned())).await
     }
 
     /// The `answer` to a question about `subject`, which stands while no `Release` changes.

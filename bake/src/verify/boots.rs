@@ -1,4 +1,4 @@
-//! Boots one machine twice. It runs overlays/data/verify/checks.sh, and reports on a serial port.
+//! Boots one machine twice. It runs overlays/data/verify/checks.sh, and reports on a port of its own.
 
 use std::io::Write;
 use std::path::Path;
@@ -19,6 +19,7 @@ const LOCAL_DISK: &str = "/dev/vdc";
 
 pub(super) struct Boots<'a> {
     pub(super) image: &'a Image,
+    pub(super) secure_boot: bool,
     pub(super) disk: &'a Path,
     pub(super) log: &'a fs_err::File,
     /// For each boot.
@@ -30,7 +31,7 @@ impl Boots<'_> {
         // Larger by more than the share that ext4 keeps for itself, so that growth shows.
         let size = self.image.disk.size + self.image.disk.size / 8 + GIB;
         let root = Disk::copy_on_write(&qemu, self.disk, size).await?;
-        let (seed, local) = (seed(self.image).write()?, Disk::blank(64 * MIB)?);
+        let (seed, local) = (seed(self.image, self.secure_boot).write()?, Disk::blank(64 * MIB)?);
 
         let mut attempt = Attempt { checks: Vec::new(), met_race: false };
         for (stage, name, disks) in [
@@ -54,8 +55,7 @@ impl Boots<'_> {
     async fn boot(&self, machine: Machine, stage: &'static str, name: &str) -> Result<Attempt> {
         let (report, mut log) = (Disk::blank(0)?, self.log.try_clone()?);
         writeln!(log, "--- {stage}")?;
-        let machine = machine.options(["-serial", &format!("file:{}", report.path().display())]);
-        let mut guest = machine.start(log)?;
+        let mut guest = machine.with_output_port("kbake-report", &report).start(log)?;
         let end = tokio::time::timeout(self.limit, guest.ended()).await;
         guest.stop().await?;
 
@@ -77,18 +77,18 @@ impl Boots<'_> {
 /// A line of the guest's report: the verdict, the check's name and its output.
 fn reported(stage: &'static str, line: &str) -> Option<Check> {
     let mut fields = line.splitn(3, '\t');
-    // Firmware writes to every serial port, so its noise can come first.
-    let (passed, name) = (fields.next()?.ends_with("pass"), fields.next()?.to_owned());
+    let (passed, name) = (fields.next()? == "pass", fields.next()?.to_owned());
     Some(Check { stage, name, passed, detail: plain(fields.next()?) })
 }
 
 /// Sets the guest its checks, and tells it what image.json says.
-fn seed(image: &Image) -> Seed {
+fn seed(image: &Image, secure_boot: bool) -> Seed {
     let lines =
         |items: Vec<&String>| items.iter().map(|item| format!("{item}\n")).collect::<String>();
     let expectations = [
         ("root-size", (image.disk.root.end - image.disk.root.start).to_string()),
         ("health.bash", crate::data::text("verify/health.bash").to_owned()),
+        ("secure-boot", secure_boot.to_string()),
         ("runtime", image.runtime.name.clone()),
         ("kubernetes", image.kubernetes.version.clone()),
         ("images", lines(image.preloaded_images.iter().collect())),
@@ -108,17 +108,4 @@ fn seed(image: &Image) -> Seed {
         "mounts": [[LOCAL_DISK, "/mnt/verify"]],
     });
     Seed::new("kbake-verify", user_data)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_verdict_is_read_behind_what_uefi_firmware_prints() {
-        for (verdict, passed) in [("pass", true), ("fail", false)] {
-            let check = reported("boot", &format!("\x1b[2J\x1b[01;01H{verdict}\tname\tdetail"));
-            assert_eq!(check.map(|it| (it.passed, it.detail)), Some((passed, "detail".into())));
-        }
-    }
 }

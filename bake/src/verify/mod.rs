@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use kbake_common::image::{Firmware, Hardware, Image};
+use kbake_common::image::{Architecture, Features, Firmware, Hardware, Image};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::task::blocking;
@@ -30,8 +30,10 @@ use crate::vm::Qemu;
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Trial {
-    /// How to boot.
+    /// How to boot. An arm64 machine, and one with Secure Boot, has UEFI whatever this says.
     pub firmware: Firmware,
+    /// Enforces Secure Boot, as is always done for an image that was baked for it.
+    pub secure_boot: bool,
     /// How long each boot may take, and each check of a cluster.
     pub time_limit: Duration,
     /// A cluster to form, in place of the two boots of one node.
@@ -41,7 +43,12 @@ pub struct Trial {
 impl Default for Trial {
     fn default() -> Self {
         // Emulated, a boot takes two minutes, or seven on a busy machine.
-        Self { firmware: Firmware::Bios, time_limit: Duration::from_mins(15), cluster: None }
+        Self {
+            firmware: Firmware::Bios,
+            secure_boot: false,
+            time_limit: Duration::from_mins(15),
+            cluster: None,
+        }
     }
 }
 
@@ -64,20 +71,32 @@ impl Trial {
     /// Fails if the image of `plan` does not boot with this firmware, or cannot form the cluster.
     pub fn check_image(&self, plan: &Plan) -> Result<()> {
         let recipe = plan.recipe();
-        self.check_firmware(&recipe.name, &recipe.hardware)?;
+        self.check_firmware(&recipe.name, recipe.architecture, &recipe.hardware)?;
         self.check_cluster(&plan.kubernetes(), &recipe.runtime.engine.to_string())
     }
 
     /// Fails if this machine lacks what it takes to boot the image of `plan`.
     pub fn check_machine(&self, plan: &Plan) -> Result<()> {
-        Qemu::locate(plan.recipe().architecture, self.firmware)?;
+        self.qemu(plan.recipe().architecture, plan.recipe().features)?;
         self.cluster.iter().try_for_each(Cluster::check_machine)
     }
 
-    fn check_firmware(&self, distro: &str, hardware: &Hardware) -> Result<()> {
-        if !hardware.boot_modes.contains(&self.firmware) {
+    fn qemu(&self, architecture: Architecture, features: Features) -> Result<Qemu> {
+        let qemu = Qemu::locate(architecture, self.firmware)?;
+        if self.secure_boot || features.secure_boot { qemu.with_secure_boot() } else { Ok(qemu) }
+    }
+
+    fn check_firmware(
+        &self,
+        distro: &str,
+        architecture: Architecture,
+        hardware: &Hardware,
+    ) -> Result<()> {
+        let has_choice = architecture == Architecture::Amd64 && !self.secure_boot;
+        let firmware = if has_choice { self.firmware } else { Firmware::Uefi };
+        if !hardware.boot_modes.contains(&firmware) {
             let [asked, other] =
-                if self.firmware == Firmware::Uefi { ["UEFI", "bios"] } else { ["BIOS", "uefi"] };
+                if firmware == Firmware::Uefi { ["UEFI", "bios"] } else { ["BIOS", "uefi"] };
             reject!("{distro} does not boot by {asked}"; "verify it with the firmware `{other}`");
         }
         Ok(())
@@ -90,7 +109,7 @@ impl Trial {
     /// Verifies the image in `folder`, which stays unchanged. An error means that it could not be tried.
     pub async fn run(&self, folder: &Path, progress: &dyn Progress) -> Result<Verdict> {
         let image = &Image::load(folder)?;
-        self.check_firmware(&image.distro, &image.hardware)?;
+        self.check_firmware(&image.distro, image.architecture, &image.hardware)?;
         self.check_cluster(&image.kubernetes.version, &image.runtime.name)?;
         let raw = RawDisk::open(folder, image, progress)?;
         let disk = &std::path::absolute(raw.path())?;
@@ -101,7 +120,8 @@ impl Trial {
         let mut verdict = Verdict { passed: false, checks, console_log: None, cluster_logs: None };
         // What is known to be bad is not worth minutes of booting.
         if all_passed(&verdict.checks) {
-            let qemu = Qemu::locate(image.architecture, self.firmware)?;
+            let features = Features::load(folder)?;
+            let qemu = self.qemu(image.architecture, features)?;
             let limit = self.time_limit;
             let checks = if let Some(cluster) = &self.cluster {
                 let cluster = Prepared::new(cluster, image, disk, progress).await?;
@@ -110,7 +130,9 @@ impl Trial {
                     .await?
             } else {
                 let cache = Cache::open(&Environment::read()?.cache_folder)?;
-                let boots = Boots { image, disk, log: &cache.log(image.disk.digest)?, limit };
+                let secure_boot = self.secure_boot || features.secure_boot;
+                let boots =
+                    Boots { image, secure_boot, disk, log: &cache.log(image.disk.digest)?, limit };
                 verdict.console_log = Some(boots.log.path().to_owned());
                 allowing_for_races(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?
             };

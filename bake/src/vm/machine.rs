@@ -12,6 +12,7 @@ use tokio::process::Command;
 
 use super::agent::{self, Agent};
 use super::disk::Disk;
+use super::firmware::Uefi;
 use super::guest::Guest;
 use super::network::Card;
 use super::qemu::Qemu;
@@ -38,10 +39,8 @@ impl Machine {
             may_reboot: false,
             devices: Vec::new(),
         };
-        let firmware = qemu.uefi.map(|it| format!("if=pflash,format=raw,readonly=on,file={it}"));
-        machine
-            .options(["-serial", "stdio", "-device", "virtio-rng-pci"])
-            .options(firmware.iter().flat_map(|drive| ["-drive", drive]))
+        let machine = machine.options(["-serial", "stdio", "-device", "virtio-rng-pci"]);
+        machine.options(qemu.uefi.into_iter().flat_map(Uefi::options))
     }
 
     /// Gives it `bytes` of memory.
@@ -91,6 +90,15 @@ impl Machine {
             self.options(["-chardev", &socket, "-device", "virtio-serial-pci", "-device", &port]);
         machine.sockets.push(guest_end.into());
         Ok((machine, Agent::new(host_end)?))
+    }
+
+    /// Adds the port /dev/virtio-ports/`name`, all that is written to which goes to `file`.
+    pub(crate) fn with_output_port(self, name: &str, file: &Disk) -> Self {
+        let (file, port) = (
+            format!("file,id={name},path={}", file.path().display()),
+            format!("virtserialport,chardev={name},name={name}"),
+        );
+        self.options(["-chardev", &file, "-device", "virtio-serial-pci", "-device", &port])
     }
 
     /// Adds options of QEMU's own.

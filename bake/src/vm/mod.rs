@@ -6,6 +6,7 @@
 mod agent;
 mod console;
 mod disk;
+mod firmware;
 mod guest;
 mod machine;
 mod network;
@@ -15,9 +16,9 @@ mod seed;
 pub(crate) use self::agent::{Agent, Https};
 pub use self::console::End;
 pub use self::disk::Disk;
+pub(crate) use self::firmware::Uefi;
 pub use self::guest::Guest;
 pub use self::machine::Machine;
 pub(crate) use self::network::{Card, private_network};
 pub use self::qemu::Qemu;
-pub(crate) use self::qemu::uefi_firmware;
 pub use self::seed::Seed;

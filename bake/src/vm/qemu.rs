@@ -12,20 +12,15 @@ use kbake_common::progress::Progress;
 use kbake_common::task::cores;
 use tokio::process::Command;
 
+use super::firmware::{Uefi, remedy};
 use crate::host::{self, HostCommand};
 
-const INSTALL: &str = "install it: sudo apt-get install qemu-system-x86 qemu-utils ovmf";
-/// Where Debian, Ubuntu, Fedora and Arch keep UEFI firmware.
-const UEFI_FIRMWARE: [&str; 4] = [
-    "/usr/share/OVMF/OVMF_CODE_4M.fd",
-    "/usr/share/OVMF/OVMF_CODE.fd",
-    "/usr/share/edk2/ovmf/OVMF_CODE.fd",
-    "/usr/share/edk2/x64/OVMF_CODE.4m.fd",
-];
 /// The oldest instructions that today's distros ask for, as newer ones are slow to emulate. It passes
 /// for an Atom of 2011, which Linux knows not to speculate, and so spares the slow guards against that.
 const EMULATED_PROCESSOR: &str =
     "qemu64,vendor=GenuineIntel,family=6,model=54,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt";
+/// It has neither signed pointers nor long vectors, which are slow to emulate.
+const EMULATED_ARM_PROCESSOR: &str = "cortex-a72";
 
 /// The installed QEMU, and how it runs a guest's processors.
 #[derive(Clone)]
@@ -35,7 +30,8 @@ pub struct Qemu {
     host_command: HostCommand,
     accelerator: Accelerator,
     pub(super) processors: usize,
-    pub(super) uefi: Option<&'static str>,
+    architecture: Architecture,
+    pub(super) uefi: Option<Uefi>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,18 +44,18 @@ enum Accelerator {
 }
 
 impl Accelerator {
-    fn options(self) -> [&'static str; 4] {
+    fn options(self, architecture: Architecture) -> [&'static str; 4] {
+        let emulated = if architecture == Architecture::Arm64 {
+            EMULATED_ARM_PROCESSOR
+        } else {
+            EMULATED_PROCESSOR
+        };
         match self {
             Self::Kvm => ["-accel", "kvm", "-cpu", "host"],
-            Self::Parallel => ["-accel", "tcg,thread=multi", "-cpu", EMULATED_PROCESSOR],
-            Self::Serial => ["-accel", "tcg,thread=single", "-cpu", EMULATED_PROCESSOR],
+            Self::Parallel => ["-accel", "tcg,thread=multi", "-cpu", emulated],
+            Self::Serial => ["-accel", "tcg,thread=single", "-cpu", emulated],
         }
     }
-}
-
-pub(crate) fn uefi_firmware() -> Result<&'static str> {
-    let found = UEFI_FIRMWARE.into_iter().find(|path| Path::new(path).exists());
-    found.context("no UEFI firmware is installed").hint(INSTALL)
 }
 
 impl Qemu {
@@ -68,7 +64,7 @@ impl Qemu {
         let program = |name: &str| {
             host::find_program(name)
                 .with_context(|| format!("{name} is not installed"))
-                .hint(INSTALL)
+                .hint(remedy(architecture))
         };
         Ok(Self {
             system: program(&format!("qemu-system-{}", architecture.machine()))?,
@@ -76,8 +72,17 @@ impl Qemu {
             host_command: HostCommand::default(),
             accelerator: Accelerator::Kvm,
             processors: cores().min(2),
-            uefi: (firmware == Firmware::Uefi).then(uefi_firmware).transpose()?,
+            architecture,
+            // Only a PC has a BIOS.
+            uefi: (firmware == Firmware::Uefi || architecture != Architecture::Amd64)
+                .then(|| Uefi::find(architecture))
+                .transpose()?,
         })
+    }
+
+    /// The same, with firmware that starts only what Microsoft's keys vouch for.
+    pub fn with_secure_boot(self) -> Result<Self> {
+        Ok(Self { uefi: Some(Uefi::find_secure(self.architecture)?), ..self })
     }
 
     /// The same for a program that is not kbake, such as a test: `kbake` ties each guest to it.
@@ -111,14 +116,20 @@ impl Qemu {
     /// What the emulator calls itself, if both programs run.
     pub(crate) async fn version(&self) -> Result<String> {
         let ask = |program| self.host_command.output(program, ["--version"]);
-        let (version, _) =
-            tokio::try_join!(ask(&self.system), ask(&self.image_tool)).hint(INSTALL)?;
+        let (version, _) = tokio::try_join!(ask(&self.system), ask(&self.image_tool))
+            .hint(remedy(self.architecture))?;
         Ok(version.split(['(', '\n']).next().unwrap_or_default().trim().to_owned())
     }
 
     /// `/dev/kvm` can open and still run nothing. With no disk, a BIOS that does run resets at once.
     pub(crate) async fn kvm_works(&self) -> bool {
-        let mut command = self.bare_machine();
+        if self.architecture != Architecture::HOST {
+            return false;
+        }
+        if self.architecture != Architecture::Amd64 {
+            return std::fs::File::options().write(true).open("/dev/kvm").is_ok();
+        }
+        let mut command = Self { uefi: None, ..self.clone() }.bare_machine();
         command.args(["-no-reboot", "-boot", "reboot-timeout=0"]);
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let status = tokio::time::timeout(Duration::from_secs(3), command.status()).await;
@@ -129,8 +140,25 @@ impl Qemu {
     pub(super) fn bare_machine(&self) -> Command {
         let mut command = self.host_command.command(&self.system);
         command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
-        command.args(self.accelerator.options()).stdin(Stdio::null());
         command
+            .args(self.accelerator.options(self.architecture))
+            .args(self.board())
+            .stdin(Stdio::null());
+        command
+    }
+
+    fn board(&self) -> &'static [&'static str] {
+        match (self.architecture, self.uefi.and_then(|uefi| uefi.keys)) {
+            (Architecture::Arm64, _) => &["-machine", "virt,gic-version=max"],
+            // The firmware guards its keys from a mode that only this board has.
+            (_, Some(_)) => &[
+                "-machine",
+                "q35,smm=on",
+                "-global",
+                "driver=cfi.pflash01,property=secure,value=on",
+            ],
+            _ => &[],
+        }
     }
 
     /// Runs `qemu-img`.

@@ -2,9 +2,10 @@
 # Does what grub-install and update-grub would, which both insist on a block device.
 set -eu
 
-root_uuid=$1 efi_serial=$2 root_partition=$3 machine=$4
+root_uuid=$1 efi_serial=$2 root_partition=$3 platform=$4-efi loader=$5 signing=$6
 out=/run/kbake
-mkdir -p $out /boot/grub /boot/efi
+efi=$out/efi/EFI
+mkdir -p $efi/BOOT /boot/grub /boot/efi
 
 kernel=$(find /boot -maxdepth 1 -name 'vmlinuz-*' | sed 's|^/boot/vmlinuz-||' | sort -V | tail -n 1)
 if [ ! -e "/boot/initrd.img-$kernel" ]; then
@@ -13,15 +14,40 @@ if [ ! -e "/boot/initrd.img-$kernel" ]; then
 fi
 printf %s "$kernel" >$out/kernel
 
-for platform in i386-pc "$machine-efi"; do
-    mkdir -p "/boot/grub/$platform"
-    find "/usr/lib/grub/$platform" -maxdepth 1 \( -name '*.mod' -o -name '*.lst' -o -name boot.img \) \
-        -exec cp -t "/boot/grub/$platform" {} +
-done
+copy_modules() {
+    mkdir -p "/boot/grub/$1"
+    find "/usr/lib/grub/$1" -maxdepth 1 \( -name '*.mod' -o -name '*.lst' -o -name boot.img \) \
+        -exec cp -t "/boot/grub/$1" {} +
+}
+
+# The firmware starts the distro's shim, and that the GRUB beside it, which looks for its settings
+# in the distro's own folder.
+copy_signed() {
+    suffix=$(echo "${loader#BOOT}" | tr '[:upper:]' '[:lower:]')
+    # shellcheck source=/dev/null
+    distro=$(. /etc/os-release && echo "$ID")
+    cp "/usr/lib/shim/shim$suffix.signed" "$efi/BOOT/$loader"
+    cp "/usr/lib/grub/$platform-signed/grub$suffix.signed" "$efi/BOOT/grub$suffix"
+    mkdir -p "$efi/$distro"
+    cat >"$efi/$distro/grub.cfg" <<END
+search.fs_uuid $root_uuid root
+set prefix=(\$root)/boot/grub
+configfile \$prefix/grub.cfg
+END
+}
+
 # With no disk named, GRUB takes the one that it was started from.
 prefix="(,gpt$root_partition)/boot/grub"
-grub-mkimage -O i386-pc -p "$prefix" -o $out/core.img biosdisk part_gpt ext2
-grub-mkimage -O "$machine-efi" -p "$prefix" -o $out/grub.efi part_gpt ext2
+if [ "$platform" = x86_64-efi ]; then
+    copy_modules i386-pc
+    grub-mkimage -O i386-pc -p "$prefix" -o $out/core.img biosdisk part_gpt ext2
+fi
+copy_modules "$platform"
+if [ "$signing" = signed ]; then
+    copy_signed
+else
+    grub-mkimage -O "$platform" -p "$prefix" -o "$efi/BOOT/$loader" part_gpt ext2
+fi
 
 # The same settings that update-grub reads when the node gets a new kernel.
 arguments=$(

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Runs in the guest at each boot of `kbake verify`, and reports on the second serial port.
+# Runs in the guest at each boot of `kbake verify`, and reports on a port of its own.
 set -u
 
 # cloud-init starts this, and cannot finish until it returns.
@@ -10,11 +10,18 @@ cd /var/lib/kbake-verify || exit
 # shellcheck source=health.bash
 . ./health.bash
 
+report=/dev/virtio-ports/kbake-report
+
 # Reports the check named $1: whether the rest succeeds as a command, and what that printed.
 check() {
     local output verdict=pass
     output=$("${@:2}" 2>&1) || verdict=fail
-    printf '%s\t%s\t%s\n' $verdict "$1" "$(tr -s '\n\t ' ' ' <<<"$output" | cut -c -600)" >/dev/ttyS1
+    printf '%s\t%s\t%s\n' $verdict "$1" "$(tr -s '\n\t ' ' ' <<<"$output" | cut -c -600)" >$report
+}
+
+# Newer versions keep their warnings apart, and `cloud-init status` takes those for a failure too.
+cloud_init_is_clean() {
+    cloud_init_has_finished && ! grep -A 2 -E '"(WARNING|ERROR|CRITICAL)": \[' /run/cloud-init/status.json
 }
 
 entry_is_mounted() {
@@ -83,6 +90,10 @@ documents_are_in_place() {
     done <documents
 }
 
+secure_boot_is_on() {
+    dmesg | grep -iE -o 'secure ?boot (enabled|disabled|could not)' | tee /dev/stderr | grep -qi enabled
+}
+
 ssh_answers() {
     timeout 60 head -n 1 </dev/tcp/127.0.0.1/22 | tr -d '\r' | grep ^SSH-
 }
@@ -93,6 +104,7 @@ identity_is_kept() {
 }
 
 check "cloud-init is clean" cloud_init_is_clean
+[ "$(<secure-boot)" = false ] || check "the kernel says that Secure Boot is on" secure_boot_is_on
 if [ ! -e identity ]; then
     check "a mounts: entry with default options is mounted" entry_is_mounted
     check "no unit has failed" no_unit_failed
@@ -108,5 +120,5 @@ else
     check "the runtime answers" await 120 runtime_answers
 fi
 check "SSH answers" await 60 ssh_answers
-echo end >/dev/ttyS1
+echo end >$report
 systemctl --no-block poweroff

@@ -10,14 +10,9 @@ await() {
     "${@:2}"
 }
 
-cloud_init_is_clean() {
+cloud_init_has_finished() {
     await 300 test -e /run/cloud-init/result.json || return
-    # Newer versions keep their warnings apart, and `cloud-init status` takes those for a failure too.
-    if ! grep -q '"errors": \[\]' /run/cloud-init/result.json; then
-        cat /run/cloud-init/result.json
-        return 1
-    fi
-    ! grep -A 2 -E '"(WARNING|ERROR|CRITICAL)": \[' /run/cloud-init/status.json
+    grep -q '"errors": \[\]' /run/cloud-init/result.json || { cat /run/cloud-init/result.json && return 1; }
 }
 
 runtime_answers() {

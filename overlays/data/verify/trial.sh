@@ -17,7 +17,8 @@ check() {
     local output
     output=$("${@:2}" 2>&1) || faults+="$1: $(tr -s '\n\t ' ' ' <<<"$output" | cut -c -220); "
 }
-check "cloud-init is not clean" cloud_init_is_clean
+# Its warnings do not count, as a metadata service that is slow to answer causes one.
+check "cloud-init has failed" cloud_init_has_finished
 check "the runtime does not answer" await 120 runtime_answers
 check "kubelet is not the right one" kubelet_is_right
 

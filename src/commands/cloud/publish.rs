@@ -17,7 +17,7 @@ use crate::printer::{Printer, table};
 ///
 /// What is there already is adopted, and a run that was killed goes on where it stopped.
 #[derive(clap::Args)]
-#[command(after_help = example::<C>(&["publish out/node", C::EXAMPLE.place, C::EXAMPLE.image, "--test", C::EXAMPLE.machine]))]
+#[command(after_help = example::<C>(&["publish out/node", C::EXAMPLE.place, C::EXAMPLE.image, "\\\n    --test", C::EXAMPLE.machine]))]
 pub(super) struct Args<C: Cloud> {
     /// A folder that `kbake image` wrote
     image_dir: PathBuf,

@@ -65,7 +65,7 @@ impl Cloud for Azure {
     const EXAMPLE: Example = Example {
         place: "--resource-group images --gallery nodes",
         image: "--region westus2",
-        machine: "--subnet $SUBNET_ID",
+        machine: "--subnet SUBNET_ID",
     };
 
     type Place = Place;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kbake_bake::Format;
-use kbake_common::image::Image;
+use kbake_common::image::{Features, Image};
 use kbake_release::Link;
 use kbake_release::cloud::{Images, Publish};
 use schemars::JsonSchema;
@@ -107,11 +107,13 @@ impl<P: Settings, I: Settings, M: Settings> PublishOptions<P, I, M> {
         folder: &Path,
         printer: &Printer,
     ) -> Result<Publish> {
-        let (image, format) = (Image::load(folder)?, C::format(&self.image));
+        let (image, features, format) =
+            (Image::load(folder)?, Features::load(folder)?, C::format(&self.image));
         let (folder, printer) = (folder.to_owned(), printer.clone());
         let mut publish =
             Publish::new(image.clone(), move || format.open(&folder, &image, &printer));
         (publish.test, publish.keep_going) = (self.trial.test, C::keeps_going(&self.image));
+        publish.features = features;
         publish.test_timeout = self.trial.limit.get().unwrap_or(publish.test_timeout);
         Ok(publish)
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use kbake_bake::Trial;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
+use kbake_common::image::Architecture;
 use kbake_manifests::Source;
 use kbake_release::Marker;
 
@@ -14,6 +15,7 @@ use super::reader::Reader;
 use super::types::{AddonKeys, HyperkubeKeys, ImageKeys, Name, SECTIONS, TopKeys, UploadKeys};
 use super::{Position, Section, Table};
 use crate::operations::cluster;
+use crate::options::architecture;
 use crate::options::verify::TrialOptions;
 use crate::printer::Printer;
 
@@ -23,6 +25,8 @@ pub(crate) const ANY_VERSION: &str = "v1.0.0";
 pub(crate) struct Config {
     pub(crate) top: TopKeys,
     pub(crate) upload: UploadKeys,
+    /// The release's, with its blank for the architecture. In `top`, that is the host's.
+    kubernetes: String,
     tables: Vec<Table>,
 }
 
@@ -44,7 +48,10 @@ impl Config {
             let hint = "add [upload] with a `destination`: a folder, or s3://BUCKET/PREFIX";
             return Err(tables[0].blame("", "the release has nowhere to go", hint));
         };
-        let file = Self { top: tables[0].parse()?, upload: upload.parse()?, tables };
+        let mut top: TopKeys = tables[0].parse()?;
+        let kubernetes = top.kubernetes.clone();
+        top.kubernetes = architecture::fill(&kubernetes, Architecture::HOST);
+        let file = Self { top, kubernetes, upload: upload.parse()?, tables };
         file.check(targets)?;
         Ok(file)
     }
@@ -85,7 +92,7 @@ impl Config {
     /// A digest of each part of the file that decides what is published.
     pub(crate) fn settings(&self) -> BTreeMap<String, Digest> {
         let mut parts = BTreeMap::<_, String>::new();
-        parts.insert("`kubernetes`".to_owned(), without_secrets(&self.top.kubernetes));
+        parts.insert("`kubernetes`".to_owned(), without_secrets(&self.kubernetes));
         for table in &self.tables[1..] {
             let mut table = table.clone();
             // They say how to get there, and may differ between runners.
@@ -97,10 +104,23 @@ impl Config {
         parts.into_iter().map(|(title, text)| (title, Digest::of(text))).collect()
     }
 
-    /// One for each distro and version, with its name.
+    /// `release` for another architecture, if it is the release's own and that has a blank for one.
+    pub(crate) fn release_for(&self, release: &str, architecture: Architecture) -> String {
+        architecture::fill(
+            if release == self.top.kubernetes { &self.kubernetes } else { release },
+            architecture,
+        )
+    }
+
+    /// One for each distro, version and architecture, with its name.
     pub(crate) fn images(&self) -> Result<Vec<(Position, String, ImageKeys)>> {
         let read = |table: Table| {
-            let keys: ImageKeys = table.parse()?;
+            let mut keys: ImageKeys = table.parse()?;
+            let architecture = keys.architecture().unwrap_or(Architecture::Amd64);
+            let written = keys.kubernetes.as_ref().unwrap_or(&self.kubernetes);
+            if written.contains(architecture::BLANK) {
+                keys.kubernetes = Some(architecture::fill(written, architecture));
+            }
             let stem = keys.distro.rsplit('/').next().unwrap_or_default();
             let name = keys.name.as_ref().map_or(stem.trim_end_matches(".toml"), |name| &name.text);
             let name = name.parse::<Name>().map_err(|error| {
@@ -110,7 +130,11 @@ impl Config {
                     "add a `name`",
                 )
             })?;
-            Ok((table.position, name.text, keys))
+            let is_told_apart =
+                architecture == Architecture::Amd64 || name.text.contains(architecture.as_str());
+            let name =
+                if is_told_apart { name.text } else { format!("{}-{architecture}", name.text) };
+            Ok((table.position, name, keys))
         };
         self.tables("image").flat_map(Table::spread).map(read).collect()
     }

@@ -25,10 +25,13 @@ pub(super) static TOP: Section = Section::of::<TopKeys>("", "What `kbake release
 pub(super) static SECTIONS: &[Section] = &[
     Section {
         repeats: true,
-        matrix: &["distro", "kubernetes"],
+        matrix: &["distro", "kubernetes", "arch"],
         with_commas: &["format"],
         conflicts: &[("no-source", "source")],
-        ..Section::of::<ImageKeys>("image", "Node images: one for each distro and version")
+        ..Section::of::<ImageKeys>(
+            "image",
+            "Node images: one for each distro, version and architecture",
+        )
     },
     Section {
         needs: &[("nodes", "cluster"), ("addon", "cluster"), ("images", "cluster")],
@@ -39,7 +42,10 @@ pub(super) static SECTIONS: &[Section] = &[
         matrix: &["region"],
         ..Section::of::<AddonKeys>("addons", "Addon manifests and their images, for each region")
     },
-    Section::of::<HyperkubeKeys>("hyperkube", "The hyperkube container image"),
+    Section {
+        with_commas: &["arch"],
+        ..Section::of::<HyperkubeKeys>("hyperkube", "The hyperkube container image")
+    },
     Section {
         required: &["destination"],
         ..Section::of::<UploadKeys>("upload", "Where the release goes")
@@ -49,7 +55,7 @@ pub(super) static SECTIONS: &[Section] = &[
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, rename_all = "kebab-case")]
 pub(crate) struct TopKeys {
-    /// A version (v1.32.3), a marker (1.32, stable), a URL, a release tarball or a folder of binaries
+    /// A version (v1.32.3), a marker (1.32, stable), a URL, a release tarball or a folder of binaries; {arch} stands for the architecture
     pub(crate) kubernetes: String,
     /// The folder for the images and for release.json
     pub(crate) output: PathBuf,
@@ -96,6 +102,11 @@ impl Default for ImageKeys {
 }
 
 impl ImageKeys {
+    /// If the table names one.
+    pub(crate) fn architecture(&self) -> Option<Architecture> {
+        self.contents.architecture()
+    }
+
     pub(crate) fn request(self) -> Request {
         let mut request = self.contents.added_to(Request::default());
         request.distro = self.distro;
@@ -130,6 +141,8 @@ impl Default for AddonKeys {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub(crate) struct HyperkubeKeys {
+    /// amd64, arm64, or both for an index [default: amd64]
+    pub(crate) arch: Vec<Parsed<Architecture>>,
     /// Push it to these registries, as HOST/PATH
     pub(crate) push: Vec<Parsed<Registry>>,
     /// Upload an archive of this name [default: hyperkube.tar, if it is not pushed]
@@ -173,7 +186,7 @@ impl FromStr for Registry {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let names = hyperkube::names(Some(text), "v0", Architecture::Amd64);
+        let names = hyperkube::names(Some(text), "v0", &[Architecture::Amd64]);
         ensure!(names.is_ok(), "expected a host and a path, such as registry.example/k8s");
         Ok(Self { path: text.to_owned() })
     }

@@ -3,13 +3,15 @@
 use anyhow::{Context as _, Result};
 use futures_util::future::try_join_all;
 use kbake_bake::{Hyperkube, HyperkubeLock};
-use kbake_common::oci::Layout;
+use kbake_common::image::Architecture;
+use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use kbake_common::scratch::Scratch;
 
 use super::pinning::Pinning;
-use crate::operations::hyperkube::{names, save};
+use crate::operations::hyperkube::{self, names, save};
+use crate::options::architecture;
 use crate::options::release::Update;
 use crate::pipeline::build::Build;
 use crate::pipeline::config::HyperkubeKeys;
@@ -34,62 +36,91 @@ impl HyperkubeJob {
         format!("build{}", String::from_iter(pushes.chain(upload)))
     }
 
-    async fn plan(&self, lock: Option<&HyperkubeLock>, context: &Context) -> Result<Hyperkube> {
-        Hyperkube::over(&self.release, &context.config.top.mirror, lock, &context.link).await
+    fn architectures(&self) -> Vec<Architecture> {
+        architecture::distinct(&self.keys.arch)
+    }
+
+    async fn plan(
+        &self,
+        architecture: Architecture,
+        lock: Option<&HyperkubeLock>,
+        context: &Context,
+    ) -> Result<Hyperkube> {
+        let (config, link) = (&context.config, &context.link);
+        let release = config.release_for(&self.release, architecture);
+        Hyperkube::for_architecture(architecture, &release, &config.top.mirror, lock, link).await
     }
 
     /// Its names at every registry, under the tag of `version`.
-    fn names(&self, hyperkube: &Hyperkube, version: &str) -> Result<Vec<Reference>> {
+    fn names(&self, version: &str) -> Result<Vec<Reference>> {
         let mut all = Vec::new();
         for registry in &self.keys.push {
-            all.extend(names(Some(&registry.path), version, hyperkube.architecture())?);
+            all.extend(names(Some(&registry.path), version, &self.architectures())?);
         }
         Ok(all)
     }
 
-    pub(super) async fn pin(&self, id: &str, pinning: &mut Pinning<'_>) -> Result<()> {
+    pub(super) async fn pin(&self, job: &str, pinning: &mut Pinning<'_>) -> Result<()> {
         let context = pinning.context;
-        let old = pinning.old.hyperkubes().get(id).copied();
-        let old = old.filter(|_| pinning.update != Some(Update::Packages));
-        let hyperkube = pinning.refit(id, old, async |lock| self.plan(lock, context).await).await?;
+        for architecture in self.architectures() {
+            let id = &lock_id(job, architecture);
+            let old = pinning.old.hyperkubes().get(&**id).copied();
+            let old = old.filter(|_| pinning.update != Some(Update::Packages));
+            let hyperkube = pinning
+                .refit(id, old, async |lock| self.plan(architecture, lock, context).await)
+                .await?;
+            pinning.new.set_hyperkube(id, hyperkube.lock());
+        }
         // A wrong login or host should not cost a build to find.
-        let names = self.names(&hyperkube, &hyperkube.version())?;
-        try_join_all(names.iter().map(|name| context.registries.digest_of(name))).await?;
-        pinning.new.set_hyperkube(id, hyperkube.lock());
-        Ok(())
+        let names = self.names(&self.version)?;
+        try_join_all(names.iter().map(|name| context.registries.digest_of(name))).await.map(drop)
     }
 
     pub(super) async fn run(&self, id: &str, build: &Build) -> Result<Outputs> {
         let (context, folder) = (&build.context, Scratch::new()?);
         let layout = Layout::create(&folder.path().join(".layout"))?;
-        let lock = *build.lock.pins.hyperkubes().get(id).context("the lock lacks it")?;
-        let turn = context.turn().await?;
+        let (turn, mut plans) = (context.turn().await?, Vec::new());
         context.printer.info(&format!("{id}: building"));
-        let hyperkube = self.plan(Some(lock), context).await?;
-        let image = hyperkube.build(&layout).await?;
-        drop(turn);
+        for architecture in self.architectures() {
+            let lock = build.lock.pins.hyperkubes().get(&*lock_id(id, architecture)).copied();
+            plans.push(
+                self.plan(architecture, Some(lock.context("the lock lacks it")?), context).await?,
+            );
+        }
+        let images = hyperkube::build(&plans, &layout).await?;
+        drop((turn, plans));
 
         // The tag of the version is a pointer. Until it moves, the build has a tag of its own.
-        let own = self.names(&hyperkube, &format!("{}-{}", self.version, build.id()))?;
-        let pointers = self.names(&hyperkube, &self.version)?;
+        let own = self.names(&format!("{}-{}", self.version, build.id()))?;
+        let pointers = self.names(&self.version)?;
         let mut outputs = Outputs::default();
         if let Some(name) = self.archive() {
             let path = folder.path().join(name);
-            let unpushed = names(None, &self.version, hyperkube.architecture())?;
-            save(&layout, &image, if pointers.is_empty() { &unpushed } else { &pointers }, &path)?;
+            let unpushed = names(None, &self.version, &self.architectures())?;
+            save(&layout, &images, if pointers.is_empty() { &unpushed } else { &pointers }, &path)?;
             let folder = format!("{}/{}/hyperkube", self.version, build.id());
             outputs.files = context.send(&[path], &folder, context.force, &|_, _| Ok(())).await?;
         }
         if !own.is_empty() {
-            context.registries.push(&layout, &image, &own).await?;
+            hyperkube::push(&context.registries, &layout, &images, &own).await?;
         }
-        let container = |(name, pointer)| Container {
+        let container = |((name, pointer), image): (_, &Descriptor)| Container {
             name,
             digest: image.digest,
             source: None,
             pointer: Some(pointer),
         };
-        outputs.containers = own.into_iter().zip(pointers).map(container).collect();
+        outputs.containers =
+            own.into_iter().zip(pointers).zip(images.iter().cycle()).map(container).collect();
         Ok(outputs)
+    }
+}
+
+/// What `release.lock` keeps the image of `architecture` under.
+fn lock_id(job: &str, architecture: Architecture) -> String {
+    if architecture == Architecture::Amd64 {
+        job.to_owned()
+    } else {
+        format!("{job}-{architecture}")
     }
 }

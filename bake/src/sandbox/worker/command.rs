@@ -74,6 +74,7 @@ pub(super) fn run(
     let (output, input) = io::pipe()?;
     let mut command = Command::new(&words[0]);
     command.args(&words[1..]).env_clear().envs(ENVIRONMENT).envs(variables.iter().cloned());
+    command.envs(super::emulators::VARIABLE.get().copied());
     command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
     confine(&mut command, CString::new(tree.as_os_str().as_bytes())?);
 

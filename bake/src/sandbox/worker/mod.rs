@@ -2,6 +2,7 @@
 
 mod archive;
 mod command;
+mod emulators;
 mod mounts;
 mod place;
 mod reply;
@@ -50,7 +51,12 @@ fn enter() -> Result<i32> {
     if rustix::io::read(io::stdin(), &mut [0])? == 0 {
         return Ok(1);
     }
-    Ok(Command::new("/proc/self/exe").arg(protocol::SERVE).status()?.code().unwrap_or(1))
+    let mut child = Command::new("/proc/self/exe");
+    Ok(child.arg(protocol::SERVE).args(std::env::args_os().skip(2)).status()?.code().unwrap_or(1))
+}
+
+fn has_own_users() -> bool {
+    std::env::args_os().nth(2).is_some_and(|it| it == protocol::OWN_USERS)
 }
 
 #[expect(unsafe_code)]
@@ -60,7 +66,7 @@ fn unshare() -> io::Result<()> {
         | UnshareFlags::NEWNET
         | UnshareFlags::NEWUTS
         | UnshareFlags::NEWIPC;
-    flags.set(UnshareFlags::NEWUSER, !super::ids::is_root());
+    flags.set(UnshareFlags::NEWUSER, has_own_users());
     // SAFETY: only `FILES` is unsound, as it would hide file descriptors from other threads.
     Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
 }
@@ -75,7 +81,10 @@ fn serve() -> ! {
     for line in io::stdin().lines().map_while(Result::ok) {
         let Request { id, tree, call } = serde_json::from_str(&line).expect("kbake wrote it");
         std::thread::spawn(move || {
-            let has_tree = !matches!(call, Call::Start | Call::Create { .. });
+            let has_tree = !matches!(
+                call,
+                Call::Start | Call::Create { .. } | Call::OpenEmulators | Call::AddEmulator { .. }
+            );
             let is_full = || has_tree && mounts::is_full(&tree);
             answer(id, execute(&tree, call), is_full);
         });
@@ -90,6 +99,11 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
     let done = |result: Result<()>| result.map(|()| Value::Null);
     match call {
         Call::Start => done(mounts::start(path).and_then(|()| command::prepare())),
+        // Without a user namespace, that list would be the host's.
+        Call::OpenEmulators => Ok((has_own_users() && emulators::open(path)?).into()),
+        Call::AddEmulator { architecture, program } => {
+            done(emulators::add(path, architecture, &program))
+        }
         Call::Create { capacity } => done(mounts::create(path, capacity)),
         Call::Bind { source, path, kind } => {
             done(mounts::bind_into(&tree()?, &source, &path, kind))

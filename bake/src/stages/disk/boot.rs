@@ -6,6 +6,7 @@ use kbake_common::image::Architecture;
 
 use super::layout::{Ids, Layout, ROOT_PARTITION};
 use crate::formats::raw::SECTOR;
+use crate::recipe::Recipe;
 use crate::sandbox::Root;
 
 /// The first sector's code, which ends where the disk signature and the partitions begin.
@@ -15,36 +16,50 @@ const CORE_SECTOR: usize = 0x5c;
 /// In core.img's first sector: the sector where the rest of it starts.
 const REST_SECTOR: usize = 0x1f4;
 
+/// Where boot-loader.sh puts the EFI system partition's files.
+pub(super) const EFI_FILES: &str = "/run/kbake/efi";
+
 pub(crate) struct BootLoader {
     /// The release of the kernel that it starts.
     pub(crate) kernel: String,
+    bios: Option<BiosLoader>,
+}
+
+struct BiosLoader {
     first_sector: Vec<u8>,
     core: Vec<u8>,
-    pub(super) efi: Vec<u8>,
 }
 
 impl BootLoader {
-    /// Adds GRUB's files and the fstab to `root`, and returns what goes outside the file system.
-    pub(crate) async fn install(
-        root: &Root,
-        ids: &Ids,
-        architecture: Architecture,
-    ) -> Result<Self> {
+    /// Adds GRUB's files and the fstab to `root`, and makes what goes outside the file system.
+    pub(crate) async fn install(root: &Root, ids: &Ids, recipe: &Recipe) -> Result<Self> {
         let serial = format!("{:04X}-{:04X}", ids.efi_serial >> 16, ids.efi_serial & 0xffff);
-        let (uuid, partition) = (ids.root.to_string(), ROOT_PARTITION.to_string());
-        let arguments = [&*uuid, &serial, &partition, architecture.machine()];
+        let (uuid, partition, architecture) =
+            (ids.root.to_string(), ROOT_PARTITION.to_string(), recipe.architecture);
+        let signed = if recipe.features.secure_boot { "signed" } else { "unsigned" };
+        let arguments = [
+            &*uuid,
+            &serial,
+            &partition,
+            architecture.platform(),
+            architecture.efi_loader(),
+            signed,
+        ];
         root.script("boot-loader.sh", &arguments).await.context("cannot set up the boot loader")?;
-        Ok(Self {
-            kernel: String::from_utf8(root.read("/run/kbake/kernel").await?)?,
-            first_sector: root.read("/boot/grub/i386-pc/boot.img").await?,
-            core: root.read("/run/kbake/core.img").await?,
-            efi: root.read("/run/kbake/grub.efi").await?,
-        })
+        let mut loader =
+            Self { kernel: String::from_utf8(root.read("/run/kbake/kernel").await?)?, bios: None };
+        if architecture == Architecture::Amd64 {
+            let first_sector = root.read("/boot/grub/i386-pc/boot.img").await?;
+            loader.bios =
+                Some(BiosLoader { first_sector, core: root.read("/run/kbake/core.img").await? });
+        }
+        Ok(loader)
     }
 
     /// Does what `grub-bios-setup` would, which insists on a block device.
     pub(super) fn write_for_bios(&self, disk: &fs_err::File, layout: &Layout) -> Result<()> {
-        let (mut first, mut core) = (self.first_sector.clone(), self.core.clone());
+        let Some(bios) = &self.bios else { return Ok(()) };
+        let (mut first, mut core) = (bios.first_sector.clone(), bios.core.clone());
         let fits = (SECTOR..=layout.bios.end - layout.bios.start).contains(&(core.len() as u64));
         ensure!(first.len() as u64 == SECTOR && fits, "GRUB's images have an unexpected size");
         let start = layout.bios.start / SECTOR;

@@ -16,6 +16,7 @@ use kbake_common::size::{MIB, Size};
 use kbake_common::task::blocking;
 
 pub(crate) use self::boot::BootLoader;
+use self::boot::EFI_FILES;
 pub(crate) use self::layout::{Ids, Layout, check_size};
 use self::root::RootFileSystem;
 use self::tools::{DISK, TREE};
@@ -55,6 +56,7 @@ impl Disk<'_> {
         self.boot_loader.write_for_bios(&file, &layout)?;
         tools.mount_file(&std::path::absolute(path)?, DISK).await?;
         // mke2fs and mkfs.fat end by waiting for the whole file, so they come before the bulk of it.
+        tools.mount_folder_of(tree, EFI_FILES).await?;
         self.write_efi(tools, &layout).await?;
         let Self { ids, time, .. } = *self;
         let features = &self.recipe.ext4_features;
@@ -68,8 +70,6 @@ impl Disk<'_> {
 
     async fn write_efi(&self, tools: &Root, layout: &Layout) -> Result<()> {
         let Range { start, end } = layout.efi;
-        let loader = format!("/efi/EFI/BOOT/{}", self.recipe.architecture.efi_loader());
-        tools.place(vec![Entry::file(loader, self.boot_loader.efi.clone())]).await?;
         let (sector, kibibytes) =
             ((start / SECTOR).to_string(), ((end - start) / 1024).to_string());
         let serial = format!("{:08X}", self.ids.efi_serial);
@@ -80,7 +80,16 @@ impl Disk<'_> {
             &["-s", "4", "-g", "64/32", "-h", &sector, "--offset", &sector, DISK, &kibibytes],
         ];
         tools.run(&command.concat()).await?;
-        tools.run(&["mcopy", "-s", "-i", &format!("{DISK}@@{start}"), "/efi/EFI", "::"]).await
+        tools
+            .run(&[
+                "mcopy",
+                "-s",
+                "-i",
+                &format!("{DISK}@@{start}"),
+                &format!("{EFI_FILES}/EFI"),
+                "::",
+            ])
+            .await
     }
 }
 

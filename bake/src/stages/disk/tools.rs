@@ -1,6 +1,7 @@
 //! The file-system tools, from Debian's packages, so that the host's cannot leak into an image.
 
 use anyhow::Result;
+use kbake_common::image::Architecture;
 use kbake_common::size::GIB;
 
 use crate::debian::Pinned;
@@ -13,8 +14,10 @@ pub(super) const DISK: &str = "/disk.raw";
 pub(super) const TREE: &str = "/image";
 
 /// The tools' packages, from a distro's main repository alone, which seldom changes.
-pub(crate) fn set() -> Result<PackageSet> {
-    let mut set = PackageSet::load("tools.toml")?;
+///
+/// They are of the image's `architecture`, so that its lock means the same on every host.
+pub(crate) fn set(architecture: Architecture) -> Result<PackageSet> {
+    let mut set = PackageSet::load("tools.toml", architecture)?;
     set.recipe.repositories.truncate(1);
     Ok(set)
 }

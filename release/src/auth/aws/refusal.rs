@@ -109,7 +109,7 @@ impl Refusal {
     }
 
     /// Whether the code says that another attempt may work, whatever the status says.
-    fn passes(&self) -> bool {
+    pub(crate) fn passes(&self) -> bool {
         // This is how EBS says that a block's body broke off.
         let broke_off = self.code == "ValidationException"
             && self.message.to_lowercase().contains("read block data");

@@ -7,8 +7,9 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use azure_core::credentials::TokenCredential;
 use azure_identity::{
-    AzureCliCredential, ClientSecretCredential, ManagedIdentityCredential,
-    ManagedIdentityCredentialOptions, UserAssignedId, WorkloadIdentityCredential,
+    AzureCliCredential, AzureCliCredentialOptions, ClientSecretCredential,
+    ManagedIdentityCredential, ManagedIdentityCredentialOptions, UserAssignedId,
+    WorkloadIdentityCredential,
 };
 use kbake_common::error::Advise;
 use kbake_common::reject;
@@ -33,16 +34,20 @@ struct Identity {
 }
 
 /// A client with tokens for the service at `resource`. It contacts nothing yet.
-pub(crate) fn client(link: &Link, resource: &str) -> Result<Rest> {
-    let credential =
-        credential().context("cannot use Azure's credentials").hint(REMEDY).invalid()?;
+///
+/// The CLI may be logged in to several tenants, and chooses by the `subscription`.
+pub(crate) fn client(link: &Link, resource: &str, subscription: Option<&str>) -> Result<Rest> {
+    let credential = credential(subscription)
+        .context("cannot use Azure's credentials")
+        .hint(REMEDY)
+        .invalid()?;
     let scope = format!("{}/.default", resource.trim_end_matches('/'));
     let identity = Identity { link: link.clone(), credential, scope, token: Mutex::default() };
     Ok(Rest::unsigned(link)?.signed_by(Arc::new(identity)))
 }
 
 /// The Rust SDK has each kind of credential, and no chain that chooses among them.
-fn credential() -> Result<Arc<dyn TokenCredential>> {
+fn credential(subscription: Option<&str>) -> Result<Arc<dyn TokenCredential>> {
     let client_id = variable(&["AZURE_CLIENT_ID"]);
     if let Some(secret) = variable(&["AZURE_CLIENT_SECRET"]) {
         let (Some(tenant), Some(client_id)) = (variable(&["AZURE_TENANT_ID"]), client_id) else {
@@ -58,7 +63,11 @@ fn credential() -> Result<Arc<dyn TokenCredential>> {
     });
     // Off Azure, a look for a managed identity takes minutes to fail.
     if !wants_managed && is_cli_installed() {
-        return Ok(AzureCliCredential::new(None)?);
+        let options = AzureCliCredentialOptions {
+            subscription: subscription.map(str::to_owned),
+            ..Default::default()
+        };
+        return Ok(AzureCliCredential::new(Some(options))?);
     }
     let user_assigned_id = client_id.map(UserAssignedId::ClientId);
     let options = ManagedIdentityCredentialOptions { user_assigned_id, ..Default::default() };

@@ -51,7 +51,7 @@ impl StorageAccount {
                 url.set_query(Some(signature.trim_start_matches('?')));
                 Rest::unsigned(link)?
             }
-            (None, None) => identity::client(link, "https://storage.azure.com")?,
+            (None, None) => identity::client(link, "https://storage.azure.com", None)?,
         };
         Ok(Self { rest, url })
     }

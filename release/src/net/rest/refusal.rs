@@ -13,10 +13,11 @@ use crate::net::{Http, header_of, quote};
 
 /// What comes with a status of 400, 403 or 409, and still passes: a body that was damaged on its
 /// way, a limit on the rate, or a resource that is busy.
-const TEMPORARY: [&str; 8] = [
+const TEMPORARY: [&str; 9] = [
     "Md5Mismatch",
     "Provided contentMD5",
     "Provided MD5 hash",
+    "RATE_LIMIT_EXCEEDED",
     "rateLimitExceeded",
     "userRateLimitExceeded",
     "AnotherOperationInProgress",

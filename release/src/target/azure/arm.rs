@@ -17,9 +17,10 @@ use crate::target::cloud::described::{items, text};
 
 const ENDPOINT: &str = "AZURE_RESOURCE_MANAGER_ENDPOINT";
 /// By the kind of resource. Old enough for the national clouds to have them too.
-const API_VERSIONS: [(&str, &str); 5] = [
+const API_VERSIONS: [(&str, &str); 6] = [
     ("disks", "2024-03-02"),
     ("galleries", "2024-03-03"),
+    ("images", "2024-07-01"),
     ("locations", "2024-07-01"),
     ("virtualMachineScaleSets", "2024-07-01"),
     ("virtualMachines", "2024-07-01"),
@@ -38,10 +39,11 @@ impl Arm {
     pub(super) fn new(link: &Link, subscription: &str, settings: &Azure) -> Result<Self> {
         let address =
             variable(&[ENDPOINT]).unwrap_or_else(|| "https://management.azure.com".to_owned());
+        let rest = azure::client(link, &address, Some(subscription))?;
         let subscription = format!("/subscriptions/{subscription}");
         Ok(Self {
             root: endpoint(&address, ENDPOINT)?,
-            rest: azure::client(link, &address)?,
+            rest,
             wait: settings.wait,
             group: format!("{subscription}/resourceGroups/{}", settings.resource_group),
             subscription,

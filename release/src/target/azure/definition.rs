@@ -1,13 +1,14 @@
 //! An image definition, which says what machines its versions run on. Most of that can never change.
 
 use anyhow::Result;
-use kbake_common::image::{Firmware, Image};
+use kbake_common::image::{Architecture, Firmware, Image};
 use kbake_common::reject;
 use serde_json::{Value, json};
 
 use super::settings::{LONGEST_NAME, is_legal};
 use crate::setting_names::DEFINITION;
-use crate::target::cloud::described::text;
+use crate::target::cloud::Publish;
+use crate::target::cloud::described::{items, text};
 
 /// `kbake-MINOR-DISTRO-ARCH`, so that `latest` stays within one minor version of Kubernetes.
 pub(super) fn default_name(image: &Image) -> String {
@@ -24,11 +25,22 @@ pub(super) fn generation(image: &Image) -> &'static str {
 }
 
 pub(super) fn architecture(image: &Image) -> &'static str {
-    if image.architecture.as_str() == "arm64" { "Arm64" } else { "x64" }
+    if image.architecture == Architecture::Arm64 { "Arm64" } else { "x64" }
 }
 
-pub(super) fn spec(image: &Image, name: &str, location: &str) -> Value {
-    let mut features = Vec::new();
+/// Azure takes an image for Trusted Launch only by way of a managed image, which cannot be arm64.
+pub(super) fn has_trusted_launch(architecture: &str, secure_boot: bool) -> bool {
+    secure_boot && architecture == Architecture::Amd64.as_str()
+}
+
+fn wants_trusted_launch(options: &Publish) -> bool {
+    has_trusted_launch(options.image.architecture.as_str(), options.features.secure_boot)
+}
+
+pub(super) fn spec(options: &Publish, name: &str, location: &str) -> Value {
+    let security = json!({ "name": "SecurityType", "value": "TrustedLaunchSupported" });
+    let (image, mut features) =
+        (&options.image, Vec::from_iter(wants_trusted_launch(options).then_some(security)));
     if generation(image) == "V2" && image.hardware.nvme {
         features.push(json!({ "name": "DiskControllerTypes", "value": "SCSI, NVMe" }));
         features.push(json!({ "name": "IsAcceleratedNetworkSupported", "value": "True" }));
@@ -46,8 +58,22 @@ pub(super) fn spec(image: &Image, name: &str, location: &str) -> Value {
     })
 }
 
-/// Fails if `image` cannot be a version of the definition that is `there`.
-pub(super) fn check(image: &Image, there: &Value) -> Result<()> {
+/// Fails if the image cannot be a version of the definition that is `there`.
+pub(super) fn check(options: &Publish, there: &Value) -> Result<()> {
+    let (image, name) = (&options.image, text(there, "/name"));
+    let suits = match security_type(there) {
+        None => !wants_trusted_launch(options),
+        // Those that demand a kind of machine take no managed image.
+        Some(kind) => {
+            kind.starts_with("TrustedLaunch")
+                && kind.ends_with("Supported")
+                && image.architecture == Architecture::Amd64
+        }
+    };
+    if !suits {
+        reject!("the definition {name} has the security type {}, which does not suit this image", security_type(there).unwrap_or("Standard");
+            "that cannot be changed: name another with {DEFINITION}");
+    }
     // Each with what Azure takes it to be if it is left out.
     let demands = [
         ("osType", "", "Linux"),
@@ -58,9 +84,16 @@ pub(super) fn check(image: &Image, there: &Value) -> Result<()> {
     for (field, unless_given, needed) in demands {
         let given = there["properties"][field].as_str().unwrap_or(unless_given);
         if !given.eq_ignore_ascii_case(needed) {
-            reject!("the definition {} has the {field} {given}, and this image needs {needed}", text(there, "/name");
+            reject!("the definition {name} has the {field} {given}, and this image needs {needed}";
                 "that cannot be changed: name another with {DEFINITION}");
         }
     }
     Ok(())
+}
+
+/// `None` for a definition that is for standard machines alone.
+pub(super) fn security_type(definition: &Value) -> Option<&str> {
+    let feature =
+        items(definition, "/properties/features").iter().find(|it| it["name"] == "SecurityType")?;
+    Some(text(feature, "/value")).filter(|it| !matches!(*it, "None" | "Standard"))
 }

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use kbake_common::image::Image;
 use kbake_common::{fail, reject};
 use reqwest::Method;
 use serde_json::{Value, json};
@@ -18,7 +17,7 @@ use super::{definition, disk, versions};
 use crate::net::rest::Tolerate;
 use crate::setting_names::{IMAGE_VERSION, REGION};
 use crate::target::cloud::described::{items, text, time};
-use crate::target::cloud::{Cloud, CloudImage, LocalImage};
+use crate::target::cloud::{Cloud, CloudImage, LocalImage, Publish};
 use crate::target::label::{self, Tags};
 use crate::target::trial::Machines;
 
@@ -56,10 +55,17 @@ impl Gallery {
         let (arm, location, mut tags) = (&self.arm, self.location().await?, local.tags(name));
         let definition = versions::definition_of(name);
         let definition_id = format!("{}/images/{definition}", self.id);
-        if arm.get(&definition_id).await?.is_none_or(|it| provisioning_state(&it) != "Succeeded") {
-            let spec = definition::spec(&local.options.image, definition, &location);
-            arm.change(arm.call(Method::PUT, &definition_id).json(&spec)).await?;
-        }
+        let described = match arm
+            .get(&definition_id)
+            .await?
+            .filter(|it| provisioning_state(it) == "Succeeded")
+        {
+            Some(found) => found,
+            None => {
+                let spec = definition::spec(local.options, definition, &location);
+                arm.change(arm.call(Method::PUT, &definition_id).json(&spec)).await.map(|_| spec)?
+            }
+        };
         let disk = disk::id(arm, id, &tags);
         disk::upload(arm, &disk, &location, local, name).await?;
 
@@ -67,10 +73,14 @@ impl Gallery {
         if arm.get(id).await?.is_some() {
             return Ok(());
         }
+        let storage = match definition::security_type(&described).is_some() {
+            true => json!({ "source": { "id": disk::make_image(arm, &disk, &location).await? } }),
+            false => json!({ "osDiskImage": { "source": { "id": disk } } }),
+        };
         tags.extend(self.settings.tags.clone());
         let properties = json!({
             "publishingProfile": { "excludeFromLatest": true, "targetRegions": [{ "name": location }] },
-            "storageProfile": { "osDiskImage": { "source": { "id": disk } } },
+            "storageProfile": storage,
         });
         let spec = json!({ "location": location, "tags": tags, "properties": properties });
         let _task = arm.rest.link.progress().task(&format!("Waiting for {name}"), None);
@@ -108,11 +118,12 @@ impl Cloud for Gallery {
         Ok(())
     }
 
-    async fn name_for(&self, image: &Image, there: &[CloudImage]) -> Result<String> {
+    async fn name_for(&self, options: &Publish, there: &[CloudImage]) -> Result<String> {
+        let image = &options.image;
         let mut name =
             self.settings.definition.clone().unwrap_or_else(|| definition::default_name(image));
         if let Some(found) = self.arm.get(&format!("{}/images/{name}", self.id)).await? {
-            definition::check(image, &found)?;
+            definition::check(options, &found)?;
             // Azure takes a name in any case, and lists it as it was first written.
             name = text(&found, "/name").to_owned();
         }

@@ -1,6 +1,6 @@
 //! A trial's machine in Azure. Its network card and its disk are parts of it, and go with it.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::reject;
@@ -8,14 +8,16 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::arm::{Arm, provisioning_state};
+use super::definition;
 use super::settings::Azure;
 use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, endpoint};
 use crate::random;
 use crate::setting_names::SUBNET;
 use crate::target::cloud::described::{items, text};
+use crate::target::cloud::has_secure_boot;
 use crate::target::label::{Label, Tags};
-use crate::target::trial::{Launch, MARK, Machine, Machines};
+use crate::target::trial::{Launch, MARK, Machine, Machines, blame};
 
 pub(super) struct VirtualMachines<'a> {
     arm: &'a Arm,
@@ -24,6 +26,7 @@ pub(super) struct VirtualMachines<'a> {
     location: String,
     subnet: &'a str,
     size: &'a str,
+    trusted_launch: bool,
 }
 
 impl<'a> VirtualMachines<'a> {
@@ -36,13 +39,24 @@ impl<'a> VirtualMachines<'a> {
         let Some(subnet) = &settings.subnet else {
             reject!("a trial needs a subnet for its machine"; "give {SUBNET} with the id of one in {location}");
         };
-        let is_arm = Label::read(tags).is_some_and(|it| it.architecture == "arm64");
+        let architecture = Label::read(tags).map(|it| it.architecture).unwrap_or_default();
+        let (is_arm, trusted_launch) = (
+            architecture == "arm64",
+            definition::has_trusted_launch(&architecture, has_secure_boot(tags)),
+        );
         let size = settings.vm_size.as_deref().unwrap_or(if is_arm {
             "Standard_D2ps_v5"
         } else {
             "Standard_D2s_v5"
         });
-        Ok(Self { arm, blobs: Rest::unsigned(&arm.rest.link)?, location, subnet, size })
+        Ok(Self {
+            arm,
+            blobs: Rest::unsigned(&arm.rest.link)?,
+            location,
+            subnet,
+            size,
+            trusted_launch,
+        })
     }
 
     fn spec(&self, launch: &Launch) -> Result<Value> {
@@ -50,7 +64,9 @@ impl<'a> VirtualMachines<'a> {
             json!({ "name": "private", "properties": { "subnet": { "id": self.subnet } } });
         let card =
             json!({ "primary": true, "deleteOption": "Delete", "ipConfigurations": [address] });
-        let properties = json!({
+        let key =
+            json!({ "path": "/home/kbake/.ssh/authorized_keys", "keyData": key_of_nobody()? });
+        let mut properties = json!({
             "hardwareProfile": { "vmSize": self.size },
             "storageProfile": {
                 "imageReference": { "id": launch.image },
@@ -58,13 +74,11 @@ impl<'a> VirtualMachines<'a> {
             },
             "osProfile": {
                 "computerName": launch.name,
-                // Azure starts no machine without a login, so it gets one that nobody knows.
                 "adminUsername": "kbake",
-                "adminPassword": format!("Kb-{}", random::hex()?),
                 "customData": BASE64_STANDARD.encode(&launch.user_data),
                 // cloud-init reports to Azure itself.
                 "allowExtensionOperations": false,
-                "linuxConfiguration": { "provisionVMAgent": false },
+                "linuxConfiguration": { "provisionVMAgent": false, "disablePasswordAuthentication": true, "ssh": { "publicKeys": [key] } },
             },
             "networkProfile": {
                 "networkApiVersion": "2020-11-01",
@@ -72,9 +86,31 @@ impl<'a> VirtualMachines<'a> {
             },
             "diagnosticsProfile": { "bootDiagnostics": { "enabled": true } },
         });
+        if self.trusted_launch {
+            let uefi = json!({ "secureBootEnabled": true, "vTpmEnabled": true });
+            properties["securityProfile"] =
+                json!({ "securityType": "TrustedLaunch", "uefiSettings": uefi });
+        }
         Ok(
             json!({ "location": self.location, "tags": { MARK: launch.name }, "properties": properties }),
         )
+    }
+
+    async fn serial_log(&self, id: &str) -> Result<String> {
+        // There is no console until the machine runs.
+        let ask = self.arm.call(Method::POST, &format!("{id}/retrieveBootDiagnosticsData"));
+        let data =
+            self.arm.rest.json::<Value>(ask).await.tolerate(&[404, 409])?.unwrap_or_default();
+        let Some(address) = data["serialConsoleLogBlobUri"].as_str() else {
+            return Ok(String::new());
+        };
+        let blob = self
+            .blobs
+            .send(Call::get(endpoint(address, "the console's address")?))
+            .await
+            .tolerate(&[404])?;
+        // It is a page blob, and so ends with zeros.
+        Ok(String::from_utf8_lossy(&blob.map(|it| it.body).unwrap_or_default()).replace('\0', ""))
     }
 
     /// Why Azure has given the machine up.
@@ -86,6 +122,15 @@ impl<'a> VirtualMachines<'a> {
             .unwrap_or(&Value::Null);
         Ok(quote(&format!("{}: {}", text(error, "/code"), text(error, "/message")), None))
     }
+}
+
+/// Azure starts no machine without a login. Nobody has the private half of this Ed25519 key.
+fn key_of_nobody() -> Result<String> {
+    let key = hex::decode(random::hex()? + &random::hex()?)?;
+    Ok(format!(
+        "ssh-ed25519 {}",
+        BASE64_STANDARD.encode([&b"\0\0\0\x0bssh-ed25519\0\0\0\x20"[..], &key].concat())
+    ))
 }
 
 #[async_trait]
@@ -115,23 +160,14 @@ impl Machines for VirtualMachines<'_> {
 
     async fn console(&self, id: &str) -> Result<String> {
         let machine = self.arm.get(id).await?.context("its machine has been removed")?;
+        let printed = self.serial_log(id).await?;
         if provisioning_state(&machine) == "Failed" {
-            bail!("Azure could not start it: {}", self.fault(id).await?);
+            return Err(blame(
+                &format!("Azure could not start it: {}", self.fault(id).await?),
+                &printed,
+            ));
         }
-        // There is no console until the machine runs.
-        let ask = self.arm.call(Method::POST, &format!("{id}/retrieveBootDiagnosticsData"));
-        let data =
-            self.arm.rest.json::<Value>(ask).await.tolerate(&[404, 409])?.unwrap_or_default();
-        let Some(address) = data["serialConsoleLogBlobUri"].as_str() else {
-            return Ok(String::new());
-        };
-        let blob = self
-            .blobs
-            .send(Call::get(endpoint(address, "the console's address")?))
-            .await
-            .tolerate(&[404])?;
-        // It is a page blob, and so ends with zeros.
-        Ok(String::from_utf8_lossy(&blob.map(|it| it.body).unwrap_or_default()).replace('\0', ""))
+        Ok(printed)
     }
 
     async fn remove(&self, id: &str) -> Result<()> {

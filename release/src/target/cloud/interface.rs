@@ -7,9 +7,8 @@ use anyhow::Result;
 use async_trait::async_trait;
 use jiff::Timestamp;
 use kbake_common::fail;
-use kbake_common::image::Image;
 
-use super::local_image::LocalImage;
+use super::local_image::{LocalImage, Publish};
 use crate::setting_names::WAIT;
 use crate::target::label::{Label, Tags};
 use crate::target::trial::Machines;
@@ -28,8 +27,8 @@ pub(in crate::target) trait Cloud: Send + Sync {
     /// Fails if what publishing needs is not there, whatever the image.
     async fn check_access(&self) -> Result<()>;
 
-    /// What `image` is called here, beside those that are `there`. Fails if it cannot run here.
-    async fn name_for(&self, image: &Image, there: &[CloudImage]) -> Result<String>;
+    /// What the image is called here, beside those that are `there`. Fails if it cannot run here.
+    async fn name_for(&self, options: &Publish, there: &[CloudImage]) -> Result<String>;
 
     /// Makes a private image of the disk, or goes on with an `unfinished` one, and waits for it.
     async fn import(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use kbake_common::image::Image;
+use kbake_common::image::{Features, Image};
 use kbake_common::size::GIB;
 use kbake_common::task::blocking;
 use tokio::sync::OnceCell;
@@ -17,12 +17,17 @@ use crate::target::trial;
 /// The size of the disk, in whole gibibytes.
 const SIZE: &str = "kbake:gibibytes";
 
+/// On an image that is registered for Secure Boot.
+const SECURE_BOOT: &str = "kbake:secure-boot";
+
 /// One image, and how to publish it.
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Publish {
     /// As its `image.json` describes it.
     pub image: Image,
+    /// Those that it lists too.
+    pub features: Features,
     /// Shares nothing until a machine has started well from the image.
     pub test: bool,
     /// How long that machine has to give its verdict.
@@ -40,9 +45,9 @@ impl Publish {
     /// `open_disk` gives the disk in the cloud's format, checked against `image`. It is called at
     /// most once, on a thread that may block, and not at all if the cloud has the image already.
     pub fn new(image: Image, open_disk: impl Fn() -> Result<File> + Send + Sync + 'static) -> Self {
-        let (test, rollback, keep_going, dry_run) = Default::default();
+        let (features, test, rollback, keep_going, dry_run) = Default::default();
         let (test_timeout, open_disk) = (trial::TIME_LIMIT, Arc::new(open_disk));
-        Self { image, test, test_timeout, rollback, keep_going, dry_run, open_disk }
+        Self { image, features, test, test_timeout, rollback, keep_going, dry_run, open_disk }
     }
 }
 
@@ -66,6 +71,9 @@ impl<'a> LocalImage<'a> {
         let image = &self.options.image;
         let mut tags = label::tags(image, name);
         tags.insert(SIZE.to_owned(), image.disk.size.div_ceil(GIB).to_string());
+        tags.extend(
+            self.options.features.secure_boot.then(|| (SECURE_BOOT.to_owned(), "true".to_owned())),
+        );
         tags
     }
 }
@@ -73,4 +81,10 @@ impl<'a> LocalImage<'a> {
 /// The size of a disk that holds the image with these `tags`.
 pub(in crate::target) fn gibibytes(tags: &Tags) -> u64 {
     tags.get(SIZE).and_then(|size| size.parse().ok()).unwrap_or_default()
+}
+
+/// Whether a machine from the image with these `tags` is to ask for Secure Boot.
+#[cfg(any(feature = "azure", feature = "gce"))]
+pub(in crate::target) fn has_secure_boot(tags: &Tags) -> bool {
+    tags.contains_key(SECURE_BOOT)
 }

@@ -76,7 +76,7 @@ impl<'a> Checked<'a> {
         let Publish { image, test, rollback, .. } = local.options;
         cloud.check_access().await?;
         let there = cloud.images().await?;
-        let name = cloud.name_for(image, &there).await?;
+        let name = cloud.name_for(local.options, &there).await?;
         let named = Vec::from_iter(there.iter().filter(|it| it.name == name));
         let is_ours =
             |it: &CloudImage| it.label().is_some_and(|label| label.digest == image.disk.digest);
@@ -141,6 +141,11 @@ impl Target for Checked<'_> {
     async fn adopt(&self, ids: &mut Published) -> Result<CloudImage> {
         match &self.found {
             Some(failed) if failed.readiness == Readiness::Failed => {
+                if let Some(user) =
+                    self.cloud.users().await.unwrap_or_default().get(&failed.id.to_lowercase())
+                {
+                    fail!("{} is {}, and {user} names it", failed.id, failed.state; "choose another name");
+                }
                 self.cloud.remove(failed).await?;
                 self.import(ids).await
             }
@@ -153,6 +158,8 @@ impl Target for Checked<'_> {
     }
 
     async fn try_out(&self, image: &CloudImage) -> Result<()> {
+        // After a failure, nothing else would.
+        self.sweep(image).await?;
         let machines = self.machines.as_deref().context("no trial was asked for")?;
         let label = image.label().context("the image has lost kbake's tags")?;
         trial::run(machines, (&image.id, &label), self.local.options.test_timeout, self.progress)

@@ -63,7 +63,7 @@ impl Traits {
     pub(super) fn of(image: &Image) -> Self {
         let hardware = &image.hardware;
         Self {
-            architecture: image.architecture.machine().to_owned(),
+            architecture: image.architecture.platform().to_owned(),
             bios: hardware.boot_modes.contains(&Firmware::Bios),
             uefi: hardware.boot_modes.contains(&Firmware::Uefi),
             ena: hardware.ena,
@@ -104,6 +104,7 @@ pub(super) struct ImageSpec {
     pub(super) name: String,
     pub(super) description: String,
     pub(super) traits: Traits,
+    pub(super) secure_boot: bool,
     pub(super) gibibytes: i32,
     pub(super) encrypt: bool,
     pub(super) kms_key: Option<String>,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
 use kbake_common::fail;
-use kbake_common::image::{Firmware, Image};
+use kbake_common::image::{Architecture, Firmware, Image};
 use reqwest::Method;
 use serde_json::{Value, json};
 
@@ -75,7 +75,7 @@ pub(super) fn spec(image: &Image, name: &str, tags: &Tags, tarball: &str) -> Val
     json!({
         "name": name,
         "description": json!(tags).to_string(),
-        "architecture": if image.architecture.as_str() == "arm64" { "ARM64" } else { "X86_64" },
+        "architecture": if image.architecture == Architecture::Arm64 { "ARM64" } else { "X86_64" },
         "guestOsFeatures": Value::from_iter(features),
         "rawDisk": { "source": tarball },
     })

@@ -11,7 +11,7 @@ use super::settings::Gce;
 use crate::net::rest::Tolerate;
 use crate::setting_names::{MACHINE_TYPE, ZONE};
 use crate::target::cloud::described::text;
-use crate::target::cloud::gibibytes;
+use crate::target::cloud::{gibibytes, has_secure_boot};
 use crate::target::label::{Label, Tags};
 use crate::target::trial::{Launch, MARK, Machine, Machines};
 
@@ -24,6 +24,7 @@ pub(super) struct Instances<'a> {
     machine_type: String,
     interface: Value,
     disk_size: u64,
+    secure_boot: bool,
 }
 
 impl<'a> Instances<'a> {
@@ -53,6 +54,7 @@ impl<'a> Instances<'a> {
             machine_type,
             interface,
             disk_size: gibibytes(tags).max(SMALLEST_DISK),
+            secure_boot: has_secure_boot(tags),
         })
     }
 }
@@ -76,7 +78,7 @@ impl Machines for Instances<'_> {
     async fn start(&self, launch: &Launch) -> Result<String> {
         let source =
             json!({ "sourceImage": launch.image, "diskSizeGb": self.disk_size.to_string() });
-        let instance = json!({
+        let mut instance = json!({
             "name": launch.name,
             "labels": { MARK: launch.name },
             "machineType": self.machine_type,
@@ -89,6 +91,9 @@ impl Machines for Instances<'_> {
                 "instanceTerminationAction": "DELETE",
             },
         });
+        if self.secure_boot {
+            instance["shieldedInstanceConfig"] = json!({ "enableSecureBoot": true });
+        }
         let call = self.api.once(Method::POST, &format!("zones/{}/instances", self.zone))?;
         self.api.change(call.json(&instance)).await?;
         Ok(id(self.zone, &launch.name))

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::fail;
-use kbake_common::image::Image;
 use serde_json::json;
 use url::Url;
 
@@ -15,10 +14,11 @@ use super::settings::{Gce, LONGEST_NAME, is_legal};
 use super::{images, policy};
 use crate::net::Meter;
 use crate::net::rest::below;
+use crate::setting_names::NAME;
 use crate::store::gcs::Bucket;
 use crate::store::{Comparison, Expect, Store};
 use crate::target::cloud::described::{items, text};
-use crate::target::cloud::{Cloud, CloudImage, LocalImage};
+use crate::target::cloud::{Cloud, CloudImage, LocalImage, Publish};
 use crate::target::label::{self, Tags};
 use crate::target::trial::Machines;
 
@@ -75,14 +75,26 @@ impl Cloud for Project {
         })
     }
 
-    async fn name_for(&self, image: &Image, _: &[CloudImage]) -> Result<String> {
+    async fn name_for(&self, options: &Publish, there: &[CloudImage]) -> Result<String> {
         let legal =
             |it: char| Some(it.to_ascii_lowercase()).filter(|it| is_legal(*it)).unwrap_or('-');
-        Ok(self
+        let name = self
             .settings
             .name
             .clone()
-            .unwrap_or_else(|| label::default_name(image, LONGEST_NAME, legal)))
+            .unwrap_or_else(|| label::default_name(&options.image, LONGEST_NAME, legal));
+        // An image has one family, so joining another would move the first one back.
+        let present =
+            there.iter().find(|it| it.name == name).map_or("", |it| text(&it.described, "/family"));
+        if self
+            .settings
+            .family
+            .as_ref()
+            .is_some_and(|wanted| !present.is_empty() && present != wanted)
+        {
+            fail!("{name} is in the family {present} already"; "publish it once more under another {NAME}");
+        }
+        Ok(name)
     }
 
     async fn import(

@@ -9,7 +9,7 @@ use crate::auth::openstack::{Service, Session};
 use crate::net::rest::{Call, Tolerate};
 use crate::target::cloud::described::{self, items, text, time};
 use crate::target::cloud::{CloudImage, Readiness};
-use crate::target::label::Tags;
+use crate::target::label::{self, Tags};
 
 pub(super) struct Glance(pub(super) Session);
 
@@ -83,7 +83,11 @@ impl Glance {
 }
 
 pub(super) fn image(described: Value) -> CloudImage {
-    let tags = described::tags(&described);
+    let mut tags = described::tags(&described);
+    // Nova copies an image's properties to each snapshot of its servers, which is the user's own.
+    if tags.get(label::NAME) != tags.get("name") || tags.contains_key("instance_uuid") {
+        tags.retain(|key, _| !key.starts_with("kbake"));
+    }
     let expected = tags.get(&hash_property(text(&described, "/os_hash_algo")));
     let is_damaged =
         expected.is_some_and(|expected| expected != text(&described, "/os_hash_value"));

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use async_trait::async_trait;
-use kbake_common::image::Image;
 
 use super::glance::Glance;
 use super::nova::{self, Nova};
@@ -12,7 +11,7 @@ use super::settings::{OpenStack, Visibility};
 use super::upload::Upload;
 use crate::auth::openstack::{Service, Session};
 use crate::target::cloud::described::text;
-use crate::target::cloud::{Cloud, CloudImage, LocalImage};
+use crate::target::cloud::{Cloud, CloudImage, LocalImage, Publish};
 use crate::target::label::{self, Tags};
 use crate::target::trial::Machines;
 
@@ -47,8 +46,12 @@ impl Cloud for Region {
         self.glance.url(&[]).await.map(drop)
     }
 
-    async fn name_for(&self, image: &Image, _: &[CloudImage]) -> Result<String> {
-        Ok(self.settings.name.clone().unwrap_or_else(|| label::default_name(image, 255, |it| it)))
+    async fn name_for(&self, options: &Publish, _: &[CloudImage]) -> Result<String> {
+        Ok(self
+            .settings
+            .name
+            .clone()
+            .unwrap_or_else(|| label::default_name(&options.image, 255, |it| it)))
     }
 
     /// An unfinished image is found again by its id.

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
 use kbake_common::fail;
-use kbake_common::image::Firmware;
+use kbake_common::image::{Architecture, Firmware};
 use kbake_common::retry::Fault;
 use serde_json::{Value, json};
 use sha2::Sha512;
@@ -63,8 +63,14 @@ impl Upload<'_> {
             hash_property("sha512"): hex::encode(disk.hash::<Sha512>(&disk.parts).await?),
         });
         // Not every hypervisor has UEFI, so it is asked for only where it is needed.
-        if !image.hardware.boot_modes.contains(&Firmware::Bios) {
+        let secure_boot = self.local.options.features.secure_boot;
+        if secure_boot || !image.hardware.boot_modes.contains(&Firmware::Bios) {
             record["hw_firmware_type"] = "uefi".into();
+        }
+        if secure_boot {
+            record["os_secure_boot"] = "optional".into();
+            record["hw_machine_type"] =
+                if image.architecture == Architecture::Amd64 { "q35" } else { "virt" }.into();
         }
         // The user's are there from the start, as they may decide how the trial's machine boots.
         for (key, value) in tags.iter().chain(&self.settings.properties) {
@@ -98,6 +104,7 @@ impl Upload<'_> {
     /// Sends the file unless Glance has it, and returns the image once that is available or has failed.
     async fn fill(&self, image: &CloudImage, record: &Value, disk: &Content) -> Result<CloudImage> {
         let (id, link) = (&image.id, &self.glance.0.rest.link);
+        let has_warned = AtomicBool::new(false);
         let look = || async {
             let image =
                 self.glance.image(id).await?.with_context(|| format!("{id} has been removed"))?;
@@ -106,7 +113,13 @@ impl Upload<'_> {
                     fail!("{id} has been deactivated"; "ask the cloud's administrator why")
                 }
                 "queued" => self.send(&image, record, disk).await.map(|()| None),
-                // Another run is sending it, or Glance has yet to notice that one was killed.
+                // Nothing tells an upload that is under way from one that Glance has lost track of.
+                "saving" if !has_warned.swap(true, Relaxed) => {
+                    link.progress().warn(&format!(
+                        "waiting for another upload of {id}; if no other job is sending it, run `openstack image delete {id}` and start again"
+                    ));
+                    Ok(None)
+                }
                 _ => Ok(Some(image).filter(|it| it.readiness != Readiness::Pending)),
             }
         };

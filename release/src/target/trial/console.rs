@@ -23,7 +23,7 @@ pub(super) fn verdict(console: &str, name: &str) -> Result<Option<()>> {
 }
 
 /// An error that says `what`, and shows how the console ends.
-pub(super) fn blame(what: &str, console: &str) -> Error {
+pub(in crate::target) fn blame(what: &str, console: &str) -> Error {
     let shown = console.lines().rev().map(plain).filter(|line| !line.is_empty());
     let mut lines = Vec::from_iter(shown.take(LINES_SHOWN));
     lines.reverse();

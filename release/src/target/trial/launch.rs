@@ -53,8 +53,8 @@ fn user_data(name: &str, kubernetes: &str, lifetime: Duration) -> String {
         |path| String::from_utf8_lossy(kbake_overlays::file(path).expect("it is built in"));
     let file = |name: &str, text: &str| json!({ "path": format!("/var/lib/kbake-trial/{name}"), "content": text, "permissions": "0755" });
     let config = json!({
-        // The earliest that cloud-init can be made to do anything.
-        "bootcmd": [["shutdown", "-h", format!("+{}", lifetime.as_secs() / 60)]],
+        // The earliest that cloud-init can do anything. `shutdown` cannot wait until logind is up.
+        "bootcmd": [format!("(sleep {}; systemctl poweroff) </dev/null >/dev/null 2>&1 &", lifetime.as_secs())],
         "write_files": [
             file("name", name),
             file("kubernetes", kubernetes),

@@ -14,6 +14,8 @@ use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
 use serde::Serialize;
 
+#[cfg(feature = "azure")]
+pub(super) use self::console::blame;
 pub(super) use self::launch::{Launch, MARK};
 use super::label::Label;
 use crate::setting_names::TEST_TIMEOUT;

@@ -68,9 +68,12 @@ impl Api {
                 (false, true) => BootModeValues::Uefi,
                 (_, false) => BootModeValues::LegacyBios,
             })
+            .set_uefi_data(spec.secure_boot.then(uefi_variables))
             .ena_support(traits.ena)
             // A kernel that is new enough for ENA has a sound driver for the older cards too.
-            .set_sriov_net_support(traits.ena.then(|| "simple".to_owned()))
+            .set_sriov_net_support(
+                (traits.ena && traits.architecture == "x86_64").then(|| "simple".to_owned()),
+            )
             .set_imds_support(traits.imdsv2.then_some(ImdsSupportValues::V20))
             .tag_specifications(tags_for(ResourceType::Image, spec));
         let taken = ["InvalidAMIName.Duplicate"];
@@ -150,6 +153,12 @@ impl Api {
 
 fn tags_for(kind: ResourceType, spec: &ImageSpec) -> TagSpecification {
     TagSpecification::builder().resource_type(kind).set_tags(to_tags(&spec.tags)).build()
+}
+
+/// EC2 has no keys for Secure Boot of its own. scripts/ec2-uefi-variables has made these.
+fn uefi_variables() -> String {
+    let built_in = kbake_overlays::file("keys/ec2-uefi-variables.base64").expect("it is built in");
+    String::from_utf8_lossy(built_in).trim().to_owned()
 }
 
 fn ami(image: Image) -> Option<Ami> {

@@ -96,11 +96,10 @@ impl Api {
                 Err(refusal) => refusal,
             };
             let code = refusal.code.clone();
+            // The status does not count, since EC2 gives a lack of capacity a 500.
+            let is_answer = codes.contains(&&*code) && !refusal.passes();
             match refusal.into_fault(action) {
-                // EC2 gives a lack of capacity the status of a fault that passes.
-                Fault::Permanent(error) | Fault::Temporary { error, .. }
-                    if codes.contains(&&*code) =>
-                {
+                Fault::Permanent(error) | Fault::Temporary { error, .. } if is_answer => {
                     Ok(Err(Expected { code, error }))
                 }
                 Fault::Permanent(error) if LAGGING.contains(&&*code) => {

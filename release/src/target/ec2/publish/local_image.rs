@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use kbake_common::digest::Digest;
 use kbake_common::error::Report;
-use kbake_common::image::Image;
+use kbake_common::image::{Features, Image};
 use kbake_common::task::blocking;
 
 use super::disk::Disk;
@@ -22,6 +22,7 @@ pub(super) struct LocalImage<'a> {
     pub(super) image: Image,
     pub(super) disk: Arc<Disk>,
     name: String,
+    features: Features,
     verdict: Shared<BoxFuture<'static, Result<(), Report>>>,
 }
 
@@ -39,7 +40,14 @@ impl<'a> LocalImage<'a> {
             blocking(move || hashed.verify()).map(|it| it.map_err(|error| Report::from(&error)));
         let verdict = verdict.boxed().shared();
         tokio::spawn(verdict.clone());
-        Ok(Self { options, image, disk, name, verdict })
+        Ok(Self {
+            options,
+            image,
+            disk,
+            name,
+            features: Features::load(&options.image_dir)?,
+            verdict,
+        })
     }
 
     /// Waits until the disk is known to match its digest. Only blocks are sent before that.
@@ -82,6 +90,7 @@ impl<'a> LocalImage<'a> {
             // EC2 takes no more, and nothing else.
             description: description.chars().filter(char::is_ascii).take(255).collect(),
             traits: Traits::of(image),
+            secure_boot: self.features.secure_boot,
             gibibytes: self.disk.gibibytes(),
             encrypt: options.encrypts(),
             kms_key: options.kms_key(region).map(str::to_owned),

@@ -1,0 +1,36 @@
+//! What is asked of a recipe, and the conditions under `[when]` by which it answers.
+
+use kbake_common::image::{Architecture, Features};
+use serde::Deserialize;
+
+/// With no architecture, the recipe's own.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Variant {
+    pub(crate) architecture: Option<Architecture>,
+    pub(crate) features: Features,
+}
+
+/// In the order in which their tables are laid over a recipe.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Condition {
+    Amd64,
+    Arm64,
+    SecureBoot,
+    Harden,
+}
+
+impl Variant {
+    pub(crate) fn of(architecture: Architecture) -> Self {
+        Self { architecture: Some(architecture), ..Self::default() }
+    }
+
+    pub(super) fn meets(self, condition: Condition) -> bool {
+        match condition {
+            Condition::Amd64 => self.architecture == Some(Architecture::Amd64),
+            Condition::Arm64 => self.architecture == Some(Architecture::Arm64),
+            Condition::SecureBoot => self.features.secure_boot,
+            Condition::Harden => self.features.hardened,
+        }
+    }
+}

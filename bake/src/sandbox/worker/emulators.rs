@@ -1,0 +1,45 @@
+//! The kernel's list of emulators, binfmt_misc. From Linux 6.7 a user namespace can have its own,
+//! which the host never sees and which goes with the namespace.
+
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::sync::OnceLock;
+
+use anyhow::{Context, Result};
+use kbake_common::image::Architecture;
+use rustix::mount::{MountFlags, mount};
+
+/// What each command is told, for the emulator's sake.
+pub(super) static VARIABLE: OnceLock<(&str, &str)> = OnceLock::new();
+
+/// The start of a 64-bit little-endian ELF program, up to the number of its machine.
+const MAGIC: &str = r"\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x02\x00";
+/// Any ABI will do, and so will a program that can lie anywhere in memory.
+const MASK: &str =
+    r"\xff\xff\xff\xff\xff\xff\xff\x00\xff\xff\xff\xff\xff\xff\xff\xff\xfe\xff\xff\xff";
+
+/// Mounts a new, empty list at `folder`, and says whether the kernel could.
+pub(super) fn open(folder: &Path) -> Result<bool> {
+    fs_err::create_dir(folder)?;
+    Ok(mount("binfmt_misc", folder, "binfmt_misc", MountFlags::empty(), None).is_ok())
+}
+
+pub(super) fn add(folder: &Path, architecture: Architecture, program: &Path) -> Result<()> {
+    // The cache's file may not be run, nor its path fit into a line of the list.
+    let copy = folder.with_file_name("emulator");
+    fs_err::copy(program, &copy)?;
+    fs_err::set_permissions(&copy, PermissionsExt::from_mode(0o755))?;
+    let opened = fs_err::File::open(&copy)?;
+    let path = format!("/proc/self/fd/{}", opened.as_raw_fd());
+
+    let machine = if architecture == Architecture::Arm64 { r"\xb7\x00" } else { r"\x3e\x00" };
+    // F opens the emulator now, so that no tree needs to hold it. P keeps a program's own name.
+    let entry = format!(":kbake:M::{MAGIC}{machine}:{MASK}:{path}:FP");
+    fs_err::write(folder.join("register"), entry).context("the kernel refused the emulator")?;
+    if architecture == Architecture::Arm64 {
+        // QEMU's own choice signs every return address, which is slow to emulate.
+        VARIABLE.get_or_init(|| ("QEMU_CPU", "cortex-a72"));
+    }
+    Ok(())
+}

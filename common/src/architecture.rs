@@ -1,0 +1,72 @@
+//! The processor families that kbake bakes for.
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+/// A processor family.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Architecture {
+    /// x86-64.
+    Amd64,
+    /// AArch64.
+    Arm64,
+}
+
+impl Architecture {
+    /// That of the machine which kbake runs on.
+    pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
+
+    /// The name in Debian, Go and OCI.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Amd64 => "amd64",
+            Self::Arm64 => "arm64",
+        }
+    }
+
+    /// The name in `uname`, QEMU and Glance.
+    pub fn machine(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "aarch64",
+        }
+    }
+
+    /// The name in GRUB and EC2.
+    pub fn platform(self) -> &'static str {
+        match self {
+            Self::Amd64 => "x86_64",
+            Self::Arm64 => "arm64",
+        }
+    }
+
+    /// The file that UEFI firmware starts from a disk that it has not seen before.
+    pub fn efi_loader(self) -> &'static str {
+        match self {
+            Self::Amd64 => "BOOTX64.EFI",
+            Self::Arm64 => "BOOTAA64.EFI",
+        }
+    }
+}
+
+impl FromStr for Architecture {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_meant = |it: &Self| {
+            [it.as_str(), it.machine()].iter().any(|name| name.eq_ignore_ascii_case(text))
+        };
+        [Self::Amd64, Self::Arm64].into_iter().find(is_meant).context("expected amd64 or arm64")
+    }
+}
+
+impl fmt::Display for Architecture {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
