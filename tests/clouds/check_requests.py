@@ -59,7 +59,7 @@ def google_value(value: Any, schema: Any, api: Any, place: str) -> Faults:
             yield from google_value(inner, schema["items"], api, f"{place}[]")
     elif value not in schema.get("enum", [value]):
         yield f"{place} cannot be {value}"
-    elif "pattern" in schema and not re.fullmatch(schema["pattern"], value):
+    elif "pattern" in schema and not re.fullmatch(schema["pattern"], str(value)):
         yield f"{place} does not match {schema['pattern']}"
 
 
@@ -134,6 +134,7 @@ def azure() -> Callable[[Request], Faults]:
         "gallery_image_versions_create_or_update": "GalleryImageVersion",
         "gallery_image_versions_update": "GalleryImageVersionUpdate",
         "gallery_images_create_or_update": "GalleryImage",
+        "images_create_or_update": "Image",
         "virtual_machines_create_or_update": "VirtualMachine",
     }
 

@@ -50,6 +50,17 @@ impl Sample {
         Self::new(1, "v1.32.3", "2026-01-02T03:04:05Z")
     }
 
+    /// The same, as if it had been baked for `architecture` with Secure Boot.
+    pub(crate) fn signed_for(self, architecture: &str) -> Self {
+        self.edit(|image| {
+            (image["architecture"], image["secure_boot"]) = (json!(architecture), json!(true));
+            if architecture == "arm64" {
+                image["hardware"]["boot_modes"] = json!(["uefi"]);
+            }
+        });
+        self
+    }
+
     /// As an image of 2015 is.
     pub(super) fn old() -> Self {
         let sample = Self::new(2, "v1.1.2+3085895", "2015-11-20T00:00:00Z");

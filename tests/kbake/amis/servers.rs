@@ -1,12 +1,12 @@
-//! moto, as a check of the wire format that shares nothing with the stand-in.
+//! moto and virt-firmware, as checks of formats that share nothing with kbake or its stand-in.
 
 use std::net::TcpStream;
 use std::process::Command;
 
-use super::rig::{EU, Sample, US};
+use super::rig::{EU, Sample, US, sole};
+use super::stand_in::StandIn;
 use crate::support::process::{Daemon, free_port, wait_for};
-use crate::support::result;
-use crate::support::tools;
+use crate::support::{Run, result, tools, write};
 use crate::transfers::rig::{kbake, without_settings};
 
 #[test]
@@ -29,4 +29,24 @@ fn a_private_publish_completes_against_moto() {
         assert!(region["ami"].as_str().unwrap().starts_with("ami-"));
     }
     assert_eq!(moto.log().matches("/blocks/").count(), 6);
+}
+
+#[test]
+fn an_arm64_image_with_secure_boot_gets_variables_that_virt_firmware_reads() {
+    let (aws, sample) = (StandIn::start(), Sample::any().signed_for("arm64"));
+    sample.publish(&aws, &[EU]).arg("--test").succeeds();
+    assert_eq!(aws.with(EU, |it| it.asked.clone()), ["m6g.large subnet-default-a on-demand"]);
+    let attributes = sole(&aws, EU).0.attributes;
+    assert_eq!([&attributes["Architecture"], &attributes["BootMode"]], ["arm64", "uefi"]);
+
+    let mut read = Command::new(tools().join("amis/venv/bin/virt-fw-vars"));
+    let shown = read
+        .args(["--print", "--verbose", "--input"])
+        .arg(write(sample.folder().join("variables"), &attributes["UefiData"]))
+        .succeeds();
+    for wanted in
+        ["name=PK ", "name=KEK ", "Microsoft Corporation UEFI CA 2011", "Microsoft UEFI CA 2023"]
+    {
+        assert!(shown.contains(wanted), "no {wanted} in {shown}");
+    }
 }

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::rig::archive::Signer;
 use super::rig::tiny::Tiny;
 use crate::support::{Run, kbake};
 
@@ -95,4 +96,16 @@ fn a_wrong_recipe_is_refused_with_the_place_and_the_remedy() {
         tiny.write("own.toml", recipe);
         assert!(!tiny.dry_run(&["--distro", "own.toml"]).fails(2, phrases).contains("s3cret"));
     }
+}
+
+#[test]
+fn a_table_under_when_applies_only_when_it_is_asked_for() {
+    let tiny = Tiny::with(Signer::new("never"), &["guard 1"]);
+    tiny.dry_run(&["--harden"]).fails(2, &["it has nothing for hardening", "[when]"]);
+    tiny.dry_run(&["--arch=arm64"]).fails(2, &["it has nothing for arm64"]);
+    tiny.recipe("[when.harden.when.amd64]\npackages = ['guard']");
+    assert!(tiny.plan(&[])["packages"]["guard"].is_null());
+    assert_eq!(tiny.plan(&["--harden"])["packages"]["guard"], "1");
+    tiny.recipe("[when.hardened]");
+    tiny.dry_run(&[]).fails(2, &["did you mean `harden`?"]);
 }

@@ -36,6 +36,13 @@ fn trial(arguments: &[String]) -> (&'static [&'static str], &'static [i32]) {
     }
 }
 
+/// Whether a call needs another cloud, an image that boots, or a release for arm64. Those have tests
+/// of their own, and the binary's tests parse every example.
+fn is_beyond_this_world(arguments: &[String]) -> bool {
+    let words = ["openstack", "gce", "azure", "test", "--test", "arm64", "amd64,arm64"];
+    arguments.iter().any(|it| words.contains(&it.as_str()))
+}
+
 struct World {
     folder: TempDir,
     site: Site,
@@ -146,6 +153,7 @@ fn the_examples_work() {
     examples.extend(commands::in_docs());
     let mut seen = HashSet::new();
     examples.retain(|example| seen.insert(example.arguments.clone()));
+    examples.retain(|example| !is_beyond_this_world(&example.arguments));
 
     let _turn = turn();
     let (world, mut last, mut failures) = (World::new(), String::new(), Vec::new());

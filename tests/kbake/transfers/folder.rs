@@ -125,7 +125,7 @@ fn a_wrong_call_sends_nothing() {
         ("d out", "d/z.sha256 holds no SHA-256"),
         ("a/x b/x", "is a file"),
         (". out", "inside the source"),
-        ("a gs://out", "AWS_ENDPOINT_URL"),
+        ("a r2://out", "AWS_ENDPOINT_URL"),
         ("a out --jobs 0", "--jobs"),
         ("a out --timeout soon", "300s"),
     ] {

@@ -68,7 +68,13 @@ fn register(cloud: &mut Cloud, region: &str, query: &mut Query) -> Answer {
     let is_free = region.images.values().all(|image| image.name != name);
     require(is_free, "InvalidAMIName.Duplicate", "the name is in use")?;
 
-    let mut attributes = Tags::new();
+    let mut attributes =
+        Tags::from_iter(query.take("UefiData").map(|it| ("UefiData".to_owned(), it)));
+    require(
+        attributes.values().all(|it| it.len() <= 64_000),
+        "InvalidParameterValue",
+        "UefiData is too long",
+    )?;
     for (key, default, legal) in [
         ("Architecture", Some("i386"), &["i386", "x86_64", "arm64"][..]),
         ("VirtualizationType", Some("paravirtual"), &["paravirtual", "hvm"]),

@@ -188,21 +188,32 @@ impl Arm {
             }
             (_, Some(old)) => return Ok(old),
             ("versions", None) => {
+                let definition = id.rsplit_once("/versions/").unwrap().0;
+                let definition = self.resources.get(definition).ok_or_else(not_found)?.clone();
+                // A definition for Trusted Launch takes no disk as a source.
+                let storage = &new["properties"]["storageProfile"];
+                let is_trusted = definition.to_string().contains("TrustedLaunchSupported");
                 let source =
-                    text(&new["properties"]["storageProfile"]["osDiskImage"]["source"]["id"]);
-                require(*self.disk_state(&source)? == "Unattached", 409, "Conflict")?;
-                let definition = self
-                    .resources
-                    .get(id.rsplit_once("/versions/").unwrap().0)
-                    .ok_or_else(not_found)?;
+                    if is_trusted { &storage["source"] } else { &storage["osDiskImage"]["source"] };
+                let source = source["id"]
+                    .as_str()
+                    .ok_or_else(|| Reply::error(400, "InvalidParameter"))?
+                    .to_owned();
+                require(is_trusted || *self.disk_state(&source)? == "Unattached", 409, "Conflict")?;
                 let generation = |it: &Value| it["properties"]["hyperVGeneration"].clone();
                 require(
-                    generation(definition) == generation(&self.resources[&source]),
+                    generation(&definition) == generation(&self.resources[&source]),
                     409,
                     "Conflict",
                 )?;
                 self.vhds.insert(id.to_owned(), self.vhds[&source].clone());
                 publish(&mut new, now)?;
+            }
+            ("images", None) if !id.contains("/galleries/") => {
+                let disk =
+                    text(&new["properties"]["storageProfile"]["osDisk"]["managedDisk"]["id"]);
+                require(*self.disk_state(&disk)? == "Unattached", 409, "Conflict")?;
+                self.vhds.insert(id.to_owned(), self.vhds[&disk].clone());
             }
             ("disks", None) => {
                 let size = new["properties"]["creationData"]["uploadSizeBytes"].as_u64().unwrap();

@@ -43,7 +43,10 @@ impl VirtualMachines {
         let vhd = vhds
             .get(&text(&properties["storageProfile"]["imageReference"]["id"]))
             .ok_or_else(not_found)?;
-        require((6..=72).contains(&text(&system["adminPassword"]).len()), 400, "InvalidParameter")?;
+        // trixie's cloud-init cannot hash a password.
+        let key = text(&system["linuxConfiguration"]["ssh"]["publicKeys"][0]["keyData"]);
+        assert!(system["adminPassword"].is_null());
+        shell(Path::new("/"), &format!("ssh-keygen -l -f - <<<'{key}'"));
         require(
             properties["diagnosticsProfile"]["bootDiagnostics"]["enabled"] == true,
             409,

@@ -52,7 +52,9 @@ fn the_azure_cli_is_asked_for_a_token_once() {
         .succeeds();
     let asked = fs_err::read_to_string(home.path().join("az.log")).unwrap();
     assert!(
-        asked.lines().count() == 1 && asked.contains(&format!("http://{}/.default", cloud.host())),
+        asked.lines().count() == 1
+            && asked.contains("--subscription sub")
+            && asked.contains(&format!("http://{}/.default", cloud.host())),
         "{asked}"
     );
     list.env("AZURE_CLIENT_SECRET", "hunter2").fails(2, &["AZURE_CLIENT_SECRET is set alone"]);
@@ -114,4 +116,29 @@ fn versions_count_up_and_a_definition_must_suit_the_image() {
         .arg("--definition=old")
         .fails(1, &["hyperVGeneration V1", "needs V2"]);
     assert_eq!((cloud.images().len(), cloud.leftovers()), (3, 0));
+}
+
+#[test]
+fn secure_boot_goes_by_way_of_a_managed_image_to_a_definition_for_trusted_launch() {
+    let cloud = Azure::new();
+    cloud.publish(&sample(2)).succeeds();
+    cloud.publish(&sample(3).signed_for("amd64")).fails(1, &["the security type Standard"]);
+    cloud
+        .publish(&sample(3).signed_for("amd64"))
+        .args(["--definition=signed", "--test"])
+        .args(Azure::TRIAL)
+        .succeeds();
+    cloud.publish(&sample(3).signed_for("arm64")).succeeds();
+
+    let definitions = cloud.0.state().all("images");
+    let told = definitions.iter().map(|it| {
+        [&it["properties"]["architecture"], &it["properties"]["features"][0]["name"]]
+            .map(text)
+            .join(" ")
+    });
+    assert_eq!(
+        Vec::from_iter(told),
+        ["x64 DiskControllerTypes", "Arm64 DiskControllerTypes", "x64 SecurityType"]
+    );
+    assert_eq!((cloud.leftovers(), cloud.machines()), (0, (0, 1)));
 }

@@ -7,6 +7,8 @@ use serde_json::json;
 use crate::clouds::rig::google::Google;
 use crate::clouds::rig::{Bucket, Cloud, place, sample, text};
 use crate::images::rig::shell;
+use crate::support::process::kill_when;
+use crate::support::trial::Behaviour;
 use crate::support::{Run, folder, write};
 use crate::transfers::rig::MIB;
 
@@ -57,6 +59,12 @@ fn an_image_has_its_features_and_one_that_failed_is_made_anew() {
         [&json!(features), &json!({ "team": "a" })]
     );
 
+    let mut elsewhere = cloud.verb("publish");
+    elsewhere
+        .arg(sample.folder())
+        .args(["--bucket=releases", "--family=stable"])
+        .fails(1, &["in the family nodes already"]);
+
     cloud.0.state().compute.images.get_mut(&name).unwrap().described["status"] = "FAILED".into();
     cloud.publish(&sample).arg("--public").succeeds();
     assert_eq!(cloud.0.state().compute.images[&name].described["status"], "READY");
@@ -65,4 +73,19 @@ fn an_image_has_its_features_and_one_that_failed_is_made_anew() {
         cloud.verb("prune").args(["--keep=1", "--older-than=0d", "--yes"]).args(flags).succeeds()
     };
     assert!(prune(&[]).contains("public") && prune(&["--include-shared"]).contains("removed"));
+}
+
+#[test]
+fn an_arm64_image_is_tried_on_an_arm64_machine_that_asks_for_secure_boot() {
+    let (cloud, sample) = (Google::new(), sample(3).signed_for("arm64"));
+    cloud.behave(Behaviour::StaysSilent);
+    kill_when(cloud.publish(&sample).arg("--test").args(Google::TRIAL), || cloud.machines().0 == 1);
+    let compute = &cloud.0.state().compute;
+    let (image, (instance, _)) =
+        (compute.images.values().next().unwrap(), compute.instances.values().next().unwrap());
+    assert!(
+        image.described["architecture"] == "ARM64"
+            && text(&instance["machineType"]).ends_with("t2a-standard-1")
+    );
+    assert_eq!(instance["shieldedInstanceConfig"]["enableSecureBoot"], true);
 }

@@ -186,3 +186,34 @@ fn a_lock_that_a_killed_job_left_in_swift_is_taken_over() {
         bucket.read("v1/stable.txt") == b"v1.32.2" && !bucket.names().concat().contains("lock")
     );
 }
+
+#[test]
+fn nova_is_told_of_the_architecture_and_of_secure_boot() {
+    let cloud = OpenStack::new();
+    for (architecture, expected) in
+        [("amd64", "x86_64 uefi optional q35"), ("arm64", "aarch64 uefi optional virt")]
+    {
+        let mut publish = cloud.verb("publish");
+        let sample = sample(3).signed_for(architecture);
+        let image = cloud.glance(
+            "GET",
+            &format!("/{}", text(&place(publish.arg(sample.folder()), 0)["id"])),
+            Value::Null,
+        );
+        let told = ["hw_architecture", "hw_firmware_type", "os_secure_boot", "hw_machine_type"]
+            .map(|it| text(&image[it]));
+        assert_eq!(told.join(" "), expected);
+    }
+}
+
+#[test]
+fn a_snapshot_that_has_inherited_kbakes_properties_is_not_kbakes() {
+    let cloud = OpenStack::new();
+    let id = text(&place(&mut cloud.publish(&sample(3)), 0)["id"]);
+    let mut snapshot = cloud.glance("GET", &format!("/{id}"), Value::Null);
+    snapshot.as_object_mut().unwrap().retain(|key, _| key.starts_with("kbake"));
+    snapshot["name"] = "backup".into();
+    cloud.glance("POST", "", snapshot);
+    let pruned = place(cloud.verb("prune").args(["--keep=0", "--older-than=0d", "--yes"]), 0);
+    assert_eq!((pruned["items"].as_array().unwrap().len(), cloud.images().len()), (1, 2));
+}

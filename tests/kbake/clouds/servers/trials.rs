@@ -31,7 +31,7 @@ fn nothing_is_shared_until_the_trial_has_passed<C: Cloud>() {
         assert!(
             !cloud.is_shared(&cloud.images()[0])
                 && cloud.pointee().is_none()
-                && cloud.machines().0 == 0
+                && (cloud.machines().0, cloud.leftovers()) == (0, 0)
         );
     }
 

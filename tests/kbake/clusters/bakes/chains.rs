@@ -59,7 +59,8 @@ fn mirrored_images_a_baked_node_and_moved_addons_make_a_cluster() {
 
 #[test]
 #[ignore = "test-full"]
-fn the_newest_kubernetes_on_containerd_2_makes_three_nodes_a_cluster_on_an_addons_network() {
+fn the_newest_kubernetes_on_containerd_2_makes_three_hardened_nodes_a_cluster_on_an_addons_network()
+{
     let (_turn, chain) = (turn(), Chain::new("kubernetes-newest"));
     chain.fetch_with_dns();
     // By the digest of its index, as Cilium names its images.
@@ -71,7 +72,7 @@ fn the_newest_kubernetes_on_containerd_2_makes_three_nodes_a_cluster_on_an_addon
     let github = Site::start();
     let containerd = publish_containerd_2(&github, folder().path());
     chain
-        .bake(&["--containerd", &containerd])
+        .bake(&["--containerd", &containerd, "--harden"])
         .env("KBAKE_GITHUB_URL", github.url("/github"))
         .succeeds();
 

@@ -1,5 +1,6 @@
 //! Real bakes from Debian's real archive, and real boots.
 
+mod arm64;
 mod at_boot;
 mod boots;
 mod containerd;
@@ -7,6 +8,7 @@ mod contents;
 mod distros;
 mod failures;
 mod formats;
+mod hardening;
 mod hyperkube;
 mod identical;
 mod jessie;
@@ -15,6 +17,7 @@ mod locks;
 mod network;
 mod raid;
 mod rebakes;
+mod secure_boot;
 mod tree;
 pub(crate) mod trixie;
 mod verdicts;

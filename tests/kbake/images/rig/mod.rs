@@ -2,6 +2,7 @@
 
 pub(crate) mod account;
 pub(crate) mod archive;
+pub(crate) mod arm64;
 pub(crate) mod containers;
 pub(crate) mod debian;
 pub(crate) mod disk;
