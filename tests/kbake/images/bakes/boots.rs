@@ -39,7 +39,8 @@ const FIT_FOR_CLOUDS: &str = r#"
 { lsinitramfs /initrd.img; cat /lib/modules/*/modules.builtin; } | tr - _ >/tmp/early
 for module in hv_vmbus hv_storvsc pci_hyperv nvme virtio_blk virtio_scsi; do grep "/$module.ko" /tmp/early; done
 modinfo --field name gve hv_netvsc hv_utils isofs mana udf vfat
-for source in Azure ConfigDrive GCE OpenStack; do grep -r "datasource_list.* $source," /etc/cloud/cloud.cfg.d; done
+test -z "$(grep -r ^datasource_list /etc/cloud/cloud.cfg*)"
+ls /usr/lib/python3/dist-packages/cloudinit/sources/DataSource{Azure,ConfigDrive,GCE,OpenStack}.py
 command -v eject openssl | wc -l | grep -x 2
 test -e /etc/chrony/conf.d/kbake-cloud.conf -a ! -s /etc/chrony/conf.d/kbake-cloud.conf
 touch /tmp/product
