@@ -74,8 +74,8 @@ const QEMU: &str = r#"#!/bin/bash
 [[ $* != *reboot-timeout* ]] || exit 1
 echo "$*" >>boots
 if (($(wc -l <boots) <= FAILURES)); then printf '%s\nKernel panic\n' "$OOPS"; exit; fi
-report=${*: -1}
-echo end >"${report#file:}"
+[[ $* =~ id=kbake-report,path=([^ ]+) ]]
+echo end >"${BASH_REMATCH[1]}"
 "#;
 
 #[test]
