@@ -43,30 +43,18 @@ pub struct Azure {
 impl Azure {
     /// With no other setting.
     pub fn new(resource_group: &str, gallery: &str) -> Self {
-        let (
-            subscription,
-            definition,
-            version,
-            regions,
-            tags,
-            exclude_from_latest,
-            subnet,
-            vm_size,
-        ) = Default::default();
-        let (resource_group, gallery, wait) =
-            (resource_group.to_owned(), gallery.to_owned(), USUAL_LIMIT);
         Self {
-            subscription,
-            resource_group,
-            gallery,
-            definition,
-            version,
-            regions,
-            tags,
-            exclude_from_latest,
-            subnet,
-            vm_size,
-            wait,
+            subscription: None,
+            resource_group: resource_group.to_owned(),
+            gallery: gallery.to_owned(),
+            definition: None,
+            version: None,
+            regions: Vec::new(),
+            tags: BTreeMap::new(),
+            exclude_from_latest: false,
+            subnet: None,
+            vm_size: None,
+            wait: USUAL_LIMIT,
         }
     }
 

@@ -46,31 +46,18 @@ pub struct Gce {
 
 impl Default for Gce {
     fn default() -> Self {
-        let (
-            project,
-            bucket,
-            name,
-            labels,
-            storage_location,
-            share,
-            public,
-            family,
-            zone,
-            machine_type,
-            subnet,
-        ) = Default::default();
         Self {
-            project,
-            bucket,
-            name,
-            labels,
-            storage_location,
-            share,
-            public,
-            family,
-            zone,
-            machine_type,
-            subnet,
+            project: None,
+            bucket: None,
+            name: None,
+            labels: BTreeMap::new(),
+            storage_location: None,
+            share: Vec::new(),
+            public: false,
+            family: None,
+            zone: None,
+            machine_type: None,
+            subnet: None,
             wait: USUAL_LIMIT,
         }
     }

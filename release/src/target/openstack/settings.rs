@@ -70,19 +70,17 @@ impl Visibility {
 
 impl Default for OpenStack {
     fn default() -> Self {
-        let (cloud, regions, name, raw, properties, visibility, share, pointer, flavor, network) =
-            Default::default();
         Self {
-            cloud,
-            regions,
-            name,
-            raw,
-            properties,
-            visibility,
-            share,
-            pointer,
-            flavor,
-            network,
+            cloud: None,
+            regions: Vec::new(),
+            name: None,
+            raw: false,
+            properties: BTreeMap::new(),
+            visibility: None,
+            share: Vec::new(),
+            pointer: None,
+            flavor: None,
+            network: None,
             wait: USUAL_LIMIT,
         }
     }
