@@ -131,6 +131,7 @@ def azure() -> Callable[[Request], Faults]:
     bodies = {
         "disks_create_or_update": "Disk",
         "disks_grant_access": "GrantAccessData",
+        "galleries_create_or_update": "Gallery",
         "gallery_image_versions_create_or_update": "GalleryImageVersion",
         "gallery_image_versions_update": "GalleryImageVersionUpdate",
         "gallery_images_create_or_update": "GalleryImage",

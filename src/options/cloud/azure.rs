@@ -54,7 +54,7 @@ pub(crate) struct Machine {
     /// The subnet of the trial's machine, in the gallery's region
     #[arg(long, value_name = "ID")]
     subnet: Option<String>,
-    /// Its size [default: Standard_D2s_v5, or Standard_D2ps_v5 for arm64]
+    /// Its size [default: Standard_D2s_v5, or for arm64 Standard_D2ps_v5, and _v6 with Secure Boot]
     #[arg(long, value_name = "SIZE")]
     vm_size: Option<String>,
 }

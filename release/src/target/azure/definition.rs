@@ -28,19 +28,9 @@ pub(super) fn architecture(image: &Image) -> &'static str {
     if image.architecture == Architecture::Arm64 { "Arm64" } else { "x64" }
 }
 
-/// Azure takes an image for Trusted Launch only by way of a managed image, which cannot be arm64.
-pub(super) fn has_trusted_launch(architecture: &str, secure_boot: bool) -> bool {
-    secure_boot && architecture == Architecture::Amd64.as_str()
-}
-
-fn wants_trusted_launch(options: &Publish) -> bool {
-    has_trusted_launch(options.image.architecture.as_str(), options.features.secure_boot)
-}
-
-pub(super) fn spec(options: &Publish, name: &str, location: &str) -> Value {
+pub(super) fn spec(image: &Image, secure_boot: bool, name: &str, location: &str) -> Value {
     let security = json!({ "name": "SecurityType", "value": "TrustedLaunchSupported" });
-    let (image, mut features) =
-        (&options.image, Vec::from_iter(wants_trusted_launch(options).then_some(security)));
+    let mut features = Vec::from_iter(secure_boot.then_some(security));
     if generation(image) == "V2" && image.hardware.nvme {
         features.push(json!({ "name": "DiskControllerTypes", "value": "SCSI, NVMe" }));
         features.push(json!({ "name": "IsAcceleratedNetworkSupported", "value": "True" }));
@@ -62,13 +52,9 @@ pub(super) fn spec(options: &Publish, name: &str, location: &str) -> Value {
 pub(super) fn check(options: &Publish, there: &Value) -> Result<()> {
     let (image, name) = (&options.image, text(there, "/name"));
     let suits = match security_type(there) {
-        None => !wants_trusted_launch(options),
-        // Those that demand a kind of machine take no managed image.
-        Some(kind) => {
-            kind.starts_with("TrustedLaunch")
-                && kind.ends_with("Supported")
-                && image.architecture == Architecture::Amd64
-        }
+        None => !options.features.secure_boot,
+        // Those that demand a kind of machine take nothing that is staged from a plain disk.
+        Some(kind) => kind.starts_with("TrustedLaunch") && kind.ends_with("Supported"),
     };
     if !suits {
         reject!("the definition {name} has the security type {}, which does not suit this image", security_type(there).unwrap_or("Standard");

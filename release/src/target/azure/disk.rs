@@ -6,7 +6,7 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::arm::{Arm, provisioning_state};
-use super::{definition, pages};
+use super::{definition, pages, staging};
 use crate::net::rest::{Tolerate, endpoint};
 use crate::target::cloud::described::text;
 use crate::target::cloud::{LocalImage, await_ready};
@@ -79,24 +79,9 @@ async fn end_access(arm: &Arm, id: &str) -> Result<()> {
     arm.change(arm.call(Method::POST, &format!("{id}/endGetAccess"))).await.map(drop)
 }
 
-/// Makes a managed image of the disk `id`, and returns that image's id.
-pub(super) async fn make_image(arm: &Arm, id: &str, location: &str) -> Result<String> {
-    let disk = json!({ "osType": "Linux", "osState": "Generalized", "managedDisk": { "id": id } });
-    let properties = json!({ "hyperVGeneration": "V2", "storageProfile": { "osDisk": disk } });
-    let call = arm
-        .call(Method::PUT, &image_id(id))
-        .json(&json!({ "location": location, "properties": properties }));
-    arm.change(call).await.map(|_| image_id(id))
-}
-
-fn image_id(disk: &str) -> String {
-    disk.replace(&format!("/disks/{NAME_PREFIX}"), &format!("/images/{NAME_PREFIX}"))
-}
-
-/// Removes the disk, and before that any managed image of it.
+/// Removes the disk, and before that whatever was staged from it.
 pub(super) async fn remove(arm: &Arm, id: &str) -> Result<()> {
-    // Whoever may not do that has made none.
-    arm.delete(&image_id(id)).await.tolerate(&[403])?;
+    staging::remove(arm, id).await?;
     if arm.delete(id).await.tolerate(&[409])?.is_some() {
         return Ok(());
     }

@@ -13,7 +13,7 @@ use tokio::sync::OnceCell;
 use super::arm::{Arm, provisioning_state};
 use super::machines::VirtualMachines;
 use super::settings::{Azure, region_id};
-use super::{definition, disk, versions};
+use super::{definition, disk, staging, versions};
 use crate::net::rest::Tolerate;
 use crate::setting_names::{IMAGE_VERSION, REGION};
 use crate::target::cloud::described::{items, text, time};
@@ -53,6 +53,7 @@ impl Gallery {
     /// Makes the version in the gallery's own region alone, where `latest` does not yield it.
     async fn create(&self, local: &LocalImage<'_>, name: &str, id: &str) -> Result<()> {
         let (arm, location, mut tags) = (&self.arm, self.location().await?, local.tags(name));
+        let Publish { image, features, .. } = local.options;
         let definition = versions::definition_of(name);
         let definition_id = format!("{}/images/{definition}", self.id);
         let described = match arm
@@ -62,7 +63,7 @@ impl Gallery {
         {
             Some(found) => found,
             None => {
-                let spec = definition::spec(local.options, definition, &location);
+                let spec = definition::spec(image, features.secure_boot, definition, &location);
                 arm.change(arm.call(Method::PUT, &definition_id).json(&spec)).await.map(|_| spec)?
             }
         };
@@ -74,15 +75,14 @@ impl Gallery {
             return Ok(());
         }
         let storage = match definition::security_type(&described).is_some() {
-            true => json!({ "source": { "id": disk::make_image(arm, &disk, &location).await? } }),
+            true => {
+                json!({ "source": { "id": staging::make(arm, &disk, image, &location).await? } })
+            }
             false => json!({ "osDiskImage": { "source": { "id": disk } } }),
         };
         tags.extend(self.settings.tags.clone());
-        let properties = json!({
-            "publishingProfile": { "excludeFromLatest": true, "targetRegions": [{ "name": location }] },
-            "storageProfile": storage,
-        });
-        let spec = json!({ "location": location, "tags": tags, "properties": properties });
+        let mut spec = versions::spec(storage, &location);
+        spec["tags"] = json!(tags);
         let _task = arm.rest.link.progress().task(&format!("Waiting for {name}"), None);
         arm.change(arm.call(Method::PUT, id).json(&spec)).await.map(drop)
     }

@@ -8,7 +8,6 @@ use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::arm::{Arm, provisioning_state};
-use super::definition;
 use super::settings::Azure;
 use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, endpoint};
@@ -40,14 +39,12 @@ impl<'a> VirtualMachines<'a> {
             reject!("a trial needs a subnet for its machine"; "give {SUBNET} with the id of one in {location}");
         };
         let architecture = Label::read(tags).map(|it| it.architecture).unwrap_or_default();
-        let (is_arm, trusted_launch) = (
-            architecture == "arm64",
-            definition::has_trusted_launch(&architecture, has_secure_boot(tags)),
-        );
-        let size = settings.vm_size.as_deref().unwrap_or(if is_arm {
-            "Standard_D2ps_v5"
-        } else {
-            "Standard_D2s_v5"
+        let trusted_launch = has_secure_boot(tags);
+        let size = settings.vm_size.as_deref().unwrap_or(match &*architecture {
+            // The arm64 machines before these have no Trusted Launch.
+            "arm64" if trusted_launch => "Standard_D2ps_v6",
+            "arm64" => "Standard_D2ps_v5",
+            _ => "Standard_D2s_v5",
         });
         Ok(Self {
             arm,

@@ -8,6 +8,7 @@ mod gallery;
 mod machines;
 mod pages;
 mod settings;
+mod staging;
 mod versions;
 
 use anyhow::Result;

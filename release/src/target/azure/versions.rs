@@ -36,6 +36,15 @@ pub(super) fn regions(version: &Value) -> Vec<String> {
     regions.iter().map(|it| region_id(text(it, "/name"))).collect()
 }
 
+/// A new version from `storage`, in one region, where `latest` does not yield it.
+pub(super) fn spec(storage: Value, location: &str) -> Value {
+    let properties = json!({
+        "publishingProfile": { "excludeFromLatest": true, "targetRegions": [{ "name": location }] },
+        "storageProfile": storage,
+    });
+    json!({ "location": location, "properties": properties })
+}
+
 /// Those of one `definition`.
 pub(super) async fn list(arm: &Arm, definition: &Value) -> Result<Vec<CloudImage>> {
     let listed = arm.list(&format!("{}/versions", text(definition, "/id"))).await?;

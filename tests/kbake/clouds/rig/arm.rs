@@ -144,6 +144,8 @@ impl Arm {
                     409,
                     "OperationNotAllowed",
                 )?;
+                let has_child = self.resources.keys().any(|it| it.starts_with(&format!("{id}/")));
+                require(!has_child, 409, "CannotDeleteResource")?;
                 self.machines.running.remove(id);
                 self.resources.remove(id).ok_or(Reply::new(204, ""))?
             }
@@ -200,12 +202,11 @@ impl Arm {
                     .ok_or_else(|| Reply::error(400, "InvalidParameter"))?
                     .to_owned();
                 require(is_trusted || *self.disk_state(&source)? == "Unattached", 409, "Conflict")?;
+                require(!is_trusted || !source.contains("/disks/"), 400, "InvalidParameter")?;
+                // A version is of its definition's kind.
+                let kind = &self.resources[source.split("/versions/").next().unwrap()];
                 let generation = |it: &Value| it["properties"]["hyperVGeneration"].clone();
-                require(
-                    generation(&definition) == generation(&self.resources[&source]),
-                    409,
-                    "Conflict",
-                )?;
+                require(generation(&definition) == generation(kind), 409, "Conflict")?;
                 self.vhds.insert(id.to_owned(), self.vhds[&source].clone());
                 publish(&mut new, now)?;
             }
@@ -213,7 +214,18 @@ impl Arm {
                 let disk =
                     text(&new["properties"]["storageProfile"]["osDisk"]["managedDisk"]["id"]);
                 require(*self.disk_state(&disk)? == "Unattached", 409, "Conflict")?;
+                require(
+                    !self.resources[&disk].to_string().contains("Arm64"),
+                    409,
+                    "OperationNotAllowed",
+                )?;
                 self.vhds.insert(id.to_owned(), self.vhds[&disk].clone());
+            }
+            ("images", None) => {
+                self.resources.get(id.rsplit_once("/images/").unwrap().0).ok_or_else(not_found)?;
+            }
+            ("galleries", None) => {
+                require(!id.rsplit('/').next().unwrap().contains('-'), 400, "InvalidParameter")?;
             }
             ("disks", None) => {
                 let size = new["properties"]["creationData"]["uploadSizeBytes"].as_u64().unwrap();

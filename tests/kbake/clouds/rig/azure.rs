@@ -168,6 +168,11 @@ impl Cloud for Azure {
     }
 
     fn leftovers(&self) -> usize {
-        self.0.state().all("disks").len()
+        self.0
+            .state()
+            .resources
+            .keys()
+            .filter(|id| id.replace('_', "-").contains("/kbake-upload-"))
+            .count()
     }
 }

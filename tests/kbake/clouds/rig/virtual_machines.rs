@@ -52,6 +52,8 @@ impl VirtualMachines {
             409,
             "OperationNotAllowed",
         )?;
+        let is_ampere = text(&properties["hardwareProfile"]["vmSize"]).ends_with("ps_v5");
+        require(!is_ampere || properties["securityProfile"].is_null(), 400, "BadRequest")?;
         // Azure would take other values, and leave something behind.
         let card = &properties["networkProfile"]["networkInterfaceConfigurations"][0]["properties"];
         assert!(

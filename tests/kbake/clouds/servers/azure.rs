@@ -119,7 +119,7 @@ fn versions_count_up_and_a_definition_must_suit_the_image() {
 }
 
 #[test]
-fn secure_boot_goes_by_way_of_a_managed_image_to_a_definition_for_trusted_launch() {
+fn an_image_with_secure_boot_is_staged_for_a_definition_with_trusted_launch() {
     let cloud = Azure::new();
     cloud.publish(&sample(2)).succeeds();
     cloud.publish(&sample(3).signed_for("amd64")).fails(1, &["the security type Standard"]);
@@ -128,7 +128,11 @@ fn secure_boot_goes_by_way_of_a_managed_image_to_a_definition_for_trusted_launch
         .args(["--definition=signed", "--test"])
         .args(Azure::TRIAL)
         .succeeds();
-    cloud.publish(&sample(3).signed_for("arm64")).succeeds();
+    // One run is cut off after the staging, and the next goes on from there.
+    let (arm64, refusal) = (sample(3).signed_for("arm64"), vec![Action::busy(100); 9]);
+    let proxy = Proxy::scripted(&cloud.host(), |it| it.is("PUT", "/versions/132"), refusal);
+    kill_when(&mut cloud.publish_through(&proxy.host, &arm64), || cloud.leftovers() == 4);
+    cloud.publish(&arm64).arg("--test").args(Azure::TRIAL).succeeds();
 
     let definitions = cloud.0.state().all("images");
     let told = definitions.iter().map(|it| {
@@ -138,7 +142,7 @@ fn secure_boot_goes_by_way_of_a_managed_image_to_a_definition_for_trusted_launch
     });
     assert_eq!(
         Vec::from_iter(told),
-        ["x64 DiskControllerTypes", "Arm64 DiskControllerTypes", "x64 SecurityType"]
+        ["x64 DiskControllerTypes", "Arm64 SecurityType", "x64 SecurityType"]
     );
-    assert_eq!((cloud.leftovers(), cloud.machines()), (0, (0, 1)));
+    assert_eq!((cloud.leftovers(), cloud.machines()), (0, (0, 2)));
 }
