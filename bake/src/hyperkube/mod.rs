@@ -215,7 +215,8 @@ impl Hyperkube {
             install.run(&PackageFetcher::new(context, sources), &root).await?;
             let _task = context.progress.task("Packing the base", None);
             root.script("cni.sh", recipe.runtime.cni_folder.as_deref().as_slice()).await?;
-            seal::run(&root, *time).await?;
+            seal::run(&root).await?;
+            root.clamp_times(*time).await?;
             Layer::of(context, &root, key, true).await
         };
         context.remember(key, build).await

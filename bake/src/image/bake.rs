@@ -86,9 +86,9 @@ impl Plan {
         let Self { context, recipe, node, .. } = self;
         let (progress, time) = (&*context.progress, lock.time());
         disk::check_free_space(output.folder(), self.expected_size())?;
-        output.evict_old_disk();
         let ids = Ids::derive(lock.seed());
         let sandbox = context.sandbox().await?;
+        output.retire_old_disk(sandbox).await;
         let root = sandbox.root("image", capacity(lock.asked.size)).await?.at(time);
 
         // Fetch and install.
@@ -114,20 +114,26 @@ impl Plan {
         // Seal.
         let task = progress.task("Sealing the image", None);
         let boot_loader = &BootLoader::install(&root, &ids, recipe).await?;
-        seal::run(&root, time).await?;
+        seal::run(&root).await?;
         drop(task);
 
         // Disk.
         let task = progress.task("Writing the disk", None);
         let path = output.draft().join(raw::FILE);
-        let disk = Disk { size: lock.asked.size, ids: &ids, recipe, boot_loader, time };
-        let (layout, used) = disk.write(&tools.at(time), &root, &path).await?;
+        let tools = &tools.at(time);
+        let disk = Disk { tools, size: lock.asked.size, ids: &ids, recipe, boot_loader, time };
+        let layout = disk.write(&root, &path).await?;
         drop(task);
 
-        // Describe.
-        let task = progress.task("Hashing the disk", None);
-        let digests = describe::hash_disk(&path).await?;
-        let own_files = describe::hash_files(path, layout.root.start, written).await?;
+        // Describe, while the host's disk catches up.
+        let task = progress.task("Checking and hashing the disk", None);
+        let (used, digests, own_files) = tokio::join!(
+            disk.check(&layout),
+            describe::hash_disk(&path),
+            describe::hash_files(path.clone(), layout.root.start, written)
+        );
+        // The check's complaint would explain the others'.
+        let (used, digests, own_files) = (used?, digests?, own_files?);
         drop(task);
         let disk = image::Disk {
             file: raw::FILE.into(),

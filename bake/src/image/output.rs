@@ -11,6 +11,7 @@ use kbake_common::{caller, fail, reject};
 
 use crate::formats::{self, Format, raw};
 use crate::lock::Lock;
+use crate::sandbox::Sandbox;
 use crate::setting_names::OUTPUT;
 use crate::stages::describe::{CHECKSUMS, SBOM};
 
@@ -84,12 +85,17 @@ impl Output {
         self.folder.join(DRAFT)
     }
 
-    /// Starts to free the memory that caches the old disk, which would else hold up its replacement.
-    pub(super) fn evict_old_disk(&self) {
-        let Ok(disk) = std::fs::File::open(self.folder.join(raw::FILE)) else { return };
+    /// Keeps the old disk from holding up its replacement, as freeing a large file is slow.
+    ///
+    /// Its cached pages are dropped now, and its blocks are freed when `sandbox` ends.
+    pub(super) async fn retire_old_disk(&self, sandbox: &Sandbox) {
+        let Ok(path) = std::path::absolute(self.folder.join(raw::FILE)) else { return };
+        let Ok(disk) = std::fs::File::open(&path) else { return };
         std::thread::spawn(move || {
             rustix::fs::fadvise(disk, 0, None, rustix::fs::Advice::DontNeed)
         });
+        // A failure costs only time.
+        let _ = sandbox.hold_open(path).await;
     }
 
     /// Replaces the folder's image with the draft.
@@ -105,8 +111,6 @@ impl Output {
 
     fn move_into_place(&self) -> Result<()> {
         let ready = self.folder.join(READY);
-        // Freeing the old disk's blocks is slow. While it is open, that waits until all are moved.
-        let _old = std::fs::File::open(self.folder.join(raw::FILE));
         // A conversion of the old disk must not stand beside the new one. A user's own is not listed.
         for file in converted(&formats::ALL) {
             let is_listed = |folder: &Path| {

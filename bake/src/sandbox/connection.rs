@@ -106,6 +106,11 @@ impl Sandbox {
         self.call(&self.path_of(EMULATORS), Call::AddEmulator { architecture, program }).await
     }
 
+    /// Keeps a file of the host open until the sandbox ends.
+    pub(crate) async fn hold_open(&self, file: PathBuf) -> Result<()> {
+        self.call(&self.0.mount_point, Call::HoldOpen { file }).await
+    }
+
     /// Where the tree called `name` is mounted, as the child sees it.
     pub(super) fn path_of(&self, name: &str) -> PathBuf {
         self.0.mount_point.join(name)

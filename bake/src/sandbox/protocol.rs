@@ -32,6 +32,7 @@ pub(super) enum Call {
     Start,
     OpenEmulators,
     AddEmulator { architecture: Architecture, program: PathBuf },
+    HoldOpen { file: PathBuf },
     Create { capacity: u64 },
     Bind { source: PathBuf, path: PathBuf, kind: BindMount },
     Place { entries: Vec<Entry> },

@@ -7,7 +7,7 @@
 //! | [`fetch`] | Downloads the packages, beside the next stage. |
 //! | [`install`] | Has dpkg install them. |
 //! | [`node`] | Adds Kubernetes, the runtime, the overlays and the scripts. |
-//! | [`seal`] | Removes identity and residue, and clamps the times. |
+//! | [`seal`] | Removes identity and residue. |
 //! | [`disk`] | Writes the partitions, the boot loader and the file systems. |
 //! | [`describe`] | Hashes and converts the disk, and writes the files beside it. |
 

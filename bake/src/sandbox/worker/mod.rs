@@ -83,7 +83,11 @@ fn serve() -> ! {
         std::thread::spawn(move || {
             let has_tree = !matches!(
                 call,
-                Call::Start | Call::Create { .. } | Call::OpenEmulators | Call::AddEmulator { .. }
+                Call::Start
+                    | Call::HoldOpen { .. }
+                    | Call::Create { .. }
+                    | Call::OpenEmulators
+                    | Call::AddEmulator { .. }
             );
             let is_full = || has_tree && mounts::is_full(&tree);
             answer(id, execute(&tree, call), is_full);
@@ -104,12 +108,15 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
         Call::AddEmulator { architecture, program } => {
             done(emulators::add(path, architecture, &program))
         }
+        Call::HoldOpen { file } => done(Ok(fs_err::File::open(file).map(std::mem::forget)?)),
         Call::Create { capacity } => done(mounts::create(path, capacity)),
         Call::Bind { source, path, kind } => {
             done(mounts::bind_into(&tree()?, &source, &path, kind))
         }
         Call::Place { entries } => done(place::all(&tree()?, &entries)),
         Call::Inflate { deb, path } => {
+            // dpkg sets the pace, so this call's thread gives way to it.
+            let _ = rustix::process::nice(10);
             let mut file = BufWriter::with_capacity(1 << 18, tree()?.create_file(&path)?);
             done(deb::inflate(&deb, &mut file).and_then(|()| Ok(file.flush()?)))
         }

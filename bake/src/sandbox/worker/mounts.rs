@@ -20,6 +20,7 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
 ];
 /// The parts of `/proc` through which root could change the host, as sysctl in a script would.
 const HOST_CONTROLS: [&str; 4] = ["sys", "sysrq-trigger", "irq", "bus"];
+const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage/shmem_enabled";
 
 pub(super) fn start(mount_point: &Path) -> Result<()> {
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
@@ -78,7 +79,10 @@ pub(super) fn bind_into(tree: &Tree, source: &Path, path: &Path, kind: BindMount
 }
 
 fn tmpfs(path: &Path, options: &str) -> Result<()> {
-    mount::mount("kbake", path, "tmpfs", MountFlags::NOATIME, &*CString::new(options)?)
+    // Large files are written and copied faster in huge pages, but not every kernel knows the option.
+    let huge = if Path::new(HUGE_PAGES).exists() { ",huge=within_size" } else { "" };
+    let options = CString::new(format!("{options}{huge}"))?;
+    mount::mount("kbake", path, "tmpfs", MountFlags::NOATIME, &*options)
         .context("cannot mount a tmpfs")
 }
 

@@ -21,13 +21,14 @@ pub(crate) use self::layout::{Ids, Layout, check_size};
 use self::root::RootFileSystem;
 use self::tools::{DISK, TREE};
 use crate::formats::raw::SECTOR;
-use crate::host;
 use crate::lock::DiskSize;
 use crate::recipe::Recipe;
 use crate::sandbox::{Entry, Kind, Root};
 use crate::setting_names::OUTPUT;
+use crate::{ext4, host};
 
 pub(crate) struct Disk<'a> {
+    pub(crate) tools: &'a Root,
     pub(crate) size: DiskSize,
     pub(crate) ids: &'a Ids,
     pub(crate) recipe: &'a Recipe,
@@ -36,13 +37,13 @@ pub(crate) struct Disk<'a> {
 }
 
 impl Disk<'_> {
-    /// Writes `tree` to a new sparse file, and returns its layout and the byte ranges that are in use.
-    pub(crate) async fn write(
-        &self,
-        tools: &Root,
-        tree: &Root,
-        path: &Path,
-    ) -> Result<(Layout, Vec<Range<u64>>)> {
+    /// Writes `tree` to a new sparse file.
+    pub(crate) async fn write(&self, tree: &Root, path: &Path) -> Result<Layout> {
+        let tools = self.tools;
+        // kbake's own writer clamps each time as it goes, and mke2fs does not.
+        if !ext4::can_fill(&self.recipe.ext4_features) {
+            tree.clamp_times(self.time).await?;
+        }
         tree.place(vec![Entry { mode: Some(0o700), ..Entry::new("/lost+found", Kind::Folder) }])
             .await?;
         tools.mount_tree(tree, TREE).await?;
@@ -57,18 +58,27 @@ impl Disk<'_> {
         tools.mount_file(&std::path::absolute(path)?, DISK).await?;
         // mke2fs and mkfs.fat end by waiting for the whole file, so they come before the bulk of it.
         tools.mount_folder_of(tree, EFI_FILES).await?;
-        self.write_efi(tools, &layout).await?;
-        let Self { ids, time, .. } = *self;
-        let features = &self.recipe.ext4_features;
-        let root = RootFileSystem { tools, layout: &layout, ids, features, time };
-        let used = tokio::select! {
-            used = root.write() => used?,
+        self.write_efi(&layout).await?;
+        let root = self.root(&layout);
+        tokio::select! {
+            written = root.write() => written?,
             Err(error) = keep_flushing(file) => return Err(error),
-        };
-        Ok((layout, used))
+        }
+        Ok(layout)
     }
 
-    async fn write_efi(&self, tools: &Root, layout: &Layout) -> Result<()> {
+    /// Checks what [`Disk::write`] has written, and returns the byte ranges that are in use.
+    pub(crate) async fn check(&self, layout: &Layout) -> Result<Vec<Range<u64>>> {
+        self.root(layout).check().await
+    }
+
+    fn root<'a>(&'a self, layout: &'a Layout) -> RootFileSystem<'a> {
+        let Self { tools, ids, time, .. } = *self;
+        RootFileSystem { tools, layout, ids, features: &self.recipe.ext4_features, time }
+    }
+
+    async fn write_efi(&self, layout: &Layout) -> Result<()> {
+        let tools = self.tools;
         let Range { start, end } = layout.efi;
         let (sector, kibibytes) =
             ((start / SECTOR).to_string(), ((end - start) / 1024).to_string());
@@ -96,7 +106,7 @@ impl Disk<'_> {
 /// A bake ends by waiting for all that it wrote, so the host's disk is set to work early.
 async fn keep_flushing(mut file: fs_err::File) -> Result<()> {
     loop {
-        tokio::time::sleep(Duration::from_millis(200)).await;
+        tokio::time::sleep(Duration::from_millis(20)).await;
         file = blocking(move || Ok(file.sync_data().map(|()| file)?)).await?;
     }
 }

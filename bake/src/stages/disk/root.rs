@@ -28,8 +28,7 @@ pub(super) struct RootFileSystem<'a> {
 }
 
 impl RootFileSystem<'_> {
-    /// Writes it, and returns the byte ranges of the whole disk that are in use.
-    pub(super) async fn write(&self) -> Result<Vec<Range<u64>>> {
+    pub(super) async fn write(&self) -> Result<()> {
         // e2fsprogs take a name with `=` in it for a label, unless there is such a file.
         self.tools.place(vec![Entry::file(self.name(), "")]).await?;
         let has_fitted = match ext4::can_fill(self.features) {
@@ -39,8 +38,7 @@ impl RootFileSystem<'_> {
         if !has_fitted.context("cannot make the root file system")? {
             fail!("the image's files do not fit its disk"; "raise {SIZE}");
         }
-        let ((), free) = tokio::try_join!(self.check(), self.free_blocks())?;
-        Ok(in_use(&free, self.layout))
+        Ok(())
     }
 
     async fn make_and_fill(&self) -> Result<bool> {
@@ -80,7 +78,13 @@ impl RootFileSystem<'_> {
         self.tools.run(&[&words, options, &["-O", self.features, DISK, &blocks]].concat()).await
     }
 
-    async fn check(&self) -> Result<()> {
+    /// Checks it, and returns the byte ranges of the whole disk that are in use.
+    pub(super) async fn check(&self) -> Result<Vec<Range<u64>>> {
+        let ((), free) = tokio::try_join!(self.e2fsck(), self.free_blocks())?;
+        Ok(in_use(&free, self.layout))
+    }
+
+    async fn e2fsck(&self) -> Result<()> {
         let checked = self.tools.run(&["e2fsck", "-f", "-n", &self.name()]).await;
         checked.context("the new root file system is not sound").hint(
             "if the recipe's ext4_features are the built-in ones, report this as a fault of kbake",
