@@ -10,7 +10,7 @@ use kbake_common::size::GIB;
 use serde_json::json;
 
 use crate::chain::Chain;
-use crate::cost::median;
+use crate::cost::{median, rounds};
 use crate::support::{Run, kbake};
 
 const STARTED: &str = "kubelet-has-started";
@@ -18,7 +18,7 @@ const MOST_RATIO: f64 = 1.1;
 const TIME_LIMIT: Duration = Duration::from_mins(15);
 
 pub(crate) fn run() {
-    let rounds = std::env::var("KBAKE_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap());
+    let rounds = rounds();
     let chains = [(); 2].map(|()| Chain::new("kubernetes"));
     let [bare, preloaded] = &chains;
     bare.bake(&[]).succeeds();

@@ -5,12 +5,13 @@
 use std::time::Instant;
 
 use crate::chain::Chain;
+use crate::cost::rounds;
 use crate::support::Run;
 
 const MOST_MINUTES: f64 = 20.0;
 
 pub(crate) fn run() {
-    let rounds = std::env::var("KBAKE_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap());
+    let rounds = rounds();
     let chain = Chain::new("kubernetes");
     chain.fetch_with_dns();
     chain.bake(&[]).succeeds();

@@ -43,3 +43,8 @@ pub(crate) fn median<T>(mut runs: Vec<T>, seconds: impl Fn(&T) -> f64) -> T {
     runs.sort_by(|a, b| seconds(a).total_cmp(&seconds(b)));
     runs.swap_remove(runs.len() / 2)
 }
+
+/// How often a slow benchmark runs each case.
+pub(crate) fn rounds() -> usize {
+    std::env::var("KBAKE_BENCH_ROUNDS").map_or(3, |text| text.parse().unwrap())
+}

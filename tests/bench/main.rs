@@ -4,13 +4,17 @@
 mod addons;
 #[cfg(feature = "aws")]
 mod amis;
-mod bake;
+mod bakes;
 mod boot;
+mod build;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../kbake/clusters/rig.rs"]
 mod chain;
 mod cluster;
 mod cost;
+#[expect(dead_code, reason = "the tests use the rest")]
+#[path = "../kbake/images/rig/mod.rs"]
+mod rig;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../kbake/support/mod.rs"]
 mod support;
@@ -22,8 +26,10 @@ fn main() {
         ("addons", addons::run),
         #[cfg(feature = "aws")]
         ("amis", amis::run),
-        ("bake", bake::run),
+        ("arm64", bakes::foreign::run),
+        ("bake", bakes::native::run),
         ("boot", boot::run),
+        ("build", build::run),
         ("cluster", cluster::run),
         ("transfers", transfers::run),
     ];
