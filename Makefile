@@ -6,6 +6,7 @@ export CARGO_TARGET_DIR KBAKE_TEST_TOOLS
 
 PACKED := $(KBAKE_TEST_TOOLS)/kubernetes-server-linux-amd64.tar.gz
 IMAGES := $(KBAKE_TEST_TOOLS)/images-kubernetes
+ARM64 := $(KBAKE_TEST_TOOLS)/arm64
 KUBERNETES ?= $(if $(shell command -v micromamba),$(PACKED),stable)
 
 LISTS := $(basename $(notdir $(wildcard tests/needs/*.txt)))
@@ -26,7 +27,7 @@ image: $(filter $(PACKED),$(KUBERNETES))
 	tests/setup build
 	cargo run --locked --no-default-features -- image --kubernetes '$(KUBERNETES)'
 
-## Packs a static kbake with its man pages and completions into target/dist.
+## Packs a static kbake with its man pages and completions into target/dist. ARCH=arm64 is for such a host.
 dist:
 	tests/setup build manual
 	scripts/dist
@@ -42,10 +43,13 @@ test-quick:
 	$(TEST) --skip bakes:: --skip servers::
 
 ## All that `make test` runs, and the slowest tests too.
-test-full: lint test-tools $(IMAGES)-newest
+test-full: lint test-tools $(IMAGES)-newest $(ARM64)-kubernetes $(ARM64)-rust
 	tests/setup full-arm64
 	$(TEST) --include-ignored $(if $(SHARED_DATA),,--skip on_shared_data)
 	cargo test --locked --no-default-features --test kbake a_build_without_aws
+	for cloud in aws azure gce openstack; do \
+		cargo clippy --locked --no-default-features --features $$cloud -- --deny warnings || exit; \
+	done
 	cargo check --quiet --manifest-path fuzz/Cargo.toml
 	tests/check-released-api
 
@@ -74,3 +78,9 @@ $(PACKED): tests/fetch-kubernetes
 
 $(KBAKE_TEST_TOOLS)/images-%: tests/pack-images tests/needs/%.txt manifests/addons/dns.yaml.in
 	tests/pack-images $* $@
+
+$(ARM64)-kubernetes: tests/build-arm64-kubernetes
+	tests/build-arm64-kubernetes $@
+
+$(ARM64)-rust: tests/fetch-arm64-rust
+	tests/fetch-arm64-rust $@

@@ -1,15 +1,20 @@
 //! Each way to install gives a kbake that bakes, away from the checkout.
 //!
-//! All build with the `dev` profile in the tests' own build folder, so that no dependency is
-//! compiled again. Each has its own target folder, or it would replace the kbake under test.
+//! All build with the `dev` profile, and for amd64 in the tests' own build folder, so that no dependency
+//! is compiled again. Each has its own target folder, or it would replace the kbake under test.
 
 use std::path::Path;
 use std::process::Command;
 
+use serde_json::json;
+
+use crate::images::bakes::arm64_node::{BAKE, FOLDER, NODE};
 use crate::images::bakes::turn;
 use crate::images::rig::disk::Baked;
-use crate::images::rig::{real_kubernetes, shell};
-use crate::support::{Run, folder, isolate, scratch};
+use crate::images::rig::guest::{Guest, SERVERS};
+use crate::images::rig::site::Site;
+use crate::images::rig::{debian, real_kubernetes, shell};
+use crate::support::{Run, folder, isolate, scratch, tools};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -105,6 +110,37 @@ fn the_tarball_is_reproducible_and_its_kbake_is_static() {
     let alone = shell(path, "unshare --map-root-user --root=bin /kbake --version");
     assert_eq!(alone, format!("kbake {VERSION}\n"));
     assert_bakes(path);
+}
+
+#[test]
+#[ignore = "test-full"]
+fn the_tarball_for_arm64_bakes_the_same_bytes_on_such_a_host() {
+    let (_turn, work) = (turn(), folder());
+    let mut dist = builder("scripts/dist", work.path());
+    dist.arg(work.path()).env("ARCH", "arm64").env("PROFILE", "dev");
+    // What another compiler builds would push the tests' own build out.
+    dist.env("RUSTC", tools().join("arm64-rust/rustc"));
+    dist.env("CARGO_BUILD_BUILD_DIR", scratch().join("arm64-build")).succeeds();
+    let name = format!("kbake-{VERSION}-aarch64-linux");
+    shell(work.path(), &format!("tar -xf {name}.tar.gz --strip-components=2 {name}/bin/kbake"));
+
+    let (mut host, mirror) = (Guest::new(&NODE), Site::start());
+    debian::serve_pool(&mirror);
+    let seeded = host.seeded(json!({}));
+    host.boot(&seeded, &[(80, mirror.port)]);
+    host.copy_in(work.path(), "kbake");
+    host.copy_in(&FOLDER, "old.toml site images.tar kubernetes node/kbake.lock");
+    let sums = host.run(&format!(
+        "./kbake {BAKE} --lock=node/kbake.lock --output=native >&2 \
+            --mirror=http://{SERVERS}/debian --mirror=debian-security=http://{SERVERS}/debian-security
+         cat native/SHA256SUMS"
+    ));
+    assert_eq!(sums, fs_err::read_to_string(NODE.folder.join("SHA256SUMS")).unwrap());
+}
+
+#[test]
+fn a_tarball_for_a_machine_that_kbake_does_not_know_is_refused() {
+    builder("scripts/dist", folder().path()).env("ARCH", "s390x").fails(2, &["amd64 or arm64"]);
 }
 
 #[test]

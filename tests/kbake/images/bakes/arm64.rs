@@ -6,24 +6,10 @@ use std::process::Command;
 use serde_json::Value;
 
 use super::turn;
-use super::verdicts::verify;
 use crate::images::rig::disk::Baked;
 use crate::images::rig::{arm64, folder, real_kubernetes, write};
 use crate::support::{Run, kbake, result};
 use crate::transfers::rig::registry::{Registry, crane};
-
-/// Runs a container whose root is the node's own. `verify` sees whether that fails.
-const CONTAINER: &str = "[Unit]
-After=containerd.service
-[Service]
-Type=oneshot
-StandardOutput=kmsg
-SyslogLevel=crit
-ExecStart=mount --bind / /srv
-ExecStart=ctr run --rm --rootfs /srv one /bin/sh -c 'echo process $$$$ of a container on $(/bin/uname -m)'
-[Install]
-WantedBy=multi-user.target
-";
 
 fn bake(work: &Path) -> Command {
     let mut command = kbake();
@@ -55,21 +41,6 @@ fn a_release_is_asked_for_its_version_under_emulation_and_must_be_for_the_archit
         String::from_utf8(kbake().args(["doctor", "--arch=arm64"]).output().unwrap().stdout)
             .unwrap();
     assert!(table.contains("runs arm64's programs"), "{table}");
-}
-
-#[test]
-#[ignore = "test-full"]
-fn an_arm64_node_boots_twice_with_secure_boot_and_runs_a_container() {
-    let (_turn, work) = (turn(), folder());
-    write(work.path().join("site/kbake-overlay.toml"), "enable = ['container.service']");
-    write(work.path().join("site/lib/systemd/system/container.service"), CONTAINER);
-    bake(work.path())
-        .args(["--arch=arm64", "--secure-boot", "--overlay=site", "--output=node"])
-        .succeeds();
-
-    let verdict = verify(&work.path().join("node"), &[], 0);
-    let console = fs_err::read(verdict["console_log"].as_str().unwrap()).unwrap();
-    assert!(String::from_utf8_lossy(&console).contains("process 1 of a container on aarch64"));
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Real bakes from Debian's real archive, and real boots.
 
 mod arm64;
+pub(crate) mod arm64_node;
 mod at_boot;
 mod boots;
 mod containerd;

@@ -1,4 +1,4 @@
-//! A stand-in for a release for arm64, of which none can be had here.
+//! A stand-in for a release for arm64, for the tests that cannot wait for a real one to be built.
 
 use std::path::{Path, PathBuf};
 

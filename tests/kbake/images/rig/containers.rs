@@ -8,25 +8,38 @@ use kbake_common::digest::Digest;
 use kbake_common::oci::{self, Layout, Manifest};
 use serde_json::json;
 
-use super::{program, tarball};
+use super::{compile, program, tarball};
 
-/// The layer, and the configuration that runs it.
-static IMAGE: LazyLock<(Vec<u8>, Vec<u8>)> = LazyLock::new(|| {
-    let (compressed, mut layer) =
-        (tarball(&[("pause", &program("for (;;) pause();"))]), Vec::new());
+const WAIT: &str = "for (;;) pause();";
+
+/// A layer, and the configuration that runs it.
+type Image = (Vec<u8>, Vec<u8>);
+
+static IMAGE: LazyLock<Image> = LazyLock::new(|| image("amd64", &program(WAIT)));
+
+fn image(architecture: &str, program: &[u8]) -> Image {
+    let (compressed, mut layer) = (tarball(&[("pause", program)]), Vec::new());
     flate2::read::GzDecoder::new(&compressed[..]).read_to_end(&mut layer).unwrap();
     let config = json!({
-        "architecture": "amd64",
+        "architecture": architecture,
         "os": "linux",
         "config": { "Entrypoint": ["/pause"] },
         "rootfs": { "type": "layers", "diff_ids": [Digest::of(&layer)] },
     });
     (layer, config.to_string().into())
-});
+}
 
 /// What `docker save NAME... | gzip` writes.
 pub(crate) fn docker_archive(names: &[&str]) -> Vec<u8> {
-    let (layer, config) = &*IMAGE;
+    archive(&IMAGE, names)
+}
+
+/// The same on an arm64 machine.
+pub(crate) fn arm64_archive(names: &[&str]) -> Vec<u8> {
+    archive(&image("arm64", &compile("aarch64-linux-gnu-gcc", WAIT)), names)
+}
+
+fn archive((layer, config): &Image, names: &[&str]) -> Vec<u8> {
     let manifest =
         json!([{ "Config": "config.json", "RepoTags": names, "Layers": ["0/layer.tar"] }])
             .to_string();

@@ -159,6 +159,13 @@ impl Guest {
         self.ssh("sudo -n bash -eux").stdin(input.into_parts().0).succeeds()
     }
 
+    /// Copies `names` from `folder` to the login user's home, and follows links.
+    pub(crate) fn copy_in(&self, folder: &Path, names: &str) {
+        let archive = self.path().join("files.tar");
+        shell(folder, &format!("tar -chf '{}' {names}", archive.display()));
+        self.ssh("tar -xp").stdin(std::fs::File::open(archive).unwrap()).succeeds();
+    }
+
     /// Sends QEMU's monitor a command.
     pub(crate) fn monitor(&self, command: &str) {
         shell(self.path(), &format!("echo '{command}' | socat - UNIX-CONNECT:monitor"));

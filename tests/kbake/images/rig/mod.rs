@@ -41,12 +41,16 @@ pub(crate) fn tarball(files: &[(&str, &[u8])]) -> Vec<u8> {
 
 /// A real, static program whose `main` is `body`.
 pub(crate) fn program(body: &str) -> Vec<u8> {
+    compile("cc", body)
+}
+
+fn compile(compiler: &str, body: &str) -> Vec<u8> {
     let folder = folder();
     write(
         folder.path().join("main.c"),
         format!("#include <stdio.h>\n#include <unistd.h>\nint main(void) {{ {body} }}\n"),
     );
-    shell(folder.path(), "cc -static -s main.c");
+    shell(folder.path(), &format!("{compiler} -static -s main.c"));
     fs_err::read(folder.path().join("a.out")).unwrap()
 }
 
