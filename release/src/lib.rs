@@ -13,6 +13,14 @@
 //! | `registry`, `auth` | the registry protocol, and the credentials of registries and clouds |
 //! | `net`, `wait`, `partial`, `environment`, `random`, `setting_names` | HTTP under a run's limits, and small helpers |
 
+#![cfg_attr(
+    all(
+        feature = "rest-cloud",
+        not(all(feature = "aws", feature = "azure", feature = "gce", feature = "openstack"))
+    ),
+    allow(dead_code, reason = "each cloud uses only a part of what they share")
+)]
+
 mod auth;
 #[cfg(feature = "rest-cloud")]
 mod environment;

@@ -24,7 +24,7 @@ mod versions;
 
 pub(crate) use self::changes::Changes;
 pub(crate) use self::context::Context;
-#[cfg(feature = "aws")]
+#[cfg(feature = "any-cloud")]
 pub(crate) use self::context::first_of;
 pub(crate) use self::jobs::State;
 pub(crate) use self::plan::Plan;

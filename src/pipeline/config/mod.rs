@@ -12,7 +12,7 @@ mod table;
 mod types;
 mod unknown_keys;
 
-#[cfg(feature = "aws")]
+#[cfg(feature = "any-cloud")]
 pub(crate) use self::file::{ANY_VERSION, version_blanks};
 pub(crate) use self::file::{Addons, Config, without_secrets};
 pub(crate) use self::schema::{key_names, schema};

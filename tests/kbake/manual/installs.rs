@@ -14,7 +14,7 @@ use crate::images::rig::disk::Baked;
 use crate::images::rig::guest::{Guest, SERVERS};
 use crate::images::rig::site::Site;
 use crate::images::rig::{debian, real_kubernetes, shell};
-use crate::support::{Run, folder, isolate, scratch, tools};
+use crate::support::{Run, folder, isolate, kbake, scratch, tools};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -126,16 +126,21 @@ fn the_tarball_for_arm64_bakes_the_same_bytes_on_such_a_host() {
 
     let (mut host, mirror) = (Guest::new(&NODE), Site::start());
     debian::serve_pool(&mirror);
-    let seeded = host.seeded(json!({}));
-    host.boot(&seeded, &[(80, mirror.port)]);
+    shell(host.path(), "truncate -s 2G result.tar");
+    let options = host.seeded(json!({})) + " -drive if=virtio,format=raw,file=result.tar";
+    host.boot(&options, &[(80, mirror.port)]);
     host.copy_in(work.path(), "kbake");
     host.copy_in(&FOLDER, "old.toml site images.tar kubernetes node/kbake.lock");
-    let sums = host.run(&format!(
-        "./kbake {BAKE} --lock=node/kbake.lock --output=native >&2 \
+    host.run(&format!(
+        "./kbake {BAKE} --lock=node/kbake.lock --output=native \
             --mirror=http://{SERVERS}/debian --mirror=debian-security=http://{SERVERS}/debian-security
-         cat native/SHA256SUMS"
+         tar -cf /dev/vdc native; sync /dev/vdc"
     ));
-    assert_eq!(sums, fs_err::read_to_string(NODE.folder.join("SHA256SUMS")).unwrap());
+    shell(&FOLDER, &format!("tar -xf '{}/result.tar'", host.path().display()));
+
+    let diff = kbake().current_dir(&*FOLDER).args(["diff", "node", "native"]).output().unwrap();
+    let native = Baked::open(&FOLDER.join("native")).image;
+    assert_eq!(native, NODE.image, "{}", String::from_utf8_lossy(&diff.stdout));
 }
 
 #[test]

@@ -11,9 +11,11 @@ mod publish;
 
 pub use self::images::{Images, Listed};
 pub(super) use self::interface::{Cloud, CloudImage, Readiness, await_ready};
+pub(super) use self::local_image::LocalImage;
 pub use self::local_image::Publish;
+#[cfg(any(feature = "gce", feature = "openstack"))]
+pub(super) use self::local_image::gibibytes;
 #[cfg(any(feature = "azure", feature = "gce"))]
 pub(super) use self::local_image::has_secure_boot;
-pub(super) use self::local_image::{LocalImage, gibibytes};
 pub use self::prune::Pruned;
 pub use self::publication::{Publication, Published};
