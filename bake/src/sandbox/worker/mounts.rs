@@ -1,11 +1,11 @@
 //! The mounts that make up a tree. None of them is seen outside the sandbox.
 
 use std::ffi::CString;
-use std::os::fd::{AsFd, AsRawFd};
-use std::path::Path;
+use std::os::fd::AsRawFd;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::fs::StatVfsMountFlags;
+use rustix::fs::{Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, UnmountFlags};
 
 use super::tree::Tree;
@@ -20,6 +20,8 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
 ];
 /// The parts of `/proc` through which root could change the host, as sysctl in a script would.
 const HOST_CONTROLS: [&str; 4] = ["sys", "sysrq-trigger", "irq", "bus"];
+/// The files in `/proc` that tell of the host's disks and drivers. mdadm's scripts write what they find.
+const HOST_FACTS: [&str; 3] = ["mdstat", "modules", "partitions"];
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage/shmem_enabled";
 
 pub(super) fn start(mount_point: &Path) -> Result<()> {
@@ -60,20 +62,34 @@ pub(super) fn create(tree: &Path, capacity: u64) -> Result<()> {
         bind(path, path)?;
         make_read_only(path)?;
     }
-    Ok(())
+    let facts = HOST_FACTS.map(|name| proc.join(name));
+    facts.iter().filter(|path| path.exists()).try_for_each(|path| hide(path, &dev))
+}
+
+/// Makes `file` seem absent, by mounting on it a link that leads nowhere, which is made in `scratch`.
+fn hide(file: &Path, scratch: &Path) -> Result<()> {
+    let link = scratch.join("hidden");
+    fs_err::os::unix::fs::symlink("/proc/absent", &link)?;
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    // By its path, the link would be followed.
+    bind(&by_descriptor(&rustix::fs::open(&link, flags, Mode::empty())?), file)?;
+    Ok(fs_err::remove_file(link)?)
+}
+
+fn by_descriptor(fd: &impl AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", fd.as_raw_fd()).into()
 }
 
 pub(super) fn bind_into(tree: &Tree, source: &Path, path: &Path, kind: BindMount) -> Result<()> {
     // Mounting by descriptor keeps a link in the tree from leading the mount out of it.
-    let by_descriptor = |fd: &dyn AsFd| format!("/proc/self/fd/{}", fd.as_fd().as_raw_fd());
     match kind {
-        BindMount::File => bind(source, by_descriptor(&tree.create_file(path)?).as_ref()),
-        BindMount::Tree => bind(source, by_descriptor(&tree.create_folders(path)?).as_ref()),
+        BindMount::File => bind(source, &by_descriptor(&tree.create_file(path)?)),
+        BindMount::Tree => bind(source, &by_descriptor(&tree.create_folders(path)?)),
         BindMount::HostFolder => {
             let folder = tree.create_folders(path)?;
             mount::mount_bind_recursive(source, by_descriptor(&folder))
                 .with_context(|| format!("cannot mount {}", source.display()))?;
-            make_read_only(by_descriptor(&tree.create_folders(path)?).as_ref())
+            make_read_only(&by_descriptor(&tree.create_folders(path)?))
         }
     }
 }

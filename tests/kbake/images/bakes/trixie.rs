@@ -30,6 +30,7 @@ enable = ["own.service", "fstrim.timer"]
 const SCRIPT: &str = "#!/bin/sh -e\r
 test \"$(tail -n +3 /proc/net/dev | grep -cv -e lo: -e sit0: -e tunl0:)\" = 0\r
 if mount -t tmpfs none /mnt || sysctl -w vm.swappiness=\"$(sysctl -n vm.swappiness)\" | grep =; then exit 1; fi\r
+test ! -e /proc/mdstat -a ! -e /proc/partitions\r
 test ! -e /var/lib/containerd/io.containerd.metadata.v1.bolt\r
 setsid sleep 1000 &\r
 cat /etc/own/version >/etc/own/from-script\r
