@@ -11,6 +11,12 @@ done
 if [ -e /usr/bin/py3compile ]; then sh -e /run/kbake/py3compile; fi &
 python=$!
 
+# Before the initramfs, into which a hook may copy them.
+if [ -L /run/kbake/bin/update-ca-certificates ]; then
+    rm /run/kbake/bin/update-ca-certificates
+    [ ! -e /usr/sbin/update-ca-certificates ] || update-ca-certificates
+fi
+
 for kernel in /boot/vmlinuz-*; do
     if [ -e "$kernel" ]; then
         version=${kernel#/boot/vmlinuz-}

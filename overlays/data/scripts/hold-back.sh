@@ -1,10 +1,15 @@
 #!/bin/sh
-# Puts off two slow jobs that packages start while dpkg has only one core. catch-up.sh does them.
+# Puts off slow jobs that packages start while dpkg has only one core. catch-up.sh does them.
 set -eu
 
 # Several packages each rebuild the initramfs.
 dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs
 ln -s /bin/true /usr/sbin/update-initramfs
+
+# ca-certificates does all its work twice: when it is configured, and again for its own trigger.
+if [ ! -e /usr/sbin/update-ca-certificates ]; then
+    ln -s /bin/true /run/kbake/bin/update-ca-certificates
+fi
 
 # Each Python package compiles its modules. The calls are written down, as words for sh.
 dpkg-divert --quiet --local --rename --add /usr/bin/py3compile
