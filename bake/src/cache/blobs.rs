@@ -156,8 +156,7 @@ impl Cache {
         key: Digest,
         write: impl FnOnce(&mut dyn Write) -> Result<()>,
     ) -> Result<Blob> {
-        let draft = self.draft(key)?;
-        draft.file.set_len(0)?;
+        let draft = self.empty_draft(key)?;
         let mut writer = Hashing::new(&draft.file);
         if let Err(error) = write(&mut writer) {
             return draft.discard().and(Err(error));
@@ -183,6 +182,16 @@ impl Cache {
         }
     }
 
+    /// The same, without what a killed run left.
+    pub(crate) fn empty_draft(&self, key: Digest) -> Result<Draft> {
+        let draft = self.draft(key)?;
+        // ext4 writes out a file that was truncated, even an empty one, as soon as it is closed.
+        if draft.file.metadata()?.len() > 0 {
+            draft.file.set_len(0)?;
+        }
+        Ok(draft)
+    }
+
     /// Turns a finished draft into `blob`.
     pub(crate) fn keep(&self, draft: Draft, blob: &Blob) -> Result<()> {
         // A pruning that has already chosen a damaged copy must not take the new one.
@@ -199,8 +208,7 @@ impl Cache {
 
     pub(crate) fn note(&self, key: Digest, result: &impl Serialize) -> Result<()> {
         let json = serde_json::to_string(result)?;
-        let mut draft = self.draft(Digest::of(key.as_bytes()))?;
-        draft.file.set_len(0)?;
+        let mut draft = self.empty_draft(Digest::of(key.as_bytes()))?;
         write!(draft.file, "{}\n{json}", Digest::of(&json).hex())?;
         Ok(fs_err::rename(draft.file.path(), self.root.join("notes").join(key.hex()))?)
     }
@@ -236,6 +244,14 @@ mod tests {
         fs_err::write(&note, fs_err::read_to_string(&note).unwrap() + "5").unwrap();
         assert!(!cache.has(&blob));
         assert_eq!(cache.recall::<u32>(key), None);
+    }
+
+    #[test]
+    fn what_a_killed_run_left_is_no_part_of_a_blob() {
+        let folder = tempfile::tempdir().unwrap();
+        let (cache, key) = (Cache::open(folder.path()).unwrap(), key("test", &()));
+        cache.draft(key).unwrap().file.write_all(b"left").unwrap();
+        assert!(cache.has(&cache.store(key, &b"content"[..]).unwrap()));
     }
 
     #[test]

@@ -40,7 +40,8 @@ impl Layer {
         work: Digest,
         lowest: bool,
     ) -> Result<Self> {
-        let tar = context.with_cache(move |cache| cache.draft(key("layer tar", &work))).await?;
+        let name = key("layer tar", &work);
+        let tar = context.with_cache(move |cache| cache.empty_draft(name)).await?;
         let packed = root.pack(tar.file.path().to_owned()).await;
         let work = context.with_cache(move |cache| {
             let start = if lowest { mount_points()? } else { Vec::new() };

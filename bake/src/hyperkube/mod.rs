@@ -122,6 +122,7 @@ impl Hyperkube {
             architecture: recipe.architecture,
             program_set: ProgramSet::Server,
             accept: &|_| Ok(()),
+            while_unpacking: Box::pin(async {}),
         };
         let release = Release::fetch(&context, request).await?;
         let mut files = programs(&context, &release, spec)?;
@@ -212,7 +213,7 @@ impl Hyperkube {
         );
         let build = async {
             let root = context.sandbox().await?.root("base", CAPACITY).await?.at(*time);
-            install.run(&PackageFetcher::new(context, sources), &root).await?;
+            install.run(&PackageFetcher::new(context, sources), &root, None).await?;
             let _task = context.progress.task("Packing the base", None);
             root.script("cni.sh", recipe.runtime.cni_folder.as_deref().as_slice()).await?;
             seal::run(&root).await?;

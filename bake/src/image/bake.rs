@@ -7,13 +7,12 @@ use kbake_common::image::{self, Features, Image};
 use kbake_common::task::blocking;
 use serde::Serialize;
 
-use super::Plan;
 use super::output::Output;
 use super::stamp::Stamp;
+use super::{Plan, tree};
 use crate::formats::{Description, DiskFile, Format, raw};
-use crate::host;
 use crate::image_archive::Archive;
-use crate::lock::{DiskSize, Lock};
+use crate::lock::Lock;
 use crate::stages::describe::{self, Licences};
 use crate::stages::disk::{self, BootLoader, Disk, Ids};
 use crate::stages::fetch::PackageFetcher;
@@ -89,7 +88,10 @@ impl Plan {
         let ids = Ids::derive(lock.seed());
         let sandbox = context.sandbox().await?;
         output.retire_old_disk(sandbox).await;
-        let root = sandbox.root("image", capacity(lock.asked.size)).await?.at(time);
+        let root = match &self.guess {
+            Some(guess) => guess.root.clone().at(time),
+            None => tree::create(context, lock.asked.size).await?.at(time),
+        };
 
         // Fetch and install.
         let fetcher = PackageFetcher::new(context, &self.sources);
@@ -100,10 +102,11 @@ impl Plan {
             time,
         };
         let ((), images, tools) = tokio::try_join!(
-            install.run(&fetcher, &root),
+            install.run(&fetcher, &root, self.guess.as_ref()),
             preload::files(context, lock),
             disk::tools::unpack(sandbox, &fetcher, &lock.resolved.tools)
         )?;
+        install.remember(context, recipe)?;
         // Now, as a user's script may remove the copyright files.
         let licences = Licences::read(&root).await?;
 
@@ -178,10 +181,4 @@ impl Plan {
             disk,
         }
     }
-}
-
-/// How large the tree may get, so that a runaway script ends before the machine's memory does.
-fn capacity(size: DiskSize) -> u64 {
-    let memory = host::available_memory().unwrap_or(u64::MAX);
-    if let DiskSize::Bytes(disk) = size { disk.min(memory) } else { memory }
 }

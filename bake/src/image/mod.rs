@@ -5,6 +5,7 @@
 //! | [`bake`] | Calls the stages, in order. |
 //! | [`plan`] | Lists what is settled before the slow part, and [`planner`] has each of those steps. |
 //! | [`inputs`] | Reads the files and values that a [`request`] names. |
+//! | [`tree`] | Makes the empty tree that the stages fill. |
 //! | [`output`], [`stamp`] | Replace the folder's image whole, and know when it is there already. |
 
 mod bake;
@@ -14,6 +15,7 @@ mod plan;
 mod planner;
 mod request;
 mod stamp;
+mod tree;
 mod version;
 
 pub use self::bake::Baked;

@@ -22,6 +22,7 @@ use crate::recipe::Recipe;
 use crate::stages::disk::Layout;
 use crate::stages::emulator;
 use crate::stages::fetch::{PackageFetcher, Sources};
+use crate::stages::install::Guess;
 use crate::stages::node::Node;
 use crate::stages::preload::{Preload, Pull};
 
@@ -32,6 +33,7 @@ pub struct Plan {
     pub(super) documents: Documents,
     pub(super) sources: Sources,
     pub(super) node: Node,
+    pub(super) guess: Option<Guess>,
     preload: Preload,
     /// It lacks the preloaded images, some of which are yet to be pulled.
     draft: Lock,
@@ -103,6 +105,7 @@ impl Plan {
             given: request.lock.clone(),
             recipe: inputs.recipe,
             documents: kubernetes.documents,
+            guess: kubernetes.guess,
             context,
             sources,
             node,

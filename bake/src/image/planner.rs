@@ -9,8 +9,8 @@ use kbake_common::reference::Reference;
 use kbake_common::reject;
 use tokio::sync::Notify;
 
-use super::Request;
 use super::inputs::Inputs;
+use super::{Request, tree};
 use crate::context::Context;
 use crate::data::Format;
 use crate::host::KUBERNETES_SITE;
@@ -24,6 +24,7 @@ use crate::recipe::{Engine, Recipe, has_passed};
 use crate::setting_names::{CONTAINERD, DISTRO, KUBERNETES};
 use crate::stages::disk;
 use crate::stages::fetch::Sources;
+use crate::stages::install::Guess;
 use crate::stages::node::{Node, Parts};
 use crate::stages::preload::{Preload, PreloadSource};
 use crate::stages::resolve::Available;
@@ -43,6 +44,8 @@ pub(super) struct FetchedKubernetes {
     release: Release,
     pub(super) documents: Documents,
     pause_image: Reference,
+    /// What was restored while the release was unpacked.
+    pub(super) guess: Option<Guess>,
 }
 
 pub(super) struct ChosenPackages {
@@ -90,6 +93,7 @@ impl<'a> Planner<'a> {
 
     async fn fetch_kubernetes(&self, version_accepted: &Notify) -> Result<FetchedKubernetes> {
         let (context, Inputs { recipe, kubernetes: spec, .. }) = (self.context, self.inputs);
+        let mut guess = None;
         let wanted = ReleaseRequest {
             spec,
             architecture: recipe.architecture,
@@ -97,6 +101,7 @@ impl<'a> Planner<'a> {
             accept: &|version| {
                 check_version(recipe, version).map(|()| version_accepted.notify_one())
             },
+            while_unpacking: Box::pin(async { guess = self.guess_tree().await }),
         };
         let release = Release::fetch(context, wanted).await?;
         check_programs(context, &release, spec)?;
@@ -111,7 +116,15 @@ impl<'a> Planner<'a> {
             Some(chosen) => chosen.clone(),
             None => release.pause_image(context).await?,
         };
-        Ok(FetchedKubernetes { release, documents, pause_image })
+        Ok(FetchedKubernetes { release, documents, pause_image, guess })
+    }
+
+    async fn guess_tree(&self) -> Option<Guess> {
+        if self.request.dry_run {
+            return None;
+        }
+        let root = tree::create(self.context, self.asked.size).await.ok()?;
+        Guess::make(self.context, &self.inputs.recipe, root).await
     }
 
     /// An update that finds nothing new keeps the lock's packages.

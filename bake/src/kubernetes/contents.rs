@@ -62,6 +62,7 @@ impl Contents {
         context: &Context,
         path: PathBuf,
         program_set: ProgramSet,
+        while_unpacking: impl Future<Output = ()>,
     ) -> Result<Self> {
         let hashed = path.clone();
         let (digest, _) = blocking(move || Ok(Digest::of_file(&hashed)?)).await?;
@@ -76,7 +77,8 @@ impl Contents {
             });
             work.await
         };
-        context.remember(key("release", &(digest, program_set)), unpack).await
+        let both = async { tokio::join!(unpack, while_unpacking).0 };
+        context.remember(key("release", &(digest, program_set)), both).await
     }
 
     pub(super) async fn of_folder(

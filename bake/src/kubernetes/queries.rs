@@ -71,6 +71,7 @@ async fn any_release(context: &Context, spec: &Spec) -> Result<Release> {
         architecture: context.foreign.unwrap_or(Architecture::HOST),
         program_set: ProgramSet::Node,
         accept: &|_| Ok(()),
+        while_unpacking: Box::pin(async {}),
     };
     Release::fetch(context, request).await
 }

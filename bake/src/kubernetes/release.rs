@@ -1,6 +1,7 @@
 //! Gets a release into the cache, wherever it is from, and asks it for its container images.
 
 use anyhow::{Context as _, Result};
+use futures_util::future::BoxFuture;
 use kbake_common::error::Advise;
 use kbake_common::http::redact;
 use kbake_common::image::Architecture;
@@ -29,14 +30,16 @@ pub(crate) struct ReleaseRequest<'a> {
     pub(crate) program_set: ProgramSet,
     /// Refuses a version, and is asked as soon as the version is known.
     pub(crate) accept: &'a (dyn Fn(&Version) -> Result<()> + Sync),
+    /// Work for the other cores. It is dropped unless a tarball has to be unpacked.
+    pub(crate) while_unpacking: BoxFuture<'a, ()>,
 }
 
 impl Release {
     pub(crate) async fn fetch(context: &Context, request: ReleaseRequest<'_>) -> Result<Self> {
-        let ReleaseRequest { spec, architecture, program_set, accept } = request;
+        let ReleaseRequest { spec, architecture, program_set, accept, while_unpacking } = request;
         spec.foreseen().as_ref().map_or(Ok(()), accept)?;
         let unpack = async |path| {
-            Contents::of_tarball(context, path, program_set)
+            Contents::of_tarball(context, path, program_set, while_unpacking)
                 .await
                 .with_context(|| format!("cannot unpack {spec}"))
         };

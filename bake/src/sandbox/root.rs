@@ -59,7 +59,7 @@ impl Root {
         self.call(Call::Unpack { tar }).await
     }
 
-    /// Writes the whole tree to a tar file of the host, in an order that never varies.
+    /// Writes the whole tree as a tar to an empty file of the host, in an order that never varies.
     pub(crate) async fn pack(&self, tar: PathBuf) -> Result<Blob> {
         self.call(Call::Pack { tar }).await
     }

@@ -140,7 +140,7 @@ fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
 }
 
 pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
-    let file = fs_err::File::create(tar)?;
+    let file = fs_err::OpenOptions::new().append(true).open(tar)?;
     let mut builder = tar::Builder::new(BufWriter::with_capacity(BUFFER, Hashing::new(&file)));
     let mut first_names = HashMap::<_, PathBuf>::new();
     let mut xattr_reader = XattrReader::new();
@@ -244,7 +244,8 @@ mod tests {
 
     #[test]
     fn a_tree_survives_packing() {
-        let [first, second, out] = [(); 3].map(|()| tempfile::tempdir().unwrap());
+        let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let tars = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
         let entries = tar(&[
             (EntryType::Directory, "d", ""),
             (EntryType::Regular, "d/file", ""),
@@ -253,11 +254,10 @@ mod tests {
             (EntryType::Fifo, "pipe", ""),
         ]);
         unpack(&Tree::open(first.path()).unwrap(), &entries[..]).unwrap();
-        let packed = pack(first.path(), &out.path().join("1")).unwrap();
-        unpack(&Tree::open(second.path()).unwrap(), File::open(out.path().join("1")).unwrap())
-            .unwrap();
+        let packed = pack(first.path(), tars[0].path()).unwrap();
+        unpack(&Tree::open(second.path()).unwrap(), tars[0].as_file()).unwrap();
 
-        assert_eq!(pack(second.path(), &out.path().join("2")).unwrap(), packed);
+        assert_eq!(pack(second.path(), tars[1].path()).unwrap(), packed);
         assert_eq!(second.path().join("d/hard").metadata().unwrap().nlink(), 2);
         assert_eq!(second.path().join("d").metadata().unwrap().mtime(), 1);
         assert_eq!(

@@ -1,6 +1,6 @@
 //! What a bake takes from the cache, and that this changes no byte.
 
-use super::trixie::IMAGE;
+use super::trixie::{self, IMAGE};
 use super::turn;
 use crate::images::rig::disk::Baked;
 use crate::images::rig::{folder, real_kubernetes, shell, write};
@@ -42,4 +42,33 @@ fn one_more_package_is_installed_on_the_cached_base_and_a_damaged_tree_is_made_a
         "{said}"
     );
     assert_eq!(second.image.disk.digest, first.image.disk.digest);
+}
+
+#[test]
+fn the_last_tree_is_restored_while_a_new_tarball_is_unpacked_and_is_dropped_if_it_is_wrong() {
+    let (_turn, _base, folder) = (turn(), &*IMAGE, folder());
+    let bake = |name: &str| {
+        // What follows the tar's end makes the tarball new, and changes no file.
+        let release = real_kubernetes();
+        let copy = format!("{{ cat '{}'; date +%s%N | gzip; }} >{name}.tar.gz", release.display());
+        shell(folder.path(), &copy);
+        let mut command = kbake();
+        command.current_dir(folder.path()).args(["image", "--verbose", "--size=fit"]);
+        command.args(["--output", name]).arg(format!("--kubernetes={name}.tar.gz"));
+        let (_, said) = command.exits(0);
+        let (before, after) = said.split_once("Resolving the packages").unwrap();
+        let restores = [before, after].map(|part| part.contains("Taking the installed packages"));
+        (restores, Baked::open(&folder.path().join(name)))
+    };
+    trixie::bake(&folder.path().join("with-lvm")).arg("--size=fit").succeeds();
+
+    let (restores, after_a_wrong_guess) = bake("first");
+    assert_eq!(restores, [true, true]);
+    assert_eq!(after_a_wrong_guess.stat("/usr/sbin/lvm"), None);
+    // The install puts off making this, and nothing later in this bake does.
+    assert!(after_a_wrong_guess.read("/etc/ssl/certs/ca-certificates.crt").len() > 100_000);
+
+    let (restores, after_a_right_guess) = bake("second");
+    assert_eq!(restores, [true, false]);
+    assert_eq!(after_a_right_guess.image, after_a_wrong_guess.image);
 }

@@ -3,6 +3,8 @@
 //! dpkg starts on a batch while later ones are still downloading and decompressing. The user's own
 //! packages are a layer on top of the base system, and the tree is cached after each layer.
 
+mod saved;
+
 use anyhow::{Context as _, Result, ensure};
 use futures_util::future::try_join;
 use futures_util::stream::{FuturesOrdered, TryStreamExt};
@@ -12,10 +14,13 @@ use kbake_common::error::Advise;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use crate::cache::{Blob, key};
+pub(crate) use self::saved::Guess;
+use self::saved::{restore, save};
+use crate::cache::key;
 use crate::context::Context;
 use crate::data;
 use crate::debian::{Pinned, Selection};
+use crate::recipe::Recipe;
 use crate::sandbox::{Entry, Kind, Root};
 use crate::setting_names::VERBOSE;
 use crate::stages::fetch::PackageFetcher;
@@ -70,8 +75,27 @@ impl Install<'_> {
         }
     }
 
+    /// Installs into `root`, which is empty or has the tree of `guess`.
+    pub(crate) async fn run(
+        &self,
+        fetcher: &PackageFetcher<'_>,
+        root: &Root,
+        guess: Option<&Guess>,
+    ) -> Result<()> {
+        if guess.is_none_or(|guess| guess.key != self.cache_key(&self.layers())) {
+            root.clear().await?;
+            self.fill(fetcher, root).await?;
+        }
+        root.place(vec![Entry::file("/var/lib/apt/extended_states", self.automatic_marks())]).await
+    }
+
+    /// Makes this install's tree the next guess for `recipe`.
+    pub(crate) fn remember(&self, context: &Context, recipe: &Recipe) -> Result<()> {
+        Guess::set_next(context, recipe, self.cache_key(&self.layers()))
+    }
+
     /// Fills the empty `root`, from the cache as far as the same has been installed before.
-    pub(crate) async fn run(&self, fetcher: &PackageFetcher<'_>, root: &Root) -> Result<()> {
+    async fn fill(&self, fetcher: &PackageFetcher<'_>, root: &Root) -> Result<()> {
         let (context, layers) = (fetcher.context, self.layers());
         let mut done = layers.len();
         while done > 0 && !restore(context, root, self.cache_key(&layers[..done])).await? {
@@ -80,26 +104,17 @@ impl Install<'_> {
         for (index, layer) in layers.iter().enumerate().skip(done) {
             let key = self.cache_key(&layers[..=index]);
             self.install(fetcher, root, layer).await?;
-            self.save(context, root, key).await?;
+            let task = context.progress.task("Saving the installed packages in the cache", None);
+            root.clamp_times(self.time).await?;
+            save(context, root, key).await?;
+            drop(task);
             if index + 1 < layers.len() {
                 // The next layer must start from the very same tree as it does with a warm cache.
                 root.clear().await?;
                 ensure!(restore(context, root, key).await?, "the cache has lost a new entry");
             }
         }
-        root.place(vec![Entry::file("/var/lib/apt/extended_states", self.automatic_marks())]).await
-    }
-
-    async fn save(&self, context: &Context, root: &Root, key: Digest) -> Result<()> {
-        let _task = context.progress.task("Saving the installed packages in the cache", None);
-        root.clamp_times(self.time).await?;
-        let draft = context.with_cache(move |cache| cache.draft(key)).await?;
-        let tree = match root.pack(draft.file.path().to_owned()).await {
-            Ok(tree) => tree,
-            Err(error) => return draft.discard().and(Err(error)),
-        };
-        context.cache().keep(draft, &tree)?;
-        context.cache().note(key, &tree)
+        Ok(())
     }
 
     async fn install(
@@ -181,19 +196,6 @@ impl Install<'_> {
             .map(|package| format!("Package: {}\nAuto-Installed: 1\n\n", package.name))
             .collect()
     }
-}
-
-/// Fills the empty `root` with the tree that is cached under `key`, if there is one and it is intact.
-async fn restore(context: &Context, root: &Root, key: Digest) -> Result<bool> {
-    let Some(tree) = context.cache().recall::<Blob>(key) else { return Ok(false) };
-    let _task = context.progress.task("Taking the installed packages from the cache", None);
-    context.cache().claim(&tree);
-    // Side by side, as nothing of the tree runs before both are done.
-    let (is_intact, unpacked) = tokio::join!(
-        context.with_cache(move |cache| Ok(cache.has(&tree))),
-        root.unpack(context.cache().path(&tree))
-    );
-    if is_intact? { unpacked.map(|()| true) } else { root.clear().await.map(|()| false) }
 }
 
 async fn dpkg(root: &Root, options: &[&str], paths: &[String]) -> Result<()> {
