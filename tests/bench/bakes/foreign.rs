@@ -31,18 +31,15 @@ pub(crate) fn run() {
     debian::extract("trixie", "qemu-user", emulator.path());
     let mut kbake = bake(&arm64::release(work), &mirror, work);
     kbake.args(["--arch=arm64", "--no-source"]);
-    // This fills the mirror, and chooses the packages.
-    measure(&mut kbake, work);
-    let lock = read_lock(work);
 
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..rounds() {
-        shell(work, "rm -rf cache out; sync").succeeds();
-        let mut mmdebstrap = peer::mmdebstrap(&lock, &mirror, &work.join("tree"));
+        // kbake goes first: it chooses the packages, and fills the mirror at its own cost.
+        shell(work, "rm -rf cache out tree peer.raw; sync").succeeds();
+        ours.push(measure(&mut kbake, work));
+        let mut mmdebstrap = peer::mmdebstrap(&read_lock(work), &mirror, &work.join("tree"));
         mmdebstrap.args(["--architectures=arm64", "--skip=check/qemu"]);
         theirs.push(run_peer(emulated(&mmdebstrap, emulator.path()), work));
-        shell(work, "rm -rf tree peer.raw; sync").succeeds();
-        ours.push(measure(&mut kbake, work));
     }
 
     let [ours, theirs] = [ours, theirs].map(|costs| median(costs, |cost| cost.seconds));
