@@ -18,7 +18,7 @@ unshare --user --mount sh -ec '
     exec sh -ec "$@"' - '
     list=/proc/sys/fs/binfmt_misc
     mount -t binfmt_misc none $list
-    sed "s|:[^:]*\(:[A-Z]*\)$|:$0/usr/bin/qemu-aarch64|" "$0"/usr/share/qemu/binfmt.d/qemu-aarch64.conf >$list/register
+    sed "s|:[^:]*\(:[A-Z]*\)$|:$0/usr/bin/qemu-aarch64\1|" "$0"/usr/share/qemu/binfmt.d/qemu-aarch64.conf >$list/register
     exec "$@"' "$0" "$@" &
 while [ "$(readlink /proc/$!/ns/user)" = "$(readlink /proc/$$/ns/user)" ]; do sleep 0.01; done
 echo 0 0 65536 | tee /proc/$!/gid_map >/proc/$!/uid_map
