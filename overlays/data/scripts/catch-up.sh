@@ -12,7 +12,7 @@ if [ -e /usr/bin/py3compile ]; then sh -e /run/kbake/py3compile; fi &
 python=$!
 
 # Before the initramfs, into which a hook may copy them.
-if [ -L /run/kbake/bin/update-ca-certificates ]; then
+if [ -e /run/kbake/bin/update-ca-certificates ]; then
     rm /run/kbake/bin/update-ca-certificates
     [ ! -e /usr/sbin/update-ca-certificates ] || update-ca-certificates
 fi

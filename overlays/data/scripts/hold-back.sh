@@ -7,8 +7,14 @@ dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs
 ln -s /bin/true /usr/sbin/update-initramfs
 
 # ca-certificates does all its work twice: when it is configured, and again for its own trigger.
+# Any other package that asks for the bundle is about to read it.
 if [ ! -e /usr/sbin/update-ca-certificates ]; then
-    ln -s /bin/true /run/kbake/bin/update-ca-certificates
+    cat >/run/kbake/bin/update-ca-certificates <<'END'
+#!/bin/sh
+real=/usr/sbin/update-ca-certificates
+if [ "$DPKG_MAINTSCRIPT_PACKAGE" != ca-certificates ] && [ -e $real ]; then exec $real "$@"; fi
+END
+    chmod 755 /run/kbake/bin/update-ca-certificates
 fi
 
 # Each Python package compiles its modules. The calls are written down, as words for sh.

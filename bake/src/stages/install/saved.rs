@@ -43,7 +43,12 @@ impl Guess {
     /// Restores it into the empty `root`. Whatever goes wrong is left for the install to meet.
     pub(crate) async fn make(context: &Context, recipe: &Recipe, root: Root) -> Option<Self> {
         let key = context.cache().recall(last_tree(recipe))?;
-        restore(context, &root, key).await.ok()?.then_some(Self { root, key })
+        if let Ok(true) = restore(context, &root, key).await {
+            return Some(Self { root, key });
+        }
+        // Half a tree would hold memory that the install's own tree needs.
+        root.clear().await.ok();
+        None
     }
 
     pub(super) fn set_next(context: &Context, recipe: &Recipe, key: Digest) -> Result<()> {

@@ -3,7 +3,7 @@
 use super::trixie::{self, IMAGE};
 use super::turn;
 use crate::images::rig::disk::Baked;
-use crate::images::rig::{folder, real_kubernetes, shell, write};
+use crate::images::rig::{archive, folder, real_kubernetes, shell, write};
 use crate::support::{Run, kbake, scratch};
 
 #[test]
@@ -71,4 +71,21 @@ fn the_last_tree_is_restored_while_a_new_tarball_is_unpacked_and_is_dropped_if_i
     let (restores, after_a_right_guess) = bake("second");
     assert_eq!(restores, [true, false]);
     assert_eq!(after_a_right_guess.image, after_a_wrong_guess.image);
+}
+
+#[test]
+#[ignore = "test-full"]
+fn a_package_in_the_base_gets_the_certificate_bundle_when_it_asks() {
+    let (_turn, folder) = (turn(), folder());
+    let script = "#!/bin/sh -e
+        update-ca-certificates; cp /etc/ssl/certs/ca-certificates.crt /etc/copy.crt";
+    // As it replaces a package of the base, it is installed with them.
+    let deb = archive::deb("ethtool 9:1; Depends: ca-certificates", &[("DEBIAN/postinst", script)]);
+    write(folder.path().join("own.deb"), deb);
+    let mut command = kbake();
+    command.current_dir(folder.path()).args(["image", "--verbose", "--size=fit", "--deb=own.deb"]);
+    let (_, said) = command.args(["--output=out", "--kubernetes"]).arg(real_kubernetes()).exits(0);
+    assert!(!said.contains("Installing 1 package:"), "{said}");
+    let baked = Baked::open(&folder.path().join("out"));
+    assert_eq!(baked.read("/etc/copy.crt"), baked.read("/etc/ssl/certs/ca-certificates.crt"));
 }
