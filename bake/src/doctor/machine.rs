@@ -82,9 +82,10 @@ pub(super) async fn kvm(qemu: &Qemu) -> Result<String> {
             "/dev/kvm is closed to you",
             "sudo usermod --append --groups kvm $USER, and log in again",
         ),
-        Ok(()) => {
-            ("/dev/kvm runs no guest", "turn on nested virtualisation in this machine's host")
-        }
+        Ok(()) => (
+            "/dev/kvm runs no guest at speed",
+            "turn on nested virtualisation in this machine's host",
+        ),
     };
     fail!("{fault}, so each boot takes minutes"; "{remedy}")
 }

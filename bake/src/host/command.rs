@@ -29,7 +29,7 @@ impl HostCommand {
         Self { kbake: kbake.to_owned() }
     }
 
-    /// A command that is killed when its handle is dropped, or when this process dies.
+    /// A command that is killed when its handle is dropped, or when the thread that started it ends.
     pub(crate) fn command(&self, program: &Path) -> Command {
         let mut command = Command::new(&self.kbake);
         command.arg(ROLE).arg(std::process::id().to_string()).arg(program);

@@ -12,6 +12,7 @@ mod machine;
 mod network;
 mod qemu;
 mod seed;
+mod speed_test;
 
 pub(crate) use self::agent::{Agent, Https};
 pub use self::console::End;

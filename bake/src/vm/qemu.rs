@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
@@ -13,6 +12,7 @@ use kbake_common::task::cores;
 use tokio::process::Command;
 
 use super::firmware::{Uefi, remedy};
+use super::speed_test;
 use crate::host::{self, HostCommand};
 
 /// The oldest instructions that today's distros ask for, as newer ones are slow to emulate. It passes
@@ -121,7 +121,7 @@ impl Qemu {
         Ok(version.split(['(', '\n']).next().unwrap_or_default().trim().to_owned())
     }
 
-    /// `/dev/kvm` can open and still run nothing. With no disk, a BIOS that does run resets at once.
+    /// `/dev/kvm` can open and still run nothing, or interpret a kernel far more slowly than QEMU, as PVM does.
     pub(crate) async fn kvm_works(&self) -> bool {
         if self.architecture != Architecture::HOST {
             return false;
@@ -129,10 +129,11 @@ impl Qemu {
         if self.architecture != Architecture::Amd64 {
             return std::fs::File::options().write(true).open("/dev/kvm").is_ok();
         }
+        let Ok(disk) = speed_test::disk() else { return false };
         let mut command = Self { uefi: None, ..self.clone() }.bare_machine();
-        command.args(["-no-reboot", "-boot", "reboot-timeout=0"]);
+        command.args(["-no-reboot", "-drive", &disk.drive()]);
         command.stdout(Stdio::null()).stderr(Stdio::null());
-        let status = tokio::time::timeout(Duration::from_secs(3), command.status()).await;
+        let status = tokio::time::timeout(speed_test::LIMIT, command.status()).await;
         status.is_ok_and(|status| status.is_ok_and(|status| status.success()))
     }
 

@@ -67,6 +67,18 @@ fn a_machine_that_can_bake_passes_despite_a_warning() {
 }
 
 #[test]
+fn a_kvm_that_gets_through_the_bios_but_crawls_is_not_used() {
+    // The real QEMU, which emulates where it is asked for KVM, at full speed or at 16 MHz.
+    for (brake, health) in [("", "ok"), ("-icount shift=6,align=on", "warning")] {
+        let tiny = tiny();
+        let words = r#"set -- "${@/#kvm/tcg}"; set -- "${@/#host/max}""#;
+        let qemu = format!("#!/bin/bash\n{words}; exec /usr/bin/qemu-system-x86_64 \"$@\" {brake}");
+        tiny.write("bin/qemu-system-x86_64", &qemu);
+        assert_finds(doctor(&tiny, &mut kbake()), "KVM", health, &[]);
+    }
+}
+
+#[test]
 fn each_fault_of_the_machine_is_found_with_its_remedy() {
     let tiny = tiny();
     tiny.write("little", "MemAvailable: 1048576 kB\nSwapFree: 524288 kB\n");

@@ -71,7 +71,7 @@ fn a_boot_that_takes_too_long_ends_with_the_console_and_its_log() {
 
 /// Has no KVM. Its guest prints `$OOPS` and panics in the first `$FAILURES` boots, and then passes.
 const QEMU: &str = r#"#!/bin/bash
-[[ $* != *reboot-timeout* ]] || exit 1
+[[ $* != *'-accel kvm'* ]] || exit 1
 echo "$*" >>boots
 if (($(wc -l <boots) <= FAILURES)); then printf '%s\nKernel panic\n' "$OOPS"; exit; fi
 [[ $* =~ id=kbake-report,path=([^ ]+) ]]
