@@ -56,15 +56,17 @@ impl Machine {
 
         let (folder, runtime) = (folder(), Runtime::new().unwrap());
         let (disk, seed) = (write_disk(&folder), Seed::new("trial", config).write().unwrap());
-        let (guest, disks) = runtime.block_on(async {
+        let log = fs_err::File::create(folder.path().join("console")).unwrap();
+        // On the runtime's own thread: a guest dies with the one that started it, and this one ends with its connection.
+        let start = runtime.spawn(async move {
             let qemu = Qemu::locate(Architecture::Amd64, firmware).unwrap();
             let qemu = qemu.started_through(kbake().get_program().as_ref()).tried(&Silent).await;
             // A trial has no second attempt for a fault of the emulator's.
             let qemu = qemu.without_races().unwrap_or(qemu);
             let disks = [Disk::copy_on_write(&qemu, &disk, 10 * GIB).await.unwrap(), seed];
-            let log = fs_err::File::create(folder.path().join("console")).unwrap();
             (vm::Machine::new(&qemu).disks(&disks).dhcp_network(&[]).start(log).unwrap(), disks)
         });
+        let (guest, disks) = runtime.block_on(start).unwrap();
         Self {
             behaviour,
             name,

@@ -48,7 +48,8 @@ fn a_release_is_asked_for_its_version_under_emulation_and_must_be_for_the_archit
 fn an_arm64_lock_gives_the_same_bytes_from_an_empty_cache() {
     let (_turn, work) = (turn(), folder());
     bake(work.path())
-        .args(["--arch=arm64", "--distro=bookworm", "--harden", "--size=fit", "--output=first"])
+        .args(["--arch=arm64", "--distro=bookworm", "--containerd=distro", "--harden"])
+        .args(["--size=fit", "--output=first"])
         .succeeds();
     bake(work.path())
         .args(["--lock=first/kbake.lock", "--output=second"])
