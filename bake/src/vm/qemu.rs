@@ -131,7 +131,8 @@ impl Qemu {
         }
         let Ok(disk) = speed_test::disk() else { return false };
         let mut command = Self { uefi: None, ..self.clone() }.bare_machine();
-        command.args(["-no-reboot", "-drive", &disk.drive()]);
+        let drive = format!("if=virtio,format=raw,file={}", host::path_of_open(&disk).display());
+        command.args(["-no-reboot", "-drive", &drive]);
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let status = tokio::time::timeout(speed_test::LIMIT, command.status()).await;
         status.is_ok_and(|status| status.is_ok_and(|status| status.success()))

@@ -1,12 +1,11 @@
 //! A PC's disk that counts down and then resets the machine, to tell a real processor from a slow imitation.
 
+use std::fs::File;
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
-use anyhow::Result;
 use kbake_common::size::MIB;
-
-use super::Disk;
 
 /// A processor needs a hundredth of this, and KVM's own interpreter several times as long.
 pub(super) const LIMIT: Duration = Duration::from_secs(3);
@@ -20,10 +19,11 @@ const PROGRAM: [&[u8]; 6] = [
     b"\xf4",                     // hlt
 ];
 
-pub(super) fn disk() -> Result<Disk> {
+pub(super) fn disk() -> io::Result<File> {
+    let disk = tempfile::tempfile()?;
     // The BIOS boots no disk that is smaller than a cylinder, or whose first sector lacks the signature.
-    let disk = Disk::blank(MIB)?;
-    disk.file().write_all_at(&PROGRAM.concat(), 0)?;
-    disk.file().write_all_at(b"\x55\xaa", 510)?;
+    disk.set_len(MIB)?;
+    disk.write_all_at(&PROGRAM.concat(), 0)?;
+    disk.write_all_at(b"\x55\xaa", 510)?;
     Ok(disk)
 }
