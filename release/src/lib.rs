@@ -7,7 +7,7 @@
 //!
 //! | modules | hold |
 //! |---|---|
-//! | `target` | where a disk becomes a machine image: one flow, and a folder for each cloud |
+//! | `cloud` | where a disk becomes a machine image: one flow, and a folder for each cloud |
 //! | `upload`, `images` | files to stores, and container images to registries |
 //! | `store` | a folder or a bucket, behind one interface |
 //! | `registry`, `auth` | the registry protocol, and the credentials of registries and clouds |
@@ -22,6 +22,8 @@
 )]
 
 mod auth;
+#[cfg(feature = "any-cloud")]
+pub mod cloud;
 #[cfg(feature = "rest-cloud")]
 mod environment;
 mod images;
@@ -32,8 +34,6 @@ mod random;
 mod registry;
 mod setting_names;
 mod store;
-#[cfg(feature = "any-cloud")]
-mod target;
 mod upload;
 #[cfg(feature = "any-cloud")]
 mod wait;
@@ -54,22 +54,6 @@ pub use crate::upload::{
 /// but a [`Publication`](ami::Publication), which can be stored.
 #[cfg(feature = "aws")]
 pub mod ami {
-    pub use crate::target::ec2::*;
-    pub use crate::target::{Fate, Prune, State, Tested};
-}
-
-/// Publishes baked images to OpenStack, Google Compute Engine and Azure, and looks after them there.
-///
-/// Each cloud's settings make an `Images`, whose calls are the same for all.
-#[cfg(feature = "any-cloud")]
-pub mod cloud {
-    #[cfg(feature = "azure")]
-    pub use crate::target::azure::Azure;
-    #[cfg(feature = "rest-cloud")]
-    pub use crate::target::cloud::{Images, Listed, Pruned, Publication, Publish, Published};
-    #[cfg(feature = "gce")]
-    pub use crate::target::gce::Gce;
-    #[cfg(feature = "openstack")]
-    pub use crate::target::openstack::{OpenStack, Visibility};
-    pub use crate::target::{Fate, Prune, State, Tested};
+    pub use crate::cloud::ec2::*;
+    pub use crate::cloud::{Fate, Prune, State, Tested};
 }

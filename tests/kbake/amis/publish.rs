@@ -168,7 +168,7 @@ fn the_manuals_policy_has_every_action_that_the_code_calls() {
         BTreeSet::from_iter(text.split('"').filter(is_action).map(str::to_owned))
     };
     let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
-    let files = fs_err::read_dir(root.join("release/src/target/ec2/api")).unwrap();
+    let files = fs_err::read_dir(root.join("release/src/cloud/ec2/api")).unwrap();
     let code: String =
         files.map(|file| fs_err::read_to_string(file.unwrap().path()).unwrap()).collect();
     let manual = actions(&fs_err::read_to_string(root.join("docs/amis.md")).unwrap());

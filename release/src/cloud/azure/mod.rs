@@ -1,0 +1,37 @@
+//! Azure as a target: versions in a Compute Gallery, made from a disk that is uploaded directly,
+//! with the gallery's `latest` as the pointer.
+
+mod arm;
+mod definition;
+mod disk;
+mod gallery;
+mod machines;
+mod pages;
+mod settings;
+mod staging;
+mod versions;
+
+use anyhow::Result;
+use kbake_common::reject;
+
+use self::arm::Arm;
+use self::gallery::Gallery;
+pub use self::settings::Azure;
+use super::rest::Images;
+use crate::environment::variable;
+use crate::net::Link;
+use crate::setting_names::SUBSCRIPTION;
+
+impl Azure {
+    /// Reads the credentials, and contacts nothing yet. The disk is to be a fixed VHD.
+    pub fn images(&self, link: &Link) -> Result<Images> {
+        self.validate()?;
+        let Some(subscription) =
+            self.subscription.clone().or_else(|| variable(&["AZURE_SUBSCRIPTION_ID"]))
+        else {
+            reject!("no subscription is named"; "give {SUBSCRIPTION}, or set AZURE_SUBSCRIPTION_ID");
+        };
+        let arm = Arm::new(link, subscription.trim(), self)?;
+        Ok(Images::new(link, vec![Box::new(Gallery::new(arm, self.clone()))]))
+    }
+}

@@ -1,0 +1,99 @@
+//! EC2's calls that tell of the account and the region. None changes anything.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use aws_sdk_ec2::types::{
+    BootModeType, EbsNvmeSupport, EnaSupport, InstanceTypeInfo, LocationType,
+};
+use aws_sdk_kms::types::KeyManagerType;
+
+use super::{Api, PAGE, word};
+use crate::cloud::ec2::model::InstanceType;
+
+impl Api {
+    /// Whether the account can use each region of the partition. This is asked only once, since
+    /// the region that is asked may be the one that is closed or does not exist.
+    pub(in crate::cloud::ec2) async fn regions(&self) -> Option<BTreeMap<String, bool>> {
+        let call = Box::pin(self.ec2.describe_regions().all_regions(true).send());
+        let regions = self.sdk.attempt(call).await.ok()?.ok()?.regions?.into_iter();
+        let is_open = |status: Option<String>| status.as_deref() != Some("not-opted-in");
+        regions.map(|it| Some((it.region_name?, is_open(it.opt_in_status)))).collect()
+    }
+
+    pub(in crate::cloud::ec2) async fn encrypts_by_default(&self) -> Result<bool> {
+        let send = || self.ec2.get_ebs_encryption_by_default().send();
+        let reply = self.call("ec2:GetEbsEncryptionByDefault", send).await?;
+        Ok(reply.ebs_encryption_by_default == Some(true))
+    }
+
+    /// Whether AWS manages `key`, or else the region's default key for EBS.
+    pub(in crate::cloud::ec2) async fn is_awss_key(&self, key: Option<&str>) -> Result<bool> {
+        let send = || self.ec2.get_ebs_default_kms_key_id().send();
+        let key = match key {
+            Some(key) => Some(key.to_owned()),
+            None => self.call("ec2:GetEbsDefaultKmsKeyId", send).await?.kms_key_id,
+        };
+        let Some(key) = key.filter(|key| !key.ends_with("alias/aws/ebs")) else { return Ok(true) };
+        // An ARN does not tell. If KMS will not either, the sharing itself does.
+        let send = || self.kms.describe_key().key_id(&key).send();
+        let unknown = ["AccessDeniedException", "NotFoundException"];
+        let reply = self.call_expecting("kms:DescribeKey", &unknown, send).await?;
+        let manager = reply.ok().and_then(|it| it.key_metadata?.key_manager);
+        Ok(manager == Some(KeyManagerType::Aws))
+    }
+
+    pub(in crate::cloud::ec2) async fn blocks_public_images(&self) -> Result<bool> {
+        let send = || self.ec2.get_image_block_public_access_state().send();
+        let reply = self.call("ec2:GetImageBlockPublicAccessState", send).await?;
+        Ok(word(reply.image_block_public_access_state) != "unblocked")
+    }
+
+    pub(in crate::cloud::ec2) async fn blocks_public_snapshots(&self) -> Result<bool> {
+        let send = || self.ec2.get_snapshot_block_public_access_state().send();
+        let reply = self.call("ec2:GetSnapshotBlockPublicAccessState", send).await?;
+        Ok(word(reply.state) != "unblocked")
+    }
+
+    pub(in crate::cloud::ec2) async fn instance_types(&self) -> Result<Vec<InstanceType>> {
+        let call = self.ec2.describe_instance_types().max_results(PAGE);
+        let send = |token| call.clone().set_next_token(token).send();
+        let found =
+            self.list("ec2:DescribeInstanceTypes", send, |it| (it.instance_types, it.next_token));
+        Ok(found.await?.iter().filter_map(instance_type).collect())
+    }
+
+    /// The instance types of each zone.
+    pub(in crate::cloud::ec2) async fn offerings(
+        &self,
+    ) -> Result<BTreeMap<String, BTreeSet<String>>> {
+        let call = self.ec2.describe_instance_type_offerings().max_results(1000);
+        let call = call.location_type(LocationType::AvailabilityZone);
+        let send = |token| call.clone().set_next_token(token).send();
+        let found = self.list("ec2:DescribeInstanceTypeOfferings", send, |it| {
+            (it.instance_type_offerings, it.next_token)
+        });
+        let mut zones = BTreeMap::<_, BTreeSet<_>>::new();
+        for offering in found.await? {
+            zones.entry(word(offering.location)).or_default().insert(word(offering.instance_type));
+        }
+        Ok(zones)
+    }
+}
+
+fn instance_type(info: &InstanceTypeInfo) -> Option<InstanceType> {
+    let architectures = info.processor_info()?.supported_architectures().iter();
+    Some(InstanceType {
+        name: word(info.instance_type()),
+        architectures: architectures.map(|it| it.as_str().to_owned()).collect(),
+        bios: info.supported_boot_modes().contains(&BootModeType::LegacyBios),
+        uefi: info.supported_boot_modes().contains(&BootModeType::Uefi),
+        needs_ena: info.network_info().and_then(|it| it.ena_support())
+            == Some(&EnaSupport::Required),
+        needs_nvme: info.ebs_info().and_then(|it| it.nvme_support())
+            == Some(&EbsNvmeSupport::Required),
+        is_current: info.current_generation() == Some(true),
+        cpus: info.v_cpu_info()?.default_v_cpus()?.try_into().ok()?,
+        mebibytes: info.memory_info()?.size_in_mib()?.try_into().ok()?,
+    })
+}

@@ -1,0 +1,85 @@
+//! The EBS direct calls, which write a snapshot with no volume and no instance.
+
+use anyhow::{Context, Result};
+use aws_sdk_ebs::types::{ChecksumAggregationMethod, ChecksumAlgorithm, Tag};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use kbake_common::digest::Digest;
+
+use super::{Api, Expected};
+use crate::cloud::ec2::model::ImageSpec;
+use crate::cloud::label::Tags;
+
+/// The bytes in every block.
+pub(in crate::cloud::ec2) const BLOCK: u64 = 512 << 10;
+/// How long a killed upload can be resumed.
+const IDLE_MINUTES: i32 = 240;
+const UNKNOWN: &str = "ResourceNotFoundException";
+const REBUFFS: [&str; 3] = [UNKNOWN, "ConflictException", "ValidationException"];
+
+/// A snapshot took no write. It may be too new, complete already, failed or gone.
+pub(in crate::cloud::ec2) struct BlockRefusal {
+    pub(in crate::cloud::ec2) is_unknown: bool,
+    pub(in crate::cloud::ec2) error: anyhow::Error,
+}
+
+impl From<Expected> for BlockRefusal {
+    fn from(Expected { code, error }: Expected) -> Self {
+        Self { is_unknown: code == UNKNOWN, error }
+    }
+}
+
+impl Api {
+    /// Starts an empty snapshot, and gives its id.
+    pub(in crate::cloud::ec2) async fn start_snapshot(
+        &self,
+        spec: &ImageSpec,
+        tags: &Tags,
+        token: &str,
+    ) -> Result<String> {
+        let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
+        let call = (self.ebs.start_snapshot().client_token(token).timeout(IDLE_MINUTES))
+            .volume_size(spec.gibibytes.into())
+            .description(&spec.name)
+            .set_tags(Some(tags.collect()))
+            .set_encrypted(spec.encrypt.then_some(true))
+            .set_kms_key_arn(spec.kms_key.clone());
+        let reply = self.call("ebs:StartSnapshot", || call.clone().send()).await?;
+        reply.snapshot_id.context("EBS's reply names no snapshot")
+    }
+
+    pub(in crate::cloud::ec2) async fn put_block(
+        &self,
+        snapshot: &str,
+        index: u32,
+        (bytes, digest): &(Bytes, Digest),
+    ) -> Result<Result<(), BlockRefusal>> {
+        let (index, length) = (index.try_into()?, bytes.len().try_into()?);
+        let send = || {
+            (self.ebs.put_snapshot_block().snapshot_id(snapshot).block_index(index))
+                .block_data(bytes.clone().into())
+                .data_length(length)
+                .checksum(BASE64_STANDARD.encode(digest.as_bytes()))
+                .checksum_algorithm(ChecksumAlgorithm::ChecksumAlgorithmSha256)
+                .send()
+        };
+        let reply = self.call_expecting("ebs:PutSnapshotBlock", &REBUFFS, send).await?;
+        Ok(reply.map(drop).map_err(BlockRefusal::from))
+    }
+
+    /// Asks EBS to finish the snapshot if its blocks, in their order, have these `digests`.
+    pub(in crate::cloud::ec2) async fn complete_snapshot(
+        &self,
+        snapshot: &str,
+        digests: &[Digest],
+    ) -> Result<Result<(), BlockRefusal>> {
+        let linear = Digest::of(Vec::from_iter(digests.iter().flat_map(|it| *it.as_bytes())));
+        let call = (self.ebs.complete_snapshot().snapshot_id(snapshot))
+            .changed_blocks_count(digests.len().try_into()?)
+            .checksum(BASE64_STANDARD.encode(linear.as_bytes()))
+            .checksum_algorithm(ChecksumAlgorithm::ChecksumAlgorithmSha256)
+            .checksum_aggregation_method(ChecksumAggregationMethod::ChecksumAggregationLinear);
+        let reply = self.call_expecting("ebs:CompleteSnapshot", &REBUFFS, || call.clone().send());
+        Ok(reply.await?.map(drop).map_err(BlockRefusal::from))
+    }
+}

@@ -1,0 +1,85 @@
+//! EC2's calls on snapshots.
+
+use anyhow::{Context, Result};
+use aws_sdk_ec2::types::{
+    self, CreateVolumePermission, CreateVolumePermissionModifications, PermissionGroup,
+    SnapshotAttributeName,
+};
+use jiff::Timestamp;
+use kbake_common::error::Advise;
+
+use super::{Api, PAGE, from_tags, to_filters, word};
+use crate::cloud::ec2::model::{Audience, EVERYONE, Snapshot};
+use crate::wait::{LAG, until};
+
+const ABSENT: [&str; 1] = ["InvalidSnapshot.NotFound"];
+const IN_USE: &str = "InvalidSnapshot.InUse";
+
+impl Api {
+    /// The account's own snapshots that pass `filters`.
+    pub(in crate::cloud::ec2) async fn snapshots(
+        &self,
+        filters: &[(&str, &str)],
+    ) -> Result<Vec<Snapshot>> {
+        let call = self.ec2.describe_snapshots().owner_ids("self").set_filters(to_filters(filters));
+        let send = |token| call.clone().max_results(PAGE).set_next_token(token).send();
+        let found = self.list("ec2:DescribeSnapshots", send, |it| (it.snapshots, it.next_token));
+        Ok(found.await?.into_iter().filter_map(snapshot).collect())
+    }
+
+    pub(in crate::cloud::ec2) async fn snapshot(&self, id: &str) -> Result<Option<Snapshot>> {
+        let send = || self.ec2.describe_snapshots().snapshot_ids(id).send();
+        let reply = self.call_expecting("ec2:DescribeSnapshots", &ABSENT, send).await?;
+        Ok(reply.ok().and_then(|it| it.snapshots?.pop()).and_then(snapshot))
+    }
+
+    pub(in crate::cloud::ec2) async fn delete_snapshot(&self, id: &str) -> Result<()> {
+        let send = || self.ec2.delete_snapshot().snapshot_id(id).send();
+        // EC2 takes a while to notice that the snapshot's image has been deregistered.
+        let is_deleted = || async {
+            let reply =
+                self.call_expecting("ec2:DeleteSnapshot", &[ABSENT[0], IN_USE], send).await?;
+            Ok((!reply.is_err_and(|refusal| refusal.code == IN_USE)).then_some(()))
+        };
+        let deleted = until(LAG, is_deleted).await?;
+        deleted.with_context(|| format!("{id} is still in use")).hint("run the command again later")
+    }
+
+    /// Who else may make a volume or a copy of it.
+    pub(in crate::cloud::ec2) async fn snapshot_audience(&self, id: &str) -> Result<Audience> {
+        let call = self.ec2.describe_snapshot_attribute().snapshot_id(id);
+        let call = call.attribute(SnapshotAttributeName::CreateVolumePermission);
+        let reply = self.call("ec2:DescribeSnapshotAttribute", || call.clone().send()).await?;
+        let member = |it: CreateVolumePermission| it.user_id.unwrap_or_else(|| word(it.group));
+        Ok(reply.create_volume_permissions.into_iter().flatten().map(member).collect())
+    }
+
+    pub(in crate::cloud::ec2) async fn share_snapshot(
+        &self,
+        id: &str,
+        audience: &Audience,
+    ) -> Result<()> {
+        let mut change = CreateVolumePermissionModifications::builder();
+        for member in audience {
+            change = change.add(match member.as_str() {
+                EVERYONE => CreateVolumePermission::builder().group(PermissionGroup::All).build(),
+                account => CreateVolumePermission::builder().user_id(account).build(),
+            });
+        }
+        let call = self.ec2.modify_snapshot_attribute().snapshot_id(id);
+        let call = call.create_volume_permission(change.build());
+        self.call("ec2:ModifySnapshotAttribute", || call.clone().send()).await.map(drop)
+    }
+}
+
+fn snapshot(snapshot: types::Snapshot) -> Option<Snapshot> {
+    Some(Snapshot {
+        id: snapshot.snapshot_id?,
+        state: word(snapshot.state),
+        reason: snapshot.state_message,
+        started: snapshot.start_time.and_then(|it| Timestamp::from_second(it.secs()).ok()),
+        encrypted: snapshot.encrypted == Some(true),
+        kms_key: snapshot.kms_key_id,
+        tags: from_tags(snapshot.tags),
+    })
+}
