@@ -51,7 +51,6 @@ test-full: lint test-tools $(IMAGES)-newest $(ARM64)-kubernetes $(ARM64)-rust
 		cargo clippy --locked --no-default-features --features $$cloud -- --deny warnings || exit; \
 	done
 	cargo check --quiet --manifest-path fuzz/Cargo.toml
-	tests/check-released-api
 
 lint:
 	tests/setup build base

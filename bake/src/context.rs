@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use anyhow::Result;
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Report;
-use kbake_common::image::Architecture;
 use kbake_common::progress::Progress;
 use kbake_common::task::blocking;
 use kbake_common::transfers::Transfers;

@@ -5,8 +5,8 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
-use kbake_common::image::Architecture;
 use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::reference::Reference;
 use kbake_common::reject;

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-pub use crate::architecture::Architecture;
+use crate::architecture::Architecture;
 use crate::digest::Digest;
 use crate::error::Advise;
 use crate::{small_file, stored};

@@ -8,7 +8,7 @@
 //! | [`atomic`], [`caller`], [`scratch`], [`small_file`], [`sparse`], [`text`] | reading and writing files |
 //! | `transfers`, `retry`, `http` | the limits and the policy of every download and upload |
 
-mod architecture;
+pub mod architecture;
 pub mod atomic;
 pub mod caller;
 pub mod console;
@@ -34,5 +34,3 @@ pub mod task;
 pub mod text;
 #[cfg(feature = "net")]
 pub mod transfers;
-
-pub use crate::caller::cache_folder;

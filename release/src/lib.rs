@@ -1,6 +1,6 @@
 //! Moves files to object stores, images between registries and OCI layouts, and disks to clouds.
 //!
-//! A run makes one [`Link`], which holds its limits, and hands it to [`Registries`] for images,
+//! A run makes one `Transfers`, which holds its limits, and hands it to [`Registries`] for images,
 //! to [`upload()`] for files, to `ami::Amis` for AMIs, and to `cloud::Images` for the other clouds.
 //!
 //! A module imports only from the rows below its own, or from its right.
@@ -39,13 +39,9 @@ mod upload;
 mod wait;
 
 pub use crate::images::{Mirror, Mirrored, Route, Selection, State};
-pub use crate::net::Link;
 pub use crate::registry::{Access, Registries};
 pub use crate::store::Destination;
-// `Shelf` is the name that it was released under.
-pub use crate::upload::{
-    Item, Marker, OpenStore, OpenStore as Shelf, Sent, Status, Upload, upload, upload_checked,
-};
+pub use crate::upload::{Item, Marker, OpenStore, Sent, Status, Upload, upload, upload_checked};
 
 /// Publishes baked images as AMIs, with no builder instance, and looks after what was published.
 ///

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::Result;
 use console::style;
 use kbake_bake::doctor::{Checkup, Diagnosis, Finding, Health};
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 
 use super::Outcome;
 use crate::printer::{Printer, table};

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbake_bake::Hyperkube;
+use kbake_common::architecture::Architecture;
 use kbake_common::atomic::AtomicFile;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
 use kbake_common::oci::Layout;
 use kbake_common::scratch::Scratch;
 use kbake_release::Registries;
@@ -60,13 +60,14 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let architectures = architecture::distinct(&args.arch);
     names(registry, "v0", &architectures)?;
     args.output.as_deref().map(AtomicFile::create).transpose().invalid()?;
-    let link = args.access.link(printer);
-    let registries = Registries::new(&link, args.access.access(args.create_repositories))?;
+    let transfers = args.access.transfers(printer);
+    let registries = Registries::new(&transfers, args.access.access(args.create_repositories))?;
 
     let mut plans = Vec::new();
     for &it in &architectures {
         let release = architecture::fill(&args.kubernetes, it);
-        plans.push(Hyperkube::for_architecture(it, &release, &args.mirror, None, &link).await?);
+        plans
+            .push(Hyperkube::for_architecture(it, &release, &args.mirror, None, &transfers).await?);
     }
     let names = names(registry, &plans[0].version(), &architectures)?;
     if args.dry_run {

@@ -75,13 +75,13 @@ struct Again {
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let (request, access) = args.request(printer)?;
-    let link = access.link(printer);
+    let transfers = access.transfers(printer);
     if request.dry_run {
-        let summary = Plan::over(&request, &link).await?.summary();
+        let summary = Plan::over(&request, &transfers).await?.summary();
         printer.result(&summary, planned(&summary, request.update_packages))?;
         return Ok(if summary.changes.is_empty() { Outcome::Success } else { Outcome::Failure });
     }
-    let plan = image::plan(&request, &link, access.access(false)).await?;
+    let plan = image::plan(&request, &transfers, access.access(false)).await?;
     if request.update_packages {
         printer.info(changes(&plan.summary().changes).trim_end());
     }

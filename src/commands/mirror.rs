@@ -7,7 +7,8 @@ use kbake_common::error::Report;
 use kbake_common::oci::Layout;
 use kbake_common::reject;
 use kbake_common::scratch::Scratch;
-use kbake_release::{Link, Mirror, Registries, State};
+use kbake_common::transfers::Transfers;
+use kbake_release::{Mirror, Registries, State};
 use serde_json::json;
 
 use super::Outcome;
@@ -75,7 +76,7 @@ impl Selection {
         &self,
         from_archive: Option<&Layout>,
         to_archive: bool,
-        link: &Link,
+        transfers: &Transfers,
         printer: &Printer,
     ) -> Result<Wanted> {
         let mapping = match self.registry.mapping()? {
@@ -101,7 +102,8 @@ impl Selection {
         };
         let kubernetes = self.kubernetes.as_deref();
         let mut wanted =
-            Wanted::gather(moves, &images, kubernetes.as_slice(), &mapping, link, printer).await?;
+            Wanted::gather(moves, &images, kubernetes.as_slice(), &mapping, transfers, printer)
+                .await?;
         if let (Some(archive), false) = (from_archive, named) {
             wanted.add_archive(archive, &mapping, printer)?;
         }
@@ -121,11 +123,15 @@ impl Selection {
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let dry_run = args.check || args.dry_run;
-    let link = args.access.link(printer);
-    let registries = Registries::new(&link, args.access.access(args.create_repositories))?;
+    let transfers = args.access.transfers(printer);
+    let registries = Registries::new(&transfers, args.access.access(args.create_repositories))?;
     let (from_archive, _unpacked) = args.from_archive.map(open_archive).transpose()?.unzip();
-    let wanted =
-        args.selection.resolve(from_archive.as_ref(), args.to_archive.is_some(), &link, printer);
+    let wanted = args.selection.resolve(
+        from_archive.as_ref(),
+        args.to_archive.is_some(),
+        &transfers,
+        printer,
+    );
     let mut wanted = wanted.await?;
     if args.parts.referrers {
         wanted.drop_attachments();

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Outcome;
 use super::summary::conclude;
-use crate::options::transfers::LinkOptions;
+use crate::options::transfers::TransferOptions;
 use crate::printer::{Printer, table};
 
 /// Upload files, with their checksums, to S3, Google Cloud Storage, Azure, Swift or a folder
@@ -40,15 +40,15 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    link: LinkOptions,
+    limits: TransferOptions,
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let Args { paths, destination, markers, rollback, force, dry_run, link } = args;
+    let Args { paths, destination, markers, rollback, force, dry_run, limits } = args;
     // clap would repeat a wrong value, and a URL can hold a password.
     let destination = destination.parse::<Destination>().context("bad destination").invalid()?;
     let upload = Upload { paths, destination, markers, force, rollback, dry_run };
-    let sent = kbake_release::upload(&link.link(printer), &upload).await?;
+    let sent = kbake_release::upload(&limits.transfers(printer), &upload).await?;
 
     let rows = sent.iter().map(|file| {
         [describe(&file.status).0.to_owned(), Size(file.size).to_string(), file.key.clone()]

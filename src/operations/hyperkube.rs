@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kbake_bake::Hyperkube;
+use kbake_common::architecture::Architecture;
 use kbake_common::atomic::AtomicFile;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
 use kbake_common::oci::{self, Descriptor, Index, Layout, Platform};
 use kbake_common::reference::{Reference, names_a_registry};
 use kbake_common::reject;

@@ -4,17 +4,18 @@ use anyhow::Result;
 use kbake_bake::{Plan, Request};
 use kbake_common::error::Advise;
 use kbake_common::setting::Setting;
-use kbake_release::{Access, Link, Registries};
+use kbake_common::transfers::Transfers;
+use kbake_release::{Access, Registries};
 
 const PRELOAD: Setting = Setting::new("preload");
 
 /// Checks `request`, and pulls the images that it preloads.
-pub(crate) async fn plan(request: &Request, link: &Link, access: Access) -> Result<Plan> {
-    let plan = Plan::over(request, link).await?;
+pub(crate) async fn plan(request: &Request, transfers: &Transfers, access: Access) -> Result<Plan> {
+    let plan = Plan::over(request, transfers).await?;
     if plan.pulls().is_empty() {
         return Ok(plan);
     }
-    let registries = Registries::new(link, access)?;
+    let registries = Registries::new(transfers, access)?;
     for pull in plan.pulls() {
         let pulled = registries.pull(&pull.reference, pull.architecture.as_str(), &pull.layout);
         pulled

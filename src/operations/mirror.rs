@@ -8,8 +8,9 @@ use kbake_common::error::Advise;
 use kbake_common::oci::Layout;
 use kbake_common::progress::Progress;
 use kbake_common::reference::{DOCKER_HUB, Reference};
+use kbake_common::transfers::Transfers;
 use kbake_manifests::Mapping;
-use kbake_release::{Link, Route};
+use kbake_release::Route;
 
 use crate::printer::Printer;
 
@@ -40,7 +41,7 @@ impl Wanted {
         images: &[String],
         releases: &[&str],
         mapping: &Mapping,
-        link: &Link,
+        transfers: &Transfers,
         printer: &Printer,
     ) -> Result<Self> {
         let route = |(source, destination)| (Route { source, destination }, User::Manifest);
@@ -49,7 +50,7 @@ impl Wanted {
             wanted.add(image, User::Manifest, mapping, printer).invalid()?;
         }
         for release in releases {
-            for image in kbake_bake::kubeadm_images_over(release, link).await? {
+            for image in kbake_bake::kubeadm_images_over(release, transfers).await? {
                 wanted.add(&image.to_string(), User::Kubeadm, mapping, printer)?;
             }
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 use kbake_release::ami::{
     Amis, Grantee, KmsKey, Parameter, Pointer, Profile, Publish, Region, Tag, Trial,
 };
@@ -37,8 +37,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub(crate) fn link(&self, printer: &Printer) -> Link {
-        Link::new(*self.jobs, self.timeout.duration, Arc::new(printer.clone()))
+    pub(crate) fn transfers(&self, printer: &Printer) -> Transfers {
+        Transfers::new(*self.jobs, self.timeout.duration, Arc::new(printer.clone()))
     }
 }
 
@@ -150,14 +150,14 @@ impl Places {
         values(&self.regions)
     }
 
-    pub(crate) fn amis(&self, link: &Link) -> Amis {
-        Amis::new(link, &values(&self.profiles))
+    pub(crate) fn amis(&self, transfers: &Transfers) -> Amis {
+        Amis::new(transfers, &values(&self.profiles))
     }
 }
 
 impl PublishOptions {
-    pub(crate) fn amis(&self, link: &Link) -> Amis {
-        let amis = self.places.amis(link);
+    pub(crate) fn amis(&self, transfers: &Transfers) -> Amis {
+        let amis = self.places.amis(transfers);
         if self.trial.test {
             amis.with_trial(self.instance.trial(self.trial.limit.get()))
         } else {

@@ -1,6 +1,6 @@
 //! The architectures that users name, and the blank that stands for one.
 
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 
 use super::values::Parsed;
 

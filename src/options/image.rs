@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use kbake_bake::{DiskSize, Request, Source};
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use kbake_common::http::IDLE_TIMEOUT;
 use kbake_common::reference::is_registry;
 use kbake_common::transfers::Transfers;
-use kbake_release::{Access, Link};
+use kbake_release::Access;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -21,16 +21,16 @@ use crate::printer::Printer;
 #[derive(clap::Args, Deserialize, JsonSchema)]
 #[serde(default)]
 #[command(next_help_heading = "Transfers")]
-pub(crate) struct LinkOptions {
+pub(crate) struct TransferOptions {
     /// Have at most N requests under way at once
-    #[arg(short, long, global = true, value_name = "N", default_value_t = LinkOptions::default().jobs)]
+    #[arg(short, long, global = true, value_name = "N", default_value_t = TransferOptions::default().jobs)]
     jobs: Parsed<NonZeroUsize>,
     /// Try a request again when nothing has moved for this long; a whole transfer has no limit
-    #[arg(long, global = true, value_name = "TIME", default_value_t = LinkOptions::default().timeout)]
+    #[arg(long, global = true, value_name = "TIME", default_value_t = TransferOptions::default().timeout)]
     timeout: Parsed<Time>,
 }
 
-impl Default for LinkOptions {
+impl Default for TransferOptions {
     fn default() -> Self {
         Self {
             jobs: Parsed::of(&Transfers::DEFAULT_JOBS.to_string()),
@@ -39,9 +39,9 @@ impl Default for LinkOptions {
     }
 }
 
-impl LinkOptions {
-    pub(crate) fn link(&self, printer: &Printer) -> Link {
-        Link::new(*self.jobs, self.timeout.duration, Arc::new(printer.clone()))
+impl TransferOptions {
+    pub(crate) fn transfers(&self, printer: &Printer) -> Transfers {
+        Transfers::new(*self.jobs, self.timeout.duration, Arc::new(printer.clone()))
     }
 }
 
@@ -52,7 +52,7 @@ impl LinkOptions {
 pub(crate) struct AccessOptions {
     #[command(flatten)]
     #[serde(flatten)]
-    link: LinkOptions,
+    limits: TransferOptions,
     /// Speak plain HTTP to this registry; one on loopback needs no flag
     #[arg(long, value_name = "HOST[:PORT]")]
     plain_http: Vec<Parsed<Host>>,
@@ -62,8 +62,8 @@ pub(crate) struct AccessOptions {
 }
 
 impl AccessOptions {
-    pub(crate) fn link(&self, printer: &Printer) -> Link {
-        self.link.link(printer)
+    pub(crate) fn transfers(&self, printer: &Printer) -> Transfers {
+        self.limits.transfers(printer)
     }
 
     /// A push to a missing ECR repository works only if it may `create_repositories`.

@@ -7,8 +7,9 @@ use futures_util::future::{join_all, try_join_all};
 use kbake_common::digest::Digest;
 use kbake_common::error::Report;
 use kbake_common::task::cores;
+use kbake_common::transfers::Transfers;
 use kbake_release::{
-    Item, Link, Mirror, Mirrored, OpenStore, Registries, Route, Selection, Sent, Status, Upload,
+    Item, Mirror, Mirrored, OpenStore, Registries, Route, Selection, Sent, Status, Upload,
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -23,7 +24,7 @@ const CORES_FOR_A_BAKE: usize = 4;
 pub(crate) struct Context {
     pub(crate) config: Config,
     pub(super) printer: Printer,
-    pub(super) link: Link,
+    pub(super) transfers: Transfers,
     pub(super) registries: Registries,
     /// Every cloud that kbake knows.
     pub(super) target_kinds: &'static [TargetKind],
@@ -50,13 +51,13 @@ impl Context {
                 targets.push((kind, (kind.open)(table, printer)?));
             }
         }
-        let link = config.top.access.link(printer);
+        let transfers = config.top.access.transfers(printer);
         let access = config.top.access.access(config.top.create_repositories);
         Ok(Self {
             config,
             printer: printer.clone(),
-            registries: Registries::new(&link, access)?,
-            link,
+            registries: Registries::new(&transfers, access)?,
+            transfers,
             target_kinds,
             targets,
             stores: Vec::new(),
@@ -68,7 +69,7 @@ impl Context {
 
     pub(super) async fn open_stores(&mut self, dry_run: bool) -> Result<()> {
         let destinations = self.config.upload.destination.iter();
-        let stores = destinations.map(|it| OpenStore::open(&self.link, it, dry_run));
+        let stores = destinations.map(|it| OpenStore::open(&self.transfers, it, dry_run));
         self.stores = try_join_all(stores).await?;
         Ok(())
     }
@@ -91,7 +92,7 @@ impl Context {
         let uploads = self.stores.iter().map(async |store| {
             let destination = store.destination().join(folder);
             let upload = Upload { force, ..Upload::new(paths.to_vec(), destination) };
-            let sent = kbake_release::upload_checked(&self.link, &upload, check).await?;
+            let sent = kbake_release::upload_checked(&self.transfers, &upload, check).await?;
             let failures = sent.iter().filter_map(|file| match &file.status {
                 Status::Failed(report) => Some(report),
                 _ => None,

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
-use kbake_common::image::Architecture;
 use kbake_common::reference::Reference;
 use kbake_release::Item;
 use serde::{Deserialize, Serialize};

@@ -58,9 +58,11 @@ pub(super) async fn resolve(
                 let found = match image.map(ImageKeys::request) {
                     Some(mut request) => {
                         request.mirrors = top.mirror.clone();
-                        request.resolve_kubernetes(&written, &context.link).await?
+                        request.resolve_kubernetes(&written, &context.transfers).await?
                     }
-                    None => kbake_bake::resolve_kubernetes_over(&written, &context.link).await?,
+                    None => {
+                        kbake_bake::resolve_kubernetes_over(&written, &context.transfers).await?
+                    }
                 };
                 Version { marker: found.spec != written, version: found.version }
             }

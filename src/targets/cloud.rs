@@ -6,14 +6,14 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::error::Advise;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 use kbake_release::cloud::{Images, Publication, State};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
 use crate::options::cloud::{self, Cloud, Options};
-use crate::options::transfers::LinkOptions;
+use crate::options::transfers::TransferOptions;
 use crate::pipeline::config::{ANY_VERSION, Section, Table, version_blanks};
 use crate::pipeline::first_of;
 use crate::pipeline::target::{ImageId, MachineImage, Target, TargetKind};
@@ -51,12 +51,12 @@ struct Keys<O> {
     #[serde(flatten)]
     options: O,
     #[serde(flatten)]
-    limits: LinkOptions,
+    limits: TransferOptions,
 }
 
 struct InCloud<C> {
     table: Table,
-    link: Link,
+    transfers: Transfers,
     printer: Printer,
     cloud: PhantomData<C>,
 }
@@ -76,10 +76,10 @@ fn read<C: Cloud>(table: &Table, image: &ImageId) -> Result<(Keys<Options<C>>, C
 }
 
 fn open<C: Cloud>(table: &Table, printer: &Printer) -> Result<Box<dyn Target>> {
-    let link = read::<C>(table, &any_image())?.0.limits.link(printer);
+    let transfers = read::<C>(table, &any_image())?.0.limits.transfers(printer);
     Ok(Box::new(InCloud::<C> {
         table: table.clone(),
-        link,
+        transfers,
         printer: printer.clone(),
         cloud: PhantomData,
     }))
@@ -91,7 +91,7 @@ fn any_image() -> ImageId {
 
 impl<C: Cloud> InCloud<C> {
     fn images(&self, image: &ImageId) -> Result<Images> {
-        C::images(&read::<C>(&self.table, image)?.1, &self.link)
+        C::images(&read::<C>(&self.table, image)?.1, &self.transfers)
     }
 }
 

@@ -55,7 +55,7 @@ struct Ec2 {
 
 fn open(table: &Table, printer: &Printer) -> Result<Box<dyn Target>> {
     let Keys { options, limits } = Keys::read(table, &ImageId::of_any_build("image", ANY_VERSION))?;
-    Ok(Box::new(Ec2 { table: table.clone(), amis: options.amis(&limits.link(printer)) }))
+    Ok(Box::new(Ec2 { table: table.clone(), amis: options.amis(&limits.transfers(printer)) }))
 }
 
 impl Ec2 {

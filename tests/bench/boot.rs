@@ -4,7 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use kbake_bake::vm::{Disk, Machine, Qemu, Seed};
-use kbake_common::image::{Architecture, Firmware};
+use kbake_common::architecture::Architecture;
+use kbake_common::image::Firmware;
 use kbake_common::progress::Silent;
 use kbake_common::size::GIB;
 use serde_json::json;

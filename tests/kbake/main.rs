@@ -9,7 +9,5 @@ mod clusters;
 mod images;
 mod manual;
 mod releases;
-#[cfg(feature = "aws")]
-mod sendable;
 mod support;
 mod transfers;

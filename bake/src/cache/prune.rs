@@ -59,7 +59,7 @@ struct Entry {
 
 /// Prunes the caller's cache. With the default rules, this only looks.
 pub fn prune_cache(rules: &Pruning) -> Result<Inventory> {
-    prune(kbake_common::cache_folder()?, rules)
+    prune(kbake_common::caller::cache_folder()?, rules)
 }
 
 fn prune(folder: PathBuf, rules: &Pruning) -> Result<Inventory> {

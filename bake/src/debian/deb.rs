@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use fs_err::File;
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
 use kbake_common::reject;
 
 use super::Package;

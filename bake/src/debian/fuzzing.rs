@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use kbake_common::image::Architecture::Amd64;
+use kbake_common::architecture::Architecture::Amd64;
 
 use super::mirrors::Mirrors;
 use super::{Package, Version, Wanted, deb, relation, release};

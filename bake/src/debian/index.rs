@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::error::nearest;
-use kbake_common::image::Architecture;
 use kbake_common::reject;
 
 use super::relation::{self, Alternatives, Relation};

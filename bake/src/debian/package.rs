@@ -5,8 +5,8 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
 use deb822_fast::borrowed::{BorrowedParagraph, iter_paragraphs_borrowed};
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
-use kbake_common::image::Architecture;
 use serde::{Deserialize, Serialize};
 
 use super::Version;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;

@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 
 use super::Version;
 

@@ -4,11 +4,11 @@ use std::io::Read;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::http::redact;
-use kbake_common::image::Architecture;
 use kbake_common::task::blocking;
 use url::Url;
 

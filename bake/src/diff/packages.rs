@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use deb822_fast::borrowed::iter_paragraphs_borrowed;
 use ext4_view::Ext4;
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 
 const STATUS: &str = "/var/lib/dpkg/status";
 

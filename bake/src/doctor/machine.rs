@@ -4,9 +4,9 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result, ensure};
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
 use kbake_common::fail;
-use kbake_common::image::Architecture;
 use kbake_common::size::{MIB, Size};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;

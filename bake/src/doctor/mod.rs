@@ -8,8 +8,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
-use kbake_common::image::{Architecture, Firmware};
+use kbake_common::image::Firmware;
 use kbake_common::progress::Progress;
 use kbake_common::size::GIB;
 use kbake_common::transfers::Transfers;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use kbake_common::oci::{self, Descriptor, Layout, Manifest};
 use kbake_common::progress::Progress;
 use kbake_common::reject;

@@ -1,8 +1,8 @@
 //! A request's own files and values, read and checked before anything is downloaded.
 
 use anyhow::{Context as _, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kbake_common::image::{Architecture, Features};
+use kbake_common::architecture::Architecture;
+use kbake_common::image::Features;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use kbake_common::size::{GIB, Size};

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::Result;
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use kbake_common::reject;
 
 /// `e_machine` for each architecture that Kubernetes has been released for.

@@ -1,10 +1,10 @@
 //! Kubernetes' download site, or a copy of its layout.
 
 use anyhow::{Context as _, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::http::redact;
-use kbake_common::image::Architecture;
 use url::Url;
 
 use super::spec::Name;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use kbake_common::transfers::Transfers;

@@ -2,9 +2,9 @@
 
 use anyhow::{Context as _, Result};
 use futures_util::future::BoxFuture;
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
 use kbake_common::http::redact;
-use kbake_common::image::Architecture;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result, ensure};
+use kbake_common::architecture::Architecture;
 use kbake_common::fail;
 use kbake_common::http::redact;
-use kbake_common::image::Architecture;
 use serde::{Deserialize, Serialize};
 
 use super::check_executable;

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use jiff::civil::Date;
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
-use kbake_common::image::{Architecture, Firmware};
+use kbake_common::image::Firmware;
 use serde::Serialize;
 use url::Url;
 

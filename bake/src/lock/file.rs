@@ -5,9 +5,10 @@ use std::path::Path;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::image::{Architecture, Features};
+use kbake_common::image::Features;
 use kbake_common::reference::Reference;
 use kbake_common::stored;
 use serde::{Deserialize, Serialize};

@@ -2,8 +2,9 @@
 
 use anyhow::{Context, Result};
 use jiff::civil::Date;
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
-use kbake_common::image::{Architecture, Features, Hardware};
+use kbake_common::image::{Features, Hardware};
 use kbake_common::reject;
 use semver::VersionReq;
 

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use jiff::civil::Date;
-use kbake_common::image::{Architecture, Hardware};
+use kbake_common::architecture::Architecture;
+use kbake_common::image::Hardware;
 use kbake_common::reject;
 use semver::VersionReq;
 use serde::Deserialize;

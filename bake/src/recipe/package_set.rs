@@ -1,7 +1,7 @@
 //! The package lists of kbake's own helpers.
 
 use anyhow::Result;
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use serde::Deserialize;
 
 use super::{Recipe, Variant};

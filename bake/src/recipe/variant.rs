@@ -1,6 +1,7 @@
 //! What is asked of a recipe, and the conditions under `[when]` by which it answers.
 
-use kbake_common::image::{Architecture, Features};
+use kbake_common::architecture::Architecture;
+use kbake_common::image::Features;
 use serde::Deserialize;
 
 /// With no architecture, the recipe's own.

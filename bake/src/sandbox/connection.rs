@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::error::{Advise, Report};
-use kbake_common::image::Architecture;
 use kbake_common::progress::Progress;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};

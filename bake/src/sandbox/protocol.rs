@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Report;
-use kbake_common::image::Architecture;
 use serde::{Deserialize, Serialize};
 
 use super::Entry;

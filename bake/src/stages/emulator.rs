@@ -5,8 +5,8 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, bail};
+use kbake_common::architecture::Architecture;
 use kbake_common::fail;
-use kbake_common::image::Architecture;
 
 use super::fetch::{PackageFetcher, Sources};
 use super::resolve::Archives;

@@ -3,9 +3,9 @@
 use anyhow::{Context as _, Result};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
 use kbake_common::task::blocking;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

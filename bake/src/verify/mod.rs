@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use kbake_common::image::{Architecture, Features, Firmware, Hardware, Image};
+use kbake_common::architecture::Architecture;
+use kbake_common::image::{Features, Firmware, Hardware, Image};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::task::blocking;

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use kbake_common::architecture::Architecture::{self, Amd64, Arm64};
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture::{self, Amd64, Arm64};
 
 /// Where Debian, Ubuntu, Fedora and Arch keep it.
 const PLAIN: [(Architecture, &str); 7] = [

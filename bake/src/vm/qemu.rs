@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
-use kbake_common::image::{Architecture, Firmware};
+use kbake_common::image::Firmware;
 use kbake_common::progress::Progress;
 use kbake_common::task::cores;
 use tokio::process::Command;

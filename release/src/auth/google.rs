@@ -7,13 +7,12 @@ use async_trait::async_trait;
 use google_cloud_auth::credentials::{Builder, CacheableResource, Credentials};
 use kbake_common::error::Advise;
 use kbake_common::retry::Fault;
-use kbake_common::transfers::stalled;
+use kbake_common::transfers::{Transfers, stalled};
 use reqwest::Request;
 use reqwest::header::AUTHORIZATION;
 use url::Url;
 
 use crate::environment::variable;
-use crate::net::Link;
 use crate::net::rest::{Rest, Signer, endpoint};
 
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
@@ -21,21 +20,21 @@ const REMEDY: &str = "run `gcloud auth application-default login`, or name a key
 
 enum Identity {
     Token(String),
-    Default(Credentials, Link),
+    Default(Credentials, Transfers),
 }
 
 /// A client with the credentials that Google's own libraries would use. It contacts nothing yet.
-pub(crate) fn client(link: &Link) -> Result<Rest> {
+pub(crate) fn client(transfers: &Transfers) -> Result<Rest> {
     let identity = match variable(&["CLOUDSDK_AUTH_ACCESS_TOKEN", "GOOGLE_OAUTH_ACCESS_TOKEN"]) {
         Some(token) => Identity::Token(token),
         None => {
             let built = Builder::default().with_scopes([SCOPE]).build();
             let credentials =
                 built.context("cannot read Google's credentials").hint(REMEDY).invalid()?;
-            Identity::Default(credentials, link.clone())
+            Identity::Default(credentials, transfers.clone())
         }
     };
-    Ok(Rest::unsigned(link)?.signed_by(Arc::new(identity)))
+    Ok(Rest::unsigned(transfers)?.signed_by(Arc::new(identity)))
 }
 
 /// The address of the API `compute` or `storage`, unless gcloud's variable gives another.
@@ -52,11 +51,13 @@ impl Signer for Identity {
             Self::Token(token) => {
                 request.headers_mut().insert(AUTHORIZATION, format!("Bearer {token}").parse()?);
             }
-            Self::Default(credentials, link) => {
-                let asked =
-                    tokio::time::timeout(link.timeout(), credentials.headers(Default::default()));
+            Self::Default(credentials, transfers) => {
+                let asked = tokio::time::timeout(
+                    transfers.timeout(),
+                    credentials.headers(Default::default()),
+                );
                 let headers =
-                    asked.await.map_err(|_| stalled(link.timeout()))?.map_err(|error| {
+                    asked.await.map_err(|_| stalled(transfers.timeout()))?.map_err(|error| {
                         let passes = error.is_transient();
                         let error =
                             anyhow::Error::new(error).context("Google gave no token").hint(REMEDY);

@@ -12,11 +12,12 @@ use kbake_common::reference::DOCKER_HUB;
 use kbake_common::retry::Fault;
 use kbake_common::task::blocking;
 use kbake_common::text;
+use kbake_common::transfers::Transfers;
 use tokio::sync::{Mutex, OnceCell};
 
 use super::Secret;
 use super::ecr::{Address, Ecr};
-use crate::net::{Link, quote};
+use crate::net::quote;
 
 struct Loaded {
     secret: Arc<Secret>,
@@ -25,25 +26,25 @@ struct Loaded {
 
 pub(crate) struct Login {
     registry: String,
-    link: Link,
+    transfers: Transfers,
     ecr: OnceCell<Result<Arc<Ecr>, Report>>,
     loaded: Mutex<Option<Loaded>>,
     advice: std::sync::Mutex<String>,
 }
 
 impl Login {
-    pub(crate) fn new(registry: &str, link: &Link) -> Self {
+    pub(crate) fn new(registry: &str, transfers: &Transfers) -> Self {
         let advice =
             format!("{registry} may need credentials: run `docker login {registry}`").into();
         let (ecr, loaded) = Default::default();
-        Self { registry: registry.to_owned(), link: link.clone(), ecr, loaded, advice }
+        Self { registry: registry.to_owned(), transfers: transfers.clone(), ecr, loaded, advice }
     }
 
     /// ECR's API, or why it is out of reach, if the registry is ECR.
     pub(crate) async fn ecr(&self) -> Option<Result<Arc<Ecr>, Report>> {
         let address = Address::parse(&self.registry)?;
         let connect = async || {
-            Ecr::connect(address, &self.link).await.map(Arc::new).map_err(|e| Report::from(&e))
+            Ecr::connect(address, &self.transfers).await.map(Arc::new).map_err(|e| Report::from(&e))
         };
         Some(self.ecr.get_or_init(connect).await.clone())
     }

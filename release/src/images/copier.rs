@@ -8,11 +8,12 @@ use kbake_common::digest::Digest;
 use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::reference::Reference;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use tokio::sync::Mutex;
 
 use super::download::{download, is_intact};
 use super::source::{Image, Source};
-use crate::net::{Link, Meter};
+use crate::net::Meter;
 use crate::registry::Repository;
 
 pub(super) enum Target {
@@ -30,7 +31,7 @@ impl Target {
     }
 
     /// Whether an `image` that is listed here is whole. A registry sees to that itself.
-    pub(super) async fn holds(&self, link: &Link, image: &Image) -> Result<bool> {
+    pub(super) async fn holds(&self, transfers: &Transfers, image: &Image) -> Result<bool> {
         let Self::Layout(layout) = self else { return Ok(true) };
         let check = || async {
             for part in image.with_descendants() {
@@ -43,7 +44,7 @@ impl Target {
             Ok(true)
         };
         // In a slot, so that the limit on jobs also bounds how many blobs are read from the disk.
-        link.retry(check).await
+        transfers.retry(check).await
     }
 
     /// Names the store within which a blob needs to be sent only once.
@@ -66,7 +67,7 @@ pub(super) struct Delivery {
 
 /// Copies a set of images that may share blobs.
 pub(super) struct Copier<'a> {
-    link: &'a Link,
+    transfers: &'a Transfers,
     meter: Meter,
     /// The repository that has a blob. Locked while it is sent, so that the rest wait and mount it.
     holders: HashMap<(&'a str, Digest), Mutex<Option<String>>>,
@@ -75,7 +76,7 @@ pub(super) struct Copier<'a> {
 impl<'a> Copier<'a> {
     /// Gets ready for `copies`, which are all that [`Self::copy`] may be asked for.
     pub(super) fn new(
-        link: &'a Link,
+        transfers: &'a Transfers,
         label: &str,
         copies: impl IntoIterator<Item = (&'a Image, &'a Target)>,
     ) -> Self {
@@ -85,7 +86,7 @@ impl<'a> Copier<'a> {
         }
         let total = sizes.values().fold(0, |total, &size| size.saturating_add(total));
         let holders = sizes.into_keys().map(|key| (key, Mutex::default())).collect();
-        Self { link, meter: Meter::new(link.progress(), label, total), holders }
+        Self { transfers, meter: Meter::new(transfers.progress(), label, total), holders }
     }
 
     pub(super) async fn deliver(
@@ -122,7 +123,7 @@ impl<'a> Copier<'a> {
         match target {
             Target::Registry(to) => {
                 let put = || to.put_manifest(version, descriptor, bytes.clone());
-                self.link.retry(put).await.context("cannot store the manifest")
+                self.transfers.retry(put).await.context("cannot store the manifest")
             }
             Target::Layout(layout) => layout.add(&descriptor.media_type, &bytes[..]).map(drop),
         }
@@ -138,20 +139,20 @@ impl<'a> Copier<'a> {
         match (target, holder.clone()) {
             (Target::Layout(_), Some(_)) => {}
             (Target::Layout(layout), None) => {
-                download(self.link, source, blob, layout, &self.meter).await?;
+                download(self.transfers, source, blob, layout, &self.meter).await?;
                 *holder = Some(String::new());
             }
             (Target::Registry(to), Some(from)) if from == to.name() => {}
             (Target::Registry(to), Some(from)) => {
                 drop(holder);
-                self.link.retry(|| self.push_blob(source, blob, to, Some(&from))).await?;
+                self.transfers.retry(|| self.push_blob(source, blob, to, Some(&from))).await?;
             }
             (Target::Registry(to), None) => {
                 let from = match source {
                     Source::Registry(from) if from.registry() == to.registry() => Some(from.name()),
                     _ => None,
                 };
-                self.link.retry(|| self.push_blob(source, blob, to, from)).await?;
+                self.transfers.retry(|| self.push_blob(source, blob, to, from)).await?;
                 self.meter.advance(blob.size);
                 *holder = Some(to.name().to_owned());
             }

@@ -10,9 +10,10 @@ use kbake_common::digest::Digest;
 use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::retry::Fault;
 use kbake_common::task::blocking;
+use kbake_common::transfers::Transfers;
 
 use super::source::Source;
-use crate::net::{Link, Meter, Stream};
+use crate::net::{Meter, Stream};
 use crate::partial::Partial;
 
 /// Whether the layout has the blob, undamaged.
@@ -22,14 +23,14 @@ pub(super) async fn is_intact(layout: &Layout, blob: &Descriptor) -> Result<bool
 }
 
 pub(super) async fn download(
-    link: &Link,
+    transfers: &Transfers,
     source: &Source,
     blob: &Descriptor,
     layout: &Layout,
     meter: &Meter,
 ) -> Result<()> {
     // Each round that is cut short has gained bytes, and earns a fresh set of retries.
-    while !link.retry(|| attempt(source, blob, layout, meter)).await? {}
+    while !transfers.retry(|| attempt(source, blob, layout, meter)).await? {}
     meter.advance(blob.size);
     Ok(())
 }

@@ -10,7 +10,7 @@ impl Registries {
     /// The digest that `name` has now, if it is there.
     pub async fn digest_of(&self, name: &Reference) -> Result<Option<Digest>> {
         let (repository, version) = (self.repository(name, Intent::Pull), name.version());
-        let found = self.link.retry(|| repository.resolve(&version)).await;
+        let found = self.transfers.retry(|| repository.resolve(&version)).await;
         found.with_context(|| format!("cannot look up {name}"))
     }
 }

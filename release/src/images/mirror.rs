@@ -29,7 +29,7 @@ impl Registries {
         if how.to_archive.is_none() {
             self.prepare(routes.iter().map(|route| &route.destination), how.dry_run).await?;
         }
-        let looking = self.link.progress().task("Looking at the images", None);
+        let looking = self.transfers.progress().task("Looking at the images", None);
         let plans = routes.iter().zip(tag_owners(routes));
         let plans =
             plans.map(|(route, owner)| Planner::new(self, route, how).plan(owner, selection));
@@ -44,7 +44,7 @@ impl Registries {
                 .flat_map(|plan| plan.copies.iter().map(|copy| (&copy.image, &plan.target))),
         );
         let copier = (!how.dry_run && !copies.is_empty())
-            .then(|| Copier::new(&self.link, "Copying", copies));
+            .then(|| Copier::new(&self.transfers, "Copying", copies));
 
         let results = routes.iter().zip(&plans).map(async |(route, plan)| {
             let state = match plan {

@@ -34,13 +34,13 @@ impl Registries {
     ) -> Result<Descriptor> {
         let pull = async {
             let source = Source::Registry(self.repository(reference, Intent::Pull));
-            let root = source.load(&self.link, reference, Some(architecture)).await?;
+            let root = source.load(&self.transfers, reference, Some(architecture)).await?;
             let single = root.first_manifest();
             let image = if reference.digest().is_some() { &root } else { single };
 
             let target = Target::Layout(layout.clone());
             let copier =
-                Copier::new(&self.link, &format!("Pulling {reference}"), [(image, &target)]);
+                Copier::new(&self.transfers, &format!("Pulling {reference}"), [(image, &target)]);
             copier.copy(&source, image, &target, &reference.version()).await?;
 
             if let Document::Manifest(manifest) = &single.document {
@@ -66,11 +66,11 @@ impl Registries {
     ) -> Result<()> {
         self.prepare(references, false).await?;
         let source = Source::Layout(layout.clone());
-        let image = source.load_entry(&self.link, image, None).await?;
+        let image = source.load_entry(&self.transfers, image, None).await?;
         let targets = Vec::from_iter(
             references.iter().map(|name| Target::Registry(self.repository(name, Intent::Push))),
         );
-        let copier = Copier::new(&self.link, "Pushing", targets.iter().map(|to| (&image, to)));
+        let copier = Copier::new(&self.transfers, "Pushing", targets.iter().map(|to| (&image, to)));
         let pushes = references.iter().zip(&targets).map(async |(reference, target)| {
             // A registry whose tags are immutable may refuse even the same image again.
             if self.digest_of(reference).await? == Some(image.descriptor.digest) {

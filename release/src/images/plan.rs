@@ -49,7 +49,7 @@ impl<'a> Planner<'a> {
 
     /// `owns_tag` says that no other route of the run wants the destination's tag.
     pub(super) async fn plan(self, owns_tag: bool, selection: &Selection) -> Result<Plan> {
-        let (link, to) = (&self.registries.link, &self.route.destination);
+        let (transfers, to) = (&self.registries.transfers, &self.route.destination);
         let found = self.look(&to.version()).await?;
         let needs_manifests = selection.referrers || !selection.platforms.is_empty();
         if !needs_manifests && let Some(digest) = self.digest_if_enough(found).await? {
@@ -59,10 +59,10 @@ impl<'a> Planner<'a> {
         let image = self.load(selection).await?;
         let (digest, mut copies) = (image.descriptor.digest, Vec::new());
         if selection.referrers {
-            let referrers = Referrers::new(link, self.route, &self.source, &self.target);
+            let referrers = Referrers::new(transfers, self.route, &self.source, &self.target);
             copies = referrers.lacking(&image).await.context("cannot list what refers to it")?;
         }
-        if found != Some(digest) || !self.target.holds(link, &image).await? {
+        if found != Some(digest) || !self.target.holds(transfers, &image).await? {
             let version = self.version_to_write(owns_tag).await?;
             copies.insert(0, Delivery { image, version, name: to.clone() });
         }
@@ -75,7 +75,7 @@ impl<'a> Planner<'a> {
         match &self.target {
             Target::Layout(layout) => Ok(layout.find(to)?.map(|entry| entry.digest)),
             Target::Registry(repository) => {
-                let found = self.registries.link.retry(|| repository.resolve(version)).await;
+                let found = self.registries.transfers.retry(|| repository.resolve(version)).await;
                 found.with_context(|| format!("cannot look into {}", to.registry()))
             }
         }
@@ -96,16 +96,17 @@ impl<'a> Planner<'a> {
             return Ok(None);
         }
         let version = from.version();
-        let digest = self.registries.link.retry(|| repository.resolve(&version)).await;
+        let digest = self.registries.transfers.retry(|| repository.resolve(&version)).await;
         Ok(digest.context(UNREADABLE)?.filter(|&digest| self.dry_run || found == Some(digest)))
     }
 
     async fn load(&self, selection: &Selection) -> Result<Image> {
-        let (link, Route { source: from, destination: to }) = (&self.registries.link, self.route);
-        let root = self.source.read_root(link, from).await.context(UNREADABLE)?;
+        let (transfers, Route { source: from, destination: to }) =
+            (&self.registries.transfers, self.route);
+        let root = self.source.read_root(transfers, from).await.context(UNREADABLE)?;
         let whole = Digest::of(&root);
         let root = platforms::narrow(root, &selection.platforms)?;
-        let image = self.source.load_tree(link, root, None).await.context(UNREADABLE)?;
+        let image = self.source.load_tree(transfers, root, None).await.context(UNREADABLE)?;
         if image.descriptor.digest == whole {
             return Ok(image);
         }
@@ -114,7 +115,7 @@ impl<'a> Planner<'a> {
                 "name it by its tag alone, or copy it in a run without {PLATFORM}");
         }
         if selection.referrers {
-            link.progress().warn(&format!(
+            transfers.progress().warn(&format!(
                 "{PLATFORM} gives {to} another digest, so no signature of the whole index holds for it"
             ));
         }

@@ -11,19 +11,19 @@ use bytes::Bytes;
 use kbake_common::digest::Digest;
 use kbake_common::oci::{self, Descriptor};
 use kbake_common::reference::Reference;
+use kbake_common::transfers::Transfers;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::copier::{Delivery, Target};
 use super::route::Route;
 use super::source::{Image, Source};
-use crate::net::Link;
 
 const COSIGN_SUFFIXES: [&str; 3] = [".sig", ".att", ".sbom"];
 const MOST_SUBJECTS: usize = 2000;
 
 pub(super) struct Referrers<'a> {
-    link: &'a Link,
+    transfers: &'a Transfers,
     route: &'a Route,
     source: &'a Source,
     target: &'a Target,
@@ -42,12 +42,12 @@ struct Listing {
 
 impl<'a> Referrers<'a> {
     pub(super) fn new(
-        link: &'a Link,
+        transfers: &'a Transfers,
         route: &'a Route,
         source: &'a Source,
         target: &'a Target,
     ) -> Self {
-        Self { link, route, source, target, pending: Vec::new(), copies: Vec::new() }
+        Self { transfers, route, source, target, pending: Vec::new(), copies: Vec::new() }
     }
 
     pub(super) async fn lacking(mut self, image: &Image) -> Result<Vec<Delivery>> {
@@ -76,11 +76,11 @@ impl<'a> Referrers<'a> {
         let mut lacking = Vec::new();
         for entry in wanted.entries {
             let descriptor = Descriptor::deserialize(&entry).context("their list is malformed")?;
-            let image = self.source.load_entry(self.link, &descriptor, None).await?;
+            let image = self.source.load_entry(self.transfers, &descriptor, None).await?;
             self.pending.push(descriptor.digest);
             if !there.entries.iter().any(|listed| listed["digest"] == entry["digest"]) {
                 there.entries.push(entry);
-            } else if self.target.holds(self.link, &image).await? {
+            } else if self.target.holds(self.transfers, &image).await? {
                 continue;
             }
             lacking.push(image);
@@ -116,14 +116,14 @@ impl<'a> Referrers<'a> {
 
         let answered = match end {
             Source::Registry(repository) => {
-                self.link.retry(|| repository.referrers(subject)).await?
+                self.transfers.retry(|| repository.referrers(subject)).await?
             }
             Source::Layout(_) => None,
         };
         let is_automatic = answered.is_some();
         let pages = match answered {
             Some(pages) => pages,
-            None => Vec::from_iter(end.read_if_there(self.link, &tagged(name, tag)?).await?),
+            None => Vec::from_iter(end.read_if_there(self.transfers, &tagged(name, tag)?).await?),
         };
         let mut entries = Vec::new();
         for page in pages {
@@ -136,17 +136,21 @@ impl<'a> Referrers<'a> {
     async fn add_tagged(&mut self, tag: &str) -> Result<()> {
         let [from, name] = [&self.route.source, &self.route.destination].map(|it| tagged(it, tag));
         let (from, name) = (from?, name?);
-        let Some(bytes) = self.source.read_if_there(self.link, &from).await? else { return Ok(()) };
-        let image = self.source.load_tree(self.link, bytes, None).await?;
+        let Some(bytes) = self.source.read_if_there(self.transfers, &from).await? else {
+            return Ok(());
+        };
+        let image = self.source.load_tree(self.transfers, bytes, None).await?;
         self.pending.push(image.descriptor.digest);
 
-        let there = self.target.as_source().read_if_there(self.link, &name).await?;
+        let there = self.target.as_source().read_if_there(self.transfers, &name).await?;
         let image = match &there {
             // An image has one SBOM, which a newer one replaces.
             Some(there) if !tag.ends_with(".sbom") => merge_signatures(image, there)?,
             _ => image,
         };
-        if there.as_ref() != Some(&image.bytes) || !self.target.holds(self.link, &image).await? {
+        if there.as_ref() != Some(&image.bytes)
+            || !self.target.holds(self.transfers, &image).await?
+        {
             self.copies.push(Delivery { image, version: tag.to_owned(), name });
         }
         Ok(())

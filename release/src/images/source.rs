@@ -13,8 +13,9 @@ use kbake_common::fail;
 use kbake_common::oci::{Descriptor, Document, Layout};
 use kbake_common::reference::Reference;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 
-use crate::net::{Link, Stream, damaged};
+use crate::net::{Stream, damaged};
 use crate::registry::Repository;
 use crate::setting_names::PLATFORM;
 
@@ -69,22 +70,22 @@ impl Source {
     /// The manifest that the tag `name` stands for, if there is one.
     pub(super) async fn read_if_there(
         &self,
-        link: &Link,
+        transfers: &Transfers,
         name: &Reference,
     ) -> Result<Option<Bytes>> {
         let version = name.version();
         let digest = match self {
-            Self::Registry(repository) => link.retry(|| repository.resolve(&version)).await?,
+            Self::Registry(repository) => transfers.retry(|| repository.resolve(&version)).await?,
             Self::Layout(layout) => layout.find(name)?.map(|entry| entry.digest),
         };
         let Some(digest) = digest else { return Ok(None) };
-        self.read(link, digest).await.map(Some)
+        self.read(transfers, digest).await.map(Some)
     }
 
-    async fn read(&self, link: &Link, digest: Digest) -> Result<Bytes> {
+    async fn read(&self, transfers: &Transfers, digest: Digest) -> Result<Bytes> {
         let version = digest.to_string();
         match self {
-            Self::Registry(repository) => link.retry(|| repository.manifest(&version)).await,
+            Self::Registry(repository) => transfers.retry(|| repository.manifest(&version)).await,
             // Docker saves a whole index with only the platform that it has pulled.
             Self::Layout(layout) if !layout.blob_path(digest).exists() => {
                 fail!("the archive lacks the manifest {digest}";
@@ -97,19 +98,19 @@ impl Source {
     /// Reads the manifests of `name`: all, or those that lead to Linux on `architecture`.
     pub(super) async fn load(
         &self,
-        link: &Link,
+        transfers: &Transfers,
         name: &Reference,
         architecture: Option<&str>,
     ) -> Result<Image> {
-        self.load_tree(link, self.read_root(link, name).await?, architecture).await
+        self.load_tree(transfers, self.read_root(transfers, name).await?, architecture).await
     }
 
     /// The manifest or index that `name` stands for.
-    pub(super) async fn read_root(&self, link: &Link, name: &Reference) -> Result<Bytes> {
+    pub(super) async fn read_root(&self, transfers: &Transfers, name: &Reference) -> Result<Bytes> {
         let layout = match self {
             Self::Registry(repository) => {
                 let version = name.version();
-                return link.retry(|| repository.manifest(&version)).await;
+                return transfers.retry(|| repository.manifest(&version)).await;
             }
             Self::Layout(layout) => layout,
         };
@@ -118,33 +119,33 @@ impl Source {
         let Some(entry) = named.or(layout.images()?.into_iter().find(by_digest)) else {
             fail!("it is not in {}", layout.path().display(); "add it with `kbake mirror --to-archive`");
         };
-        self.read(link, entry.digest).await
+        self.read(transfers, entry.digest).await
     }
 
     /// Reads the manifests of the image that an entry of an index points to.
     pub(super) async fn load_entry(
         &self,
-        link: &Link,
+        transfers: &Transfers,
         entry: &Descriptor,
         architecture: Option<&str>,
     ) -> Result<Image> {
-        self.load_tree(link, self.read(link, entry.digest).await?, architecture).await
+        self.load_tree(transfers, self.read(transfers, entry.digest).await?, architecture).await
     }
 
     /// The same for the image whose own manifest is `bytes`.
     pub(super) async fn load_tree(
         &self,
-        link: &Link,
+        transfers: &Transfers,
         bytes: Bytes,
         architecture: Option<&str>,
     ) -> Result<Image> {
-        self.grow(link, bytes, architecture, 0, &AtomicUsize::new(1)).await
+        self.grow(transfers, bytes, architecture, 0, &AtomicUsize::new(1)).await
     }
 
     /// `count` is that of the manifests of the whole image so far.
     async fn grow(
         &self,
-        link: &Link,
+        transfers: &Transfers,
         bytes: Bytes,
         architecture: Option<&str>,
         depth: usize,
@@ -162,8 +163,8 @@ impl Source {
                 "name the images in it one by one");
         }
         let children = entries.into_iter().map(async |entry| {
-            let bytes = self.read(link, entry.digest).await?;
-            Box::pin(self.grow(link, bytes, architecture, depth + 1, count)).await
+            let bytes = self.read(transfers, entry.digest).await?;
+            Box::pin(self.grow(transfers, bytes, architecture, depth + 1, count)).await
         });
         let children = try_join_all(children).await?;
         Ok(Image { children, ..image })

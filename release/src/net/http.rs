@@ -10,18 +10,18 @@ use bytes::Bytes;
 use kbake_common::error::Advise;
 use kbake_common::http::{self, transport_fault};
 use kbake_common::retry::Fault;
-use kbake_common::transfers::stalled;
+use kbake_common::transfers::{Transfers, stalled};
 use kbake_common::{reject, small_file};
 use reqwest::{Certificate, Client, Request, Response, header, redirect};
 use url::Url;
 
 use super::outages::{Outages, is_outage};
-use super::{Link, Stream, sockets};
+use super::{Stream, sockets};
 
 /// How often in one idle limit a request is looked at.
 const LOOKS: u32 = 4;
 
-/// Sends single requests over a [`Link`]. It follows no redirect, so no credential does either.
+/// Sends single requests over a [`Transfers`]. It follows no redirect, so no credential does either.
 pub(crate) struct Http {
     timeout: Duration,
     authorities: Vec<Certificate>,
@@ -32,13 +32,13 @@ pub(crate) struct Http {
 
 impl Http {
     /// Trusts the system's CAs, and those in the PEM files `authorities`.
-    pub(crate) fn new(link: &Link, authorities: &[impl AsRef<Path>]) -> Result<Self> {
+    pub(crate) fn new(transfers: &Transfers, authorities: &[impl AsRef<Path>]) -> Result<Self> {
         let mut certificates = Vec::new();
         for path in authorities.iter().map(AsRef::as_ref) {
             certificates.extend(read_authorities(path)?.1);
         }
         let (outages, clients) = Default::default();
-        Ok(Self { timeout: link.timeout(), authorities: certificates, outages, clients })
+        Ok(Self { timeout: transfers.timeout(), authorities: certificates, outages, clients })
     }
 
     fn client(&self, url: &Url) -> Result<&Client> {

@@ -2,7 +2,6 @@
 
 mod body;
 mod http;
-mod link;
 mod outages;
 mod reader;
 mod replies;
@@ -14,5 +13,4 @@ pub(crate) use self::body::{Meter, Stream};
 #[cfg(feature = "aws")]
 pub(crate) use self::http::read_authorities;
 pub(crate) use self::http::{Http, is_loopback};
-pub use self::link::Link;
 pub(crate) use self::replies::{damaged, header_of, quote, renewal_time};

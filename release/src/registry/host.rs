@@ -7,6 +7,7 @@ use kbake_common::error::Advise;
 use kbake_common::http::redact;
 use kbake_common::reference::DOCKER_HUB;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::header::{AUTHORIZATION, LOCATION};
 use reqwest::{Method, Request, Response, StatusCode};
 use tokio::sync::OnceCell;
@@ -15,7 +16,7 @@ use url::Url;
 use super::refusal::refusal;
 use super::tokens::Auth;
 use crate::auth::{Ecr, Login};
-use crate::net::{Http, Link, Stream, header_of, is_loopback};
+use crate::net::{Http, Stream, header_of, is_loopback};
 use crate::setting_names::{PLAIN_HTTP, REGISTRY_CA};
 
 const MOST_REDIRECTS: usize = 10;
@@ -29,8 +30,13 @@ pub(super) struct Host {
 }
 
 impl Host {
-    pub(super) fn new(name: &str, plain_http: bool, link: &Link, http: &Arc<Http>) -> Self {
-        let auth = Auth::new(Login::new(name, link), http, plain_http);
+    pub(super) fn new(
+        name: &str,
+        plain_http: bool,
+        transfers: &Transfers,
+        http: &Arc<Http>,
+    ) -> Self {
+        let auth = Auth::new(Login::new(name, transfers), http, plain_http);
         let (name, http) = (name.to_owned(), http.clone());
         Self { name, http, plain_http, base: OnceCell::new(), auth }
     }

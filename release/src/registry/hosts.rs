@@ -6,30 +6,36 @@ use std::sync::{Arc, Mutex};
 use anyhow::Context;
 use kbake_common::reference::canonical_registry;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::header::WWW_AUTHENTICATE;
 use reqwest::{Request, Response, StatusCode};
 use url::{Position, Url};
 
 use super::host::Host;
-use crate::net::{Http, Link, Stream};
+use crate::net::{Http, Stream};
 
 pub(super) struct Hosts {
-    link: Link,
+    transfers: Transfers,
     http: Arc<Http>,
     plain_http: Vec<String>,
     known: Mutex<HashMap<String, Arc<Host>>>,
 }
 
 impl Hosts {
-    pub(super) fn new(link: &Link, http: Http, plain_http: Vec<String>) -> Self {
-        Self { link: link.clone(), http: http.into(), plain_http, known: Mutex::default() }
+    pub(super) fn new(transfers: &Transfers, http: Http, plain_http: Vec<String>) -> Self {
+        Self {
+            transfers: transfers.clone(),
+            http: http.into(),
+            plain_http,
+            known: Mutex::default(),
+        }
     }
 
     pub(super) fn get(&self, name: &str) -> Arc<Host> {
         let mut known = self.known.lock().expect("no holder panics");
         let host = known.entry(name.to_owned()).or_insert_with(|| {
             let plain = self.plain_http.iter().any(|host| canonical_registry(host) == name);
-            Arc::new(Host::new(name, plain, &self.link, &self.http))
+            Arc::new(Host::new(name, plain, &self.transfers, &self.http))
         });
         host.clone()
     }

@@ -17,10 +17,11 @@ use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use kbake_common::fail;
 use kbake_common::reference::Reference;
+use kbake_common::transfers::Transfers;
 
 use self::hosts::Hosts;
 pub(crate) use self::repository::{Intent, Repository};
-use crate::net::{Http, Link};
+use crate::net::Http;
 use crate::setting_names::CREATE_REPOSITORIES;
 
 /// How to reach registries, beyond what Docker's `config.json` and the AWS settings say.
@@ -36,17 +37,17 @@ pub struct Access {
 
 /// The registries of one run, with their connections and tokens.
 pub struct Registries {
-    pub(crate) link: Link,
+    pub(crate) transfers: Transfers,
     hosts: Arc<Hosts>,
     create_repositories: bool,
 }
 
 impl Registries {
     /// Reads the CA files, and contacts nothing yet.
-    pub fn new(link: &Link, access: Access) -> Result<Self> {
+    pub fn new(transfers: &Transfers, access: Access) -> Result<Self> {
         let Access { plain_http, ca_files, create_repositories } = access;
-        let hosts = Hosts::new(link, Http::new(link, &ca_files)?, plain_http).into();
-        Ok(Self { link: link.clone(), hosts, create_repositories })
+        let hosts = Hosts::new(transfers, Http::new(transfers, &ca_files)?, plain_http).into();
+        Ok(Self { transfers: transfers.clone(), hosts, create_repositories })
     }
 
     pub(crate) fn repository(&self, reference: &Reference, intent: Intent) -> Repository {
@@ -91,7 +92,7 @@ impl Registries {
             }
         }
 
-        let progress = self.link.progress();
+        let progress = self.transfers.progress();
         if dry_run {
             missing.iter().for_each(|(full, ..)| progress.warn(&format!("{full} does not exist")));
         } else if self.create_repositories {

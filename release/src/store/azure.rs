@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::digest::Digest;
 use kbake_common::error::find;
 use kbake_common::fail;
+use kbake_common::transfers::Transfers;
 use reqwest::Method;
 use serde::Deserialize;
 use url::Url;
@@ -15,7 +16,6 @@ use url::Url;
 use super::Expect;
 use super::rest::{Object, Piece, Service, StoredPart, Write};
 use crate::auth::azure::StorageAccount;
-use crate::net::Link;
 use crate::net::rest::{Call, Refusal, Rest, Tolerate, below};
 
 const DIGEST: &str = "x-ms-meta-sha256";
@@ -56,8 +56,8 @@ pub(crate) fn call(method: Method, url: Url) -> Call {
 
 #[async_trait]
 impl Service for Container {
-    async fn connect(link: &Link, name: &str) -> Result<Self> {
-        let StorageAccount { rest, url } = StorageAccount::from_environment(link)?;
+    async fn connect(transfers: &Transfers, name: &str) -> Result<Self> {
+        let StorageAccount { rest, url } = StorageAccount::from_environment(transfers)?;
         Ok(Self { rest, name: name.to_owned(), url: below(&url, [name]) })
     }
 

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use kbake_common::transfers::Transfers;
 use url::Url;
 
 use super::folder::Folder;
 use super::{Store, schemes};
-use crate::net::Link;
 
 /// A folder, or `SCHEME://BUCKET/PREFIX` with the scheme `s3`, `gs`, `az` or `swift`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,12 +28,12 @@ enum Place {
 
 impl Destination {
     /// The store behind it, which is yet to be surveyed.
-    pub(crate) async fn connect(&self, link: &Link) -> Result<Box<dyn Store>> {
+    pub(crate) async fn connect(&self, transfers: &Transfers) -> Result<Box<dyn Store>> {
         match &self.0 {
             Place::Folder(path) => Ok(Box::new(Folder::new(path))),
             Place::Bucket { scheme, bucket, prefix } => {
                 let connect = schemes::find(scheme).expect("no other scheme is read");
-                connect(link, bucket, prefix).await
+                connect(transfers, bucket, prefix).await
             }
         }
     }

@@ -11,6 +11,7 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::fail;
+use kbake_common::transfers::Transfers;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
@@ -18,8 +19,8 @@ use url::Url;
 use super::rest::{Object, Piece, RestStore, Service, StoredPart, Write};
 use super::{Expect, Store};
 use crate::auth::google;
+use crate::net::Stream;
 use crate::net::rest::{Call, Rest, Tolerate, below};
-use crate::net::{Link, Stream};
 use crate::random;
 
 /// The most that one `compose` takes.
@@ -55,8 +56,8 @@ struct Page {
 
 #[async_trait]
 impl Service for Bucket {
-    async fn connect(link: &Link, name: &str) -> Result<Self> {
-        Self::new(google::client(link)?, name)
+    async fn connect(transfers: &Transfers, name: &str) -> Result<Self> {
+        Self::new(google::client(transfers)?, name)
     }
 
     fn rest(&self) -> &Rest {

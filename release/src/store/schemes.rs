@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 use futures_util::future::BoxFuture;
+use kbake_common::transfers::Transfers;
 
 use super::Store;
-use crate::net::Link;
 
 /// Connects to a bucket, and to a prefix in it that has no slash at either end.
-type Connect = for<'a> fn(&'a Link, &'a str, &'a str) -> BoxFuture<'a, Result<Box<dyn Store>>>;
+type Connect = for<'a> fn(&'a Transfers, &'a str, &'a str) -> BoxFuture<'a, Result<Box<dyn Store>>>;
 
 const SCHEMES: &[(&str, Connect)] = &[
     #[cfg(feature = "azure")]

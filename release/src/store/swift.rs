@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::fail;
+use kbake_common::transfers::Transfers;
 use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,8 +18,8 @@ use url::Url;
 use super::Expect;
 use super::rest::{Object, Piece, Service, StoredPart, Write};
 use crate::auth::openstack::{self, Session};
+use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, below};
-use crate::net::{Link, quote};
 use crate::random;
 use crate::wait::until;
 
@@ -43,8 +44,8 @@ struct Listed {
 
 #[async_trait]
 impl Service for Container {
-    async fn connect(link: &Link, name: &str) -> Result<Self> {
-        let session = Session::new(link, None)?;
+    async fn connect(transfers: &Transfers, name: &str) -> Result<Self> {
+        let session = Session::new(transfers, None)?;
         let url = session.url(openstack::Service::ObjectStore, &[name]).await?;
         Ok(Self { rest: session.rest, name: name.to_owned(), url })
     }
@@ -200,7 +201,7 @@ impl Container {
         };
         if until(LOCK_PATIENCE, take).await?.is_none() {
             self.rest
-                .link
+                .transfers
                 .progress()
                 .warn(&format!("taking over {lock}, which a killed job has left"));
             self.rest.send(claim()).await?;

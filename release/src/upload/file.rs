@@ -5,12 +5,13 @@ use kbake_common::digest::Digest;
 use kbake_common::fail;
 use kbake_common::size::GIB;
 use kbake_common::task::cores;
+use kbake_common::transfers::Transfers;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::sources::Source;
 use super::{Sent, Status, Upload, checksum};
-use crate::net::{Link, Meter};
+use crate::net::Meter;
 use crate::setting_names::FORCE;
 use crate::store::content::Content;
 use crate::store::{Comparison, Expect, Store};
@@ -32,7 +33,7 @@ impl Hasher {
 }
 
 pub(super) struct Sender<'a> {
-    link: &'a Link,
+    transfers: &'a Transfers,
     upload: &'a Upload,
     store: &'a dyn Store,
     meter: Meter,
@@ -44,7 +45,7 @@ pub(super) struct Sender<'a> {
 
 impl<'a> Sender<'a> {
     pub(super) fn new(
-        link: &'a Link,
+        transfers: &'a Transfers,
         upload: &'a Upload,
         store: &'a dyn Store,
         sources: &[Source],
@@ -52,9 +53,10 @@ impl<'a> Sender<'a> {
     ) -> Self {
         let verb = if upload.dry_run { "Comparing with" } else { "Uploading to" };
         let total = sources.iter().map(|source| source.size).sum();
-        let meter = Meter::new(link.progress(), &format!("{verb} {}", upload.destination), total);
+        let meter =
+            Meter::new(transfers.progress(), &format!("{verb} {}", upload.destination), total);
         Self {
-            link,
+            transfers,
             upload,
             store,
             meter,
@@ -83,7 +85,8 @@ impl<'a> Sender<'a> {
     async fn hash(&self, source: &Source) -> Result<Content> {
         let _hasher = self.hashers.acquire().await?;
         let label = format!("Hashing {}", source.key);
-        let _task = (source.size > SLOW_TO_HASH).then(|| self.link.progress().task(&label, None));
+        let _task =
+            (source.size > SLOW_TO_HASH).then(|| self.transfers.progress().task(&label, None));
         let begun = self.head_start.lock().await.take_if(|it| it.0 == source.key);
         let content = begun.unwrap_or_else(|| Hasher::new(source)).1.await??;
         if let Some((_, given)) = source.checksum
@@ -189,7 +192,9 @@ impl<'a> Sender<'a> {
                 Comparison::Different => {
                     fail!("{key} holds other content than was sent"; "is another job writing to it?")
                 }
-                Comparison::Absent => self.link.progress().detail(&format!("starting {key} anew")),
+                Comparison::Absent => {
+                    self.transfers.progress().detail(&format!("starting {key} anew"))
+                }
             }
         }
         fail!("the store dropped the upload of {key}"; "run again")

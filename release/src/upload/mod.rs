@@ -13,6 +13,7 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
 use kbake_common::digest::Digest;
+use kbake_common::transfers::Transfers;
 
 use self::file::{Hasher, Sender};
 pub use self::marker::Marker;
@@ -20,23 +21,22 @@ pub use self::open_store::{Item, OpenStore};
 pub use self::request::Upload;
 use self::sources::Source;
 pub use self::status::{Sent, Status};
-use crate::net::Link;
 
 /// Carries out `upload`, and returns its files by key, then its markers.
 ///
 /// An error means that nothing was sent. A file that fails later does not stop the others.
-pub async fn upload(link: &Link, upload: &Upload) -> Result<Vec<Sent>> {
-    upload_checked(link, upload, &|_, _| Ok(())).await
+pub async fn upload(transfers: &Transfers, upload: &Upload) -> Result<Vec<Sent>> {
+    upload_checked(transfers, upload, &|_, _| Ok(())).await
 }
 
 /// The same, but a file is sent only if `check` accepts its key and the digest of what would go.
 pub async fn upload_checked(
-    link: &Link,
+    transfers: &Transfers,
     upload: &Upload,
     check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
 ) -> Result<Vec<Sent>> {
     let mut sources = sources::gather(upload)?;
-    let mut store = upload.destination.connect(link).await?;
+    let mut store = upload.destination.connect(transfers).await?;
     let keys = Vec::from_iter(sources.iter().flat_map(Source::keys));
     // The small files then fill the gaps, and no large one is left to finish alone.
     sources.sort_by_key(|source| Reverse(source.size));
@@ -47,9 +47,9 @@ pub async fn upload_checked(
         marker.advance(&*store, upload.rollback, true).await?;
     }
 
-    let sender = Sender::new(link, upload, &*store, &sources, head_start);
+    let sender = Sender::new(transfers, upload, &*store, &sources, head_start);
     let files = stream::iter(&sources).map(|source| sender.send(source, check));
-    let mut sent: Vec<_> = files.buffer_unordered(link.jobs()).collect().await;
+    let mut sent: Vec<_> = files.buffer_unordered(transfers.jobs()).collect().await;
     sent.sort_by(|a, b| a.key.cmp(&b.key));
     drop(sender);
 

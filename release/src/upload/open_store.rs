@@ -7,10 +7,11 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::digest::Digest;
 use kbake_common::fail;
 use kbake_common::task::blocking;
+use kbake_common::transfers::Transfers;
 use serde::{Deserialize, Serialize};
 
 use super::{Marker, Upload, sources};
-use crate::net::{Link, Meter};
+use crate::net::Meter;
 use crate::store::content::Content;
 use crate::store::{Comparison, Destination, Expect, Store};
 
@@ -27,20 +28,28 @@ pub struct Item {
 
 /// An open destination.
 pub struct OpenStore {
-    link: Link,
+    transfers: Transfers,
     destination: Destination,
     store: Box<dyn Store>,
 }
 
 impl OpenStore {
     /// Fails if `destination` cannot be used. A dry run makes no folder.
-    pub async fn open(link: &Link, destination: &Destination, dry_run: bool) -> Result<Self> {
+    pub async fn open(
+        transfers: &Transfers,
+        destination: &Destination,
+        dry_run: bool,
+    ) -> Result<Self> {
         let open = async {
-            let mut store = destination.connect(link).await?;
+            let mut store = destination.connect(transfers).await?;
             // A key that is never read, since a store may remember that it was absent.
             let keys = [".kbake".to_owned()];
             store.survey(&keys, dry_run).await?;
-            anyhow::Ok(Self { link: link.clone(), destination: destination.clone(), store })
+            anyhow::Ok(Self {
+                transfers: transfers.clone(),
+                destination: destination.clone(),
+                store,
+            })
         };
         open.await.with_context(|| format!("cannot use {destination}"))
     }
@@ -67,7 +76,7 @@ impl OpenStore {
             let failed = || format!("cannot look at {}", self.destination.locate(&item.key));
             anyhow::Ok((found.with_context(failed)? != Comparison::Same).then_some(item))
         });
-        let lacking: Vec<_> = looks.buffered(self.link.jobs()).try_collect().await?;
+        let lacking: Vec<_> = looks.buffered(self.transfers.jobs()).try_collect().await?;
         Ok(lacking.into_iter().flatten().next())
     }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbake_common::reject;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 use kbake_release::ami::Subject;
 use serde_json::json;
 
@@ -32,7 +32,7 @@ pub(super) struct Args {
     zones: Vec<String>,
 }
 
-pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
+pub(super) async fn run(args: Args, transfers: &Transfers, printer: &Printer) -> Result<Outcome> {
     let Args { image, places, types, zones } = args;
     let subject = match image.to_str() {
         Some(id) if id.starts_with("ami-") && !image.exists() => Subject::Ami(id.to_owned()),
@@ -42,7 +42,7 @@ pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Ou
         reject!("instance types are checked in one region at a time"; "give one --region");
     };
     let types = Vec::from_iter(types.iter().map(|name| name.trim().to_lowercase()));
-    let fits = places.amis(link).fit(&subject, region, &zones, &types).await?;
+    let fits = places.amis(transfers).fit(&subject, region, &zones, &types).await?;
 
     let rows = fits.iter().map(|fit| {
         let result =

@@ -1,7 +1,7 @@
 //! `kbake ami list`.
 
 use anyhow::Result;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 
 use crate::commands::Outcome;
 use crate::commands::report::{ByPlace, cell, conclude};
@@ -18,8 +18,12 @@ pub(super) struct Args {
     places: Places,
 }
 
-pub(super) async fn run(Args { places }: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
-    let lists = ByPlace(places.amis(link).list(&places.regions()).await);
+pub(super) async fn run(
+    Args { places }: Args,
+    transfers: &Transfers,
+    printer: &Printer,
+) -> Result<Outcome> {
+    let lists = ByPlace(places.amis(transfers).list(&places.regions()).await);
     let rows = lists.items().map(|(region, it)| {
         [
             region.to_string(),

@@ -35,12 +35,12 @@ enum Verb {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let link = args.limits.link(printer);
+    let transfers = args.limits.transfers(printer);
     match args.verb {
-        Verb::Publish(args) => publish::run(*args, &link, printer).await,
-        Verb::Test(args) => test::run(args, &link, printer).await,
-        Verb::List(args) => list::run(args, &link, printer).await,
-        Verb::Check(args) => check::run(args, &link, printer).await,
-        Verb::Prune(args) => prune::run(args, &link, printer).await,
+        Verb::Publish(args) => publish::run(*args, &transfers, printer).await,
+        Verb::Test(args) => test::run(args, &transfers, printer).await,
+        Verb::List(args) => list::run(args, &transfers, printer).await,
+        Verb::Check(args) => check::run(args, &transfers, printer).await,
+        Verb::Prune(args) => prune::run(args, &transfers, printer).await,
     }
 }

@@ -1,7 +1,7 @@
 //! `kbake ami prune`.
 
 use anyhow::Result;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 
 use crate::commands::Outcome;
 use crate::commands::report::{ByPlace, cell, conclude, remind_of_plan};
@@ -23,9 +23,9 @@ pub(super) struct Args {
     options: PruneOptions,
 }
 
-pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
+pub(super) async fn run(args: Args, transfers: &Transfers, printer: &Printer) -> Result<Outcome> {
     let (places, rules) = (args.places, args.options.rules());
-    let verdicts = ByPlace(places.amis(link).prune(&places.regions(), &rules).await);
+    let verdicts = ByPlace(places.amis(transfers).prune(&places.regions(), &rules).await);
 
     let rows = verdicts.items().map(|(region, it)| {
         let id = cell(it.ami.as_ref().or(it.snapshots.first()));

@@ -7,7 +7,7 @@ use kbake_bake::RawDisk;
 use kbake_common::atomic::AtomicFile;
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 use kbake_release::ami::{Pointer, Publication};
 
 use crate::commands::Outcome;
@@ -36,7 +36,7 @@ pub(super) struct Args {
     options: PublishOptions,
 }
 
-pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
+pub(super) async fn run(args: Args, transfers: &Transfers, printer: &Printer) -> Result<Outcome> {
     let Args { image_dir, options, output, dry_run } = args;
     let publish = options.publish(&image_dir);
     let output = output.unwrap_or_else(|| image_dir.join(Publication::FILE));
@@ -46,7 +46,7 @@ pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Ou
     writable.hint("name another file with --output").invalid()?;
     publish.validate()?;
     let disk = RawDisk::open(&image_dir, &image, printer)?;
-    let amis = options.amis(link).with_raw_disk(disk.path());
+    let amis = options.amis(transfers).with_raw_disk(disk.path());
 
     let mut publication = match dry_run {
         true => amis.check(&publish).await?,

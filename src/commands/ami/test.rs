@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kbake_common::reject;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 
 use crate::commands::Outcome;
 use crate::commands::report::show_trial;
@@ -29,13 +29,13 @@ pub(super) struct Args {
     instance: Instance,
 }
 
-pub(super) async fn run(args: Args, link: &Link, printer: &Printer) -> Result<Outcome> {
+pub(super) async fn run(args: Args, transfers: &Transfers, printer: &Printer) -> Result<Outcome> {
     let [region] = &args.places.regions()[..] else {
         reject!("an AMI is in one region"; "give only that with --region");
     };
     let trial = args.instance.trial(args.limit.get());
     show_trial(
         printer,
-        &args.places.amis(link).test(region, &args.ami, &trial, args.dry_run).await?,
+        &args.places.amis(transfers).test(region, &args.ami, &trial, args.dry_run).await?,
     )
 }

@@ -1,7 +1,7 @@
 //! The verb `list`.
 
 use anyhow::Result;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 
 use super::example::example;
 use crate::commands::Outcome;
@@ -19,10 +19,11 @@ pub(super) struct Args<C: Cloud> {
 
 pub(super) async fn run<C: Cloud>(
     args: Args<C>,
-    link: &Link,
+    transfers: &Transfers,
     printer: &Printer,
 ) -> Result<Outcome> {
-    let images = C::images(&C::check(&Options::<C>::of(args.place, Default::default()))?, link)?;
+    let images =
+        C::images(&C::check(&Options::<C>::of(args.place, Default::default()))?, transfers)?;
     let lists = ByPlace(images.list().await);
     let rows = lists.items().map(|(place, it)| {
         [

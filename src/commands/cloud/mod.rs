@@ -11,7 +11,7 @@ use anyhow::Result;
 use self::example::example;
 use super::Outcome;
 use crate::options::cloud::Cloud;
-use crate::options::transfers::LinkOptions;
+use crate::options::transfers::TransferOptions;
 use crate::printer::Printer;
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub(crate) struct Args<C: Cloud> {
     #[command(subcommand)]
     verb: Verb<C>,
     #[command(flatten)]
-    limits: LinkOptions,
+    limits: TransferOptions,
 }
 
 #[derive(clap::Subcommand)]
@@ -32,11 +32,11 @@ enum Verb<C: Cloud> {
 }
 
 pub(super) async fn run<C: Cloud>(args: Args<C>, printer: &Printer) -> Result<Outcome> {
-    let link = args.limits.link(printer);
+    let transfers = args.limits.transfers(printer);
     match args.verb {
-        Verb::Publish(args) => publish::run(args, &link, printer).await,
-        Verb::Test(args) => test::run(args, &link, printer).await,
-        Verb::List(args) => list::run(args, &link, printer).await,
-        Verb::Prune(args) => prune::run(args, &link, printer).await,
+        Verb::Publish(args) => publish::run(args, &transfers, printer).await,
+        Verb::Test(args) => test::run(args, &transfers, printer).await,
+        Verb::List(args) => list::run(args, &transfers, printer).await,
+        Verb::Prune(args) => prune::run(args, &transfers, printer).await,
     }
 }

@@ -1,7 +1,7 @@
 //! The verb `prune`.
 
 use anyhow::Result;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 
 use super::example::example;
 use crate::commands::Outcome;
@@ -24,10 +24,11 @@ pub(super) struct Args<C: Cloud> {
 
 pub(super) async fn run<C: Cloud>(
     args: Args<C>,
-    link: &Link,
+    transfers: &Transfers,
     printer: &Printer,
 ) -> Result<Outcome> {
-    let images = C::images(&C::check(&Options::<C>::of(args.place, Default::default()))?, link)?;
+    let images =
+        C::images(&C::check(&Options::<C>::of(args.place, Default::default()))?, transfers)?;
     let verdicts = ByPlace(images.prune(&args.options.rules()).await);
     let rows = verdicts
         .items()

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kbake_common::atomic::{self, AtomicFile};
 use kbake_common::error::Advise;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 
 use super::example::example;
 use crate::commands::Outcome;
@@ -35,7 +35,7 @@ pub(super) struct Args<C: Cloud> {
 
 pub(super) async fn run<C: Cloud>(
     args: Args<C>,
-    link: &Link,
+    transfers: &Transfers,
     printer: &Printer,
 ) -> Result<Outcome> {
     let Args { image_dir, output, rollback, dry_run, options } = args;
@@ -46,7 +46,7 @@ pub(super) async fn run<C: Cloud>(
     let output = output.unwrap_or_else(|| image_dir.join(format!("{}.json", C::NAME)));
     AtomicFile::create(&output).hint("name another file with --output").invalid()?;
 
-    let images = C::images(&checked, link)?;
+    let images = C::images(&checked, transfers)?;
     let mut publication = images.publish(&publish).await?;
     images.point(&mut publication, rollback, dry_run).await;
 

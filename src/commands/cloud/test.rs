@@ -1,7 +1,7 @@
 //! The verb `test`.
 
 use anyhow::Result;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 
 use super::example::example;
 use crate::commands::Outcome;
@@ -29,9 +29,9 @@ pub(super) struct Args<C: Cloud> {
 
 pub(super) async fn run<C: Cloud>(
     args: Args<C>,
-    link: &Link,
+    transfers: &Transfers,
     printer: &Printer,
 ) -> Result<Outcome> {
-    let images = C::images(&C::check(&Options::<C>::of(args.place, args.machine))?, link)?;
+    let images = C::images(&C::check(&Options::<C>::of(args.place, args.machine))?, transfers)?;
     show_trial(printer, &images.test(&args.image, args.limit.get(), args.dry_run).await?)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kbake_bake::Format;
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 use kbake_release::cloud::{self, Images};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -90,8 +90,8 @@ impl Cloud for Azure {
         checked.validate().map(|()| checked)
     }
 
-    fn images(checked: &Self::Checked, link: &Link) -> Result<Images> {
-        checked.images(link)
+    fn images(checked: &Self::Checked, transfers: &Transfers) -> Result<Images> {
+        checked.images(transfers)
     }
 
     fn claims(checked: &Self::Checked) -> Vec<String> {

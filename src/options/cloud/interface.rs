@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use kbake_bake::Format;
 use kbake_common::image::{Features, Image};
-use kbake_release::Link;
+use kbake_common::transfers::Transfers;
 use kbake_release::cloud::{Images, Publish};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -52,7 +52,7 @@ pub(crate) trait Cloud: Sized + 'static {
     /// It reads no credentials.
     fn check(options: &Options<Self>) -> Result<Self::Checked>;
 
-    fn images(checked: &Self::Checked, link: &Link) -> Result<Images>;
+    fn images(checked: &Self::Checked, transfers: &Transfers) -> Result<Images>;
 
     /// The names that an image takes for itself, each with its kind.
     fn claims(checked: &Self::Checked) -> Vec<String>;

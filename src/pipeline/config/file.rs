@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kbake_bake::Trial;
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
 use kbake_manifests::Source;
 use kbake_release::Marker;
 

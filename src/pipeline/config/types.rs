@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use kbake_bake::Request;
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use kbake_release::Destination;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -65,7 +65,7 @@ impl AddonsJob {
             &keys.image,
             &releases,
             &mapping,
-            &context.link,
+            &context.transfers,
             &context.printer,
         )
         .await?;

@@ -3,7 +3,7 @@
 use anyhow::{Context as _, Result};
 use futures_util::future::try_join_all;
 use kbake_bake::{Hyperkube, HyperkubeLock};
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
@@ -46,9 +46,10 @@ impl HyperkubeJob {
         lock: Option<&HyperkubeLock>,
         context: &Context,
     ) -> Result<Hyperkube> {
-        let (config, link) = (&context.config, &context.link);
+        let (config, transfers) = (&context.config, &context.transfers);
         let release = config.release_for(&self.release, architecture);
-        Hyperkube::for_architecture(architecture, &release, &config.top.mirror, lock, link).await
+        Hyperkube::for_architecture(architecture, &release, &config.top.mirror, lock, transfers)
+            .await
     }
 
     /// Its names at every registry, under the tag of `version`.

@@ -168,5 +168,5 @@ impl ImageJob {
 }
 
 async fn plan(request: &Request, context: &Context) -> Result<Plan> {
-    image::plan(request, &context.link, context.config.top.access.access(false)).await
+    image::plan(request, &context.transfers, context.config.top.access.access(false)).await
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_bake::vm::{self, Disk, Qemu, Seed};
-use kbake_common::image::{Architecture, Firmware};
+use kbake_common::architecture::Architecture;
+use kbake_common::image::Firmware;
 use kbake_common::progress::Silent;
 use kbake_common::size::GIB;
 use serde_json::Value;

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result};
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use rustix::mount::{MountFlags, mount};
 
 /// What each command is told, for the emulator's sake.

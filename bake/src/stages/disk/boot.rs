@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use fs_err::os::unix::fs::FileExt;
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 
 use super::layout::{Ids, Layout, ROOT_PARTITION};
 use crate::formats::raw::SECTOR;

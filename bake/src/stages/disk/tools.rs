@@ -1,7 +1,7 @@
 //! The file-system tools, from Debian's packages, so that the host's cannot leak into an image.
 
 use anyhow::Result;
-use kbake_common::image::Architecture;
+use kbake_common::architecture::Architecture;
 use kbake_common::size::GIB;
 
 use crate::debian::Pinned;

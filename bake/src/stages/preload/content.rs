@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context as _, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
 use kbake_common::oci::{Descriptor, Document, Layout};
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};

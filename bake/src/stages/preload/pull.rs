@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::caller::hand_over;
 use kbake_common::digest::Digest;
 use kbake_common::fail;
-use kbake_common::image::Architecture;
 use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::reference::Reference;
 

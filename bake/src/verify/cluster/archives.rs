@@ -6,8 +6,8 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
-use kbake_common::image::Architecture;
 use kbake_common::oci::{Descriptor, Document, Layout};
 use kbake_common::size::MIB;
 

@@ -23,6 +23,7 @@ use bytes::Bytes;
 use kbake_common::digest::Digest;
 use kbake_common::reject;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::header::HeaderValue;
 use reqwest::{Request, Response};
 use url::Url;
@@ -32,7 +33,7 @@ use self::chain::{ca_bundle, setting};
 use self::keys::Keyring;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::sdk::Sdk;
-use crate::net::{Http, Link, Stream};
+use crate::net::{Http, Stream};
 
 /// Far more than a page of any listing.
 const LONGEST_REPLY: u64 = 16 << 20;
@@ -69,14 +70,14 @@ impl Payload<'_> {
 
 impl Aws {
     /// Reads the environment and the profile, and fails if they lead to no credentials.
-    pub(crate) async fn load(link: &Link) -> Result<Self> {
-        Self::load_from(link, Source::default()).await
+    pub(crate) async fn load(transfers: &Transfers) -> Result<Self> {
+        Self::load_from(transfers, Source::default()).await
     }
 
-    pub(crate) async fn load_from(link: &Link, source: Source) -> Result<Self> {
+    pub(crate) async fn load_from(transfers: &Transfers, source: Source) -> Result<Self> {
         let (config, keyring) = Keyring::load(source).await?;
         let bundle = ca_bundle(&config);
-        Ok(Self { config, keyring, http: Http::new(link, bundle.as_slice())? })
+        Ok(Self { config, keyring, http: Http::new(transfers, bundle.as_slice())? })
     }
 
     pub(crate) fn config(&self) -> &SdkConfig {

@@ -19,11 +19,12 @@ use aws_smithy_runtime_api::client::http::{
 use aws_smithy_runtime_api::client::orchestrator::{HttpRequest, HttpResponse};
 use aws_smithy_runtime_api::client::result::{ConnectorError, SdkError};
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::Request;
 use reqwest::header::HeaderName;
 
 use super::{Aws, Refusal, Source};
-use crate::net::{Link, Stream};
+use crate::net::Stream;
 
 /// One set of credentials, for any number of the SDK's clients.
 #[derive(Clone)]
@@ -37,8 +38,12 @@ enum Setback {
 }
 
 impl Sdk {
-    pub(crate) async fn load(link: &Link, source: Source, services: &[&str]) -> Result<Self> {
-        let aws = Aws::load_from(link, source).await?;
+    pub(crate) async fn load(
+        transfers: &Transfers,
+        source: Source,
+        services: &[&str],
+    ) -> Result<Self> {
+        let aws = Aws::load_from(transfers, source).await?;
         for service in services {
             aws.custom_endpoint(service)?;
         }

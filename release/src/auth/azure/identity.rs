@@ -14,19 +14,19 @@ use azure_identity::{
 use kbake_common::error::Advise;
 use kbake_common::reject;
 use kbake_common::retry::Fault;
-use kbake_common::transfers::stalled;
+use kbake_common::transfers::{Transfers, stalled};
 use reqwest::Request;
 use reqwest::header::AUTHORIZATION;
 use tokio::sync::Mutex;
 
 use crate::environment::variable;
+use crate::net::renewal_time;
 use crate::net::rest::{Rest, Signer};
-use crate::net::{Link, renewal_time};
 
 const REMEDY: &str = "run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and either AZURE_CLIENT_SECRET or AZURE_FEDERATED_TOKEN_FILE";
 
 struct Identity {
-    link: Link,
+    transfers: Transfers,
     credential: Arc<dyn TokenCredential>,
     scope: String,
     /// With the time to renew it. The CLI would otherwise be started for each request.
@@ -36,14 +36,19 @@ struct Identity {
 /// A client with tokens for the service at `resource`. It contacts nothing yet.
 ///
 /// The CLI may be logged in to several tenants, and chooses by the `subscription`.
-pub(crate) fn client(link: &Link, resource: &str, subscription: Option<&str>) -> Result<Rest> {
+pub(crate) fn client(
+    transfers: &Transfers,
+    resource: &str,
+    subscription: Option<&str>,
+) -> Result<Rest> {
     let credential = credential(subscription)
         .context("cannot use Azure's credentials")
         .hint(REMEDY)
         .invalid()?;
     let scope = format!("{}/.default", resource.trim_end_matches('/'));
-    let identity = Identity { link: link.clone(), credential, scope, token: Mutex::default() };
-    Ok(Rest::unsigned(link)?.signed_by(Arc::new(identity)))
+    let identity =
+        Identity { transfers: transfers.clone(), credential, scope, token: Mutex::default() };
+    Ok(Rest::unsigned(transfers)?.signed_by(Arc::new(identity)))
 }
 
 /// The Rust SDK has each kind of credential, and no chain that chooses among them.
@@ -86,7 +91,7 @@ impl Signer for Identity {
         let fresh = match kept.take().filter(|(_, renewal)| SystemTime::now() < *renewal) {
             Some(fresh) => fresh,
             None => {
-                let (limit, scopes) = (self.link.timeout(), [self.scope.as_str()]);
+                let (limit, scopes) = (self.transfers.timeout(), [self.scope.as_str()]);
                 let asked = tokio::time::timeout(limit, self.credential.get_token(&scopes, None));
                 let given = asked.await.map_err(|_| stalled(limit))?;
                 let given = given.context("Azure gave no token").hint(REMEDY)?;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::reject;
+use kbake_common::transfers::Transfers;
 use url::Url;
 
 use super::identity;
 use super::shared_key::SharedKey;
 use crate::environment::variable;
-use crate::net::Link;
 use crate::net::rest::{Rest, endpoint};
 
 pub(crate) struct StorageAccount {
@@ -21,7 +21,7 @@ pub(crate) struct StorageAccount {
 }
 
 impl StorageAccount {
-    pub(crate) fn from_environment(link: &Link) -> Result<Self> {
+    pub(crate) fn from_environment(transfers: &Transfers) -> Result<Self> {
         let fields = fields(&variable(&["AZURE_STORAGE_CONNECTION_STRING"]).unwrap_or_default());
         let setting = |field: &str, name: &str| match fields.is_empty() {
             true => variable(&[name]),
@@ -45,13 +45,13 @@ impl StorageAccount {
                     reject!("the storage account's key is not in base64, or comes without the account's name";
                         "copy both from `az storage account show-connection-string`");
                 };
-                Rest::unsigned(link)?.signed_by(Arc::new(SharedKey { account, key }))
+                Rest::unsigned(transfers)?.signed_by(Arc::new(SharedKey { account, key }))
             }
             (None, Some(signature)) => {
                 url.set_query(Some(signature.trim_start_matches('?')));
-                Rest::unsigned(link)?
+                Rest::unsigned(transfers)?
             }
-            (None, None) => identity::client(link, "https://storage.azure.com", None)?,
+            (None, None) => identity::client(transfers, "https://storage.azure.com", None)?,
         };
         Ok(Self { rest, url })
     }

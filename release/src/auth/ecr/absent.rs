@@ -5,15 +5,15 @@ use std::time::SystemTime;
 use anyhow::Result;
 use kbake_common::fail;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 
 use super::Address;
 use crate::auth::Secret;
-use crate::net::Link;
 
 pub(crate) enum Ecr {}
 
 impl Ecr {
-    pub(crate) async fn connect(_: Address, _: &Link) -> Result<Self> {
+    pub(crate) async fn connect(_: Address, _: &Transfers) -> Result<Self> {
         fail!("this kbake was built without the `aws` feature";
             "install a default build, or log in to the registry with `docker login`")
     }

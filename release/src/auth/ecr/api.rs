@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{Method, Request};
 use serde_json::{Value, json};
@@ -13,20 +14,22 @@ use url::Url;
 use super::Address;
 use crate::auth::Secret;
 use crate::auth::aws::{self, Aws, Call, Payload, Refusal, Source};
-use crate::net::{Link, renewal_time};
+use crate::net::renewal_time;
 
 pub(crate) struct Ecr {
     aws: Aws,
-    link: Link,
+    transfers: Transfers,
     address: Address,
     endpoint: Url,
 }
 
 impl Ecr {
-    pub(crate) async fn connect(address: Address, link: &Link) -> Result<Self> {
-        let aws =
-            Aws::load_from(link, Source { profile: None, region: Some(address.region.clone()) })
-                .await?;
+    pub(crate) async fn connect(address: Address, transfers: &Transfers) -> Result<Self> {
+        let aws = Aws::load_from(
+            transfers,
+            Source { profile: None, region: Some(address.region.clone()) },
+        )
+        .await?;
         let endpoint = match aws.custom_endpoint("ECR")? {
             Some(endpoint) => endpoint,
             None => {
@@ -35,7 +38,7 @@ impl Ecr {
                 format!("https://{service}.{region}.{}", aws::domain(region)).parse()?
             }
         };
-        Ok(Self { aws, link: link.clone(), address, endpoint })
+        Ok(Self { aws, transfers: transfers.clone(), address, endpoint })
     }
 
     /// A password for the registry, and when to get the next. This is a part of another attempt.
@@ -102,7 +105,7 @@ impl Ecr {
                 Err(refusal) => Err(refusal.into_fault(&format!("ecr:{action}"))),
             }
         };
-        self.link.retry(attempt).await
+        self.transfers.retry(attempt).await
     }
 
     async fn call(&self, action: &str, input: Value) -> Result<Result<Value, Refusal>, Fault> {

@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use kbake_common::fail;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::Request;
 use serde::Deserialize;
 use serde_json::Value;
@@ -18,7 +19,7 @@ use super::catalog::{Catalog, Service};
 use super::credentials;
 use super::settings::Settings;
 use crate::net::rest::{Call, Rest, Signer, below, endpoint};
-use crate::net::{Http, Link, renewal_time};
+use crate::net::{Http, renewal_time};
 
 /// One project in one region.
 #[derive(Clone)]
@@ -46,10 +47,10 @@ struct Login {
 
 impl Session {
     /// Reads the settings of `cloud`, or of the default one. It contacts nothing yet.
-    pub(crate) fn new(link: &Link, cloud: Option<&str>) -> Result<Self> {
+    pub(crate) fn new(transfers: &Transfers, cloud: Option<&str>) -> Result<Self> {
         let settings = Settings::load(cloud)?;
-        let mut rest = Rest::unsigned(link)?;
-        rest.http = Http::new(link, settings.get("cacert").as_slice())?.into();
+        let mut rest = Rest::unsigned(transfers)?;
+        rest.http = Http::new(transfers, settings.get("cacert").as_slice())?.into();
         let address = settings.need("auth_url")?.trim().trim_end_matches('/');
         let root =
             endpoint(address.trim_end_matches("/v3").trim_end_matches("/v2.0"), "`auth_url`")?;
@@ -95,7 +96,7 @@ impl Session {
     }
 
     async fn login(&self) -> Result<Arc<Login>> {
-        self.rest.link.retry(|| self.keystone.login()).await
+        self.rest.transfers.retry(|| self.keystone.login()).await
     }
 }
 

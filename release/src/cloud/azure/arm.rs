@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
+use kbake_common::transfers::Transfers;
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
 use url::Url;
@@ -12,8 +13,8 @@ use crate::auth::azure;
 use crate::cloud::rest::await_ready;
 use crate::cloud::rest::described::{items, text};
 use crate::environment::variable;
+use crate::net::quote;
 use crate::net::rest::{Call, Reply, Rest, Tolerate, below, endpoint};
-use crate::net::{Link, quote};
 
 const ENDPOINT: &str = "AZURE_RESOURCE_MANAGER_ENDPOINT";
 /// By the kind of resource. Old enough for the national clouds to have them too.
@@ -36,10 +37,10 @@ pub(super) struct Arm {
 }
 
 impl Arm {
-    pub(super) fn new(link: &Link, subscription: &str, settings: &Azure) -> Result<Self> {
+    pub(super) fn new(transfers: &Transfers, subscription: &str, settings: &Azure) -> Result<Self> {
         let address =
             variable(&[ENDPOINT]).unwrap_or_else(|| "https://management.azure.com".to_owned());
-        let rest = azure::client(link, &address, Some(subscription))?;
+        let rest = azure::client(transfers, &address, Some(subscription))?;
         let subscription = format!("/subscriptions/{subscription}");
         Ok(Self {
             root: endpoint(&address, ENDPOINT)?,

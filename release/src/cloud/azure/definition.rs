@@ -1,7 +1,8 @@
 //! An image definition, which says what machines its versions run on. Most of that can never change.
 
 use anyhow::Result;
-use kbake_common::image::{Architecture, Firmware, Image};
+use kbake_common::architecture::Architecture;
+use kbake_common::image::{Firmware, Image};
 use kbake_common::reject;
 use serde_json::{Value, json};
 

@@ -58,7 +58,7 @@ pub(super) async fn upload(
     let granted =
         arm.change(arm.call(Method::POST, &format!("{id}/beginGetAccess")).json(&access)).await?;
     let url = endpoint(text(&granted, "/accessSAS"), "the address that Azure gave for the upload")?;
-    pages::upload(&arm.rest.link, &url, vhd, name).await?;
+    pages::upload(&arm.rest.transfers, &url, vhd, name).await?;
     // This is what makes the upload a disk.
     end_access(arm, id).await
 }

@@ -83,7 +83,7 @@ impl Gallery {
         tags.extend(self.settings.tags.clone());
         let mut spec = versions::spec(storage, &location);
         spec["tags"] = json!(tags);
-        let _task = arm.rest.link.progress().task(&format!("Waiting for {name}"), None);
+        let _task = arm.rest.transfers.progress().task(&format!("Waiting for {name}"), None);
         arm.change(arm.call(Method::PUT, id).json(&spec)).await.map(drop)
     }
 }
@@ -188,8 +188,12 @@ impl Cloud for Gallery {
         // After a replication that failed, the regions are listed and do not have it.
         let is_due = !lacking.is_empty() || provisioning_state(&image.described) == "Failed";
         if is_due && !dry_run {
-            let _task =
-                self.arm.rest.link.progress().task(&format!("Replicating {}", image.name), None);
+            let _task = self
+                .arm
+                .rest
+                .transfers
+                .progress()
+                .task(&format!("Replicating {}", image.name), None);
             let add = |_: &mut Value, profile: &mut Value| {
                 let regions = items(profile, "/targetRegions").iter().cloned();
                 profile["targetRegions"] =

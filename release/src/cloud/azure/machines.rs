@@ -48,7 +48,7 @@ impl<'a> VirtualMachines<'a> {
         });
         Ok(Self {
             arm,
-            blobs: Rest::unsigned(&arm.rest.link)?,
+            blobs: Rest::unsigned(&arm.rest.transfers)?,
             location,
             subnet,
             size,

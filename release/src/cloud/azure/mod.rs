@@ -13,25 +13,25 @@ mod versions;
 
 use anyhow::Result;
 use kbake_common::reject;
+use kbake_common::transfers::Transfers;
 
 use self::arm::Arm;
 use self::gallery::Gallery;
 pub use self::settings::Azure;
 use super::rest::Images;
 use crate::environment::variable;
-use crate::net::Link;
 use crate::setting_names::SUBSCRIPTION;
 
 impl Azure {
     /// Reads the credentials, and contacts nothing yet. The disk is to be a fixed VHD.
-    pub fn images(&self, link: &Link) -> Result<Images> {
+    pub fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let Some(subscription) =
             self.subscription.clone().or_else(|| variable(&["AZURE_SUBSCRIPTION_ID"]))
         else {
             reject!("no subscription is named"; "give {SUBSCRIPTION}, or set AZURE_SUBSCRIPTION_ID");
         };
-        let arm = Arm::new(link, subscription.trim(), self)?;
-        Ok(Images::new(link, vec![Box::new(Gallery::new(arm, self.clone()))]))
+        let arm = Arm::new(transfers, subscription.trim(), self)?;
+        Ok(Images::new(transfers, vec![Box::new(Gallery::new(arm, self.clone()))]))
     }
 }

@@ -9,13 +9,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::size::MIB;
 use kbake_common::sparse;
 use kbake_common::task::blocking;
+use kbake_common::transfers::Transfers;
 use md5::{Digest, Md5};
 use reqwest::Method;
 use serde::Deserialize;
 use url::Url;
 
+use crate::net::Meter;
 use crate::net::rest::{Rest, Tolerate};
-use crate::net::{Link, Meter};
 use crate::store::azure::call;
 use crate::store::content::{Body, Content};
 
@@ -49,8 +50,13 @@ struct Blob<'a> {
 }
 
 /// Sends what the page blob at `url` lacks of `vhd`.
-pub(super) async fn upload(link: &Link, url: &Url, vhd: &Content, name: &str) -> Result<()> {
-    let rest = Rest::unsigned(link)?;
+pub(super) async fn upload(
+    transfers: &Transfers,
+    url: &Url,
+    vhd: &Content,
+    name: &str,
+) -> Result<()> {
+    let rest = Rest::unsigned(transfers)?;
     // If the list may not be read, everything is sent.
     let listed = rest
         .send(call(Method::GET, url.clone()).query("comp", "pagelist"))
@@ -59,7 +65,7 @@ pub(super) async fn upload(link: &Link, url: &Url, vhd: &Content, name: &str) ->
     let stored =
         listed.map(|reply| quick_xml::de::from_reader::<_, PageList>(&*reply.body)).transpose();
     let stored = stored.context("cannot read the list of pages")?.unwrap_or_default().ranges;
-    let meter = Meter::new(link.progress(), &format!("Uploading {name}"), vhd.size);
+    let meter = Meter::new(transfers.progress(), &format!("Uploading {name}"), vhd.size);
     let blob = Blob { rest, url, stored, meter };
 
     let footer = vhd.size - PAGE;

@@ -4,7 +4,8 @@
 //! which nobody shares. Both are named after the disk, so that whoever finds the disk can remove them.
 
 use anyhow::Result;
-use kbake_common::image::{Architecture, Image};
+use kbake_common::architecture::Architecture;
+use kbake_common::image::Image;
 use reqwest::Method;
 use serde_json::{Value, json};
 

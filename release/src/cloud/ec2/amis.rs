@@ -4,16 +4,16 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use kbake_common::transfers::Transfers;
 use tokio::sync::Mutex;
 
 use super::api::Api;
 use super::{Profile, Region, Trial};
 use crate::auth::aws::{Sdk, Source};
-use crate::net::Link;
 
 /// The AMIs of the user's AWS accounts, one account in each partition.
 pub struct Amis {
-    pub(super) link: Link,
+    pub(super) transfers: Transfers,
     /// In place of the one in an image's folder.
     pub(super) raw_disk: Option<PathBuf>,
     pub(super) trial: Option<Trial>,
@@ -22,10 +22,10 @@ pub struct Amis {
 }
 
 impl Amis {
-    /// Loads and asks nothing yet. The link's jobs bound the blocks in flight, and 64 suit EBS.
-    pub fn new(link: &Link, profiles: &[Profile]) -> Self {
-        let (link, profiles) = (link.clone(), profiles.to_vec());
-        Self { link, raw_disk: None, trial: None, profiles, partitions: Mutex::default() }
+    /// Loads and asks nothing yet. The limit on jobs bounds the blocks in flight, and 64 suit EBS.
+    pub fn new(transfers: &Transfers, profiles: &[Profile]) -> Self {
+        let (transfers, profiles) = (transfers.clone(), profiles.to_vec());
+        Self { transfers, raw_disk: None, trial: None, profiles, partitions: Mutex::default() }
     }
 
     /// The same, reading the raw disk from `path`, as for a folder that has it only in another format.
@@ -48,11 +48,12 @@ impl Amis {
         if !partitions.contains_key(partition) {
             let profile = Profile::choose(&self.profiles, partition).map(str::to_owned);
             let source = Source { profile, region: Some(region.to_string()) };
-            let sdk = Sdk::load(&self.link, source, &["Auto Scaling", "EBS", "EC2", "KMS", "SSM"])
-                .await?;
+            let sdk =
+                Sdk::load(&self.transfers, source, &["Auto Scaling", "EBS", "EC2", "KMS", "SSM"])
+                    .await?;
             partitions.insert(partition, sdk);
         }
-        Ok(Api::new(&self.link, partitions[partition].clone(), region))
+        Ok(Api::new(&self.transfers, partitions[partition].clone(), region))
     }
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use kbake_common::transfers::Transfers;
 use reqwest::Method;
 use serde_json::Value;
 use url::Url;
@@ -10,8 +11,8 @@ use url::Url;
 use crate::auth::google;
 use crate::cloud::rest::await_ready;
 use crate::cloud::rest::described::{items, text};
+use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, below};
-use crate::net::{Link, quote};
 use crate::random;
 
 pub(super) struct Api {
@@ -22,9 +23,9 @@ pub(super) struct Api {
 }
 
 impl Api {
-    pub(super) fn new(link: &Link, project: String, wait: Duration) -> Result<Self> {
+    pub(super) fn new(transfers: &Transfers, project: String, wait: Duration) -> Result<Self> {
         let root = below(&google::service("compute")?, ["projects", &project]);
-        Ok(Self { rest: google::client(link)?, project, wait, root })
+        Ok(Self { rest: google::client(transfers)?, project, wait, root })
     }
 
     /// A call on `path` in the project. No name in GCE has a slash.

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::fail;
-use kbake_common::image::{Architecture, Firmware, Image};
+use kbake_common::image::{Firmware, Image};
 use reqwest::Method;
 use serde_json::{Value, json};
 

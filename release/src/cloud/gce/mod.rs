@@ -9,18 +9,18 @@ mod settings;
 
 use anyhow::Result;
 use kbake_common::reject;
+use kbake_common::transfers::Transfers;
 
 use self::api::Api;
 use self::project::Project;
 pub use self::settings::Gce;
 use super::rest::Images;
 use crate::environment::variable;
-use crate::net::Link;
 use crate::setting_names::PROJECT;
 
 impl Gce {
     /// Reads the credentials, and contacts nothing yet. The disk is to be GCE's tarball.
-    pub fn images(&self, link: &Link) -> Result<Images> {
+    pub fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let Some(project) = self
             .project
@@ -29,7 +29,7 @@ impl Gce {
         else {
             reject!("no project is named"; "give {PROJECT}, or set GOOGLE_CLOUD_PROJECT");
         };
-        let api = Api::new(link, project, self.wait)?;
-        Ok(Images::new(link, vec![Box::new(Project { api, settings: self.clone() })]))
+        let api = Api::new(transfers, project, self.wait)?;
+        Ok(Images::new(transfers, vec![Box::new(Project { api, settings: self.clone() })]))
     }
 }

@@ -43,7 +43,7 @@ impl Project {
         let store = bucket.into_store();
         if store.compare(&key, tarball).await? != Comparison::Same {
             let meter = Meter::new(
-                self.api.rest.link.progress(),
+                self.api.rest.transfers.progress(),
                 &format!("Uploading {name}"),
                 tarball.size,
             );
@@ -105,7 +105,7 @@ impl Cloud for Project {
     ) -> Result<CloudImage> {
         let tarball =
             if unfinished.is_none() { Some(self.stage(local, name).await?) } else { None };
-        let _task = self.api.rest.link.progress().task(&format!("Importing {name}"), None);
+        let _task = self.api.rest.transfers.progress().task(&format!("Importing {name}"), None);
         let tags = local.tags(name);
         if let Some(tarball) = tarball {
             let mut spec = images::spec(&local.options.image, name, &tags, tarball.as_str());

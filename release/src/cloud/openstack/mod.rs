@@ -7,18 +7,18 @@ mod settings;
 mod upload;
 
 use anyhow::Result;
+use kbake_common::transfers::Transfers;
 
 use self::region::Region;
 pub use self::settings::{OpenStack, Visibility};
 use super::rest::{Cloud, Images};
 use crate::auth::openstack::Session;
-use crate::net::Link;
 
 impl OpenStack {
     /// Reads the credentials, and contacts nothing yet. The disk is to be a qcow2, or raw if `raw` says so.
-    pub fn images(&self, link: &Link) -> Result<Images> {
+    pub fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
-        let session = Session::new(link, self.cloud.as_deref())?;
+        let session = Session::new(transfers, self.cloud.as_deref())?;
         let regions = std::collections::BTreeSet::from_iter(&self.regions);
         let mut sessions =
             Vec::from_iter(regions.into_iter().map(|region| session.in_region(region)));
@@ -26,6 +26,6 @@ impl OpenStack {
             sessions.push(session);
         }
         let place = |session| Box::new(Region::new(session, self.clone())) as Box<dyn Cloud>;
-        Ok(Images::new(link, sessions.into_iter().map(place).collect()))
+        Ok(Images::new(transfers, sessions.into_iter().map(place).collect()))
     }
 }

@@ -4,9 +4,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
+use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::fail;
-use kbake_common::image::{Architecture, Firmware};
+use kbake_common::image::Firmware;
 use kbake_common::retry::Fault;
 use serde_json::{Value, json};
 use sha2::Sha512;
@@ -103,7 +104,7 @@ impl Upload<'_> {
 
     /// Sends the file unless Glance has it, and returns the image once that is available or has failed.
     async fn fill(&self, image: &CloudImage, record: &Value, disk: &Content) -> Result<CloudImage> {
-        let (id, link) = (&image.id, &self.glance.0.rest.link);
+        let (id, transfers) = (&image.id, &self.glance.0.rest.transfers);
         let has_warned = AtomicBool::new(false);
         let look = || async {
             let image =
@@ -115,7 +116,7 @@ impl Upload<'_> {
                 "queued" => self.send(&image, record, disk).await.map(|()| None),
                 // Nothing tells an upload that is under way from one that Glance has lost track of.
                 "saving" if !has_warned.swap(true, Relaxed) => {
-                    link.progress().warn(&format!(
+                    transfers.progress().warn(&format!(
                         "waiting for another upload of {id}; if no other job is sending it, run `openstack image delete {id}` and start again"
                     ));
                     Ok(None)
@@ -123,7 +124,7 @@ impl Upload<'_> {
                 _ => Ok(Some(image).filter(|it| it.readiness != Readiness::Pending)),
             }
         };
-        let _task = link.progress().task(&format!("Waiting for {}", self.name), None);
+        let _task = transfers.progress().task(&format!("Waiting for {}", self.name), None);
         await_ready(&format!("the upload of {id}"), self.settings.wait, look).await
     }
 
@@ -141,7 +142,7 @@ impl Upload<'_> {
 
         let rest = &self.glance.0.rest;
         let meter =
-            Meter::new(rest.link.progress(), &format!("Uploading {}", self.name), disk.size);
+            Meter::new(rest.transfers.progress(), &format!("Uploading {}", self.name), disk.size);
         let (body, size, digest) = (disk.body.clone(), disk.size, disk.digest);
         let call = Call::put(self.glance.url(&[&image.id, "file"]).await?)
             .header("content-type", "application/octet-stream")

@@ -7,17 +7,17 @@ use anyhow::{Context, Result};
 use futures_util::future::{join_all, try_join_all};
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
+use kbake_common::transfers::Transfers;
 use kbake_common::{fail, reject};
 use serde::Serialize;
 
 use super::interface::{Cloud, CloudImage};
 use crate::cloud::label::{self, Label};
 use crate::cloud::{Tested, trial};
-use crate::net::Link;
 
 /// An account's images in OpenStack, GCE or Azure.
 pub struct Images {
-    pub(super) link: Link,
+    pub(super) transfers: Transfers,
     pub(super) places: Vec<Box<dyn Cloud>>,
 }
 
@@ -50,8 +50,8 @@ pub struct Listed {
 }
 
 impl Images {
-    pub(in crate::cloud) fn new(link: &Link, places: Vec<Box<dyn Cloud>>) -> Self {
-        Self { link: link.clone(), places }
+    pub(in crate::cloud) fn new(transfers: &Transfers, places: Vec<Box<dyn Cloud>>) -> Self {
+        Self { transfers: transfers.clone(), places }
     }
 
     /// The images that carry kbake's tags in each place, the newest first.
@@ -79,7 +79,7 @@ impl Images {
         }
         let limit = limit.unwrap_or(trial::TIME_LIMIT);
         let tested =
-            trial::run(&*machines, (&image.id, &label), limit, self.link.progress()).await?;
+            trial::run(&*machines, (&image.id, &label), limit, self.transfers.progress()).await?;
         cloud.tag(&image, &label::tested()).await?;
         Ok(tested)
     }

@@ -29,7 +29,7 @@ impl Images {
 
     /// Checks, and does what is missing. It moves no pointer. An error is of the input; a place's is in the result.
     pub async fn publish(&self, options: &Publish) -> Result<Publication> {
-        let (local, progress) = (LocalImage::new(options), self.link.progress());
+        let (local, progress) = (LocalImage::new(options), self.transfers.progress());
         let task = progress.task("Checking the cloud", None);
         let checks = self.places.iter().map(|cloud| Checked::new(&**cloud, &local, progress));
         let (mut places, mut results) = (Vec::new(), BTreeMap::<String, Published>::new());

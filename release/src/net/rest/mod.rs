@@ -11,13 +11,14 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use bytes::Bytes;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::header::HeaderMap;
 use reqwest::{Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 
 pub(crate) use self::call::{Call, below, endpoint};
 pub(crate) use self::refusal::{Refusal, Tolerate};
-use super::{Http, Link, Meter};
+use super::{Http, Meter};
 
 /// Far above a page of any listing.
 const LARGEST_REPLY: u64 = 64 << 20;
@@ -25,7 +26,7 @@ const LARGEST_REPLY: u64 = 64 << 20;
 /// Shows a cloud who kbake is.
 #[async_trait]
 pub(crate) trait Signer: Send + Sync {
-    /// It runs within an attempt, and so must not call [`Link::retry`] itself.
+    /// It runs within an attempt, and so must not call `Transfers::retry` itself.
     async fn sign(&self, request: &mut Request) -> Result<(), Fault>;
 
     /// Drops a token that was refused, so that the next request gets a new one.
@@ -34,7 +35,7 @@ pub(crate) trait Signer: Send + Sync {
 
 #[derive(Clone)]
 pub(crate) struct Rest {
-    pub(crate) link: Link,
+    pub(crate) transfers: Transfers,
     pub(crate) http: Arc<Http>,
     signer: Option<Arc<dyn Signer>>,
 }
@@ -58,9 +59,9 @@ impl Reply {
 
 impl Rest {
     /// A client whose addresses carry their own signatures, or need none.
-    pub(crate) fn unsigned(link: &Link) -> Result<Self> {
-        let http = Http::new(link, &[] as &[&str])?.into();
-        Ok(Self { link: link.clone(), http, signer: None })
+    pub(crate) fn unsigned(transfers: &Transfers) -> Result<Self> {
+        let http = Http::new(transfers, &[] as &[&str])?.into();
+        Ok(Self { transfers: transfers.clone(), http, signer: None })
     }
 
     pub(crate) fn signed_by(self, signer: Arc<dyn Signer>) -> Self {
@@ -85,7 +86,7 @@ impl Rest {
                 reply => reply,
             }
         };
-        let reply = self.link.retry(attempt).await?;
+        let reply = self.transfers.retry(attempt).await?;
         call.count_as_done();
         Ok(reply)
     }

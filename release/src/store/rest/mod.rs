@@ -11,13 +11,14 @@ use futures_util::future::BoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::digest::Digest;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use md5::Md5;
 
 pub(super) use self::service::{Object, Piece, Service, StoredPart, Write};
 use super::content::{Content, Part};
 use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store, object};
 use crate::net::rest::Refusal;
-use crate::net::{Link, Meter, damaged};
+use crate::net::{Meter, damaged};
 
 /// Swift's usual limit, and what two rounds of Google's `compose` can join.
 const MOST_PARTS: usize = 1000;
@@ -30,12 +31,12 @@ pub(super) struct RestStore<S> {
 }
 
 pub(super) fn connect<'a, S: Service + 'static>(
-    link: &'a Link,
+    transfers: &'a Transfers,
     bucket: &'a str,
     prefix: &'a str,
 ) -> BoxFuture<'a, Result<Box<dyn Store>>> {
     Box::pin(async move {
-        let service = S::connect(link, bucket).await?;
+        let service = S::connect(transfers, bucket).await?;
         Ok(Box::new(RestStore { service, prefix: prefix.to_owned() }) as Box<dyn Store>)
     })
 }
@@ -59,7 +60,7 @@ impl<S: Service> Store for RestStore<S> {
         };
         let digest = match found.digest {
             Some(digest) => digest,
-            None => rest.link.retry(hash).await?,
+            None => rest.transfers.retry(hash).await?,
         };
         Ok(if digest == content.digest { Comparison::Same } else { Comparison::Different })
     }
@@ -82,7 +83,7 @@ impl<S: Service> Store for RestStore<S> {
                     _ => Ok(bytes),
                 }
             };
-            match rest.link.retry(attempt).await {
+            match rest.transfers.retry(attempt).await {
                 Ok(bytes) => return Ok(Some(SmallFile { bytes, revision: found.revision })),
                 // Another job may have replaced it between the two requests.
                 Err(error) => {
@@ -119,7 +120,7 @@ impl<S: Service> RestStore<S> {
         let (content, stored) = (write.content, &self.service.stored_parts(write).await?);
         let rows = content.parts.chunks(content.parts.len().div_ceil(MOST_PARTS));
         let sends = Vec::from_iter(rows.map(|parts| self.send_part(write, parts, stored)));
-        let at_once = PARTS_AT_ONCE.max(self.service.rest().link.jobs() / 4);
+        let at_once = PARTS_AT_ONCE.max(self.service.rest().transfers.jobs() / 4);
         let mut pieces: Vec<_> =
             stream::iter(sends).buffer_unordered(at_once).try_collect().await?;
         pieces.sort_by_key(|piece| piece.start);

@@ -4,9 +4,10 @@ use anyhow::Result;
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use kbake_common::digest::Digest;
+use kbake_common::transfers::Transfers;
 
 use crate::net::rest::{Call, Rest};
-use crate::net::{Link, Meter, Stream};
+use crate::net::{Meter, Stream};
 use crate::store::Expect;
 use crate::store::content::Content;
 use crate::store::content_type::content_type;
@@ -17,7 +18,7 @@ const ABANDONED: SignedDuration = SignedDuration::from_hours(24);
 /// One bucket. Names are whole paths in it.
 #[async_trait]
 pub(in crate::store) trait Service: Sized + Send + Sync {
-    async fn connect(link: &Link, bucket: &str) -> Result<Self>;
+    async fn connect(transfers: &Transfers, bucket: &str) -> Result<Self>;
 
     fn rest(&self) -> &Rest;
 

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 use kbake_common::error::Advise;
 use kbake_common::http::redact;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::HeaderMap;
 use reqwest::{Method, Request, Response};
@@ -11,7 +12,6 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::auth::aws::{self, Aws, Call, Payload, Refusal};
-use crate::net::Link;
 
 /// All but what SigV4 leaves as it is. A bare `+` would be read as a space.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -45,8 +45,8 @@ impl<'a> Operation<'a> {
 }
 
 impl Bucket {
-    pub(super) async fn new(link: &Link, name: &str) -> Result<Self> {
-        let aws = Aws::load(link).await?;
+    pub(super) async fn new(transfers: &Transfers, name: &str) -> Result<Self> {
+        let aws = Aws::load(transfers).await?;
         let region = aws.config().region().map_or("us-east-1", AsRef::as_ref).to_owned();
         let region = checked_region(region).hint("check AWS_REGION and the profile").invalid()?;
         Ok(Self { endpoint: aws.custom_endpoint("S3")?, aws, name: name.to_owned(), region })

@@ -9,18 +9,19 @@ use anyhow::Result;
 use aws_types::sdk_config::RequestChecksumCalculation;
 use kbake_common::digest::Digest;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::header::{CONTENT_LENGTH, ETAG, HeaderMap};
 use reqwest::{Method, Response, StatusCode};
 
 use super::bucket::{Bucket, Operation};
 use super::headers;
 use crate::auth::aws::{Payload, Refusal};
-use crate::net::{Link, Meter, header_of};
+use crate::net::{Meter, header_of};
 use crate::store::content::{Body, Content, Part};
 use crate::store::{Comparison, Expect, object};
 
 pub(super) struct S3 {
-    pub(super) link: Link,
+    pub(super) transfers: Transfers,
     pub(super) bucket: Bucket,
     prefix: String,
     /// Whether to send S3's checksum headers, which some other stores refuse.
@@ -32,11 +33,11 @@ pub(super) struct S3 {
 }
 
 impl S3 {
-    pub(super) async fn connect(link: &Link, bucket: &str, prefix: &str) -> Result<Self> {
-        let bucket = Bucket::new(link, bucket).await?;
+    pub(super) async fn connect(transfers: &Transfers, bucket: &str, prefix: &str) -> Result<Self> {
+        let bucket = Bucket::new(transfers, bucket).await?;
         let setting = bucket.aws.config().request_checksum_calculation();
         Ok(Self {
-            link: link.clone(),
+            transfers: transfers.clone(),
             bucket,
             prefix: prefix.to_owned(),
             checksums: setting != Some(RequestChecksumCalculation::WhenRequired),
@@ -135,7 +136,7 @@ impl S3 {
                 let reply = send(HeaderMap::new()).await?;
                 if reply.is_ok() && self.conditions.swap(false, Relaxed) {
                     let warning = "this store takes no conditional writes: run one job at a time";
-                    self.link.progress().warn(warning);
+                    self.transfers.progress().warn(warning);
                 }
                 Ok(reply)
             }

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 
 use anyhow::Result;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use reqwest::Method;
 use serde::Deserialize;
 use url::form_urlencoded;
 
 use super::bucket::{Bucket, Operation};
-use crate::net::Link;
 
 /// Pages come one after another, so each must save this many single looks to be worth it.
 const KEYS_FOR_A_PAGE: usize = 200;
@@ -34,17 +34,17 @@ struct Object {
 ///
 /// As the first request of a run, this also finds the bucket's region and proves the credentials.
 pub(super) async fn absent(
-    link: &Link,
+    transfers: &Transfers,
     bucket: &mut Bucket,
     keys: BTreeSet<String>,
 ) -> Result<HashSet<String>> {
     let prefix = keys.first().zip(keys.last()).map_or("", |(a, b)| common_prefix(a, b)).to_owned();
     let mut absent = HashSet::from_iter(keys);
 
-    let mut reply = link.retry(|| page(bucket, &prefix, None, true)).await?;
+    let mut reply = transfers.retry(|| page(bucket, &prefix, None, true)).await?;
     if let Err(region) = reply {
         bucket.move_to(region)?;
-        reply = link.retry(|| page(bucket, &prefix, None, false)).await?;
+        reply = transfers.retry(|| page(bucket, &prefix, None, false)).await?;
     }
     let mut pages_left = absent.len() / KEYS_FOR_A_PAGE;
     while let Ok(Page { contents, is_truncated, next_continuation_token, encoding_type }) = reply {
@@ -60,7 +60,7 @@ pub(super) async fn absent(
         }
         let Some(token) = next_continuation_token.filter(|_| pages_left > 0) else { break };
         pages_left -= 1;
-        reply = link.retry(|| page(bucket, &prefix, Some(&token), false)).await?;
+        reply = transfers.retry(|| page(bucket, &prefix, Some(&token), false)).await?;
     }
     Ok(HashSet::new())
 }

@@ -14,30 +14,31 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use kbake_common::digest::Digest;
+use kbake_common::transfers::Transfers;
 use reqwest::Method;
 use reqwest::header::{ETAG, HeaderMap};
 
 use self::bucket::Operation;
 use self::client::S3;
 use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store};
-use crate::net::{Link, Meter, damaged, header_of};
+use crate::net::{Meter, damaged, header_of};
 use crate::store::content::Content;
 
 pub(super) fn connect<'a>(
-    link: &'a Link,
+    transfers: &'a Transfers,
     bucket: &'a str,
     prefix: &'a str,
 ) -> BoxFuture<'a, Result<Box<dyn Store>>> {
-    Box::pin(
-        async move { Ok(Box::new(S3::connect(link, bucket, prefix).await?) as Box<dyn Store>) },
-    )
+    Box::pin(async move {
+        Ok(Box::new(S3::connect(transfers, bucket, prefix).await?) as Box<dyn Store>)
+    })
 }
 
 #[async_trait]
 impl Store for S3 {
     async fn survey(&mut self, keys: &[String], _: bool) -> Result<()> {
         let keys = keys.iter().map(|key| self.locate(key)).collect::<Result<_>>()?;
-        self.absent = listing::absent(&self.link, &mut self.bucket, keys).await?.into();
+        self.absent = listing::absent(&self.transfers, &mut self.bucket, keys).await?.into();
         Ok(())
     }
 
@@ -46,7 +47,7 @@ impl Store for S3 {
         if self.known_absent(&key) {
             return Ok(Comparison::Absent);
         }
-        self.link.retry(|| self.comparison(&key, content)).await
+        self.transfers.retry(|| self.comparison(&key, content)).await
     }
 
     async fn read(&self, key: &str) -> Result<Option<SmallFile>> {
@@ -64,7 +65,7 @@ impl Store for S3 {
                 _ => Ok(Some(SmallFile { bytes, revision })),
             }
         };
-        self.link.retry(attempt).await
+        self.transfers.retry(attempt).await
     }
 
     async fn write(
@@ -102,6 +103,6 @@ impl Store for S3 {
                 Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
             }
         };
-        self.link.retry(attempt).await.inspect(|_| meter.advance(content.size))
+        self.transfers.retry(attempt).await.inspect(|_| meter.advance(content.size))
     }
 }

@@ -66,7 +66,7 @@ pub(super) async fn upload(
     };
     let send_all = async {
         let last = content.parts.len();
-        let at_once = PARTS_AT_ONCE.max(s3.link.jobs() / 4);
+        let at_once = PARTS_AT_ONCE.max(s3.transfers.jobs() / 4);
         let mut sent: Vec<_> =
             stream::iter(1..last).map(&send).buffer_unordered(at_once).try_collect().await?;
         sent.sort_by_key(|part| part.part_number);
@@ -110,7 +110,7 @@ async fn resume<'a>(
         if is_same(last, &stamp, stamp.parts[0]).await? || is_whole(&parts, content).await? {
             resumed.get_or_insert((session, parts));
         } else if last.size == stamp.size {
-            s3.link.progress().info(&format!("{key} has changed since its upload began"));
+            s3.transfers.progress().info(&format!("{key} has changed since its upload began"));
             session.abort().await;
         }
     }

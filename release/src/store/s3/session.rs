@@ -90,7 +90,7 @@ impl<'a> Session<'a> {
             let response = reply.map_err(|refusal| refusal.into_fault("s3:PutObject"))?;
             s3.bucket.parse::<Begun>(response).await
         };
-        Ok(Self { s3, key, id: s3.link.retry(attempt).await?.upload_id })
+        Ok(Self { s3, key, id: s3.transfers.retry(attempt).await?.upload_id })
     }
 
     /// The uploads to `key` that were begun and have not ended.
@@ -102,7 +102,8 @@ impl<'a> Session<'a> {
                 Err(refusal) => Err(refusal.into_fault("s3:ListBucketMultipartUploads")),
             }
         };
-        let ours = s3.link.retry(attempt).await?.uploads.into_iter().filter(|it| it.key == key);
+        let ours =
+            s3.transfers.retry(attempt).await?.uploads.into_iter().filter(|it| it.key == key);
         Ok(ours.map(|begun| Self { s3, key, id: begun.upload_id }).collect())
     }
 
@@ -111,7 +112,7 @@ impl<'a> Session<'a> {
         let mut parts = Parts::new();
         loop {
             let after = parts.keys().last().unwrap_or(&0).to_string();
-            let Some(page) = self.s3.link.retry(|| self.page(&after)).await? else {
+            let Some(page) = self.s3.transfers.retry(|| self.page(&after)).await? else {
                 return Ok(Parts::new());
             };
             let known = parts.len();
@@ -159,7 +160,7 @@ impl<'a> Session<'a> {
             let reply = self.s3.put(operation, body, part, digest, meter).await?;
             reply.map_err(|refusal| refusal.into_fault("s3:PutObject"))
         };
-        let response = self.s3.link.retry(attempt).await?;
+        let response = self.s3.transfers.retry(attempt).await?;
         let e_tag = header_of(&response, ETAG).context("the store gave no ETag")?.to_owned();
         let checksum = headers::confirms(&response, part).then(|| headers::checksum(part));
         Ok(StoredPart { part_number, e_tag, checksum, size: part.size })
@@ -196,7 +197,7 @@ impl<'a> Session<'a> {
                 Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
             }
         };
-        let Some(Completed { checksum }) = self.s3.link.retry(attempt).await? else {
+        let Some(Completed { checksum }) = self.s3.transfers.retry(attempt).await? else {
             self.abort().await;
             return Ok(None);
         };
@@ -214,9 +215,9 @@ impl<'a> Session<'a> {
                 _ => Ok(()),
             }
         };
-        if let Err(error) = self.s3.link.retry(attempt).await {
+        if let Err(error) = self.s3.transfers.retry(attempt).await {
             let warning = format!("an unfinished upload of {} stays behind: {error:#}", self.key);
-            self.s3.link.progress().warn(&warning);
+            self.s3.transfers.progress().warn(&warning);
         }
     }
 }

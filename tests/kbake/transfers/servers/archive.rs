@@ -7,7 +7,8 @@ use std::sync::Arc;
 use kbake_common::oci::{Document, Layout};
 use kbake_common::progress::Silent;
 use kbake_common::reference::Reference;
-use kbake_release::{Access, Link, Registries};
+use kbake_common::transfers::Transfers;
+use kbake_release::{Access, Registries};
 
 use super::{kill_when, states};
 use crate::images::rig::shell;
@@ -152,8 +153,9 @@ async fn one_architecture_is_pulled_and_can_be_pushed() {
     let (registry, work) = (Registry::start(), folder());
     let index = registry.seed_index("multi:1", (1, 100));
     registry.seed("single:1", &[(1, 100)]);
-    let link = Link::new(4.try_into().unwrap(), kbake_common::http::IDLE_TIMEOUT, Arc::new(Silent));
-    let client = Registries::new(&link, Access::default()).unwrap();
+    let transfers =
+        Transfers::new(4.try_into().unwrap(), kbake_common::http::IDLE_TIMEOUT, Arc::new(Silent));
+    let client = Registries::new(&transfers, Access::default()).unwrap();
     let name = |name: &str| registry.image(name).parse::<Reference>().unwrap();
 
     let layout = Layout::create(&work.path().join("layout")).unwrap();

@@ -17,13 +17,13 @@ use aws_sdk_ec2::error::SdkError;
 use aws_sdk_ec2::types::{Filter, Tag};
 use kbake_common::progress::Progress;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 
 pub(super) use self::blocks::{BLOCK, BlockRefusal};
 pub(super) use self::instances::{Placement, Subnet};
 use super::Region;
 use crate::auth::aws::Sdk;
 use crate::cloud::label::Tags;
-use crate::net::Link;
 
 /// What EC2 says for a while of something new. It passes, if the thing has been seen before.
 const LAGGING: [&str; 2] = ["InvalidAMIID.NotFound", "InvalidSnapshot.NotFound"];
@@ -32,7 +32,7 @@ const PAGE: i32 = 100;
 
 pub(super) struct Api {
     pub(super) region: Region,
-    pub(super) link: Link,
+    pub(super) transfers: Transfers,
     sdk: Sdk,
     autoscaling: aws_sdk_autoscaling::Client,
     ebs: aws_sdk_ebs::Client,
@@ -59,11 +59,11 @@ impl<T, E: Error + Send + Sync + 'static, F: Future<Output = Result<T, SdkError<
 }
 
 impl Api {
-    pub(super) fn new(link: &Link, sdk: Sdk, region: &Region) -> Self {
+    pub(super) fn new(transfers: &Transfers, sdk: Sdk, region: &Region) -> Self {
         let config = sdk.config(region.as_str());
         Self {
             region: region.clone(),
-            link: link.clone(),
+            transfers: transfers.clone(),
             sdk,
             autoscaling: aws_sdk_autoscaling::Client::new(&config),
             ebs: aws_sdk_ebs::Client::new(&config),
@@ -74,7 +74,7 @@ impl Api {
     }
 
     pub(super) fn progress(&self) -> &dyn Progress {
-        self.link.progress()
+        self.transfers.progress()
     }
 
     /// Makes the call that needs the IAM permission `action`, under the retry policy.
@@ -108,7 +108,7 @@ impl Api {
                 fault => Err(fault),
             }
         };
-        self.link.retry(attempt).await
+        self.transfers.retry(attempt).await
     }
 
     /// Every page of a listing. `split` gives a page's items and the token of the next.

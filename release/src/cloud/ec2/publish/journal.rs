@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
-use kbake_common::{atomic, cache_folder, caller, fail};
+use kbake_common::{atomic, caller, fail};
 
 use crate::cloud::ec2::Region;
 
@@ -23,7 +23,7 @@ pub(super) struct Journal {
 impl Journal {
     /// The folder of all journals, which this makes.
     pub(super) fn folder() -> Result<PathBuf> {
-        let folder = cache_folder()?.join("journals");
+        let folder = caller::cache_folder()?.join("journals");
         caller::create_folder(&folder)
             .with_context(|| format!("cannot make {}", folder.display()))?;
         Ok(folder)

@@ -46,7 +46,7 @@ impl Amis {
         let (partitions, mut results) = self.survey(&local).await;
         let plans = Vec::from_iter(partitions.iter().map(|regions| publish::plan(regions)));
         results.extend(join_all(plans).await.into_iter().flatten().map(report));
-        let _task = self.link.progress().task("Checking the disk", None);
+        let _task = self.transfers.progress().task("Checking the disk", None);
         local.verified().await?;
         Ok(local.publication(results))
     }
@@ -68,7 +68,7 @@ impl Amis {
         &'a self,
         local: &'a LocalImage<'a>,
     ) -> (Vec<Vec<CheckedRegion<'a>>>, Results) {
-        let _task = self.link.progress().task("Checking the regions", None);
+        let _task = self.transfers.progress().task("Checking the regions", None);
         let reached = self.reach(&local.options.regions).await.into_iter();
         let checks = reached.map(|(region, api)| async move {
             (region, async { CheckedRegion::check(local, api?, self.trial.as_ref()).await }.await)

@@ -125,7 +125,7 @@ impl CheckedRegion<'_> {
             Ok(Ok((index, block.1)))
         };
         let blocks = stream::iter(disk.blocks.iter().copied()).map(read).buffered(READERS);
-        let mut sent = blocks.map_ok(send).try_buffer_unordered(api.link.jobs());
+        let mut sent = blocks.map_ok(send).try_buffer_unordered(api.transfers.jobs());
         let mut digests = BTreeMap::new();
         while let Some(sent) = sent.try_next().await? {
             match sent {
