@@ -1,5 +1,6 @@
-//! Times as users write them.
+//! Parses the durations that users give to flags.
 
+use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -16,6 +17,20 @@ impl FromStr for Time {
 
     fn from_str(text: &str) -> Result<Self> {
         parse_time(text).map(|duration| Self { duration })
+    }
+}
+
+impl From<Duration> for Time {
+    fn from(duration: Duration) -> Self {
+        Self { duration }
+    }
+}
+
+/// Writes `5m` or `1h 30m`, so that the help can show a constant as a flag's default.
+impl fmt::Display for Time {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let duration = jiff::SignedDuration::try_from(self.duration).map_err(|_| fmt::Error)?;
+        write!(f, "{duration:#}")
     }
 }
 
@@ -46,12 +61,12 @@ fn parse_time(text: &str) -> Result<Duration> {
 fn parse_age(text: &str) -> Result<Duration> {
     let read = || {
         let span: jiff::Span = text.parse().ok()?;
-        // `6m` is more often meant as months than as the minutes that it is.
-        let is_plain = span.get_minutes() == 0 || span.get_hours() != 0;
+        // Refuse `6m`: it means minutes, but a user who writes it here probably means months.
+        let is_unambiguous = span.get_minutes() == 0 || span.get_hours() != 0;
         let days = i64::from(span.get_years()) * 365 + i64::from(span.get_months()) * 30;
         let rest = span.years(0).months(0).to_duration(jiff::SpanRelativeTo::days_are_24_hours());
         let time = rest.ok()?.checked_add(jiff::SignedDuration::from_hours(days * 24))?;
-        time.try_into().ok().filter(|_| is_plain)
+        time.try_into().ok().filter(|_| is_unambiguous)
     };
     read().context("expected a time such as 12h, 30d, 8w, 6mo or 1y")
 }
@@ -76,7 +91,9 @@ mod tests {
     fn times_are_read_as_people_write_them() {
         for (text, millis) in [("300", 300_000), ("5m", 300_000), ("1m30s", 90_000), ("0.5s", 500)]
         {
-            assert_eq!(parse_time(text).unwrap().as_millis(), millis, "{text}");
+            let time: Time = text.parse().unwrap();
+            assert_eq!(time.duration.as_millis(), millis, "{text}");
+            assert_eq!(parse_time(&time.to_string()).unwrap(), time.duration, "{time}");
         }
         for text in ["", "0", "0s", "-1s", "soon", "inf", "25h"] {
             assert!(parse_time(text).is_err(), "{text}");

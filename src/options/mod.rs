@@ -1,6 +1,7 @@
 //! The settings that a command and a table of `kbake.toml` share, as plain types.
 //!
-//! A field is a flag for clap and a key for serde, and its comment is the help of both.
+//! Each field is a flag for clap. A table is parsed by clap too, so the field is also a key with the
+//! same help, default and rules.
 
 pub(crate) mod addons;
 #[cfg(feature = "aws")]

@@ -8,7 +8,6 @@ use async_trait::async_trait;
 use kbake_common::error::Advise;
 use kbake_common::transfers::Transfers;
 use kbake_release::cloud::{Images, Publication, State};
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -24,13 +23,13 @@ pub(super) const OPENSTACK: TargetKind =
     kind::<cloud::openstack::OpenStack>("Glance image", "Each image in OpenStack's Glance", &[]);
 #[cfg(feature = "gce")]
 pub(super) const GCE: TargetKind =
-    kind::<cloud::gce::Gce>("GCE image", "Each image in Google Compute Engine", &["bucket"]);
+    kind::<cloud::gce::Gce>("GCE image", "Each image in Google Compute Engine", &[]);
 /// The definition that follows from an image would be the same for two that differ in an overlay.
 #[cfg(feature = "azure")]
 pub(super) const AZURE: TargetKind = kind::<cloud::azure::Azure>(
     "Azure image",
     "Each image in an Azure Compute Gallery",
-    &["resource-group", "gallery", "definition"],
+    &["definition"],
 );
 
 const fn kind<C: Cloud>(
@@ -38,19 +37,15 @@ const fn kind<C: Cloud>(
     about: &'static str,
     required: &'static [&'static str],
 ) -> TargetKind {
-    let section = Section {
-        required,
-        with_commas: &["region", "share"],
-        ..Section::of::<Keys<Options<C>>>(C::NAME, about)
-    };
+    let section = Section { required, ..Section::of::<Keys<Options<C>>>(C::NAME, about) };
     TargetKind { section, key: C::NAME, noun, open: open::<C> }
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Keys<O> {
-    #[serde(flatten)]
+#[derive(clap::Args)]
+struct Keys<O: clap::Args> {
+    #[command(flatten)]
     options: O,
-    #[serde(flatten)]
+    #[command(flatten)]
     limits: TransferOptions,
 }
 

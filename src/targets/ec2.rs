@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::error::Advise;
 use kbake_release::ami::{Amis, Pointer, Publication, Publish, State};
-use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,22 +16,17 @@ use crate::pipeline::target::{ImageId, MachineImage, Target, TargetKind};
 use crate::printer::Printer;
 
 pub(super) const KIND: TargetKind = TargetKind {
-    section: Section {
-        required: &["region"],
-        needs: &[("public-quota", "public")],
-        with_commas: &["region", "share", "instance-type", "subnet", "security-group"],
-        ..Section::of::<Keys>("ami", "An AMI of each image")
-    },
+    section: Section::of::<Keys>("ami", "An AMI of each image"),
     key: "amis",
     noun: "AMI",
     open,
 };
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(clap::Args)]
 struct Keys {
-    #[serde(flatten)]
+    #[command(flatten)]
     options: PublishOptions,
-    #[serde(flatten)]
+    #[command(flatten)]
     limits: Limits,
 }
 

@@ -46,7 +46,7 @@ impl Config {
         let tables = Reader { name: source.name(), text: source.text(), sections }.tables()?;
         let Some(upload) = tables.iter().find(|table| table.section.name == "upload") else {
             let hint = "add [upload] with a `destination`: a folder, or s3://BUCKET/PREFIX";
-            return Err(tables[0].blame("", "the release has nowhere to go", hint));
+            return Err(tables[0].error("", "the release has nowhere to go", hint));
         };
         let mut top: TopKeys = tables[0].parse()?;
         let kubernetes = top.kubernetes.clone();
@@ -60,7 +60,7 @@ impl Config {
         let (images, addons) = (self.images()?, self.addons(ANY_VERSION)?);
         if self.wants_cluster()? && !images.iter().any(|(.., keys)| keys.verify) {
             let hint = "add an [[image]] without `verify = false`";
-            return Err(self.table("verify").blame(
+            return Err(self.table("verify").error(
                 "cluster",
                 "there is no image for the cluster",
                 hint,
@@ -71,12 +71,12 @@ impl Config {
             && let Some(table) = targets.iter().find_map(|target| self.find(target.name))
         {
             let message = format!("{} has no image to publish", table.section.title());
-            return Err(table.blame("", message, "add an [[image]]"));
+            return Err(table.error("", message, "add an [[image]]"));
         }
         let is_empty = images.is_empty() && addons.is_empty() && self.upload.path.is_empty();
         if self.hyperkube()?.is_none() && is_empty {
             let hint = "add [[image]], [[addons]], [hyperkube], or a `path` to [upload]";
-            return Err(self.tables[0].blame("", "there is nothing to release", hint));
+            return Err(self.tables[0].error("", "there is nothing to release", hint));
         }
         Ok(())
     }
@@ -124,7 +124,7 @@ impl Config {
             let stem = keys.distro.rsplit('/').next().unwrap_or_default();
             let name = keys.name.as_ref().map_or(stem.trim_end_matches(".toml"), |name| &name.text);
             let name = name.parse::<Name>().map_err(|error| {
-                table.blame(
+                table.error(
                     "distro",
                     format!("the image is named after it, but {error}"),
                     "add a `name`",
@@ -136,7 +136,7 @@ impl Config {
                 if is_told_apart { name.text } else { format!("{}-{architecture}", name.text) };
             Ok((table.position, name, keys))
         };
-        self.tables("image").flat_map(Table::spread).map(read).collect()
+        self.tables("image").flat_map(Table::expand_matrix).map(read).collect()
     }
 
     /// How to verify an image, short of a cluster.
@@ -163,7 +163,7 @@ impl Config {
             let region =
                 table.take("region").map(|it| it.parse().map(|name: Name| name.text)).transpose();
             let region = region.map_err(|error| {
-                table.blame(
+                table.error(
                     "",
                     format!("`region` is wrong: {error}"),
                     "list several as [\"a\", \"b\"]",
@@ -177,11 +177,11 @@ impl Config {
                 mapping.with_context(|| format!("cannot read {}", table.position)).invalid()?;
             if (keys.kubeadm || !keys.image.is_empty()) && !(keys.mirror && mapping.moves_any()) {
                 let message = "`image` and `kubeadm` name images to copy, and nothing is copied";
-                return Err(table.blame("", message, "add a `registry`, and no `mirror = false`"));
+                return Err(table.error("", message, "add a `registry`, and no `mirror = false`"));
             }
             Ok(Addons { position: table.position, region, keys })
         };
-        self.tables("addons").flat_map(Table::spread).map(read).collect()
+        self.tables("addons").flat_map(Table::expand_matrix).map(read).collect()
     }
 
     pub(crate) fn hyperkube(&self) -> Result<Option<(Position, HyperkubeKeys)>> {
@@ -203,7 +203,7 @@ impl Config {
         let read = |key: String| {
             let wrong = |cause: &str| {
                 let hint = "name a file, such as stable.txt or stable-{minor}.txt";
-                table.blame("marker", format!("`marker` is wrong: {cause}"), hint)
+                table.error("marker", format!("`marker` is wrong: {cause}"), hint)
             };
             if key.contains(['{', '}', '=']) {
                 return Err(wrong("it takes no value, and no blank but {version} and {minor}"));

@@ -1,8 +1,9 @@
-//! `kbake.toml`.
+//! Reads `kbake.toml`.
 //!
-//! The [`reader`] cuts the file into tables, and checks their keys against each [`section`]. A
-//! [`table`] has its blanks filled, and is then read by serde into one of the [`types`]. The
-//! [`schema`](mod@schema) is derived from the same types. [`file`](mod@file) has the file as a whole.
+//! A table's keys are the flags of a clap type, which its [`section`] names. The [`reader`] splits
+//! the file into tables and refuses unknown keys. A [`table`] has its placeholders filled, and is
+//! then parsed by clap into one of the [`types`]. The [`schema`](mod@schema) is derived from the
+//! same flags, and [`file`](mod@file) checks the file as a whole.
 
 mod file;
 mod reader;

@@ -30,7 +30,7 @@ impl Reader<'_> {
             let span = error.span().unwrap_or_default();
             let usual = "text goes in quotes, and a key is given once in its table";
             let hint = odd_space(self.text, span.start).unwrap_or_else(|| usual.to_owned());
-            self.position(span).blame(error.message().trim(), hint)
+            self.position(span).error(error.message().trim(), hint)
         })?;
         let mut top = document.into_inner();
         // First, since a newer format's new keys must not be reported as slips.
@@ -53,7 +53,7 @@ impl Reader<'_> {
             None => "use no quotes",
         };
         let message = format!("this kbake reads only `format = {FORMAT}`");
-        Err(self.position(format.span()).blame(message, hint))
+        Err(self.position(format.span()).error(message, hint))
     }
 
     fn tables_of(&self, section: &Section, value: &Spanned<DeValue>) -> Result<Vec<Table>> {
@@ -61,7 +61,7 @@ impl Reader<'_> {
             let Some(keys) = item.get_ref().as_table() else {
                 let message = format!("`{}` must be a table", section.name);
                 let hint = format!("write {} on a line above its keys", section.title());
-                return Err(self.position(item.span()).blame(message, hint));
+                return Err(self.position(item.span()).error(message, hint));
             };
             self.table(section, keys, item.span())
         };
@@ -69,17 +69,17 @@ impl Reader<'_> {
     }
 
     fn table(&self, section: &Section, written: &DeTable, span: Range<usize>) -> Result<Table> {
-        let (keys, mut entries) = ((section.keys)(), Vec::new());
+        let (keys, mut entries) = (section.keys(), Vec::new());
         for (name, value) in written {
             let (position, name): (_, &str) = (self.position(name.span()), name.get_ref());
             let Some(key) = keys.iter().find(|key| key.name == name) else {
                 let message = format!("{} has no key `{name}`", section.title());
-                return Err(position.blame(message, suggest(self.sections, section, name)));
+                return Err(position.error(message, suggest(self.sections, section, name)));
             };
             let values = items(value, section.takes_list(key));
             if values.is_empty() && section.matrix.contains(&name) {
                 let hint = "name at least one, or leave the key out";
-                return Err(position.blame(format!("`{name}` is empty"), hint));
+                return Err(position.error(format!("`{name}` is empty"), hint));
             }
             for value in values {
                 entries.extend(self.entry(key, value)?);
@@ -92,7 +92,7 @@ impl Reader<'_> {
     fn entry(&self, key: &Key, value: &Spanned<DeValue>) -> Result<Option<Entry>> {
         let position = self.position(value.span());
         let refuse =
-            |fault: &str, hint: &str| Err(position.blame(format!("`{}` {fault}", key.name), hint));
+            |fault: &str, hint: &str| Err(position.error(format!("`{}` {fault}", key.name), hint));
         let text = match (key.kind, value.get_ref()) {
             (Kind::Switch, DeValue::Boolean(false)) => return Ok(None),
             (Kind::Switch | Kind::Boolean, DeValue::Boolean(is_on)) => is_on.to_string(),

@@ -1,13 +1,14 @@
-//! The JSON schema of the file as users may write it, which is laxer than its types.
+//! The JSON schema of `kbake.toml`, which editors use to complete and check the file.
 
 use std::collections::HashSet;
 
+use clap::builder::PossibleValue;
 use serde_json::{Map, Value, json};
 
 use super::section::{Key, Kind, Section};
 use super::types::{SECTIONS, TOP};
 
-/// The schema of a file that can also have the tables of `targets`, in the draft that editors know.
+/// The schema, with the clouds' tables in `targets`. It is draft 7, which most editors support.
 pub(crate) fn schema(targets: &[Section]) -> Value {
     let mut schema = of_table(&TOP);
     schema["$schema"] = json!("http://json-schema.org/draft-07/schema#");
@@ -24,38 +25,44 @@ pub(crate) fn schema(targets: &[Section]) -> Value {
     schema
 }
 
-/// The keys of all tables together.
+/// The names of the keys of all tables.
 pub(crate) fn key_names(targets: &[Section]) -> HashSet<String> {
     let sections = [&TOP].into_iter().chain(SECTIONS).chain(targets);
-    sections.flat_map(|section| (section.keys)()).map(|key| key.name).collect()
+    sections.flat_map(|section| section.keys()).map(|key| key.name).collect()
 }
 
 fn of_table(section: &Section) -> Value {
-    let keys = (section.keys)().into_iter().map(|key| (key.name.clone(), of_key(section, key)));
+    let keys = section.keys();
+    let is_required =
+        |key: &&Key| key.flag.is_required_set() || section.required.contains(&&*key.name);
     json!({
         "description": section.about,
         "type": "object",
-        "properties": Map::from_iter(keys),
-        "required": section.required,
+        "properties": Map::from_iter(keys.iter().map(|key| (key.name.clone(), of_key(section, key)))),
+        "required": Vec::from_iter(keys.iter().filter(is_required).map(|key| &key.name)),
         "additionalProperties": false,
     })
 }
 
-fn of_key(section: &Section, key: Key) -> Value {
-    // With commas, one text can hold several choices.
-    let one = match key.choices.is_empty() || section.with_commas.contains(&&*key.name) {
-        true => json!({ "$ref": "#/definitions/text" }),
-        false => json!({ "enum": key.choices }),
+fn of_key(section: &Section, key: &Key) -> Value {
+    let choices = key.flag.get_possible_values();
+    // An `enum` would refuse "raw,qcow2", where one string holds several choices.
+    let one = if choices.is_empty() || key.flag.get_value_delimiter().is_some() {
+        json!({ "$ref": "#/definitions/text" })
+    } else {
+        json!({ "enum": Vec::from_iter(choices.iter().map(PossibleValue::get_name)) })
     };
     let mut schema = match key.kind {
         Kind::Switch | Kind::Boolean => json!({ "type": "boolean" }),
-        _ if section.takes_list(&key) => one_or_more(&one),
+        _ if section.takes_list(key) => one_or_more(&one),
         _ => json!({ "allOf": [one] }),
     };
-    if let Some(default) = key.default {
-        schema["default"] = default;
+    match (key.kind, key.flag.get_default_values()) {
+        (Kind::Boolean, [default]) => schema["default"] = json!(default == "true"),
+        (Kind::Text | Kind::List, [default]) => schema["default"] = json!(default.to_str()),
+        _ => {}
     }
-    schema["description"] = json!(key.description);
+    schema["description"] = json!(key.flag.get_help().map(ToString::to_string));
     schema
 }
 

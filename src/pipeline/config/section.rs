@@ -1,47 +1,46 @@
-//! A kind of table, and the keys that its type gives it.
+//! Describes each kind of table in `kbake.toml`. A table's keys are the flags of a clap type.
 
-use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
-use serde_json::Value;
+use std::any::TypeId;
 
+use clap::{Arg, ArgAction, Command};
+
+/// Flags that are never keys. They are a choice for one run, and every run reads the file.
+const FLAGS_ONLY: [&str; 2] = ["dry-run", "rollback"];
+
+/// A kind of table, such as `[[image]]`.
 #[derive(Clone, Copy)]
 pub(crate) struct Section {
-    /// Empty for the top of the file.
+    /// The table's name, which is empty for the top level of the file.
     pub(crate) name: &'static str,
+    /// The table's description in the schema.
     pub(crate) about: &'static str,
-    pub(crate) keys: fn() -> Vec<Key>,
+    /// Builds the parser whose flags are the table's keys.
+    pub(crate) parser: fn() -> Command,
+    /// Whether the file can have several of these tables, each written `[[name]]`.
     pub(crate) repeats: bool,
-    /// Keys of one value that take a list all the same, which makes a job of each value.
+    /// Keys whose flag takes one value, but which take a list here and make a job of each value.
     pub(crate) matrix: &'static [&'static str],
-    /// Lists in which one text can hold several values.
-    pub(crate) with_commas: &'static [&'static str],
+    /// Keys that the table requires although their flags are optional.
     pub(crate) required: &'static [&'static str],
-    /// The first of each pair means nothing without the second.
-    pub(crate) needs: &'static [(&'static str, &'static str)],
-    /// The first of each pair cannot go with the second.
-    pub(crate) conflicts: &'static [(&'static str, &'static str)],
-    /// The cargo feature for want of which this kbake refuses the table.
+    /// The cargo feature that the table needs, if this kbake was built without it.
     pub(crate) lacks_feature: Option<&'static str>,
 }
 
 impl Section {
-    /// A single table, whose keys are the fields of `T`.
-    pub(crate) const fn of<T: JsonSchema>(name: &'static str, about: &'static str) -> Self {
+    /// A table that can appear once, and whose keys are the flags of `T`.
+    pub(crate) const fn of<T: clap::Args>(name: &'static str, about: &'static str) -> Self {
         Self {
             name,
             about,
-            keys: keys_of::<T>,
+            parser: parser_of::<T>,
             repeats: false,
             matrix: &[],
-            with_commas: &[],
             required: &[],
-            needs: &[],
-            conflicts: &[],
             lacks_feature: None,
         }
     }
 
-    /// What messages call it.
+    /// How messages refer to the table.
     pub(crate) fn title(&self) -> String {
         match (self.name, self.repeats) {
             ("", _) => "the top of the file".to_owned(),
@@ -50,61 +49,55 @@ impl Section {
         }
     }
 
+    /// The table's keys, sorted by name.
+    pub(super) fn keys(&self) -> Vec<Key> {
+        let parser = (self.parser)();
+        let mut keys: Vec<Key> = parser.get_arguments().filter_map(Key::of_flag).collect();
+        keys.sort_by(|a, b| a.name.cmp(&b.name));
+        keys
+    }
+
     pub(super) fn takes_list(&self, key: &Key) -> bool {
         key.kind == Kind::List || self.matrix.contains(&&*key.name)
     }
 }
 
-pub(crate) struct Key {
-    pub(super) name: String,
-    pub(super) kind: Kind,
-    pub(super) description: String,
-    /// Unless that is nothing, false or an empty list.
-    pub(super) default: Option<Value>,
-    /// Every value that it can have, if there are only a few.
-    pub(super) choices: Vec<String>,
+fn parser_of<T: clap::Args>() -> Command {
+    let empty = Command::new("kbake.toml").no_binary_name(true).disable_help_flag(true);
+    let mut parser = T::augment_args(empty);
+    parser.build();
+    parser
 }
 
+/// One key of a table, and the flag that it stands for.
+pub(super) struct Key {
+    pub(super) name: String,
+    pub(super) kind: Kind,
+    pub(super) flag: Arg,
+}
+
+/// The form of value that a key takes.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
-    /// It is off unless it is `true`.
+    /// A flag without a value. The key is `true` to pass the flag, and `false` to leave it out.
     Switch,
-    /// It is on unless it is `false`.
+    /// A flag whose value is `true` or `false`.
     Boolean,
+    /// A flag with one value.
     Text,
+    /// A flag that can be repeated.
     List,
 }
 
-fn keys_of<T: JsonSchema>() -> Vec<Key> {
-    let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    let schema = settings.into_generator().into_root_schema_for::<T>();
-    let fields = schema.get("properties").and_then(Value::as_object).into_iter().flatten();
-    fields.map(|(name, field)| Key::new(name, field)).collect()
-}
-
 impl Key {
-    /// `field` is its derived schema.
-    fn new(name: &str, field: &Value) -> Self {
-        let kind = match field["type"].as_str() {
-            Some("boolean") if field["default"] == true => Kind::Boolean,
-            Some("boolean") => Kind::Switch,
-            Some("array") => Kind::List,
+    fn of_flag(flag: &Arg) -> Option<Self> {
+        let name = flag.get_long().filter(|name| !FLAGS_ONLY.contains(name))?;
+        let kind = match flag.get_action() {
+            ArgAction::SetTrue => Kind::Switch,
+            ArgAction::Append => Kind::List,
+            _ if flag.get_value_parser().type_id() == TypeId::of::<bool>() => Kind::Boolean,
             _ => Kind::Text,
         };
-        let default = Some(&field["default"]).filter(|it| it.is_string() || **it == true);
-        Self {
-            name: name.to_owned(),
-            kind,
-            description: field["description"].as_str().unwrap_or_default().replace('\n', " "),
-            default: default.cloned(),
-            choices: choices(if kind == Kind::List { &field["items"] } else { field }),
-        }
+        Some(Self { name: name.to_owned(), kind, flag: flag.clone() })
     }
-}
-
-/// An enum's variants are listed under `enum`, or each on its own if they have comments.
-fn choices(schema: &Value) -> Vec<String> {
-    let plain = schema["enum"].as_array().into_iter().flatten();
-    let described = schema["oneOf"].as_array().into_iter().flatten().map(|it| &it["const"]);
-    plain.chain(described).filter_map(Value::as_str).map(str::to_owned).collect()
 }

@@ -1,11 +1,12 @@
-//! One table of `kbake.toml`, whose values know their lines until they are read into a type.
+//! One table of `kbake.toml`. Each value keeps its line, so that an error can point to it.
 
+use std::error::Error as _;
 use std::fmt;
 
 use anyhow::{Error, Result, anyhow};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::section::{Kind, Section};
@@ -13,12 +14,13 @@ use super::section::{Kind, Section};
 pub(super) const HELP: &str =
     "docs/releases.md lists the keys, and `kbake release --schema` describes them";
 
-/// A line and column of the file.
+/// A place in the file, as `FILE:LINE:COLUMN`.
 #[derive(Clone)]
 pub(crate) struct Position(pub(super) String);
 
 impl Position {
-    pub(super) fn blame(&self, message: impl fmt::Display, hint: impl Into<String>) -> Error {
+    /// An error about the input at this place.
+    pub(super) fn error(&self, message: impl fmt::Display, hint: impl Into<String>) -> Error {
         anyhow!("{message}").context(format!("cannot read {self}")).hint(hint).invalid()
     }
 }
@@ -33,15 +35,16 @@ impl fmt::Display for Position {
 pub(crate) struct Table {
     pub(super) section: Section,
     pub(crate) position: Position,
-    /// Sorted by key. A list has one for each item, and a switch that is off has none.
+    /// Sorted by key. A list has one entry for each item, and a switch that is `false` has none.
     pub(super) entries: Vec<Entry>,
 }
 
+/// One value of a key.
 #[derive(Clone)]
 pub(super) struct Entry {
     pub(super) key: String,
     pub(super) kind: Kind,
-    /// A number is its digits, and a boolean `true` or `false`.
+    /// The value as a flag would take it: a string, a number's digits, `true` or `false`.
     pub(super) text: String,
     pub(super) position: Position,
 }
@@ -51,16 +54,16 @@ impl Table {
         self.entries.iter().find(|entry| entry.key == key)
     }
 
-    /// One table for each combination of the values of the matrix keys.
-    pub(super) fn spread(&self) -> Vec<Self> {
+    /// One table for each combination of the values of the section's matrix keys.
+    pub(super) fn expand_matrix(&self) -> Vec<Self> {
         let mut tables = vec![self.clone()];
         for key in self.section.matrix {
-            tables = tables.iter().flat_map(|table| table.one_for_each(key)).collect();
+            tables = tables.iter().flat_map(|table| table.one_for_each_value(key)).collect();
         }
         tables
     }
 
-    fn one_for_each(&self, key: &str) -> Vec<Self> {
+    fn one_for_each_value(&self, key: &str) -> Vec<Self> {
         let (values, rest): (Vec<_>, Vec<_>) =
             self.entries.iter().cloned().partition(|entry| entry.key == key);
         if values.is_empty() {
@@ -77,83 +80,86 @@ impl Table {
         value
     }
 
-    /// Puts each blank's text in place of its `{name}`.
-    pub(crate) fn fill(&self, blanks: &[(&str, &str)]) -> Self {
+    /// A copy of the table with each placeholder `{name}` replaced by its text.
+    pub(crate) fn fill(&self, placeholders: &[(&str, &str)]) -> Self {
         let mut table = self.clone();
         for entry in &mut table.entries {
-            for (name, text) in blanks {
+            for (name, text) in placeholders {
                 entry.text = entry.text.replace(&format!("{{{name}}}"), text);
             }
         }
         table
     }
 
-    /// What a lock of format 1 stores of it. Released locks rely on exactly this JSON.
+    /// The digest of the keys and values, which layout and comments do not change.
     ///
-    /// It changes with the keys and values, and not with their layout or the comments.
+    /// Existing locks hold this digest, so the JSON that is hashed must stay exactly as it is.
     pub(super) fn digest(&self) -> Digest {
-        let pair = |entry: &Entry| match entry.kind {
-            Kind::Switch => json!([entry.key, null]),
-            _ => json!([entry.key, entry.text]),
+        let pair = |entry: &Entry| {
+            // `referrers` was a switch in kbake 0.2.0, and is still hashed as one.
+            if entry.kind == Kind::Switch || entry.key == "referrers" {
+                (entry.text == "true").then(|| json!([entry.key, null]))
+            } else {
+                Some(json!([entry.key, entry.text]))
+            }
         };
-        Digest::of(Value::from_iter(self.entries.iter().map(pair)).to_string())
+        Digest::of(Value::from_iter(self.entries.iter().filter_map(pair)).to_string())
     }
 
-    /// An error about `key`, at its line.
-    pub(super) fn blame(&self, key: &str, message: impl fmt::Display, hint: &str) -> Error {
-        self.find(key).map_or(&self.position, |entry| &entry.position).blame(message, hint)
+    /// An error that points to the line of `key`, or to the table if it has no such key.
+    pub(super) fn error(&self, key: &str, message: impl fmt::Display, hint: &str) -> Error {
+        self.find(key).map_or(&self.position, |entry| &entry.position).error(message, hint)
     }
 
-    /// Every field of `T` must have a default.
-    pub(crate) fn parse<T: DeserializeOwned>(&self) -> Result<T> {
-        // Each alone first, since serde cannot say where a value of a flattened field stands.
-        for entry in &self.entries {
-            let alone = T::deserialize(self.to_json(std::slice::from_ref(entry)));
-            alone.map_err(|error| self.explain(entry, &error))?;
+    /// Reads the table into `T`, the type that its section was made of.
+    ///
+    /// The entries go to clap as flags, so a key has its flag's parser, default and rules.
+    pub(crate) fn parse<T: clap::Args>(&self) -> Result<T> {
+        let flags = self.entries.iter().map(|entry| match entry.kind {
+            Kind::Switch => format!("--{}", entry.key),
+            _ => format!("--{}={}", entry.key, entry.text),
+        });
+        let matches = (self.section.parser)().try_get_matches_from(flags);
+        let matches = matches.map_err(|error| self.explain(&error))?;
+        if let Some(key) = self.section.required.iter().find(|key| self.find(key).is_none()) {
+            return Err(self.missing(key));
         }
-        self.check_keys_go_together()?;
-        Ok(T::deserialize(self.to_json(&self.entries))?)
+        Ok(T::from_arg_matches(&matches)?)
     }
 
-    fn to_json(&self, entries: &[Entry]) -> Value {
-        let mut object = json!({});
-        for same_key in entries.chunk_by(|one, next| one.key == next.key) {
-            let Entry { key, kind, text, .. } = &same_key[0];
-            let texts = same_key.iter().map(|entry| &*entry.text);
-            object[key] = match kind {
-                Kind::Switch | Kind::Boolean => json!(text == "true"),
-                Kind::Text => json!(text),
-                Kind::List if self.section.with_commas.contains(&&**key) => {
-                    texts.flat_map(|text| text.split(',')).collect()
-                }
-                Kind::List => texts.collect(),
-            };
-        }
-        object
+    fn missing(&self, key: &str) -> Error {
+        self.position.error(format!("{} needs `{key}`", self.section.title()), HELP)
     }
 
-    /// The message leaves out the value, which may hold a password.
-    fn explain(&self, Entry { key, position, .. }: &Entry, error: &serde_json::Error) -> Error {
-        let described = (self.section.keys)().into_iter().find(|it| it.name == *key);
-        match described.map(|it| it.choices).filter(|choices| !choices.is_empty()) {
-            Some(choices) => {
-                position.blame(format!("`{key}` must be one of {}", choices.join(", ")), HELP)
+    /// Rewords clap's error for the file. It leaves out the value, which may hold a password.
+    fn explain(&self, error: &clap::Error) -> Error {
+        let texts = |kind| match error.get(kind) {
+            Some(ContextValue::String(text)) => std::slice::from_ref(text),
+            Some(ContextValue::Strings(texts)) => texts,
+            _ => &[],
+        };
+        let first = |kind| texts(kind).first().map_or("", String::as_str);
+        let key = key_of(first(ContextKind::InvalidArg));
+        let problem = match (error.kind(), texts(ContextKind::ValidValue), error.source()) {
+            (ErrorKind::MissingRequiredArgument, ..) => return self.missing(key),
+            (ErrorKind::ArgumentConflict, ..) => {
+                format!("cannot go with `{}`", key_of(first(ContextKind::PriorArg)))
             }
-            None => position.blame(format!("`{key}` is wrong: {error}"), HELP),
+            (_, choices @ [_, ..], _) => format!("must be one of {}", choices.join(", ")),
+            (.., Some(cause)) => format!("is wrong: {cause}"),
+            (kind, ..) => format!("is wrong: {kind}"),
+        };
+        let message = format!("`{key}` {problem}");
+        let value = first(ContextKind::InvalidValue);
+        match self.entries.iter().find(|entry| entry.key == key && entry.text == value) {
+            Some(entry) => entry.position.error(message, HELP),
+            None => self.error(key, message, HELP),
         }
     }
+}
 
-    fn check_keys_go_together(&self) -> Result<()> {
-        let (section, has) = (&self.section, |key| self.find(key).is_some());
-        if let Some((key, other)) = section.conflicts.iter().find(|&&(a, b)| has(a) && has(b)) {
-            return Err(self.blame(key, format!("`{key}` cannot go with `{other}`"), HELP));
-        }
-        let needed = section.needs.iter().filter(|(key, _)| has(key)).map(|(_, needed)| needed);
-        match section.required.iter().chain(needed).find(|key| !has(key)) {
-            Some(key) => {
-                Err(self.position.blame(format!("{} needs `{key}`", section.title()), HELP))
-            }
-            None => Ok(()),
-        }
-    }
+/// The key of a flag that clap shows as `--size <SIZE>`.
+fn key_of(flag: &str) -> &str {
+    let name = flag.trim_start_matches(['<', '-']);
+    name.split([' ', '[', '=', '|']).next().unwrap_or(name)
 }

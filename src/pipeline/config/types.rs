@@ -1,14 +1,13 @@
-//! The tables of `kbake.toml`, as plain types. A field's comment is its description in the schema.
+//! The tables of `kbake.toml`, as clap types. A field's comment is its description in the schema.
 
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
+use clap::ArgAction;
 use kbake_bake::Request;
 use kbake_common::architecture::Architecture;
 use kbake_release::Destination;
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use super::section::Section;
 use crate::operations::hyperkube;
@@ -21,88 +20,64 @@ use crate::options::verify::TrialOptions;
 
 pub(super) static TOP: Section = Section::of::<TopKeys>("", "What `kbake release` makes");
 
-/// Besides those of the targets.
+/// Every kind of table except the top level and the clouds' tables.
 pub(super) static SECTIONS: &[Section] = &[
     Section {
         repeats: true,
         matrix: &["distro", "kubernetes", "arch"],
-        with_commas: &["format"],
-        conflicts: &[("no-source", "source")],
         ..Section::of::<ImageKeys>(
             "image",
             "Node images: one for each distro, version and architecture",
         )
     },
-    Section {
-        needs: &[("nodes", "cluster"), ("addon", "cluster"), ("images", "cluster")],
-        ..Section::of::<TrialOptions>("verify", "How the images are verified")
-    },
+    Section::of::<TrialOptions>("verify", "How the images are verified"),
     Section {
         repeats: true,
         matrix: &["region"],
         ..Section::of::<AddonKeys>("addons", "Addon manifests and their images, for each region")
     },
-    Section {
-        with_commas: &["arch"],
-        ..Section::of::<HyperkubeKeys>("hyperkube", "The hyperkube container image")
-    },
-    Section {
-        required: &["destination"],
-        ..Section::of::<UploadKeys>("upload", "Where the release goes")
-    },
+    Section::of::<HyperkubeKeys>("hyperkube", "The hyperkube container image"),
+    Section::of::<UploadKeys>("upload", "Where the release goes"),
 ];
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case")]
+#[derive(clap::Args)]
 pub(crate) struct TopKeys {
     /// A version (v1.32.3), a marker (1.32, stable), a URL, a release tarball or a folder of binaries; {arch} stands for the architecture
+    #[arg(long, default_value = "stable")]
     pub(crate) kubernetes: String,
     /// The folder for the images and for release.json
+    #[arg(long, default_value = "out/release")]
     pub(crate) output: PathBuf,
     /// Fetch an archive from here, as [NAME=]URL; with no name, the distro's main one
+    #[arg(long)]
     pub(crate) mirror: Vec<String>,
     /// Create the ECR repositories that are missing
+    #[arg(long)]
     pub(crate) create_repositories: bool,
-    #[serde(flatten)]
+    #[command(flatten)]
     pub(crate) access: AccessOptions,
 }
 
-impl Default for TopKeys {
-    fn default() -> Self {
-        Self {
-            kubernetes: "stable".into(),
-            output: "out/release".into(),
-            mirror: Vec::new(),
-            create_repositories: false,
-            access: AccessOptions::default(),
-        }
-    }
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(default)]
+#[derive(clap::Args)]
 pub(crate) struct ImageKeys {
     /// What tells this image from others of its version [default: the distro's name]
+    #[arg(long)]
     pub(crate) name: Option<Parsed<Name>>,
     /// Boot the image, and publish it only if it passes
+    #[arg(long, action = ArgAction::Set, default_value_t = true)]
     pub(crate) verify: bool,
     /// Names from `kbake distros`, or recipe files
+    #[arg(long, default_value_t = Request::default().distro)]
     pub(crate) distro: String,
     /// Versions, markers, URLs, tarballs or folders [default: the release's]
+    #[arg(long)]
     pub(crate) kubernetes: Option<String>,
-    #[serde(flatten)]
+    #[command(flatten)]
     contents: Contents,
 }
 
-impl Default for ImageKeys {
-    fn default() -> Self {
-        let distro = Request::default().distro;
-        Self { name: None, verify: true, distro, kubernetes: None, contents: Contents::default() }
-    }
-}
-
 impl ImageKeys {
-    /// If the table names one.
+    /// The architecture, if the table names one.
     pub(crate) fn architecture(&self) -> Option<Architecture> {
         self.contents.architecture()
     }
@@ -114,53 +89,54 @@ impl ImageKeys {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(default)]
+#[derive(clap::Args)]
 pub(crate) struct AddonKeys {
     /// Manifests, or folders of them [default: the built-in DNS, logging and storage addons]
+    #[arg(long)]
     pub(crate) path: Vec<PathBuf>,
     /// Copy the images that move to their new names
+    #[arg(long, action = ArgAction::Set, default_value_t = true)]
     pub(crate) mirror: bool,
     /// Also copy these images
+    #[arg(long)]
     pub(crate) image: Vec<String>,
     /// Also copy the images of each version's kubeadm, as its --image-repository expects them
+    #[arg(long)]
     pub(crate) kubeadm: bool,
-    #[serde(flatten)]
+    #[command(flatten)]
     pub(crate) parts: PartOptions,
-    #[serde(flatten)]
+    #[command(flatten)]
     pub(crate) edits: EditOptions,
 }
 
-impl Default for AddonKeys {
-    fn default() -> Self {
-        let (parts, edits) = Default::default();
-        Self { path: Vec::new(), mirror: true, image: Vec::new(), kubeadm: false, parts, edits }
-    }
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default)]
+#[derive(clap::Args)]
 pub(crate) struct HyperkubeKeys {
     /// amd64, arm64, or both for an index [default: amd64]
+    #[arg(long, value_delimiter = ',')]
     pub(crate) arch: Vec<Parsed<Architecture>>,
     /// Push it to these registries, as HOST/PATH
+    #[arg(long)]
     pub(crate) push: Vec<Parsed<Registry>>,
     /// Upload an archive of this name [default: hyperkube.tar, if it is not pushed]
+    #[arg(long)]
     pub(crate) output: Option<Parsed<Name>>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default)]
+#[derive(clap::Args)]
 pub(crate) struct UploadKeys {
     /// Folders, or BUCKET/PREFIX after s3://, gs://, az:// or swift://; each gets the whole release
+    #[arg(long, required = true)]
     pub(crate) destination: Vec<Parsed<Destination>>,
     /// Also upload these files, and the contents of these folders
+    #[arg(long)]
     pub(crate) path: Vec<PathBuf>,
     /// Write the version to these files last of all, as in stable-{minor}.txt
+    #[arg(long)]
     pub(crate) marker: Vec<String>,
 }
 
-/// A name that is safe as a file's, and as a job's in a CI system's shell.
+/// A name that is safe in a file's name, and in a job's id that a CI system passes to a shell.
+#[derive(Clone)]
 pub(crate) struct Name {
     pub(crate) text: String,
 }
@@ -178,6 +154,8 @@ impl FromStr for Name {
     }
 }
 
+/// A place in a registry to push images to, as `HOST/PATH`.
+#[derive(Clone)]
 pub(crate) struct Registry {
     pub(crate) path: String,
 }
