@@ -5,7 +5,7 @@
 //! | [`digest`], [`reference`](mod@reference), [`size`] | values with a syntax of their own |
 //! | [`image`], [`oci`], [`stored`] | files that one crate writes and another reads |
 //! | [`error`], [`setting`], [`progress`] | telling the caller things, as no library prints |
-//! | [`atomic`], [`caller`], [`scratch`], [`small_file`], [`sparse`], [`text`] | reading and writing files |
+//! | [`atomic`], [`caller`], [`privacy`], [`scratch`], [`small_file`], [`sparse`], [`text`] | reading and writing files |
 //! | `transfers`, `retry`, `http` | the limits and the policy of every download and upload |
 
 pub mod architecture;
@@ -19,6 +19,7 @@ pub mod http;
 pub mod image;
 pub mod maps;
 pub mod oci;
+pub mod privacy;
 pub mod progress;
 pub mod reference;
 #[cfg(feature = "net")]
