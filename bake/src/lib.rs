@@ -51,13 +51,10 @@ pub use crate::cache::{Inventory, Pruning, Tally, prune_cache};
 pub use crate::formats::{DiskFile, Format, RawDisk};
 pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
 pub use crate::image::{Baked, Plan, Request, Summary};
-pub use crate::kubernetes::{
-    Kubernetes, Source, kubeadm_images, kubeadm_images_over, resolve_kubernetes,
-    resolve_kubernetes_over,
-};
-pub use crate::lock::{Change, DiskSize, Lock, Misfit};
+pub use crate::kubernetes::{ResolvedKubernetes, SourceCode, kubeadm_images, resolve_kubernetes};
+pub use crate::lock::{Change, DiskSize, Lock, LockMismatch};
 pub use crate::recipe::{Distro, distros};
 pub use crate::sandbox::run_if_sandbox;
 pub use crate::saved_images::unpack_images;
 pub use crate::stages::preload::Pull;
-pub use crate::verify::{Addon, Check, Cluster, MissingImages, Trial, Verdict};
+pub use crate::verify::{Addon, Check, Cluster, MissingImages, Verdict, Verification};

@@ -66,8 +66,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let mut plans = Vec::new();
     for &it in &architectures {
         let release = architecture::fill(&args.kubernetes, it);
-        plans
-            .push(Hyperkube::for_architecture(it, &release, &args.mirror, None, &transfers).await?);
+        plans.push(Hyperkube::new(it, &release, &args.mirror, None, &transfers).await?);
     }
     let names = names(registry, &plans[0].version(), &architectures)?;
     if args.dry_run {

@@ -77,7 +77,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let (request, access) = args.request(printer)?;
     let transfers = access.transfers(printer);
     if request.dry_run {
-        let summary = Plan::over(&request, &transfers).await?.summary();
+        let summary = Plan::new(&request, &transfers).await?.summary();
         printer.result(&summary, planned(&summary, request.update_packages))?;
         return Ok(if summary.changes.is_empty() { Outcome::Success } else { Outcome::Failure });
     }

@@ -9,7 +9,7 @@ use kbake_common::error::Advise;
 
 use super::Outcome;
 use crate::operations::{cluster, junit};
-use crate::options::verify::TrialOptions;
+use crate::options::verify::VerifyOptions;
 use crate::printer::{Printer, table};
 
 /// Prove an image: check that it has no identity, then boot it twice under QEMU
@@ -28,7 +28,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     #[command(flatten)]
-    trial: TrialOptions,
+    trial: VerifyOptions,
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {

@@ -1,7 +1,7 @@
 //! Reads a cluster's addons, and says how to fetch the images that it lacks.
 
 use anyhow::{Context, Result};
-use kbake_bake::{Addon, Cluster, MissingImages, Trial};
+use kbake_bake::{Addon, Cluster, MissingImages, Verification};
 use kbake_common::error::{Advise, find};
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
@@ -10,11 +10,11 @@ use kbake_manifests::{Layout, LeftAlone, Mapping, ResourcePolicy, Rules, Source}
 
 use super::addons;
 use super::mirror::spellings;
-use crate::options::verify::TrialOptions;
+use crate::options::verify::VerifyOptions;
 use crate::printer::Printer;
 
 /// The whole trial, for which the cluster's addons are read.
-pub(crate) fn read_trial(options: &TrialOptions, printer: &Printer) -> Result<Trial> {
+pub(crate) fn read_trial(options: &VerifyOptions, printer: &Printer) -> Result<Verification> {
     let (mut trial, options) = (options.boots(), &options.cluster);
     if !options.cluster {
         return Ok(trial);

@@ -11,7 +11,7 @@ const PRELOAD: Setting = Setting::new("preload");
 
 /// Checks `request`, and pulls the images that it preloads.
 pub(crate) async fn plan(request: &Request, transfers: &Transfers, access: Access) -> Result<Plan> {
-    let plan = Plan::over(request, transfers).await?;
+    let plan = Plan::new(request, transfers).await?;
     if plan.pulls().is_empty() {
         return Ok(plan);
     }

@@ -50,7 +50,7 @@ impl Wanted {
             wanted.add(image, User::Manifest, mapping, printer).invalid()?;
         }
         for release in releases {
-            for image in kbake_bake::kubeadm_images_over(release, transfers).await? {
+            for image in kbake_bake::kubeadm_images(release, transfers).await? {
                 wanted.add(&image.to_string(), User::Kubeadm, mapping, printer)?;
             }
         }

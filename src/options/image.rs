@@ -2,19 +2,14 @@
 
 use std::path::PathBuf;
 
-use kbake_bake::{DiskSize, Request, Source};
+use kbake_bake::{DiskSize, Request, SourceCode};
 use kbake_common::architecture::Architecture;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use super::values::Parsed;
-
-#[derive(Default, clap::Args, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case")]
+#[derive(Default, clap::Args)]
 pub(crate) struct Contents {
     /// amd64 or arm64 [default: the recipe's, which is amd64 for a built-in one]
     #[arg(long)]
-    arch: Option<Parsed<Architecture>>,
+    arch: Option<Architecture>,
     /// Use the distro's signed shim, GRUB and kernel
     #[arg(long)]
     secure_boot: bool,
@@ -29,26 +24,20 @@ pub(crate) struct Contents {
     no_source: bool,
     /// The disk's size, or `fit` for the smallest; the root grows to fill a larger volume [default: 8GiB]
     #[arg(long, value_name = "SIZE|fit")]
-    size: Option<Parsed<DiskSize>>,
+    size: Option<DiskSize>,
     /// The formats of the disk; a raw one is always written, and a release uploads only these
     #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
-    #[schemars(extend("default" = "raw"))]
     format: Vec<Format>,
     #[command(flatten)]
-    #[serde(flatten)]
     own: Own,
     #[command(flatten)]
-    #[serde(flatten)]
     containers: Containers,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
-    #[default]
     Raw,
     #[value(name = "raw.zst")]
-    #[serde(rename = "raw.zst")]
     RawZst,
     Qcow2,
     Qcow2Compressed,
@@ -71,8 +60,7 @@ impl From<Format> for kbake_bake::Format {
     }
 }
 
-#[derive(Default, clap::Args, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case")]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Your own (each can be repeated)")]
 struct Own {
     /// Also install this package
@@ -92,8 +80,7 @@ struct Own {
     run: Vec<PathBuf>,
 }
 
-#[derive(Default, clap::Args, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case")]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Containers")]
 struct Containers {
     /// Which containerd [default: the distro's if it supports this Kubernetes, else upstream's]
@@ -116,7 +103,7 @@ struct Containers {
 
 impl Contents {
     pub(crate) fn architecture(&self) -> Option<Architecture> {
-        self.arch.as_ref().map(Parsed::get)
+        self.arch
     }
 
     pub(crate) fn added_to(self, mut request: Request) -> Request {
@@ -125,13 +112,11 @@ impl Contents {
         request.features.hardened |= self.harden;
         let Self { own, containers, .. } = self;
         request.source = match self.source {
-            Some(path) => Source::Tarball(path),
-            None if self.no_source => Source::None,
+            Some(path) => SourceCode::Tarball(path),
+            None if self.no_source => SourceCode::None,
             None => request.source,
         };
-        if let Some(size) = self.size {
-            request.set_size(*size);
-        }
+        request.size = self.size.unwrap_or(request.size);
         request.formats = self.format.into_iter().map(Into::into).collect();
         request.packages.extend(own.package);
         request.debs = own.deb;

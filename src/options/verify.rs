@@ -4,33 +4,27 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Result, bail};
-use kbake_bake::{Cluster, Trial};
+use kbake_bake::{Cluster, Verification};
 use kbake_common::image::Firmware;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::duration::Time;
-use super::values::Parsed;
 
-#[derive(Default, clap::Args, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case")]
-pub(crate) struct TrialOptions {
-    /// How an amd64 machine boots, unless it has Secure Boot
-    #[arg(long, value_enum, default_value_t)]
-    firmware: FirmwareName,
+#[derive(Default, clap::Args)]
+pub(crate) struct VerifyOptions {
+    /// Boot an amd64 machine only by this firmware [default: once by each, and a cluster by BIOS]
+    #[arg(long, value_enum)]
+    firmware: Option<FirmwareName>,
     /// Enforce Secure Boot, as is always done for an image that was baked for it
     #[arg(long)]
     secure_boot: bool,
     /// Give up on a boot, or on a check of the cluster, after this long [default: 15m]
     #[arg(long, value_name = "TIME")]
-    timeout: Option<Parsed<Time>>,
+    timeout: Option<Time>,
     #[command(flatten)]
-    #[serde(flatten)]
     pub(crate) cluster: ClusterOptions,
 }
 
-#[derive(Default, clap::Args, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case")]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Cluster")]
 pub(crate) struct ClusterOptions {
     /// Form a cluster with the image's own kubeadm, and check that it works
@@ -38,7 +32,7 @@ pub(crate) struct ClusterOptions {
     pub(crate) cluster: bool,
     /// How many nodes the cluster has, the control plane included [default: 2]
     #[arg(long, value_name = "COUNT", requires = "cluster")]
-    pub(crate) nodes: Option<Parsed<Nodes>>,
+    pub(crate) nodes: Option<Nodes>,
     /// Apply these manifests, as `kbake addons` wrote them, and wait for their workloads
     #[arg(long, value_name = "PATH", requires = "cluster")]
     pub(crate) addon: Vec<PathBuf>,
@@ -47,24 +41,24 @@ pub(crate) struct ClusterOptions {
     pub(crate) images: Vec<PathBuf>,
 }
 
-impl TrialOptions {
-    /// The trial without its cluster.
-    pub(crate) fn boots(&self) -> Trial {
-        let mut trial = Trial::default();
-        trial.firmware = match self.firmware {
-            FirmwareName::Bios => Firmware::Bios,
-            FirmwareName::Uefi => Firmware::Uefi,
-        };
-        trial.secure_boot = self.secure_boot;
-        trial.time_limit = self.timeout.as_ref().map_or(trial.time_limit, |time| time.duration);
-        trial
+impl VerifyOptions {
+    /// The settings for booting one node twice. The cluster's options are not read.
+    pub(crate) fn boots(&self) -> Verification {
+        let default = Verification::default();
+        Verification {
+            firmware: self.firmware.map(|name| match name {
+                FirmwareName::Bios => Firmware::Bios,
+                FirmwareName::Uefi => Firmware::Uefi,
+            }),
+            secure_boot: self.secure_boot,
+            time_limit: self.timeout.as_ref().map_or(default.time_limit, |time| time.duration),
+            cluster: None,
+        }
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum FirmwareName {
-    #[default]
     Bios,
     Uefi,
 }

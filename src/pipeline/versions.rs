@@ -60,9 +60,7 @@ pub(super) async fn resolve(
                         request.mirrors = top.mirror.clone();
                         request.resolve_kubernetes(&written, &context.transfers).await?
                     }
-                    None => {
-                        kbake_bake::resolve_kubernetes_over(&written, &context.transfers).await?
-                    }
+                    None => kbake_bake::resolve_kubernetes(&written, &context.transfers).await?,
                 };
                 Version { marker: found.spec != written, version: found.version }
             }

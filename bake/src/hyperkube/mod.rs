@@ -2,13 +2,10 @@
 
 mod layer;
 
-use std::sync::Arc;
-
 use anyhow::Result;
 use jiff::Timestamp;
 use kbake_common::architecture::Architecture;
 use kbake_common::oci::{self, Descriptor, Layout, Manifest};
-use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::size::GIB;
 use kbake_common::transfers::Transfers;
@@ -20,7 +17,7 @@ use crate::cache::key;
 use crate::context::Context;
 use crate::debian::Selection;
 use crate::debian::mirrors::Mirrors;
-use crate::kubernetes::{self, ProgramSet, Release, ReleaseRequest, Source, Spec};
+use crate::kubernetes::{self, ProgramSet, Release, ReleaseRequest, SourceCode, Spec};
 use crate::recipe::{PackageSet, Recipe};
 use crate::sandbox::Entry;
 use crate::stages::fetch::{PackageFetcher, Sources};
@@ -60,37 +57,10 @@ pub struct HyperkubeLock {
 }
 
 impl Hyperkube {
-    /// Fetches the release and chooses the packages. The arguments are as in a [`crate::Request`].
-    pub async fn plan(
-        kubernetes: &str,
-        mirrors: &[String],
-        progress: Arc<dyn Progress>,
-    ) -> Result<Self> {
-        Self::over(kubernetes, mirrors, None, &Transfers::with_defaults(progress)).await
-    }
-
-    /// The same, with the packages of `lock`, which the release must fit.
-    pub async fn locked(
-        kubernetes: &str,
-        mirrors: &[String],
-        lock: &HyperkubeLock,
-        progress: Arc<dyn Progress>,
-    ) -> Result<Self> {
-        Self::over(kubernetes, mirrors, Some(lock), &Transfers::with_defaults(progress)).await
-    }
-
-    /// Either of those, with its downloads under the limits of `transfers`.
-    pub async fn over(
-        kubernetes: &str,
-        mirrors: &[String],
-        lock: Option<&HyperkubeLock>,
-        transfers: &Transfers,
-    ) -> Result<Self> {
-        Self::for_architecture(Architecture::Amd64, kubernetes, mirrors, lock, transfers).await
-    }
-
-    /// The same for any architecture, which the release and the lock must be for.
-    pub async fn for_architecture(
+    /// Fetches the release and chooses the packages, or takes them from `lock` if there is one.
+    ///
+    /// `kubernetes` and `mirrors` are written as in a [`crate::Request`].
+    pub async fn new(
         architecture: Architecture,
         kubernetes: &str,
         mirrors: &[String],
@@ -126,7 +96,7 @@ impl Hyperkube {
         };
         let release = Release::fetch(&context, request).await?;
         let mut files = programs(&context, &release, spec)?;
-        let documents = kubernetes::documents(&context, &release, &Source::None).await?;
+        let documents = kubernetes::documents(&context, &release, &SourceCode::None).await?;
         files.extend(documents.entries(context.cache()));
 
         let kubernetes = lock::Kubernetes::of(&release, &documents);

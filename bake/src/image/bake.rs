@@ -21,7 +21,6 @@ use crate::stages::{preload, seal};
 
 /// A finished image.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Baked {
     /// The folder that holds it.
     pub output: PathBuf,

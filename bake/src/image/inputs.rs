@@ -54,7 +54,7 @@ impl Inputs {
         Ok(Self {
             mirrors: Mirrors::new(&context.environment, &request.mirrors, &recipe.repositories)?,
             kubernetes: which_kubernetes(request, &recipe)?,
-            size: disk::check_size(request.disk_size())?,
+            size: disk::check_size(request.size)?,
             formats: request.formats()?,
             packages: packages
                 .collect::<Result<_>>()

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use anyhow::Result;
-use kbake_common::progress::Progress;
 use kbake_common::transfers::Transfers;
 use serde::Serialize;
 
@@ -47,7 +45,6 @@ pub struct Plan {
 
 /// What a plan would bake.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Summary {
     /// The output folder.
     pub output: PathBuf,
@@ -67,12 +64,7 @@ pub struct Summary {
 
 impl Plan {
     /// Checks `request`, and downloads what it takes to do so: Kubernetes and the package indexes.
-    pub async fn new(request: &Request, progress: Arc<dyn Progress>) -> Result<Self> {
-        Self::over(request, &Transfers::with_defaults(progress)).await
-    }
-
-    /// The same, with its downloads and those of the bake under the limits of `transfers`.
-    pub async fn over(request: &Request, transfers: &Transfers) -> Result<Self> {
+    pub async fn new(request: &Request, transfers: &Transfers) -> Result<Self> {
         let context = Context::open(transfers)?.offline(request.offline);
         let explain = context.explainer();
         Self::make(context, request).await.map_err(explain)

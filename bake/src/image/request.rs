@@ -8,16 +8,15 @@ use kbake_common::architecture::Architecture;
 use kbake_common::image::Features;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
-use kbake_common::size::{GIB, Size};
+use kbake_common::size::GIB;
 
 use crate::formats::Format;
-use crate::kubernetes::Source;
+use crate::kubernetes::SourceCode;
 use crate::lock::{Asked, DiskSize, Lock, TARBALL};
 use crate::setting_names::FORMAT;
 
 /// The inputs of one image.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Request {
     /// A built-in recipe's name, or a recipe file.
     pub distro: String,
@@ -28,7 +27,7 @@ pub struct Request {
     /// A version, marker, URL, tarball or folder. With none, the lock's or else the recipe's default.
     pub kubernetes: Option<String>,
     /// Where Kubernetes' source comes from.
-    pub source: Source,
+    pub source: SourceCode,
     /// With none, `out/DISTRO-VERSION-ARCH`.
     pub output: Option<PathBuf>,
     /// `NAME` or `NAME=VERSION`.
@@ -56,13 +55,9 @@ pub struct Request {
     /// `[NAME=]URL`.
     pub mirrors: Vec<String>,
     /// The size of the disk.
-    pub size: Size,
-    /// Whether to make the smallest disk that boots and grows, whatever `size` says.
-    pub fit: bool,
-    /// The formats to hand on. With none, the raw one, which is always written.
+    pub size: DiskSize,
+    /// The formats to publish. With none, the raw disk, which is written in any case.
     pub formats: Vec<Format>,
-    /// Whether to add qcow2 to `formats`.
-    pub qcow2: bool,
     /// What to bake, exactly. The rest of the request must fit it; see [`Lock::request`].
     pub lock: Option<Lock>,
     /// Whether to take today's packages, and all else from the lock.
@@ -80,7 +75,7 @@ impl Default for Request {
             architecture: None,
             features: Features::default(),
             kubernetes: None,
-            source: Source::Release,
+            source: SourceCode::Release,
             output: None,
             packages: Vec::new(),
             debs: Vec::new(),
@@ -94,10 +89,8 @@ impl Default for Request {
             credential_provider: None,
             containerd: None,
             mirrors: Vec::new(),
-            size: Size(8 * GIB),
-            fit: false,
+            size: DiskSize::Bytes(8 * GIB),
             formats: Vec::new(),
-            qcow2: false,
             lock: None,
             update_packages: false,
             offline: false,
@@ -107,28 +100,14 @@ impl Default for Request {
 }
 
 impl Request {
-    /// Sets `size` or `fit`.
-    pub fn set_size(&mut self, size: DiskSize) {
-        self.fit = size == DiskSize::Fit;
-        if let DiskSize::Bytes(bytes) = size {
-            self.size = Size(bytes);
-        }
-    }
-
-    pub(super) fn disk_size(&self) -> DiskSize {
-        if self.fit { DiskSize::Fit } else { DiskSize::Bytes(self.size.0) }
-    }
-
     /// Each once, in an order that does not depend on the request's.
     pub(super) fn formats(&self) -> Result<Vec<Format>> {
         let mut formats = BTreeSet::from_iter(self.formats.iter().copied());
-        formats.extend(self.qcow2.then_some(Format::Qcow2));
         if formats.contains(&Format::Qcow2) && formats.contains(&Format::Qcow2Compressed) {
             reject!("`qcow2` and `qcow2-compressed` are both written to {}", Format::Qcow2;
                 "leave one of them out of {FORMAT}");
         }
-        // kbake 0.1.0 knew no other format, and its releases came with the raw disk.
-        if formats.iter().all(|&format| format == Format::Qcow2) {
+        if formats.is_empty() {
             formats.insert(Format::Raw);
         }
         Ok(formats.into_iter().collect())
@@ -140,18 +119,21 @@ impl Lock {
     pub fn request(self) -> Request {
         let Asked { distro, architecture, features, size, containerd, extra_packages, .. } =
             self.asked.clone();
-        let mut request = Request {
+        Request {
+            size,
             distro,
             architecture: Some(architecture),
             features,
-            source: if self.kubernetes.source.is_some() { Source::Release } else { Source::None },
+            source: if self.kubernetes.source.is_some() {
+                SourceCode::Release
+            } else {
+                SourceCode::None
+            },
             containerd: containerd.filter(|choice| choice != TARBALL),
             packages: extra_packages.into_iter().collect(),
             preload: self.pulled.keys().map(Reference::to_string).collect(),
             lock: Some(self),
             ..Request::default()
-        };
-        request.set_size(size);
-        request
+        }
     }
 }

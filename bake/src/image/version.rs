@@ -6,7 +6,7 @@ use kbake_common::transfers::Transfers;
 use super::Request;
 use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
-use crate::kubernetes::{self, Kubernetes, Spec};
+use crate::kubernetes::{self, ResolvedKubernetes, Spec};
 use crate::recipe::{Recipe, Variant};
 use crate::stages::emulator;
 
@@ -16,7 +16,7 @@ impl Request {
         &self,
         kubernetes: &str,
         transfers: &Transfers,
-    ) -> Result<Kubernetes> {
+    ) -> Result<ResolvedKubernetes> {
         let variant = Variant { architecture: self.architecture, ..Variant::default() };
         let recipe = Recipe::load(&self.distro, variant)?;
         let context = Context::open(transfers)?.running(recipe.architecture);

@@ -17,11 +17,9 @@ pub(crate) mod version_rules;
 pub(crate) use self::contents::{Contents, ProgramSet};
 pub(crate) use self::elf::check_executable;
 pub(crate) use self::queries::resolve;
-pub use self::queries::{
-    Kubernetes, kubeadm_images, kubeadm_images_over, resolve_kubernetes, resolve_kubernetes_over,
-};
+pub use self::queries::{ResolvedKubernetes, kubeadm_images, resolve_kubernetes};
 pub(crate) use self::release::{Release, ReleaseRequest, is_pause, listed_images};
-pub use self::source::Source;
+pub use self::source::SourceCode;
 pub(crate) use self::source::{Documents, documents};
 pub(crate) use self::spec::Spec;
 pub(crate) use self::version::Version;

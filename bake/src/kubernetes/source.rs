@@ -23,7 +23,7 @@ const LICENCES_PATH: &str = "/usr/local/share/doc/kubernetes/LICENSES";
 
 /// Where Kubernetes' source comes from.
 #[derive(Debug, Clone)]
-pub enum Source {
+pub enum SourceCode {
     /// The release, which must have it.
     Release,
     /// A tarball of the caller's.
@@ -76,15 +76,15 @@ impl Cached for Inside {
 pub(crate) async fn documents(
     context: &Context,
     release: &Release,
-    choice: &Source,
+    choice: &SourceCode,
 ) -> Result<Documents> {
     let found = match choice {
-        Source::None => None,
-        Source::Tarball(path) => {
+        SourceCode::None => None,
+        SourceCode::Tarball(path) => {
             let found = from_user(context, path).await;
             Some(found.with_context(|| format!("cannot use {SOURCE} {}", path.display()))?)
         }
-        Source::Release => match from_release(context, release).await? {
+        SourceCode::Release => match from_release(context, release).await? {
             None => reject!(
                 "this release of Kubernetes {} has no source in it", release.version;
                 "give the source tarball with {SOURCE}, or bake without it with {NO_SOURCE}"

@@ -12,7 +12,6 @@ const FIT: &str = "fit";
 /// The size that a disk is asked to have. A lock has it as `"fit"`, or as a number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum DiskSize {
     /// The smallest that boots and grows.
     Fit,

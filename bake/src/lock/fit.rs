@@ -25,7 +25,6 @@ use crate::setting_names::{
 
 /// A package that an update adds, removes or replaces.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Change {
     /// Its name.
     pub package: String,
@@ -50,21 +49,21 @@ pub(crate) fn changes<'a>(old: &'a Selection, new: &'a Selection) -> Vec<Change>
 
 /// The error of a lock that was made for another request.
 #[derive(Debug)]
-pub struct Misfit(Vec<String>);
+pub struct LockMismatch(Vec<String>);
 
-impl Display for Misfit {
+impl Display for LockMismatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the lock does not fit the request:\n{}", self.0.join("\n"))
     }
 }
 
-impl std::error::Error for Misfit {}
+impl std::error::Error for LockMismatch {}
 
 /// What differs, a line each.
 #[derive(Default)]
-struct Misfits(Vec<String>);
+struct Differences(Vec<String>);
 
-impl Misfits {
+impl Differences {
     fn value<T: PartialEq + Display>(
         &mut self,
         name: &dyn Display,
@@ -99,7 +98,7 @@ impl Misfits {
         if self.0.is_empty() {
             return Ok(());
         }
-        Err(Misfit(self.0))
+        Err(LockMismatch(self.0))
             .hint(format!("give the settings and files that the lock was made with, or bake without {LOCK} to get a new one"))
             .invalid()
     }
@@ -116,22 +115,22 @@ impl Lock {
         trace: &dyn Fn(Digest, Digest) -> Option<String>,
         progress: &dyn Progress,
     ) -> Result<()> {
-        let (mut misfits, locked) = (Misfits::default(), &self.asked);
-        misfits.value(&DISTRO, Some(&locked.distro), Some(&asked.distro));
-        misfits.value(&"the architecture", Some(locked.architecture), Some(asked.architecture));
-        misfits.value(
+        let (mut differences, locked) = (Differences::default(), &self.asked);
+        differences.value(&DISTRO, Some(&locked.distro), Some(&asked.distro));
+        differences.value(&"the architecture", Some(locked.architecture), Some(asked.architecture));
+        differences.value(
             &SECURE_BOOT,
             Some(locked.features.secure_boot),
             Some(asked.features.secure_boot),
         );
-        misfits.value(&HARDEN, Some(locked.features.hardened), Some(asked.features.hardened));
-        misfits.value(&SIZE, Some(locked.size), Some(asked.size));
-        misfits.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
-        misfits.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);
+        differences.value(&HARDEN, Some(locked.features.hardened), Some(asked.features.hardened));
+        differences.value(&SIZE, Some(locked.size), Some(asked.size));
+        differences.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
+        differences.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);
         if !update {
             let packages = [locked, asked].map(|it| it.extra_packages.clone());
-            misfits.names(&format!("{PACKAGE} "), packages);
-            misfits.files(&format!("{DEB} "), &locked.debs, &asked.debs);
+            differences.names(&format!("{PACKAGE} "), packages);
+            differences.files(&format!("{DEB} "), &locked.debs, &asked.debs);
         }
         let mut inputs = [locked, asked].map(|it| it.inputs.clone());
         if self.kbake != env!("CARGO_PKG_VERSION") {
@@ -148,25 +147,25 @@ impl Lock {
             let (locked, asked) = (locked.get(name).copied(), asked.get(name).copied());
             let origin = locked.zip(asked).and_then(|(locked, asked)| trace(locked, asked));
             let origin = origin.map(|origin| format!(" ({origin})")).unwrap_or_default();
-            misfits.0.push(format!("{name}: {}{origin}", how_it_differs(locked, asked)));
+            differences.0.push(format!("{name}: {}{origin}", how_it_differs(locked, asked)));
         }
-        misfits.refuse()
+        differences.refuse()
     }
 
     pub(crate) fn check_programs(&self, programs: &Programs) -> Result<()> {
-        let mut misfits = Misfits::default();
-        misfits.files("", &self.programs.0, &programs.0);
-        misfits.refuse()
+        let mut differences = Differences::default();
+        differences.files("", &self.programs.0, &programs.0);
+        differences.refuse()
     }
 
     /// `references` are those that no archive of the request holds.
     pub(crate) fn check_pulls(&self, references: &[Reference]) -> Result<()> {
-        let mut misfits = Misfits::default();
-        misfits.names(
+        let mut differences = Differences::default();
+        differences.names(
             &format!("{PRELOAD} "),
             [self.pulled.keys().collect(), references.iter().collect()],
         );
-        misfits.refuse()
+        differences.refuse()
     }
 
     /// The lock must have given its images each of the `aliases` too.
@@ -175,9 +174,10 @@ impl Lock {
         aliases: impl Iterator<Item = &'a Reference>,
     ) -> Result<()> {
         let is_new = |alias: &&Reference| !self.images.iter().any(|archive| archive.has(alias));
-        let mut misfits = Misfits::default();
-        misfits.names("the preloaded name ", [BTreeSet::new(), aliases.filter(is_new).collect()]);
-        misfits.refuse()
+        let mut differences = Differences::default();
+        differences
+            .names("the preloaded name ", [BTreeSet::new(), aliases.filter(is_new).collect()]);
+        differences.refuse()
     }
 
     /// `images` lack those that are yet to be pulled, which `absent` counts.
@@ -190,9 +190,9 @@ impl Lock {
             named.collect()
         };
         let locked = &self.images[..self.images.len().saturating_sub(absent)];
-        let mut misfits = Misfits::default();
-        misfits.files("the preloaded image ", &by_name(locked), &by_name(images));
-        misfits.refuse()
+        let mut differences = Differences::default();
+        differences.files("the preloaded image ", &by_name(locked), &by_name(images));
+        differences.refuse()
     }
 }
 
@@ -219,9 +219,13 @@ impl Kubernetes {
     pub(crate) fn pin(&self, spec: Option<Spec>) -> Result<Spec> {
         match spec {
             Some(spec) if !spec.admits(&self.version) => {
-                let mut misfits = Misfits::default();
-                misfits.value(&KUBERNETES, Some(self.version.to_string()), Some(spec.to_string()));
-                misfits.refuse().map(|()| spec)
+                let mut differences = Differences::default();
+                differences.value(
+                    &KUBERNETES,
+                    Some(self.version.to_string()),
+                    Some(spec.to_string()),
+                );
+                differences.refuse().map(|()| spec)
             }
             Some(Spec::Official(_)) | None => Ok(Spec::version(self.version.clone())),
             Some(spec) => Ok(spec),
@@ -229,12 +233,12 @@ impl Kubernetes {
     }
 
     pub(crate) fn check(&self, found: &Self) -> Result<()> {
-        let mut misfits = Misfits::default();
-        misfits.value::<&Version>(&KUBERNETES, Some(&self.version), Some(&found.version));
-        if misfits.0.is_empty() {
-            misfits.files("Kubernetes' ", &self.files(), &found.files());
+        let mut differences = Differences::default();
+        differences.value::<&Version>(&KUBERNETES, Some(&self.version), Some(&found.version));
+        if differences.0.is_empty() {
+            differences.files("Kubernetes' ", &self.files(), &found.files());
         }
-        misfits.refuse()
+        differences.refuse()
     }
 
     fn files(&self) -> BTreeMap<&str, Digest> {

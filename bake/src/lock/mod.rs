@@ -11,5 +11,5 @@ mod fit;
 pub use self::disk_size::DiskSize;
 pub use self::file::Lock;
 pub(crate) use self::file::{AptSource, Asked, Kubernetes, Resolved, TARBALL};
-pub use self::fit::{Change, Misfit};
+pub use self::fit::{Change, LockMismatch};
 pub(crate) use self::fit::{changes, named_for_users};

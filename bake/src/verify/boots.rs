@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kbake_common::console::plain;
-use kbake_common::image::Image;
+use kbake_common::image::{Firmware, Image};
 use kbake_common::progress::Progress;
 use kbake_common::size::{GIB, MIB};
 use serde_json::json;
@@ -20,6 +20,8 @@ const LOCAL_DISK: &str = "/dev/vdc";
 pub(super) struct Boots<'a> {
     pub(super) image: &'a Image,
     pub(super) secure_boot: bool,
+    /// Whether the second boot is by UEFI although the first is by BIOS.
+    pub(super) switch_to_uefi: bool,
     pub(super) disk: &'a Path,
     pub(super) log: &'a fs_err::File,
     /// For each boot.
@@ -34,13 +36,16 @@ impl Boots<'_> {
         let (seed, local) = (seed(self.image, self.secure_boot).write()?, Disk::blank(64 * MIB)?);
 
         let mut attempt = Attempt { checks: Vec::new(), met_race: false };
-        for (stage, name, disks) in [
-            ("first boot", "it comes up", &[&root, &seed, &local][..]),
-            ("second boot", "it comes up without its local disk", &[&root, &seed]),
+        let second_qemu =
+            if self.switch_to_uefi { qemu.clone().with_uefi()? } else { qemu.clone() };
+        for (stage, name, qemu, disks) in [
+            ("first boot", "it comes up", &qemu, &[&root, &seed, &local][..]),
+            ("second boot", "it comes up without its local disk", &second_qemu, &[&root, &seed]),
         ] {
-            let _task = progress.task(&format!("Waiting for the {stage}"), None);
-            let machine = Machine::new(&qemu).disks(disks.iter().copied()).dhcp_network(&[]);
-            let boot = self.boot(machine, stage, name).await?;
+            let firmware = if qemu.firmware() == Firmware::Uefi { "UEFI" } else { "BIOS" };
+            let _task = progress.task(&format!("Waiting for the {stage}, by {firmware}"), None);
+            let machine = Machine::new(qemu).disks(disks.iter().copied()).dhcp_network(&[]);
+            let boot = self.boot(machine, firmware, stage, name).await?;
             let came_up = boot.checks[0].passed;
             attempt.checks.extend(boot.checks);
             attempt.met_race |= boot.met_race;
@@ -52,7 +57,13 @@ impl Boots<'_> {
     }
 
     /// The check `name`, of whether the guest came up, and then those that it reported.
-    async fn boot(&self, machine: Machine, stage: &'static str, name: &str) -> Result<Attempt> {
+    async fn boot(
+        &self,
+        machine: Machine,
+        firmware: &str,
+        stage: &'static str,
+        name: &str,
+    ) -> Result<Attempt> {
         let (report, mut log) = (Disk::blank(0)?, self.log.try_clone()?);
         writeln!(log, "--- {stage}")?;
         let mut guest = machine.with_output_port("kbake-report", &report).start(log)?;
@@ -61,7 +72,9 @@ impl Boots<'_> {
 
         let report = String::from_utf8_lossy(&fs_err::read(report.path())?).into_owned();
         let outcome = match end {
-            Ok(End::Off) if report.lines().any(|line| line == "end") => Ok(String::new()),
+            Ok(End::Off) if report.lines().any(|line| line == "end") => {
+                Ok(format!("by {firmware}"))
+            }
             Ok(End::Off) => Err(guest.blame("it went off or reset before its checks had run")),
             Ok(End::Stuck(why)) => Err(guest.blame(&why)),
             Err(_) => {

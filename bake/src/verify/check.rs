@@ -8,7 +8,6 @@ use crate::vm::Qemu;
 
 /// One thing that was looked at.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Check {
     /// `disk`, `first boot`, `second boot` or `cluster`.
     pub stage: &'static str,

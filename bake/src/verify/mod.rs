@@ -27,12 +27,12 @@ use crate::host::Environment;
 use crate::image::Plan;
 use crate::vm::Qemu;
 
-/// How to verify.
+/// The settings of `kbake verify`.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Trial {
-    /// How to boot. An arm64 machine, and one with Secure Boot, has UEFI whatever this says.
-    pub firmware: Firmware,
+pub struct Verification {
+    /// The firmware of every boot. With none, the first boot is by BIOS and the second by UEFI,
+    /// where the image and the host have both. arm64 and Secure Boot always use UEFI.
+    pub firmware: Option<Firmware>,
     /// Enforces Secure Boot, as is always done for an image that was baked for it.
     pub secure_boot: bool,
     /// How long each boot may take, and each check of a cluster.
@@ -41,21 +41,16 @@ pub struct Trial {
     pub cluster: Option<Cluster>,
 }
 
-impl Default for Trial {
+impl Default for Verification {
     fn default() -> Self {
         // Emulated, a boot takes two minutes, or seven on a busy machine.
-        Self {
-            firmware: Firmware::Bios,
-            secure_boot: false,
-            time_limit: Duration::from_mins(15),
-            cluster: None,
-        }
+        let time_limit = Duration::from_mins(15);
+        Self { firmware: None, secure_boot: false, time_limit, cluster: None }
     }
 }
 
 /// What verifying found.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Verdict {
     /// Whether every check passed.
     pub passed: bool,
@@ -68,49 +63,64 @@ pub struct Verdict {
     pub cluster_logs: Option<PathBuf>,
 }
 
-impl Trial {
+impl Verification {
     /// Fails if the image of `plan` does not boot with this firmware, or cannot form the cluster.
     pub fn check_image(&self, plan: &Plan) -> Result<()> {
         let recipe = plan.recipe();
-        self.check_firmware(&recipe.name, recipe.architecture, &recipe.hardware)?;
+        self.first_firmware(&recipe.name, recipe.architecture, &recipe.hardware)?;
         self.check_cluster(&plan.kubernetes(), &recipe.runtime.engine.to_string())
     }
 
-    /// Fails if this machine lacks what it takes to boot the image of `plan`.
+    /// Fails if this host lacks the QEMU, firmware or memory to boot the image of `plan`.
     pub fn check_machine(&self, plan: &Plan) -> Result<()> {
-        self.qemu(plan.recipe().architecture, plan.recipe().features)?;
+        let recipe = plan.recipe();
+        let firmware = self.first_firmware(&recipe.name, recipe.architecture, &recipe.hardware)?;
+        self.qemu(recipe.architecture, firmware, recipe.features)?;
         self.cluster.iter().try_for_each(Cluster::check_machine)
     }
 
-    fn qemu(&self, architecture: Architecture, features: Features) -> Result<Qemu> {
-        let qemu = Qemu::locate(architecture, self.firmware)?;
+    fn qemu(
+        &self,
+        architecture: Architecture,
+        firmware: Firmware,
+        features: Features,
+    ) -> Result<Qemu> {
+        let qemu = Qemu::locate(architecture, firmware)?;
         if self.secure_boot || features.secure_boot { qemu.with_secure_boot() } else { Ok(qemu) }
     }
 
-    fn check_firmware(
+    /// The firmware of the first boot, and of a cluster's nodes. Fails if the image lacks it.
+    fn first_firmware(
         &self,
         distro: &str,
         architecture: Architecture,
         hardware: &Hardware,
-    ) -> Result<()> {
-        let has_choice = architecture == Architecture::Amd64 && !self.secure_boot;
-        let firmware = if has_choice { self.firmware } else { Firmware::Uefi };
+    ) -> Result<Firmware> {
+        let needs_uefi = architecture != Architecture::Amd64 || self.secure_boot;
+        let firmware = match self.firmware {
+            _ if needs_uefi => Firmware::Uefi,
+            Some(requested) => requested,
+            None if hardware.boot_modes.contains(&Firmware::Bios) => Firmware::Bios,
+            None => Firmware::Uefi,
+        };
         if !hardware.boot_modes.contains(&firmware) {
-            let [asked, other] =
+            let [name, other] =
                 if firmware == Firmware::Uefi { ["UEFI", "bios"] } else { ["BIOS", "uefi"] };
-            reject!("{distro} does not boot by {asked}"; "verify it with the firmware `{other}`");
+            reject!("{distro} does not boot by {name}"; "verify it with the firmware `{other}`");
         }
-        Ok(())
+        Ok(firmware)
     }
 
     fn check_cluster(&self, kubernetes: &str, runtime: &str) -> Result<()> {
         self.cluster.iter().try_for_each(|cluster| cluster.check_image(kubernetes, runtime))
     }
 
-    /// Verifies the image in `folder`, which stays unchanged. An error means that it could not be tried.
+    /// Verifies the image in `folder`, and leaves its disk unchanged.
+    ///
+    /// A failed check is part of the verdict. An error means that the checks could not be run.
     pub async fn run(&self, folder: &Path, progress: &dyn Progress) -> Result<Verdict> {
         let image = &Image::load(folder)?;
-        self.check_firmware(&image.distro, image.architecture, &image.hardware)?;
+        let firmware = self.first_firmware(&image.distro, image.architecture, &image.hardware)?;
         self.check_cluster(&image.kubernetes.version, &image.runtime.name)?;
         let raw = RawDisk::open(folder, image, progress)?;
         let disk = &std::path::absolute(raw.path())?;
@@ -119,10 +129,10 @@ impl Trial {
         let checks = check_disk(image, disk).await?;
         drop(task);
         let mut verdict = Verdict { passed: false, checks, console_log: None, cluster_logs: None };
-        // What is known to be bad is not worth minutes of booting.
+        // Booting takes minutes, so it is skipped once the disk has failed a check.
         if all_passed(&verdict.checks) {
             let features = Features::load(folder)?;
-            let qemu = self.qemu(image.architecture, features)?;
+            let qemu = self.qemu(image.architecture, firmware, features)?;
             let limit = self.time_limit;
             let checks = if let Some(cluster) = &self.cluster {
                 let cluster = Prepared::new(cluster, image, disk, progress).await?;
@@ -131,15 +141,34 @@ impl Trial {
                     .await?
             } else {
                 let cache = Cache::open(&Environment::read()?.cache_folder)?;
-                let secure_boot = self.secure_boot || features.secure_boot;
-                let boots =
-                    Boots { image, secure_boot, disk, log: &cache.log(image.disk.digest)?, limit };
+                let boots = Boots {
+                    image,
+                    secure_boot: self.secure_boot || features.secure_boot,
+                    switch_to_uefi: self.can_switch_to_uefi(image, &qemu, progress),
+                    disk,
+                    log: &cache.log(image.disk.digest)?,
+                    limit,
+                };
                 verdict.console_log = Some(boots.log.path().to_owned());
                 allowing_for_races(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?
             };
             verdict.checks.extend(checks);
         }
         Ok(Verdict { passed: all_passed(&verdict.checks), ..verdict })
+    }
+
+    /// Whether the second boot can use UEFI after a first boot by BIOS, so that both are tested.
+    fn can_switch_to_uefi(&self, image: &Image, qemu: &Qemu, progress: &dyn Progress) -> bool {
+        let image_has_uefi = image.hardware.boot_modes.contains(&Firmware::Uefi);
+        if self.firmware.is_some() || qemu.firmware() == Firmware::Uefi || !image_has_uefi {
+            return false;
+        }
+        let host_has_uefi = qemu.clone().with_uefi().is_ok();
+        if !host_has_uefi {
+            progress
+                .warn("booting by UEFI is not tested, because OVMF is not installed on this host");
+        }
+        host_has_uefi
     }
 }
 
@@ -156,18 +185,4 @@ async fn check_disk(image: &Image, disk: &Path) -> Result<Vec<Check>> {
         Ok(checks)
     })
     .await
-}
-
-#[cfg(test)]
-mod tests {
-    use kbake_common::progress::Silent;
-
-    use super::*;
-
-    #[tokio::test]
-    async fn a_trial_can_run_on_another_thread() {
-        let trial = async { Trial::default().run(Path::new("/absent"), &Silent).await };
-        let error = tokio::spawn(trial).await.unwrap().unwrap_err();
-        assert!(error.to_string().contains("image.json"), "{error}");
-    }
 }

@@ -81,6 +81,15 @@ impl Qemu {
         })
     }
 
+    /// Boots guests by UEFI. Fails if that firmware is not installed.
+    pub(crate) fn with_uefi(self) -> Result<Self> {
+        Ok(Self { uefi: Some(Uefi::find(self.architecture)?), ..self })
+    }
+
+    pub(crate) fn firmware(&self) -> Firmware {
+        if self.uefi.is_some() { Firmware::Uefi } else { Firmware::Bios }
+    }
+
     /// The same, with firmware that starts only what Microsoft's keys vouch for.
     pub fn with_secure_boot(self) -> Result<Self> {
         Ok(Self { uefi: Some(Uefi::find_secure(self.architecture)?), ..self })

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use kbake_bake::Trial;
+use kbake_bake::Verification;
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
@@ -16,7 +16,7 @@ use super::types::{AddonKeys, HyperkubeKeys, ImageKeys, Name, SECTIONS, TopKeys,
 use super::{Position, Section, Table};
 use crate::operations::cluster;
 use crate::options::architecture;
-use crate::options::verify::TrialOptions;
+use crate::options::verify::VerifyOptions;
 use crate::printer::Printer;
 
 /// What stands for the release's version until that is known.
@@ -140,21 +140,21 @@ impl Config {
     }
 
     /// How to verify an image, short of a cluster.
-    pub(crate) fn trial(&self) -> Result<Trial> {
+    pub(crate) fn trial(&self) -> Result<Verification> {
         Ok(self.trial_options()?.map(|options| options.boots()).unwrap_or_default())
     }
 
     /// The same with the cluster, whose addons are read.
-    pub(crate) fn whole_trial(&self, printer: &Printer) -> Result<Trial> {
+    pub(crate) fn whole_trial(&self, printer: &Printer) -> Result<Verification> {
         self.trial_options()?
-            .map_or(Ok(Trial::default()), |options| cluster::read_trial(&options, printer))
+            .map_or(Ok(Verification::default()), |options| cluster::read_trial(&options, printer))
     }
 
     pub(crate) fn wants_cluster(&self) -> Result<bool> {
         Ok(self.trial_options()?.is_some_and(|options| options.cluster.cluster))
     }
 
-    fn trial_options(&self) -> Result<Option<TrialOptions>> {
+    fn trial_options(&self) -> Result<Option<VerifyOptions>> {
         self.find("verify").map(Table::parse).transpose()
     }
 

@@ -16,7 +16,7 @@ use crate::options::image::Contents;
 use crate::options::mirror::PartOptions;
 use crate::options::transfers::AccessOptions;
 use crate::options::values::Parsed;
-use crate::options::verify::TrialOptions;
+use crate::options::verify::VerifyOptions;
 
 pub(super) static TOP: Section = Section::of::<TopKeys>("", "What `kbake release` makes");
 
@@ -30,7 +30,7 @@ pub(super) static SECTIONS: &[Section] = &[
             "Node images: one for each distro, version and architecture",
         )
     },
-    Section::of::<TrialOptions>("verify", "How the images are verified"),
+    Section::of::<VerifyOptions>("verify", "How the images are verified"),
     Section {
         repeats: true,
         matrix: &["region"],

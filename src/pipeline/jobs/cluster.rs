@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use kbake_bake::Trial;
+use kbake_bake::Verification;
 use kbake_common::digest::Digest;
 
 use super::image::ImageJob;
@@ -19,12 +19,12 @@ pub(super) struct ClusterJob {
     /// Each image that is to be verified, with the id of its own job.
     images: Vec<(String, ImageJob)>,
     /// Pinning reads its addons.
-    trial: Trial,
+    trial: Verification,
 }
 
 impl ClusterJob {
     pub(super) fn new(images: Vec<(String, ImageJob)>) -> Self {
-        Self { images, trial: Trial::default() }
+        Self { images, trial: Verification::default() }
     }
 
     pub(super) fn describe(&self) -> String {

@@ -48,8 +48,7 @@ impl HyperkubeJob {
     ) -> Result<Hyperkube> {
         let (config, transfers) = (&context.config, &context.transfers);
         let release = config.release_for(&self.release, architecture);
-        Hyperkube::for_architecture(architecture, &release, &config.top.mirror, lock, transfers)
-            .await
+        Hyperkube::new(architecture, &release, &config.top.mirror, lock, transfers).await
     }
 
     /// Its names at every registry, under the tag of `version`.

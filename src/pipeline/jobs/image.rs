@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use futures_util::future::join_all;
-use kbake_bake::{Baked, Cluster, Lock, Plan, Request, Trial};
+use kbake_bake::{Baked, Cluster, Lock, Plan, Request, Verification};
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::progress::Progress;
@@ -71,7 +71,7 @@ impl ImageJob {
         format!("bake{verify}, upload{}", String::from_iter(clouds))
     }
 
-    fn trial(&self, context: &Context) -> Result<Option<Trial>> {
+    fn trial(&self, context: &Context) -> Result<Option<Verification>> {
         self.verify.then(|| context.config.trial()).transpose()
     }
 
@@ -104,7 +104,12 @@ impl ImageJob {
     }
 
     /// Bakes the image from its lock, and puts it through each of `trials`.
-    pub(super) async fn bake(&self, id: &str, trials: &[Trial], build: &Build) -> Result<Baked> {
+    pub(super) async fn bake(
+        &self,
+        id: &str,
+        trials: &[Verification],
+        build: &Build,
+    ) -> Result<Baked> {
         let (context, mut request) = (&build.context, self.request(&build.context)?);
         request.lock = Some(build.lock.pins.images.get(id).context("the lock lacks it")?.clone());
         let _turn = context.turn().await?;

@@ -1,7 +1,7 @@
 //! A lock in the making, to which each job adds its own pins.
 
 use anyhow::Result;
-use kbake_bake::Misfit;
+use kbake_bake::LockMismatch;
 use kbake_common::error::find;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
@@ -27,9 +27,11 @@ impl Pinning<'_> {
         plan: impl AsyncFn(Option<&L>) -> Result<T>,
     ) -> Result<T> {
         let planned = plan(old).await;
-        let Some(misfit) = planned.as_ref().err().and_then(find::<Misfit>) else { return planned };
+        let Some(mismatch) = planned.as_ref().err().and_then(find::<LockMismatch>) else {
+            return planned;
+        };
         if self.update.is_none() {
-            reject!("{misfit}"; "{TAKE_EDITS}");
+            reject!("{mismatch}"; "{TAKE_EDITS}");
         }
         let planned = plan(None).await?;
         self.context.printer.info(&format!("{id} has changed, so its packages were chosen again"));

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kbake_bake::{Baked, Check, Trial, Verdict};
+use kbake_bake::{Baked, Check, Verdict, Verification};
 use kbake_common::digest::Digest;
 use kbake_common::image::Firmware;
 use kbake_common::progress::Progress;
@@ -23,7 +23,7 @@ pub(super) const CLUSTER_JOB: &str = "cluster";
 #[derive(Serialize, Clone, Copy)]
 struct Passed {
     digest: Digest,
-    firmware: Firmware,
+    firmware: Option<Firmware>,
     kbake: &'static str,
     /// The build, whose lock pins what went into the cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -53,7 +53,12 @@ fn folder(build: &Build) -> PathBuf {
 }
 
 /// Fails unless the image of the job `id` passes, or has passed before.
-pub(super) async fn verify(id: &str, trial: &Trial, baked: &Baked, build: &Build) -> Result<()> {
+pub(super) async fn verify(
+    id: &str,
+    trial: &Verification,
+    baked: &Baked,
+    build: &Build,
+) -> Result<()> {
     let printer = &build.context.printer;
     let passed = Passed {
         digest: baked.image.disk.digest,

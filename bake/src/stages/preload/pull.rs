@@ -18,7 +18,6 @@ use crate::setting_names::OFFLINE;
 
 /// An image that the caller must pull before the bake runs. This crate speaks to no registry.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Pull {
     /// The image.
     pub reference: Reference,

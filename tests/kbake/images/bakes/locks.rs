@@ -162,8 +162,8 @@ fn offline_gives_the_same_image_with_no_socket_and_only_a_changed_one_is_baked_a
 
     let pulled =
         format!("--preload={}", lock()["pulled"].as_object().unwrap().keys().next().unwrap());
-    assert_eq!(bake(&["--offline", &pulled, "--format=qcow2"]), (false, false));
-    assert_eq!(bake(&[&locked, "--update=packages", "--format=qcow2"]), (false, true));
+    assert_eq!(bake(&["--offline", &pulled, "--format=raw,qcow2"]), (false, false));
+    assert_eq!(bake(&[&locked, "--update=packages", "--format=raw,qcow2"]), (false, true));
 
     // Damage to the output, and to the cache's copy of kubelet.
     let kubelet =

@@ -79,6 +79,28 @@ echo end >"${BASH_REMATCH[1]}"
 "#;
 
 #[test]
+fn one_boot_is_by_bios_and_one_by_uefi_unless_a_firmware_is_named() {
+    let (_turn, baked) = (turn(), &*IMAGE);
+    let cases: [(&[&str], _); 3] = [
+        (&[], [false, true]),
+        (&["--firmware=bios"], [false, false]),
+        (&["--firmware=uefi"], [true, true]),
+    ];
+    for (options, expected) in cases {
+        let folder = folder();
+        write(folder.path().join("qemu-system-x86_64"), QEMU);
+        let mut verify = kbake();
+        verify.current_dir(&folder).arg("verify").arg(&baked.folder).args(options);
+        verify.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
+        verify.env("FAILURES", "0").succeeds();
+
+        let calls = fs_err::read_to_string(folder.path().join("boots")).unwrap();
+        let by_uefi = Vec::from_iter(calls.lines().map(|call| call.contains("if=pflash")));
+        assert_eq!(by_uefi, expected, "{calls}");
+    }
+}
+
+#[test]
 fn only_the_emulators_known_race_earns_one_more_try() {
     let (_turn, baked) = (turn(), &*IMAGE);
     let race = "Oops: int3: 0000 [#1] PREEMPT SMP NOPTI";
