@@ -1,18 +1,20 @@
-//! What at least two of kbake's crates need.
+//! Code that at least two of kbake's crates need.
 //!
 //! | modules | for |
 //! |---|---|
-//! | [`digest`], [`reference`](mod@reference), [`size`] | values with a syntax of their own |
+//! | [`architecture`], [`digest`], [`reference`](mod@reference), [`size`] | values that are parsed from text |
 //! | [`image`], [`oci`], [`stored`] | files that one crate writes and another reads |
-//! | [`error`], [`setting`], [`progress`] | telling the caller things, as no library prints |
+//! | [`error`], [`setting`], [`progress`] | errors and progress reports, since a library never prints |
 //! | [`atomic`], [`caller`], [`privacy`], [`scratch`], [`small_file`], [`sparse`], [`text`] | reading and writing files |
-//! | `transfers`, `retry`, `http` | the limits and the policy of every download and upload |
+//! | `transfers`, `retry`, `http`, `download` | the limits, retries and HTTP set-up of every transfer, and the resumable download |
 
 pub mod architecture;
 pub mod atomic;
 pub mod caller;
 pub mod console;
 pub mod digest;
+#[cfg(feature = "net")]
+pub mod download;
 pub mod error;
 #[cfg(feature = "net")]
 pub mod http;

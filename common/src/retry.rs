@@ -6,7 +6,7 @@ use backon::{ExponentialBuilder, Retryable, Sleeper, TokioSleeper};
 
 use crate::progress::Progress;
 
-/// With these, a fault must last half a minute or more to end the work.
+/// With these two, the retries span at least half a minute.
 const RETRIES: usize = 7;
 const FIRST_DELAY: Duration = Duration::from_millis(250);
 /// The longest `Retry-After` that is honoured in full.
@@ -19,7 +19,7 @@ pub enum Fault {
     Temporary {
         /// What happened.
         error: anyhow::Error,
-        /// How long the server asked us to stay away.
+        /// How long the server asked us to wait, in its `Retry-After` header.
         retry_after: Option<Duration>,
     },
     /// Another attempt would fail the same way.
@@ -27,9 +27,15 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// A fault that another attempt may not meet.
+    /// A fault that is worth a retry.
     pub fn temporary(error: impl Into<anyhow::Error>) -> Self {
         Self::Temporary { error: error.into(), retry_after: None }
+    }
+
+    /// The error, whether or not it is worth a retry.
+    pub fn into_error(self) -> anyhow::Error {
+        let (Self::Temporary { error, .. } | Self::Permanent(error)) = self;
+        error
     }
 
     /// Rewrites the error, to add context or a hint, and keeps its kind.
@@ -57,7 +63,7 @@ pub fn retry<T, F>(
 where
     F: Future<Output = Result<T, Fault>>,
 {
-    // Not awaited here: retries nest, and callers' futures would pass the compiler's depth limit.
+    // This is not an `async fn`: one more level of future would pass the compiler's recursion limit.
     retry_with(TokioSleeper, progress, attempt)
 }
 

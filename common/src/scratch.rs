@@ -1,7 +1,8 @@
 //! Temporary folders that a later run removes if this one is killed.
 
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,10 +12,12 @@ use crate::error::Advise;
 
 const PREFIX: &str = "kbake-scratch-";
 
-/// A folder in `TMPDIR`. It is locked while it is in use, which tells it from an abandoned one.
+/// A folder in `TMPDIR` that only its owner can enter, since it may hold secrets.
+///
+/// It is locked while it is in use, so that other runs can tell it from an abandoned one.
 #[derive(Debug)]
 pub struct Scratch {
-    /// Inside the locked folder, so that its user is free to lock it too.
+    /// A subfolder of the locked folder, so that the caller can take a lock of its own on it.
     path: PathBuf,
     _folder: TempDir,
     _lock: File,
@@ -32,14 +35,17 @@ impl Scratch {
 
     fn within(parent: &Path) -> io::Result<Self> {
         loop {
-            let folder = tempfile::Builder::new().prefix(PREFIX).tempdir_in(parent)?;
+            let folder = tempfile::Builder::new()
+                .prefix(PREFIX)
+                .permissions(Permissions::from_mode(0o700))
+                .tempdir_in(parent)?;
             let lock = match File::open(folder.path()) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 lock => lock?,
             };
-            // Where folders cannot be locked, as on NFS, no other run can take this one either.
+            // Ignore a failure: where folders cannot be locked, as on NFS, no run removes them.
             let _ = lock.lock();
-            // Until it was locked, another run could take it for abandoned.
+            // Another run may have removed the folder as abandoned just before it was locked.
             if folder.path().exists() {
                 let path = folder.path().join("files");
                 fs_err::create_dir(&path)?;
@@ -54,7 +60,7 @@ impl Scratch {
     }
 }
 
-/// What cannot be removed, such as another user's folder, stays.
+/// Removes the scratch folders that no run has locked. It skips any that it cannot remove.
 fn remove_abandoned(parent: &Path) {
     for entry in parent.read_dir().into_iter().flatten().flatten() {
         if entry.file_name().as_encoded_bytes().starts_with(PREFIX.as_bytes())
@@ -70,6 +76,13 @@ fn remove_abandoned(parent: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn other_users_cannot_enter_it() {
+        let scratch = Scratch::new().unwrap();
+        let mode = scratch.path().parent().unwrap().metadata().unwrap().permissions().mode();
+        assert_eq!(mode & 0o777, 0o700);
+    }
 
     #[test]
     fn only_a_folder_of_ours_that_nobody_holds_is_removed() {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::error::Advise;
 use crate::http::IDLE_TIMEOUT;
@@ -15,56 +15,64 @@ use crate::setting::Setting;
 
 const TIMEOUT: Setting = Setting::new("timeout");
 
-/// A bound on requests in flight, a limit on idle time, and where to report. Cloning shares them.
+/// The limits on concurrent requests and on idle time, and the progress reporter. Clones share them.
 #[derive(Clone)]
 pub struct Transfers(Arc<Shared>);
 
 struct Shared {
     jobs: usize,
     slots: Semaphore,
+    file_slots: Semaphore,
     timeout: Duration,
     progress: Arc<dyn Progress>,
 }
 
 impl Transfers {
-    /// The bound on requests in flight, unless the user sets another.
+    /// The default limit on concurrent requests.
     pub const DEFAULT_JOBS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
 
-    /// At most `jobs` requests at once, each of which may stand still for `timeout`.
+    /// Allows `jobs` requests at once, each of which may be idle for `timeout`.
     pub fn new(jobs: NonZeroUsize, timeout: Duration, progress: Arc<dyn Progress>) -> Self {
         let jobs = jobs.get().min(Semaphore::MAX_PERMITS);
-        Self(Arc::new(Shared { jobs, slots: Semaphore::new(jobs), timeout, progress }))
+        let (slots, file_slots) = (Semaphore::new(jobs), Semaphore::new(jobs));
+        Self(Arc::new(Shared { jobs, slots, file_slots, timeout, progress }))
     }
 
-    /// The limits of a user who has set none.
+    /// The default limits.
     pub fn with_defaults(progress: Arc<dyn Progress>) -> Self {
         Self::new(Self::DEFAULT_JOBS, IDLE_TIMEOUT, progress)
     }
 
-    /// How many requests may be in flight.
+    /// How many requests may run at once.
     pub fn jobs(&self) -> usize {
         self.0.jobs
     }
 
-    /// How long a request may stand still.
+    /// How long a request may send and receive nothing.
     pub fn timeout(&self) -> Duration {
         self.0.timeout
     }
 
-    /// Where to report.
+    /// The progress reporter.
     pub fn progress(&self) -> &dyn Progress {
         &*self.0.progress
     }
 
-    /// The same, to keep.
+    /// The progress reporter, for a caller that outlives this borrow.
     pub fn shared_progress(&self) -> Arc<dyn Progress> {
         self.0.progress.clone()
+    }
+
+    /// Waits until fewer than `jobs` downloads hold a file open, so that a run with thousands of
+    /// files does not run out of file descriptors.
+    pub async fn file_slot(&self) -> Result<SemaphorePermit<'_>> {
+        Ok(self.0.file_slots.acquire().await?)
     }
 
     /// Waits for a free slot, and runs `attempt` in it under the retry policy.
     ///
     /// The slot stays taken between attempts, so that a server that is struggling gets less work.
-    /// An attempt must therefore never call this in turn.
+    /// `attempt` must not call this method itself, as it could wait for a slot forever.
     pub async fn retry<T, F>(&self, attempt: impl FnMut() -> F) -> Result<T>
     where
         F: Future<Output = Result<T, Fault>>,
@@ -74,7 +82,7 @@ impl Transfers {
     }
 }
 
-/// The fault of a request in which nothing has moved for `timeout`.
+/// The fault for a request that has sent and received nothing for `timeout`.
 pub fn stalled(timeout: Duration) -> Fault {
     let error = anyhow!("nothing moved for {timeout:?}");
     Fault::temporary(

@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
+use kbake_common::download::open_locked;
 use tempfile::TempPath;
 
 const SUFFIX: &str = ".kbake-partial";
@@ -21,25 +21,12 @@ pub(crate) struct Partial {
 impl Partial {
     /// Opens what an earlier run left of `path`, or starts it. Waits while another run has it.
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        // A digest, because the name may already be as long as a name can be.
+        // Hash the file's name, since adding to it could pass the limit on a name's length.
         let name = Digest::of(path.file_name().unwrap_or_default().as_encoded_bytes());
         let hidden = path.with_file_name(format!(".{:.32}{SUFFIX}", name.hex()));
-        let open = || loop {
-            let file = File::options()
-                .read(true)
-                .write(true)
-                .create(true)
-                .truncate(false)
-                .open(&hidden)?;
-            file.lock()?;
-            // Whoever had the lock may have renamed the file.
-            let inode = file.metadata()?.ino();
-            if hidden.metadata().is_ok_and(|named| named.ino() == inode) {
-                return io::Result::Ok(file);
-            }
-        };
-        let file = open().with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(Self { file, hidden, path: path.to_owned() })
+        let file =
+            open_locked(&hidden).with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(Self { file: file.into_file(), hidden, path: path.to_owned() })
     }
 
     /// Whether `name` is that of an unfinished file.

@@ -6,6 +6,7 @@ mod amis;
 #[cfg(all(feature = "aws", feature = "azure", feature = "gce", feature = "openstack"))]
 mod clouds;
 mod clusters;
+mod downloads;
 mod images;
 mod manual;
 mod releases;

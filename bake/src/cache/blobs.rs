@@ -4,7 +4,6 @@
 //! ignored. So nothing needs to be synced, and any number of bakes can share it.
 
 use std::io::{self, BufReader, Read, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -12,6 +11,7 @@ use anyhow::{Context, Result};
 use fs_err::File;
 use kbake_common::caller;
 use kbake_common::digest::{Digest, Hashing};
+use kbake_common::download::open_locked;
 use kbake_common::error::Advise;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -168,18 +168,9 @@ impl Cache {
 
     /// Opens the draft for `key` as a killed run left it, once no other run is writing it.
     pub(crate) fn draft(&self, key: Digest) -> Result<Draft> {
-        let path = self.claimed("drafts", key);
-        loop {
-            let file =
-                fs_err::OpenOptions::new().read(true).append(true).create(true).open(&path)?;
-            file.file().lock()?;
-            // Whoever held the lock may have finished the draft and moved it away.
-            let inode = file.metadata()?.ino();
-            if path.metadata().is_ok_and(|named| named.ino() == inode) {
-                caller::hand_over(&path)?;
-                return Ok(Draft { file });
-            }
-        }
+        let file = open_locked(&self.claimed("drafts", key))?;
+        caller::hand_over(file.path())?;
+        Ok(Draft { file })
     }
 
     /// The same, without what a killed run left.

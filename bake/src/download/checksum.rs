@@ -1,8 +1,13 @@
-//! The checksum files that stand beside a release's downloads.
+//! The expected checksum of a download, from a checksum file or from the user.
 
 use std::io::{self, Read};
+use std::path::Path;
 
+use anyhow::Result;
+use kbake_common::digest::Digest;
+use kbake_common::{fail, reject, text};
 use serde::Serialize;
+use url::Url;
 
 /// What a download must hash to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -12,10 +17,9 @@ pub(crate) struct Checksum {
 }
 
 impl Checksum {
-    /// Finds `name`'s checksum in bare hex, or in lines as `sha256sum` writes them.
+    /// Finds the checksum of `name` in a `file` of bare hex, or of lines as `sha256sum` writes them.
     pub(crate) fn parse(file: &[u8], name: &str) -> Option<Self> {
-        let text = String::from_utf8_lossy(file);
-        text.lines().find_map(|line| {
+        text::decode(file)?.lines().find_map(|line| {
             let mut words = line.split_whitespace();
             let hex = words.next()?.to_lowercase();
             let named = words.next().and_then(|path| path.rsplit(['/', '*']).next());
@@ -23,6 +27,32 @@ impl Checksum {
             (is_hash && named.is_none_or(|named| named == name || named == "-"))
                 .then_some(Self { hex })
         })
+    }
+
+    /// The digest that the user has stated after a URL, as `#sha256=HEX` or `#sha512=HEX`.
+    pub(crate) fn stated_in(url: &Url) -> Result<Option<Self>> {
+        let Some(fragment) = url.fragment().map(str::to_lowercase) else { return Ok(None) };
+        let (algorithm, hex) = fragment.split_once(['=', ':']).unwrap_or_default();
+        match (algorithm, hex::decode(hex).map(|bytes| bytes.len())) {
+            ("sha256", Ok(32)) | ("sha512", Ok(64)) => Ok(Some(Self { hex: hex.to_owned() })),
+            _ => reject!("the text after # in the URL is not a digest";
+                "write URL#sha256=HEX, with the 64 digits that `sha256sum` prints"),
+        }
+    }
+
+    /// Fails unless the file at `path`, whose SHA-256 is `digest`, has this checksum.
+    pub(super) fn verify(&self, path: &Path, digest: Digest) -> Result<()> {
+        if self.hex == digest.hex() {
+            return Ok(());
+        }
+        let found = self.of_same_kind(fs_err::File::open(path)?)?;
+        if found != *self {
+            fail!(
+                "its hash is {}, and should be {}", found.hex, self.hex;
+                "the server's copy is damaged or is being replaced; try later, or use another mirror"
+            );
+        }
+        Ok(())
     }
 
     /// The checksum of `content` by the same algorithm.

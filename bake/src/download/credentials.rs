@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use kbake_common::http::is_loopback;
 use url::Url;
 
 use crate::data::read_text;
@@ -15,7 +16,7 @@ pub(super) struct Credentials(Vec<Login>);
 pub(super) struct Login {
     /// `[SCHEME://]HOST[:PORT][/PATH]`.
     machine: String,
-    /// apt_auth.conf(5): with no scheme, a login is not sent in the clear.
+    /// Whether a `machine` without a scheme matches only HTTPS, as apt_auth.conf(5) requires.
     needs_tls: bool,
     pub(super) user: String,
     pub(super) password: String,
@@ -36,7 +37,7 @@ impl Credentials {
     fn add(&mut self, text: &str, needs_tls: bool) {
         let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         let mut words = lines.flat_map(words);
-        // A `default` entry would go to every mirror, so it is read and never matched.
+        // A `default` entry gets an empty `machine`, so that its login is never sent to any mirror.
         let mut logins = vec![Login::default()];
         while let Some(word) = words.next() {
             let last = logins.len() - 1;
@@ -73,16 +74,16 @@ fn words(mut line: &str) -> Vec<String> {
 }
 
 impl Login {
+    /// Whether this login is meant for `url`. `None` if `machine` cannot be parsed.
     fn covers(&self, url: &Url) -> Option<bool> {
         let (scheme, place) = match self.machine.split_once("://") {
             Some((scheme, place)) => (Some(scheme), place),
             None => (None, &*self.machine),
         };
-        // Under a scheme that the url crate does not know, it keeps a default port as written.
+        // With a made-up scheme, the url crate keeps a port such as :443 that it would otherwise drop.
         let place = Url::parse(&format!("any://{place}")).ok()?;
         let host = url.host_str()?;
-        let private =
-            url.scheme() == "https" || ["localhost", "127.0.0.1", "[::1]"].contains(&host);
+        let private = url.scheme() == "https" || is_loopback(url);
         let below = Path::new(url.path()).starts_with(place.path());
         Some(
             scheme.map_or(private || !self.needs_tls, |scheme| scheme == url.scheme())

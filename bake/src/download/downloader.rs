@@ -1,56 +1,40 @@
-//! HTTP downloads that retry, resume, and enter the cache only once they have been checked.
+//! Downloads files into the cache. A large file enters the cache only after it has been checked.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
+use futures_util::{StreamExt, stream};
 use kbake_common::digest::Digest;
-use kbake_common::error::Advise;
+use kbake_common::download::{Bar, Download, Reply};
+use kbake_common::error::find;
 use kbake_common::fail;
-use kbake_common::http::{self, redact};
-use kbake_common::progress::Task;
+use kbake_common::http::{self, StatusError, redact};
+use kbake_common::progress::{Silent, Task};
 use kbake_common::retry::Fault;
 use kbake_common::task::blocking;
-use kbake_common::transfers::{Transfers, stalled};
-use reqwest::{Response, StatusCode, header};
-use tokio::io::AsyncWriteExt;
+use kbake_common::transfers::Transfers;
+use reqwest::StatusCode;
 use url::Url;
 
 use super::Checksum;
-use super::credentials::Credentials;
+use super::client::{Client, Proof};
 use crate::cache::{Blob, Cache, Draft, key};
 use crate::host::Environment;
 use crate::setting_names::OFFLINE;
 
 /// Far above any `Release`, key or checksum file, so that a wrong URL cannot fill the memory.
-const SMALL_FILE_LIMIT: usize = 32 << 20;
+const SMALL_FILE_LIMIT: u64 = 32 << 20;
 
 pub(crate) struct Downloader {
-    client: reqwest::Client,
-    credentials: Credentials,
+    client: Client,
     cache: Cache,
     transfers: Transfers,
+    /// Whether to use only the cache, and fail for what it lacks.
     pub(crate) offline: bool,
-}
-
-/// One file to download.
-struct Download<'a> {
-    url: &'a Url,
-    checksum: Option<&'a Checksum>,
-    size: Option<u64>,
-    meter: Meter<'a>,
-}
-
-/// Where a download's progress is shown.
-#[derive(Clone, Copy)]
-enum Meter<'a> {
-    Hidden,
-    Shared(&'a dyn Task),
-    Own,
 }
 
 impl Downloader {
     pub(crate) fn new(environment: &Environment, transfers: &Transfers) -> Result<Self> {
         Ok(Self {
-            client: http::client().read_timeout(transfers.timeout()).build()?,
-            credentials: Credentials::load(&environment.apt_folder, environment.netrc.as_deref()),
+            client: Client::new(environment, transfers),
             cache: Cache::open(&environment.cache_folder)?,
             transfers: transfers.clone(),
             offline: false,
@@ -67,43 +51,53 @@ impl Downloader {
         blocking(move || Ok(cache.has(&blob))).await
     }
 
-    /// A small file that may change, so comes from the cache only offline. `None` if the server lacks it.
+    /// A small file whose signature or fingerprint the caller will check, such as a `Release`.
+    /// Returns `None` if the server lacks it.
     pub(crate) async fn bytes(&self, url: &Url) -> Result<Option<Vec<u8>>> {
-        let key = key("small file", url);
+        self.small_file(url, Proof::Content).await
+    }
+
+    /// A small file that cannot be checked, such as a marker, so it must not come over plain HTTP.
+    /// Returns `None` if the server lacks it.
+    pub(crate) async fn unsigned_file(&self, url: &Url) -> Result<Option<Vec<u8>>> {
+        self.small_file(url, Proof::Connection).await
+    }
+
+    /// Small files change on the server, so the cached copy is used only when the bake is offline.
+    async fn small_file(&self, url: &Url, proof: Proof) -> Result<Option<Vec<u8>>> {
+        let key = small_file_key(url);
         if self.offline
             && let Some(known) = self.cache.recall::<Option<Blob>>(key)
             && known.is_none_or(|blob| self.cache.has(&blob))
         {
             return Ok(known.map(|blob| fs_err::read(self.cache.path(&blob))).transpose()?);
         }
-        let body = self.fresh_bytes(url).await?;
-        let kept = body.clone();
+        self.require_online(url)?;
+        let attempt = || async {
+            let Some(response) = self.client.get(url, 0, proof).await? else { return Ok(None) };
+            http::read(response, self.transfers.timeout(), SMALL_FILE_LIMIT).await.map(Some)
+        };
+        let body = self.transfers.retry(attempt).await.with_context(|| cannot_download(url))?;
         let cache = self.cache.clone();
         blocking(move || {
-            cache.note(key, &kept.map(|body| cache.store(key, &body[..])).transpose()?)
+            let blob = body.as_deref().map(|body| cache.store(key, body)).transpose()?;
+            cache.note(key, &blob)?;
+            Ok(body)
         })
-        .await?;
-        Ok(body)
+        .await
     }
 
-    async fn fresh_bytes(&self, url: &Url) -> Result<Option<Vec<u8>>> {
-        let attempt = || async {
-            let Some(mut response) = self.get(url, 0).await? else { return Ok(None) };
-            let mut body = Vec::new();
-            while let Some(chunk) = response.chunk().await.map_err(|error| self.fault(error))? {
-                body.extend(chunk);
-                if body.len() > SMALL_FILE_LIMIT {
-                    return Err(anyhow!("it is far larger than such a file can be").into());
-                }
-            }
-            Ok(Some(body))
-        };
-        self.transfers.retry(attempt).await.with_context(|| failed(url))
-    }
-
-    /// What the checksum file at `url` says of `subject`. `None` if the server has no such file.
+    /// The checksum that the file at `url` lists for `subject`. `None` if there is no such file.
     pub(crate) async fn checksum(&self, url: &Url, subject: &Url) -> Result<Option<Checksum>> {
-        let Some(file) = self.bytes(url).await? else { return Ok(None) };
+        let file = match self.unsigned_file(url).await {
+            // A presigned URL is valid for one file, and the server refuses it for any other.
+            Err(error) if subject.query().is_some() && is_refusal(&error) => {
+                self.cache.note(small_file_key(url), &None::<Blob>)?;
+                None
+            }
+            file => file?,
+        };
+        let Some(file) = file else { return Ok(None) };
         let name = file_name(subject);
         match Checksum::parse(&file, name) {
             Some(checksum) => Ok(Some(checksum)),
@@ -114,25 +108,25 @@ impl Downloader {
         }
     }
 
-    /// Makes sure that the cache has `blob`. False if the server does not have it either.
+    /// Downloads `blob` unless the cache has it. Returns false if the server lacks it too.
     pub(crate) async fn pinned(
         &self,
         url: &Url,
         blob: Blob,
         task: Option<&dyn Task>,
     ) -> Result<bool> {
+        let task = task.unwrap_or(&Silent);
         let draft = self.draft(blob.digest).await?;
         if self.cached(blob).await? {
-            task.inspect(|task| task.advance(blob.size));
+            task.advance(blob.size);
             return draft.discard().map(|()| true);
         }
-        let checksum = Some(&Checksum { hex: blob.digest.hex() });
-        let meter = task.map_or(Meter::Hidden, Meter::Shared);
-        let download = Download { url, checksum, size: Some(blob.size), meter };
-        Ok(self.download(download, draft).await.with_context(|| failed(url))?.is_some())
+        let checksum = Checksum { hex: blob.digest.hex() };
+        let found = self.download(url, Some(&checksum), Some(blob.size), Bar::Shared(task), draft);
+        Ok(found.await?.is_some())
     }
 
-    /// A release's file, which is downloaded only once if it has a checksum.
+    /// Downloads a file of a release. With a checksum, the cached copy is used if there is one.
     pub(crate) async fn published(&self, url: &Url, checksum: Option<&Checksum>) -> Result<Blob> {
         let key = checksum.map_or_else(|| key("download", url), |it| key("download", it));
         let draft = self.draft(key).await?;
@@ -141,8 +135,8 @@ impl Downloader {
         {
             return draft.discard().map(|()| blob);
         }
-        let download = Download { url, checksum, size: None, meter: Meter::Own };
-        let Some(blob) = self.download(download, draft).await.with_context(|| failed(url))? else {
+        let label = format!("Downloading {}", file_name(url));
+        let Some(blob) = self.download(url, checksum, None, Bar::Own(&label), draft).await? else {
             fail!("{} is not there", redact(url); "check the URL and the version");
         };
         self.cache.note(key, &blob)?;
@@ -154,147 +148,73 @@ impl Downloader {
         blocking(move || cache.draft(key)).await
     }
 
-    async fn download(&self, download: Download<'_>, draft: Draft) -> Result<Option<Blob>> {
-        // A killed run's draft or a proxy can spoil one try; a second mismatch is the server's.
-        let mut second_try = false;
-        loop {
-            if !self.fill(&download, &draft).await? {
-                return draft.discard().map(|()| None);
-            }
-            let (path, wanted) = (draft.file.path().to_owned(), download.checksum.cloned());
-            let (blob, found) = blocking(move || {
+    /// Completes `draft`, and moves it into the cache. Returns `None` if the server lacks the file.
+    async fn download(
+        &self,
+        url: &Url,
+        checksum: Option<&Checksum>,
+        size: Option<u64>,
+        bar: Bar<'_>,
+        draft: Draft,
+    ) -> Result<Option<Blob>> {
+        self.require_online(url)?;
+        let proof = if checksum.is_some() { Proof::Content } else { Proof::Connection };
+        let check = || {
+            let (path, checksum) = (draft.file.path().to_owned(), checksum.cloned());
+            blocking(move || {
                 let blob = Blob::from(Digest::of_file(&path)?);
-                let found = match wanted {
-                    Some(wanted) if wanted.hex != blob.digest.hex() => {
-                        Some(wanted.of_same_kind(fs_err::File::open(&path)?)?)
-                    }
-                    same => same,
-                };
-                Ok((blob, found))
+                checksum.map(|checksum| checksum.verify(&path, blob.digest)).transpose()?;
+                Ok(blob)
             })
-            .await?;
-            match download.checksum.zip(found).filter(|(wanted, found)| *wanted != found) {
-                None => return self.cache.keep(draft, &blob).map(|()| Some(blob)),
-                Some((wanted, found)) if second_try => {
-                    draft.discard()?;
-                    fail!(
-                        "its hash is {}, and should be {}", found.hex, wanted.hex;
-                        "the server's copy is damaged or is being replaced; try later, or use another mirror"
-                    );
-                }
-                Some(_) => draft.file.set_len(0)?,
-            }
-            second_try = true;
-        }
-    }
-
-    /// Completes `draft`. False if the server does not have the file.
-    async fn fill(&self, download: &Download<'_>, draft: &Draft) -> Result<bool> {
-        let mut furthest = draft.file.metadata()?.len();
-        loop {
-            let attempt = || async {
-                let appended = self.append(download, draft).await;
-                let has_gained =
-                    download.checksum.is_some() && draft.file.metadata()?.len() > furthest;
-                match appended {
-                    // It has earned a fresh set of retries.
-                    Err(Fault::Temporary { error, .. }) if has_gained => {
-                        self.transfers.progress().detail(&format!("{error:#}; resuming"));
-                        Ok(None)
-                    }
-                    appended => appended.map(Some),
-                }
-            };
-            if let Some(is_there) = self.transfers.retry(attempt).await? {
-                return Ok(is_there);
-            }
-            furthest = draft.file.metadata()?.len();
-        }
-    }
-
-    /// One attempt at that.
-    async fn append(&self, download: &Download<'_>, draft: &Draft) -> Result<bool, Fault> {
-        // Only a checksum can tell that two parts came from the same file.
-        let mut have = if download.checksum.is_some() { draft.file.metadata()?.len() } else { 0 };
-        let Some(mut response) = self.get(download.url, have).await? else { return Ok(false) };
-        match response.status() {
-            StatusCode::RANGE_NOT_SATISFIABLE => return Ok(true),
-            StatusCode::PARTIAL_CONTENT => {}
-            _ => have = 0,
-        }
-        draft.file.set_len(have)?;
-
-        let own;
-        let task = match download.meter {
-            Meter::Hidden => &kbake_common::progress::Silent,
-            Meter::Shared(task) => task,
-            Meter::Own => {
-                let name = file_name(download.url);
-                let total = response.content_length().map(|rest| have + rest);
-                own = self.transfers.progress().task(&format!("Downloading {name}"), total);
-                &*own
-            }
         };
-        task.advance(have);
-        let mut file = tokio::fs::File::from_std(draft.file.file().try_clone()?);
-        let copied = async {
-            while let Some(chunk) = response.chunk().await.map_err(|error| self.fault(error))? {
-                file.write_all(&chunk).await?;
-                task.advance(chunk.len() as u64);
-                have += chunk.len() as u64;
-                if download.size.is_some_and(|size| have > size) {
-                    break;
-                }
-            }
-            Ok::<_, Fault>(true)
+        let download = Download {
+            transfers: &self.transfers,
+            file: draft.file.file(),
+            size,
+            can_resume: checksum.is_some(),
+            bar,
         };
-        let copied = copied.await;
-        file.flush().await?;
-        copied.inspect_err(|_| task.rewind(have))
+        let found = download.run(|offset| self.request(url, offset, proof), check).await;
+        match found.with_context(|| cannot_download(url))? {
+            Some(blob) => self.cache.keep(draft, &blob).map(|()| Some(blob)),
+            None => draft.discard().map(|()| None),
+        }
     }
 
-    fn fault(&self, error: reqwest::Error) -> Fault {
-        let has_stalled = error.is_timeout() && !error.is_connect();
-        if has_stalled { stalled(self.transfers.timeout()) } else { http::transport_fault(error) }
+    async fn request(&self, url: &Url, offset: u64, proof: Proof) -> Result<Option<Reply>, Fault> {
+        let Some(response) = self.client.get(url, offset, proof).await? else { return Ok(None) };
+        let start = match response.status() {
+            // Nothing lies past `offset`, so an earlier run has downloaded the whole file.
+            StatusCode::RANGE_NOT_SATISFIABLE => {
+                let chunks = stream::empty().boxed();
+                return Ok(Some(Reply { start: offset, size: Some(offset), chunks }));
+            }
+            StatusCode::PARTIAL_CONTENT => offset,
+            _ => 0,
+        };
+        let size = response.content_length().map(|rest| start + rest);
+        Ok(Some(Reply { start, size, chunks: http::chunks(response, self.transfers.timeout()) }))
     }
 
-    async fn get(&self, url: &Url, from: u64) -> Result<Option<Response>, Fault> {
+    fn require_online(&self, url: &Url) -> Result<()> {
         if self.offline {
-            let error = anyhow!("it is not in the cache, and the bake is offline");
-            return Err(error.hint(format!("run the same bake once without {OFFLINE}")).into());
+            fail!("{}: it is not in the cache, and the bake is offline", cannot_download(url);
+                "run the same bake once without {OFFLINE}");
         }
-        self.transfers.progress().detail(&format!("GET {}", redact(url)));
-        let mut request = self.client.get(url.clone());
-        // reqwest itself sends a login that stands in the URL, and drops both kinds on a redirect.
-        if let Some(login) = self.credentials.find(url).filter(|_| url.username().is_empty()) {
-            request = request.basic_auth(&login.user, Some(&login.password));
-        }
-        if from > 0 {
-            request = request.header(header::RANGE, format!("bytes={from}-"));
-        }
-        let response = request.send().await.map_err(|error| self.fault(error))?;
-        match response.status().as_u16() {
-            200..300 | 416 => Ok(Some(response)),
-            404 | 410 => Ok(None),
-            // A public bucket that may not be listed gives this answer for a key that it lacks.
-            403 if url.query().is_none() && is_bucket(&response) => Ok(None),
-            401 | 403 => Err(http::status_fault(&response).map(|error| {
-                error.hint("if it needs a login, put one in /etc/apt/auth.conf.d or ~/.netrc")
-            })),
-            _ => Err(http::status_fault(&response)),
-        }
+        Ok(())
     }
 }
 
-/// S3 and its like, also behind CloudFront, or Google's store.
-fn is_bucket(response: &Response) -> bool {
-    let headers = response.headers();
-    ["x-amz-request-id", "x-amz-cf-id", "x-guploader-uploadid"]
-        .iter()
-        .any(|&name| headers.contains_key(name))
+fn small_file_key(url: &Url) -> Digest {
+    key("small file", url)
 }
 
-fn failed(url: &Url) -> String {
+/// Whether the server has rejected the request's login or signature.
+fn is_refusal(error: &anyhow::Error) -> bool {
+    find::<StatusError>(error).is_some_and(|error| matches!(error.0.as_u16(), 400 | 401 | 403))
+}
+
+fn cannot_download(url: &Url) -> String {
     format!("cannot download {}", redact(url))
 }
 

@@ -1,4 +1,4 @@
-//! The rules that the fuzzer holds this folder's parsers to.
+//! Fuzz checks for the parsers of checksum files and logins.
 
 use super::Checksum;
 use super::credentials::Credentials;

@@ -1,6 +1,7 @@
-//! Downloads into the cache: resumed, checked, and with the host's logins.
+//! Downloads a bake's inputs into the cache, with the host's logins, and checks them.
 
 mod checksum;
+mod client;
 mod credentials;
 mod downloader;
 #[cfg(any(test, feature = "fuzzing"))]

@@ -15,15 +15,15 @@ use crate::download::Checksum;
 use crate::setting_names::KUBERNETES;
 use crate::urls::join;
 
-/// Builds before 2018-09 have only the last two.
+/// The endings of checksum files. Releases before September 2018 have only `.sha1` and `.md5`.
 const CHECKSUM_SUFFIXES: [&str; 4] = [".sha256", ".sha512", ".sha1", ".md5"];
 
-/// The remedy where the site cannot be reached.
+/// The hint to give when the download site cannot be reached.
 pub(crate) fn do_without() -> String {
     format!("or give {KUBERNETES} a tarball, or set KBAKE_KUBERNETES_URL to a mirror")
 }
 
-/// Where the versions may be: the official site has them in `release`, and a mirror may not.
+/// The folders that may hold the versions: `release` on the official site, or the top of a mirror.
 fn roots(context: &Context) -> [Url; 2] {
     let site = &context.environment.kubernetes_site;
     [join(site, "release"), site.clone()]
@@ -35,7 +35,7 @@ pub(crate) async fn resolve(context: &Context, name: &Name) -> Result<Version> {
     }
     let urls = roots(context).map(|root| join(&root, &format!("{name}.txt")));
     for url in &urls {
-        if let Some(marker) = context.downloader.bytes(url).await.hint(do_without())? {
+        if let Some(marker) = context.downloader.unsigned_file(url).await.hint(do_without())? {
             let version = String::from_utf8_lossy(&marker).trim().parse();
             return version.with_context(|| format!("cannot read {}", redact(url)));
         }
@@ -43,7 +43,7 @@ pub(crate) async fn resolve(context: &Context, name: &Name) -> Result<Version> {
     fail!("{} is not there", redact(&urls[0]); "check that this version of Kubernetes has been released")
 }
 
-/// The version's folder on the site, and its tarball.
+/// Downloads the version's tarball. Returns the version's folder on the site, and the tarball.
 pub(super) async fn tarball(
     context: &Context,
     version: &Version,
@@ -69,32 +69,43 @@ pub(super) async fn tarball(
     )
 }
 
-/// Downloads `url` if a checksum file stands beside it.
+/// Downloads `url` and checks it. Returns `None` if there is no checksum file beside it.
 pub(super) async fn checked(context: &Context, url: &Url) -> Result<Option<Blob>> {
-    match checksum(context, url).await? {
+    match find_checksum_file(context, url).await? {
         Some(checksum) => context.downloader.published(url, Some(&checksum)).await.map(Some),
         None => Ok(None),
     }
 }
 
-/// Downloads a URL that the user chose, where nothing promises a checksum file.
+/// Downloads a URL that the user chose. It may state its digest, and may lack a checksum file.
 pub(super) async fn any_url(context: &Context, url: &Url) -> Result<Blob> {
-    // A signed URL is good for one object, and answers 403 for any other.
-    let checksum = if url.query().is_none() { checksum(context, url).await? } else { None };
+    let mut checksum = Checksum::stated_in(url)?;
     if checksum.is_none() {
-        context
-            .progress
-            .warn(&format!("{} has no checksum file beside it, so is not checked", redact(url)));
+        checksum = find_checksum_file(context, url).await?;
+    }
+    if checksum.is_none() {
+        context.progress.warn(&format!(
+            "{} has no checksum file beside it, so it is not checked; to check it, add #sha256=HEX to the URL",
+            redact(url)
+        ));
     }
     context.downloader.published(url, checksum.as_ref()).await
 }
 
-async fn checksum(context: &Context, url: &Url) -> Result<Option<Checksum>> {
-    for suffix in CHECKSUM_SUFFIXES {
-        let mut beside = url.clone();
-        beside.set_path(&format!("{}{suffix}", url.path()));
-        if let Some(checksum) = context.downloader.checksum(&beside, url).await? {
-            return Ok(Some(checksum));
+/// The checksum of `url` from a file beside it.
+///
+/// The URL's query may be a token that the checksum file needs too, or a signature that is valid
+/// only for the tarball. So the file is requested both with and without the query.
+async fn find_checksum_file(context: &Context, url: &Url) -> Result<Option<Checksum>> {
+    let queries = url.query().map(Some).into_iter().chain([None]);
+    for query in Vec::from_iter(queries) {
+        for suffix in CHECKSUM_SUFFIXES {
+            let mut beside = url.clone();
+            beside.set_path(&format!("{}{suffix}", url.path()));
+            beside.set_query(query);
+            if let Some(checksum) = context.downloader.checksum(&beside, url).await? {
+                return Ok(Some(checksum));
+            }
         }
     }
     Ok(None)

@@ -1,19 +1,16 @@
-//! Fetches a blob into a layout, going on from wherever the last attempt or run stopped.
+//! Downloads a blob of a container image into an OCI layout.
 
-use std::fs::File;
 use std::io::Seek;
-use std::os::unix::fs::FileExt;
-use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kbake_common::digest::Digest;
+use kbake_common::download::{Bar, Download, Reply};
 use kbake_common::oci::{Descriptor, Layout};
-use kbake_common::retry::Fault;
 use kbake_common::task::blocking;
 use kbake_common::transfers::Transfers;
 
 use super::source::Source;
-use crate::net::{Meter, Stream};
+use crate::net::Meter;
 use crate::partial::Partial;
 
 /// Whether the layout has the blob, undamaged.
@@ -29,58 +26,34 @@ pub(super) async fn download(
     layout: &Layout,
     meter: &Meter,
 ) -> Result<()> {
-    // Each round that is cut short has gained bytes, and earns a fresh set of retries.
-    while !transfers.retry(|| attempt(source, blob, layout, meter)).await? {}
-    meter.advance(blob.size);
-    Ok(())
-}
-
-/// Whether the blob is now whole.
-async fn attempt(
-    source: &Source,
-    blob: &Descriptor,
-    layout: &Layout,
-    meter: &Meter,
-) -> Result<bool, Fault> {
+    let _slot = transfers.file_slot().await?;
     if is_intact(layout, blob).await? {
-        return Ok(true);
+        meter.advance(blob.size);
+        return Ok(());
     }
     let path = layout.blob_path(blob.digest);
     let partial = blocking(move || Partial::open(&path)).await?;
-    let file = Arc::new(partial.file().try_clone()?);
 
-    let had = file.metadata()?.len();
-    if had < blob.size {
-        let tally = meter.tally();
-        let content = source.open(blob, had).await?.counted(&tally);
-        let start = blob.size - content.size();
-        tally.add(start);
-        match write(&file, start, content).await {
-            Err(Fault::Temporary { .. }) if file.metadata()?.len() > had => return Ok(false),
-            written => written?,
+    let request = |offset| async move {
+        let rest = source.open(blob, offset).await?;
+        let start = blob.size - rest.size();
+        Ok(Some(Reply { start, size: Some(blob.size), chunks: rest.into_chunks() }))
+    };
+    let check = || async {
+        let mut file = partial.file().try_clone()?;
+        file.rewind()?;
+        if blocking(move || Ok(Digest::of_reader(file)?)).await? != (blob.digest, blob.size) {
+            return Err(source.damage(blob).into_error());
         }
-    }
-
-    let expected = (blob.digest, blob.size);
-    let commit = blocking(move || {
-        partial.file().rewind()?;
-        if Digest::of_reader(partial.file())? != expected {
-            return Ok(partial.file().set_len(0).map(|()| false)?);
-        }
-        partial.commit(true).map(|()| true)
-    });
-    if commit.await? { Ok(true) } else { Err(source.damage(blob)) }
-}
-
-async fn write(file: &Arc<File>, start: u64, mut content: Stream) -> Result<(), Fault> {
-    let (mut offset, end) = (start, start + content.size());
-    // A server that sends too much is cut off, and fails the check.
-    while offset <= end
-        && let Some(chunk) = content.next().await?
-    {
-        let (file, at) = (file.clone(), offset);
-        offset += chunk.len() as u64;
-        blocking(move || file.write_all_at(&chunk, at).context("cannot write the blob")).await?;
-    }
-    Ok(())
+        Ok(())
+    };
+    let download = Download {
+        transfers,
+        file: partial.file(),
+        size: Some(blob.size),
+        can_resume: true,
+        bar: Bar::Shared(meter.task()),
+    };
+    download.run(request, check).await?;
+    blocking(move || partial.commit(true)).await
 }

@@ -1,4 +1,4 @@
-//! Bytes on their way: streamed in bounded memory, checked, and counted for the progress bar.
+//! Request and reply bodies, which are streamed, checked against a digest and counted for progress.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -7,8 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use futures_util::stream::{self, StreamExt, TryStreamExt};
 use kbake_common::digest::{Digest, Hashing};
+use kbake_common::download::Chunks;
 use kbake_common::progress::{Progress, Silent, Task};
 use kbake_common::retry::Fault;
 
@@ -17,7 +18,7 @@ use super::reader::Reader;
 /// A body of known size.
 pub(crate) struct Stream {
     size: u64,
-    chunks: BoxStream<'static, Result<Bytes, Fault>>,
+    chunks: Chunks,
 }
 
 impl Stream {
@@ -42,7 +43,7 @@ impl Stream {
         Self::new(size, chunks)
     }
 
-    /// This body, and then `next`.
+    /// This body followed by `next`.
     #[cfg(feature = "gce")]
     pub(crate) fn then(self, next: Self) -> Self {
         Self::new(self.size + next.size, self.chunks.chain(next.chunks))
@@ -52,11 +53,16 @@ impl Stream {
         self.size
     }
 
+    pub(crate) fn into_chunks(self) -> Chunks {
+        self.chunks
+    }
+
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Fault> {
         self.chunks.try_next().await
     }
 
-    /// Fails with `mismatch` in place of the last chunk, so that wrong content never arrives whole.
+    /// Checks the body against `digest`. If it differs, the last chunk is replaced by the fault from
+    /// `mismatch`, so that the receiver never gets a complete body with wrong content.
     pub(crate) fn checked(
         self,
         digest: Digest,
@@ -79,9 +85,9 @@ impl Stream {
         Self::new(size, chunks)
     }
 
-    /// Adds what passes to `tally`.
+    /// Counts each chunk in `tally` as it passes.
     pub(crate) fn counted(self, tally: &Tally) -> Self {
-        // A connection can outlive its attempt, and must not count after it.
+        // Weak, because a connection can outlive its attempt, and must then stop counting.
         let count = Arc::downgrade(&tally.0);
         let chunks = self.chunks.inspect_ok(move |chunk| {
             count.upgrade().inspect(|count| count.add(chunk.len() as u64));
@@ -89,7 +95,7 @@ impl Stream {
         Self::new(self.size, chunks)
     }
 
-    /// Hands the bytes to the HTTP client, and keeps an eye on them.
+    /// Turns the stream into a request body, and returns a [`Watch`] on its progress.
     pub(super) fn watched(self) -> (reqwest::Body, Arc<Watch>) {
         let watch = Arc::new(Watch::default());
         let shared = watch.clone();
@@ -107,7 +113,7 @@ impl Stream {
     }
 }
 
-/// How a request's body is doing.
+/// How many bytes of a request's body have been sent, and why reading it failed, if it did.
 #[derive(Default)]
 pub(super) struct Watch {
     sent: AtomicU64,
@@ -119,7 +125,7 @@ impl Watch {
         self.sent.load(Relaxed)
     }
 
-    /// Why the body's source failed, which the HTTP client would blame on the network.
+    /// The fault from reading the body. The HTTP client would report it as a network error.
     pub(super) fn fault(&self) -> Option<Fault> {
         self.fault.lock().expect("no holder panics").take()
     }
@@ -134,14 +140,18 @@ impl Meter {
         Self(progress.task(label, Some(bytes)).into())
     }
 
-    /// For what is too small to be part of any total.
+    /// A meter that shows nothing, for small files that no progress bar includes.
     pub(crate) fn silent() -> Self {
         Self(Arc::new(Silent))
     }
 
-    /// Counts bytes as done for good.
+    /// Counts `bytes` as done. Unlike those of a [`Tally`], they are never taken back.
     pub(crate) fn advance(&self, bytes: u64) {
         self.0.advance(bytes);
+    }
+
+    pub(crate) fn task(&self) -> &dyn Task {
+        &*self.0
     }
 
     pub(crate) fn tally(&self) -> Tally {
@@ -149,14 +159,8 @@ impl Meter {
     }
 }
 
-/// What an attempt under way has moved. The [`Meter`] takes it back when the attempt ends.
+/// Counts the bytes of one attempt on a [`Meter`], and takes them off it again when it is dropped.
 pub(crate) struct Tally(Arc<Count>);
-
-impl Tally {
-    pub(crate) fn add(&self, bytes: u64) {
-        self.0.add(bytes);
-    }
-}
 
 struct Count {
     meter: Meter,

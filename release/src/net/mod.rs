@@ -9,8 +9,10 @@ mod replies;
 pub(crate) mod rest;
 mod sockets;
 
+pub(crate) use kbake_common::http::is_loopback;
+
 pub(crate) use self::body::{Meter, Stream};
+pub(crate) use self::http::Http;
 #[cfg(feature = "aws")]
 pub(crate) use self::http::read_authorities;
-pub(crate) use self::http::{Http, is_loopback};
 pub(crate) use self::replies::{damaged, header_of, quote, renewal_time};
