@@ -26,9 +26,9 @@ Examples:
 pub(crate) struct Args {
     /// A folder that `kbake image` wrote, a kbake.lock or a release.lock
     before: PathBuf,
-    /// Another of the same kind
+    /// A second folder or lock, of the same kind
     after: PathBuf,
-    /// Compare only the versions and packages, which takes no time
+    /// Compare only the versions and packages, which is much quicker
     #[arg(long)]
     no_files: bool,
 }
@@ -47,7 +47,7 @@ pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     Ok(if difference.is_empty() { Outcome::Success } else { Outcome::Failure })
 }
 
-/// By its content, as an older one is often saved under another name.
+/// Whether the file is a `release.lock`, judged by its content, since users rename older locks.
 fn is_release_lock(path: &Path) -> bool {
     let has_build = |bytes: &[u8]| {
         serde_json::from_str::<Value>(&text::decode(bytes)?).ok()?.get("build").map(drop)
@@ -61,10 +61,10 @@ fn compare_releases(args: &Args, printer: &Printer) -> Result<Outcome> {
     Ok(if changes.is_empty() { Outcome::Success } else { Outcome::Failure })
 }
 
-fn describe(Difference { facts, packages, files, .. }: &Difference) -> String {
-    let versions = |Change { name, how, before, after, .. }: &Change<String>| {
+fn describe(Difference { facts, packages, files }: &Difference) -> String {
+    let versions = |Change { name, how, before, after }: &Change<String>| {
         let [before, after] = [before, after].map(|side| side.as_deref().unwrap_or("-").to_owned());
-        // A preloaded image's name is in the other columns already.
+        // Do not repeat a preloaded image's name, which the other columns show.
         let is_repeated =
             name.strip_prefix("preload ").is_some_and(|it| it == before || it == after);
         let name = if is_repeated { "preload" } else { name };
@@ -80,8 +80,9 @@ fn describe(Difference { facts, packages, files, .. }: &Difference) -> String {
     with_rows.collect::<Vec<_>>().join("\n")
 }
 
-/// One column, or the longest path would push every detail off the screen.
-fn name_and_details(Change { name, how, before, after, .. }: &Change<File>) -> String {
+/// A file's path and what has changed. They share a column, as one long path would otherwise push
+/// every row's details off the screen.
+fn name_and_details(Change { name, how, before, after }: &Change<File>) -> String {
     let (Some(before), Some(after)) = (before, after) else { return name.clone() };
     let sides = how.iter().map(|how| [before, after].map(|file| aspect(file, how)));
     let unlike = sides.filter(|[before, after]| before != after);
@@ -89,6 +90,7 @@ fn name_and_details(Change { name, how, before, after, .. }: &Change<File>) -> S
     if details.is_empty() { name.clone() } else { format!("{name}  ({})", details.join(", ")) }
 }
 
+/// The value of the property `name` of `file`, for the table.
 fn aspect(file: &File, name: &str) -> String {
     match (name, &file.kind) {
         ("mode", _) => format!("{:04o}", file.mode),

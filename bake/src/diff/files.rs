@@ -1,27 +1,28 @@
-//! Every file of a root file system, with all that is compared of it.
+//! Lists the files of a root file system, with the properties that `kbake diff` compares.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use ext4_view::{Ext4, FileType, Metadata, Path, PathBuf};
+use ext4plus::inode::Inode;
+use ext4plus::path::PathBuf;
+use ext4plus::{FileType, ReadDir};
 use kbake_common::digest::Digest;
 use serde::{Serialize, Serializer};
 
-use super::xattrs::Xattrs;
+use crate::formats::raw::FileSystem;
 
 /// A file, folder, link or device.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct File {
-    /// Which of those it is.
+    /// Its type, and its content or target.
     #[serde(flatten)]
     pub kind: Kind,
     /// The permissions, with the set-id and sticky bits.
     #[serde(serialize_with = "in_octal")]
     pub mode: u16,
-    /// The user's id.
+    /// The owner's user id.
     pub uid: u32,
-    /// The group's id.
+    /// The owner's group id.
     pub gid: u32,
     /// The value of each extended attribute, in hex. Capabilities and ACLs are among them.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -42,23 +43,28 @@ pub enum Kind {
 }
 
 impl File {
-    fn read(root: &Ext4, path: Path<'_>, metadata: &Metadata) -> Result<Self> {
-        let kind = match metadata.file_type() {
+    fn read(root: &FileSystem, inode: &Inode) -> Result<Self> {
+        let kind = match inode.file_type() {
             FileType::Regular => {
-                let (digest, size) = Digest::of_reader(root.open(path)?)?;
+                let (digest, size) = Digest::of_reader(root.open_inode(inode.clone())?)?;
                 Kind::File { size, digest }
             }
             FileType::Directory => Kind::Folder,
-            FileType::Symlink => Kind::Link { target: spell(root.read_link(path)?.as_ref()) },
+            FileType::Symlink => Kind::Link { target: link_target(root, inode)? },
             FileType::BlockDevice => Kind::BlockDevice,
             FileType::CharacterDevice => Kind::CharacterDevice,
             FileType::Fifo => Kind::Pipe,
             FileType::Socket => Kind::Socket,
         };
-        let (mode, uid, gid) = (metadata.mode(), metadata.uid(), metadata.gid());
-        Ok(Self { kind, mode, uid, gid, xattrs: BTreeMap::new() })
+        let mut xattrs = BTreeMap::new();
+        for name in inode.list_xattrs(root)? {
+            let value = inode.get_xattr(root, &name)?.context("an attribute has no value")?;
+            xattrs.insert(escape(&name), hex::encode(value));
+        }
+        Ok(Self { kind, mode: inode.metadata().mode(), uid: inode.uid(), gid: inode.gid(), xattrs })
     }
 
+    /// The names of the properties in which the two files differ.
     pub(super) fn differences(&self, other: &Self) -> Vec<&'static str> {
         if std::mem::discriminant(&self.kind) != std::mem::discriminant(&other.kind) {
             return vec!["type"];
@@ -74,32 +80,40 @@ impl File {
     }
 }
 
-/// By path. No link is followed.
-pub(super) fn list(root: &Ext4, mut xattrs: Xattrs) -> Result<BTreeMap<String, File>> {
-    let (mut files, mut open) = (BTreeMap::new(), vec![(PathBuf::new("/"), root.metadata("/")?)]);
-    while let Some((path, metadata)) = open.pop() {
-        let name = spell(path.as_ref());
-        let mut read = || {
-            if metadata.is_dir() {
-                for entry in root.read_dir(&path)? {
+/// Every file by its path. No link is followed.
+pub(super) fn list(root: &FileSystem) -> Result<BTreeMap<String, File>> {
+    let mut files = BTreeMap::new();
+    let mut unread = vec![(PathBuf::new("/"), root.read_root_inode()?)];
+    while let Some((path, inode)) = unread.pop() {
+        let name = escape(path.as_ref());
+        let read = || {
+            if inode.file_type().is_dir() {
+                for entry in ReadDir::new((**root).clone(), &inode, path)? {
                     let entry = entry?;
                     if entry.file_name() != "." && entry.file_name() != ".." {
-                        open.push((entry.path(), entry.metadata()?));
+                        unread.push((entry.path(), Inode::read(root, entry.inode)?));
                     }
                 }
             }
-            File::read(root, path.as_path(), &metadata)
+            File::read(root, &inode)
         };
         let file = read().with_context(|| format!("cannot read {name}"))?;
-        let own = xattrs.remove(path.as_ref()).unwrap_or_default().into_iter();
-        let xattrs = own.map(|(name, value)| (spell(&name), hex::encode(value))).collect();
-        files.insert(name, File { xattrs, ..file });
+        files.insert(name, file);
     }
     Ok(files)
 }
 
-/// A name as text that is safe on a terminal. No two names get the same.
-fn spell(name: &[u8]) -> String {
+fn link_target(root: &FileSystem, link: &Inode) -> Result<String> {
+    const LONGEST_FILE_NAME: u64 = 255;
+    // `symlink_target` refuses a target with a part longer than a file name, which Linux allows.
+    if link.size_in_bytes() > LONGEST_FILE_NAME {
+        return Ok(escape(&root.read_inode_file(link)?));
+    }
+    Ok(escape(link.symlink_target(root)?.as_ref()))
+}
+
+/// Escapes a name so that it is safe to print. Different names stay different.
+fn escape(name: &[u8]) -> String {
     let mut text = String::new();
     for chunk in name.utf8_chunks() {
         for character in chunk.valid().chars() {

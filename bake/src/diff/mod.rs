@@ -1,14 +1,13 @@
-//! What differs between two images, read from their disks without mounting them.
+//! Compares two images by reading their disks, or by reading their locks.
 
 mod files;
 mod packages;
 mod pins;
-mod xattrs;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
 use kbake_common::progress::Silent;
@@ -23,11 +22,10 @@ use crate::formats::raw::open_root;
 use crate::hyperkube::HyperkubeLock;
 use crate::lock::Lock;
 
-/// All that differs. Each list is in the order of its names.
+/// The differences between two images. Each list is sorted by name.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Difference {
-    /// What `image.json` says: the distro, Kubernetes, the kernel and so on.
+    /// The facts in `image.json`: the distro, Kubernetes, the kernel and so on.
     pub facts: Vec<Change<String>>,
     /// The versions of the packages that dpkg has installed.
     pub packages: Vec<Change<String>>,
@@ -37,21 +35,21 @@ pub struct Difference {
 
 /// One thing that is not the same in both images.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
 pub struct Change<T> {
     /// A fact's or package's name, or a file's path.
     pub name: String,
-    /// `added` or `removed`. Else `changed` for a fact; `upgraded` or `downgraded` for a package;
-    /// and for a file `type`, or any of `content`, `target`, `mode`, `owner` and `xattrs`.
+    /// How it differs. Anything can be `added` or `removed`. A fact can be `changed`, and a package
+    /// `upgraded` or `downgraded`. For a file, this is `type`, or any of `content`, `target`,
+    /// `mode`, `owner` and `xattrs`.
     pub how: Vec<&'static str>,
-    /// In the first image.
+    /// Its value in the first image.
     pub before: Option<T>,
-    /// In the second.
+    /// Its value in the second image.
     pub after: Option<T>,
 }
 
 impl Difference {
-    /// Compares the images in two folders. Comparing their files reads all that is on both disks.
+    /// Compares the images in two folders. `with_files` also compares, and so reads, every file.
     pub fn between(first: &Path, second: &Path, with_files: bool) -> Result<Self> {
         let images = (Image::load(first)?, Image::load(second)?);
         let (before, after) = std::thread::scope(|scope| {
@@ -72,7 +70,7 @@ impl Difference {
         Self::of_pins([first, second].map(Pins::of_node))
     }
 
-    /// The same for hyperkube's locks.
+    /// Compares what two locks of hyperkube images pin.
     pub fn of_hyperkubes(first: &HyperkubeLock, second: &HyperkubeLock) -> Self {
         Self::of_pins([first, second].map(Pins::of_hyperkube))
     }
@@ -102,12 +100,11 @@ impl Contents {
         let raw = RawDisk::open(folder, image, &Silent)?;
         let disk = raw.path();
         let read = || {
+            let size = fs_err::metadata(disk)?.len();
+            ensure!(size >= image.disk.size, "the disk has been cut short, to {}", Size(size));
             let root = open_root(disk, image.disk.root.start)?;
             let packages = packages::installed(&root, image.architecture)?;
-            let files = match with_files {
-                true => files::list(&root, xattrs::list(disk, image.disk.root.start)?)?,
-                false => BTreeMap::new(),
-            };
+            let files = if with_files { files::list(&root)? } else { BTreeMap::new() };
             anyhow::Ok(Self { packages, files })
         };
         read()
@@ -142,7 +139,7 @@ fn compare_versions<T: AsRef<str>>(old: &T, new: &T) -> Vec<&'static str> {
     Vec::from_iter(order.is_ne().then_some(how))
 }
 
-/// `compare` names the ways in which two things of one name differ.
+/// The entries that differ between two maps. `compare` names how two entries of one name differ.
 fn changes<T>(
     mut first: BTreeMap<String, T>,
     mut second: BTreeMap<String, T>,

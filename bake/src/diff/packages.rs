@@ -1,15 +1,15 @@
-//! The packages in an image, by the word of its own dpkg.
+//! Lists the packages in an image, from dpkg's status file.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use deb822_fast::borrowed::iter_paragraphs_borrowed;
-use ext4_view::Ext4;
+use ext4plus::Ext4;
 use kbake_common::architecture::Architecture;
 
 const STATUS: &str = "/var/lib/dpkg/status";
 
-/// The version of each package. One of a foreign architecture is named `NAME:ARCHITECTURE`.
+/// The version of each package by name. A package of a foreign architecture is named `NAME:ARCHITECTURE`.
 pub(super) fn installed(root: &Ext4, native: Architecture) -> Result<BTreeMap<String, String>> {
     // Old packages have descriptions in Latin-1.
     let read = || parse(&String::from_utf8_lossy(&root.read(STATUS)?), native);

@@ -1,4 +1,4 @@
-//! What a lock says of an image, in the terms in which two are compared.
+//! Turns a lock into lists of facts and packages, so that two locks can be compared like two images.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::lock::{Kubernetes, Lock, named_for_users};
 
 pub(super) struct Pins {
     pub(super) facts: BTreeMap<String, String>,
-    /// The version of each.
+    /// The version of each package, by name.
     pub(super) packages: BTreeMap<String, String>,
 }
 
@@ -42,7 +42,7 @@ impl Pins {
 
     fn new(kubernetes: &Kubernetes, packages: &Selection) -> Self {
         let packages = packages.packages().map(|it| (it.name.clone(), it.version.to_string()));
-        // One version can be built twice.
+        // Compare the programs' digests too: two builds of Kubernetes can have the same version.
         let programs =
             kubernetes.binaries.iter().map(|(it, blob)| (it.clone(), blob.digest.to_string()));
         let version = ("kubernetes".to_owned(), kubernetes.version.to_string());

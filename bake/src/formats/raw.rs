@@ -1,18 +1,52 @@
-//! The raw disk, whose root file system can be read without mounting it.
+//! Reads the root file system of a raw disk without mounting it.
 
 use std::error::Error;
+use std::io::{self, Read};
+use std::ops::Deref;
 use std::path::Path;
 
 use anyhow::Result;
-use ext4_view::{Ext4, Ext4Read};
+use ext4plus::file::File;
+use ext4plus::inode::Inode;
+use ext4plus::{Ext4, Ext4Read};
 use fs_err::os::unix::fs::FileExt;
 
-/// Its name in the output folder.
+/// The raw disk's name in an image's folder.
 pub(crate) const FILE: &str = "disk.raw";
 pub(crate) const SECTOR: u64 = 512;
 
-pub(crate) fn open_root(disk: &Path, offset: u64) -> Result<Ext4> {
-    Ok(Ext4::load(Box::new(Partition { disk: fs_err::File::open(disk)?, offset }))?)
+/// Opens the ext4 file system that starts `offset` bytes into `disk`.
+pub(crate) fn open_root(disk: &Path, offset: u64) -> Result<FileSystem> {
+    Ok(FileSystem(Ext4::load(Box::new(Partition { disk: fs_err::File::open(disk)?, offset }))?))
+}
+
+/// An [`Ext4`] whose files implement [`Read`].
+pub(crate) struct FileSystem(Ext4);
+
+impl FileSystem {
+    pub(crate) fn open(&self, path: &str) -> Result<impl Read + use<>> {
+        Ok(Reader(self.0.open(path)?))
+    }
+
+    pub(crate) fn open_inode(&self, inode: Inode) -> Result<impl Read + use<>> {
+        Ok(Reader(File::open_inode(&self.0, inode)?))
+    }
+}
+
+impl Deref for FileSystem {
+    type Target = Ext4;
+
+    fn deref(&self) -> &Ext4 {
+        &self.0
+    }
+}
+
+struct Reader(File);
+
+impl Read for Reader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read_bytes(buffer).map_err(io::Error::other)
+    }
 }
 
 struct Partition {
@@ -21,7 +55,7 @@ struct Partition {
 }
 
 impl Ext4Read for Partition {
-    fn read(&mut self, start: u64, buffer: &mut [u8]) -> Result<(), Box<dyn Error + Send + Sync>> {
+    fn read(&self, start: u64, buffer: &mut [u8]) -> Result<(), Box<dyn Error + Send + Sync>> {
         Ok(self.disk.read_exact_at(buffer, self.offset + start)?)
     }
 }

@@ -3,7 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ext4_view::{Ext4, Ext4Error};
+use ext4plus::Ext4;
+use ext4plus::error::Ext4Error;
 
 use super::check::Check;
 use crate::formats::raw::open_root;

@@ -156,10 +156,23 @@ fn an_image_that_cannot_be_read_is_not_taken_for_a_difference() {
     diff(&folder, "a absent").fails(2, &["absent/image.json", "name a folder that"]);
     image(&folder.path().join("bare"), "v1.32.3", &[], "rm var/lib/dpkg/status", "");
     diff(&folder, "bare a").fails(2, &["bare/disk.raw", "/var/lib/dpkg/status"]);
-    for damage in ["truncate -s 1100K", "truncate -s 0", "rm"] {
+    for damage in ["truncate -s 8M", "truncate -s 1100K", "truncate -s 0", "rm"] {
         shell(folder.path(), &format!("{damage} b/disk.raw"));
         diff(&folder, "a b").fails(2, &["root file system of b/disk.raw", "`sha256sum`"]);
     }
+}
+
+#[test]
+fn a_link_whose_target_is_longer_than_a_file_name_is_compared() {
+    let folder = folder();
+    let [a, b] = ["a", "b"].map(|name| {
+        let target = name.repeat(300);
+        let script = format!("ln -sfn {target} etc/link");
+        image(&folder.path().join(name), "v1.32.3", &["a 1 all installed"], &script, "");
+        target
+    });
+    let expected = format!("CHANGE  FILE\ntarget  /etc/link  ({a} -> {b})\n");
+    assert_eq!(diff(&folder, "a b").exits(1).0, expected);
 }
 
 #[test]
