@@ -29,6 +29,7 @@ fn of(engine: Engine, version: &Version) -> Option<Date> {
 pub(crate) fn warning(runtime: &Runtime) -> Option<String> {
     let Runtime { engine, version, packaged, .. } = runtime;
     let end = of(*engine, version).filter(|&day| has_passed(day))?;
+    let version = runtime.version_text();
     let mut text = format!("{engine} {version} has had no fixes from its makers since {end}");
     if *engine == Engine::Containerd {
         let distro = if *packaged { "the distro may still fix its package, and " } else { "" };

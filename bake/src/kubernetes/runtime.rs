@@ -84,6 +84,15 @@ pub(crate) struct Runtime {
 }
 
 impl Runtime {
+    /// The version as its makers write it. Docker 17 to 19 have a month of two digits, as in 17.03.2.
+    pub(crate) fn version_text(&self) -> String {
+        let semver::Version { major, minor, patch, .. } = self.version;
+        if self.engine == Engine::Docker && (17..=19).contains(&major) {
+            return format!("{major}.{minor:02}.{patch}");
+        }
+        self.version.to_string()
+    }
+
     /// The upstream project that the program at `path` is from, and its version.
     pub(crate) fn supplier(&self, path: &str) -> (String, String) {
         let name = path.rsplit('/').next().unwrap_or(path);
@@ -95,7 +104,7 @@ impl Runtime {
         };
         match by_name.or_else(by_place) {
             Some(asset) => (asset.name.trim_end_matches("-static").into(), asset.version.clone()),
-            None => (self.engine.to_string(), self.version.to_string()),
+            None => (self.engine.to_string(), self.version_text()),
         }
     }
 }

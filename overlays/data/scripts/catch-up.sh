@@ -17,6 +17,14 @@ if [ -e /run/kbake/bin/update-ca-certificates ]; then
     [ ! -e /usr/sbin/update-ca-certificates ] || update-ca-certificates
 fi
 
+# Before 2016, mkinitramfs packed its files unsorted and with the time of the bake. It sets its own
+# PATH, so the cpio that makes the archive reproducible has to take the real one's place.
+if [ -e /usr/sbin/mkinitramfs ] && ! grep -q SOURCE_DATE_EPOCH /usr/sbin/mkinitramfs; then
+    mv /bin/cpio /run/kbake/cpio.real
+    ln -s /run/kbake/reproducible-cpio /bin/cpio
+    export GZIP=--no-name
+fi
+
 for kernel in /boot/vmlinuz-*; do
     if [ -e "$kernel" ]; then
         version=${kernel#/boot/vmlinuz-}
@@ -25,5 +33,6 @@ for kernel in /boot/vmlinuz-*; do
         update-initramfs -c -k "$version"
     fi
 done
+[ ! -e /run/kbake/cpio.real ] || mv /run/kbake/cpio.real /bin/cpio
 wait $python
-rm /run/kbake/py3compile /run/kbake/bin/uname
+rm /run/kbake/py3compile /run/kbake/bin/uname /run/kbake/reproducible-cpio

@@ -1,6 +1,5 @@
 //! Runs a command inside a tree, the same way for root and for an ordinary user.
 
-use std::collections::VecDeque;
 use std::ffi::CString;
 use std::io::{self, BufRead, BufReader, PipeReader};
 use std::os::unix::ffi::OsStrExt;
@@ -15,6 +14,7 @@ use nix::unistd::Pid;
 use rustix::process::{Resource, Rlimit, WaitOptions};
 use rustix::thread::CapabilitySet;
 
+use super::excerpt::Excerpt;
 use crate::sandbox::protocol::Message;
 
 const ENVIRONMENT: [(&str, &str); 10] = [
@@ -45,7 +45,6 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::NET_RAW);
 /// Old apt and Python close every possible descriptor before each fork.
 const OPEN_FILES: u64 = 1024;
-const LINES_IN_AN_ERROR: usize = 20;
 
 /// How many commands are running.
 static RUNNING: Mutex<usize> = Mutex::new(0);
@@ -78,22 +77,21 @@ pub(super) fn run(
     command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
     confine(&mut command, CString::new(tree.as_os_str().as_bytes())?);
 
-    let keep = if capture { usize::MAX } else { LINES_IN_AN_ERROR };
-    let reader = std::thread::spawn(move || relay(output, keep));
+    let reader = std::thread::spawn(move || read_output(output, capture));
     *RUNNING.lock().expect("no holder panics") += 1;
     let status = command.status();
     drop(command);
     end_strays();
-    let lines = Vec::from(reader.join().expect("a panic ends the process"));
+    let (captured, excerpt) = reader.join().expect("a panic ends the process");
 
     let status = status.with_context(|| format!("cannot start {name} in the image"))?;
     if !status.success() {
-        match &lines[lines.len().saturating_sub(LINES_IN_AN_ERROR)..] {
-            [] => bail!("{name} ended with {status}, and printed nothing"),
-            last => bail!("{name} ended with {status}; its last output was:\n{}", last.join("\n")),
+        match excerpt.into_text().as_str() {
+            "" => bail!("{name} ended with {status}, and printed nothing"),
+            text => bail!("{name} ended with {status}; its last output was:\n{text}"),
         }
     }
-    Ok(lines.join("\n"))
+    Ok(captured.join("\n"))
 }
 
 #[expect(unsafe_code)]
@@ -113,20 +111,21 @@ fn confine(command: &mut Command, root: CString) {
     unsafe { command.pre_exec(enter) };
 }
 
-/// Passes each line on for a verbose run, and returns the last `keep`.
-fn relay(output: PipeReader, keep: usize) -> VecDeque<String> {
-    let mut lines = VecDeque::new();
+/// Reads a command's output to its end. The lines are returned if `capture` is set, and are
+/// otherwise sent to the parent, which shows them in a verbose run.
+fn read_output(output: PipeReader, capture: bool) -> (Vec<String>, Excerpt) {
+    let mut captured = Vec::new();
+    let mut excerpt = Excerpt::default();
     for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line).trim_end().to_owned();
-        if keep != usize::MAX {
+        if capture {
+            captured.push(line.clone());
+        } else {
             super::reply::send(&Message::Output(line.clone()));
         }
-        if lines.len() == keep {
-            lines.pop_front();
-        }
-        lines.push_back(line);
+        excerpt.add(line);
     }
-    lines
+    (captured, excerpt)
 }
 
 /// Once no command runs, kills the daemons that they left: one could hold a pipe, or change files.

@@ -3,6 +3,7 @@
 mod archive;
 mod command;
 mod emulators;
+mod excerpt;
 mod mounts;
 mod place;
 mod reply;

@@ -27,7 +27,8 @@ use crate::stages::fetch::PackageFetcher;
 
 const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--install"];
-const SCRIPTS: [&str; 3] = ["uname", "hold-back.sh", "catch-up.sh"];
+/// The scripts that decide what the installed tree holds.
+const SCRIPTS: [&str; 4] = ["uname", "hold-back.sh", "catch-up.sh", "reproducible-cpio"];
 
 /// The files that the initramfs is made from.
 #[derive(Default)]
@@ -162,7 +163,9 @@ impl Install<'_> {
         try_join(fetch, install).await?;
 
         let _task = progress.task("Making the initramfs and compiling Python", None);
-        root.place(layer.early_files.to_vec()).await?;
+        let cpio = data::text("scripts/reproducible-cpio");
+        let cpio = Entry::file("/run/kbake/reproducible-cpio", cpio).executable();
+        root.place([layer.early_files, &[cpio]].concat()).await?;
         root.script("catch-up.sh", &[]).await
     }
 

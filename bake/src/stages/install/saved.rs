@@ -19,16 +19,25 @@ pub(super) async fn save(context: &Context, root: &Root, key: Digest) -> Result<
 }
 
 /// Fills the empty `root` with the tree that is cached under `key`, if there is one and it is intact.
+/// In any other case `root` is left empty.
 pub(super) async fn restore(context: &Context, root: &Root, key: Digest) -> Result<bool> {
     let Some(tree) = context.cache().recall::<Blob>(key) else { return Ok(false) };
     let _task = context.progress.task("Taking the installed packages from the cache", None);
     context.cache().claim(&tree);
-    // Side by side, as nothing of the tree runs before both are done.
+    // The tree is hashed while it is unpacked, which is safe because none of its programs runs yet.
     let (is_intact, unpacked) = tokio::join!(
         context.with_cache(move |cache| Ok(cache.has(&tree))),
         root.unpack(context.cache().path(&tree))
     );
-    if is_intact? { unpacked.map(|()| true) } else { root.clear().await.map(|()| false) }
+    let restored = match is_intact {
+        Ok(true) => unpacked.map(|()| true),
+        damaged_or_failed => damaged_or_failed,
+    };
+    if !matches!(restored, Ok(true)) {
+        // Half a tree would hold memory that the next tree needs.
+        root.clear().await?;
+    }
+    restored
 }
 
 /// The tree of a recipe's last bake, restored before it is known which tree this bake needs.
@@ -40,15 +49,11 @@ pub(crate) struct Guess {
 }
 
 impl Guess {
-    /// Restores it into the empty `root`. Whatever goes wrong is left for the install to meet.
+    /// Restores the recipe's last tree into the empty `root`. An error is ignored, because the
+    /// install stage restores its own tree in that case, and reports any error then.
     pub(crate) async fn make(context: &Context, recipe: &Recipe, root: Root) -> Option<Self> {
         let key = context.cache().recall(last_tree(recipe))?;
-        if let Ok(true) = restore(context, &root, key).await {
-            return Some(Self { root, key });
-        }
-        // Half a tree would hold memory that the install's own tree needs.
-        root.clear().await.ok();
-        None
+        restore(context, &root, key).await.ok()?.then_some(Self { root, key })
     }
 
     pub(super) fn set_next(context: &Context, recipe: &Recipe, key: Digest) -> Result<()> {

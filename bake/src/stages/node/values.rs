@@ -33,7 +33,7 @@ pub(super) fn of(parts: &Parts, config_version: u8) -> serde_json::Value {
         },
         "runtime": {
             "name": runtime.engine,
-            "version": runtime.version,
+            "version": runtime.version_text(),
             "major": runtime.version.major,
             "minor": runtime.version.minor,
             "packaged": runtime.packaged,

@@ -1,6 +1,16 @@
 # shellcheck shell=bash
 # What scratch-disks and persistent-disk both need to know about a disk.
 
+# Whether the setting named $1 is on. $2 is its default, `yes` or `no`.
+is_on() {
+    local value=${!1:-$2}
+    case ${value,,} in
+    yes | true | on | 1) return 0 ;;
+    no | false | off | 0) return 1 ;;
+    *) echo "$1 is $value, which counts as no; write yes or no" >&2 && return 1 ;;
+    esac
+}
+
 # The device of the disk whose id or path is $1. Fails if it is not there.
 device_of() {
     local path=$1
@@ -40,8 +50,8 @@ in_use() {
     lsblk -nro MOUNTPOINT "$1" | grep -q . || compgen -G "/sys/class/block/${1##*/}/holders/*" >/dev/null
 }
 
-# Checks and mends the ext file system on $1, and prints `sound`, `broken` or `unchecked`.
-mend() {
+# Checks and repairs the ext file system on $1, and prints `sound`, `broken` or `unchecked`.
+check_ext() {
     local output status=0
     output=$(LC_ALL=C e2fsck -p "$1" 2>&1) || status=$?
     echo "$output" >&2
@@ -55,8 +65,9 @@ mend() {
     fi
 }
 
+# Makes an ext4 file system on the device $1, with the label $2 if one is given.
 format() {
     echo "formatting $1"
     # Discarding a large instance store takes many minutes, and it comes trimmed.
-    mkfs.ext4 -q -F -m 0 -E nodiscard "$1"
+    mkfs.ext4 -q -F -m 0 -E nodiscard -L "${2:-}" "$1"
 }

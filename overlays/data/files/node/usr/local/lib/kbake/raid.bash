@@ -2,18 +2,15 @@
 # The RAID 0 that scratch-disks makes of the blank scratch disks, and what the node keeps on it.
 
 raid_name=kbake-scratch
+# Marks the file systems that scratch-disks has made, which it may format again if they are damaged.
+scratch_label=kbake-scratch
 # Not below /mnt/disks, where a volume provisioner would hand it to a pod.
 raid_folder=/mnt/scratch
-# The running array.
+# The device of the array, once it is running.
 raid_device=
 
 wants_raid() {
-    local setting=${SCRATCH_RAID:-no}
-    case ${setting,,} in
-    yes | true | on | 1) return 0 ;;
-    no | false | off | 0) return 1 ;;
-    *) echo "SCRATCH_RAID is $setting, which counts as no; write yes or no" >&2 && return 1 ;;
-    esac
+    is_on SCRATCH_RAID no
 }
 
 # Whether the device $1 is part of an array that this script made. mdadm puts a host before its name.
@@ -41,7 +38,7 @@ assemble_raid() {
     fi
     raid_device=/dev/md/$raid_name
     arrays_of "$@" | xargs -r mdadm --quiet --stop
-    mdadm --assemble $raid_device "$@" && [ "$(mend $raid_device)" != broken ] &&
+    mdadm --assemble $raid_device "$@" && [ "$(check_ext $raid_device)" != broken ] &&
         [ "$(content_of $raid_device)" = ext4 ]
 }
 
@@ -55,25 +52,26 @@ create_raid() {
     echo "making a RAID 0 of $*"
     # Without --force, one disk is refused. With `any`, a new host name does not make it foreign.
     mdadm --create $raid_device --run --force --level=0 --metadata=1.2 --homehost=any \
-        --name=$raid_name --raid-devices=$# "$@" </dev/null && format $raid_device
+        --name=$raid_name --raid-devices=$# "$@" </dev/null && format $raid_device $scratch_label
 }
 
 # Mounts the array's folder $1 on the folder $2.
 bind_raid_folder() {
-    mkdir -p "$2"
-    [ -d "$raid_folder/$1" ] || mkdir -m "$(stat --format=%a "$2")" "$raid_folder/$1"
+    mkdir -p "$2" || return
+    [ -d "$raid_folder/$1" ] || mkdir -m "$(stat --format=%a "$2")" "$raid_folder/$1" || return
     mount --bind "$raid_folder/$1" "$2"
 }
 
+# Mounts the array, and moves the runtime's, the pods' and kubelet's folders onto it.
 use_raid() {
     ! mountpoint -q $raid_folder || return 0
     mount_scratch "$raid_device" $raid_folder || return
     if [ -e /etc/docker ]; then
-        bind_raid_folder docker /var/lib/docker
+        bind_raid_folder docker /var/lib/docker || return
     fi
-    bind_raid_folder containerd /var/lib/containerd
-    bind_raid_folder pod-logs /var/log/pods
-    "${0%/*}/kubelet-identity" restore $raid_folder/kubelet &&
+    bind_raid_folder containerd /var/lib/containerd &&
+        bind_raid_folder pod-logs /var/log/pods &&
+        "${0%/*}/kubelet-identity" restore $raid_folder/kubelet &&
         bind_raid_folder kubelet /var/lib/kubelet &&
-        "${0%/*}/kubelet-identity" watch
+        systemctl --no-block start kbake-kubelet-identity.path
 }

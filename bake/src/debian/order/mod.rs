@@ -10,10 +10,18 @@ use super::index::Id;
 use super::relation::Relation;
 use super::{Index, Pinned, Wanted, solve};
 
-/// The packages to install, and how.
+/// In Debian 8 and Ubuntu 15.10 this package is essential, and brings systemd with it.
+///
+/// Maintainer scripts use essential packages without depending on them. systemd's adds users through
+/// PAM, which works only once libpam-runtime is configured. No script needs an init system, so it
+/// is installed after the other essential packages, as debootstrap does.
+const INIT: &str = "init";
+
+/// The packages to install, split into runs of dpkg.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Selection {
-    /// One run of dpkg each. The first holds the essential packages and what they need.
+    /// One run of dpkg each. The first holds the essential packages, except [`INIT`], and their
+    /// dependencies.
     pub(crate) batches: Vec<Vec<Pinned>>,
     /// How many of the last batches add the user's packages to a system that is whole without them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -123,7 +131,9 @@ impl<'a> Solution<'a> {
     }
 
     fn all_batches(&self) -> Result<Vec<Vec<Pinned>>> {
-        let essential = self.closure(&self.essential, &BTreeSet::new())?;
+        let mut first = self.essential.clone();
+        first.retain(|&id| self.index[id].pinned.name != INIT);
+        let essential = self.closure(&first, &BTreeSet::new())?;
         let mut batches = vec![self.needs_first(&essential)?];
         batches.extend(self.batches_after(essential)?);
         batches.retain(|batch| !batch.is_empty());
@@ -190,112 +200,6 @@ impl<'a> Solution<'a> {
 }
 
 #[cfg(test)]
-mod tests {
-    use kbake_common::error::Report;
-
-    use super::super::index::fixture;
-    use super::*;
-
-    /// The batches for `wanted`, as `a 1, b 2 / c 1`, or the error and its hints.
-    fn choose(lines: &[&str], wanted: &[&str]) -> String {
-        let index = fixture(lines);
-        let wanted: Vec<_> = wanted.iter().map(|text| text.parse().unwrap()).collect();
-        let list = |batch: &Vec<Pinned>| batch.iter().map(Pinned::to_string).collect::<Vec<_>>();
-        match Selection::choose(&index, &index.essential(), &wanted) {
-            Ok(selection) => {
-                let batches = selection.batches.iter().map(|batch| list(batch).join(", "));
-                batches.collect::<Vec<_>>().join(" / ")
-            }
-            Err(error) => format!("{error}\n{}", Report::from(&error).hints.join("\n")),
-        }
-    }
-
-    #[test]
-    fn relations_are_honoured() {
-        let cases: &[(&[&str], &[&str], &str)] = &[
-            (&["a 1", "a 1+deb13u1"], &["a"], "a 1+deb13u1"),
-            (&["a 1", "a 2"], &["a=1"], "a 1"),
-            (&["a 1; Depends: b (<< 2)", "b 1", "b 2"], &["a"], "b 1, a 1"),
-            (&["a 1; Depends: gone | c | b", "b 1", "c 1"], &["a"], "c 1, a 1"),
-            (&["a 1; Depends: c | b, d", "b 1", "c 1", "d 1; Depends: b"], &["a"], "b 1, d 1, a 1"),
-            (
-                &["a 1; Depends: v", "b 1; Provides: v", "c 1; Provides: v; Priority: required"],
-                &["a"],
-                "c 1, a 1",
-            ),
-            (
-                &["a 1; Depends: v (>= 2)", "b 9; Provides: v", "c 1; Provides: v (= 2)"],
-                &["a"],
-                "c 1, a 1",
-            ),
-            (
-                &["a 1; Depends: b | c", "b 1; Conflicts: d", "c 1", "d 1"],
-                &["a", "d"],
-                "c 1, a 1, d 1",
-            ),
-            (&["a 1; Breaks: b (>= 2)", "b 1", "b 2"], &["a", "b"], "a 1, b 1"),
-            (&["a 1; Provides: v; Conflicts: v"], &["a"], "a 1"),
-            (&["a 2; Depends: gone", "a 1"], &["a"], "a 1"),
-            (&["a 1; Depends: b", "b 1; Depends: a"], &["a"], "b 1, a 1"),
-            (
-                &[
-                    "e 1; Essential: yes; Pre-Depends: l",
-                    "l 1",
-                    "a 1; Pre-Depends: b, l",
-                    "b 1; Pre-Depends: c",
-                    "c 1",
-                    "z 1",
-                ],
-                &["a", "z"],
-                "l 1, e 1 / c 1 / b 1 / a 1, z 1",
-            ),
-        ];
-        for (lines, wanted, expected) in cases {
-            assert_eq!(choose(lines, wanted), *expected, "{lines:?}");
-        }
-    }
-
-    #[test]
-    fn added_packages_leave_the_base_as_it_is_unless_they_change_its_packages() {
-        let index = fixture(&[
-            "e 1; Essential: yes",
-            "m 1; Depends: x | y",
-            "a 1; Pre-Depends: b, m",
-            "b 1",
-            "x 1",
-            "y 1",
-        ]);
-        let wanted = |names: &str| Vec::from_iter(names.split(' ').map(|it| it.parse().unwrap()));
-        let layers = |names| {
-            let chosen =
-                Selection::choose_on_base(&index, &index.essential(), &wanted("m"), &wanted(names));
-            let batch = |batch: &Vec<Pinned>| String::from_iter(batch.iter().map(|it| &*it.name));
-            let list = |layer: &[Vec<Pinned>]| Vec::from_iter(layer.iter().map(batch)).join(" ");
-            <[_; 2]>::from(chosen.unwrap().layers()).map(list)
-        };
-        assert_eq!(layers("m"), ["e xm", ""]);
-        assert_eq!(layers("m x"), ["e xm", ""]);
-        assert_eq!(layers("m a"), ["e xm", "b a"]);
-        assert_eq!(layers("m y"), ["e ym", ""]);
-    }
-
-    #[test]
-    fn what_cannot_be_had_is_explained() {
-        let cases: &[(&[&str], &[&str], &[&str])] = &[
-            (&["socat 1"], &["socta"], &["did you mean socat?"]),
-            (&["a 1", "a 2"], &["a=3"], &["version 3 of a", "they have 2, 1"]),
-            (
-                &["a 1; Depends: b", "b 1; Depends: c (>= 2)", "c 1"],
-                &["a"],
-                &["a 1 would require", "b 1 would require", "c (>= 2), for which no"],
-            ),
-            (&["a 1; Conflicts: v", "b 1; Provides: v"], &["a", "b"], &["b (Conflicts: v)"]),
-            (&["a 1; Pre-Depends: b", "b 1; Pre-Depends: a"], &["a"], &["circle: a, b"]),
-            (&["a 1; Depends: b (>"], &["a"], &["a 1 is damaged"]),
-        ];
-        for (lines, wanted, phrases) in cases {
-            let message = choose(lines, wanted);
-            assert!(phrases.iter().all(|phrase| message.contains(phrase)), "{message}");
-        }
-    }
-}
+mod real_graphs;
+#[cfg(test)]
+mod tests;
