@@ -37,5 +37,6 @@ pub(crate) const SUBSCRIPTION: Setting = Setting::new("subscription");
 pub(crate) const TEST_TIMEOUT: Setting = Setting::new("test-timeout");
 pub(crate) const VERBOSE: Setting = Setting::new("verbose");
 pub(crate) const VISIBILITY: Setting = Setting::new("visibility");
+pub(crate) const VM_SIZE: Setting = Setting::new("vm-size");
 pub(crate) const WAIT: Setting = Setting::new("wait");
 pub(crate) const ZONE: Setting = Setting::new("zone");

@@ -66,14 +66,15 @@ def google_value(value: Any, schema: Any, api: Any, place: str) -> Faults:
 def google() -> Callable[[Request], Faults]:
     """By the discovery documents in Google's client for Python."""
     folder = resources.files("googleapiclient") / "discovery_cache" / "documents"
-    files = [folder / f"{name}.v1.json" for name in ("compute", "storage")]
+    names = ("cloudresourcemanager", "compute", "storage")
+    files = [folder / f"{name}.v1.json" for name in names]
     apis = [json.loads(file.read_text()) for file in files]
 
     def check(request: Request) -> Faults:
         request.path = request.path.removeprefix("/upload")
         for api in apis:
             for method in google_methods(api):
-                path = api["basePath"] + method["path"]
+                path = "/" + api["servicePath"] + method["path"]
                 if request.is_for(method["httpMethod"], path):
                     known = {*api["parameters"], *method.get("parameters", ())}
                     unknown = request.query.keys() - known

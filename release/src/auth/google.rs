@@ -37,11 +37,11 @@ pub(crate) fn client(transfers: &Transfers) -> Result<Rest> {
     Ok(Rest::unsigned(transfers)?.signed_by(Arc::new(identity)))
 }
 
-/// The address of the API `compute` or `storage`, unless gcloud's variable gives another.
-pub(crate) fn service(name: &str) -> Result<Url> {
-    let source = format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_{}", name.to_uppercase());
-    let usual = || format!("https://{name}.googleapis.com/{name}/v1/");
-    endpoint(&variable(&[&source]).unwrap_or_else(usual), &source)
+/// The base URL of Google's API `name`, which ends in `path`, unless gcloud's variable overrides it.
+pub(crate) fn endpoint_of(name: &str, path: &str) -> Result<Url> {
+    let setting = format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_{}", name.to_uppercase());
+    let default = || format!("https://{name}.googleapis.com/{path}");
+    endpoint(&variable(&[&setting]).unwrap_or_else(default), &setting)
 }
 
 #[async_trait]

@@ -50,7 +50,7 @@ struct Block {
 }
 
 /// A call to the blob service.
-pub(crate) fn call(method: Method, url: Url) -> Call {
+pub(crate) fn blob_call(method: Method, url: Url) -> Call {
     Call::new(method, url).header("x-ms-version", "2021-12-02").header("accept", "application/xml")
 }
 
@@ -67,8 +67,9 @@ impl Service for Container {
 
     async fn check(&self, prefix: &str) -> Result<()> {
         // A signature for one container may list it, but not read its description.
-        let list =
-            call(Method::GET, self.url.clone()).query("restype", "container").query("comp", "list");
+        let list = blob_call(Method::GET, self.url.clone())
+            .query("restype", "container")
+            .query("comp", "list");
         let list = list
             .query("maxresults", "1")
             .query_if("prefix", Some(prefix).filter(|it| !it.is_empty()));
@@ -132,7 +133,7 @@ impl Service for Container {
 
 impl Container {
     fn blob(&self, method: Method, name: &str) -> Call {
-        call(method, below(&self.url, name.split('/')))
+        blob_call(method, below(&self.url, name.split('/')))
     }
 
     /// Makes the `call` that gives a blob its content, on condition that the name is as expected.

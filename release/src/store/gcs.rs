@@ -146,7 +146,7 @@ impl Service for Bucket {
 
 impl Bucket {
     pub(crate) fn new(rest: Rest, name: &str) -> Result<Self> {
-        let objects = below(&google::service("storage")?, ["b", name, "o"]);
+        let objects = below(&google::endpoint_of("storage", "storage/v1/")?, ["b", name, "o"]);
         let mut uploads = objects.clone();
         uploads.set_path(&objects.path().replacen("/storage/v1/", "/upload/storage/v1/", 1));
         Ok(Self { rest, name: name.to_owned(), objects, uploads })

@@ -51,6 +51,7 @@ pub(crate) fn isolate(command: &mut Command) -> &mut Command {
         .env("AWS_ACCESS_KEY_ID", "dummy")
         .env("AWS_SECRET_ACCESS_KEY", "dummy")
         .env("AWS_EC2_METADATA_DISABLED", "true")
+        .env("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER", NOWHERE)
         .env("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE", NOWHERE)
         .env("CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE", NOWHERE)
         .env("CLOUDSDK_AUTH_ACCESS_TOKEN", "dummy")

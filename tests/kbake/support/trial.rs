@@ -7,7 +7,6 @@ use kbake_bake::vm::{self, Disk, Qemu, Seed};
 use kbake_common::architecture::Architecture;
 use kbake_common::image::Firmware;
 use kbake_common::progress::Silent;
-use kbake_common::size::GIB;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
@@ -43,6 +42,7 @@ struct Booted {
 
 impl Machine {
     /// `write_disk` is asked only for a real boot, and gets a folder to put the raw disk in.
+    /// The machine's disk has the size of that file.
     pub(crate) fn start(
         behaviour: Behaviour,
         user_data: &str,
@@ -64,7 +64,8 @@ impl Machine {
             let qemu = qemu.started_through(kbake().get_program().as_ref()).tried(&Silent).await;
             // A trial has no second attempt for a fault of the emulator's.
             let qemu = qemu.without_races().unwrap_or(qemu);
-            let disks = [Disk::copy_on_write(&qemu, &disk, 10 * GIB).await.unwrap(), seed];
+            let size = fs_err::metadata(&disk).unwrap().len();
+            let disks = [Disk::copy_on_write(&qemu, &disk, size).await.unwrap(), seed];
             (vm::Machine::new(&qemu).disks(&disks).dhcp_network(&[]).start(log).unwrap(), disks)
         });
         let (guest, disks) = runtime.block_on(start).unwrap();

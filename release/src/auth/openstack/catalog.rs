@@ -1,5 +1,6 @@
 //! Keystone's catalog, which has several addresses for a service: by region, and by interface.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use anyhow::Result;
@@ -11,6 +12,7 @@ use crate::net::rest::{below, endpoint};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Service {
+    BlockStorage,
     Compute,
     Image,
     Network,
@@ -18,9 +20,10 @@ pub(crate) enum Service {
 }
 
 impl Service {
-    /// Its type in the catalog.
+    /// The service's official type in the catalog.
     pub(super) fn kind(self) -> &'static str {
         match self {
+            Self::BlockStorage => "block-storage",
             Self::Compute => "compute",
             Self::Image => "image",
             Self::Network => "network",
@@ -28,11 +31,19 @@ impl Service {
         }
     }
 
-    /// Its API at `address`. Some catalogs name the version, and some leave it to the client.
+    /// Whether `kind` is the official type, or one of the older names that catalogs have for Cinder.
+    fn has_kind(self, kind: &str) -> bool {
+        let is_cinder = matches!(kind, "volumev3" | "volumev2" | "volume" | "block-store");
+        kind == self.kind() || (is_cinder && matches!(self, Self::BlockStorage))
+    }
+
+    /// The base URL of the service's API. Some catalogs include the version in `address`, and some do not.
     pub(super) fn api_at(self, address: &str) -> Result<Url> {
         let url = endpoint(address, &format!("the address of the {} service", self.kind()))?;
-        let has_version = url.path().split('/').any(|it| matches!(it, "v2" | "v2.0" | "v2.1"));
+        let has_version =
+            url.path().split('/').any(|part| matches!(part, "v2" | "v2.0" | "v2.1" | "v3"));
         Ok(match self {
+            Self::BlockStorage if !has_version => below(&url, ["v3"]),
             Self::Compute if !has_version => below(&url, ["v2.1"]),
             Self::Image if !has_version => below(&url, ["v2"]),
             Self::Network if !has_version => below(&url, ["v2.0"]),
@@ -42,10 +53,10 @@ impl Service {
 }
 
 #[derive(Default, Deserialize)]
-pub(super) struct Catalog(Vec<Listed>);
+pub(super) struct Catalog(Vec<Entry>);
 
 #[derive(Deserialize)]
-struct Listed {
+struct Entry {
     #[serde(rename = "type")]
     kind: String,
     endpoints: Vec<Endpoint>,
@@ -59,41 +70,42 @@ struct Endpoint {
 }
 
 impl Catalog {
-    /// `None` if the region lacks the service.
+    /// The address of `service` for `region` and `interface`, or `None` if the region lacks the service.
     pub(super) fn find(
         &self,
         service: Service,
         region: Option<&str>,
         interface: &str,
     ) -> Result<Option<&str>> {
-        let regions = regions_of(self.0.iter().flat_map(|it| &it.endpoints));
+        let regions = regions_of(self.0.iter().flat_map(|entry| &entry.endpoints));
         if let Some(region) = region.filter(|region| !regions.contains(region)) {
             reject!("the cloud has no region {region:?}"; "it has {}", Vec::from_iter(regions).join(", "));
         }
-        let listed = self.0.iter().filter(|it| it.kind == service.kind());
-        let endpoints = listed.flat_map(|it| &it.endpoints);
-        let here = Vec::from_iter(
-            endpoints.filter(|it| region.is_none() || it.region_id.as_deref() == region),
-        );
-        // The OpenStack client would take whichever comes first, which is no place to publish to.
-        let regions = Vec::from_iter(regions_of(here.iter().copied()));
+        let mut entries =
+            Vec::from_iter(self.0.iter().filter(|entry| service.has_kind(&entry.kind)));
+        // Beside `volumev3`, the type `volume` is Cinder's first API, which has long been removed.
+        entries.sort_by_key(|entry| (entry.kind != service.kind(), Reverse(&entry.kind)));
+        let mut endpoints = Vec::from_iter(entries.into_iter().flat_map(|entry| &entry.endpoints));
+        endpoints.retain(|endpoint| region.is_none() || endpoint.region_id.as_deref() == region);
+        // The OpenStack client takes whichever region comes first. kbake does not publish to a guess.
+        let regions = Vec::from_iter(regions_of(endpoints.iter().copied()));
         if regions.len() > 1 {
             reject!("the cloud has its {} service in several regions", service.kind();
                 "choose one of {} with `region_name` in clouds.yaml, or OS_REGION_NAME", regions.join(", "));
         }
         let interface = interface.trim_end_matches("URL");
-        match here.iter().find(|it| it.interface.eq_ignore_ascii_case(interface)) {
-            None if !here.is_empty() => {
-                reject!("the {} service has no {interface} address", service.kind();
-                "set `interface` in clouds.yaml, or OS_INTERFACE, to {}", here[0].interface)
-            }
-            found => Ok(found.map(|it| it.url.as_str())),
+        let found =
+            endpoints.iter().find(|endpoint| endpoint.interface.eq_ignore_ascii_case(interface));
+        if let (None, Some(other)) = (found, endpoints.first()) {
+            reject!("the {} service has no {interface} address", service.kind();
+                "set `interface` in clouds.yaml, or OS_INTERFACE, to {}", other.interface);
         }
+        Ok(found.map(|endpoint| endpoint.url.as_str()))
     }
 }
 
 fn regions_of<'a>(endpoints: impl Iterator<Item = &'a Endpoint>) -> BTreeSet<&'a str> {
-    endpoints.filter_map(|it| it.region_id.as_deref()).collect()
+    endpoints.filter_map(|endpoint| endpoint.region_id.as_deref()).collect()
 }
 
 #[cfg(test)]
@@ -105,6 +117,7 @@ mod tests {
         for (service, address, api) in [
             (Service::Image, "https://a.test/image/", "https://a.test/image/v2"),
             (Service::Image, "https://a.test/v2/", "https://a.test/v2/"),
+            (Service::BlockStorage, "https://a.test/volume", "https://a.test/volume/v3"),
             (Service::Compute, "https://a.test/v2.1/1f", "https://a.test/v2.1/1f"),
             (Service::ObjectStore, "https://a.test/v1/AUTH_1f", "https://a.test/v1/AUTH_1f"),
         ] {

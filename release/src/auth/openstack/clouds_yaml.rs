@@ -28,6 +28,7 @@ struct Cloud {
     #[serde(alias = "endpoint_type")]
     interface: Option<String>,
     cacert: Option<String>,
+    block_storage_endpoint_override: Option<String>,
     compute_endpoint_override: Option<String>,
     image_endpoint_override: Option<String>,
     network_endpoint_override: Option<String>,

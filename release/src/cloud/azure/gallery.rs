@@ -1,4 +1,4 @@
-//! Azure's answer to each call of [`Cloud`].
+//! Implements [`Cloud`] for one Azure Compute Gallery.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,15 +7,19 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use kbake_common::{fail, reject};
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::arm::{Arm, provisioning_state};
+use super::arm::{Arm, Named, Resource};
+use super::definition::{self, Capabilities, Definition};
 use super::machines::VirtualMachines;
+use super::naming::Naming;
 use super::settings::{Azure, region_id};
-use super::{definition, disk, staging, versions};
+use super::versions::{self, Version, definition_of};
+use super::{disk, latest, staging, usage};
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::described::{items, text, time};
 use crate::cloud::rest::{Cloud, CloudImage, LocalImage, Publish};
 use crate::cloud::trial::Machines;
 use crate::net::rest::Tolerate;
@@ -25,66 +29,90 @@ pub(super) struct Gallery {
     arm: Arm,
     settings: Azure,
     id: String,
-    described: OnceCell<Value>,
+    resource: OnceCell<Resource<GalleryProperties>>,
+    /// The result of [`usage::shared_scopes`], which is the same for every version.
+    shared_scopes: OnceCell<Option<Vec<String>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GalleryProperties {
+    sharing_profile: Option<SharingProfile>,
+    #[serde(default)]
+    soft_delete_policy: SoftDeletePolicy,
+}
+
+#[derive(Deserialize)]
+struct SharingProfile {
+    permissions: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SoftDeletePolicy {
+    is_soft_delete_enabled: bool,
 }
 
 impl Gallery {
     pub(super) fn new(arm: Arm, settings: Azure) -> Self {
         let id = arm.in_group(&format!("galleries/{}", settings.gallery));
-        Self { arm, settings, id, described: OnceCell::new() }
+        Self { arm, settings, id, resource: OnceCell::new(), shared_scopes: OnceCell::new() }
     }
 
-    async fn described(&self) -> Result<&Value> {
+    /// The gallery as Azure describes it. Fails if it does not exist.
+    async fn resource(&self) -> Result<&Resource<GalleryProperties>> {
         let Azure { resource_group, gallery, .. } = &self.settings;
-        let look = || async {
+        let fetch = || async {
             let Some(found) = self.arm.get(&self.id).await? else {
-                fail!("the subscription has no such gallery in {resource_group}";
-                    "make it with `az sig create --resource-group {resource_group} --gallery-name {gallery}`");
+                fail!("the resource group {resource_group} has no gallery {gallery}";
+                    "create it with `az sig create --resource-group {resource_group} --gallery-name {gallery}`");
             };
             Ok(found)
         };
-        self.described.get_or_try_init(look).await
+        self.resource.get_or_try_init(fetch).await
     }
 
     async fn location(&self) -> Result<String> {
-        Ok(region_id(text(self.described().await?, "/location")))
+        Ok(region_id(&self.resource().await?.location))
     }
 
-    /// Makes the version in the gallery's own region alone, where `latest` does not yield it.
-    async fn create(&self, local: &LocalImage<'_>, name: &str, id: &str) -> Result<()> {
-        let (arm, location, mut tags) = (&self.arm, self.location().await?, local.tags(name));
-        let Publish { image, features, .. } = local.options;
-        let definition = versions::definition_of(name);
-        let definition_id = format!("{}/images/{definition}", self.id);
-        let described = match arm
-            .get(&definition_id)
-            .await?
-            .filter(|it| provisioning_state(it) == "Succeeded")
-        {
-            Some(found) => found,
-            None => {
-                let spec = definition::spec(image, features.secure_boot, definition, &location);
-                arm.change(arm.call(Method::PUT, &definition_id).json(&spec)).await.map(|_| spec)?
-            }
-        };
-        let disk = disk::id(arm, id, &tags);
-        disk::upload(arm, &disk, &location, local, name).await?;
+    fn definition_id(&self, name: &str) -> String {
+        format!("{}/images/{name}", self.id)
+    }
 
-        // A PUT would give this disk's tags to a version that another job has made meanwhile.
-        if arm.get(id).await?.is_some() {
+    /// Creates the version `name`, only in the gallery's own region and excluded from `latest`.
+    async fn create_version(&self, local: &LocalImage<'_>, name: &str, id: &str) -> Result<()> {
+        let arm = &self.arm;
+        let Publish { image, features, .. } = local.options;
+        let location = self.location().await?;
+        let definition_id = self.definition_id(definition_of(name));
+        if arm.get::<Definition>(&definition_id).await?.is_none_or(|it| it.state() != "Succeeded") {
+            let capabilities = Capabilities::of_image(image);
+            let is_signed = features.secure_boot;
+            let spec =
+                definition::spec(image, capabilities, is_signed, definition_of(name), &location);
+            arm.put(&definition_id, &spec).await?;
+        }
+        let definition: Definition = arm.await_settled(&definition_id).await?;
+        let capabilities = definition.capabilities();
+        let tags = local.tags(name);
+        let disk_id = disk::id(arm, id, &tags);
+        disk::upload(arm, &disk_id, &location, capabilities, local, name).await?;
+
+        // If another job has created the version meanwhile, a PUT would overwrite its tags with ours.
+        if arm.get::<IgnoredAny>(id).await?.is_some() {
             return Ok(());
         }
-        let storage = match definition::security_type(&described).is_some() {
-            true => {
-                json!({ "source": { "id": staging::make(arm, &disk, image, &location).await? } })
-            }
-            false => json!({ "osDiskImage": { "source": { "id": disk } } }),
+        let storage = if definition.security_type().is_some() {
+            let source = staging::make(arm, &disk_id, image, capabilities, &location).await?;
+            json!({ "source": { "id": source } })
+        } else {
+            json!({ "osDiskImage": { "source": { "id": disk_id } } })
         };
-        tags.extend(self.settings.tags.clone());
         let mut spec = versions::spec(storage, &location);
         spec["tags"] = json!(tags);
         let _task = arm.rest.transfers.progress().task(&format!("Waiting for {name}"), None);
-        arm.change(arm.call(Method::PUT, id).json(&spec)).await.map(drop)
+        arm.put(id, &spec).await
     }
 }
 
@@ -95,47 +123,33 @@ impl Cloud for Gallery {
     }
 
     async fn images(&self) -> Result<Vec<CloudImage>> {
-        self.described().await?;
-        let definitions = self.arm.list(&format!("{}/images", self.id)).await?;
-        let lists = Vec::from_iter(definitions.iter().map(|it| versions::list(&self.arm, it)));
-        Ok(try_join_all(lists).await?.concat())
+        self.resource().await?;
+        let definitions = self.arm.list::<Named>(&format!("{}/images", self.id)).await?;
+        let list_versions = |Named { name }| async move {
+            let versions = versions::list(&self.arm, &self.definition_id(&name)).await?;
+            anyhow::Ok(latest::with_pointers(&name, &versions))
+        };
+        Ok(try_join_all(Vec::from_iter(definitions.into_iter().map(list_versions))).await?.concat())
     }
 
     async fn check_access(&self) -> Result<()> {
-        self.described().await?;
+        self.resource().await?;
         for region in &self.settings.regions {
-            // Any call into a region tells whether there is one. Without the right to it, replication will.
-            let usage = self.arm.in_subscription(&format!(
-                "locations/{}/usages",
-                region_id(region).replace('/', "")
-            ));
-            let answer =
-                self.arm.rest.send(self.arm.call(Method::GET, &usage)).await.tolerate(&[403]);
-            if answer.tolerate(&[400, 404])?.is_none() {
+            // Any request to a region shows whether it exists. If that is denied, replication finds out.
+            let path = format!("locations/{}/usages", region_id(region).replace('/', ""));
+            let call = self.arm.call(Method::GET, &self.arm.in_subscription(&path));
+            if self.arm.rest.send(call).await.tolerate(&[403]).tolerate(&[400, 404])?.is_none() {
                 reject!("the subscription has no region {region:?}"; "give {REGION} with names that `az account list-locations` shows");
             }
         }
         Ok(())
     }
 
-    async fn name_for(&self, options: &Publish, there: &[CloudImage]) -> Result<String> {
-        let image = &options.image;
-        let mut name =
-            self.settings.definition.clone().unwrap_or_else(|| definition::default_name(image));
-        if let Some(found) = self.arm.get(&format!("{}/images/{name}", self.id)).await? {
-            definition::check(options, &found)?;
-            // Azure takes a name in any case, and lists it as it was first written.
-            name = text(&found, "/name").to_owned();
-        }
-        let siblings =
-            Vec::from_iter(there.iter().filter(|it| versions::definition_of(&it.name) == name));
-        let same =
-            siblings.iter().find(|it| it.label().is_some_and(|it| it.digest == image.disk.digest));
-        Ok(match (&self.settings.version, same) {
-            (Some(version), _) => format!("{name}/{version}"),
-            (None, Some(same)) => same.name.clone(),
-            (None, None) => format!("{name}/{}", versions::next_version(image, &siblings)?),
-        })
+    async fn name_for(&self, options: &Publish, existing: &[CloudImage]) -> Result<String> {
+        let has_soft_delete =
+            self.resource().await?.properties().soft_delete_policy.is_soft_delete_enabled;
+        let Self { arm, settings, id, .. } = self;
+        Naming { arm, settings, gallery_id: id, has_soft_delete, options }.choose(existing).await
     }
 
     async fn import(
@@ -144,149 +158,96 @@ impl Cloud for Gallery {
         name: &str,
         unfinished: Option<&CloudImage>,
     ) -> Result<CloudImage> {
-        let id = format!("{}/images/{}", self.id, name.replace('/', "/versions/"));
+        let id = self.definition_id(&name.replace('/', "/versions/"));
         if unfinished.is_none() {
-            self.create(local, name, &id).await?;
+            self.create_version(local, name, &id).await?;
         }
-        let version = versions::image(
-            versions::definition_of(name),
-            versions::await_settled(&self.arm, &id).await?,
-        );
+        let version: Version = self.arm.await_settled(&id).await?;
+        let version = version.to_cloud_image(definition_of(name), Vec::new());
         if version.tags.get(label::DIGEST) != local.tags(name).get(label::DIGEST) {
-            fail!("another job has taken {name} for another disk"; "run again, or choose another {IMAGE_VERSION}");
+            fail!("another job has taken {name} for another disk"; "run the command again, or give another {IMAGE_VERSION}");
         }
         if !version.is_available() {
-            fail!("Azure could not make {name}"; "run again, which makes it anew");
+            fail!("Azure could not create the version {name}"; "run the command again to retry");
         }
         Ok(version)
     }
 
     async fn machines<'a>(&'a self, tags: &Tags) -> Result<Box<dyn Machines + 'a>> {
-        Ok(Box::new(VirtualMachines::check(
-            &self.arm,
-            &self.settings,
-            self.location().await?,
-            tags,
-        )?))
+        let location = self.location().await?;
+        Ok(Box::new(VirtualMachines::check(&self.arm, &self.settings, location, tags).await?))
     }
 
     async fn tag(&self, image: &CloudImage, added: &Tags) -> Result<()> {
-        versions::update(&self.arm, &image.id, |tags, _| {
-            added.iter().for_each(|(key, value)| tags[key] = value.as_str().into());
-        })
-        .await
+        versions::update(&self.arm, &image.id, |tags, _| tags.extend(added.clone())).await
     }
 
     fn users_tags(&self) -> &Tags {
         &self.settings.tags
     }
 
-    /// Who may use a version is the gallery's matter. What is left is where they can.
+    /// Azure shares whole galleries, so for a version, sharing means replicating it to the user's regions.
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
-        let wanted = BTreeSet::from_iter(self.settings.regions.iter().map(|it| region_id(it)));
-        let lacking = &wanted - &BTreeSet::from_iter(versions::regions(&image.described));
-        // After a replication that failed, the regions are listed and do not have it.
-        let is_due = !lacking.is_empty() || provisioning_state(&image.described) == "Failed";
-        if is_due && !dry_run {
-            let _task = self
-                .arm
-                .rest
-                .transfers
-                .progress()
-                .task(&format!("Replicating {}", image.name), None);
-            let add = |_: &mut Value, profile: &mut Value| {
-                let regions = items(profile, "/targetRegions").iter().cloned();
-                profile["targetRegions"] =
-                    regions.chain(lacking.iter().map(|name| json!({ "name": name }))).collect();
-            };
-            versions::update(&self.arm, &image.id, add).await?;
+        let wanted = BTreeSet::from_iter(self.settings.regions.iter().map(|name| region_id(name)));
+        let version: Version = self.arm.await_settled(&image.id).await?;
+        // After a failed replication, the version lists regions that do not have it.
+        let must_replicate =
+            !wanted.is_subset(&version.profile().regions()) || version.state() == "Failed";
+        if must_replicate && !dry_run {
+            let progress = self.arm.rest.transfers.progress();
+            let _task = progress.task(&format!("Replicating {}", image.name), None);
+            versions::update(&self.arm, &image.id, |_, profile| profile.add_regions(&wanted))
+                .await?;
         }
-        Ok(is_due)
+        Ok(must_replicate)
     }
 
     async fn sweep(&self, image: &CloudImage) -> Result<()> {
-        let disk = disk::id(&self.arm, &image.id, &image.tags);
-        if self.arm.get(&disk).await?.is_some() {
-            disk::remove(&self.arm, &disk).await?;
+        let disk_id = disk::id(&self.arm, &image.id, &image.tags);
+        if self.arm.get::<IgnoredAny>(&disk_id).await?.is_some() {
+            disk::remove(&self.arm, &disk_id).await?;
         }
         Ok(())
     }
 
     fn pointer(&self, name: &str) -> Option<String> {
-        (!self.settings.exclude_from_latest).then(|| versions::latest(name))
+        (!self.settings.exclude_from_latest).then(|| latest::pointer(definition_of(name)))
     }
 
-    async fn point(&self, latest: &str, image: &CloudImage, all: &[CloudImage]) -> Result<()> {
-        let included = all.iter().filter(|it| {
-            versions::latest(&it.name) == latest && !versions::is_excluded(&it.described)
-        });
-        let mut higher =
-            Vec::from_iter(included.filter(|it| versions::order(it) > versions::order(image)));
-        // The lowest first, so that `latest` yields no third version in between.
-        higher.sort_by_key(|it| versions::order(it));
-        let changes = Vec::from_iter(
-            [(image, false)].into_iter().chain(higher.into_iter().map(|it| (it, true))),
-        );
-        for (version, exclude) in changes {
-            versions::update(&self.arm, &version.id, |_, profile| {
-                profile["excludeFromLatest"] = exclude.into()
-            })
-            .await?;
-        }
-        Ok(())
+    async fn point(&self, _: &str, image: &CloudImage, _: &[CloudImage]) -> Result<()> {
+        latest::move_to(&self.arm, &self.definition_id(definition_of(&image.name)), &image.id).await
     }
 
     async fn users(&self) -> Result<BTreeMap<String, String>> {
-        let mut users = BTreeMap::new();
-        for (kind, profile) in
-            [("virtualMachines", ""), ("virtualMachineScaleSets", "/virtualMachineProfile")]
-        {
-            for user in self.arm.list(&self.arm.in_subscription(kind)).await? {
-                let field = |name| {
-                    text(
-                        &user,
-                        &format!("/properties{profile}/storageProfile/imageReference/{name}"),
-                    )
-                };
-                // One that was started from `latest` names the definition, and says which version that was.
-                let id = match field("id").to_lowercase() {
-                    id if id.contains("/versions/") && !id.ends_with("/latest") => id,
-                    id => format!(
-                        "{}/versions/{}",
-                        id.trim_end_matches("/versions/latest"),
-                        field("exactVersion")
-                    ),
-                };
-                users.insert(id, text(&user, "/name").to_owned());
-            }
-        }
-        Ok(users)
+        usage::users(&self.arm, &self.resource().await?.id).await
     }
 
-    async fn sharing(&self, _: &CloudImage) -> Result<Option<&'static str>> {
-        Ok(match text(self.described().await?, "/properties/sharingProfile/permissions") {
-            "Community" => Some("public"),
-            "Groups" => Some("shared"),
-            _ => None,
-        })
+    async fn sharing(&self, image: &CloudImage) -> Result<Option<&'static str>> {
+        let gallery = self.resource().await?;
+        match gallery.properties().sharing_profile.as_ref().map(|profile| &*profile.permissions) {
+            None | Some("Private") => {}
+            Some("Community") => return Ok(Some("public")),
+            Some(_) => return Ok(Some("shared")),
+        }
+        let look_up = || usage::shared_scopes(&self.arm, &gallery.id);
+        let Some(scopes) = self.shared_scopes.get_or_try_init(look_up).await? else {
+            return Ok(Some("may be shared: reading the gallery's role assignments was denied"));
+        };
+        let path = format!("{}/", image.id.to_lowercase());
+        let has_role = scopes.iter().any(|scope| path.starts_with(&format!("{scope}/")));
+        Ok(has_role.then_some("shared by a role on the gallery"))
     }
 
     async fn uploads(&self) -> Result<Vec<CloudImage>> {
-        let upload = |disk: Value| CloudImage {
-            name: text(&disk, "/name").to_owned(),
-            registered: time(&disk, "/properties/timeCreated"),
-            ..versions::image("", disk)
-        };
-        let disks = self.arm.list(&self.arm.in_group("disks")).await?.into_iter().map(upload);
-        Ok(disks
-            .filter(|it| it.name.starts_with(disk::NAME_PREFIX) && it.label().is_some())
-            .collect())
+        disk::list(&self.arm).await
     }
 
     async fn remove(&self, image: &CloudImage) -> Result<()> {
-        match image.name.contains('/') {
-            true => self.arm.delete(&image.id).await,
-            false => disk::remove(&self.arm, &image.id).await,
+        let is_version = image.name.contains('/');
+        if is_version {
+            self.arm.delete(&image.id).await
+        } else {
+            disk::remove(&self.arm, &image.id).await
         }
     }
 }

@@ -1,26 +1,27 @@
-//! A trial's machine in Azure. Its network card and its disk are parts of it, and go with it.
+//! The virtual machine for a trial in Azure. Its network card and its disk are deleted with it.
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::reject;
 use reqwest::Method;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::arm::{Arm, provisioning_state};
-use super::settings::Azure;
+use super::arm::{Arm, Named, Resource};
+use super::definition::{NamedValue, value_of};
+use super::settings::{Azure, region_id};
 use crate::cloud::label::{Label, Tags};
-use crate::cloud::rest::described::{items, text};
 use crate::cloud::rest::has_secure_boot;
 use crate::cloud::trial::{Launch, MARK, Machine, Machines, blame};
 use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, endpoint};
 use crate::random;
-use crate::setting_names::SUBNET;
+use crate::setting_names::{SUBNET, VM_SIZE};
 
 pub(super) struct VirtualMachines<'a> {
     arm: &'a Arm,
-    /// For the console's blob, whose address carries its own signature.
+    /// A client without credentials, for the console's blob, whose URL is signed already.
     blobs: Rest,
     location: String,
     subnet: &'a str,
@@ -28,8 +29,50 @@ pub(super) struct VirtualMachines<'a> {
     trusted_launch: bool,
 }
 
+#[derive(Deserialize)]
+struct VirtualNetwork {
+    subnets: Vec<Named>,
+}
+
+/// A machine size, or another product that a region offers.
+#[derive(Deserialize)]
+struct Sku {
+    name: String,
+    #[serde(default)]
+    capabilities: Vec<NamedValue>,
+    #[serde(default)]
+    restrictions: Vec<Restriction>,
+}
+
+#[derive(Deserialize)]
+struct Restriction {
+    /// `Location` if the subscription may not use the size anywhere in the region, or else `Zone`.
+    #[serde(rename = "type")]
+    scope: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct BootDiagnostics {
+    serial_console_log_blob_uri: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct InstanceView {
+    statuses: Vec<Status>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    level: String,
+    code: String,
+    message: String,
+}
+
 impl<'a> VirtualMachines<'a> {
-    pub(super) fn check(
+    /// Checks that the subnet and the machine size suit an image with these `tags` in `location`.
+    pub(super) async fn check(
         arm: &'a Arm,
         settings: &'a Azure,
         location: String,
@@ -38,31 +81,70 @@ impl<'a> VirtualMachines<'a> {
         let Some(subnet) = &settings.subnet else {
             reject!("a trial needs a subnet for its machine"; "give {SUBNET} with the id of one in {location}");
         };
-        let architecture = Label::read(tags).map(|it| it.architecture).unwrap_or_default();
+        let is_arm = Label::read(tags).is_some_and(|label| label.architecture == "arm64");
         let trusted_launch = has_secure_boot(tags);
-        let size = settings.vm_size.as_deref().unwrap_or(match &*architecture {
-            // The arm64 machines before these have no Trusted Launch.
-            "arm64" if trusted_launch => "Standard_D2ps_v6",
-            "arm64" => "Standard_D2ps_v5",
-            _ => "Standard_D2s_v5",
+        let size = settings.vm_size.as_deref().unwrap_or(match (is_arm, trusted_launch) {
+            // The arm64 sizes before v6 have no Trusted Launch.
+            (true, true) => "Standard_D2ps_v6",
+            (true, false) => "Standard_D2ps_v5",
+            (false, _) => "Standard_D2s_v5",
         });
-        Ok(Self {
-            arm,
-            blobs: Rest::unsigned(&arm.rest.transfers)?,
-            location,
-            subnet,
-            size,
-            trusted_launch,
-        })
+        let blobs = Rest::unsigned(&arm.rest.transfers)?;
+        let machines = Self { arm, blobs, location, subnet, size, trusted_launch };
+        // A role may allow starting a machine without these look-ups, so a denied one is no error.
+        machines.check_subnet().await.tolerate(&[403])?;
+        machines.check_size(is_arm).await.tolerate(&[403])?;
+        Ok(machines)
     }
 
+    async fn check_subnet(&self) -> Result<()> {
+        let Self { subnet, location, .. } = self;
+        let lower = subnet.to_lowercase();
+        let (_, name) = lower.rsplit_once("/subnets/").context("the subnet's id has no name")?;
+        let network_id = subnet.rsplitn(3, '/').last().unwrap_or(subnet);
+        let has_subnet = |network: Resource<VirtualNetwork>| {
+            region_id(&network.location) == *location
+                && network.properties().subnets.iter().any(|it| it.name.eq_ignore_ascii_case(name))
+        };
+        if !self.arm.get(network_id).await?.is_some_and(has_subnet) {
+            reject!("there is no subnet {subnet} in the gallery's region, {location}";
+                "give {SUBNET} with the id of one in that region");
+        }
+        Ok(())
+    }
+
+    async fn check_size(&self, is_arm: bool) -> Result<()> {
+        let Self { arm, size, location, .. } = self;
+        let call = arm.call(Method::GET, &arm.in_subscription("skus"));
+        let skus: Vec<Sku> =
+            arm.list_from(call.query("$filter", &format!("location eq '{location}'"))).await?;
+        let is_offered = |sku: &&Sku| {
+            sku.name.eq_ignore_ascii_case(size)
+                && sku.restrictions.iter().all(|restriction| restriction.scope != "Location")
+        };
+        let has = |sku: &Sku, name, value| value_of(&sku.capabilities, name) == Some(value);
+        let problem = match skus.iter().find(is_offered) {
+            None => "is not available to the subscription there",
+            Some(sku) if has(sku, "CpuArchitectureType", "Arm64") != is_arm => {
+                "has another architecture than the image"
+            }
+            Some(sku) if self.trusted_launch && has(sku, "TrustedLaunchDisabled", "True") => {
+                "has no Trusted Launch, which Secure Boot needs"
+            }
+            Some(_) => return Ok(()),
+        };
+        reject!("the trial cannot run in {location}: the size {size} {problem}";
+            "give {VM_SIZE} with one that `az vm list-skus --location {location}` shows")
+    }
+
+    /// The request that creates the machine. Like a user's, it leaves the disk at the image's size.
     fn spec(&self, launch: &Launch) -> Result<Value> {
         let address =
             json!({ "name": "private", "properties": { "subnet": { "id": self.subnet } } });
         let card =
             json!({ "primary": true, "deleteOption": "Delete", "ipConfigurations": [address] });
         let key =
-            json!({ "path": "/home/kbake/.ssh/authorized_keys", "keyData": key_of_nobody()? });
+            json!({ "path": "/home/kbake/.ssh/authorized_keys", "keyData": unusable_ssh_key()? });
         let mut properties = json!({
             "hardwareProfile": { "vmSize": self.size },
             "storageProfile": {
@@ -73,7 +155,7 @@ impl<'a> VirtualMachines<'a> {
                 "computerName": launch.name,
                 "adminUsername": "kbake",
                 "customData": BASE64_STANDARD.encode(&launch.user_data),
-                // cloud-init reports to Azure itself.
+                // The image has no Azure agent: cloud-init reports to Azure that the machine is ready.
                 "allowExtensionOperations": false,
                 "linuxConfiguration": { "provisionVMAgent": false, "disablePasswordAuthentication": true, "ssh": { "publicKeys": [key] } },
             },
@@ -93,62 +175,49 @@ impl<'a> VirtualMachines<'a> {
         )
     }
 
+    /// What the machine has printed so far. Azure answers 404 or 409 until it is running.
     async fn serial_log(&self, id: &str) -> Result<String> {
-        // There is no console until the machine runs.
-        let ask = self.arm.call(Method::POST, &format!("{id}/retrieveBootDiagnosticsData"));
-        let data =
-            self.arm.rest.json::<Value>(ask).await.tolerate(&[404, 409])?.unwrap_or_default();
-        let Some(address) = data["serialConsoleLogBlobUri"].as_str() else {
+        let call = self.arm.call(Method::POST, &format!("{id}/retrieveBootDiagnosticsData"));
+        let reply = self.arm.rest.json::<BootDiagnostics>(call).await.tolerate(&[404, 409])?;
+        let Some(url) = reply.and_then(|reply| reply.serial_console_log_blob_uri) else {
             return Ok(String::new());
         };
-        let blob = self
-            .blobs
-            .send(Call::get(endpoint(address, "the console's address")?))
-            .await
-            .tolerate(&[404])?;
-        // It is a page blob, and so ends with zeros.
-        Ok(String::from_utf8_lossy(&blob.map(|it| it.body).unwrap_or_default()).replace('\0', ""))
+        let call = Call::get(endpoint(&url, "the URL that Azure gave for the console")?);
+        let log = self.blobs.send(call).await.tolerate(&[404])?.map(|reply| reply.body);
+        // The log is a page blob, which is padded with zeros.
+        Ok(String::from_utf8_lossy(&log.unwrap_or_default()).replace('\0', ""))
     }
 
-    /// Why Azure has given the machine up.
-    async fn fault(&self, id: &str) -> Result<String> {
-        let view = self.arm.get(&format!("{id}/instanceView")).await?.unwrap_or_default();
-        let error = items(&view, "/statuses")
-            .iter()
-            .find(|it| it["level"] == "Error")
-            .unwrap_or(&Value::Null);
-        Ok(quote(&format!("{}: {}", text(error, "/code"), text(error, "/message")), None))
+    /// Azure's reason for failing to start the machine.
+    async fn failure_reason(&self, id: &str) -> Result<String> {
+        let view = self.arm.get::<InstanceView>(&format!("{id}/instanceView")).await?;
+        let mut statuses = view.into_iter().flat_map(|view| view.statuses);
+        Ok(match statuses.find(|status| status.level == "Error") {
+            Some(Status { code, message, .. }) => quote(&format!("{code}: {message}"), None),
+            None => "it gave no reason".to_owned(),
+        })
     }
 }
 
-/// Azure starts no machine without a login. Nobody has the private half of this Ed25519 key.
-fn key_of_nobody() -> Result<String> {
-    let key = hex::decode(random::hex()? + &random::hex()?)?;
-    Ok(format!(
-        "ssh-ed25519 {}",
-        BASE64_STANDARD.encode([&b"\0\0\0\x0bssh-ed25519\0\0\0\x20"[..], &key].concat())
-    ))
+/// A random Ed25519 public key that has no private key. Azure starts no machine without a login.
+fn unusable_ssh_key() -> Result<String> {
+    // In SSH's wire format, the key's type and its 32 bytes each follow their length.
+    let mut key = b"\0\0\0\x0bssh-ed25519\0\0\0\x20".to_vec();
+    key.extend(hex::decode(random::hex()? + &random::hex()?)?);
+    Ok(format!("ssh-ed25519 {}", BASE64_STANDARD.encode(key)))
 }
 
 #[async_trait]
 impl Machines for VirtualMachines<'_> {
     async fn trials(&self) -> Result<Vec<Machine>> {
-        let machine = |it: &Value| {
-            Some(Machine {
-                id: text(it, "/id").to_owned(),
-                name: it["tags"][MARK].as_str()?.to_owned(),
-            })
-        };
-        Ok(self
-            .arm
-            .list(&self.arm.in_group("virtualMachines"))
-            .await?
-            .iter()
-            .filter_map(machine)
-            .collect())
+        let as_trial =
+            |machine: Resource| Some(Machine { name: machine.tags?.remove(MARK)?, id: machine.id });
+        let machines = self.arm.list(&self.arm.in_group("virtualMachines")).await?;
+        Ok(machines.into_iter().filter_map(as_trial).collect())
     }
 
-    /// Its operation ends only when cloud-init has reported, so the console is watched in its place.
+    /// This does not wait for Azure's operation, which ends only once cloud-init has reported.
+    /// A broken image never gets that far, and the console shows why much sooner.
     async fn start(&self, launch: &Launch) -> Result<String> {
         let id = self.arm.in_group(&format!("virtualMachines/{}", launch.name));
         self.arm.rest.send(self.arm.call(Method::PUT, &id).json(&self.spec(launch)?)).await?;
@@ -156,15 +225,17 @@ impl Machines for VirtualMachines<'_> {
     }
 
     async fn console(&self, id: &str) -> Result<String> {
-        let machine = self.arm.get(id).await?.context("its machine has been removed")?;
-        let printed = self.serial_log(id).await?;
-        if provisioning_state(&machine) == "Failed" {
+        let machine: Resource =
+            self.arm.get(id).await?.context("the trial's machine has been deleted")?;
+        let log = self.serial_log(id).await?;
+        if machine.state() == "Failed" {
+            let reason = self.failure_reason(id).await?;
             return Err(blame(
-                &format!("Azure could not start it: {}", self.fault(id).await?),
-                &printed,
+                &format!("Azure could not start the trial's machine: {reason}"),
+                &log,
             ));
         }
-        Ok(printed)
+        Ok(log)
     }
 
     async fn remove(&self, id: &str) -> Result<()> {

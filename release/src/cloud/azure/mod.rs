@@ -1,14 +1,16 @@
-//! Azure as a target: versions in a Compute Gallery, made from a disk that is uploaded directly,
-//! with the gallery's `latest` as the pointer.
+//! Publishes images to Azure, as versions in a Compute Gallery. The pointer is a definition's `latest`.
 
 mod arm;
 mod definition;
 mod disk;
 mod gallery;
+mod latest;
 mod machines;
+mod naming;
 mod pages;
 mod settings;
 mod staging;
+mod usage;
 mod versions;
 
 use anyhow::Result;
@@ -23,13 +25,13 @@ use crate::environment::variable;
 use crate::setting_names::SUBSCRIPTION;
 
 impl Azure {
-    /// Reads the credentials, and contacts nothing yet. The disk is to be a fixed VHD.
+    /// A client for the gallery. This reads the credentials, but sends no request.
     pub fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let Some(subscription) =
             self.subscription.clone().or_else(|| variable(&["AZURE_SUBSCRIPTION_ID"]))
         else {
-            reject!("no subscription is named"; "give {SUBSCRIPTION}, or set AZURE_SUBSCRIPTION_ID");
+            reject!("no Azure subscription was given"; "give {SUBSCRIPTION}, or set AZURE_SUBSCRIPTION_ID");
         };
         let arm = Arm::new(transfers, subscription.trim(), self)?;
         Ok(Images::new(transfers, vec![Box::new(Gallery::new(arm, self.clone()))]))

@@ -1,4 +1,4 @@
-//! Where in Azure images go, and what they are like.
+//! The user's settings for Azure, and the checks of them that need no network.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,39 +9,39 @@ use kbake_common::reject;
 use crate::wait::USUAL_LIMIT;
 
 pub(super) const LONGEST_NAME: usize = 64;
-/// Azure allows 50, and kbake's own need room to grow.
+/// Azure allows 50 tags on a resource. The rest are reserved for kbake's own.
 const MOST_TAGS: usize = 35;
 
-/// The images in one Compute Gallery.
+/// The settings for one Compute Gallery.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Azure {
-    /// Its id, in place of `AZURE_SUBSCRIPTION_ID`.
+    /// The subscription's id. The default is `AZURE_SUBSCRIPTION_ID`.
     pub subscription: Option<String>,
-    /// The gallery's. The uploaded disk and the trial's machine are made there too.
+    /// The gallery's resource group. The upload disk and the trial's machine are created there too.
     pub resource_group: String,
-    /// It must be there.
+    /// The name of the gallery, which must exist.
     pub gallery: String,
-    /// In place of the name that follows from the image. It is made if it is not there.
+    /// The image definition, which is created if it is missing. The default is derived from the image.
     pub definition: Option<String>,
-    /// Three numbers, in place of those that follow from the version of Kubernetes.
+    /// The version's three numbers. The default is derived from the version of Kubernetes.
     pub version: Option<String>,
-    /// Where the version is replicated to, beside the gallery's own region.
+    /// The regions to replicate the version to, in addition to the gallery's own.
     pub regions: Vec<String>,
-    /// For the version.
+    /// The user's tags for the version.
     pub tags: BTreeMap<String, String>,
     /// Leaves the definition's `latest` as it is.
     pub exclude_from_latest: bool,
     /// The id of the subnet for the trial's machine, in the gallery's region.
     pub subnet: Option<String>,
-    /// That machine's size, in place of a small one for the image's architecture.
+    /// The size of the trial's machine. The default is a small one for the image's architecture.
     pub vm_size: Option<String>,
-    /// The limit on waiting for the cloud to finish one thing.
+    /// The longest wait for one operation of the cloud.
     pub wait: Duration,
 }
 
 impl Azure {
-    /// With no other setting.
+    /// The default settings for this gallery.
     pub fn new(resource_group: &str, gallery: &str) -> Self {
         Self {
             subscription: None,
@@ -58,62 +58,66 @@ impl Azure {
         }
     }
 
-    /// Checks the settings alone, with no credentials and no network.
+    /// Checks the settings without using credentials or the network.
     pub fn validate(&self) -> Result<()> {
-        let is_segment = |it: &&String| !it.is_empty() && !it.contains('/') && !it.ends_with('.');
-        if let Some(name) = [&self.resource_group, &self.gallery]
-            .into_iter()
-            .chain(&self.subscription)
-            .find(|it| !is_segment(it))
-        {
-            reject!("{name:?} is not a name in Azure"; "give the bare name, and not a resource's id");
+        for name in [&self.resource_group, &self.gallery].into_iter().chain(&self.subscription) {
+            if name.is_empty() || name.contains('/') || name.ends_with('.') {
+                reject!("{name:?} is not a name in Azure"; "give the bare name, and not a resource's id");
+            }
         }
-        let plain = |it: char| it.is_ascii_alphanumeric();
-        let is_name = |it: &str| {
-            it.len() <= LONGEST_NAME
-                && it.chars().all(is_legal)
-                && it.starts_with(plain)
-                && it.ends_with(plain)
-        };
-        if let Some(name) = self.definition.as_ref().filter(|it| !is_name(it)) {
+        if let Some(name) = self.definition.as_ref().filter(|name| !is_definition_name(name)) {
             reject!("{name:?} cannot be a definition's name";
                 "use up to {LONGEST_NAME} letters, digits, dots, dashes and underscores, with a letter or digit at each end");
         }
-        if let Some(version) = self.version.as_ref().filter(|it| numbers(it).is_none()) {
-            reject!("{version:?} cannot be a version in a gallery"; "write three numbers below 2147483648, like 1.32.3");
+        if let Some(version) = &self.version
+            && version_numbers(version).is_none_or(|[a, b, c]| *version != format!("{a}.{b}.{c}"))
+        {
+            reject!("{version:?} cannot be a version in a gallery";
+                "write three numbers below 2147483648 without leading zeros, like 1.32.3");
         }
         for (key, value) in &self.tags {
+            if key.to_lowercase().starts_with("kbake") {
+                reject!("the tag {key:?} is reserved for kbake"; "use a key that does not start with kbake");
+            }
             let is_key = (1..=512).contains(&key.len())
                 && !key.contains(['<', '>', '%', '&', '\\', '?', '/']);
-            if !is_key || value.chars().count() > 256 || key.to_lowercase().starts_with("kbake") {
-                reject!("Azure cannot keep the tag {key:?}, or it is kbake's own";
+            if !is_key || value.chars().count() > 256 {
+                reject!("Azure does not accept the tag {key:?}";
                     "use a key without <>%&\\?/ and a value of up to 256 characters");
             }
         }
         if self.tags.len() > MOST_TAGS {
             reject!("{} tags are too many", self.tags.len(); "give at most {MOST_TAGS}");
         }
-        let is_subnet =
-            |it: &str| it.starts_with("/subscriptions/") && it.to_lowercase().contains("/subnets/");
-        if let Some(subnet) = self.subnet.as_ref().filter(|it| !is_subnet(it)) {
-            reject!("{subnet:?} is not a subnet's id"; "`az network vnet subnet show --query id` gives it");
+        if let Some(subnet) = &self.subnet
+            && !(subnet.starts_with("/subscriptions/")
+                && subnet.to_lowercase().contains("/subnets/"))
+        {
+            reject!("{subnet:?} is not a subnet's id"; "`az network vnet subnet show --query id` prints the id");
         }
         Ok(())
     }
 }
 
-pub(super) fn is_legal(character: char) -> bool {
+fn is_definition_name(name: &str) -> bool {
+    let is_alphanumeric = |character: char| character.is_ascii_alphanumeric();
+    name.len() <= LONGEST_NAME
+        && name.chars().all(is_name_character)
+        && name.starts_with(is_alphanumeric)
+        && name.ends_with(is_alphanumeric)
+}
+
+pub(super) fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "._-".contains(character)
 }
 
-/// A version's name, in the form by which a gallery orders it.
-pub(super) fn numbers(version: &str) -> Option<[i32; 3]> {
-    let number =
-        |text: &str| text.parse().ok().filter(|it: &i32| *it >= 0 && it.to_string() == text);
+/// The three numbers in a version's name, by which a gallery orders its versions.
+pub(super) fn version_numbers(version: &str) -> Option<[i32; 3]> {
+    let number = |text: &str| text.parse().ok().filter(|number: &i32| *number >= 0);
     version.split('.').map(number).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
-/// `West Europe`, as a gallery lists it, is `westeurope` everywhere else.
+/// Turns a display name such as `West Europe`, which a gallery lists, into the id `westeurope`.
 pub(super) fn region_id(name: &str) -> String {
     name.to_lowercase().replace(' ', "")
 }

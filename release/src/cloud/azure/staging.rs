@@ -1,78 +1,87 @@
-//! What stands between an uploaded disk and a definition for Trusted Launch, which takes no disk.
+//! The temporary source for a version of a Trusted Launch definition, which takes no disk as a source.
 //!
-//! That is a managed image. As there are none for arm64, it is there a version in a gallery of its own,
-//! which nobody shares. Both are named after the disk, so that whoever finds the disk can remove them.
+//! For amd64 the source is a managed image. Azure has none for arm64, so there it is a version in a
+//! private gallery. Both are named after the upload disk, so that they can be found and deleted with it.
 
 use anyhow::Result;
 use kbake_common::architecture::Architecture;
 use kbake_common::image::Image;
-use reqwest::Method;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::arm::{Arm, provisioning_state};
-use super::{definition, versions};
+use super::arm::Arm;
+use super::definition::{self, Capabilities};
+use super::versions;
 use crate::cloud::rest::await_ready;
 use crate::net::rest::Tolerate;
 
-/// Makes of `disk`, which holds `image`, a source that such a definition takes, and returns its id.
-pub(super) async fn make(arm: &Arm, disk: &str, image: &Image, location: &str) -> Result<String> {
+/// Makes the source from the disk `disk_id`, which holds `image`, and returns the source's id.
+pub(super) async fn make(
+    arm: &Arm,
+    disk_id: &str,
+    image: &Image,
+    capabilities: Capabilities,
+    location: &str,
+) -> Result<String> {
     if image.architecture == Architecture::Amd64 {
-        let os =
-            json!({ "osType": "Linux", "osState": "Generalized", "managedDisk": { "id": disk } });
-        let properties = json!({ "hyperVGeneration": "V2", "storageProfile": { "osDisk": os } });
-        let id = managed_image(disk);
+        let disk = json!({ "osType": "Linux", "osState": "Generalized", "managedDisk": { "id": disk_id } });
+        let properties = json!({ "hyperVGeneration": "V2", "storageProfile": { "osDisk": disk } });
+        let id = managed_image_id(disk_id);
         ensure(arm, &id, json!({ "location": location, "properties": properties })).await?;
         return Ok(id);
     }
-    let [gallery, definition, version] = gallery_path(disk);
+    let [gallery, definition, version] = gallery_ids(disk_id);
     ensure(arm, &gallery, json!({ "location": location })).await?;
-    ensure(arm, &definition, definition::spec(image, false, "staging", location)).await?;
-    let storage = json!({ "osDiskImage": { "source": { "id": disk } } });
+    let spec = definition::spec(image, capabilities, false, "staging", location);
+    ensure(arm, &definition, spec).await?;
+    let storage = json!({ "osDiskImage": { "source": { "id": disk_id } } });
     ensure(arm, &version, versions::spec(storage, location)).await?;
     Ok(version)
 }
 
-/// Makes the resource `id`, unless an earlier run has.
+/// Creates the resource `id`, unless an earlier run has created it successfully.
 async fn ensure(arm: &Arm, id: &str, spec: Value) -> Result<()> {
-    if arm.get(id).await?.is_some() {
-        if provisioning_state(&versions::await_settled(arm, id).await?) == "Succeeded" {
+    if arm.get::<IgnoredAny>(id).await?.is_some() {
+        if arm.await_settled::<()>(id).await?.state() == "Succeeded" {
             return Ok(());
         }
         arm.delete(id).await?;
     }
-    arm.change(arm.call(Method::PUT, id).json(&spec)).await.map(drop)
+    arm.put(id, &spec).await
 }
 
-/// Removes whatever was made of `disk`. Whoever may not do that has made nothing.
-pub(super) async fn remove(arm: &Arm, disk: &str) -> Result<()> {
-    arm.delete(&managed_image(disk)).await.tolerate(&[403])?;
-    let path = gallery_path(disk);
-    if arm.get(&path[0]).await.tolerate(&[403])?.flatten().is_none() {
+/// Deletes whatever [`make`] made from the disk `disk_id`.
+///
+/// A 403 is no error: users who publish no signed images need no rights to these kinds of resource.
+pub(super) async fn remove(arm: &Arm, disk_id: &str) -> Result<()> {
+    arm.delete(&managed_image_id(disk_id)).await.tolerate(&[403])?;
+    let ids = gallery_ids(disk_id);
+    if arm.get::<IgnoredAny>(&ids[0]).await.tolerate(&[403])?.flatten().is_none() {
         return Ok(());
     }
-    for id in path.iter().rev() {
-        // For a while, Azure takes a parent to have the child that it has just removed.
-        let delete = || async { arm.delete(id).await.tolerate(&[409]) };
-        await_ready(&format!("the removal of {id}"), arm.wait, delete).await?;
+    for id in ids.iter().rev() {
+        // For a while after a child is deleted, Azure still refuses to delete its parent.
+        let try_delete = || async { arm.delete(id).await.tolerate(&[409]) };
+        await_ready(&format!("the deletion of {id}"), arm.wait, try_delete).await?;
     }
     Ok(())
 }
 
-fn managed_image(disk: &str) -> String {
-    let (provider, name) = split(disk);
+fn managed_image_id(disk_id: &str) -> String {
+    let (provider, name) = split_disk_id(disk_id);
     format!("{provider}/images/{name}")
 }
 
-/// The ids of the gallery, of its definition and of that one's version.
-fn gallery_path(disk: &str) -> [String; 3] {
-    let (provider, name) = split(disk);
-    // A gallery's name can have no dash.
+/// The ids of the private gallery, its definition and its version.
+fn gallery_ids(disk_id: &str) -> [String; 3] {
+    let (provider, name) = split_disk_id(disk_id);
+    // A gallery's name may not have a dash.
     let gallery = format!("{provider}/galleries/{}", name.replace('-', "_"));
     let definition = format!("{gallery}/images/staging");
     let version = format!("{definition}/versions/1.0.0");
     [gallery, definition, version]
 }
 
-fn split(disk: &str) -> (&str, &str) {
-    disk.rsplit_once("/disks/").expect("it is a disk's id")
+fn split_disk_id(id: &str) -> (&str, &str) {
+    id.rsplit_once("/disks/").expect("every disk's id has /disks/ before its name")
 }

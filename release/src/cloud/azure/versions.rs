@@ -1,42 +1,124 @@
-//! The versions in a gallery. kbake calls each `DEFINITION/VERSION`.
+//! The image versions in a gallery. kbake's name for one is `DEFINITION/VERSION`.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
-use kbake_common::fail;
+use jiff::Timestamp;
 use kbake_common::image::Image;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
 
-use super::arm::{Arm, provisioning_state};
-use super::settings::{numbers, region_id};
-use crate::cloud::label;
-use crate::cloud::rest::described::{self, items, text, time};
-use crate::cloud::rest::{CloudImage, Readiness, await_ready};
+use super::arm::{Arm, Resource};
+use super::settings::{region_id, version_numbers};
+use crate::cloud::label::{self, Tags};
+use crate::cloud::rest::{CloudImage, Readiness};
 
-const PROFILE: &str = "/properties/publishingProfile";
+pub(super) type Version = Resource<VersionProperties>;
 
-/// The pointer of the definition that the version `name` is in.
-pub(super) fn latest(name: &str) -> String {
-    format!("{}/latest", definition_of(name))
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct VersionProperties {
+    publishing_profile: PublishingProfile,
+    #[serde(default)]
+    safety_profile: SafetyProfile,
 }
 
+#[derive(Clone, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct PublishingProfile {
+    pub(super) target_regions: Vec<TargetRegion>,
+    #[serde(default)]
+    pub(super) exclude_from_latest: bool,
+    /// Azure sets this, and refuses it in an update.
+    #[serde(skip_serializing)]
+    published_date: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    end_of_life_date: Option<Timestamp>,
+    /// Written back unchanged, since an update replaces the whole profile.
+    #[serde(flatten)]
+    other_fields: Map<String, Value>,
+}
+
+#[derive(Clone, Default, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct TargetRegion {
+    pub(super) name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) exclude_from_latest: Option<bool>,
+    #[serde(flatten)]
+    other_fields: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct SafetyProfile {
+    block_deletion_before_end_of_life: bool,
+}
+
+impl PublishingProfile {
+    /// The ids of the regions that the version is replicated to.
+    pub(super) fn regions(&self) -> BTreeSet<String> {
+        self.target_regions.iter().map(|region| region_id(&region.name)).collect()
+    }
+
+    pub(super) fn add_regions(&mut self, ids: &BTreeSet<String>) {
+        for name in ids - &self.regions() {
+            self.target_regions.push(TargetRegion { name, ..TargetRegion::default() });
+        }
+    }
+}
+
+impl Version {
+    pub(super) fn profile(&self) -> &PublishingProfile {
+        &self.properties().publishing_profile
+    }
+
+    /// The three numbers by which a gallery orders its versions.
+    fn numbers(&self) -> Option<[i32; 3]> {
+        version_numbers(&self.name)
+    }
+
+    pub(super) fn to_cloud_image(&self, definition: &str, pointers: Vec<String>) -> CloudImage {
+        let profile = self.profile();
+        // kbake includes or replicates a version only once it has been created. If such an update
+        // fails, the version stays usable where it was, and machines may depend on it.
+        let was_created = !profile.exclude_from_latest || profile.target_regions.len() > 1;
+        let is_before_end_of_life =
+            profile.end_of_life_date.is_some_and(|end| Timestamp::now() < end);
+        CloudImage {
+            id: self.id.clone(),
+            name: format!("{definition}/{}", self.name),
+            readiness: match self.state() {
+                "Succeeded" => Readiness::Available,
+                "Failed" if was_created => Readiness::Available,
+                "Failed" => Readiness::Failed,
+                _ => Readiness::Pending,
+            },
+            state: self.state().to_lowercase(),
+            tags: self.tags.clone().unwrap_or_default(),
+            registered: profile.published_date,
+            pointers,
+            protected: is_before_end_of_life
+                && self.properties().safety_profile.block_deletion_before_end_of_life,
+        }
+    }
+}
+
+/// The definition's part of the name `DEFINITION/VERSION`.
 pub(super) fn definition_of(name: &str) -> &str {
-    name.split('/').next().unwrap_or_default()
+    name.split_once('/').map_or(name, |(definition, _)| definition)
 }
 
-pub(super) fn order(version: &CloudImage) -> Option<[i32; 3]> {
-    numbers(version.name.rsplit('/').next()?)
+/// The versions of the definition with this id, the highest first.
+pub(super) async fn list(arm: &Arm, definition: &str) -> Result<Vec<Version>> {
+    let mut versions = arm.list::<Version>(&format!("{definition}/versions")).await?;
+    versions.sort_by_key(|version| Reverse(version.numbers()));
+    Ok(versions)
 }
 
-pub(super) fn is_excluded(version: &Value) -> bool {
-    version["properties"]["publishingProfile"]["excludeFromLatest"] == true
-}
-
-pub(super) fn regions(version: &Value) -> Vec<String> {
-    let regions = items(version, &format!("{PROFILE}/targetRegions"));
-    regions.iter().map(|it| region_id(text(it, "/name"))).collect()
-}
-
-/// A new version from `storage`, in one region, where `latest` does not yield it.
+/// The request that creates a version from `storage`, in one region and excluded from `latest`.
 pub(super) fn spec(storage: Value, location: &str) -> Value {
     let properties = json!({
         "publishingProfile": { "excludeFromLatest": true, "targetRegions": [{ "name": location }] },
@@ -45,75 +127,33 @@ pub(super) fn spec(storage: Value, location: &str) -> Value {
     json!({ "location": location, "properties": properties })
 }
 
-/// Those of one `definition`.
-pub(super) async fn list(arm: &Arm, definition: &Value) -> Result<Vec<CloudImage>> {
-    let listed = arm.list(&format!("{}/versions", text(definition, "/id"))).await?;
-    let mut versions =
-        Vec::from_iter(listed.into_iter().map(|it| image(text(definition, "/name"), it)));
-    // `latest` is the highest, and not the newest.
-    let included = versions.iter_mut().filter(|it| !is_excluded(&it.described));
-    if let Some(highest) = included.max_by_key(|it| order(it)) {
-        highest.pointers.push(latest(&highest.name));
-    }
-    Ok(versions)
+/// `132.3.N` for Kubernetes 1.32.3, where N is above that of every such version in `taken`.
+pub(super) fn next_version<'a>(
+    image: &Image,
+    taken: impl Iterator<Item = &'a str>,
+) -> Result<String> {
+    let text = &image.kubernetes.version;
+    let kubernetes = label::version(text)
+        .with_context(|| format!("the image's Kubernetes version {text:?} is not like v1.32.3"))?;
+    let first = i32::try_from(kubernetes.major * 100 + kubernetes.minor)?;
+    let second = i32::try_from(kubernetes.patch)?;
+    let same_patch = taken.filter_map(version_numbers).filter(|it| it[..2] == [first, second]);
+    let third = same_patch.map(|[.., third]| i64::from(third) + 1).max().unwrap_or(0);
+    Ok(format!("{first}.{second}.{third}"))
 }
 
-pub(super) fn image(definition: &str, described: Value) -> CloudImage {
-    let state = provisioning_state(&described);
-    // A change that fails leaves a version usable where it was, and machines may depend on it.
-    let has_been_ready = !is_excluded(&described) || regions(&described).len() > 1;
-    CloudImage {
-        id: text(&described, "/id").to_owned(),
-        name: format!("{definition}/{}", text(&described, "/name")),
-        readiness: match state {
-            "Succeeded" => Readiness::Available,
-            "Failed" if has_been_ready => Readiness::Available,
-            "Failed" => Readiness::Failed,
-            _ => Readiness::Pending,
-        },
-        state: state.to_lowercase(),
-        tags: described::tags(&described["tags"]),
-        registered: time(&described, &format!("{PROFILE}/publishedDate")),
-        pointers: Vec::new(),
-        protected: false,
-        described,
-    }
-}
-
-/// `132.3.N` for Kubernetes 1.32.3, where N counts its images, so that a higher version is a later one.
-pub(super) fn next_version(image: &Image, siblings: &[&CloudImage]) -> Result<String> {
-    let version = label::version(&image.kubernetes.version)
-        .context("the image's version of Kubernetes is none")?;
-    let start =
-        [i32::try_from(version.major * 100 + version.minor)?, i32::try_from(version.patch)?];
-    let taken = siblings.iter().filter_map(|it| order(it)).filter(|it| it[..2] == start);
-    let count = taken.map(|it| i64::from(it[2]) + 1).max().unwrap_or(0);
-    Ok(format!("{}.{}.{count}", start[0], start[1]))
-}
-
-/// Waits until Azure is doing nothing to the version.
-pub(super) async fn await_settled(arm: &Arm, id: &str) -> Result<Value> {
-    let look = || async {
-        let Some(version) = arm.get(id).await? else { fail!("{id} has been removed"; "run again") };
-        Ok(Some(version).filter(|it| matches!(provisioning_state(it), "Succeeded" | "Failed")))
-    };
-    await_ready(&format!("the work on {id}"), arm.wait, look).await
-}
-
-/// Applies `change` to the version's tags and its publishing profile. Azure replaces each whole.
+/// Reads the tags and the publishing profile of the version `id`, edits them, and writes them back.
 pub(super) async fn update(
     arm: &Arm,
     id: &str,
-    change: impl FnOnce(&mut Value, &mut Value) + Send,
+    edit: impl FnOnce(&mut Tags, &mut PublishingProfile) + Send,
 ) -> Result<()> {
-    let mut version = await_settled(arm, id).await?;
-    let (mut tags, mut profile) =
-        (version["tags"].take(), version["properties"]["publishingProfile"].take());
-    if let Some(fields) = profile.as_object_mut() {
-        fields.remove("publishedDate");
-    }
-    change(&mut tags, &mut profile);
-    // The storage profile is required, and must not name the disk, which has gone.
-    let update = json!({ "tags": tags, "properties": { "publishingProfile": profile, "storageProfile": {} } });
-    arm.change(arm.call(Method::PATCH, id).json(&update)).await.map(drop)
+    let version: Version = arm.await_settled(id).await?;
+    let mut profile = version.profile().clone();
+    let mut tags = version.tags.unwrap_or_default();
+    edit(&mut tags, &mut profile);
+    // The storage profile is required, but must not name the source disk, which has been deleted.
+    let properties = json!({ "publishingProfile": profile, "storageProfile": {} });
+    let body = json!({ "tags": tags, "properties": properties });
+    arm.change(arm.call(Method::PATCH, id).json(&body)).await.map(drop)
 }

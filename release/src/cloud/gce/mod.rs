@@ -1,4 +1,4 @@
-//! Google Compute Engine as a target: images from a tarball in a bucket, and a family as the pointer.
+//! Publishes images to Google Compute Engine, from a tarball in a bucket. The pointer is an image family.
 
 mod api;
 mod images;
@@ -6,6 +6,7 @@ mod instances;
 mod policy;
 mod project;
 mod settings;
+mod usage;
 
 use anyhow::Result;
 use kbake_common::reject;
@@ -19,7 +20,7 @@ use crate::environment::variable;
 use crate::setting_names::PROJECT;
 
 impl Gce {
-    /// Reads the credentials, and contacts nothing yet. The disk is to be GCE's tarball.
+    /// A client for the project. This reads the credentials, but sends no request.
     pub fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let Some(project) = self
@@ -27,9 +28,9 @@ impl Gce {
             .clone()
             .or_else(|| variable(&["GOOGLE_CLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT"]))
         else {
-            reject!("no project is named"; "give {PROJECT}, or set GOOGLE_CLOUD_PROJECT");
+            reject!("no Google Cloud project was given"; "give {PROJECT}, or set GOOGLE_CLOUD_PROJECT");
         };
         let api = Api::new(transfers, project, self.wait)?;
-        Ok(Images::new(transfers, vec![Box::new(Project { api, settings: self.clone() })]))
+        Ok(Images::new(transfers, vec![Box::new(Project::new(api, self.clone()))]))
     }
 }

@@ -1,4 +1,4 @@
-//! GCE's answer to each call of [`Cloud`].
+//! Implements [`Cloud`] for one GCE project.
 
 use std::collections::BTreeMap;
 
@@ -6,14 +6,15 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::fail;
 use serde_json::json;
+use tokio::sync::OnceCell;
 use url::Url;
 
 use super::api::Api;
+use super::images::{self, GceImage};
 use super::instances::Instances;
-use super::settings::{Gce, LONGEST_NAME, is_legal};
-use super::{images, policy};
+use super::settings::{Gce, LONGEST_NAME, is_name_character};
+use super::{policy, usage};
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::described::{items, text};
 use crate::cloud::rest::{Cloud, CloudImage, LocalImage, Publish};
 use crate::cloud::trial::Machines;
 use crate::net::Meter;
@@ -23,33 +24,35 @@ use crate::store::gcs::Bucket;
 use crate::store::{Comparison, Expect, Store};
 
 pub(super) struct Project {
-    pub(super) api: Api,
-    pub(super) settings: Gce,
+    api: Api,
+    settings: Gce,
+    /// The result of [`policy::project_sharing`], which is the same for every image.
+    project_sharing: OnceCell<Option<&'static str>>,
 }
 
 impl Project {
-    /// The bucket, and the name in it of the tarball for the image called `name`.
-    fn tarball(&self, name: &str) -> Result<(Bucket, String)> {
-        let (bucket, prefix) = self.settings.staging()?;
-        Ok((
-            Bucket::new(self.api.rest.clone(), bucket)?,
-            format!("{prefix}{}/{name}.tar.gz", self.api.project),
-        ))
+    pub(super) fn new(api: Api, settings: Gce) -> Self {
+        Self { api, settings, project_sharing: OnceCell::new() }
     }
 
-    /// Uploads the tarball unless it is there, and returns its address.
-    async fn stage(&self, local: &LocalImage<'_>, name: &str) -> Result<Url> {
-        let ((bucket, key), tarball) = (self.tarball(name)?, local.disk().await?);
+    /// The staging bucket, and the key in it of the tarball for the image `name`.
+    fn tarball_location(&self, name: &str) -> Result<(Bucket, String)> {
+        let (bucket, prefix) = self.settings.staging()?;
+        let key = format!("{prefix}{}/{name}.tar.gz", self.api.project);
+        Ok((Bucket::new(self.api.rest.clone(), bucket)?, key))
+    }
+
+    /// Uploads the tarball to the staging bucket unless it is there already, and returns its URL.
+    async fn upload_tarball(&self, local: &LocalImage<'_>, name: &str) -> Result<Url> {
+        let (bucket, key) = self.tarball_location(name)?;
         let store = bucket.into_store();
+        let tarball = local.disk().await?;
         if store.compare(&key, tarball).await? != Comparison::Same {
-            let meter = Meter::new(
-                self.api.rest.transfers.progress(),
-                &format!("Uploading {name}"),
-                tarball.size,
-            );
-            let is_there = store.write(&key, tarball, Expect::Any, &meter).await?;
-            if !is_there && store.compare(&key, tarball).await? != Comparison::Same {
-                fail!("another job has written {key} at the same time"; "run again");
+            let progress = self.api.rest.transfers.progress();
+            let meter = Meter::new(progress, &format!("Uploading {name}"), tarball.size);
+            let is_written = store.write(&key, tarball, Expect::Any, &meter).await?;
+            if !is_written && store.compare(&key, tarball).await? != Comparison::Same {
+                fail!("another job has written {key} at the same time"; "run the command again");
             }
         }
         let path = [self.settings.staging()?.0].into_iter().chain(key.split('/'));
@@ -68,31 +71,26 @@ impl Cloud for Project {
     }
 
     async fn check_access(&self) -> Result<()> {
-        let (bucket, key) = self.tarball(&"n".repeat(LONGEST_NAME))?;
-        let surveyed = bucket.into_store().survey(&[key], true).await;
-        surveyed.with_context(|| {
-            format!("cannot use {}", self.settings.bucket.as_deref().unwrap_or_default())
-        })
+        let (name, _) = self.settings.staging()?;
+        let (bucket, longest_key) = self.tarball_location(&"n".repeat(LONGEST_NAME))?;
+        let checked = bucket.into_store().survey(&[longest_key], true).await;
+        checked.with_context(|| format!("cannot use the bucket {name}"))
     }
 
-    async fn name_for(&self, options: &Publish, there: &[CloudImage]) -> Result<String> {
-        let legal =
-            |it: char| Some(it.to_ascii_lowercase()).filter(|it| is_legal(*it)).unwrap_or('-');
-        let name = self
-            .settings
-            .name
-            .clone()
-            .unwrap_or_else(|| label::default_name(&options.image, LONGEST_NAME, legal));
-        // An image has one family, so joining another would move the first one back.
-        let present =
-            there.iter().find(|it| it.name == name).map_or("", |it| text(&it.described, "/family"));
-        if self
-            .settings
-            .family
-            .as_ref()
-            .is_some_and(|wanted| !present.is_empty() && present != wanted)
+    async fn name_for(&self, options: &Publish, _: &[CloudImage]) -> Result<String> {
+        let sanitize = |character: char| {
+            let lower = character.to_ascii_lowercase();
+            if is_name_character(lower) { lower } else { '-' }
+        };
+        let default_name = || label::default_name(&options.image, LONGEST_NAME, sanitize);
+        let name = self.settings.name.clone().unwrap_or_else(default_name);
+        // An image has one family. Moving it would make its first family fall back to an older image.
+        if let Some(wanted) = &self.settings.family
+            && let Some(existing) = self.api.get::<GceImage>(&images::path(&name)).await?
+            && let Some(family) = existing.family.filter(|family| family != wanted)
         {
-            fail!("{name} is in the family {present} already"; "publish it once more under another {NAME}");
+            fail!("the image {name} is in the family {family} already";
+                "to have it in {wanted} too, publish it under another {NAME}");
         }
         Ok(name)
     }
@@ -103,13 +101,14 @@ impl Cloud for Project {
         name: &str,
         unfinished: Option<&CloudImage>,
     ) -> Result<CloudImage> {
-        let tarball =
-            if unfinished.is_none() { Some(self.stage(local, name).await?) } else { None };
+        let tarball = match unfinished {
+            None => Some(self.upload_tarball(local, name).await?),
+            Some(_) => None,
+        };
         let _task = self.api.rest.transfers.progress().task(&format!("Importing {name}"), None);
         let tags = local.tags(name);
         if let Some(tarball) = tarball {
             let mut spec = images::spec(&local.options.image, name, &tags, tarball.as_str());
-            spec["labels"] = json!(self.settings.labels);
             if let Some(location) = &self.settings.storage_location {
                 spec["storageLocations"] = json!([location]);
             }
@@ -117,7 +116,7 @@ impl Cloud for Project {
         }
         let image = images::await_available(&self.api, name).await?;
         if image.tags.get(label::DIGEST) != tags.get(label::DIGEST) {
-            fail!("another job has taken the name {name} for another disk"; "choose another name");
+            fail!("another job has taken the name {name} for another disk"; "give another {NAME}");
         }
         Ok(image)
     }
@@ -135,14 +134,15 @@ impl Cloud for Project {
     }
 
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
-        let everyone = self.settings.public.then_some(policy::EVERYONE);
-        let members =
-            Vec::from_iter(self.settings.share.iter().map(String::as_str).chain(everyone));
+        let mut members = Vec::from_iter(self.settings.share.iter().map(String::as_str));
+        if self.settings.public {
+            members.push(policy::EVERYONE);
+        }
         Ok(!members.is_empty() && policy::grant(&self.api, &image.name, &members, dry_run).await?)
     }
 
     async fn sweep(&self, image: &CloudImage) -> Result<()> {
-        let (bucket, key) = self.tarball(&image.name)?;
+        let (bucket, key) = self.tarball_location(&image.name)?;
         bucket.delete(&key).await
     }
 
@@ -150,41 +150,19 @@ impl Cloud for Project {
         self.settings.family.clone()
     }
 
-    async fn point(&self, family: &str, image: &CloudImage, all: &[CloudImage]) -> Result<()> {
-        images::lead_family(&self.api, family, image, all).await
+    async fn point(&self, family: &str, image: &CloudImage, _: &[CloudImage]) -> Result<()> {
+        images::make_current(&self.api, family, &image.name).await
     }
 
     async fn users(&self) -> Result<BTreeMap<String, String>> {
-        let (disks, templates) = tokio::try_join!(
-            self.api.list("aggregated/disks"),
-            self.api.list("aggregated/instanceTemplates")
-        )?;
-        let mut users = BTreeMap::new();
-        // The project may go by its number, and a template may leave it out. So only the name counts.
-        let mut note = |image: &str, user: String| {
-            if let Some((_, name)) = image.split_once("global/images/") {
-                users.insert(format!("projects/{}/{}", self.api.project, images::path(name)), user);
-            }
-        };
-        for disk in &disks {
-            note(text(disk, "/sourceImage"), format!("the disk {}", text(disk, "/name")));
-        }
-        for template in &templates {
-            for disk in items(template, "/properties/disks") {
-                note(
-                    text(disk, "/initializeParams/sourceImage"),
-                    format!("the template {}", text(template, "/name")),
-                );
-            }
-        }
-        Ok(users)
+        usage::users(&self.api).await
     }
 
     async fn sharing(&self, image: &CloudImage) -> Result<Option<&'static str>> {
-        let policy = policy::read(&self.api, &image.name).await?;
-        let kinds = policy::members(&policy)
-            .map(|it| if it == policy::EVERYONE { "public" } else { "shared" });
-        Ok(kinds.min())
+        if let Some(sharing) = policy::image_sharing(&self.api, &image.name).await? {
+            return Ok(Some(sharing));
+        }
+        self.project_sharing.get_or_try_init(|| policy::project_sharing(&self.api)).await.copied()
     }
 
     async fn remove(&self, image: &CloudImage) -> Result<()> {

@@ -1,43 +1,83 @@
-//! Glance's calls, in one region.
+//! Calls to Glance, OpenStack's image service, in one region.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use jiff::Timestamp;
 use reqwest::Method;
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
 use url::Url;
 
+use super::settings::Visibility;
 use crate::auth::openstack::{Service, Session};
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::described::{self, items, text, time};
 use crate::cloud::rest::{CloudImage, Readiness};
 use crate::net::rest::{Call, Tolerate};
 
-pub(super) struct Glance(pub(super) Session);
+pub(super) struct Glance {
+    pub(super) session: Session,
+}
 
-/// The property that says what Glance's hash of the file must be, if it uses `algorithm`.
+/// An image as Glance describes it.
+#[derive(Deserialize)]
+pub(super) struct GlanceImage {
+    id: String,
+    pub(super) name: Option<String>,
+    status: String,
+    pub(super) visibility: Visibility,
+    protected: bool,
+    tags: Vec<String>,
+    created_at: Timestamp,
+    os_hash_algo: Option<String>,
+    os_hash_value: Option<String>,
+    /// The properties, and the attributes that have no field above.
+    #[serde(flatten)]
+    properties: Map<String, Value>,
+}
+
+#[derive(Deserialize)]
+struct Page {
+    images: Vec<GlanceImage>,
+    next: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Members {
+    members: Vec<Member>,
+}
+
+#[derive(Deserialize)]
+struct Member {
+    member_id: String,
+}
+
+/// The property in which kbake records the hash that the uploaded file must have by `algorithm`.
 pub(super) fn hash_property(algorithm: &str) -> String {
     format!("kbake:file-{algorithm}")
 }
 
 impl Glance {
+    /// The URL of `path` below `/images`.
     pub(super) async fn url(&self, path: &[&str]) -> Result<Url> {
-        self.0.url(Service::Image, &[&["images"], path].concat()).await
+        self.session.url(Service::Image, &[&["images"], path].concat()).await
     }
 
-    /// The project's own images.
-    pub(super) async fn images(&self) -> Result<Vec<CloudImage>> {
-        let (project, mut all) = (self.0.project().await?, Vec::new());
-        // No listing has both the hidden ones and the others.
+    /// The images that the project owns.
+    pub(super) async fn images(&self) -> Result<Vec<GlanceImage>> {
+        let project = self.session.project().await?;
+        let mut all = Vec::new();
+        // Glance lists either the hidden images or the others, never both.
         for hidden in ["false", "true"] {
             let mut marker = None;
             loop {
                 let call = Call::get(self.url(&[]).await?)
                     .query("owner", &project)
-                    .query("os_hidden", hidden);
-                let call = call.query("limit", "200").query_if("marker", marker.as_deref());
-                let page: Value = self.0.rest.json(call).await?;
-                all.extend(items(&page, "/images").iter().cloned().map(image));
-                marker = items(&page, "/images").last().map(|last| text(last, "/id").to_owned());
-                if marker.is_none() || page["next"].is_null() {
+                    .query("os_hidden", hidden)
+                    .query("limit", "200")
+                    .query_if("marker", marker.as_deref());
+                let Page { images, next } = self.session.rest.json(call).await?;
+                marker = next.and(images.last()).map(|last| last.id.clone());
+                all.extend(images);
+                if marker.is_none() {
                     break;
                 }
             }
@@ -45,67 +85,79 @@ impl Glance {
         Ok(all)
     }
 
-    pub(super) async fn image(&self, id: &str) -> Result<Option<CloudImage>> {
-        let found = self.0.rest.json(Call::get(self.url(&[id]).await?)).await;
-        Ok(found.tolerate(&[404])?.map(image))
+    /// The image `id`, or `None` if it does not exist.
+    pub(super) async fn find(&self, id: &str) -> Result<Option<GlanceImage>> {
+        self.session.rest.json(Call::get(self.url(&[id]).await?)).await.tolerate(&[404])
     }
 
-    /// Sets attributes or properties.
-    pub(super) async fn set(&self, id: &str, fields: &Tags) -> Result<()> {
-        // `add` replaces what is there. The path is a JSON pointer.
-        let change = |(key, value): (&String, &String)| json!({ "op": "add", "path": format!("/{}", key.replace('~', "~0").replace('/', "~1")), "value": value });
+    pub(super) async fn get(&self, id: &str) -> Result<GlanceImage> {
+        self.find(id).await?.with_context(|| format!("the image {id} has been deleted"))
+    }
+
+    /// Sets the attributes and properties in the JSON object `fields`, and leaves the others.
+    pub(super) async fn set(&self, id: &str, fields: &Value) -> Result<()> {
+        // In a JSON Patch, `add` also replaces, and the path is an escaped JSON Pointer.
+        let operation = |(key, value): (&String, &Value)| {
+            let path = format!("/{}", key.replace('~', "~0").replace('/', "~1"));
+            json!({ "op": "add", "path": path, "value": value })
+        };
+        let patch = fields.as_object().into_iter().flatten().map(operation).collect();
         let call = Call::new(Method::PATCH, self.url(&[id]).await?)
-            .json(&fields.iter().map(change).collect());
-        let call = call.header("content-type", "application/openstack-images-v2.1-json-patch");
-        self.0.rest.send(call).await.map(drop)
+            .json(&patch)
+            .header("content-type", "application/openstack-images-v2.1-json-patch");
+        self.session.rest.send(call).await.map(drop)
     }
 
-    /// The projects that a shared image is shared with.
+    /// The ids of the projects that the image is shared with. Its visibility must be `shared`.
     pub(super) async fn members(&self, id: &str) -> Result<Vec<String>> {
-        let listed: Value = self.0.rest.json(Call::get(self.url(&[id, "members"]).await?)).await?;
-        Ok(items(&listed, "/members").iter().map(|it| text(it, "/member_id").to_owned()).collect())
+        let call = Call::get(self.url(&[id, "members"]).await?);
+        let Members { members } = self.session.rest.json(call).await?;
+        Ok(members.into_iter().map(|member| member.member_id).collect())
     }
 
+    /// Shares the image with `project`, unless that is a member already.
     pub(super) async fn add_member(&self, id: &str, project: &str) -> Result<()> {
         let call =
             Call::post(self.url(&[id, "members"]).await?).json(&json!({ "member": project }));
-        self.0.rest.send(call).await.tolerate(&[409]).map(drop)
+        self.session.rest.send(call).await.tolerate(&[409]).map(drop)
     }
 
     pub(super) async fn add_tag(&self, id: &str, tag: &str) -> Result<()> {
-        self.0.rest.send(Call::put(self.url(&[id, "tags", tag]).await?)).await.map(drop)
+        self.session.rest.send(Call::put(self.url(&[id, "tags", tag]).await?)).await.map(drop)
     }
 
-    /// Removes the image or the tag at `path`, if it is there.
+    /// Deletes the image or the tag at `path`, if it exists.
     pub(super) async fn delete(&self, path: &[&str]) -> Result<()> {
-        self.0.rest.send(Call::delete(self.url(path).await?)).await.tolerate(&[404]).map(drop)
+        self.session.rest.send(Call::delete(self.url(path).await?)).await.tolerate(&[404]).map(drop)
     }
 }
 
-pub(super) fn image(described: Value) -> CloudImage {
-    let mut tags = described::tags(&described);
-    // Nova copies an image's properties to each snapshot of its servers, which is the user's own.
-    if tags.get(label::NAME) != tags.get("name") || tags.contains_key("instance_uuid") {
-        tags.retain(|key, _| !key.starts_with("kbake"));
-    }
-    let expected = tags.get(&hash_property(text(&described, "/os_hash_algo")));
-    let is_damaged =
-        expected.is_some_and(|expected| expected != text(&described, "/os_hash_value"));
-    let (readiness, state) = match text(&described, "/status") {
-        "active" if is_damaged => (Readiness::Failed, "damaged"),
-        "active" => (Readiness::Available, "active"),
-        "killed" => (Readiness::Failed, "killed"),
-        state => (Readiness::Pending, state),
-    };
-    CloudImage {
-        id: text(&described, "/id").to_owned(),
-        name: text(&described, "/name").to_owned(),
-        readiness,
-        state: state.to_owned(),
-        tags,
-        registered: time(&described, "/created_at"),
-        pointers: items(&described, "/tags").iter().map(|tag| text(tag, "").to_owned()).collect(),
-        protected: described["protected"] == true,
-        described,
+impl From<GlanceImage> for CloudImage {
+    fn from(image: GlanceImage) -> Self {
+        let as_text = |(key, value): (String, Value)| Some((key, value.as_str()?.to_owned()));
+        let mut tags = Tags::from_iter(image.properties.into_iter().filter_map(as_text));
+        // Nova copies an image's properties to the snapshots of its servers, which belong to the user.
+        if tags.get(label::NAME) != image.name.as_ref() || tags.contains_key("instance_uuid") {
+            tags.retain(|key, _| !key.starts_with("kbake"));
+        }
+        let expected_hash = image.os_hash_algo.and_then(|name| tags.get(&hash_property(&name)));
+        let is_damaged = expected_hash.is_some() && expected_hash != image.os_hash_value.as_ref();
+        let (readiness, state) = match &*image.status {
+            "active" if is_damaged => (Readiness::Failed, "damaged"),
+            "active" => (Readiness::Available, "active"),
+            "killed" => (Readiness::Failed, "killed"),
+            status => (Readiness::Pending, status),
+        };
+        Self {
+            id: image.id,
+            // Glance allows an image without a name. kbake's own always have one.
+            name: image.name.unwrap_or_default(),
+            readiness,
+            state: state.to_owned(),
+            tags,
+            registered: Some(image.created_at),
+            pointers: image.tags,
+            protected: image.protected,
+        }
     }
 }

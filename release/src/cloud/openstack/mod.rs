@@ -1,10 +1,12 @@
-//! OpenStack as a target: images in Glance, a tag as the pointer, and Nova for the trial.
+//! Publishes images to OpenStack's Glance. The pointer is a tag, and the trial runs in Nova.
 
 mod glance;
 mod nova;
+mod paging;
 mod region;
 mod settings;
 mod upload;
+mod usage;
 
 use anyhow::Result;
 use kbake_common::transfers::Transfers;
@@ -15,7 +17,7 @@ use super::rest::{Cloud, Images};
 use crate::auth::openstack::Session;
 
 impl OpenStack {
-    /// Reads the credentials, and contacts nothing yet. The disk is to be a qcow2, or raw if `raw` says so.
+    /// A client for the regions. This reads the credentials, but sends no request.
     pub fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let session = Session::new(transfers, self.cloud.as_deref())?;

@@ -1,45 +1,79 @@
-//! OpenStack's answer to each call of [`Cloud`].
+//! Implements [`Cloud`] for one OpenStack region.
 
 use std::collections::BTreeMap;
 
 use anyhow::Result;
 use async_trait::async_trait;
+use serde_json::json;
 
 use super::glance::Glance;
-use super::nova::{self, Nova};
-use super::settings::{OpenStack, Visibility};
-use super::upload::Upload;
-use crate::auth::openstack::{Service, Session};
+use super::nova::Nova;
+use super::settings::{LONGEST_NAME, OpenStack, Visibility};
+use super::upload::{HIDDEN_FOR_TRIAL, Upload, config_drive_properties};
+use super::usage;
+use crate::auth::openstack::Session;
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::described::text;
 use crate::cloud::rest::{Cloud, CloudImage, LocalImage, Publish};
 use crate::cloud::trial::Machines;
 
 pub(super) struct Region {
-    session: Session,
     glance: Glance,
     settings: OpenStack,
 }
 
 impl Region {
     pub(super) fn new(session: Session, settings: OpenStack) -> Self {
-        Self { glance: Glance(session.clone()), session, settings }
+        Self { glance: Glance { session }, settings }
     }
-}
 
-/// `None` for a private image.
-fn visibility(image: &CloudImage) -> Option<Visibility> {
-    Visibility::ALL.into_iter().find(|it| it.as_str() == text(&image.described, "/visibility"))
+    /// Adds the config drive properties that `image` lacks, as one from kbake 0.2.0 does.
+    /// Returns whether it lacked any.
+    async fn add_boot_properties(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
+        let mut missing = config_drive_properties(&image.tags);
+        missing.retain(|key, _| {
+            !image.tags.contains_key(key) && !self.settings.properties.contains_key(key)
+        });
+        if !missing.is_empty() && !dry_run {
+            self.glance.set(&image.id, &json!(missing)).await?;
+        }
+        Ok(!missing.is_empty())
+    }
+
+    /// Widens the image's visibility and adds its missing members. It never takes access away.
+    /// Returns whether anything was missing.
+    async fn grant_access(&self, id: &str, dry_run: bool) -> Result<bool> {
+        let OpenStack { share, visibility, .. } = &self.settings;
+        let present = self.glance.get(id).await?.visibility;
+        let implied = if share.is_empty() { Visibility::Private } else { Visibility::Shared };
+        let wanted = visibility.unwrap_or(implied);
+
+        let mut new_members = share.clone();
+        if present > Visibility::Shared {
+            new_members.clear();
+        } else if present == Visibility::Shared && !share.is_empty() {
+            let members = self.glance.members(id).await?;
+            new_members.retain(|project| !members.contains(project));
+        }
+        if !dry_run {
+            if wanted > present {
+                self.glance.set(id, &json!({ "visibility": wanted })).await?;
+            }
+            for project in &new_members {
+                self.glance.add_member(id, project).await?;
+            }
+        }
+        Ok(wanted > present || !new_members.is_empty())
+    }
 }
 
 #[async_trait]
 impl Cloud for Region {
     fn place(&self) -> &str {
-        self.session.region.as_deref().unwrap_or("default")
+        self.glance.session.region.as_deref().unwrap_or("default")
     }
 
     async fn images(&self) -> Result<Vec<CloudImage>> {
-        self.glance.images().await
+        Ok(self.glance.images().await?.into_iter().map(CloudImage::from).collect())
     }
 
     async fn check_access(&self) -> Result<()> {
@@ -47,14 +81,11 @@ impl Cloud for Region {
     }
 
     async fn name_for(&self, options: &Publish, _: &[CloudImage]) -> Result<String> {
-        Ok(self
-            .settings
-            .name
-            .clone()
-            .unwrap_or_else(|| label::default_name(&options.image, 255, |it| it)))
+        let default_name = || label::default_name(&options.image, LONGEST_NAME, |any| any);
+        Ok(self.settings.name.clone().unwrap_or_else(default_name))
     }
 
-    /// An unfinished image is found again by its id.
+    /// The upload finds an unfinished image itself, because it derives the same id again.
     async fn import(
         &self,
         local: &LocalImage<'_>,
@@ -65,43 +96,28 @@ impl Cloud for Region {
     }
 
     async fn machines<'a>(&'a self, tags: &Tags) -> Result<Box<dyn Machines + 'a>> {
-        Ok(Box::new(Nova::check(&self.session, &self.settings, tags).await?))
+        Ok(Box::new(Nova::check(&self.glance.session, &self.settings, tags).await?))
     }
 
     async fn tag(&self, image: &CloudImage, tags: &Tags) -> Result<()> {
-        self.glance.set(&image.id, tags).await
+        self.glance.set(&image.id, &json!(tags)).await
     }
 
     fn users_tags(&self) -> &Tags {
         &self.settings.properties
     }
 
-    /// Nothing is ever taken away.
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
-        let (now, mut lacking) = (visibility(image), self.settings.share.clone());
-        let wanted =
-            self.settings.visibility.or((!lacking.is_empty()).then_some(Visibility::Shared));
-        let wider = wanted.filter(|_| wanted > now);
-        if now > Some(Visibility::Shared) {
-            lacking.clear();
-        } else if now.is_some() && !lacking.is_empty() {
-            let members = self.glance.members(&image.id).await?;
-            lacking.retain(|project| !members.contains(project));
+        let lacked_properties = self.add_boot_properties(image, dry_run).await?;
+        let is_hidden = image.tags.get(HIDDEN_FOR_TRIAL).is_some_and(|value| value == "true");
+        if is_hidden && !dry_run {
+            let visible = json!({ "os_hidden": false, HIDDEN_FOR_TRIAL: "false" });
+            self.glance.set(&image.id, &visible).await?;
         }
-        if !dry_run {
-            if let Some(wider) = wider {
-                self.glance
-                    .set(&image.id, &[("visibility".into(), wider.as_str().into())].into())
-                    .await?;
-            }
-            for project in &lacking {
-                self.glance.add_member(&image.id, project).await?;
-            }
-        }
-        Ok(wider.is_some() || !lacking.is_empty())
+        Ok(self.grant_access(&image.id, dry_run).await? || is_hidden || lacked_properties)
     }
 
-    /// The disk goes straight into the image.
+    /// There is no staging upload to remove: the disk goes straight into the image.
     async fn sweep(&self, _: &CloudImage) -> Result<()> {
         Ok(())
     }
@@ -110,11 +126,11 @@ impl Cloud for Region {
         self.settings.pointer.clone()
     }
 
-    /// The new image gets the tag first, so that it never leads to none.
+    /// The new image gets the tag before the old one loses it, so that a look-up always finds one.
     async fn point(&self, tag: &str, image: &CloudImage, all: &[CloudImage]) -> Result<()> {
         self.glance.add_tag(&image.id, tag).await?;
         for other in all {
-            if other.id != image.id && other.pointers.iter().any(|it| it == tag) {
+            if other.id != image.id && other.pointers.iter().any(|pointer| pointer == tag) {
                 self.glance.delete(&[&other.id, "tags", tag]).await?;
             }
         }
@@ -122,22 +138,17 @@ impl Cloud for Region {
     }
 
     async fn users(&self) -> Result<BTreeMap<String, String>> {
-        if self.session.find(Service::Compute).await?.is_none() {
-            return Ok(BTreeMap::new());
-        }
-        let servers = nova::list(&self.session, "servers").await?;
-        let user =
-            |it| (text(it, "/image/id").to_lowercase(), format!("the server {}", text(it, "/id")));
-        Ok(servers.iter().map(user).collect())
+        usage::users(&self.glance.session).await
     }
 
     async fn sharing(&self, image: &CloudImage) -> Result<Option<&'static str>> {
-        Ok(match visibility(image) {
-            None => None,
-            Some(Visibility::Shared) => {
-                (!self.glance.members(&image.id).await?.is_empty()).then_some("shared")
+        Ok(match self.glance.get(&image.id).await?.visibility {
+            Visibility::Private => None,
+            Visibility::Shared => {
+                let has_members = !self.glance.members(&image.id).await?.is_empty();
+                has_members.then_some("shared")
             }
-            Some(_) => Some("public"),
+            Visibility::Community | Visibility::Public => Some("public"),
         })
     }
 

@@ -12,17 +12,23 @@ use kbake_common::retry::Fault;
 use serde_json::{Value, json};
 use sha2::Sha512;
 
-use super::glance::{self, Glance, hash_property};
+use super::glance::{Glance, GlanceImage, hash_property};
 use super::settings::OpenStack;
-use crate::cloud::rest::{CloudImage, LocalImage, Readiness, await_ready, described, gibibytes};
+use crate::cloud::label::{Label, Tags};
+use crate::cloud::rest::{
+    CloudImage, LocalImage, Readiness, await_ready, gibibytes, has_secure_boot,
+};
 use crate::net::Meter;
-use crate::net::rest::{Call, Refusal, Tolerate};
+use crate::net::rest::{Call, Tolerate};
 use crate::random;
+use crate::setting_names::NAME;
 use crate::store::content::{Content, changed};
 
+/// Is `true` while kbake hides an image until it has passed its trial. Users may hide one too.
+pub(super) const HIDDEN_FOR_TRIAL: &str = "kbake:hidden-for-trial";
 /// How often the file is sent if it keeps arriving damaged.
-const ROUNDS: usize = 3;
-/// How often one image may have been published and removed again.
+const ATTEMPTS: usize = 3;
+/// How many ids are tried. Each time that the same image is published and deleted uses one up.
 const MOST_IDS: usize = 100;
 
 pub(super) struct Upload<'a> {
@@ -32,27 +38,50 @@ pub(super) struct Upload<'a> {
     pub(super) name: &'a str,
 }
 
+/// The properties without which a server from the image with these `tags` may get no user data.
+pub(super) fn config_drive_properties(tags: &Tags) -> Tags {
+    let is_arm = Label::read(tags).is_some_and(|label| label.architecture == "arm64");
+    let mut properties = Vec::new();
+    // Nova names itself in SMBIOS only for x86 guests. Without that name, cloud-init does not look
+    // for the metadata service.
+    if is_arm {
+        properties.push(("img_config_drive", "mandatory"));
+    }
+    // Secure Boot needs the q35 machine, where Nova would attach the config drive by SATA.
+    // Debian 12's cloud kernel has no SATA driver.
+    if is_arm || has_secure_boot(tags) {
+        properties.extend([("hw_cdrom_bus", "scsi"), ("hw_scsi_model", "virtio-scsi")]);
+    }
+    properties.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
 impl Upload<'_> {
     pub(super) async fn run(&self) -> Result<CloudImage> {
         let disk = self.local.disk().await?;
-        let record = self.record(disk).await?;
-        for _ in 0..ROUNDS {
-            let image = self.create(&record).await?;
-            let image = self.fill(&image, &record, disk).await?;
+        let file_fields = Tags::from([
+            ("disk_format".to_owned(), if self.settings.raw { "raw" } else { "qcow2" }.to_owned()),
+            (hash_property("sha256"), disk.digest.hex()),
+            (hash_property("sha512"), hex::encode(disk.hash::<Sha512>(&disk.parts).await?)),
+        ]);
+        for _ in 0..ATTEMPTS {
+            let id = self.create_record(&file_fields).await?;
+            let image = self.send_and_wait(&id, &file_fields, disk).await?;
             if image.is_available() {
                 return Ok(image);
             }
-            self.glance.delete(&[&image.id]).await?;
+            self.glance.delete(&[&id]).await?;
         }
-        fail!("what Glance received does not match the file's hash"; "check the network, and run again")
+        fail!("what Glance received does not match the file's hash";
+            "check the network, and run the command again")
     }
 
-    /// The image as it is to be, but for its id.
-    async fn record(&self, disk: &Content) -> Result<Value> {
-        let (image, tags) = (&self.local.options.image, self.local.tags(self.name));
+    /// The attributes and properties of the new image, apart from its id.
+    fn record(&self, file_fields: &Tags) -> Value {
+        let options = self.local.options;
+        let image = &options.image;
+        let tags = self.local.tags(self.name);
         let mut record = json!({
             "name": self.name,
-            "disk_format": if self.settings.raw { "raw" } else { "qcow2" },
             "container_format": "bare",
             "visibility": "private",
             "min_disk": gibibytes(&tags),
@@ -60,99 +89,105 @@ impl Upload<'_> {
             "hw_architecture": image.architecture.machine(),
             "os_type": "linux",
             "os_admin_user": image.user,
-            hash_property("sha256"): disk.digest.hex(),
-            hash_property("sha512"): hex::encode(disk.hash::<Sha512>(&disk.parts).await?),
         });
+        // No look-up by name or by property finds a hidden image, but the trial can start it by its id.
+        if options.test {
+            record["os_hidden"] = true.into();
+            record[HIDDEN_FOR_TRIAL] = "true".into();
+        }
         // Not every hypervisor has UEFI, so it is asked for only where it is needed.
-        let secure_boot = self.local.options.features.secure_boot;
-        if secure_boot || !image.hardware.boot_modes.contains(&Firmware::Bios) {
+        if has_secure_boot(&tags) || !image.hardware.boot_modes.contains(&Firmware::Bios) {
             record["hw_firmware_type"] = "uefi".into();
         }
-        if secure_boot {
+        if has_secure_boot(&tags) {
             record["os_secure_boot"] = "optional".into();
             record["hw_machine_type"] =
                 if image.architecture == Architecture::Amd64 { "q35" } else { "virt" }.into();
         }
-        // The user's are there from the start, as they may decide how the trial's machine boots.
-        for (key, value) in tags.iter().chain(&self.settings.properties) {
+        // The user's properties are set before the trial, as they may decide how its server boots.
+        let config_drive = config_drive_properties(&tags);
+        let fields = [&tags, file_fields, &config_drive, &self.settings.properties];
+        for (key, value) in fields.into_iter().flatten() {
             record[key] = value.as_str().into();
         }
-        Ok(record)
+        record
     }
 
-    /// Names are not unique in Glance, but ids are. So the id follows from the image, and two runs,
-    /// or one whose reply was lost, meet at the same record. An id that was deleted stays taken.
-    async fn create(&self, record: &Value) -> Result<CloudImage> {
-        let (project, digest) =
-            (self.glance.0.project().await?, self.local.options.image.disk.digest);
-        for round in 0..MOST_IDS {
-            let id = random::uuid(
-                &Digest::of(format!("{project} {digest} {round} {}", self.name)).hex(),
-            );
-            let mut record = record.clone();
+    /// Creates the image's record unless an earlier run has, and returns its id.
+    ///
+    /// Names are not unique in Glance, but ids are. The id is derived from the image, so that two
+    /// runs, or a retry after a lost reply, use the same record. Glance never frees a deleted id.
+    async fn create_record(&self, file_fields: &Tags) -> Result<String> {
+        let session = &self.glance.session;
+        let project = session.project().await?;
+        let digest = self.local.options.image.disk.digest;
+        let mut record = self.record(file_fields);
+        for counter in 0..MOST_IDS {
+            let seed = format!("{project} {digest} {counter} {}", self.name);
+            let id = random::uuid(&Digest::of(seed).hex());
             record["id"] = id.as_str().into();
             let call = Call::post(self.glance.url(&[]).await?).json(&record);
-            let created = self.glance.0.rest.json(call).await.tolerate(&[409])?.map(glance::image);
-            let found = if created.is_some() { created } else { self.glance.image(&id).await? };
-            // A user may have renamed one, and so made it their own.
-            if let Some(image) = found.filter(|it| it.name == self.name) {
-                return Ok(image);
+            let image = match session.rest.json::<GlanceImage>(call).await.tolerate(&[409])? {
+                None => self.glance.find(&id).await?,
+                created => created,
+            };
+            // An image that a user has renamed is no longer kbake's.
+            if image.is_some_and(|image| image.name.as_deref() == Some(self.name)) {
+                return Ok(id);
             }
         }
-        fail!("Glance refuses every id for this image"; "choose another name")
+        fail!("Glance refuses all {MOST_IDS} ids that kbake derives for this image"; "give another {NAME}")
     }
 
-    /// Sends the file unless Glance has it, and returns the image once that is available or has failed.
-    async fn fill(&self, image: &CloudImage, record: &Value, disk: &Content) -> Result<CloudImage> {
-        let (id, transfers) = (&image.id, &self.glance.0.rest.transfers);
+    /// Sends the file unless Glance has it, and returns the image once it is available or has failed.
+    async fn send_and_wait(
+        &self,
+        id: &str,
+        file_fields: &Tags,
+        disk: &Content,
+    ) -> Result<CloudImage> {
+        let progress = self.glance.session.rest.transfers.progress();
         let has_warned = AtomicBool::new(false);
-        let look = || async {
-            let image =
-                self.glance.image(id).await?.with_context(|| format!("{id} has been removed"))?;
+        let poll = || async {
+            let image = CloudImage::from(self.glance.get(id).await?);
             match &*image.state {
                 "deactivated" => {
-                    fail!("{id} has been deactivated"; "ask the cloud's administrator why")
+                    fail!("the image {id} has been deactivated"; "ask the cloud's administrator why")
                 }
-                "queued" => self.send(&image, record, disk).await.map(|()| None),
-                // Nothing tells an upload that is under way from one that Glance has lost track of.
+                "queued" => {
+                    // The killed run that created the record may have had the disk in another format.
+                    if file_fields.iter().any(|(key, value)| image.tags.get(key) != Some(value)) {
+                        self.glance.set(id, &json!(file_fields)).await?;
+                    }
+                    self.send(id, disk).await.map(|()| None)
+                }
+                // An upload in progress looks the same as one that Glance has lost track of.
                 "saving" if !has_warned.swap(true, Relaxed) => {
-                    transfers.progress().warn(&format!(
+                    progress.warn(&format!(
                         "waiting for another upload of {id}; if no other job is sending it, run `openstack image delete {id}` and start again"
                     ));
                     Ok(None)
                 }
-                _ => Ok(Some(image).filter(|it| it.readiness != Readiness::Pending)),
+                _ => Ok((image.readiness != Readiness::Pending).then_some(image)),
             }
         };
-        let _task = transfers.progress().task(&format!("Waiting for {}", self.name), None);
-        await_ready(&format!("the upload of {id}"), self.settings.wait, look).await
+        let _task = progress.task(&format!("Waiting for {}", self.name), None);
+        await_ready(&format!("the upload of {id}"), self.settings.wait, poll).await
     }
 
-    /// Glance cannot resume, so each attempt sends the whole file.
-    async fn send(&self, image: &CloudImage, record: &Value, disk: &Content) -> Result<()> {
-        // The killed run that made the record may have had the disk in another format.
-        let mut stale = described::tags(record);
-        stale.retain(|key, value| {
-            (key == "disk_format" || key.starts_with(&hash_property("")))
-                && image.tags.get(key) != Some(value)
-        });
-        if !stale.is_empty() {
-            self.glance.set(&image.id, &stale).await?;
-        }
-
-        let rest = &self.glance.0.rest;
+    /// Sends the whole file, since Glance cannot resume an upload.
+    async fn send(&self, id: &str, disk: &Content) -> Result<()> {
+        let rest = &self.glance.session.rest;
+        let Content { size, digest, .. } = *disk;
         let meter =
-            Meter::new(rest.transfers.progress(), &format!("Uploading {}", self.name), disk.size);
-        let (body, size, digest) = (disk.body.clone(), disk.size, disk.digest);
-        let call = Call::put(self.glance.url(&[&image.id, "file"]).await?)
+            Meter::new(rest.transfers.progress(), &format!("Uploading {}", self.name), size);
+        let body = disk.body.clone();
+        let call = Call::put(self.glance.url(&[id, "file"]).await?)
             .header("content-type", "application/octet-stream")
             .header("x-openstack-image-size", size)
             .body(move || body.stream(0, size).checked(digest, || Fault::Permanent(changed())))
             .metered(&meter, size);
-        match rest.send(call).await {
-            // It is no longer queued, which the next look will explain.
-            Err(error) if Refusal::status_of(&error) == Some(409) => Ok(()),
-            sent => sent.map(drop).context("cannot send the disk"),
-        }
+        // 409 means that the image is no longer queued. The caller's next poll shows its new state.
+        rest.send(call).await.tolerate(&[409]).map(drop).context("cannot send the disk")
     }
 }

@@ -88,8 +88,6 @@ pub(in crate::cloud) struct CloudImage {
     pub(in crate::cloud) pointers: Vec<String>,
     /// Against removal.
     pub(in crate::cloud) protected: bool,
-    /// All that the cloud said of it, for the cloud's own calls.
-    pub(in crate::cloud) described: serde_json::Value,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

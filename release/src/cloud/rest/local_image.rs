@@ -84,7 +84,6 @@ pub(in crate::cloud) fn gibibytes(tags: &Tags) -> u64 {
 }
 
 /// Whether a machine from the image with these `tags` is to ask for Secure Boot.
-#[cfg(any(feature = "azure", feature = "gce"))]
 pub(in crate::cloud) fn has_secure_boot(tags: &Tags) -> bool {
     tags.contains_key(SECURE_BOOT)
 }

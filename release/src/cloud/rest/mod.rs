@@ -1,6 +1,5 @@
 //! OpenStack, GCE and Azure behind one interface. Each supplies the calls of [`Cloud`].
 
-pub(super) mod described;
 mod images;
 mod interface;
 mod local_image;
@@ -15,7 +14,6 @@ pub(super) use self::local_image::LocalImage;
 pub use self::local_image::Publish;
 #[cfg(any(feature = "gce", feature = "openstack"))]
 pub(super) use self::local_image::gibibytes;
-#[cfg(any(feature = "azure", feature = "gce"))]
 pub(super) use self::local_image::has_secure_boot;
 pub use self::prune::Pruned;
 pub use self::publication::{Publication, Published};

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::server::{Call, Reply, Service, not_found, page, require};
 use super::text;
-use super::virtual_machines::VirtualMachines;
+use super::virtual_machines::{self, NETWORK, VirtualMachines};
 use crate::support::scratch;
 
 pub(crate) const GROUP: &str =
@@ -29,7 +29,14 @@ pub(crate) struct Arm {
     /// The disk, and the first and last byte, of each write.
     pub(crate) pages: Vec<(String, u64, u64)>,
     pub(crate) machines: VirtualMachines,
-    /// Each one's result, and whether it has been looked at.
+    /// The scope and the role's id of each assignment, besides that of the subscription's owner.
+    pub(crate) roles: Vec<(String, &'static str)>,
+    pub(crate) hides_roles: bool,
+    /// The account behind an upload may lack that part of the blob API.
+    pub(crate) lacks_page_list: bool,
+    /// The deleted versions that can still be restored, by their ids.
+    soft_deleted: BTreeMap<String, Value>,
+    /// Each operation's result, and whether it has been polled yet.
     operations: Vec<(Value, bool)>,
 }
 
@@ -38,7 +45,11 @@ impl Service for Arm {
 
     fn answer(&mut self, call: &mut Call) -> Result<Reply, Reply> {
         let id = format!("/{}", call.path.join("/"));
-        call.is_described = id.starts_with("/subscriptions/") && call.query("page").is_none();
+        // Only the compute provider's description is at hand.
+        let provider = id.rsplit("/providers/").next().unwrap();
+        call.is_described = provider.starts_with("Microsoft.Compute/")
+            && id.starts_with("/subscriptions/")
+            && call.query("page").is_none();
         let is_signed = call.request.header("authorization") == format!("Bearer {TOKEN}");
         match &*call.path[0] {
             "identity" => Ok(Reply::json(
@@ -78,7 +89,7 @@ impl Arm {
     pub(super) fn new() -> Self {
         let id = format!("{GROUP}/galleries/nodes");
         Self {
-            resources: [(id.clone(), json!({ "id": id, "location": "westeurope" }))].into(),
+            resources: [(id.clone(), json!({ "id": id, "name": "nodes", "location": "westeurope", "properties": { "provisioningState": "Succeeded" } }))].into(),
             ..Self::default()
         }
     }
@@ -92,28 +103,47 @@ impl Arm {
     }
 
     fn look(&self, id: &str, call: &Call) -> Result<Reply, Reply> {
+        let has_version = call.query("api-version").or(call.query("page")).is_some();
+        require(has_version, 400, "MissingApiVersionParameter")?;
         let (parent, kind) = id.rsplit_once('/').unwrap();
-        if kind == "usages" {
-            return require(
-                REGIONS.iter().any(|it| parent.ends_with(it.0)),
-                400,
-                "NoRegisteredProviderFound",
-            )
-            .map(|()| Reply::json(&json!({})));
-        }
-        if !["disks", "images", "versions", "virtualMachines", "virtualMachineScaleSets"]
-            .contains(&kind)
-        {
-            return self.resources.get(id).map(Reply::json).ok_or_else(not_found);
-        }
-        let below = self
-            .all(kind)
-            .into_iter()
-            .filter(|it| !id.contains("/resourceGroups/") || text(&it["id"]).starts_with(id));
-        let (items, next) = page(below, call.query("page"));
-        Ok(Reply::json(
-            &json!({ "value": items, "nextLink": next.map(|it| format!("{}{id}?page={it}", call.origin())) }),
-        ))
+        let items = match kind {
+            "usages" => {
+                let is_region = REGIONS.iter().any(|(region, _)| parent.ends_with(region));
+                require(is_region, 400, "NoRegisteredProviderFound")?;
+                Vec::new()
+            }
+            "skus" => virtual_machines::sizes(),
+            "roleAssignments" => {
+                require(!self.hides_roles, 403, "AuthorizationFailed")?;
+                let owner =
+                    ("/subscriptions/sub".to_owned(), "8e3af657-a8ff-443c-a75c-2fe8c4bcb635");
+                let assignment = |(scope, role): &(String, &str)| {
+                    let role = format!(
+                        "/subscriptions/sub/providers/Microsoft.Authorization/roleDefinitions/{role}"
+                    );
+                    json!({ "properties": { "scope": scope, "roleDefinitionId": role } })
+                };
+                self.roles.iter().chain([&owner]).map(assignment).collect()
+            }
+            "versions" if id.contains("/softdeletedartifacttypes/") => {
+                let below = id.replace("/softdeletedartifacttypes/images/artifacts", "/images");
+                let deleted = self.soft_deleted.iter().filter(|(id, _)| id.starts_with(&below));
+                deleted.map(|(_, version)| json!({ "name": version["name"] })).collect()
+            }
+            "disks" | "images" | "versions" | "virtualMachines" | "virtualMachineScaleSets" => {
+                // A subscription's list spans its groups, but lacks what is inside other resources.
+                let in_group =
+                    id.replace("/sub/providers/", "/sub/resourceGroups/images/providers/");
+                let is_listed =
+                    |item: &Value| text(&item["id"]).starts_with(&format!("{in_group}/"));
+                self.all(kind).into_iter().filter(is_listed).collect()
+            }
+            _ if id == NETWORK => return Ok(Reply::json(&virtual_machines::network())),
+            _ => return self.resources.get(id).map(Reply::json).ok_or_else(not_found),
+        };
+        let (items, next) = page(items, call.query("page"));
+        let link = next.map(|next| format!("{}{id}?page={next}", call.origin()));
+        Ok(Reply::json(&json!({ "value": items, "nextLink": link })))
     }
 
     fn change(&mut self, id: &str, call: &Call) -> Result<Reply, Reply> {
@@ -134,9 +164,7 @@ impl Arm {
             }
             ("POST", "endGetAccess") => {
                 *self.disk_state(parent)? = "Unattached".into();
-                let (vhd, mut cookie) = (&self.vhds[parent], [0; 8]);
-                vhd.read_exact_at(&mut cookie, vhd.metadata().unwrap().len() - 512).unwrap();
-                require(cookie == *b"conectix", 400, "InvalidVhd").map(|()| json!({}))?
+                require(is_valid_vhd(&self.vhds[parent]), 400, "InvalidVhd").map(|()| json!({}))?
             }
             ("DELETE", _) => {
                 require(
@@ -147,6 +175,13 @@ impl Arm {
                 let has_child = self.resources.keys().any(|it| it.starts_with(&format!("{id}/")));
                 require(!has_child, 409, "CannotDeleteResource")?;
                 self.machines.running.remove(id);
+                let gallery = &self.resources[&format!("{GROUP}/galleries/nodes")]["properties"];
+                if gallery["softDeletePolicy"]["isSoftDeleteEnabled"] == true
+                    && id.contains("/nodes/images/")
+                {
+                    self.soft_deleted
+                        .extend(self.resources.get(id).map(|old| (id.to_owned(), old.clone())));
+                }
                 self.resources.remove(id).ok_or(Reply::new(204, ""))?
             }
             _ => {
@@ -189,6 +224,9 @@ impl Arm {
                 publish(&mut new, published)?;
             }
             (_, Some(old)) => return Ok(old),
+            ("versions", None) if self.soft_deleted.contains_key(id) => {
+                return Ok(self.soft_deleted.remove(id).unwrap());
+            }
             ("versions", None) => {
                 let definition = id.rsplit_once("/versions/").unwrap().0;
                 let definition = self.resources.get(definition).ok_or_else(not_found)?.clone();
@@ -207,6 +245,13 @@ impl Arm {
                 let kind = &self.resources[source.split("/versions/").next().unwrap()];
                 let generation = |it: &Value| it["properties"]["hyperVGeneration"].clone();
                 require(generation(&definition) == generation(kind), 409, "Conflict")?;
+                let is_managed_image =
+                    !source.contains("/disks/") && !source.contains("/versions/");
+                require(
+                    is_managed_image || features(&definition) == features(kind),
+                    409,
+                    "Conflict",
+                )?;
                 self.vhds.insert(id.to_owned(), self.vhds[&source].clone());
                 publish(&mut new, now)?;
             }
@@ -248,6 +293,7 @@ impl Arm {
     fn blob(&mut self, disk: &str, call: &Call) -> Result<Reply, Reply> {
         require(*self.disk_state(disk)? == "ActiveUpload", 403, "AuthenticationFailed")?;
         if call.query("comp") == Some("pagelist") {
+            require(!self.lacks_page_list, 400, "ApiNotSupportedForAccount")?;
             let written = self.pages.iter().filter(|it| it.0 == disk);
             let ranges = written.map(|(_, start, end)| {
                 format!("<PageRange><Start>{start}</Start><End>{end}</End></PageRange>")
@@ -287,6 +333,25 @@ impl Arm {
     }
 }
 
+/// Whether a disk or a definition declares NVMe, and accelerated networking.
+fn features(resource: &Value) -> [bool; 2] {
+    let declared = resource["properties"].to_string().to_lowercase();
+    let is_accelerated = declared.contains(r#""acceleratednetwork":true"#)
+        || declared.contains("isacceleratednetworksupported");
+    [declared.contains("nvme"), is_accelerated]
+}
+
+/// Whether the file ends with a footer that has its size and a correct checksum.
+fn is_valid_vhd(file: &File) -> bool {
+    let size = file.metadata().unwrap().len() - 512;
+    let mut footer = [0; 512];
+    file.read_exact_at(&mut footer, size).unwrap();
+    let sum: u32 = footer[..64].iter().chain(&footer[68..]).map(|&byte| u32::from(byte)).sum();
+    footer.starts_with(b"conectix")
+        && footer[48..56] == size.to_be_bytes()
+        && footer[64..68] == (!sum).to_be_bytes()
+}
+
 /// Azure lists regions by their display names, and a version must stay in its own.
 fn publish(version: &mut Value, date: Value) -> Result<(), Reply> {
     let profile = &mut version["properties"]["publishingProfile"];
@@ -301,7 +366,7 @@ fn publish(version: &mut Value, date: Value) -> Result<(), Reply> {
             .ok_or_else(not_found)?;
         require(!seen.contains(&known.0), 400, "InvalidParameter")?;
         seen.push(known.0);
-        *region = json!({ "name": known.1, "regionalReplicaCount": 1 });
+        (region["name"], region["regionalReplicaCount"]) = (json!(known.1), json!(1));
     }
     profile["publishedDate"] = date;
     require(seen.contains(&"westeurope"), 400, "InvalidParameter")

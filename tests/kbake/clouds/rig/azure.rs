@@ -104,6 +104,23 @@ impl Bucket for Azurite {
 
 pub(crate) struct Azure(pub(crate) Server<Arm>);
 
+impl Azure {
+    /// The id of the version that `latest` resolves to in the region with this display name.
+    pub(crate) fn latest_in(&self, region: &str) -> Option<String> {
+        let numbers = |version: &Value| {
+            Vec::from_iter(text(&version["name"]).split('.').map(|it| it.parse::<i32>().unwrap()))
+        };
+        let is_included = |version: &Value| {
+            let profile = &version["properties"]["publishingProfile"];
+            let mut targets = profile["targetRegions"].as_array().unwrap().iter();
+            profile["excludeFromLatest"] != true
+                && targets.any(|it| it["name"] == region && it["excludeFromLatest"] != true)
+        };
+        let versions = self.0.state().all("versions").into_iter();
+        versions.filter(is_included).max_by_key(numbers).map(|version| text(&version["id"]))
+    }
+}
+
 impl Cloud for Azure {
     const NAME: &str = "azure";
     const PLACE: &[&str] = &["--subscription=sub", "--resource-group=images", "--gallery=nodes"];
@@ -140,7 +157,7 @@ impl Cloud for Azure {
         let ((definition, version), own) =
             (id.split_once("/versions/").unwrap(), format!("{GROUP}/virtualMachines/own"));
         let image = json!({ "id": definition.to_uppercase(), "exactVersion": version });
-        let machine = json!({ "id": own, "name": "own", "properties": { "storageProfile": { "imageReference": image } } });
+        let machine = json!({ "id": own, "name": "own", "location": "westeurope", "properties": { "provisioningState": "Succeeded", "storageProfile": { "imageReference": image } } });
         self.0.state().resources.insert(own, machine);
     }
 
@@ -149,13 +166,7 @@ impl Cloud for Azure {
     }
 
     fn pointee(&self) -> Option<String> {
-        let numbers = |it: &Value| {
-            Vec::from_iter(text(&it["name"]).split('.').map(|it| it.parse::<i32>().unwrap()))
-        };
-        let versions = self.0.state().all("versions").into_iter();
-        let included = versions
-            .filter(|it| it["properties"]["publishingProfile"]["excludeFromLatest"] != true);
-        included.max_by_key(numbers).map(|it| text(&it["id"]))
+        self.latest_in("West Europe")
     }
 
     fn is_shared(&self, id: &str) -> bool {

@@ -1,4 +1,4 @@
-//! A stand-in for Compute Engine, with the project `platform`. Whatever is new takes one look to be ready.
+//! A stand-in for Compute Engine, with the project `platform`. A new image or operation is ready at the second poll.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -21,7 +21,14 @@ pub(crate) struct Compute {
     pub(crate) images: BTreeMap<String, Image>,
     pub(crate) instances: BTreeMap<String, (Value, Option<Machine>)>,
     pub(crate) started: usize,
-    /// By the ids of their requests, whether each has been looked at.
+    pub(crate) templates: Vec<Value>,
+    pub(crate) groups: Vec<Value>,
+    /// Aggregated lists then lack one zone, and say so.
+    pub(crate) has_outage: bool,
+    pub(crate) lacks_default_network: bool,
+    /// An organization policy then refuses every change to an image's IAM policy.
+    pub(crate) forbids_sharing: bool,
+    /// Whether each operation has been polled yet, by the id of its request.
     operations: BTreeMap<String, bool>,
 }
 
@@ -41,18 +48,20 @@ impl Image {
     }
 }
 
-fn list(items: impl IntoIterator<Item = Value>, kind: Option<&str>, call: &Call) -> Reply {
-    let (items, next) = page(items, call.query("pageToken"));
-    let items = match kind {
-        Some(kind) => {
-            json!({ "zones/empty-a": { "warning": {} }, "zones/europe-west4-a": { kind: items } })
-        }
-        None => json!(items),
-    };
-    Reply::json(&json!({ "items": items, "nextPageToken": next }))
-}
-
 impl Compute {
+    /// A page of an aggregated list. Google leaves out what is empty.
+    fn aggregated(&self, kind: &str, items: impl IntoIterator<Item = Value>, call: &Call) -> Reply {
+        let (items, next) = page(items, call.query("pageToken"));
+        let nothing = json!({ "warning": { "code": "NO_RESULTS_ON_PAGE" } });
+        let scope = if items.is_empty() { nothing.clone() } else { json!({ kind: items }) };
+        let scopes = json!({ "zones/empty-a": nothing, "zones/europe-west4-a": scope });
+        let mut body = json!({ "items": scopes, "nextPageToken": next });
+        if self.has_outage {
+            body["unreachables"] = json!(["zones/us-east1-b"]);
+        }
+        Reply::json(&body)
+    }
+
     pub(super) fn answer(&mut self, call: &Call, storage: &Storage) -> Result<Reply, Reply> {
         let path = Vec::from_iter(call.path.iter().map(String::as_str));
         let ["compute", "v1", "projects", "platform", path @ ..] = &path[..] else {
@@ -63,6 +72,7 @@ impl Compute {
         }
         if let ["global", "images", name, "setIamPolicy"] = path {
             let policy = &mut self.images.get_mut(*name).ok_or_else(not_found)?.policy;
+            require(!self.forbids_sharing, 412, "conditionNotMet")?;
             require(call.json["policy"]["etag"] == policy["etag"], 409, "aborted")?;
             *policy = json!({ "bindings": call.json["policy"]["bindings"], "etag": text(&policy["etag"]) + "AAAA" });
             return Ok(Reply::json(policy));
@@ -87,10 +97,14 @@ impl Compute {
                 let id = name.strip_prefix(&format!("{scope}_")).ok_or_else(not_found)?;
                 let was_seen =
                     std::mem::replace(self.operations.get_mut(id).ok_or_else(not_found)?, true);
-                Reply::json(&json!({ "status": if was_seen { "DONE" } else { "RUNNING" } }))
+                Reply::json(
+                    &json!({ "name": name, "status": if was_seen { "DONE" } else { "RUNNING" } }),
+                )
             }
             ["global", "images"] => {
-                list(self.images.values().map(|it| it.described.clone()), None, call)
+                let images = self.images.values().map(|image| image.described.clone());
+                let (items, next) = page(images, call.query("pageToken"));
+                Reply::json(&json!({ "items": items, "nextPageToken": next }))
             }
             ["global", "images", name] => {
                 let described = &mut self.images.get_mut(*name).ok_or_else(not_found)?.described;
@@ -103,21 +117,29 @@ impl Compute {
             ["global", "images", name, "getIamPolicy"] => {
                 Reply::json(&self.images.get(*name).ok_or_else(not_found)?.policy)
             }
-            ["aggregated", "instances"] => list(instances, Some("instances"), call),
-            ["aggregated", "disks"] => {
-                let source = |it: &Value| {
-                    text(&it["disks"][0]["initializeParams"]["sourceImage"])
-                        .replace("projects/platform", ROOT)
+            ["aggregated", kind] => {
+                let disk = |instance: Value| {
+                    let image = text(&instance["disks"][0]["initializeParams"]["sourceImage"]);
+                    json!({ "name": instance["name"], "sourceImage": image.replace("projects/platform", ROOT) })
                 };
-                list(
-                    instances.map(|it| json!({ "name": it["name"], "sourceImage": source(&it) })),
-                    Some("disks"),
-                    call,
-                )
+                let items = match *kind {
+                    "instances" => instances.collect(),
+                    "disks" => instances.map(disk).collect(),
+                    "instanceTemplates" => self.templates.clone(),
+                    "instanceGroupManagers" => self.groups.clone(),
+                    _ => return Err(not_found()),
+                };
+                self.aggregated(kind, items, call)
             }
-            ["aggregated", "instanceTemplates"] => list([], Some("instanceTemplates"), call),
-            ["zones", "europe-west4-a", "machineTypes", "e2-medium" | "t2a-standard-1"] => {
-                Reply::json(&json!({}))
+            ["global", "networks", "default"] if !self.lacks_default_network => Reply::json(
+                &json!({ "subnetworks": [format!("{ROOT}/regions/europe-west4/subnetworks/default")] }),
+            ),
+            ["regions", "europe-west4", "subnetworks", "nodes"] => Reply::json(&json!({})),
+            ["zones", "europe-west4-a", "machineTypes", "e2-medium"] => {
+                Reply::json(&json!({ "architecture": "X86_64" }))
+            }
+            ["zones", "europe-west4-a", "machineTypes", "t2a-standard-1"] => {
+                Reply::json(&json!({ "architecture": "ARM64" }))
             }
             ["zones", "europe-west4-a", "instances", name] => {
                 Reply::json(&self.instances.get(*name).ok_or_else(not_found)?.0)
@@ -214,11 +236,15 @@ impl Compute {
             instance["networkInterfaces"][0]["accessConfigs"].is_null()
                 && instance["metadata"]["items"][0]["key"] == "user-data"
         );
+        let network = &instance["networkInterfaces"][0]["network"];
+        require(network.is_null() || !self.lacks_default_network, 400, "invalid")?;
+        let gigabytes = text(&instance["disks"][0]["initializeParams"]["diskSizeGb"]);
         let machine = Machine::start(
             self.behaviour,
             &text(&instance["metadata"]["items"][0]["value"]),
             |folder| {
                 image.unpack(folder.path());
+                shell(folder.path(), &format!("truncate -s {gigabytes}G disk.raw"));
                 folder.path().join("disk.raw")
             },
         );

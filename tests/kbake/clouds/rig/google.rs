@@ -1,4 +1,4 @@
-//! The stand-ins for Google's storage and compute, behind one address.
+//! The stand-ins for Google's storage, compute and project policies, behind one address.
 
 use std::path::Path;
 use std::process::Command;
@@ -15,7 +15,10 @@ use crate::support::trial::Behaviour;
 pub(crate) struct Services {
     pub(crate) storage: Storage,
     pub(crate) compute: Compute,
-    /// What the last request came with.
+    /// A role that someone has on the project, besides its owner.
+    pub(crate) project_role: Option<&'static str>,
+    pub(crate) hides_project_policy: bool,
+    /// The `Authorization` header of the last request.
     pub(crate) authorization: String,
 }
 
@@ -27,6 +30,13 @@ impl Service for Services {
         require(self.authorization.starts_with("Bearer "), 401, "required")?;
         match &*call.path[0] {
             "compute" => self.compute.answer(call, &self.storage),
+            "v1" if call.path[1..] == ["projects", "platform:getIamPolicy"] => {
+                require(!self.hides_project_policy, 403, "forbidden")?;
+                let roles = ["roles/owner"].into_iter().chain(self.project_role);
+                let binding = |role| json!({ "role": role, "members": ["user:one@example.com"] });
+                let bindings = Vec::from_iter(roles.map(binding));
+                Ok(Reply::json(&json!({ "version": 1, "etag": "BwYA", "bindings": bindings })))
+            }
             _ => self.storage.answer(call),
         }
     }
@@ -88,6 +98,8 @@ impl Cloud for Google {
     }
 
     fn point(&self, command: &mut Command, host: &str) {
+        command
+            .env("CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER", format!("http://{host}/"));
         for api in ["compute", "storage"] {
             command.env(
                 format!("CLOUDSDK_API_ENDPOINT_OVERRIDES_{}", api.to_uppercase()),
@@ -106,8 +118,7 @@ impl Cloud for Google {
     }
 
     fn occupy(&self, id: &str) {
-        let instance =
-            json!({ "name": "own", "disks": [{ "initializeParams": { "sourceImage": id } }] });
+        let instance = json!({ "name": "own", "zone": "zones/europe-west4-a", "status": "RUNNING", "disks": [{ "initializeParams": { "sourceImage": id } }] });
         self.0.state().compute.instances.insert("own".into(), (instance, None));
     }
 

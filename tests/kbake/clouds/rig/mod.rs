@@ -13,6 +13,7 @@ pub(super) mod openstack;
 pub(super) mod server;
 mod virtual_machines;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::Command;
 
@@ -123,6 +124,21 @@ pub(super) fn sample(patch: u64) -> Sample {
         image["disk"]["used"] = json!([{ "start": 0, "end": image["disk"]["size"] }])
     });
     sample
+}
+
+/// Prunes all that nothing spares. Returns the reason for each image's fate, by its id.
+#[track_caller]
+pub(super) fn prune_all(cloud: &impl Cloud, flags: &[&str]) -> BTreeMap<String, String> {
+    let mut prune = cloud.verb("prune");
+    let pruned = place(prune.args(["--keep=0", "--older-than=0d", "--yes"]).args(flags), 0);
+    let items = pruned["items"].as_array().unwrap();
+    items.iter().map(|item| (text(&item["id"]), text(&item["reason"]))).collect()
+}
+
+/// Publishes the [`sample`] with this patch version, and returns the image's id.
+#[track_caller]
+pub(super) fn publish_sample(cloud: &impl Cloud, patch: u64, flags: &[&str]) -> String {
+    text(&place(cloud.publish(&sample(patch)).args(flags), 0)["id"])
 }
 
 /// The result of the only place.

@@ -1,4 +1,4 @@
-//! A stand-in for Nova's servers and flavors, and Neutron's networks. Its images are in the real Glance.
+//! A stand-in for Nova's servers and flavors, Cinder's volumes and Neutron's networks. Its images are in the real Glance.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
+use super::openstack::call as send;
 use super::server::{Call, Reply, Service, not_found, require};
 use super::text;
 use crate::images::rig::shell;
@@ -24,6 +25,9 @@ pub(crate) struct Nova {
     pub(crate) servers: BTreeMap<String, (Value, Option<Machine>)>,
     /// The request for each server that was started.
     pub(crate) started: Vec<Value>,
+    pub(crate) volumes: Vec<Value>,
+    /// Otherwise the project also sees a shared network.
+    pub(crate) has_one_network: bool,
     /// No host has room.
     pub(crate) is_full: bool,
 }
@@ -64,11 +68,16 @@ impl Service for Nova {
         let path = Vec::from_iter(call.path.iter().map(String::as_str));
         Ok(match (&*call.request.method, &path[..]) {
             ("GET", ["v2.0", "networks"]) => {
-                let is_meant =
-                    call.query("name") == Some("private") || call.query("id") == Some(NETWORK);
-                Reply::json(
-                    &json!({ "networks": Vec::from_iter(is_meant.then(|| json!({ "id": NETWORK }))) }),
-                )
+                let is_private = call.query("name") == Some("private")
+                    || call.query("id") == Some(NETWORK)
+                    || call.query("tenant_id").is_some();
+                let is_shared = call.query("shared").is_some() && !self.has_one_network;
+                let ids = [is_private.then_some(NETWORK), is_shared.then_some("shared")];
+                let networks = Vec::from_iter(ids.iter().flatten().map(|id| json!({ "id": id })));
+                Reply::json(&json!({ "networks": networks }))
+            }
+            ("GET", ["v3", "volumes", "detail"]) => {
+                page("volumes", self.volumes.iter().cloned(), call)
             }
             ("GET", ["v2.1", "flavors", "detail"]) => {
                 let flavor = |(name, ram, disk)| json!({ "id": format!("id-{name}"), "name": name, "ram": ram, "disk": disk, "vcpus": 2 });
@@ -101,11 +110,22 @@ impl Service for Nova {
     }
 }
 
+/// Whether cloud-init would find its user data, given what Nova does with
+/// the properties of `image` and the `request`.
+fn gets_user_data(image: &Value, request: &Value) -> bool {
+    let has_drive = request["config_drive"] == true || image["img_config_drive"] == "mandatory";
+    // Only an x86 guest learns from SMBIOS that there is a metadata service.
+    image["hw_architecture"] == "x86_64" || has_drive
+}
+
 impl Nova {
     fn start(&mut self, call: &Call) -> Result<Reply, Reply> {
         let asked = &call.json["server"];
-        // The project has two networks.
-        require(asked["networks"][0]["uuid"] == NETWORK, 409, "Multiple possible networks found")?;
+        require(
+            self.has_one_network || asked["networks"][0]["uuid"] == NETWORK,
+            409,
+            "Multiple possible networks found",
+        )?;
         let volume = &asked["block_device_mapping_v2"][0];
         require(
             asked["flavorRef"] != "id-diskless" || !volume.is_null(),
@@ -114,18 +134,30 @@ impl Nova {
         )?;
         let image = text(if volume.is_null() { &asked["imageRef"] } else { &volume["uuid"] });
 
+        let url = format!("http://{}/v2/images/{image}", self.glance);
+        let record = send("GET", &url, call.request.header("x-auth-token"), Value::Null);
+        let behaviour =
+            if gets_user_data(&record, asked) { self.behaviour } else { Behaviour::StaysSilent };
+        let flavor = FLAVORS.iter().find(|it| asked["flavorRef"] == format!("id-{}", it.0));
+        let gibibytes = volume["volume_size"].as_u64().unwrap_or(flavor.unwrap().2.into());
+        require(record["min_disk"].as_u64() <= Some(gibibytes), 400, "Flavor's disk is too small")?;
+
         let id = format!("server-{}", self.started.len());
         let machine =
-            Machine::start(self.behaviour, &from_base64(&text(&asked["user_data"])), |folder| {
+            Machine::start(behaviour, &from_base64(&text(&asked["user_data"])), |folder| {
                 fetch_disk(
                     &self.glance,
                     call.request.header("x-auth-token"),
                     &image,
                     folder.path(),
                 );
+                shell(folder.path(), &format!("truncate -s {gibibytes}G disk.raw"));
                 folder.path().join("disk.raw")
             });
         let mut server = json!({ "id": id, "status": "ACTIVE", "metadata": asked["metadata"], "image": { "id": image } });
+        if !volume.is_null() {
+            server["image"] = "".into();
+        }
         if self.is_full {
             (server["status"], server["fault"]) =
                 (json!("ERROR"), json!({ "message": "No valid host was found." }));

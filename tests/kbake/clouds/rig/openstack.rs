@@ -153,7 +153,8 @@ impl OpenStack {
         format!("http://{host}/v1/AUTH_{}", self.project)
     }
 
-    fn ids(&self, query: &str) -> Vec<String> {
+    /// The project's images that a user's `query` finds.
+    pub(crate) fn ids(&self, query: &str) -> Vec<String> {
         let (mut ids, mut path) = (Vec::new(), Some(query.to_owned()));
         while let Some(next) = path {
             let page = self.glance("GET", &next, Value::Null);
@@ -260,10 +261,10 @@ impl Cloud for OpenStack {
 
     fn point(&self, command: &mut Command, host: &str) {
         let mut entry = self.entry();
-        for (service, host) in
-            [("image", host), ("compute", &self.nova.host), ("network", &self.nova.host)]
-        {
-            entry[format!("{service}_endpoint_override")] = format!("http://{host}").into();
+        entry["image_endpoint_override"] = format!("http://{host}").into();
+        for service in ["block_storage", "compute", "network"] {
+            entry[format!("{service}_endpoint_override")] =
+                format!("http://{}", self.nova.host).into();
         }
         self.configure(command, &entry);
     }
@@ -278,17 +279,17 @@ impl Cloud for OpenStack {
     }
 
     fn occupy(&self, id: &str) {
-        // One that boots from a volume has a text in place of its image.
+        // One that boots from a volume has an empty string in place of its image.
         for (name, image) in [("a", json!("")), ("b", json!("")), ("own", json!({ "id": id }))] {
-            self.nova
-                .state()
-                .servers
-                .insert(name.into(), (json!({ "id": name, "image": image }), None));
+            self.nova.state().servers.insert(
+                name.into(),
+                (json!({ "id": name, "status": "ACTIVE", "metadata": {}, "image": image }), None),
+            );
         }
     }
 
     fn images(&self) -> Vec<String> {
-        self.ids("")
+        [self.ids(""), self.ids("?os_hidden=true")].concat()
     }
 
     fn pointee(&self) -> Option<String> {

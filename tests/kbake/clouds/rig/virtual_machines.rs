@@ -13,6 +13,32 @@ use super::text;
 use crate::images::rig::shell;
 use crate::support::trial::{Behaviour, Machine, from_base64};
 
+/// The only virtual network. It has the subnet `two`.
+pub(super) const NETWORK: &str =
+    "/subscriptions/sub/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/one";
+
+pub(super) fn network() -> Value {
+    let properties = json!({ "provisioningState": "Succeeded", "subnets": [{ "name": "two" }] });
+    json!({ "id": NETWORK, "name": "one", "location": "westeurope", "properties": properties })
+}
+
+/// The machine sizes of West Europe.
+pub(super) fn sizes() -> Vec<Value> {
+    let size = |name, architecture, lacks_trusted_launch| {
+        let capabilities = json!([
+            { "name": "CpuArchitectureType", "value": architecture },
+            { "name": "TrustedLaunchDisabled", "value": lacks_trusted_launch },
+        ]);
+        json!({ "name": name, "capabilities": capabilities, "restrictions": [] })
+    };
+    vec![
+        size("Standard_D2s_v5", "x64", "False"),
+        size("Standard_D2ps_v5", "Arm64", "True"),
+        size("Standard_D2ps_v6", "Arm64", "False"),
+        json!({ "name": "Standard_M8ms", "restrictions": [{ "type": "Location" }] }),
+    ]
+}
+
 #[derive(Default)]
 pub(crate) struct VirtualMachines {
     pub(crate) behaviour: Behaviour,
@@ -63,6 +89,10 @@ impl VirtualMachines {
         let machine =
             Machine::start(self.behaviour, &from_base64(&text(&system["customData"])), |folder| {
                 unpack(vhd, folder.path());
+                // Without this field, the machine's disk has the size of the image.
+                if let Some(size) = properties["storageProfile"]["osDisk"]["diskSizeGB"].as_u64() {
+                    shell(folder.path(), &format!("truncate -s {size}G disk.raw"));
+                }
                 folder.path().join("disk.raw")
             });
         self.started += 1;

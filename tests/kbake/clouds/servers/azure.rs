@@ -5,10 +5,12 @@ use serde_json::json;
 use crate::amis::rig::Sample;
 use crate::clouds::rig::arm::GROUP;
 use crate::clouds::rig::azure::{Azure, Azurite, KEY};
-use crate::clouds::rig::{Bucket, Cloud, place, sample, text};
+use crate::clouds::rig::{Bucket, Cloud, place, publish_sample, sample, text};
 use crate::support::process::kill_when;
 use crate::support::{Run, folder, write};
 use crate::transfers::rig::proxy::{Action, Proxy};
+
+const PLAIN: &str = "kbake-v1.32-trixie-amd64";
 
 #[test]
 fn a_container_takes_a_key_or_a_signature_and_neither_is_ever_shown() {
@@ -109,7 +111,7 @@ fn versions_count_up_and_a_definition_must_suit_the_image() {
     cloud.publish(&sample(4)).arg("--test").fails(1, &["needs a subnet"]);
 
     let id = format!("{GROUP}/galleries/nodes/images/old");
-    let old = json!({ "id": id, "name": "old", "properties": { "osType": "Linux", "osState": "Generalized" } });
+    let old = json!({ "id": id, "name": "old", "location": "westeurope", "properties": { "provisioningState": "Succeeded", "osType": "Linux", "osState": "Generalized" } });
     cloud.0.state().resources.insert(id, old);
     cloud
         .publish(&sample(4))
@@ -122,12 +124,17 @@ fn versions_count_up_and_a_definition_must_suit_the_image() {
 fn an_image_with_secure_boot_is_staged_for_a_definition_with_trusted_launch() {
     let cloud = Azure::new();
     cloud.publish(&sample(2)).succeeds();
-    cloud.publish(&sample(3).signed_for("amd64")).fails(1, &["the security type Standard"]);
+    let signed = sample(3).signed_for("amd64");
     cloud
-        .publish(&sample(3).signed_for("amd64"))
-        .args(["--definition=signed", "--test"])
-        .args(Azure::TRIAL)
-        .succeeds();
+        .publish(&signed)
+        .arg(format!("--definition={PLAIN}"))
+        .fails(1, &["the security type Standard"]);
+    let published = place(cloud.publish(&signed).arg("--test").args(Azure::TRIAL), 0);
+    assert_eq!(published["name"], format!("{PLAIN}-secureboot/132.3.0"));
+    cloud
+        .publish(&sample(4))
+        .arg(format!("--definition={PLAIN}-secureboot"))
+        .fails(1, &["cannot boot an image without Secure Boot", "--definition"]);
     // One run is cut off after the staging, and the next goes on from there.
     let (arm64, refusal) = (sample(3).signed_for("arm64"), vec![Action::busy(100); 9]);
     let proxy = Proxy::scripted(&cloud.host(), |it| it.is("PUT", "/versions/132"), refusal);
@@ -142,7 +149,57 @@ fn an_image_with_secure_boot_is_staged_for_a_definition_with_trusted_launch() {
     });
     assert_eq!(
         Vec::from_iter(told),
-        ["x64 DiskControllerTypes", "Arm64 SecurityType", "x64 SecurityType"]
+        ["x64 DiskControllerTypes", "x64 SecurityType", "Arm64 SecurityType"]
     );
     assert_eq!((cloud.leftovers(), cloud.machines()), (0, (0, 2)));
+}
+
+#[test]
+fn a_trusted_launch_definition_with_the_plain_name_stays_in_use() {
+    // kbake 0.2.0 created such a definition for a signed image, and let unsigned ones into it.
+    let cloud = Azure::new();
+    let unsigned = publish_sample(&cloud, 2, &[]);
+    let security = json!({ "name": "SecurityType", "value": "TrustedLaunchSupported" });
+    let id = format!("{GROUP}/galleries/nodes/images/{PLAIN}");
+    cloud.0.state().resources.get_mut(&id).unwrap()["properties"]["features"] = json!([security]);
+    assert_eq!(publish_sample(&cloud, 2, &[]), unsigned);
+
+    let signed = place(&mut cloud.publish(&sample(3).signed_for("amd64")), 0);
+    assert_eq!(signed["name"], format!("{PLAIN}/132.3.0"));
+    cloud.publish(&sample(2)).arg("--rollback").fails(1, &["without Secure Boot"]);
+    assert_eq!(cloud.pointee(), Some(text(&signed["id"])));
+}
+
+#[test]
+fn a_small_disk_is_enlarged_and_is_sent_even_if_its_pages_cannot_be_listed() {
+    let (cloud, home) = (Azure::new(), folder());
+    cloud.0.state().lacks_page_list = true;
+    cloud.fetch_disk(&publish_sample(&cloud, 3, &[]), home.path());
+    assert_eq!(fs_err::metadata(home.path().join("disk.raw")).unwrap().len(), 8 << 30);
+}
+
+#[test]
+fn the_trials_subnet_and_size_are_checked_before_the_upload() {
+    let cloud = Azure::new();
+    let publish = |sample: &Sample| {
+        let mut command = cloud.publish(sample);
+        command.args(["--test", "--dry-run"]);
+        command
+    };
+    let (amd64, arm64) = (sample(3), sample(3).signed_for("arm64"));
+    for other in ["/one/subnets/none", "/none/subnets/two"] {
+        let subnet = Azure::TRIAL[0].replace("/one/subnets/two", other);
+        publish(&amd64).arg(subnet).fails(1, &["there is no subnet", "--subnet"]);
+    }
+    for (sample, size, problem) in [
+        (&amd64, "Standard_X", "not available"),
+        (&amd64, "Standard_M8ms", "not available"),
+        (&amd64, "Standard_D2ps_v6", "another architecture"),
+        (&arm64, "Standard_D2ps_v5", "no Trusted Launch"),
+    ] {
+        publish(sample)
+            .args(Azure::TRIAL)
+            .args(["--vm-size", size])
+            .fails(1, &[problem, "--vm-size"]);
+    }
 }

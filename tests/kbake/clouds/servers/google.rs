@@ -5,12 +5,13 @@ use std::os::unix::fs::FileExt;
 use serde_json::json;
 
 use crate::clouds::rig::google::Google;
-use crate::clouds::rig::{Bucket, Cloud, place, sample, text};
+use crate::clouds::rig::{Bucket, Cloud, place, prune_all, publish_sample, sample, text};
 use crate::images::rig::shell;
 use crate::support::process::kill_when;
 use crate::support::trial::Behaviour;
 use crate::support::{Run, folder, write};
 use crate::transfers::rig::MIB;
+use crate::transfers::rig::proxy::Proxy;
 
 #[test]
 fn a_service_accounts_key_signs_the_requests() {
@@ -88,4 +89,67 @@ fn an_arm64_image_is_tried_on_an_arm64_machine_that_asks_for_secure_boot() {
             && text(&instance["machineType"]).ends_with("t2a-standard-1")
     );
     assert_eq!(instance["shieldedInstanceConfig"]["enableSecureBoot"], true);
+}
+
+#[test]
+fn pruning_spares_what_a_template_or_a_group_names_and_stops_if_a_zone_is_unreachable() {
+    let cloud = Google::new();
+    let ids = [1, 2, 3, 4].map(|patch| publish_sample(&cloud, patch, &[]));
+    let disks =
+        |image: &str| json!({ "disks": [{ "initializeParams": { "sourceImage": image } }] });
+    let selections = json!({ "instanceSelections": { "arm": disks(&ids[1]) } });
+    cloud.0.state().compute.templates = vec![json!({ "name": "a", "properties": disks(&ids[0]) })];
+    cloud.0.state().compute.groups =
+        vec![json!({ "name": "b", "instanceFlexibilityPolicy": selections })];
+
+    cloud.0.state().compute.has_outage = true;
+    cloud.verb("prune").args(["--keep=0", "--older-than=0d", "--yes"]).fails(1, &["us-east1-b"]);
+    assert_eq!(cloud.images(), ids);
+    cloud.verb("test").arg(&ids[3]).args(Google::TRIAL).succeeds();
+
+    cloud.0.state().compute.has_outage = false;
+    let reasons = prune_all(&cloud, &[]);
+    assert_eq!(reasons[&ids[0]], "named by the template a");
+    assert_eq!(reasons[&ids[1]], "named by the instance group b");
+    assert!(!cloud.images().contains(&ids[2]));
+}
+
+#[test]
+fn an_image_that_a_role_on_the_project_shares_or_may_share_is_spared() {
+    let cloud = Google::new();
+    let [old, _] = [1, 2].map(|patch| publish_sample(&cloud, patch, &[]));
+    cloud.0.state().project_role = Some("roles/compute.imageUser");
+    assert!(prune_all(&cloud, &[])[&old].starts_with("shared by a role on the project"));
+    cloud.0.state().hides_project_policy = true;
+    assert!(prune_all(&cloud, &[])[&old].starts_with("may be shared"));
+    prune_all(&cloud, &["--include-shared"]);
+    assert!(!cloud.images().contains(&old));
+}
+
+#[test]
+fn a_refusal_to_share_is_shown_and_is_not_retried() {
+    let cloud = Google::new();
+    cloud.0.state().compute.forbids_sharing = true;
+    let proxy = Proxy::watching(&cloud.host());
+    cloud
+        .publish_through(&proxy.host, &sample(3))
+        .arg("--public")
+        .fails(1, &["412", "The stand-in refuses that"]);
+    assert_eq!(proxy.count("POST", "setIamPolicy"), 1);
+}
+
+#[test]
+fn the_trials_network_and_machine_type_are_checked_before_the_upload() {
+    let (cloud, sample) = (Google::new(), sample(3));
+    cloud.0.state().compute.lacks_default_network = true;
+    let publish = |flags: &[&str]| {
+        let mut command = cloud.publish(&sample);
+        command.args(["--test", "--dry-run"]).args(Google::TRIAL).args(flags);
+        command
+    };
+    publish(&[]).fails(1, &["no default network in europe-west4", "--subnet"]);
+    publish(&["--subnet=other"]).fails(1, &["no subnet \"other\" in europe-west4"]);
+    publish(&["--machine-type=t2a-standard-1"]).fails(1, &["another architecture"]);
+    publish(&["--subnet=nodes"]).succeeds();
+    publish(&["--subnet=projects/platform/regions/europe-west4/subnetworks/nodes"]).succeeds();
 }

@@ -1,6 +1,7 @@
 //! Small files and disks, sent to the clouds on loopback.
 
 mod azure;
+mod azure_versions;
 mod google;
 mod images;
 mod openstack;

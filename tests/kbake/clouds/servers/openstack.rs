@@ -5,7 +5,8 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use crate::clouds::rig::openstack::{OpenStack, PASSWORD, call};
-use crate::clouds::rig::{Bucket, Cloud, place, sample, text};
+use crate::clouds::rig::{Bucket, Cloud, place, prune_all, publish_sample, sample, text};
+use crate::support::trial::Behaviour;
 use crate::support::{Run, folder, result, write};
 use crate::transfers::rig::kbake;
 use crate::transfers::rig::proxy::{Action, Proxy};
@@ -143,7 +144,7 @@ fn openstacks_own_client_sees_the_properties_and_a_name_is_matched_exactly() {
     cloud.publish(&sample).args(["--name=in:node", "--visibility=public"]).fails(1, &["403"]);
     cloud.publish(&self::sample(4)).succeeds();
     let prune = || cloud.verb("prune").args(["--keep=0", "--older-than=0d", "--yes"]).succeeds();
-    assert!(prune().contains("public") && cloud.images().len() == 2);
+    assert!(prune().contains("public") && cloud.images().len() == 3);
 }
 
 #[test]
@@ -154,15 +155,16 @@ fn the_trial_takes_the_smallest_flavor_or_a_volume_and_says_what_nova_says() {
         .args(["--test", "--flavor=huge"])
         .fails(1, &["no flavor called \"huge\""]);
     cloud.publish(&sample).args(["--test", "--network=other"]).fails(1, &["0 networks are called"]);
+    cloud.publish(&sample).arg("--test").fails(1, &["2 networks are available", "--network"]);
     assert!(cloud.images().is_empty());
-    cloud.publish(&sample).arg("--test").fails(1, &["several networks", "--network"]);
+    cloud.nova.state().has_one_network = true;
+    cloud.publish(&sample).arg("--test").succeeds();
 
     let test = |flags: &[&str]| {
         let mut command = cloud.verb("test");
         command.arg(&cloud.images()[0]).args(OpenStack::TRIAL).args(flags);
         command
     };
-    test(&[]).succeeds();
     test(&["--flavor=diskless"]).succeeds();
     let started = cloud.nova.state().started.clone();
     assert!(
@@ -190,9 +192,10 @@ fn a_lock_that_a_killed_job_left_in_swift_is_taken_over() {
 #[test]
 fn nova_is_told_of_the_architecture_and_of_secure_boot() {
     let cloud = OpenStack::new();
-    for (architecture, expected) in
-        [("amd64", "x86_64 uefi optional q35"), ("arm64", "aarch64 uefi optional virt")]
-    {
+    for (architecture, expected) in [
+        ("amd64", "x86_64 uefi optional q35 scsi virtio-scsi"),
+        ("arm64", "aarch64 uefi optional virt scsi virtio-scsi"),
+    ] {
         let mut publish = cloud.verb("publish");
         let sample = sample(3).signed_for(architecture);
         let image = cloud.glance(
@@ -200,8 +203,15 @@ fn nova_is_told_of_the_architecture_and_of_secure_boot() {
             &format!("/{}", text(&place(publish.arg(sample.folder()), 0)["id"])),
             Value::Null,
         );
-        let told = ["hw_architecture", "hw_firmware_type", "os_secure_boot", "hw_machine_type"]
-            .map(|it| text(&image[it]));
+        let told = [
+            "hw_architecture",
+            "hw_firmware_type",
+            "os_secure_boot",
+            "hw_machine_type",
+            "hw_cdrom_bus",
+            "hw_scsi_model",
+        ]
+        .map(|it| text(&image[it]));
         assert_eq!(told.join(" "), expected);
     }
 }
@@ -216,4 +226,42 @@ fn a_snapshot_that_has_inherited_kbakes_properties_is_not_kbakes() {
     cloud.glance("POST", "", snapshot);
     let pruned = place(cloud.verb("prune").args(["--keep=0", "--older-than=0d", "--yes"]), 0);
     assert_eq!((pruned["items"].as_array().unwrap().len(), cloud.images().len()), (1, 2));
+}
+
+#[test]
+fn an_arm64_image_itself_asks_for_the_config_drive_that_it_needs() {
+    let (cloud, sample) = (OpenStack::new(), sample(3).signed_for("arm64"));
+    let id = text(&place(cloud.publish(&sample).arg("--test").args(OpenStack::TRIAL), 0)["id"]);
+    assert!(cloud.nova.state().started[0]["config_drive"].is_null());
+
+    // kbake 0.2.0 did not set the property.
+    cloud.client(&["image", "unset", "--property=img_config_drive", &id]).succeeds();
+    assert_eq!(place(&mut cloud.publish(&sample), 0)["state"], "updated");
+    assert_eq!(
+        cloud.glance("GET", &format!("/{id}"), Value::Null)["img_config_drive"],
+        "mandatory"
+    );
+}
+
+#[test]
+fn no_look_up_finds_an_image_until_it_has_passed_its_trial() {
+    let (cloud, sample) = (OpenStack::new(), sample(3));
+    let mut publish = cloud.publish(&sample);
+    publish.args(["--name=node", "--property=team=a", "--test"]).args(OpenStack::TRIAL);
+    let found = || ["?name=node", "?team=a"].map(|query| cloud.ids(query).len());
+    cloud.behave(Behaviour::Fails);
+    publish.fails(1, &["has failed its trial"]);
+    assert_eq!((cloud.images().len(), found()), (1, [0, 0]));
+    cloud.behave(Behaviour::Passes);
+    publish.succeeds();
+    assert_eq!(found(), [1, 1]);
+}
+
+#[test]
+fn the_image_of_a_boot_volume_is_spared() {
+    let cloud = OpenStack::new();
+    let [old, _] = [1, 2].map(|patch| publish_sample(&cloud, patch, &[]));
+    let boot = json!({ "id": "c", "volume_image_metadata": { "image_id": old } });
+    cloud.nova.state().volumes = vec![json!({ "id": "a" }), json!({ "id": "b" }), boot];
+    assert_eq!(prune_all(&cloud, &[])[&old], "named by the volume c");
 }
