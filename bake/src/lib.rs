@@ -48,7 +48,7 @@ mod verify;
 pub mod vm;
 
 pub use crate::cache::{Inventory, Pruning, Tally, prune_cache};
-pub use crate::formats::{DiskFile, Format, RawDisk};
+pub use crate::formats::{Format, RawDisk};
 pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
 pub use crate::image::{Baked, Plan, Request, Summary};
 pub use crate::kubernetes::{ResolvedKubernetes, SourceCode, kubeadm_images, resolve_kubernetes};
@@ -57,4 +57,6 @@ pub use crate::recipe::{Distro, distros};
 pub use crate::sandbox::run_if_sandbox;
 pub use crate::saved_images::unpack_images;
 pub use crate::stages::preload::Pull;
-pub use crate::verify::{Addon, Check, Cluster, MissingImages, Verdict, Verification};
+pub use crate::verify::{
+    Addon, Check, Cluster, MissingImages, Verdict, Verification, check_without_booting,
+};

@@ -4,13 +4,19 @@ use std::ops::{Not, Range};
 use std::path::Path;
 
 use anyhow::Result;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::architecture::Architecture;
 use crate::digest::Digest;
 use crate::error::Advise;
 use crate::{small_file, stored};
+
+/// The files that `publish` and `verify` write into an image's folder. Each is about one disk, so a
+/// bake that replaces the disk removes them.
+pub const RESULT_FILES: [&str; 5] =
+    ["amis.json", "azure.json", "gce.json", "openstack.json", VERIFY_FAILED_FILE];
+/// The file that records a failed `verify` until the image passes.
+pub const VERIFY_FAILED_FILE: &str = "verify-failed.json";
 
 /// The description of one baked image.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,26 +25,32 @@ pub struct Image {
     pub format: u32,
     /// The version of kbake that baked the image.
     pub kbake: String,
-    /// The image's own time, which is never the clock's.
+    /// The image's date. It comes from the bake's inputs and not from the clock, so that bakes are reproducible.
     pub created: jiff::Timestamp,
-    /// The recipe's name.
+    /// The name of the distro's recipe, such as `trixie`.
     pub distro: String,
-    /// The processor that it runs on.
+    /// The processor architecture.
     pub architecture: Architecture,
     /// The kernel's release, as `uname -r` prints it.
     pub kernel: String,
-    /// The Kubernetes in it.
+    /// The installed Kubernetes release.
     pub kubernetes: Kubernetes,
-    /// The container runtime in it.
+    /// The installed container runtime.
     pub runtime: Runtime,
-    /// The container images that it imports at boot.
+    /// The container images that a node imports at boot.
     pub preloaded_images: Vec<String>,
     /// The account that gets the instance's SSH key.
     pub user: String,
-    /// What it can boot on.
+    /// The firmware and devices that the image supports.
     pub hardware: Hardware,
     /// The raw disk.
     pub disk: Disk,
+    /// The optional features that the image was baked with.
+    #[serde(flatten)]
+    pub features: Features,
+    /// The disk's file in each format that the bake was asked for. kbake 0.1.0 listed none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub formats: Vec<DiskFile>,
 }
 
 /// The Kubernetes release in an image.
@@ -84,13 +96,26 @@ pub struct Disk {
     pub size: u64,
     /// The digest of the whole file.
     pub digest: Digest,
-    /// Its [`crate::sparse::quick_digest`]. Older images lack it.
+    /// A digest that skips the file's holes: see [`crate::sparse::quick_digest`]. Older images lack it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sparse_digest: Option<Digest>,
-    /// The bytes of the root partition.
+    /// The byte range of the root partition.
     pub root: Range<u64>,
-    /// The bytes that must reach a volume, zeros included. The rest is free space.
+    /// The byte ranges that an upload must write, even where they are zeros. The rest is free space.
     pub used: Vec<Range<u64>>,
+}
+
+/// A file that holds an image's disk in one format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskFile {
+    /// The format's name, such as `qcow2`.
+    pub format: String,
+    /// The file's name, beside `image.json`.
+    pub file: String,
+    /// The file's length in bytes.
+    pub size: u64,
+    /// The digest of the whole file.
+    pub digest: Digest,
 }
 
 impl Image {
@@ -104,7 +129,10 @@ impl Image {
 
     /// Reads the description in an image's folder.
     pub fn load(folder: &Path) -> Result<Self> {
-        load(folder)
+        let path = folder.join(Self::FILE);
+        let bytes =
+            small_file::read(&path).hint("name a folder that `kbake image` wrote").invalid()?;
+        stored::parse(&bytes, path.display(), Self::FORMAT, "bake the image again")
     }
 }
 
@@ -118,28 +146,14 @@ pub enum Firmware {
     Uefi,
 }
 
-/// What an image was asked to have beyond a plain node. `image.json` and a lock name those that it has.
+/// An image's optional features. `image.json` and a lock list only those that are on.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct Features {
-    /// Its boot loader and kernel are signed.
+    /// The boot loader and kernel are signed.
     #[serde(skip_serializing_if = "Not::not")]
     pub secure_boot: bool,
-    /// It has the hardening overlay.
+    /// The hardening overlay is applied.
     #[serde(skip_serializing_if = "Not::not")]
     pub hardened: bool,
-}
-
-impl Features {
-    /// Those of the image in `folder`.
-    pub fn load(folder: &Path) -> Result<Self> {
-        load(folder)
-    }
-}
-
-fn load<T: DeserializeOwned>(folder: &Path) -> Result<T> {
-    let path = folder.join(Image::FILE);
-    let bytes = small_file::read(&path).hint("name a folder that `kbake image` wrote").invalid()?;
-    stored::parse(&bytes, path.display(), Image::FORMAT, "bake the image again")
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kbake_bake::{Baked, Change, Format, Lock, Plan, Request, Summary};
+use kbake_bake::{Baked, Change, Lock, Plan, Request, Summary};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::size::Size;
@@ -134,9 +134,9 @@ fn changes(changes: &[Change]) -> String {
     table(["PACKAGE", "LOCKED", "NOW"], changes.iter().map(row))
 }
 
-fn finished(Baked { output, image, unchanged, formats, .. }: &Baked) -> String {
+fn finished(Baked { output, image, unchanged, .. }: &Baked) -> String {
     let used = Size(image.disk.used.iter().map(|range| range.end - range.start).sum());
-    let converted = formats.iter().filter(|it| it.format != Format::Raw);
+    let converted = image.formats.iter().filter(|listed| listed.file != image.disk.file);
     let converted =
         String::from_iter(converted.map(|it| format!("  {} has {}\n", it.file, Size(it.size))));
     format!(

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
-use kbake_common::image::{Features, Image};
+use kbake_common::image::DiskFile;
+use kbake_common::reject;
 use kbake_common::size::Size;
-use kbake_common::{reject, small_file, stored};
 use serde::{Deserialize, Serialize};
 
 use super::source::{Sink, Source};
@@ -104,50 +104,13 @@ impl Format {
             }
         };
         let size = fs_err::metadata(path)?.len();
-        Ok(DiskFile { format: self, file: self.file().into(), size, digest })
+        let name = serde_json::from_value(serde_json::to_value(self)?)?;
+        Ok(DiskFile { format: name, file: self.file().into(), size, digest })
     }
 }
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.file())
-    }
-}
-
-/// An image's disk in one format.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct DiskFile {
-    /// Which one.
-    pub format: Format,
-    /// The file's name, beside `image.json`.
-    pub file: String,
-    /// Its length in bytes.
-    pub size: u64,
-    /// The digest of the whole file.
-    pub digest: Digest,
-}
-
-/// All of `image.json`. [`Image`] was released without room for another field.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Description {
-    #[serde(flatten)]
-    pub(crate) image: Image,
-    #[serde(flatten)]
-    pub(crate) features: Features,
-    /// Those that were asked for.
-    #[serde(default)]
-    pub(crate) formats: Vec<DiskFile>,
-}
-
-impl Description {
-    pub(crate) fn load(folder: &Path) -> Result<Self> {
-        let path = folder.join(Image::FILE);
-        stored::parse(
-            &small_file::read(&path)?,
-            path.display(),
-            Image::FORMAT,
-            "bake the image again",
-        )
     }
 }

@@ -21,7 +21,7 @@ mod tests;
 mod vhd;
 mod zst;
 
-pub(crate) use self::list::{ALL, Description};
-pub use self::list::{DiskFile, Format};
+pub(crate) use self::list::ALL;
+pub use self::list::Format;
 pub use self::restore::RawDisk;
 pub(crate) use self::source::Source;

@@ -9,7 +9,7 @@ use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::{reject, sparse};
 
-use super::list::{Description, Format};
+use super::list::Format;
 use super::restore::{NO_ROOM, RawDisk, unnamed_file};
 use super::source::Source;
 use crate::host::Environment;
@@ -19,7 +19,7 @@ impl Format {
     ///
     /// If `folder` lacks that file, the disk is converted into one with no name, in the cache's file system.
     pub fn open(self, folder: &Path, image: &Image, progress: &dyn Progress) -> Result<File> {
-        let (path, listed) = (folder.join(self.file()), Description::load(folder)?.formats);
+        let (path, listed) = (folder.join(self.file()), &image.formats);
         // Both kinds of qcow2 have one name, and either will do.
         if let Some(listed) =
             listed.iter().find(|it| it.file == self.file() && self != Self::Raw && path.exists())

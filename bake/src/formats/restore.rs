@@ -9,7 +9,7 @@ use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::{caller, sparse};
 
-use super::list::{ALL, Conversion, Description};
+use super::list::{ALL, Conversion};
 use super::source::Sink;
 use crate::host::{self, Environment};
 
@@ -36,7 +36,7 @@ impl RawDisk {
         scratch: impl FnOnce() -> Result<PathBuf>,
     ) -> Result<Self> {
         let path = folder.join(&image.disk.file);
-        let other = if path.exists() { None } else { other_format(folder) };
+        let other = if path.exists() { None } else { other_format(folder, image) };
         // With no disk at all, the caller finds the raw one missing.
         let Some((other, conversion)) = other else {
             return Ok(Self { path, _restored: None });
@@ -64,10 +64,9 @@ pub(super) fn unnamed_file(folder: &Path) -> Result<File> {
 }
 
 /// Those that `image.json` lists come first, as any other file may be the user's own. An old one lists none.
-fn other_format(folder: &Path) -> Option<(PathBuf, Conversion)> {
-    let listed = Description::load(folder).map(|it| it.formats).unwrap_or_default();
+fn other_format(folder: &Path, image: &Image) -> Option<(PathBuf, Conversion)> {
     let mut formats = ALL.to_vec();
-    formats.sort_by_key(|&format| !listed.iter().any(|it| it.format == format));
+    formats.sort_by_key(|&format| !image.formats.iter().any(|listed| listed.file == format.file()));
     let mut others =
         formats.iter().filter_map(|it| Some((folder.join(it.file()), it.conversion()?)));
     others.find(|(file, _)| file.exists())

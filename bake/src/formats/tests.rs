@@ -6,7 +6,7 @@ use std::process::{Command, Output};
 
 use kbake_common::digest::Digest;
 use kbake_common::error::Report;
-use kbake_common::image::Image;
+use kbake_common::image::{DiskFile, Image};
 use kbake_common::progress::Silent;
 use kbake_common::size::{GIB, MIB};
 use kbake_common::sparse;

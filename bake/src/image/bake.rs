@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kbake_common::image::{self, Features, Image};
+use kbake_common::image::{self, Image};
 use kbake_common::task::blocking;
 use serde::Serialize;
 
 use super::output::Output;
 use super::stamp::Stamp;
 use super::{Plan, tree};
-use crate::formats::{Description, DiskFile, Format, raw};
+use crate::formats::raw;
 use crate::image_archive::Archive;
 use crate::lock::Lock;
 use crate::stages::describe::{self, Licences};
@@ -31,17 +31,12 @@ pub struct Baked {
     /// Its `image.json`.
     #[serde(flatten)]
     pub image: Image,
-    /// What it has beyond a plain node.
-    #[serde(flatten)]
-    pub features: Features,
-    /// Its disk in each format that was asked for.
-    pub formats: Vec<DiskFile>,
 }
 
 impl Baked {
     /// Its files, less the raw disk if only other formats were asked for.
     pub fn files_to_publish(&self) -> impl Iterator<Item = &str> {
-        let has_raw = self.formats.iter().any(|it| it.format == Format::Raw);
+        let has_raw = self.image.formats.iter().any(|listed| listed.file == raw::FILE);
         self.files.iter().map(String::as_str).filter(move |&name| has_raw || name != raw::FILE)
     }
 }
@@ -69,14 +64,11 @@ impl Plan {
             stamp.write()?;
             drop(output);
         }
-        let Description { image, features, formats } = Description::load(&self.folder)?;
         Ok(Baked {
             output: self.folder.clone(),
             files: files.into_iter().map(str::to_owned).collect(),
             unchanged,
-            image,
-            features,
-            formats,
+            image: Image::load(&self.folder)?,
         })
     }
 
@@ -145,15 +137,9 @@ impl Plan {
             root: layout.root,
             used,
         };
-        let image = self.describe(lock, boot_loader.kernel.clone(), disk);
-        let formats = describe::convert(&output.draft(), &image, &self.formats, progress).await?;
-        describe::write(
-            &output.draft(),
-            &Description { image, features: recipe.features, formats },
-            lock,
-            &licences,
-            &own_files,
-        )
+        let mut image = self.describe(lock, boot_loader.kernel.clone(), disk);
+        image.formats = describe::convert(&output.draft(), &image, &self.formats, progress).await?;
+        describe::write(&output.draft(), &image, lock, &licences, &own_files)
     }
 
     fn describe(&self, lock: &Lock, kernel: String, disk: image::Disk) -> Image {
@@ -178,6 +164,8 @@ impl Plan {
             user: recipe.user.clone(),
             hardware: recipe.hardware.clone(),
             disk,
+            features: recipe.features,
+            formats: Vec::new(),
         }
     }
 }

@@ -131,7 +131,7 @@ impl Verification {
         let mut verdict = Verdict { passed: false, checks, console_log: None, cluster_logs: None };
         // Booting takes minutes, so it is skipped once the disk has failed a check.
         if all_passed(&verdict.checks) {
-            let features = Features::load(folder)?;
+            let features = image.features;
             let qemu = self.qemu(image.architecture, firmware, features)?;
             let limit = self.time_limit;
             let checks = if let Some(cluster) = &self.cluster {
@@ -172,16 +172,21 @@ impl Verification {
     }
 }
 
+/// Checks that the root file system of `raw_disk` holds no password, and nothing that no two nodes may share.
+pub fn check_without_booting(image: &Image, raw_disk: &Path) -> Vec<Check> {
+    identity::checks(raw_disk, image.disk.root.start)
+}
+
 async fn check_disk(image: &Image, disk: &Path) -> Result<Vec<Check>> {
-    let (described, disk) = (image.disk.clone(), disk.to_owned());
+    let (image, disk) = (image.clone(), disk.to_owned());
     blocking(move || {
         let same = || {
             let digest = kbake_common::sparse::digest(fs_err::File::open(&disk)?.file())?;
-            ensure!(digest == described.digest, "the disk has changed since it was baked");
+            ensure!(digest == image.disk.digest, "the disk has changed since it was baked");
             Ok(digest.to_string()[..19].to_owned())
         };
         let mut checks = vec![Check::new("disk", "it is the one in image.json", same())];
-        checks.extend(identity::checks(&disk, described.root.start));
+        checks.extend(check_without_booting(&image, &disk));
         Ok(checks)
     })
     .await

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use kbake_bake::Format;
-use kbake_common::image::{Features, Image};
+use kbake_common::image::Image;
 use kbake_common::transfers::Transfers;
 use kbake_release::cloud::{Images, Publish};
 use schemars::JsonSchema;
@@ -108,7 +108,7 @@ impl<P: Settings, I: Settings, M: Settings> PublishOptions<P, I, M> {
         printer: &Printer,
     ) -> Result<Publish> {
         let (image, features, format) =
-            (Image::load(folder)?, Features::load(folder)?, C::format(&self.image));
+            (Image::load(folder)?, Image::load(folder)?.features, C::format(&self.image));
         let (folder, printer) = (folder.to_owned(), printer.clone());
         let mut publish =
             Publish::new(image.clone(), move || format.open(&folder, &image, &printer));

@@ -145,7 +145,7 @@ impl ImageJob {
         let folder = format!("{}/{}/images/{}", self.version, build.id(), self.name);
         let paths = Vec::from_iter(baked.files_to_publish().map(|name| baked.output.join(name)));
         let as_baked = |key: &str, digest| {
-            if baked.formats.iter().any(|it| it.file == key && it.digest != digest) {
+            if baked.image.formats.iter().any(|it| it.file == key && it.digest != digest) {
                 fail!("the disk has changed since it was baked"; "remove {}, and run again", baked.output.display());
             }
             Ok(())
@@ -155,8 +155,8 @@ impl ImageJob {
             context.send(&paths, &folder, context.force, &as_baked),
             self.publish(&baked, build)
         );
-        let (files, Baked { image, formats, .. }) = (files?, baked);
-        let disk = format!("{folder}/{}", formats.first().context("it has no format")?.file);
+        let (files, Baked { image, .. }) = (files?, baked);
+        let disk = format!("{folder}/{}", image.formats.first().context("it has no format")?.file);
         let image = NodeImage {
             name: self.name.clone(),
             distro: image.distro,

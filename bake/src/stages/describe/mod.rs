@@ -8,13 +8,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
-use kbake_common::image::Image;
+use kbake_common::image::{DiskFile, Image};
 use kbake_common::progress::Progress;
 use kbake_common::sparse;
 use kbake_common::task::blocking;
 
 pub(crate) use self::licences::Licences;
-use crate::formats::{Description, DiskFile, Format, Source, raw};
+use crate::formats::{Format, Source, raw};
 use crate::lock::Lock;
 
 pub(crate) const SBOM: &str = "sbom.spdx.json";
@@ -76,19 +76,19 @@ pub(crate) async fn hash_files(
 
 pub(crate) fn write(
     folder: &Path,
-    description: &Description,
+    image: &Image,
     lock: &Lock,
     licences: &Licences,
     own_files: &BTreeMap<String, Digest>,
 ) -> Result<()> {
-    let sbom = sbom::document(lock, description.image.disk.digest, licences, own_files);
+    let sbom = sbom::document(lock, image.disk.digest, licences, own_files);
     let documents = [
-        (Image::FILE, serde_json::to_string_pretty(description)?),
+        (Image::FILE, serde_json::to_string_pretty(image)?),
         (Lock::FILE, serde_json::to_string_pretty(lock)?),
         (SBOM, serde_json::to_string_pretty(&sbom)?),
     ];
     // Only the formats that were asked for, as a release holds no others.
-    let mut sums = Vec::from_iter(description.formats.iter().map(|it| (it.digest, &*it.file)));
+    let mut sums = Vec::from_iter(image.formats.iter().map(|it| (it.digest, &*it.file)));
     for (name, json) in documents {
         let text = json + "\n";
         sums.push((Digest::of(&text), name));

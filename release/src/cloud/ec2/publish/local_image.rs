@@ -45,7 +45,7 @@ impl<'a> LocalImage<'a> {
             image,
             disk,
             name,
-            features: Features::load(&options.image_dir)?,
+            features: Image::load(&options.image_dir)?.features,
             verdict,
         })
     }
