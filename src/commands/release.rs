@@ -1,4 +1,4 @@
-//! `kbake release`: runs the pipeline, and shows its plan or what became of its jobs.
+//! `kbake release`: runs the pipeline, and prints its plan or the result of each job.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -20,7 +20,8 @@ use crate::targets;
 
 /// Make and publish the whole release that a kbake.toml describes
 ///
-/// It follows release.lock, and writes one if there is none. A rerun does only what is missing.
+/// It uses the versions that release.lock pins, and writes that file if there is none. A rerun does
+/// only what is missing.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -41,7 +42,8 @@ fn target_sections() -> Vec<Section> {
     targets::ALL.iter().map(|kind| kind.section).collect()
 }
 
-/// How a release's user writes the setting `name`: as a key if the file has one, and else as a flag.
+/// How messages of `kbake release` write the setting `name`: as a key of kbake.toml, or else as a
+/// flag.
 pub(super) fn spell(name: &str) -> String {
     static KEYS: LazyLock<HashSet<String>> =
         LazyLock::new(|| config::key_names(&target_sections()));
@@ -56,13 +58,14 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let options = &args.run;
     let config = Config::load(&options.file, &target_sections())?;
     let home = options.file.parent().unwrap_or(Path::new(""));
-    // Text such as a distro or a preloaded image may be a path, so there is no list to rewrite.
+    // Change folder, rather than rewrite each path: keys such as `distro` can hold either a name or
+    // a path.
     std::env::set_current_dir(Path::new(".").join(home))
         .with_context(|| format!("cannot enter {}", home.display()))
         .invalid()?;
 
     let context = Context::new(config, targets::ALL, options, printer)?;
-    let plan = Plan::settle(context, options).await?;
+    let plan = Plan::new(context, options).await?;
     if options.only_plans() {
         return show(&plan, printer).await;
     }

@@ -1,10 +1,11 @@
-//! Everything before the slow part: settles the lock, lists the jobs, and checks what they need.
+//! Plans a release: reads or writes the lock, lists the jobs, and checks their inputs before any of
+//! them runs.
 
 use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
-use kbake_common::error::nearest;
+use kbake_common::error::{Report, nearest};
 use kbake_common::progress::Progress;
 use kbake_common::{atomic, reject};
 
@@ -12,7 +13,7 @@ use super::build::Build;
 use super::changes::Changes;
 use super::context::Context;
 use super::jobs::{self, Job, Pinning};
-use super::lock::{self, BuildId, Pins, ReleaseLock};
+use super::lock::{self, BuildId, Pins, ReleaseLock, TAKE_EDITS};
 use super::setting_names::{ONLY, PLAN};
 use super::{finish, stored, versions};
 use crate::options::release::{RunOptions, Update};
@@ -20,16 +21,22 @@ use crate::options::release::{RunOptions, Update};
 pub(crate) struct Plan {
     pub(crate) build: Build,
     pub(crate) jobs: Vec<Job>,
-    /// What an update has changed of the lock that was there.
+    /// What `--update` has changed in the existing lock.
     pub(crate) changes: Option<Changes>,
-    /// Whether the lock on the disk is an older one, which a dry run has left as it was.
+    /// Whether the lock has changed and was not saved, because this is a dry run.
     pub(crate) is_unsaved: bool,
 }
 
 impl Plan {
-    pub(crate) async fn settle(mut context: Context, options: &RunOptions) -> Result<Self> {
+    pub(crate) async fn new(context: Context, options: &RunOptions) -> Result<Self> {
+        let plan = Self::settle(context, options).await;
+        if options.rollback { plan.map_err(advise_restoring) } else { plan }
+    }
+
+    async fn settle(mut context: Context, options: &RunOptions) -> Result<Self> {
         let old = read_lock(options)?;
-        // From here on, no update means that there is a lock, which is followed.
+        // A release without a lock pins everything afresh. So below, `None` means that a lock is
+        // being followed.
         let update = if old.is_some() { options.update } else { Some(Update::All) };
         let settings = context.config.settings();
         if let (Some(old), None) = (&old, update) {
@@ -49,19 +56,24 @@ impl Plan {
         check_ids(&jobs, options.only.as_deref())?;
         check_claims(&context, &jobs)?;
 
-        let other_versions = others.into_iter().map(|(version, _)| version).collect();
-        let new = Pins { settings, kubernetes: versions.0, other_versions, ..Pins::default() };
-        let pinning = Pinning { context: &context, old: &kept, update, new };
-        let pins = pin_jobs(&mut jobs, options.only.as_deref(), pinning).await?;
         let old_build = old.as_ref().map(|old| old.build);
-        let lock = match old.as_ref().filter(|_| update.is_none()) {
-            Some(followed) => followed.clone(),
-            None => ReleaseLock::new(pins, old_build)?,
+        let build = if let (Some(lock), None) = (old.clone(), update) {
+            let build = Build { context, lock, version };
+            check_inputs(&mut jobs, &build, options).await?;
+            build
+        } else {
+            let other_versions = others.into_iter().map(|(version, _)| version).collect();
+            let new = Pins { settings, kubernetes: versions.0, other_versions, ..Pins::default() };
+            let mut pinning = Pinning { context: &context, old: &kept, update, new };
+            for job in &mut jobs {
+                job.pin(&mut pinning).await?;
+            }
+            let lock = ReleaseLock::new(pinning.new, old_build)?;
+            Build { context, lock, version }
         };
-        let is_new = old_build != Some(lock.build);
-        let changes = old.filter(|_| is_new).map(|old| Changes::between(&old, &lock));
+        let is_new = old_build != Some(build.id());
+        let changes = old.filter(|_| is_new).map(|old| Changes::between(&old, &build.lock));
 
-        let build = Build { context, lock, version };
         finish::check_markers(&build).await?;
         let is_unsaved = is_new && options.dry_run && Path::new(lock::FILE).exists();
         if update.is_some() && !is_unsaved {
@@ -78,7 +90,7 @@ impl Plan {
 
 fn read_lock(options: &RunOptions) -> Result<Option<ReleaseLock>> {
     let lock = match ReleaseLock::load() {
-        // Nothing of it would be kept anyway.
+        // `--update all` keeps nothing of the old lock, so it can replace a damaged one.
         Err(_) if options.update == Some(Update::All) => None,
         lock => lock?,
     };
@@ -100,13 +112,27 @@ fn save_lock(build: &Build, old_build: Option<BuildId>) -> Result<()> {
     Ok(())
 }
 
-/// Checks and pins every job, or `only` one.
-async fn pin_jobs(jobs: &mut [Job], only: Option<&str>, mut pinning: Pinning<'_>) -> Result<Pins> {
-    for job in jobs.iter_mut().filter(|job| only.is_none_or(|id| id == job.id)) {
-        let checked = job.pin(&mut pinning).await;
-        checked.with_context(|| format!("cannot plan {}, from {}", job.id, job.position))?;
+/// Checks that the inputs of the jobs that are to run are those that the build's lock pins.
+async fn check_inputs(jobs: &mut [Job], build: &Build, options: &RunOptions) -> Result<()> {
+    let Build { context, lock, .. } = build;
+    let mut pinning = Pinning { context, old: &lock.pins, update: None, new: Pins::default() };
+    for job in jobs.iter_mut().filter(|job| options.only.as_ref().is_none_or(|id| *id == job.id)) {
+        // Going back to a published build only moves pointers, so it needs none of its old inputs.
+        if !(options.rollback && job.is_done(build).await?) {
+            job.pin(&mut pinning).await?;
+        }
     }
-    Ok(pinning.new)
+    Ok(())
+}
+
+/// Replaces the hint to make a new build, which is not what a user who is rolling back wants.
+fn advise_restoring(error: anyhow::Error) -> anyhow::Error {
+    let mut report = Report::from(&error);
+    for hint in report.hints.iter_mut().filter(|hint| *hint == TAKE_EDITS) {
+        *hint =
+            format!("to go back to the build in {}, restore that input as it was then", lock::FILE);
+    }
+    report.into()
 }
 
 fn check_ids(jobs: &[Job], only: Option<&str>) -> Result<()> {
@@ -125,7 +151,7 @@ fn check_ids(jobs: &[Job], only: Option<&str>) -> Result<()> {
     }
 }
 
-/// Refuses a name or a pointer in a cloud that two images would take from each other.
+/// Fails if two images would get the same name or the same pointer in a cloud.
 fn check_claims(context: &Context, jobs: &[Job]) -> Result<()> {
     for (kind, target) in &context.targets {
         let mut taken = HashMap::new();

@@ -1,4 +1,4 @@
-//! The job that comes before all others: makes a cluster of each image, and publishes nothing.
+//! The job that runs before all others. It forms a cluster of each image, and publishes nothing.
 
 use std::collections::BTreeMap;
 
@@ -18,13 +18,17 @@ use crate::printer::count;
 pub(super) struct ClusterJob {
     /// Each image that is to be verified, with the id of its own job.
     images: Vec<(String, ImageJob)>,
-    /// Pinning reads its addons.
+    /// The cluster to form. [`Self::pin`] fills it in, when it reads the addons.
     trial: Verification,
 }
 
 impl ClusterJob {
     pub(super) fn new(images: Vec<(String, ImageJob)>) -> Self {
         Self { images, trial: Verification::default() }
+    }
+
+    pub(super) fn image_jobs(&self) -> impl Iterator<Item = &str> {
+        self.images.iter().map(|(id, _)| id.as_str())
     }
 
     pub(super) fn describe(&self) -> String {
@@ -34,7 +38,7 @@ impl ClusterJob {
         )
     }
 
-    /// Pins the addons, so that a receipt never vouches for other ones than were tried.
+    /// Reads and pins the addons, so that the cluster is formed again if they change.
     pub(super) fn pin(&mut self, pinning: &mut Pinning<'_>) -> Result<()> {
         self.trial = pinning.context.config.whole_trial(&pinning.context.printer)?;
         let addons = self.trial.cluster.iter().flat_map(|cluster| &cluster.addons);
@@ -48,7 +52,8 @@ impl ClusterJob {
     }
 
     pub(super) async fn run(&self, build: &Build) -> Result<Outputs> {
-        // The cluster first, as it says before any boot which container images are missing.
+        // Form the cluster before the plain boots, since it reports missing container images
+        // without booting.
         let trials = [self.trial.clone(), build.context.config.trial()?];
         let mut outputs = Outputs::default();
         for (id, image) in &self.images {

@@ -1,8 +1,9 @@
-//! The list of jobs, and what is the same for each.
+//! Lists a release's jobs, and runs one unless its receipt shows that it is done.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result};
 use kbake_common::error::Report;
 use kbake_common::fail;
 use kbake_common::progress::Progress;
@@ -11,6 +12,7 @@ use serde::Serialize;
 use super::addons::AddonsJob;
 use super::cluster::ClusterJob;
 use super::files::FileSet;
+use super::folder_locks::lock_image_folders;
 use super::hyperkube::HyperkubeJob;
 use super::image::ImageJob;
 use super::pinning::Pinning;
@@ -25,7 +27,7 @@ use crate::printer::count;
 
 pub(crate) struct Job {
     pub(crate) id: String,
-    /// Where the file asks for it.
+    /// The place in `kbake.toml` of the table that the job comes from.
     pub(crate) position: Position,
     work: Work,
 }
@@ -43,14 +45,15 @@ enum Work {
 #[serde(rename_all = "lowercase", tag = "state", content = "error")]
 pub(crate) enum State {
     Done,
-    /// Its receipt was there, and so was all that it lists.
+    /// An earlier run has done the job, and everything that it published is still there.
     Present,
     /// It was not started, as a job that it waits for has failed.
     Withheld,
     Failed(Report),
 }
 
-/// `others` are the further versions that get kubeadm's images and hyperkube, with their releases.
+/// The release's jobs. `others` are the images' further versions of Kubernetes, each with the value
+/// to fetch it by. They get kubeadm's images and a hyperkube image too.
 pub(in crate::pipeline) fn list(
     config: &Config,
     versions: &Versions,
@@ -100,10 +103,19 @@ impl Job {
         matches!(self.work, Work::Cluster(_))
     }
 
-    /// The image that it publishes, if it is such a job.
+    /// The node image that the job publishes, if it is an image's job.
     pub(crate) fn image(&self) -> Option<ImageId> {
         let Work::Image(image) = &self.work else { return None };
         Some(ImageId::of_any_build(&image.name, &image.version))
+    }
+
+    /// The ids of the images' jobs whose images this job bakes.
+    fn baked_images(&self) -> BTreeSet<&str> {
+        match &self.work {
+            Work::Cluster(cluster) => cluster.image_jobs().collect(),
+            Work::Image(_) => BTreeSet::from([&*self.id]),
+            _ => BTreeSet::new(),
+        }
     }
 
     /// Whether some run has done this job, and all that it published is still there.
@@ -111,7 +123,7 @@ impl Job {
         Ok(matches!(Receipt::find(build, &self.id).await?, Lookup::Good(_)))
     }
 
-    /// Fails unless it is.
+    /// Fails unless [`Self::is_done`].
     pub(crate) async fn check_done(&self, build: &Build) -> Result<()> {
         if !self.is_done(build).await? {
             fail!("nothing is published until the job {} has passed", self.id;
@@ -120,20 +132,23 @@ impl Job {
         Ok(())
     }
 
-    /// Checks what the job needs, and pins it or holds it against its pins.
+    /// Checks the job's inputs. It adds them to the new lock, or compares them with the lock that
+    /// is followed.
     pub(in crate::pipeline) async fn pin(&mut self, pinning: &mut Pinning<'_>) -> Result<()> {
-        match &mut self.work {
+        let pinned = match &mut self.work {
             Work::Cluster(cluster) => cluster.pin(pinning),
             Work::Image(image) => image.pin(&self.id, pinning).await,
             Work::Addons(addons) => addons.pin(&self.id, pinning).await,
             Work::Hyperkube(hyperkube) => hyperkube.pin(&self.id, pinning).await,
             Work::Files(files) => files.pin(&self.id, pinning).await,
-        }
+        };
+        pinned.with_context(|| format!("cannot plan {}, from {}", self.id, self.position))
     }
 
     /// Does the job, unless its receipt shows it to be done.
     pub(in crate::pipeline) async fn complete(&self, build: &Build) -> Result<(Receipt, State)> {
         let (id, printer) = (&self.id, &build.context.printer);
+        let _folder_locks = lock_image_folders(self.baked_images(), &build.context).await?;
         match Receipt::find(build, id).await? {
             Lookup::Good(receipt) => return Ok((*receipt, State::Present)),
             Lookup::Stale(why) => printer.warn(&format!("{id} is run again: {why}")),

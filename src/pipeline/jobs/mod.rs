@@ -1,10 +1,12 @@
-//! The jobs of a release. Each is a whole chain, so it can have its own machine.
+//! The jobs of a release. Each does all the work for one output, so it can run on a machine of its
+//! own.
 //!
 //! None needs another, except that all wait for the [`cluster`] job where there is one.
 
 mod addons;
 mod cluster;
 mod files;
+mod folder_locks;
 mod hyperkube;
 mod image;
 mod job;

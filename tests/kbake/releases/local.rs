@@ -169,6 +169,24 @@ fn pointers_go_back_to_an_older_build_or_version_only_on_request() {
 }
 
 #[test]
+fn a_rollback_needs_only_the_inputs_of_what_is_no_longer_published() {
+    let project = project();
+    project.release(&[]).succeeds();
+    let (old_build, old_lock) = (project.build(), project.read("release.lock"));
+    project.write("bin/new", "new");
+    project.write("manifests/app.yaml", pod("quay.io/app:2"));
+    project.release(&["--update=edits"]).succeeds();
+
+    project.write("release.lock", old_lock);
+    project.release(&["--rollback"]).succeeds();
+    assert_eq!(project.read("one/v1.32.3/build.txt"), old_build);
+
+    fs_err::remove_dir_all(project.path(&format!("two/v1.32.3/{old_build}/files"))).unwrap();
+    let said = project.release(&["--rollback"]).fails(2, &["new changed", "restore that input"]);
+    assert!(!said.contains("--update"), "{said}");
+}
+
+#[test]
 fn a_marker_is_read_once() {
     let (project, site) = (project(), Site::start());
     project.edit("v1.32.3", "1.32");

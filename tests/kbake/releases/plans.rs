@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::{Project, ids, result, tree};
 use crate::images::rig::archive;
 use crate::images::rig::tiny::{INDEX, SUITE, Tiny, kubernetes};
+use crate::support::process::{Daemon, wait_for};
 use crate::support::{Run, confined};
 use crate::transfers::rig::kbake;
 
@@ -57,6 +58,23 @@ fn each_distro_and_version_is_a_job_and_only_the_lock_is_written() {
     project.edit("name = 'gpu'", "");
     let places = "kbake.toml:2:10 and kbake.toml:5:10 both make the job image-tiny-v1.32.3";
     project.release(&["--plan", "--update=edits"]).fails(2, &[places, "`name`"]);
+}
+
+#[test]
+fn an_image_is_not_baked_over_one_that_another_release_is_publishing() {
+    let tiny = Tiny::new();
+    let file = "kubernetes = 'kubernetes.tar.gz'\n[[image]]\ndistro = 'tiny.toml'\nverify = false";
+    let project = project(&tiny, file);
+    let lock = "out/release/locks/image-tiny-v1.32.3";
+    project.write(lock, "");
+    let other_release = std::fs::File::open(project.path(lock)).unwrap();
+    other_release.lock().unwrap();
+
+    let release = Daemon::start(&mut project.release(&[]), &project.path("log"));
+    wait_for("the release to wait", 300, || release.log().contains("waiting for another release"));
+    assert!(!release.log().contains("baking") && !project.path("out/release/images").exists());
+    drop(other_release);
+    wait_for("the bake to start", 60, || release.log().contains("baking"));
 }
 
 #[test]
