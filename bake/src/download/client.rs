@@ -53,7 +53,10 @@ impl Client {
             // A public bucket that may not be listed answers 403 for a file that it lacks.
             403 if url.query().is_none() && is_bucket(&response) => Ok(None),
             401 | 403 => Err(status_fault(&response).map(|error| {
-                error.hint("if it needs a login, put one in /etc/apt/auth.conf.d or ~/.netrc")
+                error.hint(
+                    "if it needs a login, put one in /etc/apt/auth.conf.d or ~/.netrc; \
+                     to send it over plain HTTP, write `machine http://HOST`",
+                )
             })),
             _ => Err(status_fault(&response)),
         }

@@ -14,10 +14,9 @@ pub(super) struct Credentials(Vec<Login>);
 
 #[derive(Default)]
 pub(super) struct Login {
-    /// `[SCHEME://]HOST[:PORT][/PATH]`.
+    /// `[SCHEME://]HOST[:PORT][/PATH]`. Without a scheme it matches only HTTPS and loopback, as in
+    /// apt_auth.conf(5), so that a password is not sent in the clear unless the user asks for that.
     machine: String,
-    /// Whether a `machine` without a scheme matches only HTTPS, as apt_auth.conf(5) requires.
-    needs_tls: bool,
     pub(super) user: String,
     pub(super) password: String,
 }
@@ -26,15 +25,15 @@ impl Credentials {
     pub(super) fn load(apt_folder: &Path, netrc: Option<&Path>) -> Self {
         let mut credentials = Self::default();
         for (_, text) in apt_files(apt_folder, "auth.conf", &["conf"]) {
-            credentials.add(&text, true);
+            credentials.add(&text);
         }
         if let Some(text) = netrc.and_then(|path| read_text(path).ok()) {
-            credentials.add(&text, false);
+            credentials.add(&text);
         }
         credentials
     }
 
-    fn add(&mut self, text: &str, needs_tls: bool) {
+    fn add(&mut self, text: &str) {
         let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
         let mut words = lines.flat_map(words);
         // A `default` entry gets an empty `machine`, so that its login is never sent to any mirror.
@@ -43,7 +42,7 @@ impl Credentials {
             let last = logins.len() - 1;
             let mut value = || words.next().unwrap_or_default();
             match &*word {
-                "machine" => logins.push(Login { machine: value(), needs_tls, ..Login::default() }),
+                "machine" => logins.push(Login { machine: value(), ..Login::default() }),
                 "default" => logins.push(Login::default()),
                 "login" => logins[last].user = value(),
                 "password" => logins[last].password = value(),
@@ -83,10 +82,10 @@ impl Login {
         // With a made-up scheme, the url crate keeps a port such as :443 that it would otherwise drop.
         let place = Url::parse(&format!("any://{place}")).ok()?;
         let host = url.host_str()?;
-        let private = url.scheme() == "https" || is_loopback(url);
+        let is_private = url.scheme() == "https" || is_loopback(url);
         let below = Path::new(url.path()).starts_with(place.path());
         Some(
-            scheme.map_or(private || !self.needs_tls, |scheme| scheme == url.scheme())
+            scheme.map_or(is_private, |scheme| scheme == url.scheme())
                 && place.host_str()?.eq_ignore_ascii_case(host)
                 && place.port().is_none_or(|port| Some(port) == url.port_or_known_default())
                 && below,
@@ -105,9 +104,8 @@ mod tests {
             "# machine off.example login no password no\n\
              machine a.example/private login a password \"with space\"\n\
              machine http://b.example:8080\n  login b\n  password p#ss\n",
-            true,
         );
-        credentials.add("machine c.example login c password c\ndefault login d password d", false);
+        credentials.add("machine c.example login c password c\ndefault login d password d");
         let cases = [
             ("https://a.example/private/x", Some("a:with space")),
             ("http://a.example/private/x", None),
@@ -115,7 +113,8 @@ mod tests {
             ("https://a.example.org/private/x", None),
             ("http://b.example:8080/x", Some("b:p#ss")),
             ("http://b.example/x", None),
-            ("http://c.example/x", Some("c:c")),
+            ("https://c.example/x", Some("c:c")),
+            ("http://c.example/x", None),
             ("https://off.example/x", None),
         ];
         for (url, expected) in cases {
