@@ -1,11 +1,13 @@
 //! Keeps a statically linked glibc from loading the host's libraries.
 //!
-//! Even then glibc opens the modules that nsswitch.conf names, such as `systemd` and `sss`. They
-//! were built for the host's glibc, and can crash in another. `files` and `dns` are built in.
+//! A static glibc still loads the modules that nsswitch.conf names, such as `systemd` and `sss`.
+//! They were built for the host's glibc, and can crash in another. The `files` and `dns` modules
+//! are built in.
 
 use std::ffi::{c_char, c_int};
 
-/// Call it before there are threads.
+/// Makes glibc look up users and hosts with its built-in modules only. Call it before starting any
+/// thread.
 #[expect(unsafe_code)]
 pub(crate) fn use_built_in_lookups() {
     unsafe extern "C" {

@@ -1,4 +1,4 @@
-//! What every stage works with. Nothing in it changes once it is made.
+//! What every stage of a bake shares: the environment, the cache, the downloader and the sandbox.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ pub(crate) struct Context {
     sandbox: OnceCell<Sandbox>,
 }
 
-/// A result that is good only while the cache has some blobs.
+/// A cached result that refers to blobs, and is valid only while the cache still has them.
 pub(crate) trait Cached: Serialize + DeserializeOwned {
     fn blobs(&self) -> Vec<Blob>;
 }
@@ -53,13 +53,14 @@ impl Context {
         Ok(Self { environment, downloader, progress, foreign: None, sandbox: OnceCell::new() })
     }
 
-    /// The same, but if `offline` it takes everything from the cache.
+    /// With `offline`, nothing is downloaded, and everything must come from the cache.
     pub(crate) fn offline(mut self, offline: bool) -> Self {
         self.downloader.offline = offline;
         self
     }
 
-    /// The same, with a sandbox in which the programs of `architecture` can be made to run.
+    /// Prepares the sandbox to run programs of `architecture`, under emulation if that is not the
+    /// host's.
     pub(crate) fn running(self, architecture: Architecture) -> Self {
         let foreign = Some(architecture).filter(|it| *it != Architecture::HOST);
         Self { foreign, sandbox: OnceCell::new(), ..self }
@@ -87,7 +88,7 @@ impl Context {
         blocking(move || work(&cache)).await
     }
 
-    /// The result that is noted under `key`, if all that it holds is intact.
+    /// The cached result for `key`, if there is one and the blobs that it refers to are intact.
     pub(crate) async fn recall<T: Cached>(&self, key: Digest) -> Result<Option<T>> {
         let Some(result) = self.cache().recall::<T>(key) else { return Ok(None) };
         let blobs = result.blobs();
@@ -95,7 +96,7 @@ impl Context {
         Ok(intact.await?.then_some(result))
     }
 
-    /// Does `work` unless its result is noted under `key`.
+    /// Returns the cached result for `key`, or else does `work` and caches its result.
     pub(crate) async fn remember<T: Cached>(
         &self,
         key: Digest,
@@ -109,7 +110,8 @@ impl Context {
         Ok(result)
     }
 
-    /// A function that adds the remedy for a full disk, which any write can meet.
+    /// Returns a function that gives a "disk full" error its hint, and leaves other errors as they
+    /// are.
     pub(crate) fn explainer(&self) -> impl Fn(anyhow::Error) -> anyhow::Error + use<> {
         let cache = self.environment.cache_folder.display();
         let hint = format!(
@@ -120,7 +122,7 @@ impl Context {
                 return error;
             }
             let report = Report::from(&error);
-            // Whichever input was being read, it is not to blame.
+            // Replace the hints and clear `invalid`: the input that was being read is not at fault.
             anyhow::Error::from(Report { hints: vec![hint.clone()], invalid: false, ..report })
         }
     }

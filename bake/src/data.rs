@@ -30,7 +30,7 @@ impl From<Format> for u32 {
     }
 }
 
-/// A built-in text file. The tests load every one, so a fault here is kbake's own.
+/// A text file that is built into kbake. It panics if that is missing, which the tests would catch.
 pub(crate) fn text(path: &str) -> &'static str {
     let bytes = kbake_overlays::file(path).unwrap_or_else(|| panic!("{path} is not built in"));
     str::from_utf8(bytes).unwrap_or_else(|_| panic!("{path} is not text"))
@@ -46,7 +46,7 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     to_text(&small_file::read(path).invalid()?, path.display())
 }
 
-/// The same for the file called `name`, which has been read already.
+/// Like [`read_text`], for the `bytes` of a file that has been read already. Errors call it `name`.
 pub(crate) fn to_text(bytes: &[u8], name: impl Display) -> Result<String> {
     let Some(text) = kbake_common::text::decode(bytes) else {
         reject!("{name} is not UTF-8 text"; "save it as UTF-8");
@@ -57,7 +57,7 @@ pub(crate) fn to_text(bytes: &[u8], name: impl Display) -> Result<String> {
 /// Parses TOML. An error has its line and column and, for an unknown key, the nearest name.
 pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, name: &str) -> Result<T> {
     toml::from_str(text).or_else(|error: toml::de::Error| {
-        // toml's own rendering quotes the line, which may hold a password.
+        // Build the message here: toml's own quotes the faulty line, which may hold a password.
         let at = error.span().unwrap_or_default().start;
         let place = position(text, at);
         let message = error.message().trim();
@@ -75,11 +75,13 @@ pub(crate) fn parse_toml<T: DeserializeOwned>(text: &str, name: &str) -> Result<
     })
 }
 
-/// What to do about a fault at `offset`. A date fails in several ways, and none shows its form.
+/// The hint for a TOML error at `offset`. A date gets its own, as toml's errors do not show the
+/// right form.
 fn remedy(text: &str, offset: usize) -> &'static str {
     let line = text.get(..offset).and_then(|before| before.rsplit('\n').next());
-    match line.is_some_and(|line| line.contains("security_fixes_until")) {
-        true => "write a date as year, month and day, in quotes: \"2028-06-30\"",
-        false => "docs/recipes.md and docs/images.md describe the formats",
+    if line.is_some_and(|line| line.contains("security_fixes_until")) {
+        "write a date as year, month and day, in quotes: \"2028-06-30\""
+    } else {
+        "docs/recipes.md and docs/images.md describe the formats"
     }
 }

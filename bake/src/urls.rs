@@ -13,7 +13,8 @@ pub(crate) fn parse_url(text: &str) -> Result<Url> {
     }
 }
 
-/// `path` below `base`. Unlike `Url::join` it treats `path` as plain names, and keeps the query.
+/// The URL of `path` below `base`. Unlike `Url::join`, it escapes `path`, ignores `..` and keeps
+/// the query.
 pub(crate) fn join(base: &Url, path: &str) -> Url {
     let mut url = base.clone();
     if let Ok(mut segments) = url.path_segments_mut() {

@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 /// A processor family.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Architecture {
     /// x86-64.
     Amd64,
@@ -18,7 +17,7 @@ pub enum Architecture {
 }
 
 impl Architecture {
-    /// That of the machine which kbake runs on.
+    /// The architecture of the machine that kbake runs on.
     pub const HOST: Self = if cfg!(target_arch = "aarch64") { Self::Arm64 } else { Self::Amd64 };
 
     /// The name in Debian, Go and OCI.
@@ -45,7 +44,8 @@ impl Architecture {
         }
     }
 
-    /// The file that UEFI firmware starts from a disk that it has not seen before.
+    /// The name of the default boot loader, which UEFI firmware starts when it has no boot entry
+    /// for a disk.
     pub fn efi_loader(self) -> &'static str {
         match self {
             Self::Amd64 => "BOOTX64.EFI",

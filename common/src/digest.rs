@@ -32,7 +32,7 @@ impl Digest {
         Self::of_reader(fs_err::File::open(path)?)
     }
 
-    /// Reads the bare form of checksum files.
+    /// Parses 64 hex digits with no `sha256:` before them, as checksum files have them.
     pub fn from_hex(text: &str) -> anyhow::Result<Self> {
         let mut bytes = [0; 32];
         hex::decode_to_slice(text, &mut bytes)
@@ -41,7 +41,7 @@ impl Digest {
         Ok(Self(bytes))
     }
 
-    /// The bare form of checksum files.
+    /// The digest as 64 hex digits with no `sha256:` before them.
     pub fn hex(&self) -> String {
         hex::encode(self.0)
     }

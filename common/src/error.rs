@@ -1,4 +1,4 @@
-//! Advice that travels with an error: what to do about it, and whether the input was at fault.
+//! Attaches advice to an error: a hint on what to do, and whether the user's input caused it.
 
 use std::fmt;
 
@@ -10,7 +10,8 @@ pub trait Advise: Sized {
     /// Says what the user can do about it.
     fn hint(self, hint: impl Into<String>) -> Self::Output;
 
-    /// Blames the call or its input, which makes the exit status 2.
+    /// Marks the error as caused by the command line or an input file, which makes the exit status
+    /// 2.
     fn invalid(self) -> Self::Output;
 }
 
@@ -57,7 +58,7 @@ macro_rules! fail {
     };
 }
 
-/// An error flattened for printing, or for crossing a process boundary.
+/// An error as plain data, for printing or for sending to another process.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Report {
     /// What failed, followed by its causes.
@@ -82,7 +83,7 @@ impl From<&anyhow::Error> for Report {
                 next = error.chain().next().and_then(|inner| inner.downcast_ref());
             }
         }
-        // Some errors print their source and return it too.
+        // Drop repeated causes: some errors include their source's text in their own message.
         report.causes.dedup_by(|cause, effect| effect.ends_with(cause.as_str()));
         report.hints.dedup();
         report
@@ -99,7 +100,8 @@ impl From<Report> for anyhow::Error {
     }
 }
 
-/// The error of type `E` among `error` and its causes, whatever advice they have been given.
+/// Finds an error of type `E` in `error` or its causes. Unlike `downcast_ref`, it looks through
+/// hints.
 pub fn find<E: std::error::Error + 'static>(error: &anyhow::Error) -> Option<&E> {
     error.chain().find_map(|link| match link.downcast_ref::<Advised>() {
         Some(advised) => find(&advised.error),
@@ -114,7 +116,8 @@ pub fn position(text: &str, offset: usize) -> String {
     format!("{}:{column}", before.split('\n').count())
 }
 
-/// A remedy, if the line at `offset` or the one before it has a space that only looks like one.
+/// A hint about a no-break space or a similar character, if the line at `offset` or the one before
+/// has one.
 pub fn odd_space(text: &str, offset: usize) -> Option<String> {
     let offset = text.floor_char_boundary(offset);
     let end = text[offset..].find('\n').map_or(text.len(), |length| offset + length);
@@ -128,7 +131,7 @@ pub fn odd_space(text: &str, offset: usize) -> Option<String> {
     ))
 }
 
-/// The candidate that `name` is most likely a slip for.
+/// The candidate that `name` is most likely a typo of, if any is close enough.
 pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let name = name.to_lowercase();
     let limit = name.len().div_ceil(3);
@@ -147,7 +150,8 @@ enum Advice {
     Invalid,
 }
 
-/// Stands in the chain in place of `error`, so that advice adds no line to it.
+/// An error with advice attached. It displays as the inner error, so advice adds no cause to the
+/// chain.
 #[derive(Debug)]
 struct Advised {
     error: anyhow::Error,

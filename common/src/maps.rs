@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// In order, the keys that only one map has, and those whose values differ.
+/// The keys that only one map has or whose values differ, in order.
 pub fn differing<'a, K: Ord, V: PartialEq>(
     first: &'a BTreeMap<K, V>,
     second: &'a BTreeMap<K, V>,
@@ -11,7 +11,7 @@ pub fn differing<'a, K: Ord, V: PartialEq>(
     keys.into_iter().filter(|key| first.get(key) != second.get(key))
 }
 
-/// The first few of those keys, for a message. `None` if the maps are the same.
+/// Names the first few keys in which two maps differ, for a message. `None` if the maps are equal.
 pub fn list_differing<V: PartialEq>(
     first: &BTreeMap<String, V>,
     second: &BTreeMap<String, V>,

@@ -1,17 +1,17 @@
 //! How a library tells the user what it is doing, without printing.
 
-/// Receives news of work under way.
+/// Receives a library's progress reports and messages.
 pub trait Progress: Send + Sync {
     /// Begins a task, which ends when it is dropped. A transfer gives its size in `bytes`.
     fn task(&self, label: &str, bytes: Option<u64>) -> Box<dyn Task>;
 
-    /// Something that the user should act on, although the work goes on.
+    /// Reports a problem that the user should look at, but that does not stop the work.
     fn warn(&self, message: &str);
 
-    /// A decision or result worth a line.
+    /// Reports a decision or a result.
     fn info(&self, message: &str);
 
-    /// A line that only a verbose run shows.
+    /// Reports a detail that only a verbose run shows.
     fn detail(&self, message: &str);
 }
 
@@ -20,7 +20,7 @@ pub trait Task: Send + Sync {
     /// Counts `bytes` more as done.
     fn advance(&self, bytes: u64);
 
-    /// Takes back `bytes` that must be moved again.
+    /// Counts `bytes` as no longer done, because they must be transferred again.
     fn rewind(&self, bytes: u64);
 }
 

@@ -1,4 +1,4 @@
-//! How a message names something that the user chose.
+//! How a library's message refers to one of the user's settings.
 //!
 //! A library cannot know whether that came from a flag or from a key of a file. So it names the
 //! [`Setting`], and the program says once how settings are spelled.
@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 
 static SPELLING: OnceLock<fn(&str) -> String> = OnceLock::new();
 
-/// A choice of the user's, such as the disk's `size`. It is shown in backticks, or as [`spell_with`] says.
+/// A setting, such as the disk's `size`. It displays as [`spell_with`] decides, or else in
+/// backticks.
 #[derive(Debug, Clone, Copy)]
 pub struct Setting(&'static str);
 
@@ -28,7 +29,8 @@ impl fmt::Display for Setting {
     }
 }
 
-/// Has `spell` turn each setting's name into what the user would type. Only the first call counts.
+/// Sets the function that writes a setting's name as the user would type it. Later calls are
+/// ignored.
 pub fn spell_with(spell: fn(&str) -> String) {
     SPELLING.get_or_init(|| spell);
 }

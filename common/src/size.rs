@@ -35,7 +35,7 @@ fn parse(text: &str) -> Option<u64> {
         _ => return None,
     };
     let bytes = number.trim_end().parse::<f64>().ok()? * scale as f64;
-    // Past 2^53 a float skips whole numbers.
+    // Refuse sizes above 2^53, which a float cannot hold exactly.
     (0.0..=(1u64 << 53) as f64).contains(&bytes).then(|| bytes.round() as u64)
 }
 

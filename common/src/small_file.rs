@@ -1,4 +1,5 @@
-//! Reads a user's file that is meant to fit in memory, and refuses one that cannot be meant.
+//! Reads a user's file into memory, and refuses one that is so large that it must be the wrong
+//! file.
 
 use std::io::{self, Read};
 use std::path::Path;
@@ -8,7 +9,7 @@ use crate::size::{MIB, Size};
 /// Far above any lock, script or certificate, and far below a disk image.
 const LIMIT: u64 = 256 * MIB;
 
-/// The whole file. The error names it.
+/// Reads the whole file. An error names its path.
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     let too_large = || {
         let (path, limit) = (path.display(), Size(LIMIT));
@@ -19,7 +20,7 @@ pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     if file.metadata()?.len() > LIMIT {
         return Err(too_large());
     }
-    // A pipe or a device has no length to look at.
+    // Limit the read too, since a pipe or a device reports no length.
     let mut bytes = Vec::new();
     if file.take(LIMIT + 1).read_to_end(&mut bytes)? as u64 > LIMIT {
         return Err(too_large());

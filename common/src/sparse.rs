@@ -1,4 +1,5 @@
-//! Reads and digests of sparse files. Their holes are not read, which would fill the page cache.
+//! Reads and hashes sparse files. It skips their holes, since reading those would fill the page
+//! cache.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -10,7 +11,7 @@ use rustix::io::Errno;
 use crate::digest::{Digest, Hashing};
 use crate::image::Disk;
 
-/// Part of the definition of [`quick_digest`].
+/// The size of the chunks that are hashed. Changing it would change every [`quick_digest`].
 const CHUNK: usize = 64 << 10;
 static ZEROS: [u8; CHUNK] = [0; CHUNK];
 
@@ -24,11 +25,11 @@ pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     Ok(())
 }
 
-/// Where the hole at `offset` ends, if there is one. The file's end is the end of a hole.
+/// The offset of the first data at or after `offset`, or the file's length if only a hole follows.
 fn next_data(file: &File, offset: u64) -> io::Result<u64> {
     match seek(file, SeekFrom::Data(offset)) {
         Err(Errno::NXIO) => Ok(file.metadata()?.len()),
-        // Not every file system can say.
+        // Some file systems cannot report holes. Treat the whole file as data there.
         found => Ok(found.unwrap_or(offset)),
     }
 }
@@ -42,7 +43,8 @@ pub fn digest(file: &File) -> io::Result<Digest> {
 
 /// The SHA-256 of the file's length, and then of the offset and bytes of each 64 KiB that is not all zeros.
 ///
-/// It fixes every byte as [`digest`] does, wherever the file has its holes, and no hole has to be hashed.
+/// Like [`digest`], it depends on every byte and not on where the holes are, but it need not hash
+/// the holes.
 pub fn quick_digest(file: &File) -> io::Result<Digest> {
     let mut hasher = Hashing::new(io::sink());
     hasher.write_all(&file.metadata()?.len().to_be_bytes())?;
@@ -56,7 +58,8 @@ pub fn quick_digest(file: &File) -> io::Result<Digest> {
     Ok(hasher.digest())
 }
 
-/// Whether the file is the `disk` that an `image.json` describes, by the quickest digest that it has.
+/// Whether the file is the `disk` that `image.json` describes. It uses the quick digest if there is
+/// one.
 pub fn is_disk(file: &File, disk: &Disk) -> io::Result<bool> {
     Ok(match disk.sparse_digest {
         Some(expected) => quick_digest(file)? == expected,
@@ -64,7 +67,7 @@ pub fn is_disk(file: &File, disk: &Disk) -> io::Result<bool> {
     })
 }
 
-/// Hands `take` each chunk's offset and bytes, and whether it lies in a hole.
+/// Calls `take` with each chunk's offset and bytes, and whether the chunk lies in a hole.
 fn each_chunk(
     file: &File,
     mut take: impl FnMut(u64, &[u8], bool) -> io::Result<()>,

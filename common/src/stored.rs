@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use crate::error::Advise;
 use crate::{reject, text};
 
-/// Reads the file called `name`, whose format is at most `newest`. `remedy` is for a damaged one.
+/// Parses the `bytes` of the file `name`. `newest` is the latest format that this kbake knows, and
+/// `remedy` is the hint to give if the file is damaged.
 pub fn parse<T: DeserializeOwned>(
     bytes: &[u8],
     name: impl Display,
@@ -23,7 +24,7 @@ pub fn parse<T: DeserializeOwned>(
         .invalid()
 }
 
-/// Fails only for a file of a later kbake, whose other keys may mean anything.
+/// Fails if the file's format is later than `newest`. It ignores every other fault of the file.
 pub fn refuse_newer(bytes: &[u8], name: impl Display, newest: u32) -> Result<()> {
     #[derive(Deserialize)]
     struct Header {

@@ -1,4 +1,5 @@
-//! Keeps hashing, parsing and waiting for locks off the threads that drive transfers.
+//! Runs blocking work, such as hashing or waiting for a lock, away from the async runtime's
+//! threads.
 
 use anyhow::Result;
 

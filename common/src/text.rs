@@ -2,13 +2,15 @@
 
 use std::borrow::Cow;
 
-/// The text without its byte order mark, if it is UTF-8, or UTF-16 with such a mark.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, and drops the mark. `None` if the bytes are
+/// neither.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
     (!is_malformed).then_some(text)
 }
 
-/// The same for a file that is passed on to programs which read only UTF-8.
+/// Like [`decode`], but accepts only UTF-8. It is for files that are passed on to programs that
+/// need that.
 pub fn decode_utf8(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
     (!is_malformed).then_some(text)

@@ -11,7 +11,7 @@ use super::Outcome;
 use crate::options::duration::Age;
 use crate::printer::{Printer, table};
 
-const DEFAULT_AGE: Duration = Duration::from_hours(30 * 24);
+const DEFAULT_DAYS: u64 = 30;
 
 /// Show or prune the cache of downloads and installed trees
 #[derive(clap::Args)]
@@ -23,18 +23,20 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Remove what has gone unused; by default, for 30 days
+    /// Remove the entries that have not been used lately
     ///
-    /// What a running kbake uses stays, and so do the journals of unfinished AMI uploads.
+    /// Entries that a running kbake uses are kept, and so are the journals of unfinished AMI
+    /// uploads.
     #[command(after_help = "\
 Examples:
   kbake cache prune --older-than 7d
   kbake cache prune --all --dry-run")]
     Prune {
-        /// Remove what has not been used for this long
-        #[arg(long, value_name = "AGE")]
+        #[arg(long, value_name = "AGE", help = format!(
+            "Remove the entries that have not been used for this long [default: {DEFAULT_DAYS}d, without --max-size]"
+        ))]
         older_than: Option<Age>,
-        /// Remove the least recently used, until the rest fits into this
+        /// Remove the least recently used entries until the cache is no larger than this
         #[arg(long, value_name = "SIZE")]
         max_size: Option<Size>,
         /// Remove everything
@@ -47,15 +49,19 @@ Examples:
 }
 
 pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let mut rules = Pruning::default();
-    if let Some(Action::Prune { older_than, max_size, all, dry_run }) = &args.action {
-        let default = if *all { Duration::ZERO } else { DEFAULT_AGE };
-        rules.older_than =
-            older_than.as_ref().map(|age| age.duration).or(max_size.is_none().then_some(default));
-        (rules.max_size, rules.dry_run) = (*max_size, *dry_run);
-    }
+    let rules = match args.action {
+        None => Pruning::default(),
+        Some(Action::Prune { ref older_than, max_size, all, dry_run }) => {
+            let older_than = match older_than {
+                Some(age) => Some(age.duration),
+                None if all => Some(Duration::ZERO),
+                None => max_size.is_none().then_some(Duration::from_hours(24 * DEFAULT_DAYS)),
+            };
+            Pruning { older_than, max_size, dry_run }
+        }
+    };
     let inventory = kbake_bake::prune_cache(&rules)?;
-    let Inventory { folder, kinds, removed, in_use, .. } = &inventory;
+    let Inventory { folder, kinds, removed, in_use } = &inventory;
 
     let row = |it: &Tally| [it.name.into(), it.entries.to_string(), Size(it.bytes).to_string()];
     let total = Size(kinds.iter().map(|kind| kind.bytes).sum());

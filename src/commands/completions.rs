@@ -1,4 +1,4 @@
-//! `kbake completions`: what a shell or `man` needs to know of the command line.
+//! `kbake completions`: writes shell completion scripts and man pages.
 
 use std::path::{Path, PathBuf};
 
@@ -29,7 +29,8 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: Args, definition: clap::Command, printer: &Printer) -> Result<Outcome> {
     if let Some(shell) = args.shell {
-        // The generator panics if a write fails, as one to `head` does.
+        // Generate into memory: the generator panics if a write fails, as one to a closed pipe
+        // does.
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut definition.clone(), "kbake", &mut script);
         printer.write(&script)?;
@@ -44,9 +45,9 @@ pub(super) fn run(args: Args, definition: clap::Command, printer: &Printer) -> R
     Ok(Outcome::Success)
 }
 
-/// Writes the page of `command` and of all below it, and returns their paths.
+/// Writes the man pages of `command` and of its subcommands, and returns their paths.
 fn write_pages(command: &clap::Command, folder: &Path) -> Result<Vec<PathBuf>> {
-    // Left to itself, clap_mangen runs the examples together as one paragraph.
+    // Render the examples separately, since clap_mangen would run them together as one paragraph.
     let man = Man::new(command.clone().after_help(None::<&str>));
     let man = man.source(concat!("kbake ", env!("CARGO_PKG_VERSION")));
     let mut page = Vec::new();

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use kbake_bake::Lock;
 use kbake_bake::diff::{Change, Difference, File, Kind};
+use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
 use kbake_common::size::Size;
 use kbake_common::{small_file, text};
@@ -34,10 +35,16 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let difference = if is_release_lock(&args.before) {
-        return compare_releases(&args, printer);
-    } else if args.before.is_file() || args.after.is_file() {
-        Difference::of_locks(&Lock::load(&args.before)?, &Lock::load(&args.after)?)
+    let is_lock = |path: &Path| path.exists() && !path.is_dir();
+    let difference = if is_lock(&args.before) || is_lock(&args.after) {
+        let (before, after) = (LockFile::read(&args.before)?, LockFile::read(&args.after)?);
+        if before.is_release_lock() {
+            let changes = Changes::of_files([&before, &after].map(|it| (&*it.bytes, &*it.path)))?;
+            printer.result(&changes, changes.tables())?;
+            return Ok(if changes.is_empty() { Outcome::Success } else { Outcome::Failure });
+        }
+        let before = Lock::parse(&before.bytes, &before.path)?;
+        Difference::of_locks(&before, &Lock::parse(&after.bytes, &after.path)?)
     } else {
         let _task = printer.task("Reading the disks", None);
         Difference::between(&args.before, &args.after, !args.no_files)?
@@ -47,18 +54,25 @@ pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     Ok(if difference.is_empty() { Outcome::Success } else { Outcome::Failure })
 }
 
-/// Whether the file is a `release.lock`, judged by its content, since users rename older locks.
-fn is_release_lock(path: &Path) -> bool {
-    let has_build = |bytes: &[u8]| {
-        serde_json::from_str::<Value>(&text::decode(bytes)?).ok()?.get("build").map(drop)
-    };
-    small_file::read(path).is_ok_and(|bytes| has_build(&bytes).is_some())
+/// A lock of either kind. It is read only once, so it can be a pipe such as `<(git show ...)`.
+struct LockFile {
+    path: PathBuf,
+    bytes: Vec<u8>,
 }
 
-fn compare_releases(args: &Args, printer: &Printer) -> Result<Outcome> {
-    let changes = Changes::of_files(&args.before, &args.after)?;
-    printer.result(&changes, changes.tables())?;
-    Ok(if changes.is_empty() { Outcome::Success } else { Outcome::Failure })
+impl LockFile {
+    fn read(path: &Path) -> Result<Self> {
+        let path = if path.is_dir() { path.join(Lock::FILE) } else { path.to_owned() };
+        let bytes =
+            small_file::read(&path).hint("name a kbake.lock or a release.lock").invalid()?;
+        Ok(Self { path, bytes })
+    }
+
+    /// Judges by the content, since users rename their older locks.
+    fn is_release_lock(&self) -> bool {
+        let json = text::decode(&self.bytes).and_then(|text| serde_json::from_str(&text).ok());
+        json.is_some_and(|json: Value| json.get("build").is_some())
+    }
 }
 
 fn describe(Difference { facts, packages, files }: &Difference) -> String {

@@ -11,10 +11,10 @@ use kbake_common::architecture::Architecture;
 use super::Outcome;
 use crate::printer::{Printer, table};
 
-/// Check that this machine can bake and verify images, and say how to mend it
+/// Check that this machine can bake and verify images, and say how to fix what it lacks
 ///
-/// It exits with 1 if a check fails. A warning is for what makes the work slower, or what only
-/// some options need.
+/// It exits with 1 if a check fails. A warning means that something is slower, or that only some
+/// options will not work.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -27,10 +27,11 @@ pub(crate) struct Args {
     /// Check for images of this architecture: amd64 or arm64
     #[arg(long)]
     arch: Option<Architecture>,
-    /// Look for an archive here; with no name, the distro's main one [env: KBAKE_MIRROR]
+    /// Use this mirror for the apt archive NAME, or without NAME for the distro's main one [env:
+    /// KBAKE_MIRROR]
     #[arg(long, value_name = "[NAME=]URL")]
     mirror: Vec<String>,
-    /// Check the room for images in this folder
+    /// Check that this folder has enough free space for images
     #[arg(short, long, value_name = "DIR", default_value_os_t = Checkup::default().output)]
     output: PathBuf,
 }

@@ -22,7 +22,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "RELEASE", default_value = "stable",
         value_parser = clap::builder::NonEmptyStringValueParser::new())]
     kubernetes: String,
-    /// Replace a kbake.toml that is there
+    /// Replace an existing kbake.toml
     #[arg(long)]
     force: bool,
 }
@@ -31,11 +31,10 @@ pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     if Path::new(FILE).symlink_metadata().is_ok() && !args.force {
         reject!("{FILE} is there already"; "edit it, or replace it with --force");
     }
-    let source = match lacks_source(Path::new(&args.kubernetes)) {
-        true => {
-            "no-source = true  # or name Kubernetes' source: source = \"kubernetes-src.tar.gz\"\n"
-        }
-        false => "",
+    let source = if lacks_source(Path::new(&args.kubernetes)) {
+        "no-source = true  # or name Kubernetes' source: source = \"kubernetes-src.tar.gz\"\n"
+    } else {
+        ""
     };
     let text = include_str!("init.toml")
         .replace("SOURCE\n", source)
@@ -46,7 +45,8 @@ pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     Ok(Outcome::Success)
 }
 
-/// A developer's folder of binaries has no source tarball, which a bake would ask for.
+/// Whether `release` is a folder of binaries with no source tarball. A bake of it needs
+/// `no-source`.
 fn lacks_source(release: &Path) -> bool {
     let has_source = |below| release.join(below).join("kubernetes-src.tar.gz").exists();
     release.is_dir() && !["", "kubernetes"].into_iter().any(has_source)

@@ -1,6 +1,7 @@
 //! What a command returns.
 
-/// How a command ended that has said all there is to say.
+/// How a command ended. It has already printed its result and errors, so this only sets the exit
+/// status.
 pub(crate) enum Outcome {
     Success,
     /// Part of the work failed, or a check found something.

@@ -8,19 +8,21 @@ use tokio::sync::oneshot;
 
 use super::Outcome;
 
-/// How long work that is reading or computing has to come to a point at which it can be dropped.
+/// How long to wait for the command to notice the signal and clean up, if it is busy reading or
+/// computing.
 const GRACE: Duration = Duration::from_millis(500);
 
-/// A signal's number, and a line that is dropped once the work has been told.
+/// A signal's number, and a channel that the command closes when it has noticed the signal.
 type Stop = (u8, oneshot::Sender<()>);
 
-/// Runs `work` until it ends or a signal asks us to stop. Dropping it is what cleans up.
+/// Runs `work` until it ends or a signal arrives. On a signal, `work` is dropped, which runs its
+/// clean-up.
 pub(super) fn interruptible(work: impl Future<Output = Result<Outcome>>) -> Result<Outcome> {
     let runtime = tokio::runtime::Runtime::new()?;
     let outcome = runtime.block_on(async {
         let signals = [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?];
         let (stop, stopped) = oneshot::channel();
-        // On a thread of its own, as `work` may block this one.
+        // Watch for signals on a worker thread, since `work` may block this one.
         tokio::spawn(watch(signals, stop));
         tokio::pin!(work);
         tokio::select! {
@@ -40,7 +42,7 @@ async fn watch([mut interrupt, mut terminate]: [Signal; 2], stop: oneshot::Sende
     };
     let (tell, told) = oneshot::channel();
     if stop.send((number, tell)).is_ok() && tokio::time::timeout(GRACE, told).await.is_err() {
-        // All work outlives a kill, so this loses nothing but the cleaning up.
+        // Exit at once. Every command can be rerun after a kill, so only the clean-up is skipped.
         std::process::exit(128 + i32::from(number));
     }
 }

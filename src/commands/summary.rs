@@ -1,4 +1,5 @@
-//! How a command that transfers many things ends: a row for each, the errors, and a count.
+//! Prints the summary of a command that transfers many items: the errors, and a count for each
+//! state.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +15,8 @@ pub(super) fn conclude<'a>(
     states: impl IntoIterator<Item = (&'static str, Option<&'a Report>)>,
 ) -> Outcome {
     let mut counts = BTreeMap::<_, usize>::new();
-    // One cause, such as expired credentials, often fails every item that was left.
+    // Group failures with the same cause: expired credentials, for example, fail every remaining
+    // item.
     let mut failures = Vec::<(&Report, usize)>::new();
     for (state, failure) in states {
         *counts.entry(state).or_default() += 1;

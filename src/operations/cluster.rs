@@ -13,7 +13,7 @@ use super::mirror::spellings;
 use crate::options::verify::VerifyOptions;
 use crate::printer::Printer;
 
-/// The whole trial, for which the cluster's addons are read.
+/// The verification that `options` ask for, including the cluster. It reads the addons' manifests.
 pub(crate) fn read_trial(options: &VerifyOptions, printer: &Printer) -> Result<Verification> {
     let (mut trial, options) = (options.boots(), &options.cluster);
     if !options.cluster {
@@ -34,7 +34,7 @@ fn addon(name: String, sources: &[Source], printer: &Printer) -> Result<Addon> {
     let edited = kbake_manifests::edit(sources, &Mapping::default(), &ResourcePolicy::default())?;
     for LeftAlone { file, line, text, reason } in &edited.findings.left_alone {
         if reason.needs_a_look() {
-            printer.warn(&format!("{file}:{line}: no image is brought for {text}: {reason}"));
+            printer.warn(&format!("{file}:{line}: the cluster gets no image for {text}: {reason}"));
         }
     }
     let images = edited.findings.images.iter().map(|image| image.source.parse());
@@ -46,10 +46,10 @@ fn addon(name: String, sources: &[Source], printer: &Printer) -> Result<Addon> {
     if manifests.lines().map(str::trim).all(is_blank) {
         reject!("{name} holds no object"; "name manifests that `kubectl apply` would take");
     }
-    Ok(Addon::new(name, manifests, images))
+    Ok(Addon { name, manifests, images })
 }
 
-/// All of `sources` as one stream of YAML, which is the same whatever their line ends.
+/// Joins `sources` into one stream of YAML with Unix line ends.
 fn one_stream(sources: &[Source]) -> String {
     let document = |text: &str| {
         let text = match serde_json::from_str::<serde_json::Value>(text) {
@@ -62,7 +62,7 @@ fn one_stream(sources: &[Source]) -> String {
     sources.iter().flat_map(Source::unseparated).map(document).collect()
 }
 
-/// Whether some `--registry` and `--layout` make `kbake addons` call `source` by `name`.
+/// Whether `kbake addons` could rename `source` to `name`, with some `--registry` and `--layout`.
 fn is_mirror_of(name: &Reference, source: &Reference) -> bool {
     let path = format!("{}/{}", name.registry(), name.repository());
     let gives_name = |registry: &str, layout| {
@@ -76,9 +76,9 @@ fn is_mirror_of(name: &Reference, source: &Reference) -> bool {
     registries.any(|registry| layouts.into_iter().any(|layout| gives_name(registry, layout)))
 }
 
-/// Adds the command that fetches them to an error about missing images.
+/// If `error` is about missing container images, adds a hint with the command that fetches them.
 ///
-/// `how_to_pass` says how the user hands over a new archive called `images`.
+/// `how_to_pass` is the flag or key with which the user then names the archive `images`.
 pub(crate) fn advise(
     error: anyhow::Error,
     cluster: Option<&Cluster>,
@@ -97,7 +97,7 @@ pub(crate) fn advise(
     if folder.is_some() { error } else { error.hint(format!("then add {how_to_pass}")) }
 }
 
-/// `word` as a shell must be given it.
+/// Quotes `word` for a shell.
 fn quoted(word: &str) -> String {
     shlex::try_quote(word).map_or_else(|_| word.to_owned(), String::from)
 }

@@ -13,7 +13,8 @@ pub(crate) fn is_named_like_one(path: &Path) -> bool {
     path.is_file() && ["txt", "list"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
-/// The images as they are written, which `--layout flat` tells apart.
+/// Reads the list. The names are returned as written, since `--layout flat` depends on their
+/// spelling.
 pub(crate) fn read(path: &Path) -> Result<Vec<String>> {
     let (source, mut images) = (Source::open(path)?, Vec::new());
     for (index, line) in source.text().lines().enumerate() {

@@ -20,7 +20,7 @@ pub(crate) fn render(suite: &str, checks: &[Check]) -> String {
     )
 }
 
-/// XML cannot hold a control character, even as a reference.
+/// Escapes text for XML, and drops control characters, which XML cannot hold even when escaped.
 fn escape(text: &str) -> String {
     let text = text.replace(|c: char| c.is_control() && c != '\n', "");
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")

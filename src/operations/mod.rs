@@ -1,4 +1,4 @@
-//! Work that joins the libraries, for a command and for a job of a release alike.
+//! Work that needs more than one of the libraries, and that both a command and a release's job do.
 
 pub(crate) mod addons;
 pub(crate) mod cluster;

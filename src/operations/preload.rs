@@ -18,7 +18,8 @@ pub(crate) struct Naming<'a> {
     pub(crate) mapping: Mapping,
 }
 
-/// Whether `preload` is something that the bake cannot read itself.
+/// Whether a value of `--preload` is manifests or a list of images, which [`expand`] must turn into
+/// images.
 pub(crate) fn names_images(preload: &str) -> bool {
     let path = Path::new(preload);
     let is_folder_of_manifests = path.is_dir() && !path.join("oci-layout").exists();
@@ -27,7 +28,9 @@ pub(crate) fn names_images(preload: &str) -> bool {
         && (is_folder_of_manifests || is_manifest || image_list::is_named_like_one(path))
 }
 
-/// Each image is fetched from where it is, and also gets the name that each of `namings` gives it.
+/// Replaces the manifests and lists in `request.preload` by the images that they name. Each image
+/// is pulled by its original name, and is also tagged with the name that each of `namings` gives
+/// it.
 pub(crate) fn expand(request: &mut Request, namings: &[Naming], printer: &Printer) -> Result<()> {
     let files = Vec::from_iter(request.preload.extract_if(.., |preload| names_images(preload)));
     for path in files.into_iter().map(PathBuf::from) {
@@ -57,7 +60,8 @@ fn images_in(
     images.iter().map(|image| Ok((image.parse()?, mapping.apply(image)?))).collect()
 }
 
-/// With no tag, an image called `app.tar` would be taken for a file.
+/// The image's name with a tag or digest, so that an image called `app.tar` is not taken for a
+/// file.
 fn with_tag(image: &Reference) -> String {
     match (image.tag(), image.digest()) {
         (None, None) => format!("{image}:latest"),

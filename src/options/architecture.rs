@@ -1,17 +1,17 @@
-//! The architectures that users name, and the blank that stands for one.
+//! The architectures that users name, and the `{arch}` placeholder.
 
 use kbake_common::architecture::Architecture;
 
 use super::values::Parsed;
 
-/// In a release's path or URL.
-pub(crate) const BLANK: &str = "{arch}";
+/// The placeholder for the architecture in the path or URL of a Kubernetes release.
+pub(crate) const PLACEHOLDER: &str = "{arch}";
 
 pub(crate) fn fill(release: &str, architecture: Architecture) -> String {
-    release.replace(BLANK, architecture.as_str())
+    release.replace(PLACEHOLDER, architecture.as_str())
 }
 
-/// Each once and in one order. With none, amd64.
+/// The named architectures, sorted and without repeats. It is amd64 alone if none is named.
 pub(crate) fn distinct(named: &[Parsed<Architecture>]) -> Vec<Architecture> {
     let mut all = Vec::from_iter(named.iter().map(Parsed::get));
     all.sort_by_key(|it| it.as_str());

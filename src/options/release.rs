@@ -1,4 +1,4 @@
-//! How one run treats a release. No file says this, as the next run may want otherwise.
+//! The flags of `kbake release`. They are choices for one run, so none is a key of `kbake.toml`.
 
 use std::path::PathBuf;
 
@@ -12,10 +12,11 @@ pub(crate) struct RunOptions {
     /// Check everything, write the lock, list the jobs, and change nothing else
     #[arg(long, conflicts_with = "only")]
     pub(crate) plan: bool,
-    /// The same, but change no lock that exists, and exit 1 if it would change
+    /// Like --plan, but leave an existing release.lock as it is, and exit with 1 if it would change
     #[arg(long, conflicts_with_all = ["only", "plan"])]
     pub(crate) dry_run: bool,
-    /// Run one job of the plan; `finish` checks every job's receipt and moves the pointers
+    /// Run only this job of the plan; the job `finish` checks that all others are done, and moves
+    /// the pointers
     #[arg(long, value_name = "ID")]
     pub(crate) only: Option<String>,
     /// Let release.lock change, which makes a new build
@@ -24,7 +25,7 @@ pub(crate) struct RunOptions {
     /// Let the pointers move to an older version or build
     #[arg(long)]
     pub(crate) rollback: bool,
-    /// Replace files of this build that are at a destination with other content
+    /// Replace files of this build that exist at a destination with different content
     #[arg(long)]
     pub(crate) force: bool,
 }
@@ -36,13 +37,13 @@ impl RunOptions {
     }
 }
 
-/// How much of a lock may change, each taking in those before it.
+/// How much of a lock may change. Each level includes those before it.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub(crate) enum Update {
-    /// Take in changes to kbake.toml and to the files that it names
+    /// Accept changes to kbake.toml and to the files that it names
     Edits,
-    /// Also take new packages: the security rebuild
+    /// Also choose the newest packages, as for a security rebuild
     Packages,
-    /// Also read markers and tags again
+    /// Also look up again what Kubernetes' markers and the images' tags stand for
     All,
 }

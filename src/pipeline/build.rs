@@ -1,4 +1,4 @@
-//! The one build that a run makes, once its lock is settled.
+//! The build that a run publishes: its lock, its id, and its folders and markers at a destination.
 
 use anyhow::Result;
 use kbake_release::Marker;
@@ -10,7 +10,7 @@ use super::target::ImageId;
 pub(crate) struct Build {
     pub(crate) context: Context,
     pub(super) lock: ReleaseLock,
-    /// The release's own version of Kubernetes.
+    /// The version of Kubernetes that the top level of `kbake.toml` names.
     pub(crate) version: String,
 }
 
@@ -19,17 +19,19 @@ impl Build {
         self.lock.build
     }
 
-    /// `VERSION/BUILD-ID`, below each destination.
+    /// The build's folder at each destination: `VERSION/BUILD-ID`.
     pub(crate) fn folder(&self) -> String {
         format!("{}/{}", self.version, self.id())
     }
 
-    /// Its own version, and then the others that its images have.
+    /// The top-level version of Kubernetes, followed by the other versions that the build's images
+    /// have.
     pub(super) fn versions(&self) -> impl Iterator<Item = &str> {
         [&self.version].into_iter().chain(&self.lock.pins.other_versions).map(String::as_str)
     }
 
-    /// Each marker's key, version and content. Of versions that share a key, the first has it.
+    /// The key, version and content of each marker. If several versions fill in the same key, as
+    /// with `stable.txt`, the first of [`Self::versions`] gets it.
     pub(super) fn markers(&self) -> Result<Vec<(String, &str, Marker)>> {
         let mut all = Vec::<(String, &str, Marker)>::new();
         for version in self.versions() {
@@ -42,7 +44,7 @@ impl Build {
         Ok(all)
     }
 
-    /// Its image called `name`, of the Kubernetes `version`.
+    /// Identifies this build's image `name` with the Kubernetes `version`.
     pub(super) fn image(&self, name: &str, version: &str) -> ImageId {
         ImageId { build: self.id().to_string(), ..ImageId::of_any_build(name, version) }
     }

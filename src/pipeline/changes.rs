@@ -1,4 +1,4 @@
-//! What differs between two builds, as their locks tell.
+//! Lists what differs between two builds, by comparing their locks.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,9 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 use kbake_bake::Lock;
 use kbake_bake::diff::Difference;
-use kbake_common::error::Advise;
 use kbake_common::maps::differing;
-use kbake_common::small_file;
 use serde::Serialize;
 
 use super::lock::{Pins, ReleaseLock};
@@ -17,19 +15,20 @@ use crate::printer::table;
 
 #[derive(Serialize)]
 pub(crate) struct Changes {
-    /// The id of the build before.
+    /// The id of the earlier build.
     pub(crate) since: String,
     /// The packages of each node image and hyperkube image.
     pub(crate) packages: Vec<Change>,
     /// The container images that are mirrored or preloaded, by digest.
     pub(crate) containers: Vec<Change>,
-    /// The rest, such as Kubernetes, overlays, manifests and files.
+    /// Everything else that a lock pins, such as Kubernetes, overlays, manifests and files.
     pub(crate) inputs: Vec<Change>,
 }
 
 #[derive(Serialize)]
 pub(crate) struct Change {
-    /// The job that it belongs to. Mirrored images and the settings have none.
+    /// The job that the change affects. It is `None` for a mirrored image or a table of
+    /// `kbake.toml`.
     pub(crate) job: Option<String>,
     pub(crate) name: String,
     pub(crate) before: Option<String>,
@@ -37,13 +36,12 @@ pub(crate) struct Change {
 }
 
 impl Changes {
-    /// Compares two `release.lock` files.
-    pub(crate) fn of_files(first: &Path, second: &Path) -> Result<Self> {
-        let load = |path: &Path| {
-            let (bytes, name) = (small_file::read(path).invalid()?, path.display().to_string());
-            stored::parse::<ReleaseLock>(&bytes, &name, "compare two locks of the same kind")
-        };
-        Ok(Self::between(&load(first)?, &load(second)?))
+    /// Compares two `release.lock` files, each given as its content and its path.
+    pub(crate) fn of_files(files: [(&[u8], &Path); 2]) -> Result<Self> {
+        let remedy = "compare two locks of the same kind";
+        let [old, new] =
+            files.map(|(bytes, path)| stored::parse(bytes, &path.to_string_lossy(), remedy));
+        Ok(Self::between(&old?, &new?))
     }
 
     pub(super) fn between(old: &ReleaseLock, new: &ReleaseLock) -> Self {
@@ -60,7 +58,7 @@ impl Changes {
             changes.inputs.extend(of_maps(Some(job), &old, &new));
         }
         for (job, lock) in &new.images {
-            match forerunner(old, job, lock) {
+            match counterpart(old, job, lock) {
                 Some(before) => changes.add(job, Difference::of_locks(before, lock)),
                 None => changes.inputs.push(added(job)),
             }
@@ -71,9 +69,12 @@ impl Changes {
                 None => changes.inputs.push(added(job)),
             }
         }
-        let has_heir = |job: &str, lock| forerunner(new, job, lock).is_some();
-        let images =
-            old.images.iter().filter(|(job, lock)| !has_heir(job, lock)).map(|(job, _)| &**job);
+        let has_counterpart = |job: &str, lock| counterpart(new, job, lock).is_some();
+        let images = old
+            .images
+            .iter()
+            .filter(|(job, lock)| !has_counterpart(job, lock))
+            .map(|(job, _)| &**job);
         let hyperkubes =
             old.hyperkubes().into_keys().filter(|job| !new.hyperkubes().contains_key(job));
         changes.inputs.extend(images.chain(hyperkubes).map(removed));
@@ -96,7 +97,7 @@ impl Changes {
         }
     }
 
-    /// Each list that has an entry, after what it calls one.
+    /// The lists that are not empty, each with the noun for one of its entries.
     pub(super) fn lists(&self) -> impl Iterator<Item = (&'static str, &[Change])> {
         let lists =
             [("package", &self.packages), ("image", &self.containers), ("input", &self.inputs)];
@@ -116,7 +117,8 @@ impl Changes {
 }
 
 impl Change {
-    /// The job, the name and the two values, with each digest cut short.
+    /// The change as a table's row: the job, the name, and the values before and after. Digests are
+    /// shortened.
     pub(super) fn cells(&self) -> [String; 4] {
         let short = |value: &Option<String>| match value {
             Some(digest) if digest.starts_with("sha256:") => format!("{digest:.19}"),
@@ -153,11 +155,13 @@ fn of_maps<K: Ord + ToString, V: PartialEq + ToString>(
     differing(old, new).map(change).collect()
 }
 
-/// The image of `old` that has the same name, and the version that is most like that of `lock`.
-fn forerunner<'a>(old: &'a Pins, job: &str, lock: &Lock) -> Option<&'a Lock> {
+/// The image in `old` to compare the image of `job` with. Of those with the same name, it is the
+/// one whose version of Kubernetes has the longest start in common.
+fn counterpart<'a>(old: &'a Pins, job: &str, lock: &Lock) -> Option<&'a Lock> {
     let name = job.strip_suffix(&lock.kubernetes())?;
-    let namesakes =
+    let same_name =
         old.images.iter().filter(|(job, it)| job.strip_suffix(&it.kubernetes()) == Some(name));
-    let likeness = |other: &str| other.bytes().zip(job.bytes()).take_while(|(a, b)| a == b).count();
-    namesakes.max_by_key(|(other, _)| likeness(other)).map(|(_, lock)| lock)
+    let common_start =
+        |other: &str| other.bytes().zip(job.bytes()).take_while(|(a, b)| a == b).count();
+    same_name.max_by_key(|(other, _)| common_start(other)).map(|(_, lock)| lock)
 }

@@ -1,4 +1,4 @@
-//! What the jobs of one run share: the file, the clients, and this machine's cores.
+//! What the jobs of one run share: `kbake.toml`, the clients, and the limit on parallel bakes.
 
 use std::path::PathBuf;
 
@@ -18,7 +18,8 @@ use super::target::{Target, TargetKind};
 use crate::options::release::RunOptions;
 use crate::printer::Printer;
 
-/// A bake or a boot keeps two cores busy and takes 3 GiB, which is what four cores come with.
+/// One bake or boot may run for this many cores. It uses only two, but it also takes 3 GiB of
+/// memory, which a machine is assumed to have for every four cores.
 const CORES_FOR_A_BAKE: usize = 4;
 
 pub(crate) struct Context {
@@ -28,9 +29,9 @@ pub(crate) struct Context {
     pub(super) registries: Registries,
     /// Every cloud that kbake knows.
     pub(super) target_kinds: &'static [TargetKind],
-    /// Those that the file has a table for.
+    /// The clouds that `kbake.toml` has a table for.
     pub(super) targets: Vec<(&'static TargetKind, Box<dyn Target>)>,
-    /// Empty until [`Context::open_stores`].
+    /// The destinations. The list is empty until [`Context::open_stores`] has run.
     pub(super) stores: Vec<OpenStore>,
     pub(super) rollback: bool,
     pub(super) force: bool,
@@ -38,7 +39,7 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// Contacts nothing yet.
+    /// Sets up the clients, without contacting any server.
     pub(crate) fn new(
         config: Config,
         target_kinds: &'static [TargetKind],
@@ -74,14 +75,17 @@ impl Context {
         Ok(())
     }
 
-    /// Waits until the machine has room for a bake or a boot. Transfers go on meanwhile.
+    /// Waits until this machine has capacity for another bake or boot. Other jobs' transfers go on
+    /// meanwhile.
     pub(super) async fn turn(&self) -> Result<SemaphorePermit<'_>> {
         Ok(self.turns.acquire().await?)
     }
 
-    /// Uploads `paths` into `folder` at every destination. The keys it returns start with `folder`.
+    /// Uploads `paths` into `folder` at every destination, and returns the files, whose keys start
+    /// with `folder`.
     ///
-    /// A file goes only if `check` accepts its key below `folder` and its digest.
+    /// `check` gets each file's key within `folder` and its digest, and can refuse the file by
+    /// failing.
     pub(super) async fn send(
         &self,
         paths: &[PathBuf],
@@ -103,14 +107,15 @@ impl Context {
             };
             anyhow::Ok(Vec::from_iter(sent.into_iter().filter_map(item)))
         });
-        // One destination that fails does not cut the others' uploads short.
+        // Wait for all uploads, so that a failure at one destination does not cancel the others.
         let mut sent = Result::<Vec<_>>::from_iter(join_all(uploads).await)?;
         let items = sent.pop().unwrap_or_default();
         ensure!(sent.iter().all(|other| *other == items), "a file changed during the upload");
         Ok(items)
     }
 
-    /// Copies images, or in a dry run only looks at both ends. Fails if any of them does.
+    /// Copies container images, and fails if any copy does. A dry run only looks up sources and
+    /// destinations.
     pub(super) async fn mirror(
         &self,
         routes: &[Route],
@@ -130,7 +135,8 @@ impl Context {
     }
 }
 
-/// The first of `failures` as an error, with a count of the others.
+/// Fails with the first of `failures`, and says how many more there are. Succeeds if there are
+/// none.
 pub(crate) fn first_of<'a>(mut failures: impl Iterator<Item = &'a Report>) -> Result<()> {
     let Some(mut report) = failures.next().cloned() else { return Ok(()) };
     if let more @ 1.. = failures.count() {

@@ -1,4 +1,5 @@
-//! The last job: once every receipt is good, it records the release and moves the pointers.
+//! The last job of a release. It checks every receipt, writes `release.json` and moves the
+//! pointers.
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
@@ -18,7 +19,8 @@ use super::{previous, stored};
 pub(crate) const ID: &str = "finish";
 pub(crate) const DESCRIPTION: &str = "check every receipt, write release.json, move the pointers";
 
-/// The receipt of every job, each checked against what it lists.
+/// Reads every job's receipt. Fails unless each exists and everything that it lists is still
+/// published.
 pub(super) async fn collect(build: &Build, jobs: &[Job]) -> Result<Vec<Receipt>> {
     let found = try_join_all(jobs.iter().map(|job| Receipt::find(build, &job.id))).await?;
     let (mut receipts, mut faults) = (Vec::new(), String::new());
@@ -37,20 +39,21 @@ pub(super) async fn collect(build: &Build, jobs: &[Job]) -> Result<Vec<Receipt>>
 }
 
 pub(super) async fn run(build: &Build, receipts: &[Receipt]) -> Result<()> {
-    // Hours may have passed. If any pointer would refuse, none is to move.
+    // Try every pointer in a dry run first, so that none moves if one would be refused. The plan's
+    // check of the markers may be hours old.
     check_markers(build).await?;
     point_at_images(build, receipts, true).await?;
     move_tags(build, receipts, true).await?;
     publish_record(build, receipts).await?;
 
-    // First, since most registries tell only now that a tag is immutable.
+    // Move the tags first: most registries reveal that a tag is immutable only when it is pushed.
     move_tags(build, receipts, false).await?;
     point_at_build(build, false).await?;
     point_at_images(build, receipts, false).await?;
     move_markers(build, false).await
 }
 
-/// Fails if a marker names something newer than this build.
+/// Fails if `build.txt` or a marker names a newer build or version than this one.
 pub(super) async fn check_markers(build: &Build) -> Result<()> {
     tokio::try_join!(point_at_build(build, true), move_markers(build, true)).map(drop)
 }
@@ -109,7 +112,8 @@ async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
         ));
     }
     let folder = &build.context.config.top.output;
-    // A copy of its own, in case `output` is the folder that holds the lock.
+    // Upload from a scratch folder, since `output` may hold other files, or be the folder of the
+    // lock.
     let staged = Scratch::new()?;
     fs_err::write(staged.path().join(lock::FILE), stored::render(&build.lock)?)?;
     caller::create_folder(folder)?;
@@ -118,7 +122,8 @@ async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
         fs_err::write(staged.path().join(name), &text)?;
         atomic::write(&folder.join(name), text)?;
     }
-    // The record changes within a build when a lost AMI has been made again.
+    // Replace any earlier upload: `release.json` changes if a rerun has had to publish a lost image
+    // again.
     for version in build.versions() {
         let folder = format!("{version}/{}", build.id());
         build.context.send(&[staged.path().to_owned()], &folder, true, &|_, _| Ok(())).await?;

@@ -20,7 +20,7 @@ use super::setting_names::UPDATE;
 use super::stored;
 
 pub(super) const FILE: &str = "release.lock";
-/// The job that builds hyperkube for the release's own version.
+/// The id of the job that builds hyperkube for the top-level version of Kubernetes.
 pub(super) const HYPERKUBE_JOB: &str = "hyperkube";
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -30,25 +30,26 @@ pub(super) struct ReleaseLock {
     pub(super) pins: Pins,
 }
 
-/// The build is named after the digest of this JSON, so no field may be renamed or moved.
+/// Everything that a lock pins. The build's id holds the digest of this JSON, so renaming or
+/// reordering a field would invalidate existing locks.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Pins {
-    /// By the part of `kbake.toml`.
+    /// The digest of each kind of table in `kbake.toml`, by its title.
     pub(super) settings: BTreeMap<String, Digest>,
-    /// By the value of `kubernetes`.
+    /// The version that each value of `kubernetes` in `kbake.toml` stood for.
     pub(super) kubernetes: BTreeMap<String, Version>,
-    /// The images to mirror.
+    /// The digest of each container image that is mirrored.
     pub(super) tags: BTreeMap<Reference, Digest>,
-    /// Rendered addons and uploaded files, by job and path.
+    /// The digests of the rendered addons and the uploaded files, by job and path.
     pub(super) files: BTreeMap<String, BTreeMap<String, Digest>>,
     pub(super) hyperkube: Option<HyperkubeLock>,
-    /// By job.
+    /// The lock of each node image, by job.
     pub(super) images: BTreeMap<String, Lock>,
-    /// The versions that images have, besides the release's own.
-    /// A lock of kbake 0.1.0 lists none, so its build gains no job and no pointer.
+    /// The versions of Kubernetes that images have, besides the top-level one. A lock of kbake
+    /// 0.1.0 lists none, so rerunning its build adds no job and moves no further pointer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) other_versions: Vec<String>,
-    /// By job, for those versions.
+    /// The locks of the other hyperkube images, by job.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) other_hyperkubes: BTreeMap<String, HyperkubeLock>,
 }
@@ -56,7 +57,8 @@ pub(super) struct Pins {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Version {
     pub(super) version: String,
-    /// Whether a marker gave it, which must then not be read again.
+    /// Whether the version came from a marker such as `stable`. Later runs then do not read the
+    /// marker again.
     pub(super) marker: bool,
 }
 
@@ -69,7 +71,8 @@ impl ReleaseLock {
         stored::parse(&small_file::read(Path::new(FILE))?, FILE, &remedy).map(Some)
     }
 
-    /// The lock for `pins`. It is a new build, and a later one than `old`, unless they are the same.
+    /// The lock for `pins`. It keeps the `old` build id if the pins are unchanged, and otherwise
+    /// gets a new id with a later time.
     pub(super) fn new(pins: Pins, old: Option<BuildId>) -> Result<Self> {
         let digest = pins.short_digest()?;
         let earliest = old.map(|old| old.time + SignedDuration::from_secs(1));
@@ -78,10 +81,10 @@ impl ReleaseLock {
         Ok(Self { build: old.filter(|old| old.digest == digest).unwrap_or(fresh), pins })
     }
 
-    /// Refuses pins that are not those which the build is named after.
+    /// Fails if the pins do not match the digest in the build's id, as after an edit by hand.
     pub(super) fn check_unedited(&self) -> Result<()> {
         if self.pins.short_digest()? != self.build.digest {
-            reject!("{FILE} has been edited or merged, and no longer is build {}", self.build;
+            reject!("{FILE} has been edited or merged, and no longer matches its build id {}", self.build;
                 "{UPDATE} edits makes a new build of it");
         }
         Ok(())
@@ -108,7 +111,7 @@ impl Pins {
     }
 }
 
-/// Refuses to go on with `found`, unless it is what the lock has.
+/// Fails, and names the differences, unless the digests that were `found` are the `locked` ones.
 pub(super) fn follow(
     locked: &BTreeMap<String, Digest>,
     found: &BTreeMap<String, Digest>,
@@ -120,7 +123,8 @@ pub(super) fn follow(
 pub(super) const TAKE_EDITS: &str =
     "`kbake release --update edits` makes a new build with the change";
 
-/// When a lock was written, and the start of its digest: `20260102T150405Z-1a2b3c4d`.
+/// A build's id: the time when its lock was written, and the start of the lock's digest, as in
+/// `20260102T150405Z-1a2b3c4d`.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub(crate) struct BuildId {

@@ -1,9 +1,11 @@
 //! `kbake release`: the whole release from one file.
 //!
-//! [`plan`] checks everything in the [`config`] and settles the [`lock`]. [`schedule`] then runs
-//! the [`jobs`] side by side, and each leaves a [`receipt`]. Once every receipt is good, [`finish`]
-//! writes the [`record`], with the [`changes`] since the [`previous`] build, and moves the pointers.
-//! A cloud joins in through [`target`].
+//! [`plan`] checks the [`config`] and reads or writes the [`lock`]. [`schedule`] then runs the
+//! [`jobs`] in parallel, and each stores a [`receipt`] of what it has published. Once every receipt
+//! has been checked, [`finish`] writes the [`record`], with the [`changes`] since the [`previous`]
+//! build, and moves the pointers. Each cloud implements [`target`].
+//!
+//! docs/glossary.md defines build, marker, pointer and receipt.
 
 mod build;
 mod changes;

@@ -9,7 +9,8 @@ use super::build::{Build, build_marker};
 use super::lock::{self, BuildId, ReleaseLock};
 use super::{record, stored};
 
-/// Its folder and its lock. Every run of one build gets the same answer.
+/// The previous build's folder and lock. A rerun of a build finds the same one as its first run
+/// did.
 pub(super) async fn find(build: &Build) -> Result<Option<(String, ReleaseLock)>> {
     let store = &build.context.stores[0];
     let Some(folder) = folder(build, store).await? else { return Ok(None) };
@@ -27,7 +28,8 @@ async fn folder(build: &Build, store: &OpenStore) -> Result<Option<String>> {
         previous: Option<String>,
     }
 
-    // Once the pointers have moved, only the record knows where they were.
+    // On a rerun, `build.txt` may already name this build, so take the answer from its
+    // `release.json`.
     let key = format!("{}/{}", build.folder(), record::JSON);
     if let Some(bytes) = store.read(&key).await? {
         return Ok(stored::parse::<Record>(&bytes, &key, "").ok().and_then(|it| it.previous));
@@ -35,7 +37,8 @@ async fn folder(build: &Build, store: &OpenStore) -> Result<Option<String>> {
     if let Some(folder) = current(build, store, &build.version).await? {
         return Ok(Some(folder));
     }
-    // This is the first build of its version, so it follows the version that a marker names.
+    // This version has no earlier build, so use the current build of the version that a marker
+    // names.
     for (key, ..) in build.markers()?.into_iter().filter(|(_, it, _)| *it == build.version) {
         if let Some(version) = read_text(store, &key).await?
             && semver::Version::parse(version.trim_start_matches('v')).is_ok()

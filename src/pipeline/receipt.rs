@@ -1,4 +1,5 @@
-//! Receipts: what a job has published, left at the destinations for reruns and for the last job.
+//! A receipt lists what one job has published. It is stored at every destination, where a rerun and
+//! the job `finish` read it.
 
 use std::collections::BTreeMap;
 
@@ -25,11 +26,12 @@ pub(super) struct Receipt {
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Outputs {
-    /// At every destination.
+    /// The files, each of which is at every destination.
     pub(super) files: Vec<Item>,
     pub(super) containers: Vec<Container>,
     pub(super) image: Option<NodeImage>,
-    /// What each cloud has of the image, under the key of its kind. It is null if there is nothing.
+    /// The image as each cloud has published it, by the cloud's key. It is null for a cloud that is
+    /// not used.
     #[serde(flatten)]
     pub(super) targets: BTreeMap<String, Value>,
     /// The digest of each disk that has formed a cluster.
@@ -41,11 +43,12 @@ pub(super) struct Outputs {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Container {
     pub(super) name: Reference,
+    /// The digest of its manifest.
     pub(super) digest: Digest,
-    /// What it is a copy of.
+    /// The image that it was mirrored from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) source: Option<Reference>,
-    /// A tag that builds share, which the last job moves to it.
+    /// The version's tag, such as `v1.32.3`, which the job `finish` moves to this image.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) pointer: Option<Reference>,
 }
@@ -58,23 +61,25 @@ pub(super) struct NodeImage {
     pub(super) kubernetes: String,
     pub(super) kernel: String,
     pub(super) runtime: String,
-    /// The key of the disk in its first format, and the digest of the raw disk.
+    /// The key at a destination of the disk, in the first of its formats.
     pub(super) disk: String,
+    /// The digest of the raw disk.
     pub(super) digest: Digest,
     pub(super) verified: bool,
 }
 
-/// What a look for a job's receipt showed.
+/// The result of looking for a job's receipt.
 pub(super) enum Lookup {
     Good(Box<Receipt>),
     /// The job has not been done, or not for every destination.
     Absent,
-    /// It lists something that is no longer there, as the text says.
+    /// The receipt is damaged, or lists something that is no longer published. The text says which.
     Stale(String),
 }
 
 impl Receipt {
-    /// Comes last in a job, so that a receipt vouches only for what has arrived.
+    /// Stores the receipt at every destination. Call it last in a job, once all of `outputs` is
+    /// published.
     pub(super) async fn leave(build: &Build, job: &str, mut outputs: Outputs) -> Result<Self> {
         for kind in build.context.target_kinds {
             outputs.targets.entry(kind.key.to_owned()).or_default();
@@ -86,7 +91,7 @@ impl Receipt {
         Ok(receipt)
     }
 
-    /// Reads the job's receipt, and looks at everything that it lists.
+    /// Reads the job's receipt, and checks that everything that it lists is still published.
     pub(super) async fn find(build: &Build, job: &str) -> Result<Lookup> {
         let (key, stores) = (key(build, job), &build.context.stores);
         let copies = try_join_all(stores.iter().map(|store| store.read(&key))).await?;
@@ -108,7 +113,7 @@ impl Receipt {
     }
 }
 
-/// What one cloud has of a job's image.
+/// A job's image as one cloud has published it.
 pub(super) struct Published<'a> {
     pub(super) kind: &'static TargetKind,
     pub(super) target: &'a dyn Target,

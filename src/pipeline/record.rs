@@ -17,7 +17,8 @@ use super::target::{MachineImage, TargetKind};
 pub(crate) const JSON: &str = "release.json";
 pub(super) const NOTES: &str = "release.md";
 
-/// It holds nothing of one run, such as times or what was skipped, so a rerun writes the same.
+/// The content of `release.json`. It has no times and no job states, so that a rerun writes the
+/// same bytes.
 #[derive(Serialize)]
 pub(super) struct Record<'a> {
     version: &'a str,
@@ -26,13 +27,13 @@ pub(super) struct Record<'a> {
     images: Vec<&'a NodeImage>,
     files: Vec<File<'a>>,
     containers: Vec<&'a Container>,
-    /// By the key of each kind of target, also if the release has none of it.
+    /// The machine images by their cloud's key. A cloud that is not used has an empty list.
     #[serde(flatten)]
     machine_images: BTreeMap<&'static str, Vec<MachineImage>>,
     #[serde(skip)]
     target_kinds: &'static [TargetKind],
     markers: Vec<Marker>,
-    /// The folder of the build before.
+    /// The folder of the previous build.
     previous: Option<String>,
     pub(super) changes: Option<Changes>,
 }
@@ -157,7 +158,7 @@ fn section<const N: usize>(
     format!("\n## {title}\n\n| {} |\n{}|\n{lines}", header.join(" | "), "|---".repeat(N))
 }
 
-/// Any text as a code span in a table's cell.
+/// Writes `text` as a Markdown code span that is safe in a table's cell.
 fn code(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let (fence, pad) = ("`".repeat(longest_run + 1), if longest_run > 0 { " " } else { "" });

@@ -1,4 +1,5 @@
-//! Runs the jobs in their order: the first alone, the others side by side, and then `finish`.
+//! Runs the jobs: first the cluster's, if there is one, then all others in parallel, and last
+//! `finish`.
 
 use anyhow::Result;
 use futures_util::future::join_all;
@@ -47,7 +48,8 @@ async fn run_all(plan: &Plan) -> Vec<JobResult<'_>> {
     let (first, others): (Vec<_>, Vec<_>) = plan.jobs.iter().partition(|job| job.comes_first());
     let (mut results, mut receipts) = (Vec::new(), Vec::new());
     for jobs in [first, others] {
-        if receipts.len() < results.len() {
+        let has_failure = receipts.len() < results.len();
+        if has_failure {
             results.extend(jobs.iter().map(|job| JobResult::new(&job.id, Ok(State::Withheld))));
             continue;
         }
@@ -58,19 +60,21 @@ async fn run_all(plan: &Plan) -> Vec<JobResult<'_>> {
             receipts.extend(receipt);
         }
     }
-    results.push(match receipts.len() == results.len() {
-        true => run_finish(&plan.build, Ok(receipts)).await,
-        false => JobResult::new(finish::ID, Ok(State::Withheld)),
-    });
+    if receipts.len() == results.len() {
+        results.push(run_finish(&plan.build, Ok(receipts)).await);
+    } else {
+        results.push(JobResult::new(finish::ID, Ok(State::Withheld)));
+    }
     results
 }
 
-/// A job that succeeds has a receipt.
+/// Runs a job. Returns its result, and its receipt if it has succeeded.
 async fn run_job<'a>(build: &Build, job: &'a Job) -> (JobResult<'a>, Option<Receipt>) {
     match job.complete(build).await {
         Ok((receipt, state)) => (JobResult::new(&job.id, Ok(state)), Some(receipt)),
         Err(error) => {
-            // The other jobs may go on for an hour before the errors are listed.
+            // Warn at once: the errors are listed only when all jobs have ended, which can take an
+            // hour.
             build.context.printer.warn(&format!("{} failed: {error}", job.id));
             (JobResult::new(&job.id, Err(error)), None)
         }

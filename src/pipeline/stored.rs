@@ -1,4 +1,5 @@
-//! The JSON files that a release stores and reads again, which share one format.
+//! Writes and reads a release's JSON files: the lock, the receipts and `release.json`. They share
+//! one format version.
 
 use anyhow::Result;
 use kbake_common::stored;

@@ -1,4 +1,4 @@
-//! Settles which release each value of `kubernetes` in the file stands for.
+//! Works out which version each value of `kubernetes` in `kbake.toml` stands for.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -10,11 +10,12 @@ use super::context::Context;
 use super::lock::{Pins, Version};
 use crate::options::release::Update;
 
-/// By the value, without its secrets.
+/// The version of each value of `kubernetes`. A URL's login and query are left out of the key.
 pub(super) struct Versions(pub(super) BTreeMap<String, Version>);
 
 impl Versions {
-    /// The version of `written`, and what to fetch for it.
+    /// The version that the value `written` stands for, and the value to fetch it by. For a marker,
+    /// that is the version too, so that the marker is not read again.
     pub(super) fn of(&self, written: &str) -> Result<(String, String)> {
         let found = self.0.get(&without_secrets(written));
         let Version { version, marker } = found.context("the lock lacks a version")?;
@@ -22,7 +23,8 @@ impl Versions {
     }
 }
 
-/// The versions of the images, but for the release's own, each with what to fetch for it.
+/// The images' versions other than the top-level one, newest first, each with the value to fetch it
+/// by.
 pub(super) fn others(config: &Config, versions: &Versions) -> Result<Vec<(String, String)>> {
     let (own, _) = versions.of(&config.top.kubernetes)?;
     let mut others = Vec::<(String, String)>::new();
@@ -32,7 +34,7 @@ pub(super) fn others(config: &Config, versions: &Versions) -> Result<Vec<(String
             others.push((version, release));
         }
     }
-    // The newest first, as it takes a marker that several share.
+    // Newest first, because a marker that several versions share goes to the first of them.
     others.sort_by_cached_key(|(it, _)| {
         Reverse(semver::Version::parse(it.trim_start_matches('v')).ok())
     });
@@ -50,7 +52,8 @@ pub(super) async fn resolve(
     let mut versions = BTreeMap::new();
     for (written, image) in images.chain([(top.kubernetes.clone(), None)]) {
         let key = without_secrets(&written);
-        // A tarball may have been replaced, which is an edit. A marker that has moved is not.
+        // `--update edits` reads a tarball's version again, as the file may have been replaced. It
+        // keeps a marker's.
         let kept = old.kubernetes.get(&key).filter(|it| it.marker || update.is_none());
         let version = match versions.get(&key).or(kept) {
             Some(known) => Version::clone(known),

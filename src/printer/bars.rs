@@ -1,4 +1,4 @@
-//! A task on the screen: a bar on a terminal, and an occasional plain line elsewhere.
+//! Shows a task's progress: as a bar on a terminal, and otherwise as an occasional plain line.
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,7 +10,8 @@ use kbake_common::size::Size;
 
 const TRANSFER: &str = "{spinner:.cyan} {wide_msg} {bar:16} {bytes}/{total_bytes} {pace}";
 const STEP: &str = "{spinner:.cyan} {msg} {elapsed:.dim}";
-/// Often enough that a CI system does not take a slow transfer for a hung job.
+/// How often to print progress without a terminal, so that CI does not take a slow transfer for a
+/// hung job.
 const SECONDS_BETWEEN_LINES: u64 = 15;
 
 pub(super) struct Bar {
@@ -44,7 +45,8 @@ impl Bar {
     }
 }
 
-/// The rate and the time left. Before a hundredth has moved, they say days for what takes seconds.
+/// Writes the rate and the time left. It waits for the first 1%, before which the estimate is
+/// wildly off.
 fn pace(state: &ProgressState, line: &mut dyn fmt::Write) {
     let (rate, left) = (Size(state.per_sec() as u64), HumanDuration(state.eta()));
     let _ = match state.fraction() {

@@ -1,4 +1,4 @@
-//! The one printer: results to standard output, and everything else to standard error.
+//! All of kbake's output: results go to standard output, and everything else to standard error.
 
 mod bars;
 mod table;
@@ -24,7 +24,7 @@ pub(crate) struct Options {
     /// Print only results, warnings and errors
     #[arg(short, long, global = true, conflicts_with = "verbose")]
     quiet: bool,
-    /// Print every step, retry and line of a child's output
+    /// Also print every step and retry, and the output of the programs that kbake runs
     #[arg(short, long, global = true)]
     verbose: bool,
 }
@@ -100,7 +100,7 @@ impl Progress for Printer {
     }
 }
 
-/// `1 file`, `2 files`.
+/// A number and its noun, such as `1 file` or `2 files`.
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }

@@ -10,43 +10,40 @@ use serde::Serialize;
 use walkdir::WalkDir;
 
 use super::blobs::{self, KINDS};
-use super::leases::Standstill;
+use super::leases::PruneLock;
 
 /// Which entries to remove. Those that a running kbake may be using always stay.
 #[derive(Debug, Clone, Default)]
-#[non_exhaustive]
 pub struct Pruning {
-    /// Those that have not been used for this long.
+    /// Remove the entries that have not been used for this long.
     pub older_than: Option<Duration>,
-    /// The least recently used, until the rest takes no more than this.
+    /// Remove the least recently used entries until the cache is no larger than this.
     pub max_size: Option<Size>,
-    /// Whether only to count them.
+    /// Count the entries that would be removed, and remove nothing.
     pub dry_run: bool,
 }
 
 /// What the cache holds.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Inventory {
-    /// Where it is.
+    /// The cache's folder.
     pub folder: PathBuf,
-    /// What is left of each kind.
+    /// The entries that remain, by kind.
     pub kinds: Vec<Tally>,
     /// What was removed.
     pub removed: Tally,
-    /// What would have been removed too, were no kbake running.
+    /// The entries that matched the rules, but were kept because a running kbake may be using them.
     pub in_use: Tally,
 }
 
-/// A number of entries.
+/// The count and size of a group of entries.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Tally {
-    /// What they are.
+    /// The group's name.
     pub name: &'static str,
-    /// How many.
+    /// The number of entries.
     pub entries: usize,
-    /// The space that they take.
+    /// The disk space that they take.
     pub bytes: u64,
 }
 
@@ -57,14 +54,14 @@ struct Entry {
     bytes: u64,
 }
 
-/// Prunes the caller's cache. With the default rules, this only looks.
+/// Prunes the user's cache. With the default `rules`, it only lists the cache and removes nothing.
 pub fn prune_cache(rules: &Pruning) -> Result<Inventory> {
     prune(kbake_common::caller::cache_folder()?, rules)
 }
 
 fn prune(folder: PathBuf, rules: &Pruning) -> Result<Inventory> {
     let root = blobs::create(&folder)?;
-    let standstill = Standstill::begin(&root)?;
+    let prune_lock = PruneLock::begin(&root)?;
     let mut entries = entries(&root)?;
     entries.sort_by_key(|entry| entry.used);
 
@@ -76,7 +73,7 @@ fn prune(folder: PathBuf, rules: &Pruning) -> Result<Inventory> {
             || rules.max_size.is_some_and(|Size(limit)| total > limit);
         if !unwanted {
             kept.push(entry);
-        } else if standstill.oldest_run.is_some_and(|start| entry.used >= start) {
+        } else if prune_lock.oldest_run.is_some_and(|start| entry.used >= start) {
             kept.push(entry);
             in_use.push(entry);
         } else {
@@ -101,7 +98,8 @@ fn entries(root: &Path) -> Result<Vec<Entry>> {
     for (folder, kind) in KINDS {
         for entry in fs_err::read_dir(root.join(folder))? {
             let path = entry?.path();
-            // A running kbake can move a draft away at any time.
+            // Ignore files that vanish: a running kbake can rename an unfinished download at any
+            // time.
             let files: Vec<_> =
                 WalkDir::new(&path).into_iter().filter_map(|it| it.ok()?.metadata().ok()).collect();
             let Some(used) = files.iter().filter_map(|it| it.modified().ok()).max() else {

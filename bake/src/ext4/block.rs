@@ -2,7 +2,7 @@
 
 use crc::{CRC_16_MODBUS, CRC_32_ISCSI, Crc, Table};
 
-/// The bytes of a block.
+/// The size of a block, in bytes.
 pub(crate) const BLOCK: u64 = 4096;
 
 static CRC32C: Crc<u32, Table<16>> = Crc::<u32, Table<16>>::new(&CRC_32_ISCSI);
@@ -12,7 +12,7 @@ pub(super) fn empty_block() -> Vec<u8> {
     vec![0; BLOCK as usize]
 }
 
-/// Reads and writes the field at an offset.
+/// Reads and writes little-endian fields at byte offsets.
 pub(super) trait Fields {
     fn u16_at(&self, offset: usize) -> u16;
     fn u32_at(&self, offset: usize) -> u32;
@@ -50,25 +50,26 @@ pub(super) struct Checksums {
 }
 
 impl Checksums {
+    /// The checksum of `parts`, seeded with the file system's UUID.
     pub(super) fn of(self, parts: &[&[u8]]) -> u32 {
         crc32c(&[&[&self.uuid[..]], parts].concat())
     }
 
-    /// For an inode, or a block that belongs to it.
+    /// The checksum of `bytes`, which are the inode numbered `inode` or a block that belongs to it.
     pub(super) fn of_owned(self, inode: u32, bytes: &[u8]) -> u32 {
         let generation = [0; 4];
         self.of(&[&inode.to_le_bytes(), &generation, bytes])
     }
 }
 
-/// ext4 leaves out the standard's last step, which inverts the bits.
+/// ext4's CRC32C, which omits the standard's final inversion of the bits.
 pub(super) fn crc32c(parts: &[&[u8]]) -> u32 {
     let mut digest = CRC32C.digest();
     parts.iter().for_each(|part| digest.update(part));
     !digest.finalize()
 }
 
-/// The older checksum of group descriptors, which comes with `uninit_bg`.
+/// The checksum of group descriptors on a file system that has `uninit_bg` but not `metadata_csum`.
 pub(super) fn crc16(parts: &[&[u8]]) -> u16 {
     CRC16.checksum(&parts.concat())
 }

@@ -4,10 +4,11 @@ use super::block::{BLOCK, Checksums, Fields, empty_block};
 
 /// The most blocks that one extent has.
 pub(super) const LONGEST: u32 = 1 << 15;
-/// The bytes of a node's header, and of each entry.
+/// The size in bytes of a node's header, and also of each of its entries.
 const ENTRY: usize = 12;
-/// How many entries a node has room for in an inode, and in a block, which ends with a checksum.
+/// How many entries fit in the node that is stored in the inode.
 pub(super) const IN_INODE: usize = 4;
+/// How many entries fit in a node that fills a block, leaving room for its checksum.
 pub(super) const IN_BLOCK: usize = (BLOCK as usize - ENTRY - 4) / ENTRY;
 const MAGIC: u16 = 0xf30a;
 
@@ -15,19 +16,19 @@ const MAGIC: u16 = 0xf30a;
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     pub(super) first: u32,
-    /// The block of the disk that has the data or, above the lowest level, a further node.
+    /// The disk block where the data starts. In an index node, the block of the node below.
     pub(super) start: u32,
     pub(super) length: u32,
 }
 
-/// The node that lies in the inode.
+/// The bytes of the tree's root node, which is stored in the inode.
 pub(super) fn root(entries: &[Extent], depth: u16) -> Vec<u8> {
     let mut bytes = vec![0; ENTRY * (1 + IN_INODE)];
     write_node(&mut bytes, entries, IN_INODE, depth);
     bytes
 }
 
-/// A node that has a block to itself.
+/// The bytes of a node below the root, which takes a whole block.
 pub(super) fn block(
     entries: &[Extent],
     depth: u16,
@@ -57,7 +58,7 @@ fn write_node(bytes: &mut [u8], entries: &[Extent], room: usize, depth: u16) {
     }
 }
 
-/// The first extent of the node that lies in an inode, and has none below it.
+/// Reads the first extent of a root node that has no nodes below it.
 pub(super) fn first_of(root: &[u8]) -> Extent {
     let entry = &root[ENTRY..];
     Extent { first: entry.u32_at(0), length: entry.u16_at(4).into(), start: entry.u32_at(8) }

@@ -19,17 +19,18 @@ use super::volume::Volume;
 use super::{folder, xattrs};
 use crate::host::XattrReader;
 
-/// ext4's limit on the names of a file, and on the folders in a plain folder.
+/// ext4's limit on an inode's hard links. It also limits a folder's subfolders, as each links to
+/// it.
 const MOST_LINKS: u16 = 65_000;
 
 /// A file system to fill.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Job {
-    /// Where it starts on its disk.
+    /// The file system's offset in the disk file, in bytes.
     pub(crate) offset: u64,
-    /// As [`super::free_blocks`] gives them.
+    /// The runs of free blocks, from [`super::free_blocks`].
     pub(crate) free: Vec<Range<u32>>,
-    /// No file gets a later one.
+    /// The image's time, in seconds since 1970. Later modification times are lowered to it.
     pub(crate) time: i64,
 }
 
@@ -67,7 +68,7 @@ struct Writer<'a> {
     checksums: Option<Checksums>,
     xattrs: XattrReader,
     time: i64,
-    /// How many the current file has been given.
+    /// How many blocks have been allocated to the file that is being written.
     blocks: u32,
 }
 
@@ -143,15 +144,16 @@ impl Writer<'_> {
 
             let bytes = left.min(u64::from(length) * BLOCK);
             self.disk.seek(SeekFrom::Start(self.volume.position(run.start)))?;
-            // Between two files, the kernel does the copying.
+            // When both ends are files, `io::copy` lets the kernel copy without passing the data
+            // through here.
             let copied = io::copy(&mut content.take(bytes), &mut self.disk)?;
-            ensure!(copied == bytes, "it has become shorter");
+            ensure!(copied == bytes, "the file became shorter while it was being copied");
             range.start += bytes;
         }
         Ok(extents)
     }
 
-    /// Adds levels to the tree until its top fits into the inode.
+    /// Writes the file's extent tree, adding levels until the root node fits in the inode.
     fn write_extents(
         &mut self,
         mut level: Vec<Extent>,

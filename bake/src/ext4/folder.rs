@@ -1,4 +1,4 @@
-//! A folder's content: a plain list of names, as `mke2fs -d` also writes it.
+//! Lays out a folder's content as a plain list of entries with no index, as `mke2fs -d` does.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
@@ -7,9 +7,9 @@ use rustix::fs::FileType;
 
 use super::block::{BLOCK, Checksums, Fields, empty_block};
 
-/// The bytes of an entry before its name.
+/// The size of the fields that come before an entry's name.
 const HEADER: usize = 8;
-/// With checksums, each block ends with an entry of this length and type, which holds one.
+/// With `metadata_csum`, each block ends with an entry of this length and type for its checksum.
 const TAIL: usize = 12;
 const TAIL_TYPE: u8 = 0xde;
 
@@ -38,7 +38,7 @@ impl Name {
     }
 }
 
-/// The names of each block.
+/// Splits a folder's entries into groups that each fit in one block.
 pub(super) fn split(names: &[Name]) -> Vec<&[Name]> {
     let (mut blocks, mut first, mut filled) = (Vec::new(), 0, 0);
     for (index, name) in names.iter().enumerate() {

@@ -1,4 +1,4 @@
-//! An inode's bytes.
+//! Lays out an ext4 inode as bytes.
 
 use std::fs::Metadata;
 use std::ops::Range;
@@ -6,12 +6,12 @@ use std::os::unix::fs::MetadataExt;
 
 use super::block::{BLOCK, Checksums, Fields};
 
-/// The bytes of an inode.
+/// The size of an inode, in bytes.
 pub(crate) const INODE: usize = 256;
 pub(super) const ROOT: u32 = 2;
-/// The first that is not reserved. mke2fs gives it to `lost+found`.
+/// The first inode number that is not reserved. mke2fs gives it to `lost+found`.
 pub(super) const FIRST: u32 = 11;
-/// Holds the top of the tree of extents, or a short link's target.
+/// The part of an inode that holds the root of its extent tree, or a short symlink's target.
 pub(super) const BODY: Range<usize> = 0x28..0x64;
 
 const MODE: usize = 0x00;
@@ -20,16 +20,18 @@ const LINKS: usize = 0x1a;
 const FLAGS: usize = 0x20;
 const XATTR_BLOCK: usize = 0x68;
 const EXTRA_SIZE: usize = 0x80;
-/// These have their low half at the first offset, and their high half at the second.
+/// Each of these fields is split: its low half is at the first offset, and its high half at the
+/// second.
 const SIZE: [usize; 2] = [0x04, 0x6c];
 const UID: [usize; 2] = [0x02, 0x78];
 const GID: [usize; 2] = [0x18, 0x7a];
 const CHECKSUM: [usize; 2] = [0x7c, 0x82];
-/// Of access, change, modification and creation: the seconds, and the bits that reach past 2038.
+/// The offsets of the access, change, modification and creation times. Each has a field for the
+/// seconds, and one with the extra bits for dates after 2038.
 const TIMES: [[usize; 2]; 4] = [[0x08, 0x8c], [0x0c, 0x84], [0x10, 0x88], [0x90, 0x94]];
 
 const HAS_EXTENTS: u32 = 0x8_0000;
-/// The bytes in use beyond the 128 of an inode of ext2.
+/// `i_extra_isize`: how many bytes are in use beyond the 128 of an ext2 inode.
 const EXTRA: u16 = 32;
 
 pub(super) struct Inode([u8; INODE]);
@@ -42,7 +44,7 @@ impl Inode {
         inode.0.set_u16(EXTRA_SIZE, EXTRA);
         inode.set_halves(UID, file.uid());
         inode.set_halves(GID, file.gid());
-        // The seconds have a sign, so the first epoch ends halfway through them.
+        // The 32-bit seconds are signed, so `epoch` counts how often 2^32 must be added to them.
         let epoch = (time - i64::from(time as i32)) >> 32;
         for [seconds, extra] in TIMES {
             inode.0.set_u32(seconds, time as u32);
@@ -69,7 +71,8 @@ impl Inode {
         self.0.set_u32(XATTR_BLOCK, block);
     }
 
-    /// `blocks` counts all that belong to it, and not only those of its content.
+    /// Returns the inode's bytes with their checksum. `blocks` is the number of blocks that the
+    /// file uses, including those of its extent tree and attributes.
     pub(super) fn finish(
         mut self,
         number: u32,

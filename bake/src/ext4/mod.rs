@@ -1,8 +1,9 @@
-//! Fills an empty ext4 file system, which mke2fs has made, with a tree.
+//! Copies a tree of files into an empty ext4 file system that mke2fs has made.
 //!
-//! `mke2fs -d` does the same, but looks up and writes each block by itself, and took most of a
-//! rebake. Here a file gets its blocks at once, and is copied in one call. The structures are those
-//! of the kernel's Documentation/filesystems/ext4. A bake has e2fsck check the result.
+//! `mke2fs -d` does the same, but it allocates and writes one block at a time, which is several
+//! times slower. Here each file gets all its blocks at once, and is copied in one call. The
+//! structures follow the kernel's Documentation/filesystems/ext4, and every bake has e2fsck check
+//! the result.
 //!
 //! | file | does |
 //! |---|---|
@@ -28,9 +29,9 @@ pub(crate) use self::inode::INODE;
 pub(crate) use self::survey::{Usage, measure};
 pub(crate) use self::volume::free_blocks;
 
-/// The features that [`fill`] makes use of.
+/// The ext4 features that [`fill`] requires.
 const NEEDED: [&str; 4] = ["ext_attr", "extent", "filetype", "large_file"];
-/// Those that it also keeps right.
+/// The further ext4 features that [`fill`] supports.
 const KNOWN: [&str; 11] = [
     "64bit",
     "dir_index",
@@ -45,9 +46,9 @@ const KNOWN: [&str; 11] = [
     "uninit_bg",
 ];
 
-/// Whether [`fill`] suits what `mke2fs -O features` makes.
+/// Whether [`fill`] can write to the file system that `mke2fs -O features` makes.
 pub(crate) fn can_fill(features: &str) -> bool {
-    // Without this, mke2fs adds its own defaults.
+    // Unless the list starts with "none", mke2fs adds default features that are unknown here.
     let Some(features) = features.strip_prefix("none,") else { return false };
     let features = Vec::from_iter(features.split(','));
     NEEDED.iter().all(|name| features.contains(name))

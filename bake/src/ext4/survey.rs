@@ -1,4 +1,4 @@
-//! Lists a tree as the inodes that it will have, in an order that never varies.
+//! Lists a tree's files and numbers their inodes, in a reproducible order.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,21 +15,23 @@ use walkdir::WalkDir;
 
 use super::block::BLOCK;
 use super::folder::{self, Name};
-use super::inode::{FIRST, ROOT};
-use crate::host::has_data;
+use super::inode::{BODY, FIRST, ROOT};
+use crate::host::{XattrReader, has_data};
 
-/// A part of a file of this length takes no room if it is all zeros. Where the tree happens to have
-/// holes cannot decide that, as one from the cache has none.
+/// Files are scanned in parts of this length, and a part that is all zeros is stored as a hole.
+///
+/// The source file's own holes are ignored: a tree that is restored from the cache has none, and
+/// must give the same disk.
 const HOLE: u64 = MIB;
 
 pub(super) struct Node {
     pub(super) number: u32,
-    /// The first of its names.
+    /// The file's path, or the first of them if it has hard links.
     pub(super) path: PathBuf,
     pub(super) metadata: Metadata,
-    /// How many names lead to it, with `.` and `..`.
+    /// The number of hard links to it, counting `.` and `..` entries.
     pub(super) links: u32,
-    /// What is in it, if it is a folder.
+    /// Its entries, if it is a folder.
     pub(super) names: Vec<Name>,
 }
 
@@ -38,7 +40,7 @@ impl Node {
         FileType::from_raw_mode(self.metadata.mode())
     }
 
-    /// The bytes of a regular file that are to be stored.
+    /// The byte ranges of a regular file that need blocks. The rest become holes.
     pub(super) fn data(&self) -> Result<Vec<Range<u64>>> {
         let size = self.metadata.len();
         if size < HOLE {
@@ -57,21 +59,25 @@ impl Node {
         Ok(runs)
     }
 
-    fn blocks(&self) -> Result<u64> {
-        Ok(match self.kind() {
+    /// How many blocks the file needs for its content and its extended attributes.
+    fn blocks(&self, xattrs: &mut XattrReader) -> Result<u64> {
+        let content = match self.kind() {
+            FileType::Symlink => u64::from(self.metadata.len() >= BODY.len() as u64),
             FileType::Directory => folder::split(&self.names).len() as u64,
             FileType::RegularFile => {
                 self.data()?.iter().map(|run| (run.end - run.start).div_ceil(BLOCK)).sum()
             }
             _ => 0,
-        })
+        };
+        Ok(content + u64::from(!xattrs.read(&self.path)?.is_empty()))
     }
 }
 
-/// The root comes first, and the others have the numbers from [`FIRST`] on.
+/// Lists every inode of `tree`. The root comes first, and the others are numbered from [`FIRST`]
+/// on.
 pub(super) fn nodes(tree: &Path) -> Result<Vec<Node>> {
     let mut nodes = Vec::<Node>::new();
-    // Both hold indexes into `nodes`.
+    // `by_inode` and `ancestors` hold indexes into `nodes`.
     let (mut by_inode, mut ancestors) = (HashMap::new(), Vec::new());
     for entry in WalkDir::new(tree).sort_by_file_name() {
         let entry = entry?;
@@ -106,7 +112,7 @@ pub(super) fn nodes(tree: &Path) -> Result<Vec<Node>> {
     Ok(nodes)
 }
 
-/// What a tree takes of a file system, less the odd block for a long link, attributes or extents.
+/// The space that a tree needs in a file system, apart from the rare blocks of large extent trees.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Usage {
     pub(crate) bytes: u64,
@@ -115,6 +121,7 @@ pub(crate) struct Usage {
 
 pub(crate) fn measure(tree: &Path) -> Result<Usage> {
     let nodes = nodes(tree)?;
-    let blocks: u64 = nodes.iter().map(Node::blocks).sum::<Result<_>>()?;
+    let mut xattrs = XattrReader::new();
+    let blocks: u64 = nodes.iter().map(|node| node.blocks(&mut xattrs)).sum::<Result<_>>()?;
     Ok(Usage { bytes: blocks * BLOCK, inodes: nodes.len() as u64 })
 }

@@ -1,4 +1,5 @@
-//! Holds [`fill`] against e2fsprogs: e2fsck must pass it, and debugfs must read what `mke2fs -d` gives.
+//! Checks [`fill`] with e2fsprogs: e2fsck must pass its result, and debugfs must read the same
+//! files from it as from `mke2fs -d`'s.
 
 use std::os::unix::fs::FileExt;
 use std::process::{Command, Output};
@@ -11,7 +12,7 @@ use super::*;
 use crate::recipe::Recipe;
 
 const FEWEST: &str = "none,ext_attr,extent,filetype,large_file";
-/// One of each kind of file, at the limits between the ways to store it.
+/// A script that makes every kind of file, at the sizes where ext4 changes how it stores them.
 const TREE: &str = r#"
     mkdir -p tree/lost+found tree/many tree/deep/er/still; cd tree
     for size in 0 1 4095 4096 4097 1048575 1048576 1048577; do seq 300000 | head -c $size >file-$size; done
@@ -67,7 +68,8 @@ impl Work {
     }
 
     fn passes_e2fsck(&self) -> bool {
-        // A wrong count of free blocks or inodes leaves the status at 0.
+        // Check e2fsck's output too: it exits with 0 even if a count of free blocks or inodes is
+        // wrong.
         let output = self.try_shell("e2fsck -fn own");
         output.status.success() && !String::from_utf8_lossy(&output.stdout).contains("? no")
     }
@@ -118,7 +120,8 @@ fn every_kind_of_file_reads_as_from_mke2fs() {
 fn a_file_of_many_extents_is_whole_and_its_holes_make_no_difference() {
     let work = Work::new("mkdir -p tree/lost+found");
     let features = Recipe::load("trixie", Default::default()).unwrap().ext4_features;
-    // The first needs a level below the inode, and the second two blocks in that level.
+    // The first file needs a second level in its extent tree, and the second needs two blocks in
+    // that level.
     for pieces in [5, 341] {
         let file = work.open("tree/file");
         (0..pieces)
@@ -158,4 +161,17 @@ fn other_features_are_left_to_mke2fs() {
     for features in [&FEWEST[5..], "none,extent", &format!("{FEWEST},bigalloc")] {
         assert!(!can_fill(features), "{features}");
     }
+}
+
+#[test]
+fn long_links_and_attributes_count_towards_the_size() {
+    let tree = tempfile::tempdir().unwrap();
+    for length in [59, 60] {
+        let link = tree.path().join(length.to_string());
+        std::os::unix::fs::symlink("x".repeat(length), link).unwrap();
+    }
+    let flags = rustix::fs::XattrFlags::empty();
+    rustix::fs::setxattr(tree.path(), "user.note", b"text", flags).unwrap();
+    // One block each for the folder, its attribute and the longer link.
+    assert_eq!(super::measure(tree.path()).unwrap().bytes, 3 * super::BLOCK);
 }

@@ -11,7 +11,7 @@ use super::block::{BLOCK, Checksums, Fields, crc16, crc32c};
 use super::extents;
 use super::inode::{BODY, FIRST, INODE, ROOT};
 
-/// Where the superblock lies, and its fields.
+/// The superblock's position, the offsets of its fields, and its feature flags.
 mod superblock {
     pub(super) const START: u64 = 1024;
     pub(super) const LENGTH: usize = 1024;
@@ -28,7 +28,8 @@ mod superblock {
     pub(super) const METADATA_CSUM: u32 = 0x400;
 }
 
-/// The fields of a group's descriptor. On a disk of up to 2 TiB, no number needs its high half.
+/// The offsets of the fields in a block group's descriptor. The high halves of its numbers are left
+/// out, as only disks above 2 TiB need them.
 mod group {
     pub(super) const SHORTEST: usize = 32;
     pub(super) const INODE_TABLE: usize = 0x08;
@@ -37,13 +38,16 @@ mod group {
     pub(super) const UNUSED_INODES: usize = 0x1c;
     pub(super) const CHECKSUM: usize = 0x1e;
 
-    /// The fields that are about one of its two bitmaps.
+    /// The offsets of the descriptor's fields for one bitmap: that of the blocks or that of the
+    /// inodes.
     pub(super) struct Bitmap {
         pub(super) block: usize,
         pub(super) free: usize,
-        /// The low half, and the high one that only a long descriptor has.
+        /// The offsets of the checksum's low half, and of its high half, which only 64-byte
+        /// descriptors have.
         pub(super) checksum: [usize; 2],
-        /// The flag that says that it has never been written.
+        /// The descriptor's flag for a bitmap that has never been written (`BLOCK_UNINIT`,
+        /// `INODE_UNINIT`).
         pub(super) unwritten: u16,
     }
 
@@ -53,12 +57,12 @@ mod group {
         Bitmap { block: 0x04, free: 0x0e, checksum: [0x1a, 0x3a], unwritten: 1 };
 }
 
-/// A group has as many blocks as its bitmap has bits.
+/// The number of blocks in a group: one for each bit of a one-block bitmap.
 const GROUP: u32 = 8 * BLOCK as u32;
 
 /// The runs of free blocks in what `dumpe2fs` has printed.
 pub(crate) fn free_blocks(listing: &str) -> Result<Vec<Range<u32>>> {
-    // Each group's line is indented, and the superblock's count is not.
+    // Match the indented line of each group, and not the superblock's unindented total.
     let lists = listing.lines().filter_map(|line| line.strip_prefix("  Free blocks:"));
     let runs = lists.flat_map(|list| list.split(',')).map(str::trim).filter(|run| !run.is_empty());
     let parse = |run: &str| {
@@ -74,12 +78,13 @@ pub(super) struct Volume<'a> {
     offset: u64,
     superblock: Vec<u8>,
     descriptors: Vec<Vec<u8>>,
-    /// In order. None reaches into a second group.
+    /// The runs of free blocks, in order. No run crosses from one group into the next.
     free: VecDeque<Range<u32>>,
 }
 
 impl<'a> Volume<'a> {
-    /// Opens the empty file system at `offset`, and takes back the two folders that it has.
+    /// Opens the empty file system at `offset`. It frees the blocks of mke2fs's root and
+    /// `lost+found` folders, since the tree replaces both.
     pub(super) fn open(disk: &'a File, offset: u64, free: &[Range<u32>]) -> Result<Self> {
         let free = free.iter().cloned().collect();
         let mut volume = Self { disk, offset, superblock: vec![], descriptors: vec![], free };
@@ -106,7 +111,7 @@ impl<'a> Volume<'a> {
         self.superblock.u32_at(superblock::INODES)
     }
 
-    /// The lowest run of free blocks, or the first `most` of it.
+    /// Takes up to `most` blocks from the lowest free run. Returns `None` if no block is free.
     pub(super) fn allocate(&mut self, most: u32) -> Option<Range<u32>> {
         let run = self.free.pop_front()?;
         let end = run.end.min(run.start.saturating_add(most));
@@ -116,7 +121,7 @@ impl<'a> Volume<'a> {
         Some(run.start..end)
     }
 
-    /// Where a block lies on the disk.
+    /// The offset of a block in the disk file.
     pub(super) fn position(&self, block: u32) -> u64 {
         self.offset + u64::from(block) * BLOCK
     }
@@ -129,7 +134,8 @@ impl<'a> Volume<'a> {
         Ok(self.disk.write_all_at(bytes, self.offset + self.place_of(number))?)
     }
 
-    /// Records the blocks that were handed out, and the inodes up to `last`, of which some are `folders`.
+    /// Writes the bitmaps, counts and checksums. The inodes up to `last` are in use, and `folders`
+    /// are the numbers of those that are folders.
     ///
     /// Like the kernel, it leaves the backups of the superblock and the descriptors alone.
     pub(super) fn finish(mut self, last: u32, folders: &[u32]) -> Result<()> {
@@ -178,7 +184,7 @@ impl<'a> Volume<'a> {
         Ok(())
     }
 
-    /// Writes a bitmap of `length` bits, of which all but the `free` ones are set, as is its padding.
+    /// Writes a bitmap of `length` bits for the group `index`. Only the `free` bits are clear.
     fn write_bitmap(
         &mut self,
         index: u32,
@@ -215,7 +221,7 @@ impl<'a> Volume<'a> {
         }
     }
 
-    /// Where an inode lies in the file system.
+    /// The offset of an inode from the start of the file system.
     fn place_of(&self, number: u32) -> u64 {
         let (index, per_group) = (number - 1, self.inodes_per_group());
         let table = self.descriptors[(index / per_group) as usize].u32_at(group::INODE_TABLE);

@@ -6,11 +6,12 @@ use super::block::{Checksums, Fields, empty_block};
 
 const MAGIC: u32 = 0xea02_0000;
 const CHECKSUM: usize = 0x10;
-/// The bytes of the block's header, and of an entry before its name.
+/// The sizes of the block's header, and of the fields before an entry's name.
 const HEADER: usize = 32;
 const ENTRY: usize = 16;
 const ACL: &str = "system.posix_acl_";
-/// A name is stored as the number of its prefix, and the rest.
+/// ext4 stores an attribute's name as the number of one of these prefixes, and the rest of the
+/// name.
 const PREFIXES: [(&str, u8); 5] = [
     ("user.", 1),
     ("system.posix_acl_access", 2),
@@ -29,7 +30,7 @@ impl<'a> Attribute<'a> {
     fn new((whole, value): &'a (String, Vec<u8>)) -> Result<Self> {
         let split = |&(text, prefix)| Some((prefix, whole.strip_prefix(text)?));
         let (prefix, name) = (PREFIXES.iter().find_map(split))
-            .with_context(|| format!("ext4 has no attributes like {whole}"))?;
+            .with_context(|| format!("ext4 cannot store the extended attribute {whole}"))?;
         let value = if whole.starts_with(ACL) { stored_acl(value) } else { value.clone() };
         Ok(Self { prefix, name, value })
     }
@@ -44,14 +45,15 @@ impl<'a> Attribute<'a> {
     }
 }
 
-/// The entries run up from the header, and the values down from the end.
+/// The bytes of the attribute block that will be stored at the block number `place`. The entries
+/// follow the header, and the values fill the block from its end.
 pub(super) fn block(
     xattrs: &[(String, Vec<u8>)],
     place: u32,
     checksums: Option<Checksums>,
 ) -> Result<Vec<u8>> {
     let mut attributes = xattrs.iter().map(Attribute::new).collect::<Result<Vec<_>>>()?;
-    // The kernel ends its search at the first entry that is past the wanted one in this order.
+    // The kernel's search relies on this order, and would miss an attribute that is out of place.
     attributes.sort_by_key(|it| (it.prefix, it.name.len(), it.name));
 
     let mut bytes = empty_block();
@@ -62,7 +64,7 @@ pub(super) fn block(
         let Attribute { prefix, name, value } = attribute;
         let next = entry + ENTRY + name.len().next_multiple_of(4);
         values = values.saturating_sub(value.len().next_multiple_of(4));
-        // Four zeros end the list.
+        // Leave room for the four zero bytes that end the list of entries.
         ensure!(next + 4 <= values, "its extended attributes take more than ext4's 4 KiB");
         bytes.set_bytes(entry, &[name.len() as u8, *prefix]);
         bytes.set_u16(entry + 2, if value.is_empty() { 0 } else { values as u16 });
@@ -77,7 +79,8 @@ pub(super) fn block(
     Ok(bytes)
 }
 
-/// `getxattr` gives every rule an id. ext4 has a version of its own, which keeps only those that mean something.
+/// Converts an ACL from the form that `getxattr` returns to ext4's form on disk, in which only the
+/// rules for a named user or group have an id.
 fn stored_acl(acl: &[u8]) -> Vec<u8> {
     const NAMED_USER: u16 = 2;
     const NAMED_GROUP: u16 = 8;

@@ -16,9 +16,9 @@ use super::raw;
 use super::source::{Sink, Source, in_parallel};
 
 const PIECE: u64 = MIB;
-/// Deflate, with no flags, no time and no extras, from Unix.
+/// A minimal gzip header: deflate, no flags, no time, made on Unix.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
-/// A tar ends with two empty blocks, and GNU tar then fills up its record.
+/// A tar ends with two empty blocks, and GNU tar then pads it to a whole record.
 const TAR_END: usize = 1024;
 const TAR_RECORD: usize = 10_240;
 
@@ -38,13 +38,14 @@ pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {
     let deflate = |start| Deflated::new(&source.read(start, PIECE)?, FlushCompress::Sync);
     in_parallel(&starts, deflate, |_, part| append(part))?;
     append(Deflated::new(&end, FlushCompress::Finish)?)?;
-    // gzip keeps only the low bits of the length.
+    // gzip's trailer: the CRC, and the low 32 bits of the uncompressed length.
     output
         .write_all([crc.sum(), (length + end.len()) as u32].map(u32::to_le_bytes).as_flattened())?;
     Ok(output.digest())
 }
 
-/// A part of a deflate stream. As in pigz, each ends on a byte, so that they can be made apart and joined.
+/// A part of a deflate stream. As in pigz, each ends on a byte boundary, so the parts can be
+/// compressed in parallel and then joined.
 struct Deflated {
     bytes: Vec<u8>,
     crc: Crc,
@@ -54,18 +55,21 @@ impl Deflated {
     fn new(plain: &[u8], end: FlushCompress) -> Result<Self> {
         let (mut bytes, mut crc) = (Vec::with_capacity(plain.len() * 9 / 8 + 1024), Crc::new());
         Compress::new(Compression::default(), false).compress_vec(plain, &mut bytes, end)?;
-        ensure!(bytes.len() < bytes.capacity(), "deflate has grown a piece past its bound");
+        ensure!(
+            bytes.len() < bytes.capacity(),
+            "a compressed piece of the disk does not fit in its buffer"
+        );
         crc.update(plain);
         Ok(Self { bytes, crc })
     }
 }
 
-/// All of the tar that comes before the pieces.
+/// The tar's headers, which list where each run of data belongs in the sparse file.
 fn tar_headers(source: &Source, starts: &[u64]) -> io::Result<Vec<u8>> {
     let size = source.size().next_multiple_of(GIB);
     let rows = starts.chunk_by(|before, after| before + PIECE == *after);
     let mut runs = Vec::from_iter(rows.map(|row| row[0]..row[row.len() - 1] + PIECE));
-    // An empty run gives the file its length.
+    // A last, empty run tells tar the file's full length.
     runs.push(size..size);
 
     let mut header = Header::new_gnu();
@@ -92,7 +96,7 @@ fn tar_headers(source: &Source, starts: &[u64]) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Returns the runs for which there is no slot.
+/// Writes as many `runs` as fit into a header's `slots`, and returns the rest.
 fn list_runs<'a>(slots: &mut [GnuSparseHeader], runs: &'a [Range<u64>]) -> &'a [Range<u64>] {
     for (slot, run) in slots.iter_mut().zip(runs) {
         slot.set_offset(run.start);

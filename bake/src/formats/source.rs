@@ -1,4 +1,4 @@
-//! The raw disk as a format's writer reads it, and as its reader writes it.
+//! Reads the raw disk for a conversion to another format, and writes it for a conversion back.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -15,10 +15,11 @@ use kbake_common::task::cores;
 
 use crate::host::{has_data, is_zero};
 
-/// Each holds a few pieces in memory, and more of them than this would only wait for the disk.
+/// The limit on threads. Each holds a few pieces in memory, and more would only wait for the disk.
 const MOST_THREADS: usize = 24;
 
-/// A finished raw disk. Only its ranges in use are read, as the rest is zeros.
+/// A raw disk to convert. Only the ranges that `image.json` lists as used are read: the rest is
+/// zeros.
 pub(crate) struct Source {
     file: File,
     pub(super) image: Image,
@@ -37,7 +38,8 @@ impl Source {
         self.image.disk.size
     }
 
-    /// Cuts the disk into pieces of `length` bytes, and returns where each starts that is not all zeros.
+    /// Cuts the disk into pieces of `length` bytes, and returns the offsets of those that are not
+    /// all zeros.
     pub(super) fn pieces_with_data(&self, length: u64) -> Result<Vec<u64>> {
         let pieces = |used: &Range<u64>| used.start / length..used.end.div_ceil(length);
         let mut indexes = Vec::from_iter(self.image.disk.used.iter().flat_map(pieces));
@@ -51,7 +53,7 @@ impl Source {
         Ok(starts)
     }
 
-    /// The `length` bytes from `start` on. Past the disk's end are zeros.
+    /// Reads `length` bytes from `start` on. Bytes past the end of the disk are zeros.
     pub(super) fn read(&self, start: u64, length: u64) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; length as usize];
         let inside = length.min(self.size().saturating_sub(start));
@@ -71,7 +73,7 @@ pub(super) fn in_parallel<T: Send>(
         let start_thread = |first| {
             let (sender, results) = sync_channel(2);
             let mut own = starts.iter().skip(first).step_by(threads);
-            // Sending fails once `take` has failed.
+            // Stop at a failed send: it means that `take` has failed and nobody is receiving.
             scope.spawn(move || own.all(|&start| sender.send(work(start)).is_ok()));
             results
         };
@@ -81,20 +83,21 @@ pub(super) fn in_parallel<T: Send>(
     })
 }
 
-/// A new sparse file of the disk's size.
+/// A raw disk that is being restored, as a new sparse file of the disk's size.
 pub(super) struct Sink<'a> {
     pub(super) file: &'a File,
     pub(super) size: u64,
 }
 
 impl Sink<'_> {
-    /// What lies past the disk's end is a format's padding, and is dropped.
+    /// Writes `bytes` at `start`, unless they are all zeros. Bytes past the disk's end are padding,
+    /// and are dropped.
     pub(super) fn write(&self, start: u64, bytes: &[u8]) -> io::Result<()> {
         let inside = &bytes[..self.size.saturating_sub(start).min(bytes.len() as u64) as usize];
         if is_zero(inside) { Ok(()) } else { self.file.write_all_at(inside, start) }
     }
 
-    /// Takes the whole disk from the start of `disk`.
+    /// Copies the whole disk from the stream `disk`.
     pub(super) fn fill(&self, mut disk: impl Read) -> Result<()> {
         let mut piece = vec![0; MIB as usize];
         for start in (0..self.size).step_by(piece.len()) {
@@ -106,7 +109,8 @@ impl Sink<'_> {
     }
 }
 
-/// Fails for a length in a file that no writer here would have put there.
+/// Checks a length that was read from a file against the largest that kbake writes, before it is
+/// allocated.
 pub(super) fn bounded(length: u64, most: u64) -> Result<usize> {
     ensure!(length <= most, "a part of it claims to have {length} bytes");
     Ok(length as usize)

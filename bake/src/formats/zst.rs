@@ -1,6 +1,8 @@
-//! The raw disk compressed with Zstandard, as a row of frames that any reader takes for one stream.
+//! The raw disk compressed with Zstandard, as a series of frames. Decompressors read them as one
+//! stream.
 //!
-//! A frame for each piece lets all cores work, and lets the disk's free space go unread.
+//! Separate frames can be compressed on all cores, and those for free space need not be read at
+//! all.
 
 use std::fs::File;
 use std::io::Write;
@@ -12,9 +14,10 @@ use zstd::bulk::Compressor;
 
 use super::source::{Sink, Source, in_parallel};
 
-/// The default of the `zstd` command.
+/// The compression level, which is the `zstd` command's default.
 const LEVEL: i32 = 3;
-/// Twice as far as that level looks back, so that starting afresh costs little.
+/// The uncompressed size of a frame. It is twice the level's window, so splitting costs little
+/// space.
 const PIECE: u64 = 4 * MIB;
 
 pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {

@@ -7,7 +7,8 @@ use url::Url;
 
 use crate::urls::parse_url;
 
-/// The readable ones of apt's `NAME` and `NAME.d/*.EXTENSION`, in apt's order.
+/// The path and text of apt's `NAME` and `NAME.d/*.EXTENSION`, in apt's order. Unreadable files are
+/// skipped.
 pub(crate) fn apt_files(folder: &Path, name: &str, extensions: &[&str]) -> Vec<(PathBuf, String)> {
     let parts = std::fs::read_dir(folder.join(format!("{name}.d"))).into_iter().flatten().flatten();
     let mut paths: Vec<_> = parts.map(|entry| entry.path()).collect();
@@ -26,7 +27,8 @@ pub(crate) struct AptSource {
     pub(crate) signed_by: Option<String>,
 }
 
-/// What cannot be read is passed over, since the public default still works.
+/// The sources that the host's apt uses. Unreadable ones are skipped: a bake then uses the public
+/// archive.
 pub(crate) fn apt_sources(apt_folder: &Path) -> Vec<AptSource> {
     let mut sources = Vec::new();
     for (path, text) in apt_files(apt_folder, "sources.list", &["list", "sources"]) {
@@ -76,7 +78,8 @@ fn parse_deb822(text: &str) -> Vec<AptSource> {
     sources
 }
 
-/// Debian's cloud images name a file that lists the mirrors.
+/// The URL of a source. For `mirror+file:`, which Debian's cloud images use, it is the file's first
+/// mirror.
 fn source_url(uri: &str) -> Option<Url> {
     let Some(path) = uri.strip_prefix("mirror+file:") else {
         return parse_url(uri).ok();

@@ -1,4 +1,4 @@
-//! The one way to run a program of the host, so that none outlives kbake.
+//! Runs the host's programs, such as QEMU, in such a way that they are killed when kbake ends.
 
 use std::convert::Infallible;
 use std::ffi::OsStr;
@@ -9,10 +9,11 @@ use anyhow::{Context, Result, ensure};
 use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::process::Command;
 
-/// The first argument of a process that becomes a host program, and dies with kbake.
+/// The hidden subcommand with which kbake starts itself as a wrapper. See [`become_program`].
 pub(crate) const ROLE: &str = "__host-command";
 
-/// Starts each program by way of a kbake that first ties itself to this process.
+/// Starts each program through a kbake process, which asks the kernel to kill it when its parent
+/// dies and then executes the program.
 #[derive(Clone)]
 pub(crate) struct HostCommand {
     kbake: PathBuf,
@@ -37,7 +38,8 @@ impl HostCommand {
         command
     }
 
-    /// Runs `program` to its end, and returns what it printed. An error carries its complaint.
+    /// Runs `program` and returns its standard output. If it fails, the error holds its standard
+    /// error.
     pub(crate) async fn output(
         &self,
         program: &Path,
@@ -50,12 +52,16 @@ impl HostCommand {
     }
 }
 
-/// The child's side of [`HostCommand::command`].
+/// The wrapper that [`HostCommand::command`] starts: it arranges to be killed with its parent, and
+/// then executes the program.
 pub(crate) fn become_program() -> Result<Infallible> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
     let mut words = std::env::args_os().skip(2);
-    // No signal comes for a parent that died before it was asked for.
-    ensure!(words.next() == Some(parent_id().to_string().into()), "the parent has ended");
+    // If the parent died before the call above, no signal will come, so check that it is alive.
+    ensure!(
+        words.next() == Some(parent_id().to_string().into()),
+        "the kbake that started this program has ended"
+    );
     let program = words.next().context("no program is named")?;
     Err(std::process::Command::new(program).args(words).exec().into())
 }

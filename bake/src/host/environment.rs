@@ -1,4 +1,4 @@
-//! What the environment says about this machine.
+//! The settings that a bake takes from environment variables.
 
 use std::env::{var, var_os};
 use std::path::PathBuf;
@@ -20,9 +20,9 @@ pub(crate) struct Environment {
     pub(crate) netrc: Option<PathBuf>,
     pub(crate) kubernetes_site: Url,
     pub(crate) github: Url,
-    /// In place of the public snapshot archives.
+    /// `KBAKE_SNAPSHOT_URL`: an archive to use in place of the public snapshot archives.
     pub(crate) snapshots: Option<Url>,
-    /// As in a request.
+    /// `KBAKE_MIRROR`: apt mirrors, each written as `[NAME=]URL`.
     pub(crate) mirrors: Vec<String>,
     pub(crate) source_date: Option<Timestamp>,
 }
@@ -46,7 +46,8 @@ impl Environment {
     }
 }
 
-/// An empty variable counts as unset, as CI systems pass them that way.
+/// The value of a variable. An empty one counts as unset, since CI systems pass unset ones that
+/// way.
 fn text(name: &str) -> Option<String> {
     var(name).ok().filter(|value| !value.is_empty())
 }
@@ -59,7 +60,9 @@ fn site(name: &str, default: &str) -> Result<Url> {
     parse_url(text(name).as_deref().unwrap_or(default)).with_context(|| format!("{name} is wrong"))
 }
 
-/// FAT has no date before 1980, and a time in the future would clamp nothing.
+/// Parses `SOURCE_DATE_EPOCH`. A time before 1980 is raised to it, as FAT cannot store one. A
+/// future time is refused, as files would then keep their real times and the disk would not be
+/// reproducible.
 fn source_date(text: &str) -> Result<Timestamp> {
     const START_OF_1980: i64 = 315_532_800;
     match text.parse() {
@@ -67,7 +70,7 @@ fn source_date(text: &str) -> Result<Timestamp> {
             Ok(Timestamp::from_second(seconds.max(START_OF_1980))?)
         }
         _ => reject!(
-            "SOURCE_DATE_EPOCH is {text:?}, which is no time in the past";
+            "SOURCE_DATE_EPOCH is {text:?}, which is not a time in the past";
             "give it in seconds since 1970, as `date +%s` prints them"
         ),
     }

@@ -1,5 +1,5 @@
-//! What the standard library does not tell of a file: its extended attributes, where it is all zeros,
-//! and a path to it if it has no name.
+//! File operations that the standard library lacks: reading extended attributes, finding runs of
+//! zeros, and getting a path to an unnamed file.
 
 use std::fs::File;
 use std::io;
@@ -14,7 +14,7 @@ use kbake_common::sparse;
 const XATTR_LIMIT: usize = 1 << 16;
 static ZEROS: [u8; 1 << 16] = [0; _];
 
-/// Keeps its buffers from one file to the next.
+/// Reads extended attributes, and reuses its buffers from one file to the next.
 pub(crate) struct XattrReader {
     names: Vec<u8>,
     value: Vec<u8>,
@@ -25,12 +25,12 @@ impl XattrReader {
         Self { names: vec![0; XATTR_LIMIT], value: vec![0; XATTR_LIMIT] }
     }
 
-    /// The names in order, with their values. A link is not followed.
+    /// The attributes of `path` and their values, sorted by name. A symlink is not followed.
     pub(crate) fn read(&mut self, path: &Path) -> Result<Vec<(String, Vec<u8>)>> {
         let length = rustix::fs::llistxattr(path, &mut self.names[..])?;
         let mut names =
             Vec::from_iter(str::from_utf8(&self.names[..length])?.split_terminator('\0'));
-        // The label is the host's, and the sandbox could not set it again.
+        // Skip the SELinux label: it comes from the host, and does not belong in the image.
         names.retain(|&name| name != "security.selinux");
         names.sort_unstable();
         let read = |name: &str| {
@@ -41,7 +41,7 @@ impl XattrReader {
     }
 }
 
-/// Where another program of this user finds `file`, for as long as it is open here.
+/// A path at which another process of this user can open `file`, for as long as it stays open here.
 pub(crate) fn path_of_open(file: &File) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
 }
@@ -52,7 +52,8 @@ pub(crate) fn is_zero(bytes: &[u8]) -> bool {
 
 /// Whether any of the bytes in `range` is not zero.
 pub(crate) fn has_data(file: &File, range: &Range<u64>) -> io::Result<bool> {
-    // The first sector nearly always settles it, so that data is not read in full.
+    // Check the first sector on its own: data almost always shows there, which saves reading the
+    // rest.
     for end in [range.end.min(range.start + 512), range.end] {
         let mut bytes = vec![0; (end - range.start) as usize];
         sparse::read_at(file, &mut bytes, range.start)?;

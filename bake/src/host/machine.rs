@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use kbake_common::error::find;
 
-/// Looks on the `PATH`, and then where distros install, so that an empty `PATH` works.
+/// Finds a program on the `PATH`, or else in /usr/bin or /bin, so that an empty `PATH` works too.
 pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
@@ -14,7 +14,7 @@ pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
     folders.map(|folder| folder.join(name)).find(|candidate| candidate.is_file())
 }
 
-/// The memory and swap that can be had without harm to other programs.
+/// How many bytes of memory and swap are available to this process, or `None` if that is unknown.
 pub(crate) fn available_memory() -> Option<u64> {
     let text = fs_err::read_to_string("/proc/meminfo").ok()?;
     let kibibytes = |name| {
@@ -25,7 +25,8 @@ pub(crate) fn available_memory() -> Option<u64> {
     Some(memory.min(group_limit("memory.max")) + swap.min(group_limit("memory.swap.max")))
 }
 
-/// The lowest limit on this process's control group or one above. A container's /proc/meminfo is the host's.
+/// The lowest value of the limit `name` in this process's cgroup and its parents. It is needed
+/// because in a container, /proc/meminfo shows the host's memory.
 fn group_limit(name: &str) -> u64 {
     let groups = fs_err::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();

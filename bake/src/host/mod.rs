@@ -1,4 +1,5 @@
-//! The machine that kbake runs on: its environment, its apt, its programs and its room.
+//! The machine that kbake runs on: its environment variables, apt settings, programs, memory and
+//! disk.
 
 mod apt;
 pub(crate) mod command;

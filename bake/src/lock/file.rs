@@ -10,7 +10,7 @@ use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::image::Features;
 use kbake_common::reference::Reference;
-use kbake_common::stored;
+use kbake_common::{small_file, stored};
 use serde::{Deserialize, Serialize};
 
 use super::{DiskSize, digests};
@@ -112,9 +112,14 @@ impl Lock {
     /// Reads a lock file, or the one in an image's folder.
     pub fn load(path: &Path) -> Result<Self> {
         let path = if path.is_dir() { &path.join(Self::FILE) } else { path };
-        let text = data::read_text(path).hint("name the kbake.lock that a bake wrote")?;
+        let bytes = small_file::read(path).hint("name the kbake.lock that a bake wrote");
+        Self::parse(&bytes.invalid()?, path)
+    }
+
+    /// Parses the `bytes` of the lock at `path`.
+    pub fn parse(bytes: &[u8], path: &Path) -> Result<Self> {
         let remedy = format!("restore it, or bake without {LOCK} to get a new one");
-        stored::parse(text.as_bytes(), path.display(), data::Format.into(), &remedy)
+        stored::parse(bytes, path.display(), data::Format.into(), &remedy)
     }
 
     /// The archive that was made of the pulled image `name`, and that image's digest.

@@ -26,12 +26,13 @@ pub(crate) fn with_member<T>(
 
 /// Writes the package again with nothing compressed.
 ///
-/// dpkg works on one package at a time, so this moves its largest cost to the other cores. It also
-/// lets an old dpkg install a package that was compressed with zstd.
+/// dpkg installs one package at a time, and decompressing is its largest cost, so kbake does that
+/// beforehand on the other cores. This also lets an old dpkg install a package that uses zstd.
 pub(crate) fn inflate(path: &Path, output: &mut (impl Write + Seek)) -> Result<()> {
     output.write_all(b"!<arch>\n")?;
     for name in ["debian-binary", "control.tar", "data.tar"] {
-        // The ar crate wants a member's size first, and that is known only afterwards.
+        // Write the header here, and again once the size is known: the ar crate needs the size
+        // first.
         let header = |size| format!("{name:<16}{0:<12}{0:<6}{0:<6}{1:<8}{size:<10}`\n", 0, 100644);
         let start = output.stream_position()?;
         output.write_all(header(0).as_bytes())?;

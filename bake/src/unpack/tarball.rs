@@ -1,4 +1,4 @@
-//! Reads the files of a tarball that came from outside, to its very end.
+//! Reads an untrusted tarball to its end, so that a truncated or damaged one is noticed.
 
 use std::io::{self, Read};
 use std::path::{Component, Path};
@@ -26,14 +26,15 @@ pub(crate) fn each_file(
                 ensure!(file.limit() == 0, "it ends in the middle of {}", name.display());
             }
         }
-        // The compression's own checksum comes after tar's end marker.
+        // Read on past tar's end marker, so that the decompressor verifies its checksum.
         io::copy(&mut archive.into_inner(), &mut io::sink())?;
         Ok(())
     };
     read().map_err(explain)
 }
 
-/// Fails unless the file starts as a tarball does. A wrong file should not be copied to learn that.
+/// Fails unless the file starts like a tarball. This refuses a wrong file before it is copied to
+/// the cache.
 pub(crate) fn check_start(path: &Path) -> Result<()> {
     let mut archive = tar::Archive::new(decompress(fs_err::File::open(path).invalid()?)?);
     let first = archive.entries()?.next().context("it has no entry");
@@ -44,7 +45,7 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
     if is_disk_full(&error) {
         return error;
     }
-    // The tar crate quotes the bytes of a header that it cannot read.
+    // Keep only the start of the tar crate's message: the rest is the raw bytes of the bad header.
     let cause = error.root_cause().to_string();
     let cause = cause.split(": ").next().unwrap_or_default();
     anyhow::anyhow!("it is truncated, damaged or no tarball ({cause})")
@@ -52,7 +53,8 @@ fn explain(error: anyhow::Error) -> anyhow::Error {
         .invalid()
 }
 
-/// The plain names that make up `path`. One that climbs with `..` has none, so matches nothing.
+/// The components of `path`. Returns none if it has `..` or is not UTF-8, so that it matches no
+/// pattern.
 pub(crate) fn names(path: &Path) -> Vec<&str> {
     let name = |component| match component {
         Component::Normal(name) => Some(name.to_str()),

@@ -1,4 +1,5 @@
-//! Acts in a guest over a virtio port, so that neither SSH nor a way into its network is needed.
+//! Runs commands and HTTPS requests inside a guest, over a virtio port. That needs neither SSH nor
+//! access to the guest's network.
 //!
 //! overlays/data/verify/agent.py is the other end.
 
@@ -21,12 +22,13 @@ use crate::data;
 
 /// The port's name in /dev/virtio-ports.
 pub(super) const PORT: &str = "kbake";
-/// Four times the most that a manifest can be, which is the largest thing that a guest sends.
+/// The limit on one reply. The largest replies hold a manifest, and this is four times the limit on
+/// those.
 const LONGEST_MESSAGE: u64 = GIB;
-/// How much of a failed command's complaint an error shows.
+/// How many of the last lines of a failed command's standard error to show.
 const LINES_SHOWN: usize = 15;
 
-/// The host's end. Any number of requests can be under way at once, and any can be given up.
+/// The host's end of the port. Any number of requests can run at once, and any can be cancelled.
 pub(crate) struct Agent {
     requests: mpsc::UnboundedSender<String>,
     waiting: Waiting,
@@ -34,7 +36,7 @@ pub(crate) struct Agent {
     boots: watch::Receiver<usize>,
 }
 
-/// Who waits for the reply with each id.
+/// The callers that are waiting for a reply, by the id of their request.
 type Waiting = Arc<Mutex<HashMap<u64, oneshot::Sender<Reply>>>>;
 
 /// A request to a server on the guest's own loopback.
@@ -45,23 +47,23 @@ pub(crate) struct Https<'a> {
     pub(crate) identity: &'a str,
     pub(crate) method: &'a str,
     pub(crate) path: &'a str,
-    /// JSON, or nothing.
+    /// The request's body: JSON, or empty.
     pub(crate) body: &'a str,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Reply {
-    /// No request has 0, which the greeting after a boot has.
+    /// The id of the request, or 0 for the greeting that the agent sends after each boot.
     id: u64,
-    /// Of the program or the server. It is negative if there is none.
+    /// The program's exit status or the server's HTTP status. It is negative if there was neither.
     status: i32,
     output: String,
     errors: String,
 }
 
 impl Agent {
-    /// The entries of `write_files` that start the guest's end at each boot.
+    /// The entries for cloud-init's `write_files` that start the agent in the guest at each boot.
     pub(crate) fn files() -> [Value; 2] {
         [
             Seed::script("/var/lib/kbake-verify/agent.py", data::text("verify/agent.py")),
@@ -80,19 +82,19 @@ impl Agent {
         Ok(Self { requests, waiting, next_id: AtomicU64::new(1), boots })
     }
 
-    /// How often the guest has come up so far.
+    /// How many times the guest has booted so far.
     pub(crate) fn boots(&self) -> usize {
         *self.boots.borrow()
     }
 
-    /// Waits until the guest has come up `count` times.
+    /// Waits until the guest has booted `count` times.
     pub(crate) async fn await_boot(&self, count: usize) -> Result<()> {
         let mut boots = self.boots.clone();
         boots.wait_for(|&boots| boots >= count).await.ok().context("the guest has gone off")?;
         Ok(())
     }
 
-    /// Runs a program as root, and returns its output. No shell sees the words.
+    /// Runs a program in the guest as root, without a shell, and returns its standard output.
     pub(crate) async fn run(&self, words: &[&str], stdin: &str) -> Result<String> {
         let reply = self.ask("run", json!({ "command": words, "stdin": stdin })).await?;
         if reply.status == 0 {
@@ -103,7 +105,7 @@ impl Agent {
         bail!("{}", lines[lines.len().saturating_sub(LINES_SHOWN)..].join("\n"))
     }
 
-    /// The status and the body of the server's answer.
+    /// Sends `request` from inside the guest, and returns the status and body of the reply.
     pub(crate) async fn https(&self, request: &Https<'_>) -> Result<(u16, String)> {
         let reply = self.ask("https", json!(request)).await?;
         Ok((reply.status.try_into().ok().context(reply.errors)?, reply.output))
@@ -120,7 +122,8 @@ impl Agent {
     }
 }
 
-/// A task of its own, so that a caller who gives up never leaves half a request on the port.
+/// Writes the requests to the port. It runs as a task of its own, so that a cancelled caller never
+/// leaves half a request there.
 async fn send(mut queue: mpsc::UnboundedReceiver<String>, mut port: OwnedWriteHalf) -> Result<()> {
     while let Some(request) = queue.recv().await {
         port.write_all(request.as_bytes()).await?;
@@ -136,11 +139,11 @@ async fn receive(
     let waiting = || waiting.lock().expect("no holder panics");
     while let Ok(reply) = read_reply(&mut port).await {
         if reply.id == 0 {
-            // What was asked before the reset will never be answered.
+            // The guest has rebooted, so the earlier requests will never be answered.
             waiting().clear();
             boots.send_modify(|boots| *boots += 1);
         } else if let Some(caller) = waiting().remove(&reply.id) {
-            // The caller may have given up.
+            // Sending fails if the caller has cancelled the request, which does no harm.
             let _ = caller.send(reply);
         }
     }
@@ -162,7 +165,7 @@ mod tests {
 
     use super::*;
 
-    /// The real script, on a socket in place of the port.
+    /// Runs the real agent.py on the host, with a socket in place of the virtio port.
     fn start(folder: &std::path::Path) -> (Agent, Child) {
         let (host_end, guest_end) = std::os::unix::net::UnixStream::pair().unwrap();
         let port = OwnedFd::from(guest_end);
@@ -182,7 +185,7 @@ mod tests {
         let echo = agent.run(&["printf", "%s|%s|", word, ""], "").await;
         assert_eq!(echo.unwrap(), format!("{word}||"));
 
-        // The first can end only once the second has run.
+        // `cat` can finish only while `tee` runs, so this hangs unless the two run at once.
         agent.run(&["mkfifo", "pipe"], "").await.unwrap();
         let input = "line\r\n".repeat(200_000);
         let both =

@@ -1,4 +1,4 @@
-//! Reads a guest's console: keeps its last lines, and sees when waiting longer is of no use.
+//! Reads a guest's console: saves it, keeps its last lines, and notices when the boot is stuck.
 
 use std::collections::VecDeque;
 use std::io::Write;
@@ -8,15 +8,15 @@ use kbake_common::console::{dead_end, plain};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::sync::watch;
 
+/// What Linux prints when it panics on a stale breakpoint. See `Qemu::without_races`.
 const BREAKPOINT: &str = "int3: 0000";
 const LINES_KEPT: usize = 25;
 const LONGEST_LINE: usize = 4096;
 
-/// Why nothing more is to be expected of a guest.
+/// How a guest has stopped making progress.
 #[derive(Debug, Clone, PartialEq)]
-#[non_exhaustive]
 pub enum End {
-    /// It went off, or it reset and may not reboot.
+    /// It powered off, or it tried to reboot and was not allowed to.
     Off,
     /// It is stuck, for this reason.
     Stuck(String),
@@ -31,7 +31,8 @@ pub(super) struct Screen {
 }
 
 impl Screen {
-    /// Looks at a line, and returns whether it is done with. A prompt has no line end.
+    /// Checks the current line for signs of failure, and returns whether the line is complete. It
+    /// also gets unfinished lines, since a rescue prompt has no line end.
     fn read(&mut self, line: &str) -> bool {
         self.met_breakpoint |= line.contains(BREAKPOINT);
         let dead_end = dead_end(line);

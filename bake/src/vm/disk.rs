@@ -1,18 +1,19 @@
-//! A guest's disks. Each is a temporary file with no name to be left behind, however kbake ends.
+//! A guest's disks. Each is an unnamed temporary file, so nothing is left behind however kbake
+//! ends.
 
-use std::ffi::OsStr;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::qemu::Qemu;
 use crate::host;
 
 /// A disk, which keeps its content from one boot to the next.
 pub struct Disk {
     file: File,
-    format: &'static str,
+    pub(super) format: &'static str,
 }
 
 impl Disk {
@@ -23,17 +24,14 @@ impl Disk {
         Ok(Self { file, format: "raw" })
     }
 
-    /// A disk of `size` bytes that reads as the raw disk `base`, and keeps all writes to itself.
-    pub async fn copy_on_write(qemu: &Qemu, base: &Path, size: u64) -> Result<Self> {
-        let disk = Self { format: "qcow2", ..Self::blank(0)? };
-        let (base, path, size) = (std::path::absolute(base)?, disk.path(), size.to_string());
-        let options = ["create", "-q", "-f", "qcow2", "-F", "raw", "-b"].map(OsStr::new);
-        let operands = [base.as_os_str(), path.as_os_str(), size.as_ref()];
-        qemu.image_tool(&[&options[..], &operands].concat()).await?;
-        Ok(disk)
+    /// A raw disk in memory that holds `content`.
+    pub(super) fn in_memory(content: &[u8]) -> Result<Self> {
+        let mut file = File::from(memfd_create("disk", MemfdFlags::CLOEXEC)?);
+        file.write_all(content)?;
+        Ok(Self { file, format: "raw" })
     }
 
-    /// Where another program finds it.
+    /// The path at which another program, such as QEMU, can open the disk.
     pub fn path(&self) -> PathBuf {
         host::path_of_open(&self.file)
     }
@@ -42,7 +40,8 @@ impl Disk {
         &self.file
     }
 
-    /// The value of QEMU's `-drive`. Nothing is synced, since no disk outlasts the run.
+    /// The value of QEMU's `-drive` option. It turns syncing off, since the disk is thrown away
+    /// after the run.
     pub(super) fn drive(&self) -> String {
         format!("if=virtio,cache=unsafe,format={},file={}", self.format, self.path().display())
     }

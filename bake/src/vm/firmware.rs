@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kbake_common::architecture::Architecture::{self, Amd64, Arm64};
 use kbake_common::error::Advise;
 
-/// Where Debian, Ubuntu, Fedora and Arch keep it.
+/// Where Debian, Ubuntu, Fedora and Arch install UEFI firmware that does not enforce Secure Boot.
 const PLAIN: [(Architecture, &str); 7] = [
     (Amd64, "/usr/share/OVMF/OVMF_CODE_4M.fd"),
     (Amd64, "/usr/share/OVMF/OVMF_CODE.fd"),
@@ -16,7 +16,7 @@ const PLAIN: [(Architecture, &str); 7] = [
     (Arm64, "/usr/share/edk2/aarch64/QEMU_EFI-pflash.raw"),
     (Arm64, "/usr/share/edk2/aarch64/QEMU_CODE.fd"),
 ];
-/// The code that enforces signatures, and the variables that hold Microsoft's keys.
+/// Pairs of files for Secure Boot: the firmware, and its variable store with Microsoft's keys.
 const SECURE: [(Architecture, &str, &str); 3] = [
     (Amd64, "/usr/share/OVMF/OVMF_CODE_4M.ms.fd", "/usr/share/OVMF/OVMF_VARS_4M.ms.fd"),
     (
@@ -30,7 +30,7 @@ const SECURE: [(Architecture, &str, &str); 3] = [
 #[derive(Clone, Copy)]
 pub(crate) struct Uefi {
     pub(crate) code: &'static str,
-    /// With these, it enforces Secure Boot.
+    /// The variable store with Microsoft's keys. It is set only when Secure Boot is to be enforced.
     pub(super) keys: Option<&'static str>,
 }
 
@@ -53,7 +53,8 @@ impl Uefi {
         Ok(Self { code, keys: Some(keys) })
     }
 
-    /// QEMU's options. What a guest writes to the variables is thrown away.
+    /// QEMU's options to load this firmware. A guest's changes to the UEFI variables are thrown
+    /// away.
     pub(super) fn options(self) -> Vec<String> {
         let code = format!("if=pflash,format=raw,readonly=on,file={}", self.code);
         let keys = self.keys.map(|keys| format!("if=pflash,format=raw,snapshot=on,file={keys}"));
@@ -61,7 +62,7 @@ impl Uefi {
     }
 }
 
-/// For a missing QEMU or firmware.
+/// The hint to give when QEMU or its firmware is not installed.
 pub(super) fn remedy(architecture: Architecture) -> String {
     let packages = if architecture == Arm64 {
         "qemu-system-arm qemu-utils qemu-efi-aarch64 ipxe-qemu"

@@ -1,4 +1,4 @@
-//! A machine that has been switched on.
+//! A running virtual machine.
 
 use std::process::Stdio;
 
@@ -26,18 +26,18 @@ impl Guest {
         Ok(Self { qemu, screen, memory })
     }
 
-    /// Why nothing more is to be expected of it, if that is so.
+    /// Whether the guest has powered off or is stuck, or `None` while it is still running.
     pub fn end(&self) -> Option<End> {
         self.screen.borrow().end.clone()
     }
 
-    /// Waits until it is off or stuck.
+    /// Waits until the guest powers off or gets stuck.
     pub async fn ended(&self) -> End {
         let _ = self.screen.clone().wait_for(|screen| screen.end.is_some()).await;
         self.end().unwrap_or(End::Off)
     }
 
-    /// Whether its kernel met the fault that [`super::Qemu::without_races`] avoids.
+    /// Whether the guest's kernel hit the bug of QEMU's that [`super::Qemu::without_races`] avoids.
     pub fn met_race(&self) -> bool {
         self.screen.borrow().met_breakpoint
     }
@@ -48,7 +48,7 @@ impl Guest {
         anyhow!("{what}; the console ends with:\n{}", lines.join("\n"))
     }
 
-    /// Pulls the plug, and waits until the disks are free. It fails if QEMU itself had failed.
+    /// Kills QEMU and waits for it to release the disks. Fails if QEMU had exited with an error.
     pub async fn stop(&mut self) -> Result<()> {
         self.qemu.start_kill()?;
         let status = self.qemu.wait().await?;
@@ -56,7 +56,8 @@ impl Guest {
         if let Some(mut errors) = self.qemu.stderr.take() {
             errors.read_to_end(&mut complaint).await?;
         }
-        // An older QEMU warns of each instruction set that it cannot emulate, and goes on without.
+        // Ignore warnings: an older QEMU prints one for each processor feature that it cannot
+        // emulate.
         let complaint = String::from_utf8_lossy(&complaint);
         let errors = Vec::from_iter(complaint.lines().filter(|line| !line.contains(": warning: ")));
         let never_ran = self.screen.borrow().last_lines.is_empty() && !errors.is_empty();

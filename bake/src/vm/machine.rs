@@ -20,7 +20,7 @@ use super::qemu::Qemu;
 /// A machine that has yet to be started.
 pub struct Machine {
     command: Command,
-    /// What QEMU's options name by descriptor.
+    /// The sockets that QEMU inherits. Its options refer to them by file descriptor.
     sockets: Vec<OwnedFd>,
     memory: u64,
     processors: usize,
@@ -29,7 +29,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// A machine with 2 GiB, a console and no disk or network. It goes off when it resets.
+    /// A machine with 2 GiB of memory, a serial console, and no disk or network. A reboot powers it
+    /// off.
     pub fn new(qemu: &Qemu) -> Self {
         let machine = Self {
             command: qemu.bare_machine(),
@@ -43,17 +44,17 @@ impl Machine {
         machine.options(qemu.uefi.into_iter().flat_map(Uefi::options))
     }
 
-    /// Gives it `bytes` of memory.
+    /// Sets the machine's memory.
     pub fn memory(self, bytes: u64) -> Self {
         Self { memory: bytes, ..self }
     }
 
-    /// Gives it `count` processors, however many the host has.
+    /// Sets the number of processors, which may be more than the host has.
     pub(crate) fn processors(self, count: usize) -> Self {
         Self { processors: count, ..self }
     }
 
-    /// Lets it boot again when it resets.
+    /// Lets the machine reboot, rather than power off when it tries to.
     pub(crate) fn may_reboot(self) -> Self {
         Self { may_reboot: true, ..self }
     }
@@ -68,20 +69,21 @@ impl Machine {
         self.options(["-drive", &format!("{},readonly=on", disk.drive())])
     }
 
-    /// Adds a card whose network has a DHCP server and leads nowhere, but for what `settings` forward.
+    /// Adds a network card with QEMU's DHCP server and no way out. `settings` are further options
+    /// of QEMU's user network, such as `guestfwd`.
     pub fn dhcp_network(self, settings: &[String]) -> Self {
         let settings = String::from_iter(settings.iter().map(|setting| format!("{setting},")));
         self.options(["-nic", &format!("user,model=virtio-net-pci,{settings}restrict=on")])
     }
 
-    /// Adds a card of a private network.
+    /// Adds a network card on a private network of guests.
     pub(crate) fn private_network(self, card: Card) -> Self {
         let mut machine = self.options(card.options().concat());
         machine.sockets.extend(card.wires);
         machine
     }
 
-    /// Adds the port for an agent, whose [`Agent::files`] must be in the seed.
+    /// Adds the virtio port of an [`Agent`]. The machine's seed must include [`Agent::files`].
     pub(crate) fn with_agent(self) -> Result<(Self, Agent)> {
         let (host_end, guest_end) = UnixStream::pair()?;
         let socket = format!("socket,id=agent,fd={}", guest_end.as_raw_fd());
@@ -92,7 +94,7 @@ impl Machine {
         Ok((machine, Agent::new(host_end)?))
     }
 
-    /// Adds the port /dev/virtio-ports/`name`, all that is written to which goes to `file`.
+    /// Adds the port /dev/virtio-ports/`name`. What the guest writes to it goes to `file`.
     pub(crate) fn with_output_port(self, name: &str, file: &Disk) -> Self {
         let (file, port) = (
             format!("file,id={name},path={}", file.path().display()),
@@ -101,19 +103,19 @@ impl Machine {
         self.options(["-chardev", &file, "-device", "virtio-serial-pci", "-device", &port])
     }
 
-    /// Adds options of QEMU's own.
+    /// Adds options to QEMU's command line.
     pub fn options(mut self, options: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         self.devices.extend(options.into_iter().map(|option| option.as_ref().to_owned()));
         self
     }
 
-    /// Makes the paths in those options relative to `folder`.
+    /// Runs QEMU in `folder`, so that its options can hold relative paths.
     pub fn in_folder(mut self, folder: &Path) -> Self {
         self.command.current_dir(folder);
         self
     }
 
-    /// Switches it on, and copies its console to `log`.
+    /// Starts the machine, and copies its console to `log`.
     pub fn start(self, log: fs_err::File) -> Result<Guest> {
         let Self { mut command, sockets, memory, processors, may_reboot, devices } = self;
         command.args(["-m", &format!("{}M", memory / MIB), "-smp", &processors.to_string()]);

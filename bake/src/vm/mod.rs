@@ -1,7 +1,8 @@
-//! The one way to run guests under QEMU, for `verify` and for kbake's own tests.
+//! Runs virtual machines under QEMU, for `verify` and for kbake's own tests.
 //!
-//! A [`Machine`] is put together from [`Disk`]s and a network card, and started as a [`Guest`]. No
-//! card leads beyond this host, and no guest outlives the process that started it.
+//! A [`Machine`] is put together from [`Disk`]s and a network card, and started as a [`Guest`]. A
+//! guest cannot reach any network outside QEMU, and is killed when the process that started it
+//! ends.
 
 mod agent;
 mod console;

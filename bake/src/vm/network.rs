@@ -1,7 +1,7 @@
-//! A private network: guests that are wired to each other, and to nothing else.
+//! A private network that connects guests to each other, and to nothing else.
 //!
-//! The wires are socket pairs, which have no address for anyone else to connect to. The first
-//! guest's QEMU is the hub, so no root, bridge or helper is needed.
+//! Guests are connected by socket pairs, which have no address that another process could connect
+//! to. The first guest's QEMU acts as the hub, so this needs no root and no bridge on the host.
 
 use std::net::Ipv4Addr;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -10,19 +10,21 @@ use std::os::unix::net::UnixStream;
 use anyhow::Result;
 use serde_json::{Value, json};
 
-/// The router and name server. kubeadm and CoreDNS need one to be named, but none has to answer.
+/// The address that guests are given as their router and name server. kubeadm and CoreDNS require
+/// one, but nothing needs to answer there.
 ///
 /// RFC 5737 keeps this range for examples, so no addon's pod network overlaps it.
 const GATEWAY: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const FIRST_HOST: u8 = 10;
 
-/// One guest's place in a private network.
+/// One guest's network card on a private network.
 pub(crate) struct Card {
     host: u8,
     pub(super) wires: Vec<OwnedFd>,
 }
 
-/// A card for each of `guests`. The others reach each other only while the first one runs.
+/// Makes a network with one card for each guest. It works only while the first guest, its hub,
+/// runs.
 pub(crate) fn private_network(guests: u8) -> Result<Vec<Card>> {
     let mut cards = vec![Card { host: FIRST_HOST, wires: Vec::new() }];
     for guest in 1..guests {
@@ -43,7 +45,8 @@ impl Card {
         format!("52:54:00:6b:62:{:02x}", self.host)
     }
 
-    /// For the seed, as there is no DHCP server. Every renderer of cloud-init's takes version 1.
+    /// The card's static settings for cloud-init, as the network has no DHCP server. They are in
+    /// version 1 of its format, which all of its network back ends support.
     pub(crate) fn configuration(&self) -> Value {
         let subnet = json!({
             "type": "static",

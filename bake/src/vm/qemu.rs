@@ -12,15 +12,18 @@ use kbake_common::progress::Progress;
 use kbake_common::task::cores;
 use tokio::process::Command;
 
+use super::disk::Disk;
 use super::firmware::{Uefi, remedy};
 use super::speed_test;
 use crate::host::{self, HostCommand};
 
-/// The oldest instructions that today's distros ask for, as newer ones are slow to emulate. It passes
-/// for an Atom of 2011, which Linux knows not to speculate, and so spares the slow guards against that.
+/// The processor to emulate for amd64. It has only the instructions that today's distros require,
+/// as newer ones are slow to emulate. It claims to be an Atom of 2011, which does not speculate, so
+/// Linux leaves out its slow Spectre mitigations.
 const EMULATED_PROCESSOR: &str =
     "qemu64,vendor=GenuineIntel,family=6,model=54,-svm,+ssse3,+sse4.1,+sse4.2,+popcnt";
-/// It has neither signed pointers nor long vectors, which are slow to emulate.
+/// The processor to emulate for arm64. It lacks pointer authentication and SVE, which are slow to
+/// emulate.
 const EMULATED_ARM_PROCESSOR: &str = "cortex-a72";
 
 /// The installed QEMU, and how it runs a guest's processors.
@@ -60,7 +63,8 @@ impl Accelerator {
 }
 
 impl Qemu {
-    /// QEMU with KVM, neither of them tried yet.
+    /// Finds QEMU's programs and firmware. It assumes that KVM works until [`Self::tried`] has
+    /// tested that.
     pub fn locate(architecture: Architecture, firmware: Firmware) -> Result<Self> {
         let program = |name: &str| {
             host::find_program(name)
@@ -74,7 +78,7 @@ impl Qemu {
             accelerator: Accelerator::Kvm,
             processors: cores().min(2),
             architecture,
-            // Only a PC has a BIOS.
+            // Only amd64 machines have a BIOS, so all others boot by UEFI.
             uefi: (firmware == Firmware::Uefi || architecture != Architecture::Amd64)
                 .then(|| Uefi::find(architecture))
                 .transpose()?,
@@ -90,17 +94,18 @@ impl Qemu {
         if self.uefi.is_some() { Firmware::Uefi } else { Firmware::Bios }
     }
 
-    /// The same, with firmware that starts only what Microsoft's keys vouch for.
+    /// Boots guests with Secure Boot enforced, using firmware that has Microsoft's keys.
     pub fn with_secure_boot(self) -> Result<Self> {
         Ok(Self { uefi: Some(Uefi::find_secure(self.architecture)?), ..self })
     }
 
-    /// The same for a program that is not kbake, such as a test: `kbake` ties each guest to it.
+    /// For a caller that is not kbake itself, such as a test: starts QEMU through the program
+    /// `kbake`, which makes sure that it dies with the caller.
     pub fn started_through(self, kbake: &Path) -> Self {
         Self { host_command: HostCommand::through(kbake), ..self }
     }
 
-    /// The same, emulating if KVM does not work.
+    /// Tests KVM, and falls back to emulation if it does not work.
     pub async fn tried(self, progress: &dyn Progress) -> Self {
         if self.kvm_works().await {
             return self;
@@ -110,10 +115,12 @@ impl Qemu {
         Self { accelerator: Accelerator::Parallel, ..self }
     }
 
-    /// The same on one thread, if it emulates on several.
+    /// A QEMU that emulates one processor on one thread, or `None` if this one is not
+    /// multi-threaded emulation.
     ///
     /// Before QEMU 8.1 (its commit deba78709a), one emulated processor can go on running code that
-    /// another has patched. Linux patches itself by way of a breakpoint, and dies on meeting that.
+    /// another has changed. Linux patches its own code by inserting a temporary breakpoint, and
+    /// panics if it hits a stale one. A boot that fails this way is repeated on one thread.
     pub fn without_races(&self) -> Option<Self> {
         let serial = Self { accelerator: Accelerator::Serial, processors: 1, ..self.clone() };
         (self.accelerator == Accelerator::Parallel).then_some(serial)
@@ -123,7 +130,7 @@ impl Qemu {
         self.accelerator != Accelerator::Kvm
     }
 
-    /// What the emulator calls itself, if both programs run.
+    /// QEMU's name and version. Fails unless both QEMU and `qemu-img` run.
     pub(crate) async fn version(&self) -> Result<String> {
         let ask = |program| self.host_command.output(program, ["--version"]);
         let (version, _) = tokio::try_join!(ask(&self.system), ask(&self.image_tool))
@@ -131,7 +138,8 @@ impl Qemu {
         Ok(version.split(['(', '\n']).next().unwrap_or_default().trim().to_owned())
     }
 
-    /// `/dev/kvm` can open and still run nothing, or interpret a kernel far more slowly than QEMU, as PVM does.
+    /// Whether KVM runs a guest at full speed. Opening `/dev/kvm` is not enough: some nested hosts
+    /// cannot run a guest, and PVM runs a kernel far more slowly than QEMU's emulation does.
     pub(crate) async fn kvm_works(&self) -> bool {
         if self.architecture != Architecture::HOST {
             return false;
@@ -139,16 +147,15 @@ impl Qemu {
         if self.architecture != Architecture::Amd64 {
             return std::fs::File::options().write(true).open("/dev/kvm").is_ok();
         }
-        let Ok(disk) = speed_test::disk() else { return false };
+        let Ok(disk) = Disk::in_memory(&speed_test::boot_disk()) else { return false };
         let mut command = Self { uefi: None, ..self.clone() }.bare_machine();
-        let drive = format!("if=virtio,format=raw,file={}", host::path_of_open(&disk).display());
-        command.args(["-no-reboot", "-drive", &drive]);
+        command.args(["-no-reboot", "-drive", &disk.drive()]);
         command.stdout(Stdio::null()).stderr(Stdio::null());
         let status = tokio::time::timeout(speed_test::LIMIT, command.status()).await;
         status.is_ok_and(|status| status.is_ok_and(|status| status.success()))
     }
 
-    /// A machine with no device at all, and so with no network.
+    /// The QEMU command for a machine with no devices, and so with no network.
     pub(super) fn bare_machine(&self) -> Command {
         let mut command = self.host_command.command(&self.system);
         command.args(["-nodefaults", "-no-user-config", "-display", "none"]);
@@ -162,7 +169,8 @@ impl Qemu {
     fn board(&self) -> &'static [&'static str] {
         match (self.architecture, self.uefi.and_then(|uefi| uefi.keys)) {
             (Architecture::Arm64, _) => &["-machine", "virt,gic-version=max"],
-            // The firmware guards its keys from a mode that only this board has.
+            // Secure Boot firmware protects its keys with System Management Mode, which needs the
+            // q35 board.
             (_, Some(_)) => &[
                 "-machine",
                 "q35,smm=on",
@@ -172,9 +180,17 @@ impl Qemu {
             _ => &[],
         }
     }
+}
 
-    /// Runs `qemu-img`.
-    pub(super) async fn image_tool(&self, arguments: &[&OsStr]) -> Result<()> {
-        self.host_command.output(&self.image_tool, arguments).await.map(drop)
+impl Disk {
+    /// A disk of `size` bytes that starts as a copy of the raw disk `base`, which it never changes.
+    pub async fn copy_on_write(qemu: &Qemu, base: &Path, size: u64) -> Result<Self> {
+        let mut disk = Self::blank(0)?;
+        disk.format = "qcow2";
+        let (base, path, size) = (std::path::absolute(base)?, disk.path(), size.to_string());
+        let options = ["create", "-q", "-f", "qcow2", "-F", "raw", "-b"].map(OsStr::new);
+        let operands = [base.as_os_str(), path.as_os_str(), size.as_ref()];
+        qemu.host_command.output(&qemu.image_tool, options.into_iter().chain(operands)).await?;
+        Ok(disk)
     }
 }

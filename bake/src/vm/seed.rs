@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::disk::Disk;
 
-/// What cloud-init is told. It is written as JSON, which is YAML and keeps every string a string.
+/// The settings for cloud-init. They are written as JSON, which is valid YAML with no quoting
+/// pitfalls.
 pub struct Seed {
     hostname: String,
     user_data: Value,
@@ -16,12 +17,12 @@ pub struct Seed {
 }
 
 impl Seed {
-    /// For a machine that asks DHCP for its address. `user_data` is a cloud-config.
+    /// A seed for a machine that gets its address by DHCP. `user_data` is a cloud-config.
     pub fn new(hostname: &str, user_data: Value) -> Self {
         Self { hostname: hostname.to_owned(), user_data, network: None }
     }
 
-    /// The same with a network configuration of cloud-init's, in place of DHCP.
+    /// Uses this cloud-init network configuration in place of DHCP.
     pub fn with_network(self, network: Value) -> Self {
         Self { network: Some(network), ..self }
     }
@@ -36,7 +37,7 @@ impl Seed {
         json!({ "path": path, "content": text, "permissions": "0755" })
     }
 
-    /// Writes it to a disk of its own.
+    /// Writes the seed to a new disk.
     pub fn write(&self) -> Result<Disk> {
         let meta_data = json!({ "instance-id": self.hostname, "local-hostname": self.hostname });
         let mut files = vec![

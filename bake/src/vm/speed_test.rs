@@ -1,13 +1,12 @@
-//! A PC's disk that counts down and then resets the machine, to tell a real processor from a slow imitation.
+//! A boot disk that counts down and then resets the machine. How long that takes shows whether KVM
+//! runs guests at full speed.
 
-use std::fs::File;
-use std::io;
-use std::os::unix::fs::FileExt;
 use std::time::Duration;
 
 use kbake_common::size::MIB;
 
-/// A processor needs a hundredth of this, and KVM's own interpreter several times as long.
+/// The time allowed. Working KVM needs a hundredth of it, and KVM that interprets needs several
+/// times more.
 pub(super) const LIMIT: Duration = Duration::from_secs(3);
 
 const PROGRAM: [&[u8]; 6] = [
@@ -19,11 +18,11 @@ const PROGRAM: [&[u8]; 6] = [
     b"\xf4",                     // hlt
 ];
 
-pub(super) fn disk() -> io::Result<File> {
-    let disk = tempfile::tempfile()?;
-    // The BIOS boots no disk that is smaller than a cylinder, or whose first sector lacks the signature.
-    disk.set_len(MIB)?;
-    disk.write_all_at(&PROGRAM.concat(), 0)?;
-    disk.write_all_at(b"\x55\xaa", 510)?;
-    Ok(disk)
+pub(super) fn boot_disk() -> Vec<u8> {
+    let mut disk = PROGRAM.concat();
+    // The BIOS needs a disk of at least one cylinder, with the boot signature at the end of its
+    // first sector.
+    disk.resize(MIB as usize, 0);
+    disk[510..512].copy_from_slice(b"\x55\xaa");
+    disk
 }

@@ -1,4 +1,4 @@
-//! Reads `kbake.toml`, and finds every fault that the file alone can show.
+//! Reads `kbake.toml`, and reports every fault that can be found without reading any other input.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,13 +19,14 @@ use crate::options::architecture;
 use crate::options::verify::VerifyOptions;
 use crate::printer::Printer;
 
-/// What stands for the release's version until that is known.
+/// A stand-in for `{version}`, to check the file before the release's version is known.
 pub(crate) const ANY_VERSION: &str = "v1.0.0";
 
 pub(crate) struct Config {
     pub(crate) top: TopKeys,
     pub(crate) upload: UploadKeys,
-    /// The release's, with its blank for the architecture. In `top`, that is the host's.
+    /// The top-level `kubernetes` as written. In `top`, its `{arch}` has been replaced by the
+    /// host's.
     kubernetes: String,
     tables: Vec<Table>,
 }
@@ -38,7 +39,7 @@ pub(crate) struct Addons {
 }
 
 impl Config {
-    /// The file can also have the tables of `targets`.
+    /// Reads the file at `path`. `targets` are the clouds' tables, which it may have too.
     pub(crate) fn load(path: &Path, targets: &[Section]) -> Result<Self> {
         let source = Source::open(path);
         let source = if path.exists() { source } else { source.hint("`kbake init` writes one") }?;
@@ -95,7 +96,8 @@ impl Config {
         parts.insert("`kubernetes`".to_owned(), without_secrets(&self.kubernetes));
         for table in &self.tables[1..] {
             let mut table = table.clone();
-            // They say how to get there, and may differ between runners.
+            // Leave out the keys that do not affect what is published. They may differ between
+            // machines.
             for key in ["jobs", "timeout", "profile", "wait"] {
                 table.take(key);
             }
@@ -104,7 +106,8 @@ impl Config {
         parts.into_iter().map(|(title, text)| (title, Digest::of(text))).collect()
     }
 
-    /// `release` for another architecture, if it is the release's own and that has a blank for one.
+    /// `release` for `architecture`. If it is the top-level `kubernetes`, its `{arch}` is filled in
+    /// afresh.
     pub(crate) fn release_for(&self, release: &str, architecture: Architecture) -> String {
         architecture::fill(
             if release == self.top.kubernetes { &self.kubernetes } else { release },
@@ -112,13 +115,14 @@ impl Config {
         )
     }
 
-    /// One for each distro, version and architecture, with its name.
+    /// The images, one for each distro, version and architecture: its table's position, its name
+    /// and its keys.
     pub(crate) fn images(&self) -> Result<Vec<(Position, String, ImageKeys)>> {
         let read = |table: Table| {
             let mut keys: ImageKeys = table.parse()?;
             let architecture = keys.architecture().unwrap_or(Architecture::Amd64);
             let written = keys.kubernetes.as_ref().unwrap_or(&self.kubernetes);
-            if written.contains(architecture::BLANK) {
+            if written.contains(architecture::PLACEHOLDER) {
                 keys.kubernetes = Some(architecture::fill(written, architecture));
             }
             let stem = keys.distro.rsplit('/').next().unwrap_or_default();
@@ -126,7 +130,7 @@ impl Config {
             let name = name.parse::<Name>().map_err(|error| {
                 table.error(
                     "distro",
-                    format!("the image is named after it, but {error}"),
+                    format!("the image's name comes from `distro`, but {error}"),
                     "add a `name`",
                 )
             })?;
@@ -139,12 +143,12 @@ impl Config {
         self.tables("image").flat_map(Table::expand_matrix).map(read).collect()
     }
 
-    /// How to verify an image, short of a cluster.
+    /// How to verify an image by booting it, without a cluster.
     pub(crate) fn trial(&self) -> Result<Verification> {
         Ok(self.trial_options()?.map(|options| options.boots()).unwrap_or_default())
     }
 
-    /// The same with the cluster, whose addons are read.
+    /// How to verify an image, including the cluster. It reads the addons' manifests.
     pub(crate) fn whole_trial(&self, printer: &Printer) -> Result<Verification> {
         self.trial_options()?
             .map_or(Ok(Verification::default()), |options| cluster::read_trial(&options, printer))
@@ -169,14 +173,15 @@ impl Config {
                     "list several as [\"a\", \"b\"]",
                 )
             })?;
-            let mut blanks = Vec::from(version_blanks(version));
-            blanks.extend(region.as_deref().map(|region| ("region", region)));
-            let keys: AddonKeys = table.fill(&blanks).parse()?;
+            let mut placeholders = Vec::from(version_blanks(version));
+            placeholders.extend(region.as_deref().map(|region| ("region", region)));
+            let keys: AddonKeys = table.fill(&placeholders).parse()?;
             let mapping = keys.edits.registry.mapping();
             let mapping =
                 mapping.with_context(|| format!("cannot read {}", table.position)).invalid()?;
             if (keys.kubeadm || !keys.image.is_empty()) && !(keys.mirror && mapping.moves_any()) {
-                let message = "`image` and `kubeadm` name images to copy, and nothing is copied";
+                let message =
+                    "`image` and `kubeadm` name images to copy, but this table copies no images";
                 return Err(table.error("", message, "add a `registry`, and no `mirror = false`"));
             }
             Ok(Addons { position: table.position, region, keys })
@@ -197,7 +202,7 @@ impl Config {
         self.find(name).expect("it is asked for only once it is known to be there")
     }
 
-    /// Each marker's key, and the marker.
+    /// The markers that `[upload]` asks for, with their keys, filled in for `version`.
     pub(crate) fn markers(&self, version: &str) -> Result<Vec<(String, Marker)>> {
         let table = self.table("upload").fill(&version_blanks(version));
         let read = |key: String| {
@@ -206,7 +211,9 @@ impl Config {
                 table.error("marker", format!("`marker` is wrong: {cause}"), hint)
             };
             if key.contains(['{', '}', '=']) {
-                return Err(wrong("it takes no value, and no blank but {version} and {minor}"));
+                return Err(wrong(
+                    "it takes no value, and no placeholder but {version} and {minor}",
+                ));
             }
             let marker = format!("{key}={version}").parse::<Marker>();
             Ok((key, marker.map_err(|error| wrong(&error.to_string()))?))
@@ -215,16 +222,16 @@ impl Config {
     }
 }
 
-/// `{version}` is v1.32.3, and `{minor}` 1.32, as in Kubernetes' own markers.
+/// The placeholders `{version}`, such as v1.32.3, and `{minor}`, such as 1.32.
 pub(crate) fn version_blanks(version: &str) -> [(&'static str, &str); 2] {
     let end = version.match_indices('.').nth(1).map_or(version.len(), |(at, _)| at);
     [("version", version), ("minor", version[..end].trim_start_matches('v'))]
 }
 
-/// A value of `kubernetes` without a URL's login and signature, which no lock may hold.
+/// A value of `kubernetes` without a URL's login and query, which must not be written to a lock.
 pub(crate) fn without_secrets(spec: &str) -> String {
-    match spec.contains("://") {
-        true => spec.parse().map(|url| kbake_common::http::redact(&url)).unwrap_or_default(),
-        false => spec.to_owned(),
+    if !spec.contains("://") {
+        return spec.to_owned();
     }
+    spec.parse().map(|url| kbake_common::http::redact(&url)).unwrap_or_default()
 }

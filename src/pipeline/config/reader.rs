@@ -1,4 +1,4 @@
-//! Cuts the text of `kbake.toml` into tables, and refuses a key or a form of value that none has.
+//! Splits `kbake.toml` into tables, and refuses unknown keys and values of the wrong type.
 
 use std::ops::Range;
 
@@ -18,14 +18,14 @@ pub(super) struct Reader<'a> {
     /// The file's name, for messages.
     pub(super) name: &'a str,
     pub(super) text: &'a str,
-    /// The tables that it can have.
+    /// The kinds of table that the file can have.
     pub(super) sections: &'a [Section],
 }
 
 impl Reader<'_> {
-    /// The top of the file, followed by its other tables.
+    /// The file's tables. The first is the top level.
     pub(super) fn tables(&self) -> Result<Vec<Table>> {
-        // toml's own rendering quotes the line, which may hold a password.
+        // Build the message here: toml's own quotes the faulty line, which may hold a password.
         let document = DeTable::parse(self.text).map_err(|error| {
             let span = error.span().unwrap_or_default();
             let usual = "text goes in quotes, and a key is given once in its table";
@@ -33,7 +33,7 @@ impl Reader<'_> {
             self.position(span).error(error.message().trim(), hint)
         })?;
         let mut top = document.into_inner();
-        // First, since a newer format's new keys must not be reported as slips.
+        // Check the format first, so that a newer format's keys are not reported as typos.
         top.remove("format").map_or(Ok(()), |format| self.check_format(&format))?;
 
         let mut tables = Vec::new();
@@ -99,7 +99,8 @@ impl Reader<'_> {
             (Kind::Switch | Kind::Boolean, _) => {
                 return refuse("is true or false", "use no quotes");
             }
-            // A release that bakes nothing has always let an empty `mirror` pass.
+            // Allow `mirror = ""`: a file may have it, and it does no harm in a release that bakes
+            // nothing.
             (_, DeValue::String(text)) if text.is_empty() && key.name != "mirror" => {
                 return refuse("is empty", HELP);
             }
@@ -110,7 +111,7 @@ impl Reader<'_> {
                 let hint = "write each pair as one text, such as [\"KEY=VALUE\"]";
                 return refuse("takes text, not a table", hint);
             }
-            // As a number, 1.30 would be 1.3.
+            // Refuse other types. As a float, the version 1.30 would become 1.3.
             _ => return refuse("takes text", "put it in quotes"),
         };
         Ok(Some(Entry { key: key.name.clone(), kind: key.kind, text, position }))

@@ -48,7 +48,7 @@ pub(crate) struct TopKeys {
     /// The folder for the images and for release.json
     #[arg(long, default_value = "out/release")]
     pub(crate) output: PathBuf,
-    /// Fetch an archive from here, as [NAME=]URL; with no name, the distro's main one
+    /// Mirrors of apt archives, as [NAME=]URL; without NAME, of the distro's main archive
     #[arg(long)]
     pub(crate) mirror: Vec<String>,
     /// Create the ECR repositories that are missing
@@ -60,7 +60,8 @@ pub(crate) struct TopKeys {
 
 #[derive(clap::Args)]
 pub(crate) struct ImageKeys {
-    /// What tells this image from others of its version [default: the distro's name]
+    /// The image's name, which must differ from those of other images of the same version [default:
+    /// the distro's name]
     #[arg(long)]
     pub(crate) name: Option<Parsed<Name>>,
     /// Boot the image, and publish it only if it passes
@@ -94,7 +95,7 @@ pub(crate) struct AddonKeys {
     /// Manifests, or folders of them [default: the built-in DNS, logging and storage addons]
     #[arg(long)]
     pub(crate) path: Vec<PathBuf>,
-    /// Copy the images that move to their new names
+    /// Copy each container image that is renamed to its new name
     #[arg(long, action = ArgAction::Set, default_value_t = true)]
     pub(crate) mirror: bool,
     /// Also copy these images

@@ -1,4 +1,5 @@
-//! A lock in the making, to which each job adds its own pins.
+//! The state while a release is planned: the existing lock's pins, and the new ones that the jobs
+//! add.
 
 use anyhow::Result;
 use kbake_bake::LockMismatch;
@@ -13,13 +14,14 @@ use crate::pipeline::lock::{Pins, TAKE_EDITS};
 pub(in crate::pipeline) struct Pinning<'a> {
     pub(in crate::pipeline) context: &'a Context,
     pub(in crate::pipeline) old: &'a Pins,
-    /// With none, `old` is to be followed, and `new` is not kept.
+    /// What may change. If it is `None`, the inputs must match `old`, and `new` is thrown away.
     pub(in crate::pipeline) update: Option<Update>,
     pub(in crate::pipeline) new: Pins,
 }
 
 impl Pinning<'_> {
-    /// Plans with the `old` lock. If that no longer fits, an update plans without it.
+    /// Calls `plan` with the job's `old` lock. If the inputs no longer match that lock, it fails,
+    /// or under `--update` calls `plan` again without one.
     pub(super) async fn refit<L, T>(
         &self,
         id: &str,

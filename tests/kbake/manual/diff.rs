@@ -1,5 +1,6 @@
 //! `kbake diff`, on small disks that the host's e2fsprogs make.
 
+use std::io::Write;
 use std::path::Path;
 use std::process::Command;
 
@@ -205,7 +206,9 @@ fn two_locks_are_compared_without_their_disks() {
     write(folder.path().join("new"), lock.to_string());
 
     assert_eq!(diff(&folder, "old old").succeeds(), "");
-    let found = result(&mut diff(&folder, "old new"), 1);
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    std::thread::spawn(move || writer.write_all(text.as_bytes()));
+    let found = result(diff(&folder, "/dev/stdin new").stdin(pipe), 1);
     assert_eq!([&found["facts"][0]["name"], &found["packages"][0]["name"]], ["overlay 1", &name]);
     assert_eq!(found["packages"][0]["how"], json!(["upgraded"]));
 }

@@ -15,19 +15,19 @@ use flate2::read::DeflateDecoder;
 use flate2::{Compress, Compression, FlushCompress, Status};
 use kbake_common::digest::Digest;
 
-use self::tables::{Header, Place, Tables};
+use self::tables::{Header, Location, Tables};
 use super::source::{Sink, Source, in_parallel};
 
-/// QEMU's default. One table then maps 512 MiB.
+/// The cluster size, which is QEMU's default. One second-level table then maps 512 MiB.
 const CLUSTER: u64 = 1 << 16;
-/// QEMU inflates with a window of only 4 KiB.
+/// The deflate window. QEMU decompresses with a window of only 4 KiB, so it must not be larger.
 const WINDOW_BITS: u8 = 12;
 
 pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {
     convert(source, file, CLUSTER, false)
 }
 
-/// With deflate, the only compression that every version of QEMU reads.
+/// Writes the disk with each cluster deflated. That is the only compression that every QEMU reads.
 pub(super) fn write_compressed(source: &Source, file: &File) -> Result<Digest> {
     convert(source, file, CLUSTER, true)
 }
@@ -44,7 +44,7 @@ fn convert(source: &Source, mut file: &File, cluster: u64, compress: bool) -> Re
         let length = bytes.len() as u64;
         // Compressed clusters follow each other with no gap.
         let start = if length == cluster { end.next_multiple_of(cluster) } else { end };
-        places.push(Place { start, length, is_compressed: length < cluster });
+        places.push(Location { start, length, is_compressed: length < cluster });
         end = start + length;
         Ok(file.write_all_at(&bytes, start)?)
     })?;
@@ -54,7 +54,7 @@ fn convert(source: &Source, mut file: &File, cluster: u64, compress: bool) -> Re
     Ok(Digest::of_reader(file)?.0)
 }
 
-/// `None` if that makes it no shorter.
+/// Compresses a cluster. Returns `None` if that would not make it shorter.
 fn deflate(plain: &[u8]) -> Result<Option<Vec<u8>>> {
     let mut compressor = Compress::new_with_window_bits(Compression::default(), false, WINDOW_BITS);
     let mut packed = Vec::with_capacity(plain.len());
@@ -64,11 +64,12 @@ fn deflate(plain: &[u8]) -> Result<Option<Vec<u8>>> {
 
 pub(super) fn read(file: &File, disk: &Sink) -> Result<()> {
     let header = Header::read(file)?;
-    ensure!(header.size >= disk.size, "it holds a smaller disk");
+    ensure!(header.size >= disk.size, "it holds a smaller disk than image.json describes");
     let (mut plain, length) = (vec![0; header.cluster as usize], file.metadata()?.len());
     header.each_cluster(file, disk.size, |start, place| {
         if place.is_compressed {
-            // The length is known only in whole sectors, and the file may end within the last.
+            // The table gives the length in whole sectors, and the file may end within the last of
+            // them.
             let mut packed = vec![0; place.length.min(length.saturating_sub(place.start)) as usize];
             file.read_exact_at(&mut packed, place.start)?;
             DeflateDecoder::new(&packed[..]).read_exact(&mut plain)?;

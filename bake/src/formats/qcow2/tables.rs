@@ -1,5 +1,5 @@
-//! All that comes before a qcow2 file's data: the header, two levels of tables that map the disk's
-//! clusters to the file's, and a count of the references to each of those.
+//! The metadata at the start of a qcow2 file: the header, the L1 and L2 tables that map the disk's
+//! clusters to the file's, and the reference count of each cluster of the file.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -11,7 +11,7 @@ use crate::formats::raw::SECTOR;
 
 const MAGIC: &[u8] = b"QFI\xfb";
 const HEADER_LENGTH: u32 = 104;
-/// The bytes of a table's entry, and of a reference count.
+/// The sizes in bytes of a table's entry, and of a reference count.
 const ENTRY: u64 = 8;
 const COUNT: u64 = 2;
 /// Marks a cluster that no snapshot shares, so that a guest's write need not copy it.
@@ -19,14 +19,15 @@ const COPIED: u64 = 1 << 63;
 const COMPRESSED: u64 = 1 << 62;
 
 /// Where in the file a cluster of the disk is.
-pub(super) struct Place {
+pub(super) struct Location {
     pub(super) start: u64,
     pub(super) length: u64,
     pub(super) is_compressed: bool,
 }
 
-impl Place {
-    /// A compressed cluster's entry has its start below this bit, and the count of its further sectors above.
+impl Location {
+    /// The bit at which a compressed cluster's entry is split. The bits below it hold the offset,
+    /// and those above it the number of sectors after the first.
     fn split(cluster: u64) -> u32 {
         62 - (cluster.ilog2() - 8)
     }
@@ -50,7 +51,8 @@ impl Place {
     }
 }
 
-/// Each of the last fields is the cluster at which a part starts.
+/// The layout of the metadata. The fields from `count_table` on are the index of the cluster at
+/// which that part of the file starts.
 pub(super) struct Tables<'a> {
     size: u64,
     cluster: u64,
@@ -64,17 +66,19 @@ pub(super) struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    /// It follows the header.
+    /// The cluster of the first-level table, which follows the header.
     const FIRST_LEVEL: u64 = 1;
 
-    /// Makes room to count the `stored` clusters even if none of them is compressed.
+    /// Lays out the tables for a disk whose clusters at the offsets `stored` hold data. It reserves
+    /// enough reference counts for the case that none of them compresses.
     pub(super) fn plan(size: u64, cluster: u64, stored: &'a [u64]) -> Self {
         let per_table = cluster / ENTRY;
         let span = cluster * per_table;
         let groups: Vec<_> = stored.chunk_by(|a, b| a / span == b / span).collect();
         let first_level_entries = size.div_ceil(span);
         let count_table = Self::FIRST_LEVEL + first_level_entries.div_ceil(per_table);
-        // The blocks of counts must also count themselves, and the table that lists them.
+        // The blocks of reference counts take clusters that must be counted too, so repeat until
+        // they suffice.
         let mut blocks: u64 = 1;
         loop {
             let count_blocks = count_table + blocks.div_ceil(per_table);
@@ -97,13 +101,13 @@ impl<'a> Tables<'a> {
         }
     }
 
-    /// Their length in bytes.
+    /// The offset at which the metadata ends and the data starts.
     pub(super) fn end(&self) -> u64 {
         self.data * self.cluster
     }
 
-    /// `places` are those of the stored clusters, in order.
-    pub(super) fn write(&self, mut file: &File, places: &[Place]) -> io::Result<()> {
+    /// Writes the metadata. `places` has the location of each stored cluster, in the disk's order.
+    pub(super) fn write(&self, mut file: &File, places: &[Location]) -> io::Result<()> {
         let (cluster, per_table) = (self.cluster, self.cluster / ENTRY);
         file.rewind()?;
         let mut part = |mut bytes: Vec<u8>| {
@@ -126,12 +130,12 @@ impl<'a> Tables<'a> {
         Ok(())
     }
 
-    /// A cluster of the file is referred to by each compressed one that has a byte in it.
-    fn counts(&self, places: &[Place]) -> Vec<u16> {
+    /// The reference count of each cluster of the file. Several compressed clusters can share one.
+    fn counts(&self, places: &[Location]) -> Vec<u16> {
         let blocks = self.second_level - self.count_blocks;
         let mut counts = vec![0; (blocks * self.cluster / COUNT) as usize];
         counts[..self.data as usize].fill(1);
-        for Place { start, length, .. } in places {
+        for Location { start, length, .. } in places {
             for index in start / self.cluster..(start + length).div_ceil(self.cluster) {
                 counts[index as usize] += 1;
             }
@@ -186,19 +190,20 @@ impl Header {
         Ok(Self { size: words[3], cluster: 1 << cluster_bits, first_level: words[5] })
     }
 
-    /// Hands `take` each stored cluster of the disk's first `size` bytes: where it starts, and its place.
+    /// Calls `take` with the disk offset and the file location of each stored cluster in the first
+    /// `size` bytes.
     pub(super) fn each_cluster(
         &self,
         file: &File,
         size: u64,
-        mut take: impl FnMut(u64, Place) -> Result<()>,
+        mut take: impl FnMut(u64, Location) -> Result<()>,
     ) -> Result<()> {
         let (cluster, per_table) = (self.cluster, self.cluster / ENTRY);
         let in_use = |entries: Vec<u64>| (0u64..).zip(entries).filter(|&(_, entry)| entry != 0);
         let first_level = read_entries(file, self.first_level, size.div_ceil(cluster * per_table))?;
         for (table, entry) in in_use(first_level) {
             for (slot, entry) in in_use(read_entries(file, entry & !COPIED, per_table)?) {
-                take((table * per_table + slot) * cluster, Place::of_entry(entry, cluster))?;
+                take((table * per_table + slot) * cluster, Location::of_entry(entry, cluster))?;
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! Holds the edges of the format against `qemu-img`.
+//! Checks the qcow2 writer's edge cases with `qemu-img`.
 
 use kbake_common::size::{GIB, MIB};
 
@@ -29,7 +29,8 @@ fn assert_sound(cluster: u64, size: u64, pieces: &[(u64, &[u8])]) {
     }
 }
 
-/// No two sectors alike, so that a misplaced one shows. Every third cannot be compressed.
+/// Test data in which every sector differs, so that a misplaced one shows. Every third is
+/// incompressible.
 fn numbered(sectors: u64) -> Vec<u8> {
     let sector = |it: u64| {
         if it.is_multiple_of(3) { noise(it, SECTOR) } else { it.to_le_bytes().repeat(64) }

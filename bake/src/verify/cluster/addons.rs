@@ -9,7 +9,7 @@ use super::request::Addon;
 use super::status::text;
 use super::wait::{State, Waiter};
 
-/// The API version and kind of each workload, and where it has its pod.
+/// The API version and kind of each type of workload, and the JSON pointer to its pod's spec.
 const WORKLOADS: [(&str, &str, &str); 7] = [
     ("v1", "Pod", "/spec"),
     ("v1", "ReplicationController", "/spec/template/spec"),
@@ -19,24 +19,25 @@ const WORKLOADS: [(&str, &str, &str); 7] = [
     ("apps/v1", "StatefulSet", "/spec/template/spec"),
     ("batch/v1", "Job", "/spec/template/spec"),
 ];
-/// What kubectl says of an object whose CRD or namespace comes later, or takes a moment.
+/// Parts of kubectl's error for an object whose CRD or namespace does not exist yet.
 const NOT_YET_KNOWN: [&str; 2] = ["no matches for kind", "namespaces \""];
-/// What it says of a server that is busy.
+/// Parts of kubectl's error when the API server is busy.
 const BUSY: [&str; 3] = ["deadline exceeded", "timed out", "TLS handshake timeout"];
-/// What it says while the pod behind a webhook starts.
+/// Part of kubectl's error while the pod behind an admission webhook is still starting.
 const NO_WEBHOOK_YET: &str = "failed calling webhook";
 
-/// An addon as the image's kubectl reads it.
+/// The objects of one addon, as the image's kubectl has parsed them.
 pub(super) struct Objects<'a> {
     pub(super) name: &'a str,
     pub(super) all: Vec<Value>,
-    /// What kubectl said when it succeeded.
+    /// Set to kubectl's output once the addon has been applied, so that it is not applied again.
     applied: OnceCell<String>,
 }
 
 impl<'a> Objects<'a> {
     pub(super) async fn read(api: Api<'_>, addon: &'a Addon) -> Result<Self> {
-        // An empty patch is the way to have kubectl convert what the server does not know yet.
+        // An empty local patch makes kubectl convert YAML to JSON, even for kinds that the server
+        // lacks so far.
         let convert =
             ["patch", "--local", "--type=merge", "--patch={}", "--output=json", "--filename=-"];
         let json = api.kubectl(&convert, &addon.manifests).await;
@@ -51,8 +52,9 @@ impl<'a> Objects<'a> {
     }
 
     async fn apply_once(&self, api: Api<'_>) -> Result<()> {
-        // On the server, since a large CRD does not fit the annotation that kubectl would keep.
-        // That refuses unknown fields too, without the schema that takes an emulated server minutes.
+        // Apply on the server: a large CRD does not fit in the annotation of a client-side apply.
+        // The server also refuses unknown fields, so kubectl's own validation, which takes minutes
+        // under emulation, is off.
         let arguments =
             ["apply", "--server-side", "--force-conflicts", "--validate=false", "--filename=-"];
         let apply = || async {
@@ -62,26 +64,26 @@ impl<'a> Objects<'a> {
         self.applied.get_or_try_init(apply).await.map(drop)
     }
 
-    /// Waits until each workload is available, and says how many there are.
+    /// Waits until each workload is available. Returns a line that says how many there are.
     pub(super) async fn await_workloads(&self, api: Api<'_>, waiter: &Waiter) -> Result<String> {
         let workloads = Vec::from_iter(self.all.iter().filter(|it| pod_pointer(it).is_some()));
-        let look = || async {
+        let poll = || async {
             let (snapshot, mut states) = (api.snapshot().await?, Vec::new());
             for workload in &workloads {
                 let path = api_path(workload);
                 states.push(match api.get(&path).await? {
-                    Value::Null => State::Hopeless(format!("{path} has been deleted")),
+                    Value::Null => State::Failed(format!("{path} has been deleted")),
                     live => snapshot.workload(&live),
                 });
             }
             Ok(State::worst(states))
         };
-        waiter.until(look).await?;
+        waiter.until(poll).await?;
         Ok(format!("{} of {} objects are workloads", workloads.len(), self.all.len()))
     }
 }
 
-/// Applies each addon in turn, and again those that depend on something that is yet to come up.
+/// Applies the addons in order, and retries those that depend on something that is still starting.
 pub(super) async fn apply(api: Api<'_>, addons: &[Objects<'_>], waiter: &Waiter) -> Result<()> {
     let round = || async {
         let mut states = Vec::new();
@@ -91,23 +93,25 @@ pub(super) async fn apply(api: Api<'_>, addons: &[Objects<'_>], waiter: &Waiter)
             }
         }
         if !states.is_empty() {
-            // A webhook whose pod is hopeless will never answer.
+            // Stop retrying if a pod has failed for good, since it may be the webhook that is
+            // awaited.
             let pods = api.snapshot().await?.pods_where(|_| true).into_iter();
-            states.extend(pods.filter(|state| matches!(state, State::Hopeless(_))));
+            states.extend(pods.filter(|state| matches!(state, State::Failed(_))));
         }
         Ok(State::worst(states))
     };
     waiter.until(round).await
 }
 
+/// Decides from kubectl's error whether applying the addon is worth another try.
 fn refusal(addon: &str, complaint: &str) -> State {
     let subject = format!("{addon} is refused");
     if complaint.contains(NO_WEBHOOK_YET) {
         State::Waiting(format!("{subject}: {complaint}"))
     } else if NOT_YET_KNOWN.iter().chain(&BUSY).any(|sign| complaint.contains(sign)) {
-        State::doubtful(subject, complaint)
+        State::failing(subject, complaint)
     } else {
-        State::Hopeless(format!("{subject}: {complaint}"))
+        State::Failed(format!("{subject}: {complaint}"))
     }
 }
 
@@ -118,7 +122,7 @@ fn pod_pointer(object: &Value) -> Option<&'static str> {
     found.map(|(.., pointer)| *pointer)
 }
 
-/// The server has accepted the object by now, so its names need no escaping.
+/// The workload's path in the API. Its names need no escaping, since the server has accepted them.
 fn api_path(workload: &Value) -> String {
     let (api, metadata) = (text(&workload["apiVersion"]), &workload["metadata"]);
     let root = if api == "v1" { "api" } else { "apis" };
@@ -130,7 +134,8 @@ fn api_path(workload: &Value) -> String {
     )
 }
 
-/// `Always`, which `latest` implies, would ask a registry even for an image that the node has.
+/// Changes the pull policy `Always`, which the tag `latest` implies, to `IfNotPresent`. The nodes
+/// have the images but cannot reach a registry.
 fn use_local_images(object: &mut Value) {
     let Some(pod) = pod_pointer(object).and_then(|pointer| object.pointer_mut(pointer)) else {
         return;
@@ -146,7 +151,7 @@ fn use_local_images(object: &mut Value) {
     }
 }
 
-/// A Job that has been deleted no longer says whether it failed.
+/// Removes a Job's `ttlSecondsAfterFinished`, so that it is still there to show whether it failed.
 fn keep_when_finished(object: &mut Value) {
     if pod_pointer(object).is_some()
         && let Some(spec) = object["spec"].as_object_mut()
@@ -196,9 +201,9 @@ mod tests {
         ));
         assert!(matches!(
             state(r#"no matches for kind "Issuer" in version "v1""#),
-            State::Doubtful { .. }
+            State::Failing { .. }
         ));
-        assert!(matches!(state(r#"(NotFound): namespaces "n" not found"#), State::Doubtful { .. }));
-        assert!(matches!(state(".spec.replica: field not declared in schema"), State::Hopeless(_)));
+        assert!(matches!(state(r#"(NotFound): namespaces "n" not found"#), State::Failing { .. }));
+        assert!(matches!(state(".spec.replica: field not declared in schema"), State::Failed(_)));
     }
 }

@@ -1,4 +1,4 @@
-//! Speaks to the API server as its administrator, from the control plane's own node.
+//! Calls the API server as the cluster's administrator, from inside the control plane's node.
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -13,12 +13,13 @@ const IDENTITY: &str = "/var/lib/kbake-verify/admin.pem";
 const PODS: &str = "/api/v1/pods";
 const WARNINGS: &str = "/api/v1/events?fieldSelector=type%3DWarning";
 
-/// kubectl takes an emulated node many seconds to start, so it is run only where users run it.
+/// A client that calls the API server through the node's agent. kubectl takes many seconds to start
+/// under emulation, so it is used only for the steps that a user would do with it.
 #[derive(Clone, Copy)]
 pub(super) struct Api<'a>(pub(super) &'a Node);
 
 impl Api<'_> {
-    /// Must come before any request.
+    /// Extracts the administrator's certificate and key on the node. Call this before any request.
     pub(super) async fn log_in(self) -> Result<()> {
         self.0.run(&["save_identity", IDENTITY]).await.map(drop)
     }
@@ -44,7 +45,7 @@ impl Api<'_> {
         }
     }
 
-    /// Those of the server's own checks of its health that fail, which include etcd's.
+    /// The lines of the API server's `/readyz` that are not ok. They cover etcd too.
     pub(super) async fn failing_checks(self) -> Result<Vec<String>> {
         let (_, body) = self.request("GET", "/readyz", "").await?;
         Ok(body.lines().filter(|line| !line.ends_with("ok")).map(str::to_owned).collect())
@@ -54,7 +55,8 @@ impl Api<'_> {
         Ok(Snapshot { pods: self.list(PODS).await?, warnings: self.list(WARNINGS).await? })
     }
 
-    /// `state`, unless one of the pods that it depends on is still starting, which then counts first.
+    /// Returns `state`, unless it is not ready and one of the pods that `is_needed` selects is not
+    /// ready either. That pod is then the likely cause, so its state is returned.
     pub(super) async fn unless_starting(
         self,
         state: State,
@@ -77,7 +79,7 @@ impl Api<'_> {
     }
 }
 
-/// The message of a refusal.
+/// The message in the body of an error reply.
 fn message(body: &str) -> String {
     serde_json::from_str::<Value>(body)
         .map_or(body.to_owned(), |it| text(&it["message"]).to_owned())

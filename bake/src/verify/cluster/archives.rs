@@ -1,4 +1,5 @@
-//! Writes container images to a disk, as archives that lie end to end.
+//! Writes container images to a raw disk as tar archives, one after the other, for the nodes to
+//! import.
 
 use std::collections::HashMap;
 use std::io::{self, BufWriter, Seek};
@@ -11,13 +12,17 @@ use kbake_common::error::Advise;
 use kbake_common::oci::{Descriptor, Document, Layout};
 use kbake_common::size::MIB;
 
-use super::sources::{Place, Source};
+use super::sources::{AvailableImage, Storage};
 use crate::vm::Disk;
 
-/// The disk, and what became of each of `sources`.
-pub(super) fn write(sources: &[Source], architecture: Architecture) -> Result<(Disk, Vec<Added>)> {
+/// Writes `sources` to a new disk. Returns the disk, and for each source where it is or why it was
+/// left out.
+pub(super) fn write(
+    sources: &[AvailableImage],
+    architecture: Architecture,
+) -> Result<(Disk, Vec<Added>)> {
     let mut writer = Writer { disk: Disk::blank(0)?, architecture, written: HashMap::new() };
-    let add = |source: &Source| {
+    let add = |source: &AvailableImage| {
         let added = writer.add(source).with_context(|| format!("cannot use {}", source.name));
         added.hint("check that its archive is whole, and that TMPDIR has room")
     };
@@ -39,13 +44,13 @@ pub(super) enum Added {
 }
 
 impl Writer {
-    fn add(&mut self, source: &Source) -> Result<Added> {
+    fn add(&mut self, source: &AvailableImage) -> Result<Added> {
         match &source.place {
-            Place::Preloaded => Ok(Added::Preloaded),
-            Place::Tar(path) => self.append(path.clone(), |mut disk| {
+            Storage::Preloaded => Ok(Added::Preloaded),
+            Storage::Tar(path) => self.append(path.clone(), |mut disk| {
                 Ok(io::copy(fs_err::File::open(path)?.file_mut(), &mut disk).map(drop)?)
             }),
-            Place::Layout(layout, entry) => {
+            Storage::Layout(layout, entry) => {
                 let Some(manifest) = manifest_for(self.architecture, layout, entry)? else {
                     return Ok(Added::OtherPlatform);
                 };
@@ -71,7 +76,7 @@ impl Writer {
         Ok(Added::Archive(self.written[&key].clone()))
     }
 
-    /// A disk has whole sectors, and at least one.
+    /// Pads the disk, since QEMU needs it to have whole sectors and not to be empty.
     fn finish(self) -> Result<Disk> {
         let size = self.disk.file().stream_position()?;
         self.disk.file().set_len((size + 1).next_multiple_of(MIB))?;
@@ -79,7 +84,8 @@ impl Writer {
     }
 }
 
-/// The one manifest of `image` that a node runs. An emulated node is too slow to import the others.
+/// The manifest of `image` for the node's architecture, if it has one. Importing the other
+/// platforms too would be slow under emulation.
 fn manifest_for(
     architecture: Architecture,
     layout: &Layout,

@@ -1,4 +1,4 @@
-//! What is done with the cluster, as a flat list of checks. The first failure ends it.
+//! The checks of a cluster, in the order in which they run. They stop at the first failure.
 
 use std::time::Duration;
 
@@ -21,8 +21,8 @@ use crate::verify::check::Check;
 
 const STAGE: &str = "cluster";
 
-/// What the checks are run on.
-pub(super) struct Subject<'a> {
+/// The running nodes, and everything that is to be put on them.
+pub(super) struct TestCluster<'a> {
     pub(super) nodes: &'a Nodes,
     pub(super) image: &'a Image,
     pub(super) images: &'a ImageDisk,
@@ -30,21 +30,21 @@ pub(super) struct Subject<'a> {
     pub(super) pause_image: &'a str,
 }
 
-/// The checks that ran, each within `limit`.
+/// Runs the checks, allowing `limit` for each. Returns the results up to the first failure.
 pub(super) async fn run(
-    subject: &Subject<'_>,
+    subject: &TestCluster<'_>,
     limit: Duration,
     progress: &dyn Progress,
 ) -> Vec<Check> {
     let waiter = &Waiter::default();
     let mut list = Checklist { nodes: subject.nodes, waiter, limit, progress, checks: Vec::new() };
-    // A failure is in the list.
+    // Ignore the error: the failed check has been recorded in `list`.
     let _ = all(subject, &mut list).await;
     list.checks
 }
 
-async fn all(subject: &Subject<'_>, list: &mut Checklist<'_>) -> Result<(), Failed> {
-    let (&Subject { nodes, image, images, .. }, waiter) = (subject, list.waiter);
+async fn all(subject: &TestCluster<'_>, list: &mut Checklist<'_>) -> Result<(), Failed> {
+    let (&TestCluster { nodes, image, images, .. }, waiter) = (subject, list.waiter);
     let (control_plane, last_worker) = (nodes.control_plane(), nodes.last_worker());
     let (api, kubeadm) = (Api(control_plane), Kubeadm::new(&image.kubernetes.version, list.limit));
     let probes = Probes { api, nodes, waiter };
@@ -61,7 +61,8 @@ async fn all(subject: &Subject<'_>, list: &mut Checklist<'_>) -> Result<(), Fail
         api.log_in().await?;
         health::await_control_plane(api, waiter).await
     };
-    // Before the join, one of whose calls has a fixed time-out of 10 s.
+    // Wait for this before any worker joins: one request of `kubeadm join` has a fixed timeout of
+    // 10 s.
     list.check("the control plane is healthy", healthy).await?;
     for worker in nodes.workers() {
         let name = format!("kubeadm join succeeds on {}", worker.name);
@@ -81,7 +82,7 @@ async fn all(subject: &Subject<'_>, list: &mut Checklist<'_>) -> Result<(), Fail
         let name = format!("every workload of {} is available", addon.name);
         list.describe(&name, addon.await_workloads(api, waiter)).await?;
     }
-    // After the addons, one of which may replace kubeadm's DNS.
+    // Check DNS after the addons, since one of them may replace kubeadm's DNS.
     list.describe("DNS resolves a Service", probes.resolve_a_service()).await?;
 
     let reboot = async {
@@ -100,15 +101,17 @@ async fn all(subject: &Subject<'_>, list: &mut Checklist<'_>) -> Result<(), Fail
 #[derive(Default)]
 struct Applied<'a> {
     addons: Vec<Objects<'a>>,
-    /// Whether the pod network is kbake's own.
+    /// Whether kbake has set up the pod network with the bridge plugin, because no addon provides
+    /// one.
     is_bridged: bool,
 }
 
 impl<'a> Applied<'a> {
-    /// Says where the pod network comes from.
-    async fn apply(&mut self, subject: &Subject<'a>, probes: &Probes<'_>) -> Result<String> {
+    /// Creates the probes, the pod network and the addons. Returns a line that names the network's
+    /// provider.
+    async fn apply(&mut self, subject: &TestCluster<'a>, probes: &Probes<'_>) -> Result<String> {
         let &Probes { api, nodes, waiter } = probes;
-        // Before the addons, whose policies might refuse a pod that borrows the node's files.
+        // Create the probes first: an addon's admission policy might refuse their hostPath volumes.
         probes.create(subject.pause_image).await?;
         for addon in subject.addons {
             self.addons.push(Objects::read(api, addon).await?);
@@ -138,7 +141,8 @@ struct Checklist<'a> {
 struct Failed;
 
 impl Checklist<'_> {
-    /// Lists whether `work` succeeds in time, and with every node alive.
+    /// Runs `work` and records the result as the check `name`. It also fails on a timeout or if a
+    /// node dies.
     async fn check(
         &mut self,
         name: &str,
@@ -147,7 +151,7 @@ impl Checklist<'_> {
         self.describe(name, async { work.await.map(|()| String::new()) }).await
     }
 
-    /// The same for work that says what it found.
+    /// Like [`Self::check`], for work that returns a line of detail for the report.
     async fn describe(
         &mut self,
         name: &str,
@@ -158,7 +162,8 @@ impl Checklist<'_> {
         let work = async {
             let outcome = work.await;
             if outcome.is_err() {
-                // If a node has been lost, its console is about to say so, and says more.
+                // Wait a moment: if a node has died, its console will show that, which is the
+                // better error.
                 tokio::time::sleep(Duration::from_secs(2)).await;
             }
             outcome
@@ -172,7 +177,7 @@ impl Checklist<'_> {
             }
         };
         let mut check = Check::new(STAGE, name, outcome);
-        // It quotes what containers said, which must not reach a terminal as it is.
+        // Strip control characters, since the detail can quote the output of containers.
         check.detail = Vec::from_iter(check.detail.lines().map(plain)).join("\n");
         let passed = check.passed;
         self.checks.push(check);

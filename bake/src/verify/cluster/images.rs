@@ -14,20 +14,20 @@ use kbake_common::reject;
 use kbake_common::task::blocking;
 
 use super::archives::{self, Added};
-use super::needs::{Need, User};
+use super::needs::{NeededBy, NeededImage};
 use super::nodes::Node;
 use super::request::Cluster;
-use super::sources::{self, Source};
+use super::sources::{self, AvailableImage};
 use crate::context::Context;
 use crate::image_archive::whole_name;
 use crate::vm::Disk;
 
-/// One import keeps only one of a node's two processors busy.
+/// How many archives a node imports at once. One import uses only one of its two processors.
 const IMPORTS_AT_ONCE: usize = 2;
 
-/// The error of a cluster whose container images are not all at hand.
+/// The error for a cluster that needs container images which are neither preloaded nor in an
+/// archive.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct MissingImages {
     /// Each image, and what needs it.
     pub images: BTreeMap<Reference, String>,
@@ -45,15 +45,15 @@ impl fmt::Display for MissingImages {
 
 impl std::error::Error for MissingImages {}
 
-/// The disk of archives, and what a node does with it.
+/// The disk that holds the archives of container images, and the list of images to import from it.
 pub(super) struct ImageDisk {
     pub(super) disk: Disk,
     imports: Vec<Import>,
 }
 
-/// How a node comes by one image.
+/// How a node gets one container image.
 struct Import {
-    /// Its archive on the disk, unless it is preloaded.
+    /// The byte range of its archive on the disk, or `None` if the image is preloaded.
     bytes: Option<Range<u64>>,
     imported_as: String,
     needed_as: String,
@@ -65,7 +65,7 @@ impl ImageDisk {
         context: &Context,
         cluster: &Cluster,
         image: &Image,
-        needs: &[Need],
+        needs: &[NeededImage],
         progress: &dyn Progress,
     ) -> Result<Self> {
         let sources = sources::list(context, cluster, image).await?;
@@ -80,13 +80,14 @@ impl ImageDisk {
             let bytes = match added {
                 Added::Archive(bytes) => Some(bytes),
                 Added::Preloaded => None,
-                // Such as the image of a DaemonSet for Windows nodes, which gets no pod.
-                Added::OtherPlatform if matches!(need.user, User::Addon(_)) => {
+                // An addon may name an image that no pod here runs, such as that of a DaemonSet for
+                // Windows.
+                Added::OtherPlatform if matches!(need.user, NeededBy::Addon(_)) => {
                     progress.warn(&format!("{name} has no image for linux/{architecture}"));
                     continue;
                 }
                 Added::OtherPlatform => {
-                    reject!("{} has no image for linux/{architecture}", source.name; "fetch one that has");
+                    reject!("{} has no image for linux/{architecture}", source.name; "fetch the image for that platform");
                 }
             };
             let (needed_as, is_for_workers) = (whole_name(name), need.is_for_workers());
@@ -98,7 +99,8 @@ impl ImageDisk {
         Ok(Self { disk, imports })
     }
 
-    /// Has the runtime of `node` import its share, and gives each image the name that is needed.
+    /// Imports the images that `node` needs into its runtime, and tags each with the name that pods
+    /// use.
     pub(super) async fn import_into(&self, node: &Node) -> Result<()> {
         let (mut archives, mut new_names) = (BTreeMap::new(), BTreeMap::<_, BTreeSet<_>>::new());
         for Import { bytes, imported_as, needed_as, is_for_workers } in &self.imports {
@@ -130,17 +132,22 @@ async fn import(node: &Node, start_and_size: [u64; 2], name: &str) -> Result<()>
     imported.map(drop).with_context(|| format!("{} cannot import {name}", node.name))
 }
 
-/// A source for each of `needs`.
-fn choose_all(needs: &[Need], sources: &[Source], cluster: &Cluster) -> Result<Vec<Source>> {
+/// Chooses an image from `sources` for each of `needs`, or fails with the list of those that are
+/// missing.
+fn choose_all(
+    needs: &[NeededImage],
+    sources: &[AvailableImage],
+    cluster: &Cluster,
+) -> Result<Vec<AvailableImage>> {
     let (mut chosen, mut missing) = (Vec::new(), BTreeMap::new());
     for need in needs {
         match sources::choose(need, sources, cluster) {
             Some(source) => chosen.push(source.clone()),
             None => {
                 let user = match &need.user {
-                    User::Kubeadm => "kubeadm",
-                    User::Runtime => "containerd",
-                    User::Addon(name) => name,
+                    NeededBy::Kubeadm => "kubeadm",
+                    NeededBy::Runtime => "containerd",
+                    NeededBy::Addon(name) => name,
                 };
                 missing.entry(need.name.clone()).or_insert_with(|| user.to_owned());
             }

@@ -1,6 +1,7 @@
 //! Runs the image's own `kubeadm init` and `kubeadm join`, with no preflight error ignored.
 //!
-//! All is kubeadm's default but for the pod subnet, and for what is too slow under emulation.
+//! It uses kubeadm's defaults, except for the pod subnet and for settings that fail under
+//! emulation.
 
 use std::time::Duration;
 
@@ -12,31 +13,35 @@ use super::nodes::Node;
 use super::pod_network::POD_SUBNET;
 use crate::kubernetes::version_rules;
 
-const LOOK_INTERVAL: Duration = Duration::from_secs(30);
-/// The defaults of 15 s and 10 s make a controller exit when the API server is slow. With no
-/// election at all, it keeps exiting until that has started. A restart waits out the old lease.
+const POLL_INTERVAL: Duration = Duration::from_secs(30);
+/// Longer leases for leader election. With the defaults of 15 s and 10 s, a controller exits when
+/// the API server is slow. Without election, it keeps exiting until the API server has started.
+/// Much longer leases would delay a restart, which waits for the old lease to expire.
 const LEADER_ELECTION: [(&str, &str); 3] = [
     ("leader-elect-lease-duration", "40s"),
     ("leader-elect-renew-deadline", "30s"),
     ("leader-elect-retry-period", "4s"),
 ];
-/// A busy kubelet misses its heartbeats for longer than the default of 50 s.
+/// A longer grace period, since an emulated kubelet can miss its heartbeats for more than the
+/// default 50 s.
 const CONTROLLER_MANAGER: [(&str, &str); 1] = [("node-monitor-grace-period", "4m")];
-/// There is one client at a time, and the queues' own upkeep delays the start.
+/// Turns off API Priority and Fairness. Setting it up delays the start, and there is only one
+/// client.
 const API_SERVER: [(&str, &str); 1] = [("enable-priority-and-fairness", "false")];
-/// It has no peer to keep in touch with, and its disk is thrown away.
+/// Relaxes etcd's timers and turns off fsync. It is the only member, and its disk is thrown away.
 const ETCD: [(&str, &str); 3] =
     [("election-timeout", "5000"), ("heartbeat-interval", "1000"), ("unsafe-no-fsync", "true")];
 
-/// For each static pod. A slow one must not be killed, and a probe every second would slow it more.
-/// Go's idle threads and its collector would take the processors from those that have work.
+/// A patch for each static pod. It removes the probes, which would kill a slow pod and slow it
+/// further. It also limits Go's threads and garbage collection, which waste emulated processor
+/// time.
 const PATCH: &str = r#"{"spec": {"containers": [{
     "name": "PROGRAM",
     "livenessProbe": null,
     "readinessProbe": null,
     "env": [{"name": "GOMAXPROCS", "value": "1"}, {"name": "GOGC", "value": "400"}]
 }]}}"#;
-/// Where node.sh writes those.
+/// The folder to which node.sh writes the patches for kubeadm.
 const PATCHES: &str = "/var/lib/kbake-verify/patches";
 
 pub(super) struct Kubeadm<'a> {
@@ -52,7 +57,7 @@ impl<'a> Kubeadm<'a> {
         Self { version, has_v1beta4, time_limit: format!("{}s", time_limit.as_secs().max(1)) }
     }
 
-    /// Returns kubeadm's warnings.
+    /// Runs `kubeadm init` on `node`, and returns kubeadm's warnings.
     pub(super) async fn init(&self, node: &Node) -> Result<String> {
         run(node, &[&["init", PATCH], &CONTROL_PLANE[..]].concat(), &self.init_configuration())
             .await
@@ -78,14 +83,15 @@ impl<'a> Kubeadm<'a> {
             "scheduler": self.extra_arguments(&LEADER_ELECTION),
         });
         if self.has_v1beta4 {
-            // RSA's keys take an emulated node a minute to make.
+            // Generating RSA keys takes an emulated node a minute.
             cluster["encryptionAlgorithm"] = json!("ECDSA-P256");
         } else {
             cluster["apiServer"]["timeoutForControlPlane"] = json!(self.time_limit);
         }
         let mut init = self.node_configuration("InitConfiguration");
         init["patches"] = json!({ "directory": PATCHES });
-        // A limit that suits a real processor would starve a container on an emulated one.
+        // Turn off CPU limits: one that suits a real processor would starve a container under
+        // emulation.
         let kubelet = json!({
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
@@ -96,11 +102,10 @@ impl<'a> Kubeadm<'a> {
     }
 
     fn extra_arguments(&self, flags: &[(&str, &str)]) -> Value {
-        let arguments: Value = match self.has_v1beta4 {
-            true => {
-                flags.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
-            }
-            false => flags.iter().copied().collect(),
+        let arguments: Value = if self.has_v1beta4 {
+            flags.iter().map(|(name, value)| json!({ "name": name, "value": value })).collect()
+        } else {
+            flags.iter().copied().collect()
         };
         json!({ "extraArgs": arguments })
     }
@@ -138,11 +143,12 @@ impl<'a> Kubeadm<'a> {
     }
 }
 
-/// kubeadm waits out its time whatever is wrong, so the node is watched beside it.
+/// Runs kubeadm and returns its warnings. kubeadm waits for its full timeout whatever has gone
+/// wrong, so this also polls the node, and fails as soon as it is stuck.
 async fn run(node: &Node, arguments: &[&str], configuration: &str) -> Result<String> {
     let watch = async {
         loop {
-            tokio::time::sleep(LOOK_INTERVAL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             if let Err(error) = check_not_stuck(node).await {
                 return error;
             }
@@ -153,7 +159,7 @@ async fn run(node: &Node, arguments: &[&str], configuration: &str) -> Result<Str
         output = node.run_with(&command, configuration) => output?,
         error = watch => return Err(error),
     };
-    // With KVM, kubeadm can be done before the first look.
+    // Check once more, since with KVM kubeadm can finish before the first poll.
     check_not_stuck(node).await?;
     let warnings = output.lines().map(str::trim).filter(|line| line.starts_with("[WARNING"));
     Ok(Vec::from_iter(warnings).join("\n"))
@@ -178,7 +184,8 @@ kubeadm join 192.0.2.10:6443 --token abcdef.0123456789abcdef \\
 \t--discovery-token-ca-cert-hash sha256:0000000000000000000000000000000000000000000000000000000000000000 
 ";
 
-    /// What the real kubeadm 1.32, which reads both versions, has against `configuration`.
+    /// The real kubeadm 1.32's error for `configuration`, or `None` if it is valid. It reads both
+    /// API versions.
     fn complaint(configuration: &str) -> Option<String> {
         let tools = std::env::var_os("KBAKE_TEST_TOOLS").expect("run the tests through make");
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -192,7 +199,7 @@ kubeadm join 192.0.2.10:6443 --token abcdef.0123456789abcdef \\
     #[test]
     fn the_real_kubeadm_takes_both_versions_of_the_configuration() {
         for (version, api) in [("v1.30.9", "v1beta3"), ("v1.31.0", "v1beta4")] {
-            // It would refuse to deploy the older release, whatever the configuration.
+            // Name 1.32 in both cases, since this kubeadm refuses to deploy a much older release.
             let kubeadm =
                 Kubeadm { version: "v1.32.3", ..Kubeadm::new(version, Duration::from_mins(15)) };
             let (init, join) =

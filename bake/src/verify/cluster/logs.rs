@@ -1,4 +1,4 @@
-//! Saves what explains a failure, beside the consoles.
+//! Saves the logs of a cluster that has failed a check, in the folder that holds its consoles.
 
 use std::path::Path;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use kbake_common::atomic;
 
 use super::nodes::{Node, Nodes};
 
-/// A node that is in trouble may never answer.
+/// How long to wait for one log. A broken node may never answer.
 const TIME_LIMIT: Duration = Duration::from_mins(1);
-/// Each file, and the function of node.sh that prints it.
+/// The name of each log file, and the call of node.sh that prints it.
 const OF_EACH_NODE: [(&str, &[&str]); 4] = [
     ("kubelet.log", &["journal", "kubelet"]),
     ("containerd.log", &["journal", "containerd"]),
@@ -39,15 +39,15 @@ pub(super) async fn save(nodes: &Nodes, folder: &Path) -> Result<()> {
     try_join_all(saves).await.map(drop)
 }
 
-/// The file says why if there is nothing to be had.
+/// Saves the output of `command` to `path`. If the node cannot run it, the file holds the reason.
 async fn save_one(node: &Node, command: &[&str], path: impl AsRef<Path>) -> Result<()> {
     let is_up = node.agent.boots() > 0 && node.guest.end().is_none();
-    let text = match is_up {
-        false => format!("{} is not up\n", node.name),
-        true => match tokio::time::timeout(TIME_LIMIT, node.run(command)).await {
-            Ok(output) => output.unwrap_or_else(|error| format!("{error:#}\n")),
-            Err(_) => format!("{} does not answer\n", node.name),
-        },
+    if !is_up {
+        return atomic::write(path.as_ref(), format!("{} is not up\n", node.name));
+    }
+    let text = match tokio::time::timeout(TIME_LIMIT, node.run(command)).await {
+        Ok(output) => output.unwrap_or_else(|error| format!("{error:#}\n")),
+        Err(_) => format!("{} does not answer\n", node.name),
     };
     atomic::write(path.as_ref(), text)
 }

@@ -1,7 +1,9 @@
-//! Proves an image in a cluster: boots several nodes from it, and has its own kubeadm join them.
+//! Verifies an image in a cluster: boots several nodes from it, and joins them with its own
+//! kubeadm.
 //!
-//! [`needs`] and [`images`] settle the container images before anything boots. [`checks`] is the
-//! list of what is then done, and [`logs`] saves the evidence of a failure.
+//! Before anything boots, [`needs`] lists the container images that the cluster will pull, and
+//! [`images`] finds them. [`checks`] then forms and tests the cluster, and after a failure [`logs`]
+//! saves its logs.
 
 mod addons;
 mod api;
@@ -44,7 +46,7 @@ pub(super) struct Prepared<'a> {
     disk: &'a Path,
     images: ImageDisk,
     pause_image: String,
-    /// The folder for the consoles, and for all else that explains a failure.
+    /// The folder for the nodes' consoles, and for the logs that are saved after a failure.
     pub(super) logs: PathBuf,
 }
 
@@ -64,7 +66,8 @@ impl<'a> Prepared<'a> {
         Ok(Self { cluster, image, disk, images, pause_image: pause_image.to_string(), logs })
     }
 
-    /// Forms the cluster and runs the checks, each within `limit`, up to the first that fails.
+    /// Forms the cluster and runs the checks, allowing `limit` for each. It stops at the first
+    /// failure.
     pub(super) async fn attempt(
         &self,
         qemu: Qemu,
@@ -73,8 +76,13 @@ impl<'a> Prepared<'a> {
     ) -> Result<Attempt> {
         let Self { cluster, image, disk, images, pause_image, logs } = self;
         let mut nodes = Nodes::start(&qemu, cluster.nodes, image, disk, &images.disk, logs).await?;
-        let subject =
-            checks::Subject { nodes: &nodes, image, images, addons: &cluster.addons, pause_image };
+        let subject = checks::TestCluster {
+            nodes: &nodes,
+            image,
+            images,
+            addons: &cluster.addons,
+            pause_image,
+        };
         let checks = checks::run(&subject, limit, progress).await;
         if !all_passed(&checks) {
             let _task = progress.task("Saving the cluster's logs", None);

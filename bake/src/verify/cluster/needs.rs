@@ -15,7 +15,8 @@ use crate::kubernetes::{self, is_pause};
 
 const KUBEADM: &str = "/usr/bin/kubeadm";
 const CONTAINERD_SETTINGS: &str = "/etc/containerd/config.toml";
-/// Where containerd 1 and containerd 2 are told the pause image.
+/// The keys that set the pause image, below `plugins` in the settings of containerd 1 and
+/// containerd 2.
 const PAUSE_SETTINGS: [&[&str]; 2] = [
     &["io.containerd.grpc.v1.cri", "sandbox_image"],
     &["io.containerd.cri.v1.images", "pinned_images", "sandbox"],
@@ -24,22 +25,22 @@ const PAUSE_SETTINGS: [&[&str]; 2] = [
 pub(super) const CONTROL_PLANE: [&str; 4] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
 
-/// An image that will be asked for, under this name.
-pub(super) struct Need {
+/// A container image that the cluster will pull, and what needs it.
+pub(super) struct NeededImage {
     pub(super) name: Reference,
-    pub(super) user: User,
+    pub(super) user: NeededBy,
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum User {
+pub(super) enum NeededBy {
     Kubeadm,
     Runtime,
     Addon(String),
 }
 
-impl Need {
+impl NeededImage {
     pub(super) fn is_for_workers(&self) -> bool {
-        !(self.user == User::Kubeadm && CONTROL_PLANE.contains(&program(&self.name)))
+        !(self.user == NeededBy::Kubeadm && CONTROL_PLANE.contains(&program(&self.name)))
     }
 }
 
@@ -48,13 +49,13 @@ pub(super) fn program(image: &Reference) -> &str {
     image.repository().rsplit('/').next().unwrap_or_default()
 }
 
-/// Every image that is needed, and which of them is the runtime's pause.
+/// Lists the images that kubeadm, containerd and the addons need. Also returns the pause image.
 pub(super) async fn list(
     context: &Context,
     image: &Image,
     disk: &Path,
     addons: &[Addon],
-) -> Result<(Vec<Need>, Reference)> {
+) -> Result<(Vec<NeededImage>, Reference)> {
     let (disk, described) = (disk.to_owned(), image.disk.clone());
     let read_disk = context.with_cache(move |cache| {
         let root = open_root(&disk, described.root.start)?;
@@ -62,7 +63,8 @@ pub(super) async fn list(
             .hint("a cluster needs an image whose release has kubeadm")
             .invalid()?;
         let kubeadm = cache.store(key("kubeadm of a disk", &described.digest), kubeadm)?;
-        // With no settings or bad ones, containerd itself will say what is wrong.
+        // Missing or invalid settings are no error here: containerd reports them when the node
+        // boots.
         Ok((kubeadm, root.read_to_string(CONTAINERD_SETTINGS).unwrap_or_default()))
     });
     let (kubeadm, settings) = read_disk.await?;
@@ -74,15 +76,17 @@ pub(super) async fn list(
     let pause = pause.context("neither containerd's settings nor kubeadm name a pause image")?;
 
     let mut needs = Vec::new();
-    let mut add = |names: &[Reference], user: User| {
-        needs.extend(names.iter().map(|name| Need { name: name.clone(), user: user.clone() }));
+    let mut add = |names: &[Reference], user: NeededBy| {
+        needs.extend(
+            names.iter().map(|name| NeededImage { name: name.clone(), user: user.clone() }),
+        );
     };
-    add(&listed, User::Kubeadm);
+    add(&listed, NeededBy::Kubeadm);
     if !listed.contains(&pause) {
-        add(std::slice::from_ref(&pause), User::Runtime);
+        add(std::slice::from_ref(&pause), NeededBy::Runtime);
     }
     for addon in addons {
-        add(&addon.images, User::Addon(addon.name.clone()));
+        add(&addon.images, NeededBy::Addon(addon.name.clone()));
     }
     Ok((needs, pause))
 }

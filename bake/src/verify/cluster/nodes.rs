@@ -16,14 +16,14 @@ use crate::data;
 use crate::vm::{Agent, Card, Disk, End, Guest, Machine, Qemu, Seed, private_network};
 
 const CONTROL_PLANE: &str = "control-plane";
-/// Where a node has overlays/data/verify/node.sh and probe.sh.
+/// The paths on a node of node.sh and probe.sh, from overlays/data/verify.
 const NODE_SCRIPT: &str = "/var/lib/kbake-verify/node";
 pub(super) const PROBE_SCRIPT: &str = "/var/lib/kbake-verify/probe";
-/// What kubeadm's preflight asks of a control plane.
+/// The number of processors that kubeadm's preflight check requires of a control plane.
 const PROCESSORS: usize = 2;
-/// It asks for 1.7 GB. The rest is for addons.
+/// Each node's memory. kubeadm requires 1.7 GB, and the rest is for addons.
 const MEMORY: u64 = 4 * GIB;
-/// Besides the container images, so that kubelet sees no disk pressure.
+/// Free disk space beyond the container images, so that kubelet reports no disk pressure.
 const SPARE_ROOM: u64 = 16 * GIB;
 
 pub(super) struct Node {
@@ -44,7 +44,7 @@ impl Node {
         self.run_with(words, "").await
     }
 
-    /// The same with `input` on its standard input.
+    /// Like [`Self::run`], with `input` as the function's standard input.
     pub(super) async fn run_with(&self, words: &[&str], input: &str) -> Result<String> {
         self.agent.run(&[&[NODE_SCRIPT], words].concat(), input).await
     }
@@ -62,7 +62,7 @@ impl Deref for Nodes {
 }
 
 impl Nodes {
-    /// Switches on `count` machines that boot from `disk`, and saves their consoles in `logs`.
+    /// Starts `count` machines that boot from `disk`, and saves their consoles in `logs`.
     pub(super) async fn start(
         qemu: &Qemu,
         count: u8,
@@ -71,7 +71,8 @@ impl Nodes {
         container_images: &Disk,
         logs: &Path,
     ) -> Result<Self> {
-        // A layer is stored as it came and unpacked, which takes up to four times as much.
+        // containerd keeps each layer both compressed and unpacked, and unpacked it is up to four
+        // times larger.
         let size = image.disk.size + 5 * container_images.file().metadata()?.len() + SPARE_ROOM;
         let mut nodes = Vec::new();
         for (index, card) in private_network(count)?.into_iter().enumerate() {
@@ -103,7 +104,7 @@ impl Nodes {
         &self[self.len() - 1]
     }
 
-    /// Waits until a node is off or stuck, and says which.
+    /// Waits until any node powers off or gets stuck, and returns an error that names it.
     pub(super) async fn first_loss(&self) -> anyhow::Error {
         let (end, index, _) =
             select_all(self.iter().map(|node| Box::pin(node.guest.ended()))).await;
@@ -115,7 +116,8 @@ impl Nodes {
     }
 
     pub(super) async fn stop(&mut self) -> Result<()> {
-        // Workers first, or they would complain of a hub that has gone.
+        // Stop the workers first: the control plane's QEMU is their network's hub, and they would
+        // report its loss.
         for node in self.0.iter_mut().rev() {
             node.guest.stop().await?;
         }
@@ -123,7 +125,8 @@ impl Nodes {
     }
 }
 
-/// Emulated processors that wait for each other cost twice the time unless each has a core.
+/// How many processors a worker gets. Under emulation, a second one slows the node down unless the
+/// host has a core for every processor of the cluster.
 fn worker_processors(qemu: &Qemu, nodes: u8) -> usize {
     let has_room = cores() >= PROCESSORS * usize::from(nodes);
     if has_room || !qemu.is_emulating() { PROCESSORS } else { 1 }
@@ -135,12 +138,12 @@ fn seed(qemu: &Qemu, hostname: &str, card: &Card) -> Seed {
         Seed::script(PROBE_SCRIPT, data::text("verify/probe.sh")),
     ];
     let files = [Agent::files(), scripts].concat();
-    // An RSA host key would take an emulated node ten seconds, and nobody logs in.
+    // Skip the RSA host key, which takes an emulated node ten seconds to generate. Nobody logs in.
     let mut user_data = json!({ "write_files": files, "ssh_genkeytypes": ["ed25519"] });
     if qemu.is_emulating() {
         user_data["bootcmd"] = json!([["sh", "-c", data::text("verify/emulated.sh")]]);
     }
-    // It would restart every ten seconds until kubeadm, which starts it again, has configured it.
+    // Stop kubelet, which would restart every ten seconds until kubeadm configures and starts it.
     user_data["runcmd"] = json!([["systemctl", "stop", "kubelet"]]);
     Seed::new(hostname, user_data).with_network(card.configuration())
 }

@@ -6,15 +6,17 @@ use serde_json::{Value, json};
 use super::nodes::{Node, Nodes};
 use super::status::{items, text};
 
-/// The one that flannel assumes. Calico and Cilium take kubeadm's or bring their own.
+/// The pods' subnet. It is the one that flannel assumes; Calico and Cilium read kubeadm's or use
+/// their own.
 pub(super) const POD_SUBNET: &str = "10.244.0.0/16";
 const CNI_FOLDERS: [&str; 2] = ["/etc/cni", "/etc/cni/net.d"];
-/// These write to that folder too, but only add to a network that is there.
+/// CNI plugins that write to the CNI folder too, but only extend a network that something else
+/// provides.
 const CHAINED_PLUGINS: [&str; 4] = ["istio-cni", "linkerd-cni", "multus", "whereabouts"];
 
 /// Whether `object` will give each node a network configuration.
 pub(super) fn is_provided_by(object: &Value) -> bool {
-    // Calico's operator makes its DaemonSet from this.
+    // Calico's operator creates the network's DaemonSet from an `Installation`.
     if object["kind"] == "Installation" {
         return text(&object["apiVersion"]).starts_with("operator.tigera.io/");
     }
@@ -30,7 +32,8 @@ pub(super) fn is_provided_by(object: &Value) -> bool {
         && !CHAINED_PLUGINS.iter().any(|plugin| name.contains(plugin))
 }
 
-/// Gives the pods of `node` a bridge, and routes to those of the others. A reboot loses the routes.
+/// Configures the bridge plugin on `node`, and adds routes to the other nodes' pods. The routes are
+/// lost at a reboot.
 pub(super) async fn bridge(node: &Node, nodes: &Nodes) -> Result<()> {
     let plugin = json!({
         "type": "bridge",

@@ -1,6 +1,7 @@
-//! kbake's own pods and Services, which call each other: a server on each node, and one client.
+//! The pods and Services that test the cluster's network: a server on each node, and one client.
 //!
-//! They run overlays/data/verify/probe.sh with the node's own programs, so need no image but pause.
+//! They run overlays/data/verify/probe.sh with programs mounted from the node, so the pause image
+//! is enough.
 
 use anyhow::{Result, ensure};
 use serde_json::{Value, json};
@@ -11,13 +12,14 @@ use super::status::{is_on_host_network, text};
 use super::wait::{State, Waiter};
 
 const NAMESPACE: &str = "kbake-verify";
-/// It runs on the last worker.
+/// The name of the client pod, which runs on the last worker.
 const CLIENT: &str = "client";
-/// As in probe.sh.
+/// The port on which probe.sh's server listens.
 const PORT: u16 = 8080;
+/// The paths that each pod mounts from its node, read-only.
 const BORROWED: [&str; 5] = ["/bin", "/lib", "/lib64", "/usr", PROBE_SCRIPT];
 
-/// Each node's server, and the Service in front of it, have the node's name.
+/// The probe pods. Each node's server pod and its Service are named after the node.
 pub(super) struct Probes<'a> {
     pub(super) api: Api<'a>,
     pub(super) nodes: &'a Nodes,
@@ -28,7 +30,7 @@ impl Probes<'_> {
     pub(super) async fn create(&self, pause_image: &str) -> Result<()> {
         let labels = json!({ "pod-security.kubernetes.io/enforce": "privileged" });
         let namespace = json!({ "metadata": { "name": NAMESPACE, "labels": labels } });
-        // A pod is refused until its account is there, and the default one comes a moment late.
+        // Create an account for the pods: the namespace's default one appears only after a delay.
         let mut objects = vec![("serviceaccounts", object(NAMESPACE))];
         objects.push(("pods", pod(CLIENT, self.nodes.last_worker(), pause_image)));
         for node in self.nodes.iter() {
@@ -46,12 +48,12 @@ impl Probes<'_> {
     }
 
     pub(super) async fn run_on_each_node(&self) -> Result<()> {
-        let look = || async {
+        let poll = || async {
             let snapshot = self.api.snapshot().await?;
             let names = self.nodes.iter().map(|node| &*node.name).chain([CLIENT]);
             Ok(State::worst(names.map(|name| snapshot.pod_named(NAMESPACE, name))))
         };
-        self.waiter.until(look).await
+        self.waiter.until(poll).await
     }
 
     pub(super) async fn show_their_logs(&self) -> Result<()> {
@@ -72,7 +74,7 @@ impl Probes<'_> {
         Ok(())
     }
 
-    /// The client calls the server on each other node by its own address.
+    /// Checks that the client reaches the server on each other node, by the pod's IP address.
     pub(super) async fn reach_other_nodes(&self) -> Result<()> {
         let home = &self.nodes.last_worker().name;
         for Node { name, .. } in self.nodes.iter().filter(|node| node.name != *home) {
@@ -86,11 +88,13 @@ impl Probes<'_> {
         Ok(())
     }
 
-    /// The client calls a Service whose pod is on another node, and then one whose pod is beside it.
+    /// Checks that the client reaches a Service whose pod is on another node, and one whose pod is
+    /// on its own.
     pub(super) async fn reach_services(&self, is_bridged: bool) -> Result<()> {
         self.call_service(self.nodes.control_plane()).await?;
 
-        // Only this call stays on one bridge, where iptables must be made to see it.
+        // A call within one node stays on its bridge, so it works only if iptables sees bridged
+        // traffic.
         let home = self.nodes.last_worker();
         let fault = home.run(&["bridge_fault"]).await?;
         if is_bridged && !fault.is_empty() {
@@ -108,14 +112,14 @@ impl Probes<'_> {
         let service = &self.nodes.control_plane().name;
         let address = self.field("services", service, "/spec/clusterIP").await?;
         let name = format!("{service}.{NAMESPACE}.svc.cluster.local");
-        let look = || async {
+        let poll = || async {
             let answer = self.as_client(["resolve", &name]).await;
             let state = judge(&format!("looking up {name}"), &address, answer);
             self.api
                 .unless_starting(state, |pod| pod["metadata"]["labels"]["k8s-app"] == "kube-dns")
                 .await
         };
-        self.waiter.until(look).await?;
+        self.waiter.until(poll).await?;
         Ok(format!("{name} is {address}"))
     }
 
@@ -136,14 +140,15 @@ impl Probes<'_> {
         expected: &str,
         ask: impl Fn() -> F,
     ) -> Result<()> {
-        let look = || async {
+        let poll = || async {
             let state = judge(subject, expected, ask().await);
-            // kube-proxy and a network addon are on the host's network.
+            // The call depends on the probe pods, and on kube-proxy and any network addon, which
+            // use the host's network.
             let is_needed =
                 |pod: &Value| is_on_host_network(pod) || pod["metadata"]["namespace"] == NAMESPACE;
             self.api.unless_starting(state, is_needed).await
         };
-        self.waiter.until(look).await
+        self.waiter.until(poll).await
     }
 
     /// Has the client run a function of probe.sh.
@@ -157,14 +162,15 @@ impl Probes<'_> {
     }
 }
 
-/// A wrong answer or none is a doubt, since routes and rules follow a pod with some delay.
+/// Compares an answer with the expected one. A wrong or missing answer is not yet final, since a
+/// new pod's routes and iptables rules take a while to appear.
 fn judge(subject: &str, expected: &str, answer: Result<String>) -> State {
     let fault = match answer {
         Ok(answer) if answer.trim() == expected => return State::Ready,
         Ok(answer) => format!("it gives {:?}, and not {expected:?}", answer.trim()),
         Err(error) => format!("{error:#}"),
     };
-    State::doubtful(format!("{subject} fails"), fault)
+    State::failing(format!("{subject} fails"), fault)
 }
 
 fn collection(kind: &str) -> String {
@@ -194,7 +200,7 @@ fn pod(name: &str, node: &Node, image: &str) -> Value {
             "image": image,
             "imagePullPolicy": "Never",
             "command": [PROBE_SCRIPT, "serve"],
-            // With no request, a busy node would hardly run it.
+            // Without a CPU request, a busy node would give the pod almost no time.
             "resources": { "requests": { "cpu": "50m" } },
             "volumeMounts": mounts,
         }],

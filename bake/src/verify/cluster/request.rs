@@ -12,22 +12,23 @@ use crate::host;
 use crate::kubernetes::Version;
 use crate::recipe::Engine;
 
-/// The first release that has no Docker support, and so always runs on containerd.
+/// The oldest minor version of Kubernetes for a cluster. It is the first that always runs on
+/// containerd.
 const OLDEST_MINOR: u64 = 24;
-/// What a node really touches of the memory that it is given, without addons.
+/// How much of the host's memory a node without addons really uses.
 const MEMORY_IN_USE: u64 = 2 * GIB;
 
 /// A cluster to form from the image.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Cluster {
     /// How many nodes to boot, the control plane included. See [`Cluster::NODES`].
     pub nodes: u8,
-    /// What to apply, in order.
+    /// The addons to apply, in order.
     pub addons: Vec<Addon>,
     /// OCI layouts and tar archives, for the container images that a node has not preloaded.
     pub images: Vec<PathBuf>,
-    /// Whether a mirror would give an image of those archives, the second argument, the first name.
+    /// Whether mirroring an archived image, the second argument, could give it the name in the
+    /// first.
     pub is_mirror_of: fn(&Reference, &Reference) -> bool,
 }
 
@@ -39,21 +40,13 @@ impl Default for Cluster {
 
 /// Manifests whose workloads must become available.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Addon {
-    /// What checks and messages call it.
+    /// The addon's name in checks and messages.
     pub name: String,
     /// A stream of YAML documents.
     pub manifests: String,
     /// The container images that they name.
     pub images: Vec<Reference>,
-}
-
-impl Addon {
-    /// An addon with these fields.
-    pub fn new(name: String, manifests: String, images: Vec<Reference>) -> Self {
-        Self { name, manifests, images }
-    }
 }
 
 impl Cluster {

@@ -1,17 +1,20 @@
-//! Reads from the API server's objects how near a node, a pod or a workload is to being ready.
+//! Works out from the API server's objects whether a node, a pod or a workload is ready.
 
 use serde_json::Value;
 
 use super::wait::State;
 
-/// No registry can be reached, so a pull never succeeds.
+/// The reasons for which a container waits when its image is missing. They are final here, as the
+/// nodes cannot reach a registry.
 const IMAGE_FAULTS: [&str; 4] =
     ["ErrImageNeverPull", "ErrImagePull", "ImagePullBackOff", "InvalidImageName"];
 const CONTAINER_FAULTS: [&str; 2] = ["CreateContainerConfigError", "CreateContainerError"];
-/// The warnings of a pod whose containers cannot be started. One or two are usual.
+/// The reasons of the warning events for a pod that cannot start. A healthy pod often gets one or
+/// two.
 const START_FAULTS: [&str; 3] = ["FailedAttachVolume", "FailedCreatePodSandBox", "FailedMount"];
 const USUAL_WARNINGS: u64 = 2;
-/// Some containers exit until what they depend on is up. This many restarts take 150 s.
+/// How often a container may restart, since some exit until a dependency is up. Five restarts take
+/// 150 s.
 const MOST_RESTARTS: u64 = 5;
 
 /// Every pod of the cluster and every warning event, at one moment.
@@ -44,21 +47,18 @@ impl Snapshot {
         }
         let scheduled = condition(pod, "PodScheduled");
         if scheduled["reason"] == "Unschedulable" {
-            return State::doubtful(
-                format!("{title} fits on no node"),
-                text(&scheduled["message"]),
-            );
+            return State::failing(format!("{title} fits on no node"), text(&scheduled["message"]));
         }
-        // A controller replaces a pod of its own that has failed.
+        // A failed pod is final only if it has no owner, since a controller would replace it.
         if status["phase"] == "Failed" && pod["metadata"]["ownerReferences"].is_null() {
-            return State::Hopeless(format!("{title} has failed {}", text(&status["message"])));
+            return State::Failed(format!("{title} has failed {}", text(&status["message"])));
         }
 
         let hindrances = self.warnings_about(pod).filter(|it| is_any(&it["reason"], &START_FAULTS));
         let count: u64 = hindrances.clone().map(|it| it["count"].as_u64().unwrap_or(1)).sum();
         let own = match hindrances.max_by_key(|it| text(&it["lastTimestamp"])) {
             Some(last) if status["phase"] == "Pending" && count > USUAL_WARNINGS => {
-                State::doubtful(format!("{title} cannot start"), text(&last["message"]))
+                State::failing(format!("{title} cannot start"), text(&last["message"]))
             }
             _ => State::Waiting(format!("{title} is not ready{}", self.last_warning(pod))),
         };
@@ -80,14 +80,14 @@ impl Snapshot {
         let title = title(kind, workload);
         let failure = condition(workload, "Failed");
         if failure["status"] == "True" {
-            return State::Hopeless(format!("{title} has failed: {}", text(&failure["message"])));
+            return State::Failed(format!("{title} has failed: {}", text(&failure["message"])));
         }
 
         let pods = self.pods_where(|pod| is_pod_of(workload, pod));
         if pods.is_empty() {
             let refusal = text(&condition(workload, "ReplicaFailure")["message"]);
             let fault = format!("it has no pod{}{}", note(refusal), self.last_warning(workload));
-            return State::doubtful(format!("{title} is not available"), fault);
+            return State::failing(format!("{title} is not available"), fault);
         }
         match State::worst(pods) {
             State::Ready => State::Waiting(format!("{title} is not available")),
@@ -111,15 +111,15 @@ fn container_fault(pod: &str, container: &Value) -> Option<State> {
     let restarts = container["restartCount"].as_u64().unwrap_or(0);
     if is_any(&waiting["reason"], &IMAGE_FAULTS) {
         let image = text(&container["image"]);
-        Some(State::Hopeless(format!(
+        Some(State::Failed(format!(
             "{pod} cannot get the image {image}, as no registry can be reached"
         )))
     } else if waiting["reason"] == "CrashLoopBackOff" && restarts >= MOST_RESTARTS {
         let ended = &container["lastState"]["terminated"];
         let how = format!("status {}{}", ended["exitCode"], note(text(&ended["reason"])));
-        Some(State::Hopeless(format!("{name} of {pod} keeps exiting, with {how}")))
+        Some(State::Failed(format!("{name} of {pod} keeps exiting, with {how}")))
     } else if is_any(&waiting["reason"], &CONTAINER_FAULTS) {
-        Some(State::doubtful(format!("{pod} cannot start"), text(&waiting["message"])))
+        Some(State::failing(format!("{pod} cannot start"), text(&waiting["message"])))
     } else {
         None
     }
@@ -160,7 +160,8 @@ pub(super) fn node_fault(node: &Value) -> Option<&str> {
     if ready["status"] != "True" {
         return Some(ready["message"].as_str().unwrap_or("it has not reported"));
     }
-    // Until this goes, a DaemonSet does not count the node, and would seem complete without it.
+    // Also wait for this taint to go. Until then, a DaemonSet leaves the node out and would look
+    // complete.
     let mut taints = items(&node["spec"]["taints"]).iter();
     taints.any(|it| it["key"] == "node.kubernetes.io/not-ready").then_some("it is still tainted")
 }
@@ -192,7 +193,7 @@ pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The same for a list.
+/// A field's items. The API server leaves out a list that is empty.
 pub(super) fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

@@ -32,10 +32,10 @@ fn a_pod_is_given_up_only_for_a_fault_that_stays() {
         (json!({ "phase": "Succeeded" }), State::Ready),
         (waiting("ContainerCreating", 0), on_its_way.clone()),
         (waiting("CrashLoopBackOff", 4), on_its_way),
-        (waiting("CrashLoopBackOff", 5), State::Hopeless(crashing.into())),
-        (waiting("ErrImagePull", 0), State::Hopeless(no_image.into())),
-        (waiting("CreateContainerConfigError", 0), State::doubtful("pod n/a cannot start", "why")),
-        (unschedulable, State::doubtful("pod n/a fits on no node", "why")),
+        (waiting("CrashLoopBackOff", 5), State::Failed(crashing.into())),
+        (waiting("ErrImagePull", 0), State::Failed(no_image.into())),
+        (waiting("CreateContainerConfigError", 0), State::failing("pod n/a cannot start", "why")),
+        (unschedulable, State::failing("pod n/a fits on no node", "why")),
     ] {
         assert_eq!(pod_state(status, Vec::new()), expected);
     }
@@ -50,7 +50,7 @@ fn a_pending_pod_is_doubted_once_its_warning_repeats() {
     let on_its_way = State::Waiting("pod n/a is not ready (why)".into());
     assert_eq!(state("FailedMount", 2), on_its_way);
     assert_eq!(state("NetworkNotReady", 30), on_its_way);
-    assert_eq!(state("FailedMount", 3), State::doubtful("pod n/a cannot start", "why"));
+    assert_eq!(state("FailedMount", 3), State::failing("pod n/a cannot start", "why"));
 }
 
 #[test]
@@ -86,6 +86,6 @@ fn a_workload_has_the_faults_of_its_own_pods() {
             json!({}),
         ))
     };
-    assert!(matches!(state("a"), State::Hopeless(_)));
-    assert_eq!(state("b"), State::doubtful("Deployment n/a is not available", "it has no pod"));
+    assert!(matches!(state("a"), State::Failed(_)));
+    assert_eq!(state("b"), State::failing("Deployment n/a is not available", "it has no pod"));
 }
