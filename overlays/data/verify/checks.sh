@@ -90,10 +90,6 @@ documents_are_in_place() {
     done <documents
 }
 
-secure_boot_is_on() {
-    dmesg | grep -iE -o 'secure ?boot (enabled|disabled|could not)' | tee /dev/stderr | grep -qi enabled
-}
-
 ssh_answers() {
     timeout 60 head -n 1 </dev/tcp/127.0.0.1/22 | tr -d '\r' | grep ^SSH-
 }

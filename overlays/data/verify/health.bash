@@ -26,3 +26,7 @@ kubelet_is_right() {
     kubelet --version | tee /dev/stderr | grep -qxF "Kubernetes $(<kubernetes)" &&
         systemctl --quiet is-enabled kubelet.service
 }
+
+secure_boot_is_on() {
+    dmesg | grep -iE -o 'secure ?boot (enabled|disabled|could not)' | tee /dev/stderr | grep -qi enabled
+}

@@ -3,3 +3,4 @@
 mod bakes;
 mod rig;
 mod servers;
+mod trial_script;
