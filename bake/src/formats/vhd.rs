@@ -12,10 +12,11 @@ use kbake_common::sparse;
 use super::raw::SECTOR;
 use super::source::{Sink, Source, in_parallel};
 
-/// Azure's limit for a VHD that a machine boots from.
+/// The largest VHD that Azure boots from.
 pub(super) const LARGEST: u64 = 1023 * GIB;
 /// The footer counts seconds from the start of 2000.
 const EPOCH: i64 = 946_684_800;
+/// The checksum's offset in the footer.
 const CHECKSUM: usize = 64;
 
 pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {
@@ -36,15 +37,15 @@ fn footer(image: &Image, size: u64) -> Vec<u8> {
         &[0, 1, 0, 0],       // The format's version.
         &[0xff; 8],          // No further header.
         &created.to_be_bytes(),
-        b"kbak",
+        b"kbak",       // The program that created the file.
         &[0, 1, 0, 0], // That program's version.
-        b"Wi2k",       // The host's system. There are names only for Windows and Macintosh.
+        b"Wi2k",       // The creator's system. The format defines only Windows and Macintosh.
         &size.to_be_bytes(),
         &size.to_be_bytes(),
-        &[0xff, 0xff, 16, 255], // With any but the largest geometry, QEMU would take the size from it.
+        &[0xff, 0xff, 16, 255], // The largest geometry. With any other, QEMU derives the size from it.
         &2u32.to_be_bytes(),    // A fixed disk.
         &[0; 4],                // The checksum.
-        &image.disk.digest.as_bytes()[..16], // Its id.
+        &image.disk.digest.as_bytes()[..16], // The disk's unique id.
     ];
     let mut footer = fields.concat();
     let sum: u32 = footer.iter().map(|&byte| u32::from(byte)).sum();

@@ -1,4 +1,4 @@
-//! Google's Application Default Credentials, and where its services are.
+//! Google's Application Default Credentials, and the URLs of its APIs.
 
 use std::sync::Arc;
 
@@ -23,7 +23,7 @@ enum Identity {
     Default(Credentials, Transfers),
 }
 
-/// A client with the credentials that Google's own libraries would use. It contacts nothing yet.
+/// A client with the credentials that Google's own libraries would use. This sends no request yet.
 pub(crate) fn client(transfers: &Transfers) -> Result<Rest> {
     let identity = match variable(&["CLOUDSDK_AUTH_ACCESS_TOKEN", "GOOGLE_OAUTH_ACCESS_TOKEN"]) {
         Some(token) => Identity::Token(token),
@@ -52,18 +52,19 @@ impl Signer for Identity {
                 request.headers_mut().insert(AUTHORIZATION, format!("Bearer {token}").parse()?);
             }
             Self::Default(credentials, transfers) => {
-                let asked = tokio::time::timeout(
+                let pending = tokio::time::timeout(
                     transfers.timeout(),
                     credentials.headers(Default::default()),
                 );
                 let headers =
-                    asked.await.map_err(|_| stalled(transfers.timeout()))?.map_err(|error| {
-                        let passes = error.is_transient();
-                        let error =
-                            anyhow::Error::new(error).context("Google gave no token").hint(REMEDY);
-                        if passes { Fault::temporary(error) } else { error.into() }
+                    pending.await.map_err(|_| stalled(transfers.timeout()))?.map_err(|error| {
+                        let is_temporary = error.is_transient();
+                        let error = anyhow::Error::new(error)
+                            .context("cannot get an access token from Google")
+                            .hint(REMEDY);
+                        if is_temporary { Fault::temporary(error) } else { error.into() }
                     })?;
-                // They count as unchanged only for a caller who shows earlier ones.
+                // The other variant, `NotModified`, only comes to a caller who passes earlier headers.
                 if let CacheableResource::New { data, .. } = headers {
                     request.headers_mut().extend(data);
                 }

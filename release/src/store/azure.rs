@@ -1,11 +1,10 @@
-//! Azure's block blobs. The service itself drops the blocks that no blob has taken.
+//! Azure's block blobs. Azure itself deletes the blocks that are never committed to a blob.
 
 use std::convert::identity;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kbake_common::digest::Digest;
 use kbake_common::error::find;
 use kbake_common::fail;
 use kbake_common::transfers::Transfers;
@@ -19,8 +18,9 @@ use crate::auth::azure::StorageAccount;
 use crate::net::rest::{Call, Refusal, Rest, Tolerate, below};
 
 const DIGEST: &str = "x-ms-meta-sha256";
-/// What a write meets if another job came first. Committing a blob drops all other blocks.
-const OVERTAKEN: [&str; 4] =
+/// The error codes of a write when another job has written the blob first. That includes
+/// `InvalidBlockList`, because committing a blob drops all of its other blocks.
+const CONFLICT_CODES: [&str; 4] =
     ["BlobAlreadyExists", "BlobNotFound", "ConditionNotMet", "InvalidBlockList"];
 
 pub(super) struct Container {
@@ -49,7 +49,7 @@ struct Block {
     size: u64,
 }
 
-/// A call to the blob service.
+/// A request with the headers that the blob service needs.
 pub(crate) fn blob_call(method: Method, url: Url) -> Call {
     Call::new(method, url).header("x-ms-version", "2021-12-02").header("accept", "application/xml")
 }
@@ -66,7 +66,7 @@ impl Service for Container {
     }
 
     async fn check(&self, prefix: &str) -> Result<()> {
-        // A signature for one container may list it, but not read its description.
+        // A shared access signature for a container allows listing it, but not reading its properties.
         let list = blob_call(Method::GET, self.url.clone())
             .query("restype", "container")
             .query("comp", "list");
@@ -74,19 +74,14 @@ impl Service for Container {
             .query("maxresults", "1")
             .query_if("prefix", Some(prefix).filter(|it| !it.is_empty()));
         if self.rest.send(list).await.tolerate(&[404])?.is_none() {
-            fail!("there is no such container"; "make it with `az storage container create --name {}`", self.name);
+            fail!("there is no such container in the storage account"; "make it with `az storage container create --name {}`", self.name);
         }
         Ok(())
     }
 
     async fn head(&self, name: &str) -> Result<Option<Object>> {
         let found = self.rest.send(self.blob(Method::HEAD, name)).await.tolerate(&[404])?;
-        let Some(reply) = found else { return Ok(None) };
-        Ok(Some(Object {
-            size: reply.header("content-length").context("Azure gave no length")?.parse()?,
-            digest: reply.header(DIGEST).and_then(|hex| Digest::from_hex(hex).ok()),
-            revision: reply.header("etag").context("Azure gave no ETag")?.to_owned(),
-        }))
+        found.map(|reply| Object::from_headers(&reply, DIGEST)).transpose()
     }
 
     fn download(&self, name: &str, object: &Object) -> Call {
@@ -136,7 +131,7 @@ impl Container {
         blob_call(method, below(&self.url, name.split('/')))
     }
 
-    /// Makes the `call` that gives a blob its content, on condition that the name is as expected.
+    /// Sends `call`, which gives the blob its content. Returns `false` if the stored blob was not as expected.
     async fn commit(&self, write: &Write<'_>, call: Call) -> Result<bool> {
         let call = call
             .header(DIGEST, write.content.digest.hex())
@@ -149,7 +144,8 @@ impl Container {
         };
         match self.rest.send(call).await {
             Err(error)
-                if find::<Refusal>(&error).is_some_and(|it| OVERTAKEN.contains(&&*it.code)) =>
+                if find::<Refusal>(&error)
+                    .is_some_and(|it| CONFLICT_CODES.contains(&&*it.code)) =>
             {
                 Ok(false)
             }
@@ -158,6 +154,7 @@ impl Container {
     }
 }
 
+/// Makes `piece` the body of `call`, with an MD5 for Azure to check.
 fn with_bytes(call: Call, write: &Write<'_>, piece: &Piece) -> Call {
-    write.carry(call.header("content-md5", BASE64_STANDARD.encode(&piece.md5)), piece, identity)
+    write.attach(call.header("content-md5", BASE64_STANDARD.encode(&piece.md5)), piece, identity)
 }

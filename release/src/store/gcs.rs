@@ -23,7 +23,7 @@ use crate::net::Stream;
 use crate::net::rest::{Call, Rest, Tolerate, below};
 use crate::random;
 
-/// The most that one `compose` takes.
+/// The most objects that one `compose` request can join.
 const MOST_SOURCES: usize = 32;
 
 pub(crate) struct Bucket {
@@ -33,24 +33,29 @@ pub(crate) struct Bucket {
     uploads: Url,
 }
 
-/// Google writes numbers of 64 bits as text.
+/// An object as Google describes it. 64-bit numbers come as strings.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Described {
+struct GcsObject {
     name: String,
     size: String,
     generation: String,
     md5_hash: Option<String>,
     time_created: Option<Timestamp>,
     #[serde(default)]
-    metadata: Value,
+    metadata: Metadata,
+}
+
+#[derive(Default, Deserialize)]
+struct Metadata {
+    sha256: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
     #[serde(default)]
-    items: Vec<Described>,
+    items: Vec<GcsObject>,
     next_page_token: Option<String>,
 }
 
@@ -65,19 +70,19 @@ impl Service for Bucket {
     }
 
     async fn check(&self, prefix: &str) -> Result<()> {
-        // A role for objects may not read the bucket's own description.
+        // List objects, because a role for objects does not allow reading the bucket's own metadata.
         let call = Call::get(self.objects.clone()).query("prefix", prefix).query("maxResults", "1");
         if self.rest.send(call).await.tolerate(&[404])?.is_none() {
-            fail!("there is no such bucket"; "make it with `gcloud storage buckets create gs://{}`", self.name);
+            fail!("there is no such bucket in Google Cloud Storage"; "make it with `gcloud storage buckets create gs://{}`", self.name);
         }
         Ok(())
     }
 
     async fn head(&self, name: &str) -> Result<Option<Object>> {
         let found =
-            self.rest.json::<Described>(Call::get(self.object(name))).await.tolerate(&[404])?;
-        let Some(Described { size, generation, metadata, .. }) = found else { return Ok(None) };
-        let digest = metadata["sha256"].as_str().and_then(|hex| Digest::from_hex(hex).ok());
+            self.rest.json::<GcsObject>(Call::get(self.object(name))).await.tolerate(&[404])?;
+        let Some(GcsObject { size, generation, metadata, .. }) = found else { return Ok(None) };
+        let digest = metadata.sha256.and_then(|hex| Digest::from_hex(&hex).ok());
         Ok(Some(Object { size: size.parse()?, digest, revision: generation }))
     }
 
@@ -86,7 +91,7 @@ impl Service for Bucket {
     }
 
     async fn put(&self, write: &Write<'_>, piece: &Piece) -> Result<bool> {
-        let call = guard(self.upload(write, piece, description(write))?, &write.expect);
+        let call = conditional(self.upload(write, piece, description(write))?, &write.expect);
         Ok(self.rest.send(call).await.tolerate(&[412])?.is_some())
     }
 
@@ -96,8 +101,9 @@ impl Service for Bucket {
             let call = Call::get(self.objects.clone()).query("prefix", &prefix);
             let page: Page = self.rest.json(call.query_if("pageToken", token.as_deref())).await?;
             for item in page.items {
+                let Some(id) = item.name.strip_prefix(&prefix) else { continue };
                 parts.push(StoredPart {
-                    id: item.name.strip_prefix(&prefix).unwrap_or_default().to_owned(),
+                    id: id.to_owned(),
                     size: item.size.parse()?,
                     md5: item.md5_hash.and_then(|it| BASE64_STANDARD.decode(it).ok()),
                     written: item.time_created,
@@ -119,27 +125,26 @@ impl Service for Bucket {
         &self,
         write: &Write<'_>,
         pieces: &[Piece],
-        before: &[StoredPart],
+        earlier_parts: &[StoredPart],
     ) -> Result<bool> {
-        let mut spent = Vec::from_iter(pieces.iter().map(|piece| write.part_name(&piece.id)));
-        let mut sources = spent.clone();
+        let mut sources = Vec::from_iter(pieces.iter().map(|piece| write.part_name(&piece.id)));
+        let mut temporary = sources.clone();
         if sources.len() > MOST_SOURCES {
-            let rows = Vec::from_iter(
-                sources.chunks(MOST_SOURCES).map(|row| (format!("{}-joined", row[0]), row)),
-            );
-            let joins = rows
-                .iter()
-                .map(|(name, row)| self.compose(json!({ "name": name }), row, &Expect::Any));
-            // If a part has gone, the last step finds a source missing too.
+            let groups = sources.chunks(MOST_SOURCES);
+            let joined = Vec::from_iter(groups.clone().map(|group| format!("{}-joined", group[0])));
+            let joins = (joined.iter().zip(groups))
+                .map(|(name, group)| self.compose(name, json!({}), group, &Expect::Any));
+            // The results need no check: if a group was not joined, the final `compose` lacks a source.
             try_join_all(Vec::from_iter(joins)).await?;
-            sources = rows.into_iter().map(|(name, _)| name).collect();
-            spent.extend(sources.clone());
+            temporary.extend(joined.clone());
+            sources = joined;
         }
-        let is_written = self.compose(description(write), &sources, &write.expect).await?;
+        let is_written =
+            self.compose(write.name, description(write), &sources, &write.expect).await?;
 
-        spent
-            .extend(before.iter().filter(|it| it.is_abandoned()).map(|it| write.part_name(&it.id)));
-        try_join_all(Vec::from_iter(spent.iter().map(|name| self.delete(name)))).await?;
+        let abandoned = earlier_parts.iter().filter(|part| part.is_abandoned());
+        temporary.extend(abandoned.map(|part| write.part_name(&part.id)));
+        try_join_all(Vec::from_iter(temporary.iter().map(|name| self.delete(name)))).await?;
         Ok(is_written)
     }
 }
@@ -165,7 +170,7 @@ impl Bucket {
         below(&self.objects, [name])
     }
 
-    /// The call that sends an object's description and its bytes together.
+    /// The request that sends an object's metadata, in `description`, and its bytes together.
     fn upload(&self, write: &Write<'_>, piece: &Piece, mut description: Value) -> Result<Call> {
         description["md5Hash"] = BASE64_STANDARD.encode(&piece.md5).into();
         let (boundary, kind) = (random::hex()?, write.content_type());
@@ -176,27 +181,29 @@ impl Bucket {
         let tail = Bytes::from(format!("\r\n--{boundary}--\r\n"));
         let call = Call::post(self.uploads.clone()).query("uploadType", "multipart");
         let call = call.header("content-type", format!("multipart/related; boundary={boundary}"));
-        Ok(write.carry(call, piece, move |bytes| {
+        Ok(write.attach(call, piece, move |bytes| {
             Stream::of(head.clone()).then(bytes).then(Stream::of(tail.clone()))
         }))
     }
 
-    /// `false` if the name is not as expected, or another job has joined and removed the sources.
+    /// Joins `sources` into the object `name`. Returns `false` if the stored object was not as
+    /// expected, or if another job has joined and deleted the sources.
     async fn compose(
         &self,
+        name: &str,
         description: Value,
         sources: &[String],
         expect: &Expect,
     ) -> Result<bool> {
-        let url =
-            below(&self.objects, [description["name"].as_str().unwrap_or_default(), "compose"]);
+        let url = below(&self.objects, [name, "compose"]);
         let sources = Value::from_iter(sources.iter().map(|name| json!({ "name": name })));
         let call =
             Call::post(url).json(&json!({ "destination": description, "sourceObjects": sources }));
-        Ok(self.rest.send(guard(call, expect)).await.tolerate(&[404, 412])?.is_some())
+        Ok(self.rest.send(conditional(call, expect)).await.tolerate(&[404, 412])?.is_some())
     }
 }
 
+/// The metadata of the object that is being written.
 fn description(write: &Write<'_>) -> Value {
     let metadata = json!({ "sha256": write.content.digest.hex() });
     let mut description =
@@ -207,7 +214,8 @@ fn description(write: &Write<'_>) -> Value {
     description
 }
 
-fn guard(call: Call, expect: &Expect) -> Call {
+/// Adds the precondition under which Google is to carry out `call`.
+fn conditional(call: Call, expect: &Expect) -> Call {
     match expect {
         Expect::Nothing => call.query("ifGenerationMatch", "0"),
         Expect::Revision(generation) => call.query("ifGenerationMatch", generation),

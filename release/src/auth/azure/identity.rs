@@ -1,4 +1,4 @@
-//! Tokens of Microsoft Entra, from the places that Azure's SDKs take them from by default.
+//! Gets Microsoft Entra tokens from the sources that Azure's SDKs use by default.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -29,11 +29,11 @@ struct Identity {
     transfers: Transfers,
     credential: Arc<dyn TokenCredential>,
     scope: String,
-    /// With the time to renew it. The CLI would otherwise be started for each request.
+    /// The cached token and the time to renew it. Without it, each request would run `az`.
     token: Mutex<Option<(String, SystemTime)>>,
 }
 
-/// A client with tokens for the service at `resource`. It contacts nothing yet.
+/// A client with tokens for the service at `resource`. This sends no request yet.
 ///
 /// The CLI may be logged in to several tenants, and chooses by the `subscription`.
 pub(crate) fn client(
@@ -51,22 +51,22 @@ pub(crate) fn client(
     Ok(Rest::unsigned(transfers)?.signed_by(Arc::new(identity)))
 }
 
-/// The Rust SDK has each kind of credential, and no chain that chooses among them.
+/// Chooses a credential from the environment. Azure's Rust SDK has each kind, but no default chain.
 fn credential(subscription: Option<&str>) -> Result<Arc<dyn TokenCredential>> {
     let client_id = variable(&["AZURE_CLIENT_ID"]);
     if let Some(secret) = variable(&["AZURE_CLIENT_SECRET"]) {
         let (Some(tenant), Some(client_id)) = (variable(&["AZURE_TENANT_ID"]), client_id) else {
-            reject!("AZURE_CLIENT_SECRET is set alone"; "set AZURE_TENANT_ID and AZURE_CLIENT_ID too");
+            reject!("AZURE_CLIENT_SECRET is set alone, without a tenant and a client"; "set AZURE_TENANT_ID and AZURE_CLIENT_ID too");
         };
         return Ok(ClientSecretCredential::new(&tenant, client_id, secret.into(), None)?);
     }
     if variable(&["AZURE_FEDERATED_TOKEN_FILE"]).is_some() {
         return Ok(WorkloadIdentityCredential::new(None)?);
     }
-    let wants_managed = variable(&["AZURE_TOKEN_CREDENTIALS"]).is_some_and(|it| {
-        it.eq_ignore_ascii_case("ManagedIdentityCredential") || it.eq_ignore_ascii_case("prod")
+    let wants_managed = variable(&["AZURE_TOKEN_CREDENTIALS"]).is_some_and(|kind| {
+        kind.eq_ignore_ascii_case("ManagedIdentityCredential") || kind.eq_ignore_ascii_case("prod")
     });
-    // Off Azure, a look for a managed identity takes minutes to fail.
+    // The CLI comes first, because outside Azure a managed identity takes minutes to fail.
     if !wants_managed && is_cli_installed() {
         let options = AzureCliCredentialOptions {
             subscription: subscription.map(str::to_owned),
@@ -87,23 +87,24 @@ fn is_cli_installed() -> bool {
 #[async_trait]
 impl Signer for Identity {
     async fn sign(&self, request: &mut Request) -> Result<(), Fault> {
-        let mut kept = self.token.lock().await;
-        let fresh = match kept.take().filter(|(_, renewal)| SystemTime::now() < *renewal) {
+        let mut cached = self.token.lock().await;
+        let fresh = match cached.take().filter(|(_, renewal)| SystemTime::now() < *renewal) {
             Some(fresh) => fresh,
             None => {
                 let (limit, scopes) = (self.transfers.timeout(), [self.scope.as_str()]);
-                let asked = tokio::time::timeout(limit, self.credential.get_token(&scopes, None));
-                let given = asked.await.map_err(|_| stalled(limit))?;
-                let given = given.context("Azure gave no token").hint(REMEDY)?;
-                (given.token.secret().to_owned(), renewal_time(given.expires_on.into()))
+                let pending = tokio::time::timeout(limit, self.credential.get_token(&scopes, None));
+                let issued = pending.await.map_err(|_| stalled(limit))?;
+                let issued =
+                    issued.context("cannot get an access token from Azure").hint(REMEDY)?;
+                (issued.token.secret().to_owned(), renewal_time(issued.expires_on.into()))
             }
         };
-        let (token, _) = kept.insert(fresh);
+        let (token, _) = cached.insert(fresh);
         request.headers_mut().insert(AUTHORIZATION, format!("Bearer {token}").parse()?);
         Ok(())
     }
 
-    async fn forget(&self) {
+    async fn discard_token(&self) {
         *self.token.lock().await = None;
     }
 }

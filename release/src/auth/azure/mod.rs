@@ -1,4 +1,4 @@
-//! Who kbake is to Azure: an identity of Microsoft Entra, or the holder of a storage account's key.
+//! Credentials for Azure: a Microsoft Entra identity, or a storage account's key or signature.
 
 mod identity;
 mod shared_key;

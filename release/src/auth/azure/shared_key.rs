@@ -1,4 +1,4 @@
-//! Signs a request to Azure Storage with the account's key. Microsoft's Rust SDK cannot.
+//! Signs a request to Azure Storage with the account's key, which Microsoft's Rust SDK does not support.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -15,7 +15,7 @@ use sha2::Sha256;
 
 use crate::net::rest::Signer;
 
-/// Each has a line in the signed text, in this order, even if the request lacks it.
+/// Each of these headers has a line in the signed text, in this order, even if the request lacks it.
 const SIGNED_HEADERS: [&str; 11] = [
     "content-encoding",
     "content-language",

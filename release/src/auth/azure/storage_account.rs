@@ -1,4 +1,4 @@
-//! The storage account that the Azure CLI's variables name, and the way into it.
+//! Finds a storage account and its credentials in the variables that the Azure CLI uses.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -16,16 +16,16 @@ use crate::net::rest::{Rest, endpoint};
 
 pub(crate) struct StorageAccount {
     pub(crate) rest: Rest,
-    /// Of its blobs. The query is a shared access signature, if there is one.
+    /// The blob service's URL. If there is a shared access signature, it is the URL's query.
     pub(crate) url: Url,
 }
 
 impl StorageAccount {
     pub(crate) fn from_environment(transfers: &Transfers) -> Result<Self> {
         let fields = fields(&variable(&["AZURE_STORAGE_CONNECTION_STRING"]).unwrap_or_default());
-        let setting = |field: &str, name: &str| match fields.is_empty() {
-            true => variable(&[name]),
-            false => fields.get(field).cloned(),
+        // If there is a connection string, the single variables are ignored.
+        let setting = |field: &str, name: &str| {
+            if fields.is_empty() { variable(&[name]) } else { fields.get(field).cloned() }
         };
         let account = setting("accountname", "AZURE_STORAGE_ACCOUNT");
         let suffix = fields.get("endpointsuffix").map_or("core.windows.net", String::as_str);
@@ -34,7 +34,7 @@ impl StorageAccount {
             (None, Some(account)) if account.chars().all(|it| it.is_ascii_alphanumeric()) => {
                 endpoint(&format!("https://{account}.blob.{suffix}"), "the storage account")?
             }
-            _ => reject!("az:// names a container, and no storage account is named";
+            _ => reject!("an az:// URL names only the container, and no storage account was given";
                 "set AZURE_STORAGE_ACCOUNT to the account's bare name, or set AZURE_STORAGE_CONNECTION_STRING"),
         };
 
@@ -57,7 +57,7 @@ impl StorageAccount {
     }
 }
 
-/// Those of a connection string, by their names in lower case.
+/// The fields of a connection string, by their names in lower case.
 fn fields(text: &str) -> HashMap<String, String> {
     let pairs = text.split(';').filter_map(|field| field.split_once('='));
     pairs.map(|(name, value)| (name.trim().to_lowercase(), value.trim().to_owned())).collect()

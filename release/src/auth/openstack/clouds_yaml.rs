@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::environment::variable;
 
-/// One cloud's settings, with those under `auth` among the others.
+/// One cloud's settings, flattened: the keys under `auth` are at the top level too.
 pub(super) type Entry = BTreeMap<String, String>;
 
 #[derive(Deserialize)]
@@ -93,7 +93,7 @@ fn parse(text: &str) -> Result<BTreeMap<String, Entry>> {
     // The parser's own message can quote a line, which may hold a password.
     let file: Option<File> = serde_saphyr::from_str(text).map_err(|error| {
         let place = error.location().map(|at| format!(" at {}:{}", at.line(), at.column()));
-        anyhow!("its YAML is wrong, or is not a list of clouds{}", place.unwrap_or_default())
+        anyhow!("the file is not valid YAML, or does not map names to clouds{}", place.unwrap_or_default())
             .hint("indent with spaces, give each key once, and put a password with special characters in quotes")
     })?;
     let entry = |cloud: Cloud| {

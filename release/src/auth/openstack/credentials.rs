@@ -1,4 +1,4 @@
-//! What Keystone v3 is sent for a token.
+//! Builds the request for a token from Keystone v3.
 
 use anyhow::Result;
 use kbake_common::reject;
@@ -16,28 +16,28 @@ pub(super) fn request(settings: &Settings) -> Result<Value> {
     let auth = match kind.trim_start_matches("v3") {
         "password" => {
             let mut user = user(settings)?;
-            user["password"] = settings.need("password")?.into();
+            user["password"] = settings.require("password")?.into();
             let identity = json!({ "methods": ["password"], "password": { "user": user } });
             json!({ "identity": identity, "scope": scope(settings)? })
         }
         "token" => {
             let identity =
-                json!({ "methods": ["token"], "token": { "id": settings.need("token")? } });
+                json!({ "methods": ["token"], "token": { "id": settings.require("token")? } });
             json!({ "identity": identity, "scope": scope(settings)? })
         }
-        // It belongs to one project, and Keystone refuses it with a scope.
+        // An application credential belongs to one project, and Keystone refuses it with a scope.
         "applicationcredential" => {
             let mut credential = match settings.get("application_credential_name") {
                 Some(name) if settings.get("application_credential_id").is_none() => {
                     json!({ "name": name, "user": user(settings)? })
                 }
-                _ => json!({ "id": settings.need("application_credential_id")? }),
+                _ => json!({ "id": settings.require("application_credential_id")? }),
             };
-            credential["secret"] = settings.need("application_credential_secret")?.into();
+            credential["secret"] = settings.require("application_credential_secret")?.into();
             let methods = ["application_credential"];
             json!({ "identity": { "methods": methods, "application_credential": credential } })
         }
-        _ => reject!("kbake cannot log in to OpenStack by {kind:?}";
+        _ => reject!("kbake cannot log in to OpenStack by the method {kind:?}";
             "use `openstack application credential create kbake`, or a password or a token"),
     };
     Ok(json!({ "auth": auth }))
@@ -46,7 +46,9 @@ pub(super) fn request(settings: &Settings) -> Result<Value> {
 fn user(settings: &Settings) -> Result<Value> {
     Ok(match settings.get("user_id") {
         Some(id) => json!({ "id": id }),
-        None => json!({ "name": settings.need("username")?, "domain": domain(settings, "user_") }),
+        None => {
+            json!({ "name": settings.require("username")?, "domain": domain(settings, "user_") })
+        }
     })
 }
 
@@ -54,7 +56,7 @@ fn scope(settings: &Settings) -> Result<Value> {
     let project = match settings.get("project_id") {
         Some(id) => json!({ "id": id }),
         None => {
-            json!({ "name": settings.need("project_name")?, "domain": domain(settings, "project_") })
+            json!({ "name": settings.require("project_name")?, "domain": domain(settings, "project_") })
         }
     };
     Ok(json!({ "project": project }))

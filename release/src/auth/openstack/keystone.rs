@@ -21,10 +21,10 @@ use super::settings::Settings;
 use crate::net::rest::{Call, Rest, Signer, below, endpoint};
 use crate::net::{Http, renewal_time};
 
-/// One project in one region.
+/// Access to one project's services in one region.
 #[derive(Clone)]
 pub(crate) struct Session {
-    /// It sends the project's token.
+    /// A client that adds the project's token to each request.
     pub(crate) rest: Rest,
     pub(crate) region: Option<String>,
     keystone: Arc<Keystone>,
@@ -46,12 +46,12 @@ struct Login {
 }
 
 impl Session {
-    /// Reads the settings of `cloud`, or of the default one. It contacts nothing yet.
+    /// Reads the settings of `cloud`, or of the default one. This sends no request yet.
     pub(crate) fn new(transfers: &Transfers, cloud: Option<&str>) -> Result<Self> {
         let settings = Settings::load(cloud)?;
         let mut rest = Rest::unsigned(transfers)?;
         rest.http = Http::new(transfers, settings.get("cacert").as_slice())?.into();
-        let address = settings.need("auth_url")?.trim().trim_end_matches('/');
+        let address = settings.require("auth_url")?.trim().trim_end_matches('/');
         let root =
             endpoint(address.trim_end_matches("/v3").trim_end_matches("/v2.0"), "`auth_url`")?;
         let keystone = Arc::new(Keystone {
@@ -75,14 +75,15 @@ impl Session {
         Ok(self.login().await?.project.clone())
     }
 
-    /// Where `service` has its API, if the region has that service.
+    /// The base URL of `service`, or `None` if the region lacks that service.
     pub(crate) async fn find(&self, service: Service) -> Result<Option<Url>> {
         let (settings, login) = (&self.keystone.settings, self.login().await?);
-        let own = settings.get(&format!("{}_endpoint_override", service.kind().replace('-', "_")));
+        let overridden =
+            settings.get(&format!("{}_endpoint_override", service.kind().replace('-', "_")));
         let interface = settings.get("interface").unwrap_or("public");
-        let address = match own {
+        let address = match overridden {
             None => login.catalog.find(service, self.region.as_deref(), interface)?,
-            own => own,
+            overridden => overridden,
         };
         address.map(|address| service.api_at(address)).transpose()
     }
@@ -101,19 +102,20 @@ impl Session {
 }
 
 impl Keystone {
+    /// The cached login, or a new one if that is due for renewal.
     async fn login(&self) -> Result<Arc<Login>, Fault> {
-        let mut kept = self.login.lock().await;
-        if let Some(login) = kept.as_ref().filter(|it| SystemTime::now() < it.renewal) {
+        let mut cached = self.login.lock().await;
+        if let Some(login) = cached.as_ref().filter(|login| SystemTime::now() < login.renewal) {
             return Ok(login.clone());
         }
         let login = self
-            .log_in()
+            .request_token()
             .await
-            .map_err(|it| it.map(|it| it.context("cannot log in to OpenStack")))?;
-        Ok(kept.insert(login.into()).clone())
+            .map_err(|fault| fault.map(|error| error.context("cannot log in to OpenStack")))?;
+        Ok(cached.insert(login.into()).clone())
     }
 
-    async fn log_in(&self) -> Result<Login, Fault> {
+    async fn request_token(&self) -> Result<Login, Fault> {
         #[derive(Deserialize)]
         struct Issued {
             token: Token,
@@ -133,7 +135,8 @@ impl Keystone {
         let reply =
             self.rest.attempt(&Call::post(self.url.clone()).json(&self.credentials)).await?;
         let Token { expires_at, project, catalog } = reply.json::<Issued>()?.token;
-        let token = reply.header("x-subject-token").context("Keystone gave no token")?.to_owned();
+        let token =
+            reply.header("x-subject-token").context("Keystone's reply has no token")?.to_owned();
         Ok(Login { token, renewal: renewal_time(expires_at.into()), project: project.id, catalog })
     }
 }
@@ -145,7 +148,7 @@ impl Signer for Keystone {
         Ok(())
     }
 
-    async fn forget(&self) {
+    async fn discard_token(&self) {
         *self.login.lock().await = None;
     }
 }

@@ -1,4 +1,4 @@
-//! Who kbake is to an OpenStack cloud, and where that cloud's services are.
+//! Logs in to an OpenStack cloud, and finds the URLs of its services.
 
 mod catalog;
 mod clouds_yaml;

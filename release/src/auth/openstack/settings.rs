@@ -9,17 +9,18 @@ use super::clouds_yaml::{self, Entry};
 use crate::environment::variable;
 use crate::setting_names::CLOUD;
 
-/// Users keep these out of the file. No other variable applies to a cloud of `clouds.yaml`, so that
-/// an `openrc` of another cloud cannot mix with it.
-const FILLED_IN: [&str; 2] = ["password", "application_credential_secret"];
-/// The older names of some variables.
+/// Users often leave these out of `clouds.yaml`, so variables may supply them. Apart from the region,
+/// no other variable applies to a cloud in that file, so that another cloud's `openrc` cannot mix with it.
+const SECRET_KEYS: [&str; 2] = ["password", "application_credential_secret"];
+/// The old and the current names of variables that were renamed.
 const ALIASES: [(&str, &str); 3] =
     [("tenant_name", "project_name"), ("tenant_id", "project_id"), ("endpoint_type", "interface")];
 
 pub(super) struct Settings(pub(super) Entry);
 
 impl Settings {
-    /// Those of the cloud called `name` or `OS_CLOUD`, else the variables', else the only cloud's.
+    /// Loads the cloud that `name` or `OS_CLOUD` selects in `clouds.yaml`. With neither, it uses the
+    /// `OS_*` variables, or else the only cloud in the file.
     pub(super) fn load(name: Option<&str>) -> Result<Self> {
         let variables = variables();
         let name = name.map(str::to_owned).or_else(|| variable(&["OS_CLOUD"]));
@@ -28,7 +29,7 @@ impl Settings {
         }
         let mut entry = choose(clouds_yaml::load()?, name)?;
         for (key, value) in variables {
-            if key == "region_name" || FILLED_IN.contains(&&*key) && !entry.contains_key(&key) {
+            if key == "region_name" || SECRET_KEYS.contains(&&*key) && !entry.contains_key(&key) {
                 entry.insert(key, value);
             }
         }
@@ -39,7 +40,7 @@ impl Settings {
         self.0.get(key).map(String::as_str)
     }
 
-    pub(super) fn need(&self, key: &str) -> Result<&str> {
+    pub(super) fn require(&self, key: &str) -> Result<&str> {
         let Some(value) = self.get(key) else {
             reject!("the OpenStack credentials lack `{key}`";
                 "put it under `auth` in clouds.yaml, or set OS_{}", key.to_uppercase());
@@ -48,6 +49,7 @@ impl Settings {
     }
 }
 
+/// The `OS_*` variables, under the keys that `clouds.yaml` has for them.
 fn variables() -> Entry {
     let read = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         let key = name.to_str()?.strip_prefix("OS_")?.to_lowercase();

@@ -1,4 +1,4 @@
-//! A request that can be sent again.
+//! The description of an HTTP request, from which each retry builds the request anew.
 
 use std::fmt;
 
@@ -19,13 +19,13 @@ pub(crate) struct Call {
     headers: Vec<(&'static str, String)>,
     body: Option<Box<dyn Fn() -> Stream + Send + Sync>>,
     pub(super) meter: Option<Meter>,
-    /// How many bytes of the body are content, for the meter.
-    counts: u64,
+    /// How far the meter advances when the request succeeds.
+    metered_bytes: u64,
 }
 
 impl Call {
     pub(crate) fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: Vec::new(), body: None, meter: None, counts: 0 }
+        Self { method, url, headers: Vec::new(), body: None, meter: None, metered_bytes: 0 }
     }
 
     pub(crate) fn get(url: Url) -> Self {
@@ -53,7 +53,7 @@ impl Call {
         value.into_iter().fold(self, |call, value| call.query(name, value))
     }
 
-    /// It replaces an earlier one of that name.
+    /// Sets a header, replacing any earlier one with that name.
     pub(crate) fn header(mut self, name: &'static str, value: impl ToString) -> Self {
         self.headers.push((name, value.to_string()));
         self
@@ -63,7 +63,7 @@ impl Call {
         value.into_iter().fold(self, |call, value| call.header(name, value))
     }
 
-    /// `open` gives the body anew for each attempt.
+    /// Sets the body. `open` is called once for each attempt.
     pub(crate) fn body(self, open: impl Fn() -> Stream + Send + Sync + 'static) -> Self {
         Self { body: Some(Box::new(open)), ..self }
     }
@@ -77,23 +77,24 @@ impl Call {
         self.header("content-type", "application/json").bytes(body.to_string())
     }
 
-    /// Shows the body's way on `meter`, and counts `bytes` there once it has arrived.
+    /// Shows the upload's progress on `meter`, and adds `bytes` to it once the request has succeeded.
     pub(crate) fn metered(self, meter: &Meter, bytes: u64) -> Self {
-        Self { meter: Some(meter.clone()), counts: bytes, ..self }
+        Self { meter: Some(meter.clone()), metered_bytes: bytes, ..self }
     }
 
-    pub(super) fn count_as_done(&self) {
-        self.meter.iter().for_each(|meter| meter.advance(self.counts));
+    pub(super) fn report_progress(&self) {
+        self.meter.iter().for_each(|meter| meter.advance(self.metered_bytes));
     }
 
     pub(super) fn request(&self) -> Result<(Request, Option<Stream>)> {
         let mut request = Request::new(self.method.clone(), self.url.clone());
         let (headers, body) = (request.headers_mut(), self.body.as_ref().map(|open| open()));
-        // Glance would word its errors in HTML.
+        // Without this header, Glance writes its errors in HTML.
         headers.insert(ACCEPT, HeaderValue::from_static("application/json, */*;q=0.5"));
         for (name, value) in &self.headers {
-            let value =
-                value.parse().with_context(|| format!("the header {name} cannot hold that"))?;
+            let value = value.parse().with_context(|| {
+                format!("the value for the header {name} has characters that HTTP does not allow")
+            })?;
             headers.insert(*name, value);
         }
         // Google and Azure refuse a POST or a PUT that does not state its length, even if that is 0.
@@ -110,7 +111,7 @@ impl fmt::Display for Call {
     }
 }
 
-/// The address of a service, which the user or a catalog has given as `source`.
+/// Parses a service's HTTP or HTTPS URL. `source` says where `text` came from, for the error.
 pub(crate) fn endpoint(text: &str, source: &str) -> Result<Url> {
     match Url::parse(text.trim()) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
@@ -118,7 +119,7 @@ pub(crate) fn endpoint(text: &str, source: &str) -> Result<Url> {
     }
 }
 
-/// `segments` below `base`. Each stays one segment, whatever it holds.
+/// Appends `segments` to the path of `base`. Each is escaped, so that it stays one segment.
 pub(crate) fn below<'a>(base: &Url, segments: impl IntoIterator<Item = &'a str>) -> Url {
     let mut url = base.clone();
     url.path_segments_mut().expect("an endpoint has a path").pop_if_empty().extend(segments);

@@ -1,4 +1,5 @@
-//! Calls to a cloud's REST API: signed, under the run's limits, and with refusals in its own words.
+//! A client for the clouds' REST APIs. It authenticates and retries requests, keeps to the run's
+//! transfer limits, and quotes the service's own message when a request is refused.
 
 mod call;
 mod refusal;
@@ -20,17 +21,17 @@ pub(crate) use self::call::{Call, below, endpoint};
 pub(crate) use self::refusal::{Refusal, Tolerate};
 use super::{Http, Meter};
 
-/// Far above a page of any listing.
+/// The limit on a reply's size, far above that of a page of any list.
 const LARGEST_REPLY: u64 = 64 << 20;
 
-/// Shows a cloud who kbake is.
+/// Adds a cloud's credentials to requests.
 #[async_trait]
 pub(crate) trait Signer: Send + Sync {
-    /// It runs within an attempt, and so must not call `Transfers::retry` itself.
+    /// This runs inside a retry loop, so it must not call [`Transfers::retry`] itself.
     async fn sign(&self, request: &mut Request) -> Result<(), Fault>;
 
-    /// Drops a token that was refused, so that the next request gets a new one.
-    async fn forget(&self) {}
+    /// Discards a cached token that was refused, so that the next request gets a new one.
+    async fn discard_token(&self) {}
 }
 
 #[derive(Clone)]
@@ -53,12 +54,13 @@ impl Reply {
     }
 
     pub(crate) fn json<T: DeserializeOwned>(&self) -> Result<T> {
-        serde_json::from_slice(&self.body).context("the reply is not what this API should give")
+        serde_json::from_slice(&self.body)
+            .context("the reply does not have the form that this API documents")
     }
 }
 
 impl Rest {
-    /// A client whose addresses carry their own signatures, or need none.
+    /// A client without credentials, for URLs that are signed already or need no signature.
     pub(crate) fn unsigned(transfers: &Transfers) -> Result<Self> {
         let http = Http::new(transfers, &[] as &[&str])?.into();
         Ok(Self { transfers: transfers.clone(), http, signer: None })
@@ -68,18 +70,18 @@ impl Rest {
         Self { signer: Some(signer), ..self }
     }
 
-    /// Makes `call` under the retry policy. The error of a refusal holds a [`Refusal`].
+    /// Sends `call`, with retries. If the server refuses it, the error contains a [`Refusal`].
     pub(crate) async fn send(&self, call: Call) -> Result<Reply> {
         let was_refused = AtomicBool::new(false);
         let attempt = || async {
             match self.attempt(&call).await {
-                // A token can be revoked before its time.
+                // A token can be revoked before it expires, so the first 401 gets a new token.
                 Err(Fault::Permanent(error))
                     if Refusal::status_of(&error) == Some(401)
                         && !was_refused.swap(true, Relaxed) =>
                 {
                     if let Some(signer) = &self.signer {
-                        signer.forget().await;
+                        signer.discard_token().await;
                     }
                     self.attempt(&call).await
                 }
@@ -87,24 +89,24 @@ impl Rest {
             }
         };
         let reply = self.transfers.retry(attempt).await?;
-        call.count_as_done();
+        call.report_progress();
         Ok(reply)
     }
 
-    /// The same, for the JSON in the reply.
+    /// Sends `call`, with retries, and parses the JSON in the reply.
     pub(crate) async fn json<T: DeserializeOwned>(&self, call: Call) -> Result<T> {
-        let described = call.to_string();
-        self.send(call).await?.json().context(described)
+        let request = call.to_string();
+        self.send(call).await?.json().context(request)
     }
 
-    /// One attempt.
+    /// Sends `call` once, and reads the whole reply.
     pub(crate) async fn attempt(&self, call: &Call) -> Result<Reply, Fault> {
         let response = self.open(call).await?;
         let (status, headers) = (response.status(), response.headers().clone());
         Ok(Reply { status, headers, body: self.http.read(response, LARGEST_REPLY).await? })
     }
 
-    /// One attempt, up to the head of the reply.
+    /// Sends `call` once, and returns as soon as the reply's headers have arrived.
     pub(crate) async fn open(&self, call: &Call) -> Result<Response, Fault> {
         let tally = call.meter.clone().unwrap_or_else(Meter::silent).tally();
         let (mut request, body) = call.request()?;

@@ -1,4 +1,4 @@
-//! The error replies of OpenStack, Google and Azure: what they say, and which may pass.
+//! Parses the error replies of OpenStack, Google and Azure, and decides which are worth a retry.
 
 use std::fmt;
 
@@ -11,8 +11,8 @@ use serde_json::Value;
 
 use crate::net::{Http, header_of, quote};
 
-/// What comes with a status of 400, 403 or 409, and still passes: a body that was damaged on its
-/// way, a limit on the rate, or a resource that is busy.
+/// The codes, or starts of messages, that are worth a retry although their status is 400, 403 or 409.
+/// They mean a body that was damaged in transit, a rate limit, or a resource that is busy.
 const TEMPORARY: [&str; 9] = [
     "Md5Mismatch",
     "Provided contentMD5",
@@ -30,7 +30,7 @@ const LONGEST_MESSAGE: usize = 600;
 #[derive(Debug)]
 pub(crate) struct Refusal {
     status: StatusCode,
-    /// The service's word for it, if it has one.
+    /// The service's error code. It is empty if the reply has none.
     pub(crate) code: String,
     message: String,
 }
@@ -38,20 +38,22 @@ pub(crate) struct Refusal {
 impl Refusal {
     pub(super) async fn read(http: &Http, response: Response, secrets: &[String]) -> Fault {
         let (status, by_status) = (response.status(), status_fault(&response));
-        let in_header = header_of(&response, "x-ms-error-code").map(str::to_owned);
+        let header_code = header_of(&response, "x-ms-error-code").map(str::to_owned);
         let body = http.read(response, 1 << 20).await.unwrap_or_default();
         let (code, message) = parse(&String::from_utf8_lossy(&body));
         let message = quote(&message, secrets.iter().map(String::as_str));
-        let code = quote(&in_header.unwrap_or(code), None);
+        let code = quote(&header_code.unwrap_or(code), None);
         let refusal =
             Self { status, code, message: message.chars().take(LONGEST_MESSAGE).collect() };
 
         // 422 is how Swift says that a body does not match its MD5.
-        let passes = status == StatusCode::UNPROCESSABLE_ENTITY
-            || TEMPORARY.iter().any(|it| refusal.code == *it || refusal.message.starts_with(it));
+        let is_temporary = status == StatusCode::UNPROCESSABLE_ENTITY
+            || TEMPORARY
+                .iter()
+                .any(|sign| refusal.code == *sign || refusal.message.starts_with(sign));
         let error = Error::new(refusal);
         match status.as_u16() {
-            _ if passes => Fault::temporary(error),
+            _ if is_temporary => Fault::temporary(error),
             401 => error
                 .hint("check the credentials; docs/clouds.md says where kbake finds them")
                 .into(),
@@ -62,7 +64,7 @@ impl Refusal {
         }
     }
 
-    /// The status of the reply that `error` tells of.
+    /// The HTTP status, if `error` was caused by a refusal.
     pub(crate) fn status_of(error: &Error) -> Option<u16> {
         find::<Self>(error).map(|refusal| refusal.status.as_u16())
     }
@@ -78,9 +80,9 @@ impl fmt::Display for Refusal {
 
 impl std::error::Error for Refusal {}
 
-/// Makes an answer of a refusal that the caller is prepared for.
+/// Lets a caller treat an expected refusal, such as 404, as a normal result.
 pub(crate) trait Tolerate<T> {
-    /// `None` for a refusal with one of `statuses`.
+    /// Turns a refusal with one of `statuses` into `Ok(None)`, and a success into `Ok(Some(_))`.
     fn tolerate(self, statuses: &[u16]) -> Result<Option<T>>;
 }
 
@@ -95,7 +97,7 @@ impl<T> Tolerate<T> for Result<T> {
     }
 }
 
-/// What a server that echoes `request` must not be quoted with.
+/// The tokens in `request`. They are removed from error messages, in case the server echoes them.
 pub(super) fn secrets(request: &Request) -> Vec<String> {
     let headers = ["authorization", "x-auth-token"].map(|name| request.headers().get(name));
     let values = headers.into_iter().flatten().filter_map(|value| value.to_str().ok());
@@ -126,6 +128,7 @@ fn text_at<'a>(json: &'a Value, key: &str) -> Option<&'a str> {
     }
 }
 
+/// `text` without its HTML or XML tags, on one line.
 fn without_markup(text: &str) -> String {
     let mut pieces = text.split('<');
     let first = pieces.next();

@@ -20,9 +20,9 @@ use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store, object};
 use crate::net::rest::Refusal;
 use crate::net::{Meter, damaged};
 
-/// Swift's usual limit, and what two rounds of Google's `compose` can join.
+/// Swift's default limit on a manifest's parts. Two rounds of Google's `compose` can join as many.
 const MOST_PARTS: usize = 1000;
-/// A kill loses the parts in flight.
+/// Kept low, because a run that is killed loses the parts that it is sending.
 const PARTS_AT_ONCE: usize = 8;
 
 pub(super) struct RestStore<S> {
@@ -85,11 +85,11 @@ impl<S: Service> Store for RestStore<S> {
             };
             match rest.transfers.retry(attempt).await {
                 Ok(bytes) => return Ok(Some(SmallFile { bytes, revision: found.revision })),
-                // Another job may have replaced it between the two requests.
+                // If another job has replaced the object between the two requests, start again.
                 Err(error) => {
-                    let is_overtaken = matches!(Refusal::status_of(&error), Some(404 | 412));
-                    let now = self.service.head(&name).await?.map(|it| it.revision);
-                    if !is_overtaken || now == Some(found.revision) {
+                    let is_stale = matches!(Refusal::status_of(&error), Some(404 | 412));
+                    let present = self.service.head(&name).await?.map(|object| object.revision);
+                    if !is_stale || present == Some(found.revision) {
                         return Err(error);
                     }
                 }
@@ -109,7 +109,7 @@ impl<S: Service> Store for RestStore<S> {
             1 => self.service.put(&write, &piece(content, &content.parts).await?).await,
             _ => self.write_in_parts(&write).await,
         };
-        // That would be the cause of a refusal.
+        // A file that changed while it was sent is the real cause of a refusal, so report that first.
         content.body.ensure_unchanged()?;
         written
     }
@@ -118,8 +118,8 @@ impl<S: Service> Store for RestStore<S> {
 impl<S: Service> RestStore<S> {
     async fn write_in_parts(&self, write: &Write<'_>) -> Result<bool> {
         let (content, stored) = (write.content, &self.service.stored_parts(write).await?);
-        let rows = content.parts.chunks(content.parts.len().div_ceil(MOST_PARTS));
-        let sends = Vec::from_iter(rows.map(|parts| self.send_part(write, parts, stored)));
+        let groups = content.parts.chunks(content.parts.len().div_ceil(MOST_PARTS));
+        let sends = Vec::from_iter(groups.map(|parts| self.send_part(write, parts, stored)));
         let at_once = PARTS_AT_ONCE.max(self.service.rest().transfers.jobs() / 4);
         let mut pieces: Vec<_> =
             stream::iter(sends).buffer_unordered(at_once).try_collect().await?;
@@ -128,6 +128,7 @@ impl<S: Service> RestStore<S> {
         self.service.join(write, &pieces, stored).await
     }
 
+    /// Uploads `parts` as one piece, unless that is among those already `stored`.
     async fn send_part(
         &self,
         write: &Write<'_>,
@@ -135,14 +136,16 @@ impl<S: Service> RestStore<S> {
         stored: &[StoredPart],
     ) -> Result<Piece> {
         let piece = piece(write.content, parts).await?;
-        match stored.iter().any(|part| part.is(&piece)) {
-            true => write.meter.advance(piece.size),
-            false => self.service.put_part(write, &piece).await?,
+        if stored.iter().any(|part| part.matches(&piece)) {
+            write.meter.advance(piece.size);
+        } else {
+            self.service.put_part(write, &piece).await?;
         }
         Ok(piece)
     }
 }
 
+/// Combines consecutive `parts` of `content` into the piece that one request sends.
 async fn piece(content: &Content, parts: &[Part]) -> Result<Piece> {
     let (start, size) = (parts[0].start, parts.iter().map(|part| part.size).sum());
     let id = format!("{}{start:016x}", Piece::id_prefix(content.digest));

@@ -1,61 +1,79 @@
-//! The calls that an object store supplies.
+//! The requests that each REST object store implements, and the types that they share.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use jiff::{SignedDuration, Timestamp};
 use kbake_common::digest::Digest;
 use kbake_common::transfers::Transfers;
 
-use crate::net::rest::{Call, Rest};
+use crate::net::rest::{Call, Reply, Rest};
 use crate::net::{Meter, Stream};
 use crate::store::Expect;
 use crate::store::content::Content;
 use crate::store::content_type::content_type;
 
-/// No upload takes this long.
+/// A part of this age counts as abandoned, since no upload takes this long.
 const ABANDONED: SignedDuration = SignedDuration::from_hours(24);
 
-/// One bucket. Names are whole paths in it.
+/// One bucket or container. Every `name` is an object's full path in it.
 #[async_trait]
 pub(in crate::store) trait Service: Sized + Send + Sync {
     async fn connect(transfers: &Transfers, bucket: &str) -> Result<Self>;
 
     fn rest(&self) -> &Rest;
 
-    /// Fails if the bucket is not there, or may not be looked into at `prefix`.
+    /// Fails if the bucket is not there, or if the objects under `prefix` may not be listed.
     async fn check(&self, prefix: &str) -> Result<()>;
 
+    /// Describes the object `name`, or returns `None` if there is none.
     async fn head(&self, name: &str) -> Result<Option<Object>>;
 
-    /// The call for the bytes of that very `object`, which gives 404 or 412 once it is replaced.
+    /// The request for the bytes of this revision of `object`. It gets 404 or 412 once that is replaced.
     fn download(&self, name: &str, object: &Object) -> Call;
 
-    /// Stores content that is one `piece`. `false` means that the name was not as expected.
+    /// Stores content that fits in one `piece`. Returns `false` if the stored object was not as expected.
     async fn put(&self, write: &Write<'_>, piece: &Piece) -> Result<bool>;
 
-    /// The parts that were sent for this name, of whichever content.
+    /// The parts that any run has uploaded for this object's name, for this content or for other content.
     async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<StoredPart>>;
 
     async fn put_part(&self, write: &Write<'_>, piece: &Piece) -> Result<()>;
 
-    /// Makes the object of `pieces`, and removes the parts that nothing needs any more, among them
-    /// those that were there `before`. `false` means that the name or a part was not as expected.
+    /// Joins `pieces` into the object, and deletes the parts that are no longer needed, including
+    /// `earlier_parts`. Returns `false` if the stored object was not as expected, or a part has gone.
     async fn join(
         &self,
         write: &Write<'_>,
         pieces: &[Piece],
-        before: &[StoredPart],
+        earlier_parts: &[StoredPart],
     ) -> Result<bool>;
 }
 
+/// An object that is in the store.
 pub(in crate::store) struct Object {
     pub(in crate::store) size: u64,
-    /// Unless another tool wrote it.
+    /// From the metadata that kbake writes. Another tool's object has none.
     pub(in crate::store) digest: Option<Digest>,
+    /// Changes whenever the object does.
     pub(in crate::store) revision: String,
 }
 
-/// What is to be stored.
+impl Object {
+    /// Reads the reply to a HEAD request, in which kbake's digest is the header `digest_header`.
+    #[cfg_attr(not(any(feature = "azure", feature = "openstack")), expect(dead_code))]
+    pub(in crate::store) fn from_headers(reply: &Reply, digest_header: &str) -> Result<Self> {
+        let required = |name| {
+            reply.header(name).with_context(|| format!("the store's reply has no {name} header"))
+        };
+        Ok(Self {
+            size: required("content-length")?.parse()?,
+            digest: reply.header(digest_header).and_then(|hex| Digest::from_hex(hex).ok()),
+            revision: required("etag")?.to_owned(),
+        })
+    }
+}
+
+/// One object that is being stored.
 pub(in crate::store) struct Write<'a> {
     pub(in crate::store) name: &'a str,
     pub(in crate::store) content: &'a Content,
@@ -72,14 +90,14 @@ impl Write<'_> {
         self.content.mutable.then_some("no-cache")
     }
 
-    /// The name of a part that is an object of its own. It lies beside the whole, so that the same
-    /// permissions hold for both.
+    /// The name under which the part `id` is stored as an object of its own. It is beside the final
+    /// object, so that the same permissions apply to both.
     pub(in crate::store) fn part_name(&self, id: &str) -> String {
         format!("{}.kbake-parts/{id}", self.name)
     }
 
-    /// Gives `call` the bytes of `piece`, in whatever `wrap` puts around them.
-    pub(in crate::store) fn carry(
+    /// Makes the bytes of `piece` the body of `call`. `wrap` may add a header and a trailer to them.
+    pub(in crate::store) fn attach(
         &self,
         call: Call,
         piece: &Piece,
@@ -92,7 +110,7 @@ impl Write<'_> {
 
 /// A range of the content, which goes in one request.
 pub(in crate::store) struct Piece {
-    /// It has one length for all content, as Azure demands.
+    /// All ids have the same length, which Azure requires of a blob's blocks.
     pub(in crate::store) id: String,
     pub(in crate::store) start: u64,
     pub(in crate::store) size: u64,
@@ -100,7 +118,7 @@ pub(in crate::store) struct Piece {
 }
 
 impl Piece {
-    /// How the id of each piece of this content starts.
+    /// The start of the id of every piece of the content with this `digest`.
     pub(in crate::store) fn id_prefix(digest: Digest) -> String {
         format!("{}-", &digest.hex()[..32])
     }
@@ -115,17 +133,17 @@ pub(in crate::store) struct StoredPart {
 }
 
 impl StoredPart {
-    pub(super) fn is(&self, piece: &Piece) -> bool {
+    pub(super) fn matches(&self, piece: &Piece) -> bool {
         self.id == piece.id
             && self.size == piece.size
-            && self.md5.as_ref().is_none_or(|it| *it == piece.md5)
+            && self.md5.as_ref().is_none_or(|md5| *md5 == piece.md5)
     }
 
     pub(in crate::store) fn belongs_to(&self, digest: Digest) -> bool {
         self.id.starts_with(&Piece::id_prefix(digest))
     }
 
-    /// A younger one may belong to an upload that is under way.
+    /// Whether the part is too old to belong to an upload that is still running.
     pub(in crate::store) fn is_abandoned(&self) -> bool {
         self.written.is_some_and(|time| Timestamp::now().duration_since(time) > ABANDONED)
     }

@@ -241,7 +241,7 @@ impl Arm {
                     .to_owned();
                 require(is_trusted || *self.disk_state(&source)? == "Unattached", 409, "Conflict")?;
                 require(!is_trusted || !source.contains("/disks/"), 400, "InvalidParameter")?;
-                // A version is of its definition's kind.
+                // A source that is a version has the properties of its definition.
                 let kind = &self.resources[source.split("/versions/").next().unwrap()];
                 let generation = |it: &Value| it["properties"]["hyperVGeneration"].clone();
                 require(generation(&definition) == generation(kind), 409, "Conflict")?;
@@ -352,7 +352,8 @@ fn is_valid_vhd(file: &File) -> bool {
         && footer[64..68] == (!sum).to_be_bytes()
 }
 
-/// Azure lists regions by their display names, and a version must stay in its own.
+/// Completes a version's publishing profile as Azure does, with the regions' display names.
+/// It refuses a profile that lacks the gallery's own region.
 fn publish(version: &mut Value, date: Value) -> Result<(), Reply> {
     let profile = &mut version["properties"]["publishingProfile"];
     let mut seen = Vec::new();

@@ -152,7 +152,7 @@ impl Cloud for Azure {
         (arm.all("virtualMachines").len(), arm.machines.started)
     }
 
-    /// It was started when the version was `latest`.
+    /// The machine names the definition, as one does that was started from `latest`.
     fn occupy(&self, id: &str) {
         let ((definition, version), own) =
             (id.split_once("/versions/").unwrap(), format!("{GROUP}/virtualMachines/own"));

@@ -227,7 +227,7 @@ impl Compute {
             .get(source.strip_prefix("projects/platform/global/images/").unwrap())
             .ok_or_else(not_found)?;
         check_labels(&instance["labels"])?;
-        // Google would take other values, and leave something behind or open.
+        // Google accepts other values, but those would leave a disk behind or expose the machine.
         assert!(
             instance["disks"][0]["autoDelete"] == true
                 && instance["scheduling"]["instanceTerminationAction"] == "DELETE"

@@ -11,7 +11,7 @@ use super::text;
 
 #[derive(Default)]
 pub(crate) struct Storage {
-    /// Each one's description and bytes.
+    /// Each object's metadata and bytes, by its name.
     pub(crate) objects: BTreeMap<String, (Value, Vec<u8>)>,
     generation: u64,
 }

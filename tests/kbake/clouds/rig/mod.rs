@@ -5,6 +5,7 @@
 
 pub(super) mod arm;
 pub(super) mod azure;
+pub(super) mod ceph;
 mod compute;
 pub(super) mod gcs;
 pub(super) mod google;
@@ -25,16 +26,16 @@ use crate::support::trial::Behaviour;
 use crate::transfers::rig::kbake;
 use crate::transfers::rig::proxy::{Action, Request};
 
-/// One test's own bucket.
+/// A bucket that belongs to one test.
 pub(super) trait Bucket: Sync + Sized {
     fn start() -> Self;
     /// `SCHEME://NAME`
     fn url(&self) -> String;
-    /// The server, for a proxy to stand in front of.
+    /// The store's host and port, so that a test can put a proxy in front of it.
     fn store_host(&self) -> String;
-    /// Has `command` find the store at `host`.
+    /// Configures `command` to reach the store at `host`.
     fn point_at_store(&self, command: &mut Command, host: &str);
-    /// As the cloud's own client reads it.
+    /// Downloads the object `name` with the cloud's own client.
     fn read(&self, name: &str) -> Vec<u8>;
     /// Stores `file` as the cloud's own client does.
     fn write(&self, name: &str, file: &Path);
@@ -52,27 +53,27 @@ pub(super) trait Bucket: Sync + Sized {
     }
 }
 
-/// One test's own project.
+/// A cloud project that belongs to one test.
 pub(super) trait Cloud: Sized {
     const NAME: &str;
-    /// What each verb is given.
+    /// The flags that select the project, which every subcommand gets.
     const PLACE: &[&str];
-    /// What `publish` needs, and what moves a pointer.
+    /// The flags that `publish` needs, including the one that moves a pointer.
     const PUBLISH: &[&str];
-    /// What gives others an image.
+    /// The flags that share or replicate an image.
     const SHARE: &[&str];
-    /// What a trial needs.
+    /// The flags that a trial needs.
     const TRIAL: &[&str];
 
     fn new() -> Self;
-    /// The server that gets the images.
+    /// The host and port of the server that receives the images.
     fn host(&self) -> String;
-    /// Has `command` find that server at `host`.
+    /// Configures `command` to reach the image server at `host`.
     fn point(&self, command: &mut Command, host: &str);
     fn behave(&self, behaviour: Behaviour);
     /// How many machines there are, and how many were ever started.
     fn machines(&self) -> (usize, usize);
-    /// Puts a machine of the user's own on the image.
+    /// Adds a user's machine that runs the image `id`.
     fn occupy(&self, id: &str);
     /// The ids of all images, whoever made them.
     fn images(&self) -> Vec<String>;
@@ -81,7 +82,7 @@ pub(super) trait Cloud: Sized {
     fn is_shared(&self, id: &str) -> bool;
     /// Unpacks the image's disk into `folder`, as `disk.raw`.
     fn fetch_disk(&self, id: &str, folder: &Path);
-    /// How many things that carried a disk are still there.
+    /// How many temporary uploads and staging resources are still there.
     fn leftovers(&self) -> usize;
 
     fn verb_through(&self, host: &str, verb: &str) -> Command {
@@ -141,7 +142,7 @@ pub(super) fn publish_sample(cloud: &impl Cloud, patch: u64, flags: &[&str]) -> 
     text(&place(cloud.publish(&sample(patch)).args(flags), 0)["id"])
 }
 
-/// The result of the only place.
+/// Runs `command`, and returns the JSON result for its only region, project or gallery.
 #[track_caller]
 pub(super) fn place(command: &mut Command, status: i32) -> Value {
     let mut result = result(command, status);

@@ -1,4 +1,4 @@
-//! A project of its own in real Keystone, Glance and Swift, which all tests share.
+//! Gives each test its own project in real Keystone, Glance and Swift servers, which all tests share.
 
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -73,7 +73,7 @@ static SERVERS: LazyLock<Servers> = LazyLock::new(|| {
 });
 
 impl Servers {
-    /// Returns the new thing's id.
+    /// Creates a resource of this `kind` in Keystone, and returns its id.
     fn create(&self, kind: &str, thing: Value) -> String {
         text(
             &call(
@@ -125,7 +125,7 @@ impl OpenStack {
         call(method, &format!("http://{}/v2/images{path}", SERVERS.glance), &self.token, body)
     }
 
-    /// Its entry in `clouds.yaml`.
+    /// The project's entry in `clouds.yaml`.
     pub(crate) fn entry(&self) -> Value {
         let auth = json!({
             "auth_url": self.keystone(), "username": "baker", "password": PASSWORD, "project_name": "nodes",
@@ -134,7 +134,7 @@ impl OpenStack {
         json!({ "auth": auth, "region_name": "north" })
     }
 
-    /// Has `command` use `entry`.
+    /// Gives `command` a `clouds.yaml` whose only cloud is `entry`.
     pub(crate) fn configure<'a>(&self, command: &'a mut Command, entry: &Value) -> &'a mut Command {
         let (file, path) =
             tempfile::NamedTempFile::new_in(self.home.path()).unwrap().keep().unwrap();

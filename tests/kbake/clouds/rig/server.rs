@@ -14,10 +14,10 @@ use crate::support::http::{Request, read};
 use crate::support::tools;
 
 pub(crate) trait Service: Send + 'static {
-    /// As tests/clouds/check_requests.py calls it.
+    /// The API's name in tests/clouds/check_requests.py.
     const API: &str;
 
-    /// An error is a reply like any other.
+    /// `Err` holds a refusal, which is sent like any other reply. That lets a stand-in use `?`.
     fn answer(&mut self, call: &mut Call) -> Result<Reply, Reply>;
 }
 
@@ -27,7 +27,7 @@ pub(crate) struct Call<'a> {
     pub(crate) query: BTreeMap<String, String>,
     /// The body, or that part of it which is JSON.
     pub(crate) json: Value,
-    /// Whether the API description has this call. It lacks the addresses that the cloud hands out.
+    /// Whether to check this call against the API description, which lacks the URLs that replies hand out.
     pub(crate) is_described: bool,
 }
 
@@ -36,7 +36,7 @@ impl Call<'_> {
         self.query.get(name).map(String::as_str)
     }
 
-    /// This server, as the caller reaches it.
+    /// This server's URL, as the caller reaches it.
     pub(crate) fn origin(&self) -> String {
         format!("http://{}", self.request.header("host"))
     }
@@ -57,7 +57,7 @@ impl Reply {
         Self::new(200, body.to_string())
     }
 
-    /// In a form that has what Nova's, Google's and Azure's have.
+    /// An error reply with the fields that Nova's, Google's and Azure's have in common.
     pub(crate) fn error(status: u16, code: &str) -> Self {
         Self::new(
             status,
@@ -75,7 +75,7 @@ pub(crate) fn not_found() -> Reply {
     Reply::error(404, "notFound")
 }
 
-/// Two items from the number `token` on, and the next token.
+/// A page of two items that starts at the index `token`, and the token of the next page.
 pub(crate) fn page(
     items: impl IntoIterator<Item = Value>,
     token: Option<&str>,
@@ -110,7 +110,7 @@ impl<S: Service> Server<S> {
         Self { host, shared }
     }
 
-    /// All that it knows, to read or to change. It answers nobody meanwhile.
+    /// Locks the stand-in's state, for a test to read or change. Requests wait until it is released.
     pub(crate) fn state(&self) -> MutexGuard<'_, S> {
         self.shared.service.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -127,7 +127,7 @@ impl<S: Service> Drop for Server<S> {
     }
 }
 
-/// What the description of `api` has to say against `requests`.
+/// Checks `requests` against the description of `api`. The output lists each violation.
 pub(crate) fn check_requests(api: &str, requests: &str) -> Output {
     let mut input = tempfile::tempfile().unwrap();
     input.write_all(requests.as_bytes()).and_then(|()| input.rewind()).unwrap();

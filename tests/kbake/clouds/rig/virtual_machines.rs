@@ -69,7 +69,7 @@ impl VirtualMachines {
         let vhd = vhds
             .get(&text(&properties["storageProfile"]["imageReference"]["id"]))
             .ok_or_else(not_found)?;
-        // trixie's cloud-init cannot hash a password.
+        // The login must be a valid key, because trixie's cloud-init cannot hash a password.
         let key = text(&system["linuxConfiguration"]["ssh"]["publicKeys"][0]["keyData"]);
         assert!(system["adminPassword"].is_null());
         shell(Path::new("/"), &format!("ssh-keygen -l -f - <<<'{key}'"));
@@ -80,7 +80,7 @@ impl VirtualMachines {
         )?;
         let is_ampere = text(&properties["hardwareProfile"]["vmSize"]).ends_with("ps_v5");
         require(!is_ampere || properties["securityProfile"].is_null(), 400, "BadRequest")?;
-        // Azure would take other values, and leave something behind.
+        // Azure accepts other values, but those would leave the disk or the network card behind.
         let card = &properties["networkProfile"]["networkInterfaceConfigurations"][0]["properties"];
         assert!(
             properties["storageProfile"]["osDisk"]["deleteOption"] == "Delete"

@@ -4,8 +4,9 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
+use crate::clouds::rig::ceph::Ceph;
 use crate::clouds::rig::{Bucket, for_each_cloud, lose_each_reply_once};
-use crate::support::process::kill_when;
+use crate::support::process::{Daemon, kill_when, wait_for};
 use crate::support::{Run, folder, write};
 use crate::transfers::rig::proxy::{Action, Harm, Proxy, Request};
 use crate::transfers::rig::{MIB, noise};
@@ -142,4 +143,23 @@ fn another_job_that_comes_between_is_not_overwritten<B: Bucket>() {
         overtaken(&bucket.store_host(), "stable.txt", mark(&bucket.store_host(), "v1.32.3"));
     mark(&proxy.host, "v1.32.2").fails(1, &["it says v1.32.3, which is newer"]);
     assert_eq!(bucket.read("v1/stable.txt"), b"v1.32.3");
+}
+
+#[test]
+fn ceph_overwrites_no_other_job_though_it_ignores_conditions() {
+    another_job_that_comes_between_is_not_overwritten::<Ceph>();
+}
+
+#[test]
+fn a_job_on_ceph_waits_while_another_holds_the_lock() {
+    let (ceph, (files, file)) = (Ceph::start(), one_file("file", "ours"));
+    let claim = "v1/file.kbake-lock/0";
+    ceph.write(claim, &file);
+    let mut upload = Daemon::start(&mut ceph.upload(&file, "v1"), &files.path().join("log"));
+    wait_for("three tries for the lock", 60, || ceph.gateway.count("PUT", "kbake-lock/") >= 3);
+    assert!(!ceph.names().contains(&"v1/file".to_owned()));
+
+    ceph.swift.client(&["object", "delete", "releases", claim]).succeeds();
+    assert!(upload.child().wait().unwrap().success());
+    assert_eq!(ceph.names(), ["v1/file", "v1/file.sha256"]);
 }

@@ -46,6 +46,8 @@ pub(crate) enum Action {
     LoseReply,
     /// Answers a CONNECT, and is then a server that speaks no TLS.
     Tunnel,
+    /// Passes the request on without this header.
+    DropHeader(&'static str),
     Upstream(Harm),
     Downstream(Harm),
 }
@@ -170,6 +172,10 @@ fn serve(mut client: &TcpStream, server: &str, rule: &Rule, log: &Log) -> io::Re
         }
         Action::Upstream(harm) => [Some(harm), None],
         Action::Downstream(harm) => [None, Some(harm)],
+        Action::DropHeader(name) => {
+            request.headers.retain(|(key, _)| key != name);
+            [None, None]
+        }
         Action::Pass | Action::LoseReply => [None, None],
     };
     if harms.contains(&Some(Harm::Reset)) {
