@@ -15,19 +15,18 @@ use super::source::{Sink, Source};
 use super::{gce, ova, qcow2, raw, vhd, zst};
 use crate::setting_names::SIZE;
 
-/// A way to keep a disk in a file.
+/// A file format for a disk.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Format {
     /// The disk's own bytes.
     Raw,
-    /// Those, compressed with Zstandard.
+    /// The raw disk, compressed with Zstandard.
     #[serde(rename = "raw.zst")]
     RawZst,
-    /// QEMU's, for OpenStack and libvirt.
+    /// QEMU's format, for OpenStack and libvirt.
     Qcow2,
-    /// The same with each cluster compressed.
+    /// qcow2 with each cluster compressed.
     Qcow2Compressed,
     /// A fixed VHD, for Azure.
     Vhd,
@@ -37,7 +36,7 @@ pub enum Format {
     Ova,
 }
 
-/// Those that are quickest to read come first.
+/// Every format, with those that are quickest to read first.
 pub(crate) const ALL: [Format; 7] = [
     Format::Raw,
     Format::Vhd,
@@ -48,16 +47,16 @@ pub(crate) const ALL: [Format; 7] = [
     Format::Ova,
 ];
 
-/// How a format is made and undone.
+/// The functions that convert the raw disk to a format, and back.
 pub(super) struct Conversion {
     /// Writes the disk to an empty file, and returns that file's digest.
     pub(super) write: fn(&Source, &File) -> Result<Digest>,
-    /// Reads a file that `write` has written.
+    /// Restores the raw disk from a file that `write` has written.
     pub(super) read: fn(&File, &Sink) -> Result<()>,
 }
 
 impl Format {
-    /// Its name in an image's folder.
+    /// The name of the format's file in an image's folder.
     pub fn file(self) -> &'static str {
         match self {
             Self::Raw => raw::FILE,
@@ -69,7 +68,7 @@ impl Format {
         }
     }
 
-    /// The raw disk needs none.
+    /// The format's conversion, or `None` for the raw format, which needs none.
     pub(super) fn conversion(self) -> Option<Conversion> {
         Some(match self {
             Self::Raw => return None,
@@ -84,7 +83,7 @@ impl Format {
         })
     }
 
-    /// Fails if it cannot hold a disk of `size` bytes.
+    /// Fails if the format cannot hold a disk of `size` bytes.
     pub(crate) fn check_size(self, size: u64) -> Result<()> {
         if self == Self::Vhd && size > vhd::LARGEST {
             reject!("Azure takes a VHD of at most {}", Size(vhd::LARGEST);
@@ -93,7 +92,7 @@ impl Format {
         Ok(())
     }
 
-    /// Writes its file into `folder`, where the raw one is already.
+    /// Writes the disk in this format into `folder`, which already holds the raw disk.
     pub(crate) fn write(self, source: &Source, folder: &Path) -> Result<DiskFile> {
         let path = folder.join(self.file());
         let digest = match self.conversion() {

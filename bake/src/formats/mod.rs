@@ -1,12 +1,12 @@
-//! The formats of a disk. The stages write the [`raw`] one, and each other is converted from it.
+//! The file formats of a disk. A bake writes the [`raw`] one, and converts it to the others.
 //!
 //! | file | does |
 //! |---|---|
-//! | [`open`] | Gives the disk in the format that a cloud wants. |
-//! | [`restore`] | Gets the raw disk back in a folder that came without it. |
-//! | [`list`] | Names the formats, and ties each to its file below. |
-//! | [`zst`], [`qcow2`], [`vhd`], [`gce`], [`ova`] | Write one format, and read what they have written. |
-//! | [`source`] | Hands them the raw disk in pieces, on all cores. |
+//! | [`open`] | Opens the disk in the format that a cloud needs, converting it if necessary. |
+//! | [`restore`] | Restores the raw disk from another format, for a folder that lacks it. |
+//! | [`list`] | Lists the formats, with the functions that write and read each. |
+//! | [`zst`], [`qcow2`], [`vhd`], [`gce`], [`ova`] | Each writes one format and reads it back. |
+//! | [`source`] | Reads the raw disk in pieces, on all cores, for those writers. |
 
 mod gce;
 mod list;

@@ -1,4 +1,4 @@
-//! An image's disk in the format that a cloud wants, whichever formats its folder has.
+//! Opens an image's disk in the format that a cloud needs, whichever formats its folder has.
 
 use std::fs::File;
 use std::path::Path;
@@ -17,10 +17,12 @@ use crate::host::Environment;
 impl Format {
     /// Opens the disk of `image` in this format, and checks it against `image.json`.
     ///
-    /// If `folder` lacks that file, the disk is converted into one with no name, in the cache's file system.
+    /// If `folder` lacks that format, the disk is converted into an unnamed temporary file in the
+    /// cache.
     pub fn open(self, folder: &Path, image: &Image, progress: &dyn Progress) -> Result<File> {
         let (path, listed) = (folder.join(self.file()), &image.formats);
-        // Both kinds of qcow2 have one name, and either will do.
+        // Match by file name, so that a compressed qcow2 serves for a plain one and the other way
+        // round.
         if let Some(listed) =
             listed.iter().find(|it| it.file == self.file() && self != Self::Raw && path.exists())
         {
@@ -49,5 +51,5 @@ impl Format {
 
 fn changed(path: &Path) -> Result<File> {
     reject!("{} does not match the digest in image.json", path.display();
-        "it has changed since it was baked, as a boot would change it: copy or bake it again")
+        "the disk has changed since it was baked, perhaps by being booted; copy or bake it again")
 }

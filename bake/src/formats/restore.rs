@@ -1,4 +1,5 @@
-//! The raw disk of an image whose folder may hold it only in another format.
+//! Provides an image's raw disk, and restores it from another format if the image's folder lacks
+//! it.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -15,16 +16,17 @@ use crate::host::{self, Environment};
 
 pub(super) const NO_ROOM: &str = "name a folder with room for the disk in KBAKE_CACHE_DIR";
 
-/// Where to read an image's raw disk, for as long as this lives.
+/// An image's raw disk. Its path is valid until this is dropped.
 #[derive(Debug)]
 pub struct RawDisk {
     path: PathBuf,
-    /// A copy with no name, so that nothing is left of it however kbake ends.
+    /// The restored disk, as an unnamed file, so that nothing is left behind however kbake ends.
     _restored: Option<File>,
 }
 
 impl RawDisk {
-    /// If `folder` has only another format, this unpacks and checks it, in the cache's file system.
+    /// Finds the raw disk in `folder`. If that has only another format, it is unpacked into the
+    /// cache and checked against `image.json`.
     pub fn open(folder: &Path, image: &Image, progress: &dyn Progress) -> Result<Self> {
         Self::open_in(folder, image, progress, || Ok(Environment::read()?.cache_folder))
     }
@@ -37,7 +39,8 @@ impl RawDisk {
     ) -> Result<Self> {
         let path = folder.join(&image.disk.file);
         let other = if path.exists() { None } else { other_format(folder, image) };
-        // With no disk at all, the caller finds the raw one missing.
+        // If the folder has no disk at all, return the raw one's path, for the caller to report as
+        // missing.
         let Some((other, conversion)) = other else {
             return Ok(Self { path, _restored: None });
         };
@@ -63,7 +66,8 @@ pub(super) fn unnamed_file(folder: &Path) -> Result<File> {
     tempfile::tempfile_in(folder).hint(NO_ROOM)
 }
 
-/// Those that `image.json` lists come first, as any other file may be the user's own. An old one lists none.
+/// The file in `folder` to restore the raw disk from. Files that `image.json` lists are preferred,
+/// since any other may be the user's own. An `image.json` of kbake 0.1.0 lists none.
 fn other_format(folder: &Path, image: &Image) -> Option<(PathBuf, Conversion)> {
     let mut formats = ALL.to_vec();
     formats.sort_by_key(|&format| !image.formats.iter().any(|listed| listed.file == format.file()));

@@ -1,4 +1,4 @@
-//! Holds each format against the program that users read it with.
+//! Checks each format with the program that users read it with.
 
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
@@ -35,7 +35,7 @@ impl Sample {
         file.set_len(size).unwrap();
         pieces.iter().for_each(|&(offset, bytes)| file.write_all_at(bytes, offset).unwrap());
         let used = Vec::from_iter(pieces.iter().map(|&(at, bytes)| at..at + bytes.len() as u64));
-        // It stands for the whole digest too, which would take seconds.
+        // Use the quick digest for both fields, since hashing the whole disk would take seconds.
         let digest = sparse::quick_digest(&file).unwrap();
         let image = json!({
             "format": 1, "kbake": "", "created": "2026-01-02T03:04:05Z", "distro": "a<b>&\"c'",
@@ -50,7 +50,8 @@ impl Sample {
         Self { folder, image: serde_json::from_value(image).unwrap() }
     }
 
-    /// More runs of data than a tar's header and its first extension list, and one at the very end.
+    /// A disk with more runs of data than fit in a tar's header and first extension, and one at its
+    /// very end.
     fn varied() -> Self {
         let (size, data) = (201 * MIB, [noise(0, 300_000), b"text ".repeat(MIB as usize)].concat());
         let mut pieces = vec![(0, &data[..])];
@@ -107,7 +108,7 @@ impl Sample {
     }
 }
 
-/// What passes only if the format's real reader finds the raw disk in it.
+/// A script that succeeds only if the format's real reader finds the raw disk in the file.
 fn real_reader(format: Format) -> &'static str {
     match format {
         Format::RawZst => "zstd -dc disk.raw.zst | cmp - disk.raw",
@@ -134,7 +135,7 @@ fn each_format_holds_the_disk_and_damage_is_noticed() {
         sample.shell(real_reader(format));
         sample.assert_restored_from(format.file());
 
-        // Within the noise, wherever the format puts that.
+        // Damage a byte of the incompressible data, wherever the format has put that.
         let offset = if format.file().ends_with("qcow2") { 400_000 } else { 200_000 };
         sample.overwrite(format.file(), offset, b"damage");
         assert!(!sample.passes(real_reader(format)), "{format:?}");

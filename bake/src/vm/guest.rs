@@ -1,12 +1,14 @@
 //! A running virtual machine.
 
 use std::process::Stdio;
+use std::sync::mpsc;
 
 use anyhow::{Result, anyhow};
 use kbake_common::fail;
 use kbake_common::size::Size;
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
+use tokio::runtime::Handle;
 use tokio::sync::watch;
 
 use super::console::{self, End, Screen};
@@ -16,14 +18,27 @@ pub struct Guest {
     qemu: Child,
     screen: watch::Receiver<Screen>,
     memory: u64,
+    /// Dropping this ends the thread that started QEMU.
+    _parent_thread: mpsc::Sender<()>,
 }
 
 impl Guest {
     pub(super) fn start(mut command: Command, memory: u64, log: fs_err::File) -> Result<Self> {
-        let mut qemu = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        // The kernel kills QEMU when the thread that started it ends, so it gets its own thread.
+        let (report_start, started) = mpsc::channel();
+        let (parent_thread, dropped) = mpsc::channel();
+        let runtime = Handle::current();
+        std::thread::spawn(move || {
+            let _runtime = runtime.enter();
+            let qemu = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+            drop(command);
+            let _ = report_start.send(qemu);
+            let _ = dropped.recv();
+        });
+        let mut qemu = started.recv()??;
         let (sender, screen) = watch::channel(Screen::default());
         tokio::spawn(console::follow(qemu.stdout.take().expect("it is piped"), log, sender));
-        Ok(Self { qemu, screen, memory })
+        Ok(Self { qemu, screen, memory, _parent_thread: parent_thread })
     }
 
     /// Whether the guest has powered off or is stuck, or `None` while it is still running.
@@ -66,5 +81,28 @@ impl Guest {
                 "each guest needs {} of memory, and room in TMPDIR", Size(self.memory));
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_guest_outlives_the_thread_that_started_it() {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let start = async {
+            let mut command = Command::new("setpriv");
+            command.args(["--pdeathsig", "KILL", "sh", "-c", "echo up; sleep 1; echo alive"]);
+            let guest =
+                Guest::start(command, 0, fs_err::File::create(log.path()).unwrap()).unwrap();
+            guest.screen.clone().wait_for(|screen| !screen.last_lines.is_empty()).await.unwrap();
+            guest
+        };
+        let guest = std::thread::scope(|scope| scope.spawn(|| runtime.block_on(start)).join());
+        let guest = guest.unwrap();
+        runtime.block_on(guest.ended());
+        assert_eq!(guest.screen.borrow().last_lines, ["up", "alive"]);
     }
 }

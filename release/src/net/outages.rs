@@ -9,15 +9,16 @@ use kbake_common::fail;
 use reqwest::StatusCode;
 use url::Origin;
 
-/// Longer than a restart, or the failover of a load balancer.
+/// How long a server may fail without a break. It is longer than a restart or a load balancer's
+/// failover.
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// Whether a reply says that the server cannot work, whatever was asked of it.
+/// Whether the status means that the server is failing as a whole, and not just for this request.
 pub(super) fn is_outage(status: StatusCode) -> bool {
     matches!(status.as_u16(), 500 | 502..=504)
 }
 
-/// The first and the latest failure of each server since it last answered.
+/// For each server that is failing, the times of its first and its latest failure in a row.
 #[derive(Default)]
 pub(super) struct Outages(Mutex<HashMap<Origin, (Instant, Instant)>>);
 

@@ -1,4 +1,4 @@
-//! Reads a file for the network, at little more than the cost of one copy.
+//! Reads a file in chunks for an upload, with few allocations and few switches between threads.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -12,15 +12,16 @@ use bytes::{Bytes, BytesMut};
 use kbake_common::task::blocking;
 use rustix::io::{ReadWriteFlags, preadv2};
 
-/// Small enough to stay in a core's cache until it is sent, and for many streams at once.
+/// The size of a chunk. It is small enough to stay in a core's cache, and for many uploads to run
+/// at once.
 const CHUNK: u64 = 256 << 10;
 
 /// A range of a file, chunk by chunk.
 pub(super) struct Reader {
     file: Arc<File>,
     unread: Range<u64>,
-    /// The chunks that were handed out, oldest first. Each is used again once it has been dropped,
-    /// since the kernel takes longer to supply a page than to fill it.
+    /// The chunks that were handed out, oldest first. Their buffers are reused once the receiver
+    /// has dropped them, since getting fresh pages from the kernel takes longer than filling them.
     lent: VecDeque<Bytes>,
 }
 
@@ -39,7 +40,8 @@ impl Reader {
         let mut chunk = free.map(BytesMut::from).unwrap_or_default();
         chunk.resize((self.unread.start - offset) as usize, 0);
 
-        // What the page cache holds is not worth a hop to another thread. Any error comes again.
+        // Read what the page cache holds without blocking, and leave only the rest to a blocking
+        // thread. An error is ignored here, as the blocking read will report it.
         let slices = &mut [IoSliceMut::new(&mut chunk)];
         let cached = preadv2(&self.file, slices, offset, ReadWriteFlags::NOWAIT).unwrap_or(0);
         if cached < chunk.len() {

@@ -7,7 +7,8 @@ use kbake_common::digest::Digest;
 use kbake_common::retry::Fault;
 use reqwest::{Response, header};
 
-/// The fault of content that changed on its way, which it may not do again.
+/// The fault for content that does not match its digest. It is temporary, as the network may be the
+/// cause.
 pub(crate) fn damaged(digest: Digest) -> Fault {
     Fault::temporary(anyhow!("what arrived does not match the digest {digest}"))
 }
@@ -17,15 +18,17 @@ pub(crate) fn header_of(response: &Response, name: impl header::AsHeaderName) ->
     response.headers().get(name)?.to_str().ok()
 }
 
-/// When to renew a secret that expires at `expiry`, so that no request arrives with a dead one.
+/// When to renew a token that expires at `expiry`: early enough that no request arrives with an
+/// expired one.
 pub(crate) fn renewal_time(expiry: SystemTime) -> SystemTime {
     let left = expiry.duration_since(SystemTime::now()).unwrap_or_default();
     expiry - (left / 4).min(Duration::from_secs(60))
 }
 
-/// A server's own words, fit to print: one line, with no control character and none of `secrets`.
+/// Makes a server's error message safe to print. It keeps the first line, and removes control
+/// characters, `secrets` and the queries of URLs.
 pub(crate) fn quote<'a>(message: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
-    // AWS goes on, after the first line, to echo the whole request.
+    // Keep only the first line: after it, AWS echoes the whole request.
     let line = message.trim().lines().next().unwrap_or_default().replace(char::is_control, " ");
     let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
     let line = secrets.fold(line, |line, secret| line.replace(secret, "***"));

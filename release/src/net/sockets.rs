@@ -1,4 +1,5 @@
-//! What this process has written to its sockets, and the peers have not yet taken.
+//! Finds out how many bytes this process has written to its sockets that the peers have not
+//! acknowledged.
 //!
 //! `ioctl(SIOCOUTQ)` would say the same, but reqwest does not hand out its sockets. And
 //! `TCP_USER_TIMEOUT` only ends a stall: it cannot tell that a slow link is still draining.
@@ -8,8 +9,8 @@ use std::fs;
 
 /// Unacknowledged bytes by socket. While this changes, something is still being sent.
 ///
-/// An HTTP client does not say which socket carries a request, so a stall can go unnoticed while
-/// other requests send. It is empty where there is no Linux `/proc`.
+/// The HTTP client does not say which socket carries a request, so one stalled request can go
+/// unnoticed while others are sending. The map is empty if `/proc` is not available.
 pub(super) fn unsent() -> BTreeMap<u64, u64> {
     let descriptors = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let ours: HashSet<u64> = descriptors
@@ -23,7 +24,7 @@ pub(super) fn unsent() -> BTreeMap<u64, u64> {
     rows.filter(|(inode, queued)| *queued > 0 && ours.contains(inode)).collect()
 }
 
-/// A socket's inode and `tx_queue`, as in the kernel's `proc_net_tcp` document.
+/// Parses a socket's inode and `tx_queue` from a row of /proc/net/tcp.
 fn parse_row(row: &str) -> Option<(u64, u64)> {
     let mut fields = row.split_whitespace();
     let (queued, _) = fields.nth(4)?.split_once(':')?;

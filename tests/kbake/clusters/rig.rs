@@ -1,4 +1,4 @@
-//! The way from a release to a cluster, as a user behind an air gap goes it.
+//! The steps from a Kubernetes release to a cluster, as a user without internet access takes them.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -7,7 +7,7 @@ use tempfile::TempDir;
 
 use crate::support::{Run, folder, kbake, tools, write};
 
-/// Where the addons' images are moved to. It is never asked.
+/// The registry that the addons' images are renamed to. It is never contacted.
 pub(crate) const REGISTRY: &str = "mirror.example/k8s";
 
 /// A working folder, in which `usb` is the archive of images and `node` the baked image.
@@ -55,7 +55,7 @@ impl Chain {
     /// Fetches kubeadm's images, and those of the built-in DNS, which it renders into `addons`.
     pub(crate) fn fetch_with_dns(&self) {
         self.kbake(&["addons", "--output=public"]).succeeds();
-        // No fluentd can be had to build its image from.
+        // Leave out the logging addon, since the tests have no fluentd to build its image from.
         fs_err::remove_file(self.path("public/logging.yaml")).unwrap();
         self.fetch(&["public", "--kubernetes", self.kubernetes().to_str().unwrap()]);
         self.kbake(&["addons", "public", "--registry", REGISTRY, "--output=addons"]).succeeds();

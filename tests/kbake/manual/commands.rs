@@ -71,7 +71,8 @@ fn in_script(place: &str, script: &str) -> Vec<Example> {
     examples
 }
 
-/// A restricted bash with no `PATH` splits the words, and can start or write nothing.
+/// Splits a line into words with a restricted bash. With no `PATH`, that can run no program and
+/// write no file.
 fn expand(variables: &str, words: &str) -> Vec<String> {
     let mut bash = Command::new("/bin/bash");
     bash.args(["-rfuec", &format!("{variables}printf '%s\\0' {words}")]).env("PATH", "/nowhere");

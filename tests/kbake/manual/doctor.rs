@@ -8,7 +8,8 @@ use crate::images::rig::archive::Signer;
 use crate::images::rig::tiny::{SUITE, Tiny};
 use crate::support::{Run, confined, isolate, kbake};
 
-/// Answers for its version, and as for KVM exits with `$KVM`. No test depends on the host's KVM.
+/// A stand-in for QEMU. It prints a version, and exits with `$KVM` when asked to use KVM, so that
+/// no test depends on the host's KVM.
 const QEMU: &str = "#!/bin/sh
 [ \"$1\" != --version ] || exec echo 'QEMU emulator version 9.9 (a stand-in)'
 exit ${KVM:-0}";
@@ -59,7 +60,7 @@ fn a_machine_that_can_bake_passes_despite_a_warning() {
         assert!(rows.iter().any(|it| it == row), "no {row:?} in:\n{text}");
     }
     assert!(text.contains("so each boot takes minutes\n  hint: "), "{text}");
-    // Other tests use memory and space meanwhile.
+    // Allow a warning for memory and disk space, since other tests are using them.
     let mut failed = rows.iter().filter(|row| row.starts_with("FAILED")).peekable();
     assert_eq!(output.status.success(), failed.peek().is_none());
     assert!(failed.all(|row| ["memory", "cache", "output"].iter().any(|it| row.contains(it))));

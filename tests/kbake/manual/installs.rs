@@ -106,7 +106,7 @@ fn the_tarball_is_reproducible_and_its_kbake_is_static() {
          ls man/man1/kbake{,-image}.1 doc/kbake/{LICENSE,README.md,docs/install.md} kbake/helm-plugin/plugin.yaml
          ls bash-completion/completions/kbake zsh/site-functions/_kbake fish/*/kbake.fish",
     );
-    // With nothing beside it, there is no library that it could load.
+    // Run it in an empty root folder, where it could load no shared library.
     let alone = shell(path, "unshare --map-root-user --root=bin /kbake --version");
     assert_eq!(alone, format!("kbake {VERSION}\n"));
     assert_bakes(path);
@@ -118,7 +118,8 @@ fn the_tarball_for_arm64_bakes_the_same_bytes_on_such_a_host() {
     let (_turn, work) = (turn(), folder());
     let mut dist = builder("scripts/dist", work.path());
     dist.arg(work.path()).env("ARCH", "arm64").env("PROFILE", "dev");
-    // What another compiler builds would push the tests' own build out.
+    // Use another build folder, since a cross build would replace what the tests' own build has
+    // cached.
     dist.env("RUSTC", tools().join("arm64-rust/rustc"));
     dist.env("CARGO_BUILD_BUILD_DIR", scratch().join("arm64-build")).succeeds();
     let name = format!("kbake-{VERSION}-aarch64-linux");
@@ -152,7 +153,8 @@ fn a_tarball_for_a_machine_that_kbake_does_not_know_is_refused() {
 #[ignore = "test-full"]
 fn every_crate_is_packaged_with_its_licence_and_builds() {
     let (_turn, work) = (turn(), folder());
-    // Cargo takes a packaged version never to change, so would build on an earlier run's crates.
+    // Cargo assumes that a packaged version never changes, and would reuse an earlier run's build
+    // of it.
     shell(
         build_folder(),
         r#"rm -rf "${CARGO_HOME:-$HOME/.cargo}"/registry/{src,cache}/-*/kbake-*
@@ -162,7 +164,7 @@ fn every_crate_is_packaged_with_its_licence_and_builds() {
     );
     let mut cargo = builder("cargo", work.path());
     cargo.args(["package", "--workspace", "--locked", "--allow-dirty"]);
-    // A packaged member has lost the workspace's profile.
+    // Pass the profile's settings again, since a packaged crate lacks those of the workspace.
     cargo.args(["--config", r#"profile.dev.package."*".debug=false"#]).succeeds();
 
     for name in ["", "-bake", "-common", "-manifests", "-overlays", "-release"] {

@@ -57,7 +57,7 @@ fn the_record_lists_what_differs_from_the_build_that_was_published_before() {
     assert!(project.release(&["--plan"]).succeeds().contains("files   nothing: it is done"));
     let first = project.build();
 
-    // A build that is planned and never published is not the one before.
+    // A build that was planned but never published does not count as the previous one.
     project.write("bin/tool", "2");
     project.release(&["--update=edits", "--plan"]).succeeds();
     project.write("bin/other", "");

@@ -94,7 +94,7 @@ fn a_library_names_the_key_in_a_release_and_the_flag_in_a_command() {
     let project = Project::new(&format!("[[addons]]\nmap = 'quay.io'\n{UPLOAD}"));
     project.release(&[]).fails(2, &["`map` quay.io has no ="]);
     kbake("addons").arg("--map=quay.io").fails(2, &["--map quay.io has no ="]);
-    // No file has this one.
+    // `only` is not a key of the file, so even a release's message writes it as a flag.
     Project::new(&format!("[[addons]]\n{UPLOAD}"))
         .release(&["--only=addons"])
         .fails(2, &["which --only follows"]);

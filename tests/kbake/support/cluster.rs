@@ -9,7 +9,8 @@ use tempfile::TempDir;
 use super::process::{Daemon, free_port, wait_for};
 use super::{Run, tools};
 
-/// Self-signed, and so its own CA. kubelet takes no kubeconfig that has only a token.
+/// Makes the administrator's self-signed certificate, which is its own CA. kubelet refuses a
+/// kubeconfig that has only a token.
 const MAKE_CERTIFICATE: &str = "req -x509 -newkey rsa:2048 -nodes -subj /O=system:masters/CN=admin -keyout key -out certificate";
 
 pub(crate) struct Cluster {

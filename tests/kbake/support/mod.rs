@@ -19,7 +19,8 @@ pub(crate) const NOWHERE: &str = "http://127.0.0.1:9";
 
 /// The built binary, cut off from the real world's hosts and the caller's credentials.
 pub(crate) fn kbake() -> Command {
-    // A link of the run's own, as the test of `cargo package` builds another kbake in its place.
+    // Run a hard link to the binary, since the test of `cargo package` builds another kbake at its
+    // path.
     static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
         let link = scratch().join("kbake");
         let _ = fs_err::remove_file(&link);
@@ -31,7 +32,8 @@ pub(crate) fn kbake() -> Command {
     command
 }
 
-/// kbake as root in a user namespace, after `setup` has run there. `setup` may start it itself.
+/// Runs kbake as root in a user namespace, after the shell script `setup`. That can run kbake
+/// itself as "$@".
 pub(crate) fn confined(setup: &str) -> Command {
     let mut command = Command::new("unshare");
     let script = format!("{setup}\nexec \"$@\"");

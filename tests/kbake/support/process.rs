@@ -47,7 +47,7 @@ pub(crate) fn free_port() -> u16 {
     TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
 }
 
-/// Polls until `ready`. The limit only ends a hang.
+/// Polls until `ready`. The time limit is there only to end a test that hangs.
 #[track_caller]
 pub(crate) fn wait_for(what: &str, seconds: u64, mut ready: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(seconds);

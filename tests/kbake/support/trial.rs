@@ -1,4 +1,4 @@
-//! The machine that a cloud's stand-in starts for a trial: a real one under QEMU, or an actor.
+//! The machine that a cloud's stand-in starts for a trial: a real one under QEMU, or a script.
 
 use std::path::PathBuf;
 
@@ -32,7 +32,7 @@ pub(crate) struct Machine {
     booted: Option<Booted>,
 }
 
-/// The guest goes first, and its disks after it.
+/// A machine under QEMU. The fields are dropped in order, so the guest stops before its disks go.
 struct Booted {
     _guest: vm::Guest,
     _disks: [Disk; 2],
@@ -58,17 +58,15 @@ impl Machine {
         let (folder, runtime) = (folder(), Runtime::new().unwrap());
         let (disk, seed) = (write_disk(&folder), Seed::new("trial", config).write().unwrap());
         let log = fs_err::File::create(folder.path().join("console")).unwrap();
-        // On the runtime's own thread: a guest dies with the one that started it, and this one ends with its connection.
-        let start = runtime.spawn(async move {
+        let (guest, disks) = runtime.block_on(async {
             let qemu = Qemu::locate(Architecture::Amd64, firmware).unwrap();
             let qemu = qemu.started_through(kbake().get_program().as_ref()).tried(&Silent).await;
-            // A trial has no second attempt for a fault of the emulator's.
+            // Emulate on one thread, since a trial is not repeated if QEMU's threads race.
             let qemu = qemu.without_races().unwrap_or(qemu);
             let size = fs_err::metadata(&disk).unwrap().len();
             let disks = [Disk::copy_on_write(&qemu, &disk, size).await.unwrap(), seed];
             (vm::Machine::new(&qemu).disks(&disks).dhcp_network(&[]).start(log).unwrap(), disks)
         });
-        let (guest, disks) = runtime.block_on(start).unwrap();
         Self {
             behaviour,
             name,

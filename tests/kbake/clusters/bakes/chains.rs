@@ -15,7 +15,7 @@ use crate::support::{Run, result};
 fn mirrored_images_a_baked_node_and_moved_addons_make_a_cluster() {
     let (_turn, chain) = (turn(), Chain::new("kubernetes"));
     chain.fetch_with_dns();
-    // As an editor on Windows saves it.
+    // Use the line ends and byte order mark of an editor on Windows.
     chain.write(
         "app.yaml",
         format!("\u{feff}{}", include_str!("../app.yaml").replace('\n', "\r\n")),
@@ -63,7 +63,7 @@ fn the_newest_kubernetes_on_containerd_2_makes_three_hardened_nodes_a_cluster_on
 {
     let (_turn, chain) = (turn(), Chain::new("kubernetes-newest"));
     chain.fetch_with_dns();
-    // By the digest of its index, as Cilium names its images.
+    // Name the image by the digest of its index, as Cilium does.
     let busybox = Layout::open(&chain.upstream()).unwrap().find(&"busybox".parse().unwrap());
     let busybox = format!("{REGISTRY}/library/busybox@{}", busybox.unwrap().unwrap().digest);
     chain.write("network.yaml", include_str!("../network.yaml").replace("BUSYBOX", &busybox));

@@ -11,7 +11,7 @@ use crate::images::bakes::turn;
 use crate::images::rig::containers;
 use crate::support::{Run, result};
 
-/// The verdict on an image that `script` has spoilt, with the container images that `fetch` brings.
+/// Verifies in a cluster an image that `script` has broken. `fetch` gets the container images.
 fn verdict_after(script: &str, fetch: fn(&Chain)) -> Value {
     let (_turn, chain) = (turn(), Chain::new("kubernetes"));
     fetch(&chain);
@@ -24,7 +24,8 @@ fn real_images(chain: &Chain) {
     chain.fetch(&["--kubernetes", chain.kubernetes().to_str().unwrap()]);
 }
 
-/// pause under each of kubeadm's names saves minutes, where no API server is to start.
+/// Uses the pause image under each of kubeadm's names. That saves minutes in a test that needs no
+/// API server.
 fn only_pause(chain: &Chain) {
     let mut kubeadm = Command::new(chain.kubernetes().join("kubeadm"));
     let names =

@@ -1,4 +1,5 @@
-//! What comes before the nodes boot, and what becomes of their QEMUs. No boot is waited for.
+//! The steps before a cluster's nodes boot, and how their QEMU processes end. No test waits for a
+//! boot.
 
 use std::path::Path;
 use std::process::Command;
@@ -12,7 +13,7 @@ use crate::images::bakes::turn;
 use crate::support::process::{Daemon, wait_for};
 use crate::support::{Run, result};
 
-/// The real one, which first notes each node's options and process.
+/// A wrapper around the real QEMU that records each node's options and process id.
 const QEMU: &str = r#"#!/bin/bash
 if [[ $* == *hubport* ]]; then echo "$*" >>options; echo $$ >>nodes; fi
 exec /usr/bin/qemu-system-x86_64 "$@"
@@ -39,7 +40,7 @@ fn await_nodes(chain: &Chain) -> Vec<Pid> {
     listed().lines().map(|id| Pid::from_raw(id.parse().unwrap()).unwrap()).collect()
 }
 
-/// A zombie, which has no command line, runs no more.
+/// Whether the process is running. A zombie, which has an empty command line, is not.
 fn is_running(process: &Pid) -> bool {
     fs_err::read(format!("/proc/{process}/cmdline")).is_ok_and(|line| !line.is_empty())
 }
@@ -73,7 +74,8 @@ fn however_kbake_ends_no_qemu_is_left() {
         kill_process(Pid::from_child(kbake.child()), signal).unwrap();
         wait_for("the nodes to end", 30, || !nodes.iter().any(is_running));
 
-        // The wires are all that a node has: no user network, tap or listening socket.
+        // A node's only network is its socket pairs: it has no user network, tap device or
+        // listening socket.
         let options = fs_err::read_to_string(chain.path("options")).unwrap();
         let words = Vec::from_iter(options.split_whitespace());
         let networks =

@@ -28,7 +28,7 @@ fn with_an_image(tables: &str) -> Project {
 #[test]
 fn an_image_is_baked_booted_twice_and_only_then_published() {
     let (_turn, project) = (turn(), with_an_image("[verify]\ntimeout = '1s'"));
-    // No guest comes up in a second.
+    // The timeout of one second makes verify fail, as no guest boots that quickly.
     project.release(&[]).fails(1, &["failed verify, and was not published"]);
     assert_eq!(tree(&project.path("releases")).len(), 0);
 

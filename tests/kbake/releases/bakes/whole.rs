@@ -101,7 +101,7 @@ impl World {
         assert!(!self.target.has("k8s/hyperkube:v1.32.3"));
     }
 
-    /// Holds every entry of `record` against curl, sha256sum, crane and the cloud's own state.
+    /// Checks every entry of `record` with curl, sha256sum, crane and the stand-in cloud's state.
     fn confirm(&self, project: &Project, record: &Value) {
         let fetch = |location: &Value| match text(location).strip_prefix("s3://") {
             Some(key) => format!("curl -sSf --noproxy '*' 'http://{}/{key}'", self.minio.host),
@@ -160,7 +160,7 @@ fn a_killed_release_is_completed_and_one_split_into_jobs_gives_the_same_digests(
     world.release(&project, &["--plan"]).succeeds();
     assert_eq!(world.writes(), [0; 3]);
 
-    // No guest comes up in a second.
+    // The timeout of one second makes verify fail, as no guest boots that quickly.
     world.release(&project, &["--only", IMAGE]).fails(1, &["failed verify, and was not published"]);
     assert_eq!(world.writes(), [0; 3]);
     project.edit("'1s'", "'15m'");
@@ -177,7 +177,7 @@ fn a_killed_release_is_completed_and_one_split_into_jobs_gives_the_same_digests(
     // A second verify would fail.
     project.edit("'15m'", "'1s'");
     world.release(&project, &[]).succeeds();
-    // Only those that were in flight at the kill may go twice.
+    // Only the parts that were being sent at the kill may be sent twice.
     let again = Vec::from_iter(world.parts_sent().into_iter().filter(|it| arrived.contains(it)));
     assert_eq!(again, arrived);
     let record = project.json("out/release/release.json");
@@ -190,7 +190,7 @@ fn a_killed_release_is_completed_and_one_split_into_jobs_gives_the_same_digests(
     assert_eq!(third.iter().filter(|it| it.ends_with(" present")).count(), 5, "{third:?}");
     assert_eq!(world.writes(), writes);
 
-    // Into another account, and a folder, which keeps the disk's holes.
+    // Release again into another account, and into a folder, where the disk stays sparse.
     world.cloud = StandIn::start();
     project.edit("verify = true", "verify = false");
     project.edit("s3://bucket/k8s", project.path("shared").to_str().unwrap());
