@@ -15,6 +15,9 @@ use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 use super::raw;
 use super::source::{Sink, Source, in_parallel};
 
+/// An instance's disk has the size of its image unless the user asks for more, and this is GCE's
+/// minimum for a boot disk. The added zeros take no room in a sparse tar.
+const SMALLEST_DISK: u64 = 10 * GIB;
 const PIECE: u64 = MIB;
 /// A minimal gzip header: deflate, no flags, no time, made on Unix.
 const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
@@ -66,7 +69,7 @@ impl Deflated {
 
 /// The tar's headers, which list where each run of data belongs in the sparse file.
 fn tar_headers(source: &Source, starts: &[u64]) -> io::Result<Vec<u8>> {
-    let size = source.size().next_multiple_of(GIB);
+    let size = source.size().next_multiple_of(GIB).max(SMALLEST_DISK);
     let rows = starts.chunk_by(|before, after| before + PIECE == *after);
     let mut runs = Vec::from_iter(rows.map(|row| row[0]..row[row.len() - 1] + PIECE));
     // A last, empty run tells tar the file's full length.

@@ -177,8 +177,7 @@ fn a_vhd_has_the_footer_that_azure_reads() {
 
 #[test]
 fn googles_tarball_is_one_gnu_member_of_whole_gibibytes_in_one_gzip_member() {
-    // Past 8 GiB, a tar's numbers are no longer octal.
-    for (size, gibibytes) in [(MIB, 1), (GIB, 1), (9 * GIB + MIB, 10)] {
+    for (size, gibibytes) in [(MIB, 10), (11 * GIB, 11), (11 * GIB + MIB, 12)] {
         let sample = Sample::new(size, &[(0, b"first"), (size - 4, b"last")]);
         sample.write(Format::Gce);
         let listing = sample.shell("TZ=UTC tar -tvzf disk.gce.tar.gz | xargs");
@@ -208,5 +207,19 @@ fn an_ova_describes_its_disk_first_and_keeps_a_name_as_text() {
     let query = |path| sample.shell(&format!("xmllint --xpath 'string({path})' disk.ovf"));
     assert_eq!(query(r#"//*[name()="Name"]"#), "a<b>&\"c'-v1.32.3-amd64\n");
     assert_eq!(query(r#"//@*[name()="ovf:size"]"#), sample.shell("stat -c %s disk.vmdk"));
-    assert_eq!(query(r#"//@*[name()="ovf:capacity"]"#), format!("{}\n", 201 * MIB));
+    assert_eq!(query(r#"//@*[name()="ovf:capacity"]"#), format!("{}\n", 8 * GIB));
+    assert!(sample.shell("qemu-img info disk.vmdk").contains("virtual size: 8 GiB"));
+}
+
+#[test]
+fn the_ova_of_a_signed_image_asks_for_secure_boot() {
+    let mut sample = Sample::new(MIB, &[(0, b"boot")]);
+    for (is_signed, expected) in [(false, ""), (true, "efi true")] {
+        sample.image.features.secure_boot = is_signed;
+        sample.write(Format::Ova);
+        let value = |key| format!(r#"//*[@*="{key}"]/@*[name()="vmw:value"]"#);
+        let [firmware, secure_boot] = ["firmware", "bootOptions.efiSecureBootEnabled"].map(value);
+        let query = format!(r#"xmllint --xpath 'concat({firmware}, " ", {secure_boot})' disk.ovf"#);
+        assert_eq!(sample.shell(&format!("tar -xf disk.ova; {query}")).trim(), expected);
+    }
 }

@@ -21,15 +21,18 @@ const MANIFEST: &str = "disk.mf";
 const BLOCK: u64 = 512;
 /// The standard asks for a USTAR archive, which cannot state a larger member's size.
 const LARGEST_MEMBER: u64 = 8 * GIB - 1;
+/// The smallest capacity of the virtual disk. An OVA's machine starts with the disk as it is, and a
+/// fitted disk has hardly any free space. The added zeros take no room in the file.
+const SMALLEST_CAPACITY: u64 = 8 * GIB;
 
-/// The description and the manifest come first, and tell of the disk. So that is written past room
-/// for them, which their lengths do not depend on.
+/// The OVF and the manifest must come first, but hold the disk's size and digest. Their lengths are
+/// fixed, so the disk is written first, after a gap that they fill in afterwards.
 pub(super) fn write(source: &Source, mut file: &File) -> Result<Digest> {
     let image = &source.image;
-    let room = before_disk(image, LARGEST_MEMBER, image.disk.digest)?.len() as u64;
-    file.seek(SeekFrom::Start(room))?;
+    let gap = before_disk(image, LARGEST_MEMBER, image.disk.digest)?.len() as u64;
+    file.seek(SeekFrom::Start(gap))?;
     let mut disk = Hashing::new(BufWriter::with_capacity(1 << 20, file));
-    let size = vmdk::write(source, &mut disk)?;
+    let size = vmdk::write(source, capacity(image), &mut disk)?;
     disk.flush()?;
     if size > LARGEST_MEMBER {
         fail!("an OVA holds at most 8 GiB, and this disk compresses to {}", Size(size);
@@ -38,16 +41,20 @@ pub(super) fn write(source: &Source, mut file: &File) -> Result<Digest> {
 
     file.write_all_at(&before_disk(image, size, disk.digest())?, 0)?;
     // Two empty blocks end a tar.
-    file.set_len(room + size + 2 * BLOCK)?;
+    file.set_len(gap + size + 2 * BLOCK)?;
     file.rewind()?;
     Ok(Digest::of_reader(file)?.0)
 }
 
-/// The archive up to the first byte of a disk with that size and digest.
+fn capacity(image: &Image) -> u64 {
+    image.disk.size.max(SMALLEST_CAPACITY)
+}
+
+/// The bytes of the archive that come before a VMDK with this `size` and `digest`.
 fn before_disk(image: &Image, size: u64, digest: Digest) -> Result<Vec<u8>> {
-    // Blank lines make up for a size with fewer digits.
+    // Blank lines keep the OVF's length fixed, however many digits the size has.
     let padding = LARGEST_MEMBER.ilog10() - size.ilog10();
-    let ovf = describe(image, size)? + &"\n".repeat(1 + padding as usize);
+    let ovf = render_ovf(image, size)? + &"\n".repeat(1 + padding as usize);
     let line = |name, digest: Digest| format!("SHA256({name})= {}\n", digest.hex());
     let manifest = line(OVF, Digest::of(&ovf)) + &line(vmdk::FILE, digest);
 
@@ -61,12 +68,12 @@ fn before_disk(image: &Image, size: u64, digest: Digest) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn describe(image: &Image, disk_size: u64) -> Result<String> {
+fn render_ovf(image: &Image, disk_size: u64) -> Result<String> {
     let mut environment = Environment::new();
-    // A recipe's name is the user's. XML reads HTML's escapes.
+    // The distro's name comes from the user's recipe, so it is escaped. HTML's escapes are valid XML.
     environment.set_auto_escape_callback(|_| AutoEscape::Html);
     let name = format!("{}-{}-{}", image.distro, image.kubernetes.version, image.architecture);
-    let values = context! { name, disk => vmdk::FILE, disk_size, capacity => image.disk.size };
+    let values = context! { name, disk => vmdk::FILE, disk_size, capacity => capacity(image), secure_boot => image.features.secure_boot };
     Ok(environment.render_str(data::text("templates/disk.ovf.j2"), values)?)
 }
 

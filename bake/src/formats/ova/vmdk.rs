@@ -18,15 +18,16 @@ const MAGIC: &[u8] = b"KDMV";
 const GRAIN: u64 = 64 << 10;
 const GRAINS_IN_A_TABLE: u64 = 512;
 const TABLE_SPAN: u64 = GRAIN * GRAINS_IN_A_TABLE;
-/// The sectors for the descriptor, which follows the header, and the bytes before the first grain.
+/// The room for the descriptor, which follows the header.
 const DESCRIPTOR_SECTORS: u64 = 20;
+/// The number of bytes before the first grain.
 const OVERHEAD: u64 = GRAIN;
-/// In the header: the footer says where the directory is.
+/// As the directory's offset in the header, this means that the footer has the real offset.
 const SEE_FOOTER: u64 = u64::MAX;
-/// The bytes of a grain's marker.
+/// The length of a grain's marker.
 const MARKER: usize = 12;
 
-/// What else a marker can lead.
+/// The kinds of marker that introduce something other than a grain.
 #[derive(Clone, Copy)]
 enum Metadata {
     End = 0,
@@ -35,14 +36,14 @@ enum Metadata {
     Footer = 3,
 }
 
-/// Returns the length of what it has written.
-pub(super) fn write(source: &Source, output: impl Write) -> Result<u64> {
+/// Writes `source` as the start of a disk of `capacity` bytes, and returns the file's length.
+pub(super) fn write(source: &Source, capacity: u64, output: impl Write) -> Result<u64> {
     let mut stream = Stream { output, sectors: 0 };
-    let mut start = [header(source, SEE_FOOTER), descriptor(source).into_bytes()].concat();
+    let mut start = [header(capacity, SEE_FOOTER), descriptor(source, capacity).into_bytes()].concat();
     start.resize(OVERHEAD as usize, 0);
     stream.append(&start)?;
 
-    let mut directory = vec![0; source.size().div_ceil(TABLE_SPAN) as usize];
+    let mut directory = vec![0; capacity.div_ceil(TABLE_SPAN) as usize];
     let grains = source.pieces_with_data(GRAIN)?;
     for starts in grains.chunk_by(|one, next| one / TABLE_SPAN == next / TABLE_SPAN) {
         let mut table = [0; GRAINS_IN_A_TABLE as usize];
@@ -55,7 +56,7 @@ pub(super) fn write(source: &Source, output: impl Write) -> Result<u64> {
             stream.append_metadata(Metadata::Table, &as_bytes(&table))?;
     }
     let directory = stream.append_metadata(Metadata::Directory, &as_bytes(&directory))?;
-    stream.append_metadata(Metadata::Footer, &header(source, directory.into()))?;
+    stream.append_metadata(Metadata::Footer, &header(capacity, directory.into()))?;
     stream.append_metadata(Metadata::End, &[])?;
     Ok(u64::from(stream.sectors) * SECTOR)
 }
@@ -86,7 +87,7 @@ fn as_bytes(sectors: &[u32]) -> Vec<u8> {
     sectors.iter().flat_map(|sector| sector.to_le_bytes()).collect()
 }
 
-/// With its marker: the sector of the disk at which it starts, and its compressed length.
+/// The compressed grain at `start`, after a marker with its sector on the disk and its compressed length.
 fn grain(source: &Source, start: u64) -> Result<Vec<u8>> {
     let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(&source.read(start, GRAIN)?)?;
@@ -94,12 +95,12 @@ fn grain(source: &Source, start: u64) -> Result<Vec<u8>> {
     Ok([&(start / SECTOR).to_le_bytes()[..], &(data.len() as u32).to_le_bytes(), &data].concat())
 }
 
-fn header(source: &Source, directory: u64) -> Vec<u8> {
+fn header(capacity: u64, directory: u64) -> Vec<u8> {
     let fields: [&[u8]; 14] = [
         MAGIC,
         &3u32.to_le_bytes(),        // ESXi takes no earlier version.
-        &0x3_0001u32.to_le_bytes(), // It has markers, compressed grains and the line ends below.
-        &(source.size() / SECTOR).to_le_bytes(),
+        &0x3_0001u32.to_le_bytes(), // Flags: markers, compressed grains, and the line-end test below.
+        &(capacity / SECTOR).to_le_bytes(),
         &(GRAIN / SECTOR).to_le_bytes(),
         &1u64.to_le_bytes(), // Where the descriptor starts.
         &DESCRIPTOR_SECTORS.to_le_bytes(),
@@ -107,7 +108,7 @@ fn header(source: &Source, directory: u64) -> Vec<u8> {
         &[0; 8], // No second directory.
         &directory.to_le_bytes(),
         &(OVERHEAD / SECTOR).to_le_bytes(),
-        &[0],                // It was closed cleanly.
+        &[0],                // The file was closed cleanly.
         b"\n \r\n",          // A transfer as text would change these.
         &1u16.to_le_bytes(), // Deflate.
     ];
@@ -116,10 +117,10 @@ fn header(source: &Source, directory: u64) -> Vec<u8> {
     header
 }
 
-fn descriptor(source: &Source) -> String {
-    let (sectors, id) = (source.size() / SECTOR, &source.image.disk.digest.hex()[..8]);
+fn descriptor(source: &Source, capacity: u64) -> String {
+    let (sectors, id) = (capacity / SECTOR, &source.image.disk.digest.hex()[..8]);
     let cylinders = (sectors / (255 * 63)).clamp(1, 65_535);
-    // A disk names no paravirtual adapter. The OVF does.
+    // A descriptor has no name for the paravirtual adapter. VMware takes the adapter from the OVF.
     format!(
         "# Disk DescriptorFile\n\
          version=1\n\
@@ -137,13 +138,13 @@ fn descriptor(source: &Source) -> String {
     )
 }
 
-/// Follows the markers, as VMware's importers do, and needs no table.
+/// Unpacks a VMDK into `disk` by following its markers, as VMware's importers do. It ignores the tables.
 pub(super) fn read(mut stream: impl Read, disk: &Sink) -> Result<()> {
     let mut take = |length| {
         let mut bytes = vec![0; length];
         stream.read_exact(&mut bytes).map(|()| bytes)
     };
-    ensure!(take(OVERHEAD as usize)?.starts_with(MAGIC), "its disk is no VMDK");
+    ensure!(take(OVERHEAD as usize)?.starts_with(MAGIC), "the disk in the OVA is not a VMDK");
     loop {
         let mut record = take(SECTOR as usize)?;
         let number = u64::from_le_bytes(record[..8].try_into()?);
