@@ -63,6 +63,8 @@ fn it_holds_the_nodes_data_assembles_again_and_is_made_anew() {
          touch /var/lib/containerd/kept
          mdadm --create /dev/md/theirs --run --force --level=0 --raid-devices=1 /dev/disk/by-id/virtio-foreign
          mdadm --stop /dev/md/theirs
+         # From here on the links in /dev/md never come, as if udev were slow to make them.
+         sed /SYMLINK/d /lib/udev/rules.d/63-md-raid-arrays.rules >/etc/udev/rules.d/63-md-raid-arrays.rules
          sed -i 's/virtio-fat/& virtio-foreign/' /etc/default/kbake
          systemctl stop kubelet; pkill -x pause",
     );

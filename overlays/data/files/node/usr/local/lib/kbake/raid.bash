@@ -36,23 +36,25 @@ assemble_raid() {
         raid_device=$(findmnt -no SOURCE $raid_folder)
         return
     fi
-    raid_device=/dev/md/$raid_name
     arrays_of "$@" | xargs -r mdadm --quiet --stop
-    mdadm --assemble $raid_device "$@" && [ "$(check_ext $raid_device)" != broken ] &&
-        [ "$(content_of $raid_device)" = ext4 ]
+    mdadm --assemble /dev/md/$raid_name "$@" || return
+    # mdadm may return before udev has made the link in /dev/md, and the array would then look broken.
+    raid_device=$(arrays_of "$@")
+    [ "$(check_ext "$raid_device")" != broken ] && [ "$(content_of "$raid_device")" = ext4 ]
 }
 
 # Makes an empty array of the devices $@.
 create_raid() {
     (($#)) || return
     command -v mdadm >/dev/null || { echo "SCRATCH_RAID needs the package mdadm" && return 1; }
-    raid_device=/dev/md/$raid_name
     udevadm settle --timeout=30
     arrays_of "$@" | xargs -r mdadm --quiet --stop
     echo "making a RAID 0 of $*"
     # Without --force, one disk is refused. With `any`, a new host name does not make it foreign.
-    mdadm --create $raid_device --run --force --level=0 --metadata=1.2 --homehost=any \
-        --name=$raid_name --raid-devices=$# "$@" </dev/null && format $raid_device $scratch_label
+    mdadm --create /dev/md/$raid_name --run --force --level=0 --metadata=1.2 --homehost=any \
+        --name=$raid_name --raid-devices=$# "$@" </dev/null || return
+    raid_device=$(arrays_of "$@")
+    format "$raid_device" $scratch_label
 }
 
 # Mounts the array's folder $1 on the folder $2.
