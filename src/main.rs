@@ -5,12 +5,13 @@
 //! | module | holds |
 //! |---|---|
 //! | [`commands`] | a file for each command: flags in, one call, the result printed |
-//! | [`targets`] | what a release does in each cloud |
+//! | [`clouds`] | each cloud's flags, and the release's job that publishes to it |
 //! | [`pipeline`] | `kbake release`: `kbake.toml`, the lock, the jobs, their receipts and the record |
 //! | [`operations`] | work that joins the libraries, for a command and a job alike |
 //! | [`options`] | the settings that a command and a table of `kbake.toml` share |
 //! | [`printer`] | all output |
 
+mod clouds;
 mod commands;
 #[cfg(all(test, feature = "aws", feature = "azure", feature = "gce", feature = "openstack"))]
 mod manual_tests;
@@ -20,7 +21,6 @@ mod pipeline;
 mod printer;
 #[cfg(target_env = "gnu")]
 mod static_libc;
-mod targets;
 
 use std::process::ExitCode;
 

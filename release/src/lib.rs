@@ -1,7 +1,7 @@
 //! Moves files to object stores, images between registries and OCI layouts, and disks to clouds.
 //!
 //! A run makes one `Transfers`, which holds its limits, and hands it to [`Registries`] for images,
-//! to [`upload()`] for files, to `ami::Amis` for AMIs, and to `cloud::Images` for the other clouds.
+//! to [`upload()`] for files, and to `cloud::Images` for machine images.
 //!
 //! A module imports only from the rows below its own, or from its right.
 //!
@@ -15,7 +15,7 @@
 
 #![cfg_attr(
     all(
-        feature = "rest-cloud",
+        feature = "any-cloud",
         not(all(feature = "aws", feature = "azure", feature = "gce", feature = "openstack"))
     ),
     allow(dead_code, reason = "each cloud uses only a part of what they share")
@@ -42,14 +42,3 @@ pub use crate::images::{Mirror, Mirrored, Route, Selection, State};
 pub use crate::registry::{Access, Registries};
 pub use crate::store::Destination;
 pub use crate::upload::{Item, Marker, OpenStore, Sent, Status, Upload, upload, upload_checked};
-
-/// Publishes baked images as AMIs, with no builder instance, and looks after what was published.
-///
-/// [`Amis::publish`](ami::Amis::publish) checks, uploads, registers, copies and shares.
-/// [`Amis::point`](ami::Amis::point) then moves an SSM parameter to the result. It needs nothing
-/// but a [`Publication`](ami::Publication), which can be stored.
-#[cfg(feature = "aws")]
-pub mod ami {
-    pub use crate::cloud::ec2::*;
-    pub use crate::cloud::{Fate, Prune, State, Tested};
-}

@@ -1,18 +1,18 @@
-//! Waiting for what a cloud does in its own time. Faults are the retry policy's matter.
+//! Polls for work that a cloud finishes in its own time. A failed request is retried elsewhere, by the retry policy.
 
 use std::time::Duration;
 
 use anyhow::Result;
 use tokio::time::{Instant, sleep};
 
-/// How long a cloud may deny that something exists which it has just made.
+/// How long a cloud may deny that something exists after creating it.
 pub(crate) const LAG: Duration = Duration::from_mins(2);
 /// How long a cloud is given for one snapshot, image or copy, unless the user says otherwise.
-pub(crate) const USUAL_LIMIT: Duration = Duration::from_hours(6);
-/// As often as the AWS SDK's own waiters look.
+pub const DEFAULT_WAIT: Duration = Duration::from_hours(6);
+/// The longest pause between polls, which is the one that the AWS SDK's own waiters use.
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
-/// Looks until there is something to see, or gives `None` after `limit`.
+/// Calls `look` with growing pauses until it returns `Some`. Returns `None` once `limit` has passed.
 pub(crate) async fn until<T, F>(limit: Duration, mut look: impl FnMut() -> F) -> Result<Option<T>>
 where
     F: Future<Output = Result<Option<T>>>,
@@ -27,4 +27,21 @@ where
         sleep(pause.min(left)).await;
         pause = LONGEST_PAUSE.min(pause * 3 / 2);
     }
+}
+
+/// Like [`until`], but fails with a message about `what` once the user's `limit` has passed.
+#[cfg(feature = "rest-cloud")]
+pub(crate) async fn await_ready<T, F>(
+    what: &str,
+    limit: Duration,
+    look: impl FnMut() -> F,
+) -> Result<T>
+where
+    F: Future<Output = Result<Option<T>>>,
+{
+    let Some(ready) = until(limit, look).await? else {
+        kbake_common::fail!("{what} has not finished after {} s", limit.as_secs();
+            "the cloud continues the work: run the command again, or raise {}", crate::setting_names::WAIT);
+    };
+    Ok(ready)
 }

@@ -1,10 +1,8 @@
-//! The commands, a file each.
+//! The commands. Each has a module of its own, except that the four clouds share one.
 
 mod addons;
-#[cfg(feature = "aws")]
-mod ami;
 mod cache;
-#[cfg(feature = "rest-cloud")]
+#[cfg(feature = "any-cloud")]
 mod cloud;
 mod completions;
 mod diff;
@@ -16,8 +14,6 @@ mod init;
 mod mirror;
 mod outcome;
 mod release;
-#[cfg(feature = "any-cloud")]
-mod report;
 mod signals;
 mod summary;
 mod upload;
@@ -39,17 +35,18 @@ pub(crate) enum Command {
     Mirror(mirror::Args),
     Hyperkube(hyperkube::Args),
     Upload(upload::Args),
+    /// Publish, test, list and prune AMIs in EC2
     #[cfg(feature = "aws")]
-    Ami(Box<ami::Args>),
-    /// Publish an image in OpenStack's Glance, and look after what is there
+    Ami(Box<cloud::Args<crate::clouds::ec2::Ec2, cloud::AmiVerb>>),
+    /// Publish, test, list and prune images in OpenStack's Glance
     #[cfg(feature = "openstack")]
-    Openstack(Box<cloud::Args<crate::options::cloud::openstack::OpenStack>>),
-    /// Publish an image in Google Compute Engine, and look after what is there
+    Openstack(Box<cloud::Args<crate::clouds::openstack::OpenStack>>),
+    /// Publish, test, list and prune images in Google Compute Engine
     #[cfg(feature = "gce")]
-    Gce(Box<cloud::Args<crate::options::cloud::gce::Gce>>),
-    /// Publish an image in an Azure Compute Gallery, and look after what is there
+    Gce(Box<cloud::Args<crate::clouds::gce::Gce>>),
+    /// Publish, test, list and prune images in an Azure Compute Gallery
     #[cfg(feature = "azure")]
-    Azure(Box<cloud::Args<crate::options::cloud::azure::Azure>>),
+    Azure(Box<cloud::Args<crate::clouds::azure::Azure>>),
     Release(release::Args),
     Init(init::Args),
     Distros(distros::Args),
@@ -59,7 +56,7 @@ pub(crate) enum Command {
 }
 
 impl Command {
-    /// `definition` gives the whole command line, of which this is a part.
+    /// Runs the command. `definition` builds clap's description of the whole program, which `completions` needs.
     pub(crate) fn run(
         self,
         definition: fn() -> clap::Command,
@@ -78,7 +75,7 @@ impl Command {
             Self::Hyperkube(args) => interruptible(hyperkube::run(args, printer)),
             Self::Upload(args) => interruptible(upload::run(args, printer)),
             #[cfg(feature = "aws")]
-            Self::Ami(args) => interruptible(ami::run(*args, printer)),
+            Self::Ami(args) => interruptible(cloud::run(*args, printer)),
             #[cfg(feature = "openstack")]
             Self::Openstack(args) => interruptible(cloud::run(*args, printer)),
             #[cfg(feature = "gce")]

@@ -11,12 +11,12 @@ use kbake_common::progress::Progress;
 use serde_json::json;
 
 use super::Outcome;
+use crate::clouds;
 use crate::options::release::RunOptions;
 use crate::pipeline::config::{self, Config, Section};
 use crate::pipeline::schedule::{self, JobResult};
 use crate::pipeline::{Context, Plan, State, finish, record};
 use crate::printer::{Printer, table};
-use crate::targets;
 
 /// Make and publish the whole release that a kbake.toml describes
 ///
@@ -39,7 +39,7 @@ pub(crate) struct Args {
 }
 
 fn target_sections() -> Vec<Section> {
-    targets::ALL.iter().map(|kind| kind.section).collect()
+    clouds::ALL.iter().map(|kind| kind.section).collect()
 }
 
 /// How messages of `kbake release` write the setting `name`: as a key of kbake.toml, or else as a
@@ -64,7 +64,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         .with_context(|| format!("cannot enter {}", home.display()))
         .invalid()?;
 
-    let context = Context::new(config, targets::ALL, options, printer)?;
+    let context = Context::new(config, clouds::ALL, options, printer)?;
     let plan = Plan::new(context, options).await?;
     if options.only_plans() {
         return show(&plan, printer).await;

@@ -1,4 +1,4 @@
-//! `kbake verify`: proves an image by booting it.
+//! `kbake verify`: checks an image by booting it.
 
 use std::path::PathBuf;
 
@@ -8,14 +8,15 @@ use kbake_common::atomic::{self, AtomicFile};
 use kbake_common::error::Advise;
 
 use super::Outcome;
+use crate::operations::verify_record::VerifyRecord;
 use crate::operations::{cluster, junit};
 use crate::options::verify::VerifyOptions;
 use crate::printer::{Printer, table};
 
-/// Prove an image: check that it has no identity, then boot it twice under QEMU
+/// Verify an image: check that its disk has no password or machine identity, then boot it twice under QEMU
 ///
-/// With --cluster, several nodes form a cluster in place of the two boots. The image stays unchanged, and no guest can
-/// reach anything but the other guests.
+/// With --cluster, several nodes form a cluster in place of the two boots. The disk stays unchanged, and no guest can
+/// reach anything but the other guests. An image that fails is not published to a cloud until it passes.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -28,17 +29,19 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
     #[command(flatten)]
-    trial: VerifyOptions,
+    options: VerifyOptions,
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    // A path that cannot be written should not cost two boots to find.
+    // The report's path is checked first, so that a problem with it does not show only after the boots.
     args.junit.as_deref().map(AtomicFile::create).transpose().invalid()?;
 
-    let trial = cluster::read_trial(&args.trial, printer)?;
-    let verdict = trial.run(&args.image_dir, printer).await;
-    let verdict =
-        verdict.map_err(|it| cluster::advise(it, trial.cluster.as_ref(), "--images images"))?;
+    let verification = cluster::read_trial(&args.options, printer)?;
+    let verdict = verification.run(&args.image_dir, printer).await;
+    let verdict = verdict.map_err(|error| {
+        cluster::advise(error, verification.cluster.as_ref(), "--images images")
+    })?;
+    VerifyRecord::update(&args.image_dir, &verdict, verification.cluster.is_some(), printer);
     printer.result(&verdict, describe(&verdict))?;
     if let Some(path) = &args.junit {
         atomic::write(path, junit::render(&args.image_dir.to_string_lossy(), &verdict.checks))?;

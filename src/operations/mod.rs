@@ -8,3 +8,6 @@ pub(crate) mod image_list;
 pub(crate) mod junit;
 pub(crate) mod mirror;
 pub(crate) mod preload;
+#[cfg(feature = "any-cloud")]
+pub(crate) mod publish_checks;
+pub(crate) mod verify_record;

@@ -4,20 +4,12 @@
 //! same help, default and rules.
 
 pub(crate) mod addons;
-#[cfg(feature = "aws")]
-pub(crate) mod ami;
 pub(crate) mod architecture;
-#[cfg(feature = "rest-cloud")]
-pub(crate) mod cloud;
 pub(crate) mod duration;
 pub(crate) mod image;
 pub(crate) mod mirror;
-#[cfg(feature = "any-cloud")]
-pub(crate) mod prune;
 pub(crate) mod registry;
 pub(crate) mod release;
 pub(crate) mod transfers;
-#[cfg(feature = "any-cloud")]
-pub(crate) mod trial;
 pub(crate) mod values;
 pub(crate) mod verify;

@@ -15,13 +15,6 @@ pub(crate) struct Parsed<T> {
     written: String,
 }
 
-impl<T: FromStr> Parsed<T> {
-    /// For a default, which is known to be right.
-    pub(crate) fn of(text: &str) -> Self {
-        text.parse().unwrap_or_else(|_| panic!("the default {text:?} cannot be read"))
-    }
-}
-
 impl<T: Clone> Parsed<T> {
     pub(crate) fn get(&self) -> T {
         self.value.clone()

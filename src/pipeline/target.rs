@@ -1,4 +1,4 @@
-//! All that a release asks of a cloud. `src/targets` has the clouds.
+//! What a release needs from a cloud. `src/clouds` implements it.
 
 use std::path::Path;
 
@@ -16,15 +16,15 @@ pub(crate) struct TargetKind {
     pub(crate) section: Section,
     /// The key of its images in a receipt and in `release.json`.
     pub(crate) key: &'static str,
-    /// What it calls an image.
+    /// What messages call one of its images, such as `AMI`.
     pub(crate) noun: &'static str,
-    /// Checks its table, and contacts nothing yet.
+    /// Validates the cloud's table and returns its target, without using the network.
     pub(crate) open: fn(&Table, &Printer) -> Result<Box<dyn Target>>,
 }
 
 impl TargetKind {
-    /// A cloud in a kbake without its cargo `feature`, which refuses a file that has its `table`.
-    #[allow(dead_code, reason = "a full build lacks none")]
+    /// Stands for a cloud whose cargo `feature` this build lacks. A file that has its `table` is refused.
+    #[allow(dead_code, reason = "unused when every cloud's feature is on")]
     pub(crate) const fn lacking(
         feature: &'static str,
         table: &'static str,
@@ -40,27 +40,29 @@ impl TargetKind {
     }
 }
 
-/// The values of the blanks that tell one image of a release from another.
+/// One image of a release: the values of the placeholders `{name}`, `{version}` and `{build}`.
 #[cfg_attr(not(feature = "any-cloud"), expect(dead_code, reason = "only a target reads them"))]
 pub(crate) struct ImageId {
     pub(crate) name: String,
-    /// Of Kubernetes.
+    /// The version of Kubernetes.
     pub(crate) version: String,
     pub(crate) build: String,
 }
 
 impl ImageId {
-    /// For checks that come before the lock is settled.
+    /// The id with a dummy build, for checks that run before the real build's id is known.
     pub(crate) fn of_any_build(name: &str, version: &str) -> Self {
         let build = "20000101T000000Z-00000000".to_owned();
         Self { name: name.to_owned(), version: version.to_owned(), build }
     }
 }
 
-/// `published` is what [`Target::publish`] returned, perhaps to another run and an earlier kbake.
+/// One cloud that a release publishes to.
+///
+/// The parameter `published` is what [`Target::publish`] returned, perhaps in another run or an earlier kbake.
 #[async_trait(?Send)]
 pub(crate) trait Target {
-    /// The names that `image` takes for itself, each with its kind, which no other image may have.
+    /// The names and pointers that `image` uses, and that no other image of the release may use.
     fn claims(&self, image: &ImageId) -> Result<Vec<String>>;
 
     /// Makes the checks that need no disk.
@@ -69,10 +71,10 @@ pub(crate) trait Target {
     /// Publishes the image in `folder`, and moves no pointer.
     async fn publish(&self, image: &ImageId, folder: &Path, rollback: bool) -> Result<Value>;
 
-    /// The first of the published images from which no machine can be started.
+    /// Names the first of the published images that is gone or no longer available, if any is.
     async fn first_missing(&self, image: &ImageId, published: &Value) -> Result<Option<String>>;
 
-    /// Moves the pointer of `image`, if it has one. A dry run only fails if that would.
+    /// Moves the pointer of `image`, if it has one. A dry run only checks that the move is allowed.
     async fn point(
         &self,
         image: &ImageId,
@@ -81,6 +83,7 @@ pub(crate) trait Target {
         dry_run: bool,
     ) -> Result<()>;
 
+    /// The published images, for `release.json`.
     fn list(&self, image: &ImageId, published: &Value) -> Result<Vec<MachineImage>>;
 }
 
@@ -89,10 +92,10 @@ pub(crate) trait Target {
 pub(crate) struct MachineImage {
     pub(crate) region: String,
     pub(crate) id: String,
-    /// The id of what holds its disk, where the cloud keeps that apart.
+    /// The id of an AMI's snapshot.
     pub(crate) snapshot: Option<String>,
     pub(crate) name: String,
-    /// That of the disk.
+    /// The digest of the raw disk.
     pub(crate) digest: Digest,
     /// The name of the pointer that leads to it.
     pub(crate) parameter: Option<String>,

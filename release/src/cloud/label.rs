@@ -1,37 +1,38 @@
-//! kbake's tags. They are all that a later run, on any machine, knows of an image.
-
-#![cfg_attr(not(feature = "aws"), expect(dead_code, reason = "some are EC2's"))]
+//! The tags that kbake puts on its images. A later run, on any machine, knows an image only by these.
 
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::image::Image;
+use kbake_common::size::GIB;
 use semver::Version;
 
 pub(crate) type Tags = BTreeMap<String, String>;
 
-pub(crate) const PREFIX: &str = "kbake:";
-/// The disk's digest, which marks an image or a snapshot as kbake's.
+/// The digest of the raw disk.
 pub(crate) const DIGEST: &str = "kbake:digest";
-/// The name of the image that a snapshot is for.
+/// The name that kbake gave the image. On a snapshot, the name of the image that it is for.
 pub(crate) const NAME: &str = "kbake:name";
-/// On an image from which a machine has started well. Google takes no colon in a label.
+/// The image's features and its name in a release. `prune` counts each variant separately.
+pub(crate) const VARIANT: &str = "kbake:variant";
+/// `true` once the image has passed a trial. It has no colon, since GCE allows none in a label.
 pub(crate) const TESTED: &str = "kbake-tested";
-/// `used` or `all`.
-pub(crate) const BLOCKS: &str = "kbake:blocks";
-/// On a snapshot that was uploaded and not copied: a digest of the list of its blocks.
-pub(crate) const UPLOAD: &str = "kbake:upload";
-/// EC2 has no attribute for this.
-pub(crate) const NVME: &str = "kbake:nvme";
+/// `pending`, `failed` or `passed`, on an image for which a trial has been requested.
+const TRIAL_STATE: &str = "kbake-trial-state";
 const FORMAT: &str = "kbake:format";
 const THIS_FORMAT: &str = "1";
 const KUBERNETES: &str = "kbake:kubernetes";
 const DISTRO: &str = "kbake:distro";
 const ARCHITECTURE: &str = "kbake:architecture";
 const CREATED: &str = "kbake:created";
+const GIBIBYTES: &str = "kbake:gibibytes";
+const SECURE_BOOT: &str = "kbake:secure-boot";
 
-/// What the tags say of the baked image.
+/// How the name of an image starts while it waits for its trial, in a cloud that cannot hide it.
+pub(crate) const TEMPORARY_PREFIX: &str = "untested-";
+
+/// The facts from `image.json` that every one of kbake's images has in its tags.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Label {
     pub(crate) digest: Digest,
@@ -42,7 +43,7 @@ pub(crate) struct Label {
 }
 
 impl Label {
-    /// `None` for tags that are not kbake's, or are those of a newer kbake.
+    /// Returns `None` if the tags were not written by kbake, or were written in a newer format.
     pub(crate) fn read(tags: &Tags) -> Option<Self> {
         tags.get(FORMAT).filter(|format| *format == THIS_FORMAT)?;
         Some(Self {
@@ -55,9 +56,56 @@ impl Label {
     }
 }
 
-/// Those that every cloud's image has.
-pub(crate) fn tags(image: &Image, name: &str) -> Tags {
-    let tags = [
+/// How far an image has got with its trial.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum TrialState {
+    NotRequested,
+    /// The image was imported for a trial, which has not reached a verdict.
+    Pending,
+    Failed,
+    Passed,
+}
+
+impl TrialState {
+    pub(crate) fn read(tags: &Tags) -> Self {
+        let value = |key| tags.get(key).map(String::as_str);
+        match (value(TRIAL_STATE), value(TESTED)) {
+            (Some("failed"), _) => Self::Failed,
+            (_, Some("true")) => Self::Passed,
+            (Some("pending"), _) => Self::Pending,
+            _ => Self::NotRequested,
+        }
+    }
+
+    /// The tags that put an image in this state.
+    pub(crate) fn tags(self) -> Tags {
+        match self {
+            Self::NotRequested => Tags::new(),
+            Self::Pending => owned([(TRIAL_STATE, "pending")]),
+            Self::Failed => owned([(TRIAL_STATE, "failed")]),
+            Self::Passed => owned([(TRIAL_STATE, "passed"), (TESTED, "true")]),
+        }
+    }
+
+    /// Why the image must not be shared or pointed at yet, worded to follow the image's id.
+    pub(crate) fn objection(self) -> Option<&'static str> {
+        match self {
+            Self::Pending => Some("has not yet passed the trial that an earlier run asked for"),
+            Self::Failed => Some("has failed its trial"),
+            Self::NotRequested | Self::Passed => None,
+        }
+    }
+}
+
+/// kbake's tags for `image` under `name`. `release_name` is the name of its `[[image]]` in a release.
+pub(crate) fn tags(image: &Image, name: &str, release_name: Option<&str>) -> Tags {
+    let features = image.features;
+    let variant = [
+        release_name,
+        Some(if features.hardened { "hardened" } else { "plain" }),
+        features.secure_boot.then_some("secure-boot"),
+    ];
+    let mut tags = owned([
         (FORMAT, THIS_FORMAT),
         (NAME, name),
         (DIGEST, &image.disk.digest.to_string()),
@@ -65,16 +113,30 @@ pub(crate) fn tags(image: &Image, name: &str) -> Tags {
         (DISTRO, &image.distro),
         (ARCHITECTURE, image.architecture.as_str()),
         (CREATED, &image.created.to_string()),
-    ];
-    tags.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+        (GIBIBYTES, &image.disk.size.div_ceil(GIB).to_string()),
+        (VARIANT, &Vec::from_iter(variant.into_iter().flatten()).join(" ")),
+    ]);
+    if features.secure_boot {
+        tags.extend(owned([(SECURE_BOOT, "true")]));
+    }
+    tags
 }
 
-/// The tag for an image that has just passed its trial.
-pub(crate) fn tested() -> Tags {
-    [(TESTED.to_owned(), "true".to_owned())].into()
+pub(crate) fn owned<const N: usize>(pairs: [(&str, &str); N]) -> Tags {
+    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
 }
 
-/// `kbake-KUBERNETES-DISTRO-ARCH-DATE-DIGEST`, no longer than `longest`, with each character made `legal`.
+/// The size of the smallest disk that holds the image with these `tags`.
+pub(crate) fn gibibytes(tags: &Tags) -> u64 {
+    tags.get(GIBIBYTES).and_then(|size| size.parse().ok()).unwrap_or_default()
+}
+
+/// Whether the image with these `tags` was baked for Secure Boot.
+pub(crate) fn has_secure_boot(tags: &Tags) -> bool {
+    tags.contains_key(SECURE_BOOT)
+}
+
+/// `kbake-KUBERNETES-DISTRO-ARCH-DATE-DIGEST`, cut to `longest`. `legal` replaces characters that the cloud refuses.
 pub(crate) fn default_name(image: &Image, longest: usize, legal: impl Fn(char) -> char) -> String {
     let Image { kubernetes, distro, architecture, created, disk, .. } = image;
     let end = format!("-{architecture}-{}-{}", created.strftime("%Y%m%d"), &disk.digest.hex()[..8]);
@@ -82,7 +144,12 @@ pub(crate) fn default_name(image: &Image, longest: usize, legal: impl Fn(char) -
     start.chars().map(legal).take(longest - end.len()).chain(end.chars()).collect()
 }
 
-/// A Kubernetes version for comparing, without the build's `+suffix`.
+/// The name that an image has until it passes its trial. It has no part of `name`, so no wildcard for that matches it.
+pub(crate) fn temporary_name(name: &str, disk: Digest) -> String {
+    format!("{TEMPORARY_PREFIX}{}", &Digest::of(format!("{name} {disk}")).hex()[..16])
+}
+
+/// Parses a Kubernetes version for comparing, without the build's `+suffix`.
 pub(crate) fn version(text: &str) -> Option<Version> {
     text.trim_start_matches('v').split('+').next()?.parse().ok()
 }

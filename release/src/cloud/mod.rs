@@ -1,44 +1,54 @@
-//! Where a disk becomes a machine image.
+//! Turns a baked disk into a machine image in a cloud, and lists, tests and prunes those images.
 //!
-//! The order of publishing, the trial, the rule for pointers, the choice of what to prune and
-//! kbake's labels are the same for every cloud. A cloud's folder supplies only its calls.
+//! Each of those jobs is written once, as a method of [`Images`]. A cloud's folder supplies only
+//! that cloud's calls, by implementing the trait in `interface`.
 //!
-//! | file | has | a cloud supplies |
-//! |---|---|---|
-//! | [`publish`] | import or adopt, try, copy, share, sweep | a [`Target`](interface::Target) for each region |
-//! | [`trial`] | start a machine, read its verdict, remove it | [`Machines`](trial::Machines) |
-//! | [`pointer`](mod@pointer) | when a pointer may move | a [`PointerSlot`](pointer::PointerSlot) |
-//! | [`prune_rules`] | which images may go | a [`Candidate`](prune_rules::Candidate) for each image |
+//! | module | job |
+//! |---|---|
+//! | `publish` | check, import, test, copy to other regions, and share |
+//! | `trial` | start a machine from an image, read its verdict, and remove it |
+//! | `pointer` | move the name under which users find the current image |
+//! | `list`, `prune` | show kbake's images, and remove the old ones |
+//! | `publication` | the result of publishing, and the file that stores it |
 //!
-//! `ec2` supplies these itself. For `openstack`, `gce` and `azure`, the folder `rest` makes them
-//! from one list of calls, and is their public interface.
+//! A *place* is where a cloud keeps a set of images: a region of EC2 or OpenStack, a project of
+//! GCE, or a gallery of Azure.
 
 #[cfg(feature = "azure")]
-pub(crate) mod azure;
+mod azure;
+mod cloud_image;
 #[cfg(feature = "aws")]
-pub(crate) mod ec2;
+pub mod ec2;
 #[cfg(feature = "gce")]
-pub(crate) mod gce;
+mod gce;
+mod images;
 mod interface;
 mod label;
+mod list;
+mod local_image;
 #[cfg(feature = "openstack")]
-pub(crate) mod openstack;
+mod openstack;
 mod pointer;
-mod prune_rules;
+mod prune;
+mod publication;
 mod publish;
-#[cfg(feature = "rest-cloud")]
-pub(crate) mod rest;
+mod raw_disk;
 mod state;
+mod test_image;
 mod trial;
 
 #[cfg(feature = "azure")]
 pub use self::azure::Azure;
 #[cfg(feature = "gce")]
 pub use self::gce::Gce;
+pub use self::images::Images;
+pub use self::list::ListedImage;
+pub use self::local_image::{Overrides, Publish};
 #[cfg(feature = "openstack")]
 pub use self::openstack::{OpenStack, Visibility};
-pub use self::prune_rules::{Fate, Prune};
-#[cfg(feature = "rest-cloud")]
-pub use self::rest::{Images, Listed, Pruned, Publication, Publish, Published};
+pub use self::prune::{PruneRules, PruneState, PrunedItem};
+pub use self::publication::{PlaceResult, Publication, ResultFile};
+pub use self::raw_disk::RawDiskFile;
 pub use self::state::State;
-pub use self::trial::Tested;
+pub use self::trial::{DEFAULT_TRIAL_TIMEOUT, TrialResult};
+pub use crate::wait::DEFAULT_WAIT;

@@ -1,12 +1,12 @@
-//! What became of an image in one region.
+//! What publishing did in one place.
 
 use serde::{Deserialize, Serialize};
 
-/// What was done in a region, or would be.
+/// What was done in a place, or in a dry run what would be done.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum State {
-    /// All was as it should be.
+    /// The image was there, and needed no change.
     Present,
     /// The image was made from the disk.
     Uploaded,
@@ -14,26 +14,26 @@ pub enum State {
     Copied,
     /// The image was there, and was waited for, tested, tagged, shared, deprecated or pointed at.
     Updated,
-    /// The plan for `Uploaded`.
+    /// The image would be made from the disk.
     ToUpload,
-    /// The plan for `Copied`.
+    /// The image would be copied from another region.
     ToCopy,
-    /// The plan for `Updated`.
+    /// The image is there, and would be changed.
     ToUpdate,
-    /// Nothing was done, because another region failed its checks or its trial.
+    /// Nothing was done, because another place failed its checks or its trial.
     #[default]
     Withheld,
-    /// See the error.
+    /// Publishing failed, and the result has the error.
     Failed,
 }
 
 impl State {
-    /// The state after something has been done to an image that was there.
+    /// The state after one more change: `Present` becomes `Updated`, and the others stay.
     pub(super) fn changed(self) -> Self {
         if self == Self::Present { Self::Updated } else { self }
     }
 
-    /// The word for a table.
+    /// The words for a table.
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Present => "present",

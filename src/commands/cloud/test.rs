@@ -1,30 +1,30 @@
-//! The verb `test`.
+//! The subcommand `test`.
 
 use anyhow::Result;
 use kbake_common::transfers::Transfers;
+use kbake_release::cloud::TrialResult;
 
-use super::example::example;
+use super::report::example;
+use crate::clouds::interface::{Cloud, settings_without_image};
+use crate::clouds::publish_flags::TrialTimeout;
 use crate::commands::Outcome;
-use crate::commands::report::show_trial;
-use crate::options::cloud::{Cloud, Options};
-use crate::options::trial::TrialLimit;
 use crate::printer::Printer;
 
-/// Start a machine from an image, check on its console that it is a sound node, and remove it
+/// Start a machine from an image, check on its console that it is a healthy node, and remove the machine
 #[derive(clap::Args)]
-#[command(after_help = example::<C>(&["test IMAGE", C::EXAMPLE.place, C::EXAMPLE.machine]))]
-pub(super) struct Args<C: Cloud> {
+#[command(after_help = example::<C>(&["test IMAGE", C::EXAMPLE.place, C::EXAMPLE.trial]))]
+pub(crate) struct Args<C: Cloud> {
     /// The name or id of an image that kbake has published
     image: String,
     #[command(flatten)]
-    place: C::Place,
+    place: C::PlaceFlags,
     /// Make every check, and start nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    limit: TrialLimit,
+    timeout: TrialTimeout,
     #[command(flatten)]
-    machine: C::Machine,
+    trial: C::TrialFlags,
 }
 
 pub(super) async fn run<C: Cloud>(
@@ -32,6 +32,16 @@ pub(super) async fn run<C: Cloud>(
     transfers: &Transfers,
     printer: &Printer,
 ) -> Result<Outcome> {
-    let images = C::images(&C::check(&Options::<C>::of(args.place, args.machine))?, transfers)?;
-    show_trial(printer, &images.test(&args.image, args.limit.get(), args.dry_run).await?)
+    let images = C::images(&settings_without_image::<C>(&args.place, &args.trial)?, transfers)?;
+    let result = images.test(&args.image, args.timeout.test_timeout.duration, args.dry_run).await?;
+    let TrialResult { image, seconds, .. } = &result;
+    let text = if args.dry_run {
+        format!("{image} can be tried\n")
+    } else {
+        format!(
+            "{image} has passed: cloud-init, the runtime and kubelet were healthy after {seconds} s\n"
+        )
+    };
+    printer.result(&result, text)?;
+    Ok(Outcome::Success)
 }

@@ -1,4 +1,4 @@
-//! Verifies an image for a release, and remembers a good verdict, which spares a rerun the boots.
+//! Verifies an image for a release, and records a pass so that a rerun does not boot it again.
 
 use std::path::PathBuf;
 
@@ -11,6 +11,7 @@ use kbake_common::{atomic, caller, fail};
 use serde::Serialize;
 
 use crate::operations::junit;
+use crate::operations::verify_record::VerifyRecord;
 use crate::pipeline::build::Build;
 use crate::pipeline::lock::BuildId;
 use crate::pipeline::receipt::{Lookup, Receipt};
@@ -19,13 +20,13 @@ use crate::pipeline::stored;
 /// The id of the job that forms a cluster of each image.
 pub(super) const CLUSTER_JOB: &str = "cluster";
 
-/// The record of a verdict that was good.
+/// The record that a disk has passed. It counts only for the same firmware and version of kbake.
 #[derive(Serialize, Clone, Copy)]
 struct Passed {
     digest: Digest,
     firmware: Option<Firmware>,
     kbake: &'static str,
-    /// The build, whose lock pins what went into the cluster.
+    /// For a cluster's verdict, the build whose lock pins the cluster's addons and images.
     #[serde(skip_serializing_if = "Option::is_none")]
     cluster: Option<BuildId>,
 }
@@ -55,25 +56,28 @@ fn folder(build: &Build) -> PathBuf {
 /// Fails unless the image of the job `id` passes, or has passed before.
 pub(super) async fn verify(
     id: &str,
-    trial: &Verification,
+    verification: &Verification,
     baked: &Baked,
     build: &Build,
 ) -> Result<()> {
     let printer = &build.context.printer;
     let passed = Passed {
         digest: baked.image.disk.digest,
-        firmware: trial.firmware,
+        firmware: verification.firmware,
         kbake: env!("CARGO_PKG_VERSION"),
-        cluster: trial.cluster.as_ref().map(|_| build.id()),
+        cluster: verification.cluster.as_ref().map(|_| build.id()),
     };
-    if passed.is_recorded(build)? {
+    let has_failed_since =
+        VerifyRecord::load(&baked.output, &baked.image)?.first_failure().is_some();
+    if passed.is_recorded(build)? && !has_failed_since {
         printer.info(&format!("{id}: this disk has passed verify before"));
         return Ok(());
     }
 
     printer.info(&format!("{id}: verifying"));
     caller::create_folder(&folder(build))?;
-    let verdict = trial.run(&baked.output, printer).await?;
+    let verdict = verification.run(&baked.output, printer).await?;
+    VerifyRecord::update(&baked.output, &verdict, verification.cluster.is_some(), printer);
     let report = folder(build).join(format!("{id}{}.xml", passed.suffix()));
     atomic::write(&report, junit::render(id, &verdict.checks))?;
     if !verdict.passed {
@@ -82,13 +86,15 @@ pub(super) async fn verify(
     passed.record(build)
 }
 
-/// Fails if the release has a cluster, and this very disk has not formed it.
+/// Fails if the release has a cluster, and the cluster job did not test this same disk.
 pub(super) async fn check_clustered(baked: &Baked, build: &Build) -> Result<()> {
     if !build.context.config.wants_cluster()? {
         return Ok(());
     }
     match Receipt::find(build, CLUSTER_JOB).await? {
-        Lookup::Good(it) if it.outputs.clustered.contains(&baked.image.disk.digest) => Ok(()),
+        Lookup::Good(receipt) if receipt.outputs.clustered.contains(&baked.image.disk.digest) => {
+            Ok(())
+        }
         _ => fail!("this disk is not the one that the job {CLUSTER_JOB} has tried";
             "run both jobs with the same kbake, and make each `run` script give the same bytes every time"),
     }
@@ -96,7 +102,7 @@ pub(super) async fn check_clustered(baked: &Baked, build: &Build) -> Result<()> 
 
 fn refuse(verdict: Verdict, baked: &Baked) -> Result<()> {
     let line = |Check { stage, name, detail, .. }: &Check| format!("\n{stage}: {name}: {detail}");
-    let failures = String::from_iter(verdict.checks.iter().filter(|it| !it.passed).map(line));
+    let failures = String::from_iter(verdict.checks.iter().filter(|check| !check.passed).map(line));
     let retry = format!("`kbake verify {}` tries it again", baked.output.display());
     let hint = match (verdict.cluster_logs, verdict.console_log) {
         (Some(folder), _) => format!("the cluster's logs are in {}", folder.display()),

@@ -8,6 +8,7 @@ use serde_json::json;
 use super::rig::{EU, FRIEND, Sample, US, kms_key, states};
 use super::stand_in::{BLOCK, Image, Region, StandIn};
 use crate::support::{Run, write};
+use crate::transfers::rig::kbake;
 use crate::transfers::rig::proxy::{Action, Proxy};
 
 fn overwrite(sample: &Sample, start: u64, bytes: &[u8]) {
@@ -87,6 +88,31 @@ fn a_disk_that_differs_from_its_digest_leaves_nothing_behind() {
 }
 
 #[test]
+fn an_image_with_a_password_reaches_no_server_unless_the_user_insists() {
+    let (aws, sample) = (StandIn::start(), Sample::any().with_root_password());
+    sample
+        .publish(&aws, &[EU])
+        .fails(1, &["the password of root is set", "--ignore-failed-checks"]);
+    assert_eq!(aws.state().log, []);
+    sample.publish(&aws, &[EU]).arg("--ignore-failed-checks").fails(0, &["warning", "password"]);
+    sample.assert_published(&aws, &[EU]);
+}
+
+#[test]
+fn an_image_that_has_failed_verify_reaches_no_server() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    // `verify` fails without a boot on a disk that has changed. The disk is then put back.
+    overwrite(&sample, 7000, b"x");
+    kbake("verify").arg(sample.folder()).exits(1);
+    overwrite(&sample, 7000, b"\0");
+
+    sample.publish(&aws, &[EU]).fails(1, &["has failed `kbake verify`", "--ignore-failed-checks"]);
+    assert_eq!(aws.state().log, []);
+    sample.publish(&aws, &[EU]).arg("--ignore-failed-checks").succeeds();
+    sample.assert_published(&aws, &[EU]);
+}
+
+#[test]
 fn a_failed_check_stops_every_region_unless_told_to_keep_going() {
     let (aws, sample, regions) = (StandIn::start(), Sample::any(), ["af-south-1", EU, "eu-wset-1"]);
     sample
@@ -127,7 +153,7 @@ fn a_name_that_belongs_to_another_image_is_refused() {
 fn sharing_that_would_fail_at_the_end_fails_at_the_start() {
     fn fill(region: &mut Region) {
         let public =
-            Image { state: "available", audience: ["all".into()].into(), ..Image::default() };
+            Image { state: "available", shared_with: ["all".into()].into(), ..Image::default() };
         region.images.extend((0..5).map(|index| (format!("ami-{index}"), public.clone())));
     }
     type Change = fn(&mut Region);

@@ -33,7 +33,7 @@ fn assert_done(aws: &StandIn, sample: &Sample) {
     sample.assert_published(aws, &[EU, US]);
     for region in [EU, US] {
         let (image, snapshot) = sole(aws, region);
-        assert!(image.audience.contains(FRIEND) && snapshot.audience.contains(FRIEND));
+        assert!(image.shared_with.contains(FRIEND) && snapshot.shared_with.contains(FRIEND));
         assert!(image.deprecated.is_some());
         assert_eq!(aws.parameter(region, PARAMETER), aws.amis(region).pop());
     }
@@ -140,7 +140,8 @@ fn a_journal_of_kbake_0_1_0_spares_them_too() {
     fs_err::write(journal, include_str!("../releases/0.1.0/stored/journal")).unwrap();
     sample.publish(&aws, &[EU]).succeeds();
     sample.assert_published(&aws, &[EU]);
-    assert_eq!(aws.calls("PutSnapshotBlock") - 5, USED.len() - 4);
+    // The journal lists four blocks, but its digest of block 1 is not that of this sample's file system.
+    assert_eq!(aws.calls("PutSnapshotBlock") - 5, USED.len() - 3);
 }
 
 #[test]

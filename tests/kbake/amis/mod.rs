@@ -7,6 +7,7 @@ mod instance_types;
 mod pointer;
 mod prune;
 mod publish;
+mod released;
 pub(crate) mod rig;
 mod servers;
 pub(crate) mod stand_in;

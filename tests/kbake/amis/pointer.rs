@@ -43,6 +43,25 @@ fn it_moves_forwards_and_goes_back_only_when_told_to() {
 }
 
 #[test]
+fn it_keeps_its_architecture_and_distro_unless_told_otherwise() {
+    let aws = StandIn::start();
+    point(&aws, &Sample::any(), &[EU]).succeeds();
+    let (amd64, changes) = (aws.parameter(EU, NAME), aws.changes());
+    for (field, value) in [("architecture", "arm64"), ("distro", "noble")] {
+        let other = Sample::new(2, "v1.32.4", "2026-02-01T00:00:00Z");
+        other.edit(|image| image[field] = value.into());
+        // Permission to go back is not permission to change the platform.
+        let phrases = ["which is trixie on amd64", value, "--retarget-pointer"];
+        point(&aws, &other, &[EU]).arg("--rollback").fails(1, &phrases);
+    }
+    assert_eq!(aws.changes(), changes);
+
+    let arm64 = Sample::new(2, "v1.32.4", "2026-02-01T00:00:00Z").signed_for("arm64");
+    point(&aws, &arm64, &[EU]).arg("--retarget-pointer").succeeds();
+    assert_ne!(aws.parameter(EU, NAME), amd64);
+}
+
+#[test]
 fn a_foreign_value_is_replaced_only_when_told_to_or_when_it_is_gone() {
     let (aws, sample) = (StandIn::start(), Sample::any());
     aws.with(EU, |it| {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::rig::{ASIA, EU, FRIEND, Sample, US, USED, ami, kms_key, sole, states};
-use super::stand_in::StandIn;
+use super::stand_in::{Snapshot, StandIn};
 use crate::images::rig::shell;
 use crate::support::{Run, result, write};
 
@@ -40,15 +40,18 @@ fn one_upload_fills_every_region_and_a_rerun_changes_nothing() {
             "Architecture=x86_64 BootMode=uefi-preferred DeleteOnTermination=true EnaSupport=true \
              ImdsSupport=v2.0 SriovNetSupport=simple VirtualizationType=hvm VolumeSize=8"
         );
+        // Nothing is mapped from /dev/sdf on, where users attach their EBS volumes.
         assert_eq!(
-            (&*image.devices["/dev/xvda"], &*image.devices["/dev/sdc"]),
-            ("gp3", "ephemeral0")
+            pairs(&image.devices),
+            "/dev/sdc=ephemeral0 /dev/sdd=ephemeral1 /dev/sde=ephemeral2 /dev/xvda=gp3"
         );
         for tags in [&image.tags, &snapshot.tags] {
             assert_eq!((&tags["kbake:digest"], &*tags["team"]), (&digest, "a&b=<ü>"));
         }
         assert!(
-            image.audience.is_empty() && snapshot.audience.is_empty() && snapshot.key.is_none()
+            image.shared_with.is_empty()
+                && snapshot.shared_with.is_empty()
+                && snapshot.key.is_none()
         );
     }
 
@@ -91,6 +94,34 @@ fn a_new_region_is_copied_to_and_the_file_keeps_the_others() {
 }
 
 #[test]
+fn the_file_keeps_an_ami_of_another_name_and_drops_those_of_another_disk() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    sample.publish(&aws, &[EU]).arg("--name=first").succeeds();
+    sample.publish(&aws, &[US]).arg("--name=second").succeeds();
+    let written = sample.json("amis.json");
+    assert_eq!([&written["name"], &written["regions"][EU]["name"]], ["second", "first"]);
+    sample.assert_published(&aws, &[EU, US]);
+
+    // Even a run that fails must not leave the ids of the other disk.
+    let other = Sample::old();
+    let mut publish = other.publish(&aws, &[EU]);
+    publish.arg("--name=first").arg("--output").arg(sample.folder().join("amis.json")).exits(1);
+    let written = sample.json("amis.json");
+    assert_eq!(written["digest"], other.json("image.json")["disk"]["digest"]);
+    assert!(!written.to_string().contains("\"ami-"), "{written}");
+}
+
+#[test]
+fn a_backup_with_copied_tags_is_not_cleared_away_as_a_spare_snapshot() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    sample.publish(&aws, &[EU]).succeeds();
+    let backup = Snapshot { description: "nightly".into(), ..sole(&aws, EU).1 };
+    aws.with(EU, |region| region.snapshots.insert("snap-backup".into(), backup));
+    sample.publish(&aws, &[EU]).succeeds();
+    assert_eq!(aws.calls("DeleteSnapshot"), 0);
+}
+
+#[test]
 fn each_partition_gets_its_own_upload_with_its_own_credentials() {
     let (aws, sample, regions) =
         (StandIn::start(), Sample::any(), [EU, "cn-north-1", "cn-northwest-1"]);
@@ -118,8 +149,11 @@ fn a_rerun_adds_only_the_sharing_tags_and_deprecation_that_are_missing() {
     assert_eq!(states(more().arg("--dry-run"), 0), ["to-update"; 2]);
     assert_eq!(states(&mut more(), 0), ["updated"; 2]);
     for (image, snapshot) in [EU, US].map(|region| sole(&aws, region)) {
-        assert_eq!(image.audience, BTreeSet::from([FRIEND, ORGANISATION, UNIT].map(String::from)));
-        assert_eq!(snapshot.audience, BTreeSet::from([FRIEND.to_owned()]));
+        assert_eq!(
+            image.shared_with,
+            BTreeSet::from([FRIEND, ORGANISATION, UNIT].map(String::from))
+        );
+        assert_eq!(snapshot.shared_with, BTreeSet::from([FRIEND.to_owned()]));
         assert_eq!((&*image.tags["Name"], &*snapshot.tags["Name"]), ("nodes", "nodes"));
         let life = image.deprecated.unwrap().duration_since(image.created).as_secs();
         assert!((0..=60).contains(&(90 * 86_400 - life)), "{life}");
@@ -130,7 +164,7 @@ fn a_rerun_adds_only_the_sharing_tags_and_deprecation_that_are_missing() {
 
     more().arg("--public").succeeds();
     let (image, snapshot) = sole(&aws, US);
-    assert!(image.audience.contains("all") && snapshot.audience.contains("all"));
+    assert!(image.shared_with.contains("all") && snapshot.shared_with.contains("all"));
 }
 
 #[test]
@@ -172,8 +206,8 @@ fn the_manuals_policy_has_every_action_that_the_code_calls() {
     let code: String =
         files.map(|file| fs_err::read_to_string(file.unwrap().path()).unwrap()).collect();
     let manual = actions(&fs_err::read_to_string(root.join("docs/amis.md")).unwrap());
-    // The refusal of the first is no error, and EC2 makes the second to resolve a template.
-    assert_eq!(actions(&(code + r#""ec2:DescribeRegions" "ssm:GetParameters""#)), manual);
+    // The code does not name this one, because its refusal is no error.
+    assert_eq!(actions(&(code + r#""ec2:DescribeRegions""#)), manual);
 }
 
 #[test]

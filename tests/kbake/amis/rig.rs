@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use kbake_common::digest::Digest;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::stand_in::{BLOCK, Image, Snapshot, StandIn};
+use crate::images::rig::shell;
 use crate::support::{folder, result, write};
 use crate::transfers::rig::{kbake, noise};
 
@@ -20,6 +22,20 @@ pub(super) const FRIEND: &str = "210987654321";
 /// The blocks of a [`Sample`] that are in use. 8 and 9 are a hole, and 32 is short.
 pub(super) const USED: [usize; 6] = [0, 1, 2, 8, 9, 32];
 const SIZE: usize = 32 * BLOCK + 1024;
+
+/// It is made once, because each file system has a random UUID and equal samples must have equal digests.
+static ROOT: LazyLock<Vec<u8>> = LazyLock::new(|| root_with_shadow("root:*:20000:0:99999:7:::"));
+
+/// An ext4 of 256 KiB that holds only `/etc/shadow`, which every publish reads.
+fn root_with_shadow(line: &str) -> Vec<u8> {
+    let work = folder();
+    write(work.path().join("root/etc/shadow"), format!("{line}\n"));
+    shell(
+        work.path(),
+        "PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -O ^has_journal -d root root.ext4 256k",
+    );
+    fs_err::read(work.path().join("root.ext4")).unwrap()
+}
 
 /// An image's folder with a disk of 16 MiB, and a cache to go with it.
 pub(crate) struct Sample(TempDir);
@@ -32,6 +48,7 @@ impl Sample {
         for (start, length) in [(0, 4096), (2 * BLOCK - 9, 10), (20 * BLOCK, 99), (SIZE - 99, 99)] {
             disk.write_all_at(&noise(seed, length), start as u64).unwrap();
         }
+        disk.write_all_at(&ROOT, BLOCK as u64).unwrap();
         let used = [0..2 * BLOCK + 1, 8 * BLOCK + 5..10 * BLOCK, SIZE - 99..SIZE];
         let digest = Digest::of_file(&sample.disk()).unwrap().0;
         let image = json!({
@@ -61,7 +78,18 @@ impl Sample {
         self
     }
 
-    /// As an image of 2015 is.
+    /// The same, as if a script of the bake had given root a password.
+    pub(crate) fn with_root_password(self) -> Self {
+        let disk = std::fs::File::options().write(true).open(self.disk()).unwrap();
+        disk.write_all_at(&root_with_shadow("root:$6$salt$hash:20000::::::"), BLOCK as u64)
+            .unwrap();
+        self.edit(|image| {
+            image["disk"]["digest"] = json!(Digest::of_file(&self.disk()).unwrap().0)
+        });
+        self
+    }
+
+    /// An image of 2015, which has neither ENA, NVMe nor UEFI.
     pub(super) fn old() -> Self {
         let sample = Self::new(2, "v1.1.2+3085895", "2015-11-20T00:00:00Z");
         let hardware =
@@ -119,7 +147,7 @@ impl Sample {
             assert_eq!(written["regions"][region]["ami"], aws.amis(region)[0]);
             assert_eq!(written["regions"][region]["snapshot"], image.snapshot);
         }
-        assert_eq!(fs_err::read_dir(self.journals()).unwrap().count(), 0);
+        assert_eq!(fs_err::read_dir(self.journals()).map_or(0, Iterator::count), 0);
     }
 }
 

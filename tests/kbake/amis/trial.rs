@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use super::rig::{EU, FRIEND, Sample, US, ami, sole, states};
-use super::stand_in::{Fault, Rule, StandIn};
+use super::stand_in::{Fault, Image, Rule, StandIn};
 use crate::support::Run;
 use crate::support::process::kill_when;
 use crate::support::trial::Behaviour;
@@ -34,14 +34,149 @@ fn nothing_is_copied_shared_or_pointed_at_until_the_trial_has_passed() {
     let said =
         publish().fails(1, &["has failed its trial", "the runtime does not answer: no socket"]);
     assert!(!said.contains("Nothing was changed"), "{said}");
-    assert!(sole(&aws, EU).0.audience.is_empty() && aws.amis(US).is_empty());
+    assert!(sole(&aws, EU).0.shared_with.is_empty() && aws.amis(US).is_empty());
     assert_eq!((aws.parameter(EU, "/node"), running(&aws)), (None, 0));
 
     aws.state().behaviour = Behaviour::Passes;
     assert_eq!(states(&mut publish(), 0), ["updated", "copied"]);
-    assert!(sole(&aws, US).0.audience.contains(FRIEND) && aws.parameter(EU, "/node").is_some());
+    assert!(sole(&aws, US).0.shared_with.contains(FRIEND) && aws.parameter(EU, "/node").is_some());
     assert_eq!(states(&mut publish(), 0), ["present", "present"]);
     assert_eq!((aws.calls("RunInstances"), running(&aws)), (2, 0));
+}
+
+/// The AMIs that a look-up by a name's prefix, or by a tag's value, would find.
+fn found_by_users(aws: &StandIn) -> usize {
+    let is_found = |image: &&Image| {
+        image.name.contains("nodes") || image.tags.values().any(|value| value.contains("nodes"))
+    };
+    aws.with(EU, |region| region.images.values().filter(is_found).count())
+}
+
+fn publish_named(aws: &StandIn, sample: &Sample) -> Command {
+    let mut command = sample.publish(aws, &[EU, US]);
+    command.args([
+        "--name=nodes-1",
+        "--tag=role=nodes",
+        "--share",
+        FRIEND,
+        "--ssm-parameter=/node",
+    ]);
+    command
+}
+
+#[test]
+fn no_look_up_finds_an_ami_before_it_has_passed_and_leaving_out_the_trial_does_not_help() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    aws.state().behaviour = Behaviour::StaysSilent;
+    kill_when(publish_named(&aws, &sample).arg("--test"), || running(&aws) == 1);
+    publish_named(&aws, &sample).fails(1, &["has not yet passed the trial", "--test"]);
+    assert_eq!(found_by_users(&aws), 0);
+
+    aws.state().behaviour = Behaviour::Fails;
+    publish_named(&aws, &sample).arg("--test").exits(1);
+    publish_named(&aws, &sample)
+        .arg("--keep-going")
+        .fails(1, &["has failed its trial", "--ignore-failed-checks"]);
+    assert_eq!(
+        (found_by_users(&aws), aws.amis(US).len(), aws.parameter(EU, "/node")),
+        (0, 0, None)
+    );
+    assert!(ami(&aws, "list", &[EU]).succeeds().contains("failed its trial"));
+
+    aws.state().behaviour = Behaviour::Passes;
+    publish_named(&aws, &sample).arg("--test").succeeds();
+    sample.assert_published(&aws, &[EU, US]);
+    let (image, _) = sole(&aws, EU);
+    assert_eq!(
+        [&image.name, &image.tags["role"], &image.tags["kbake-tested"]],
+        ["nodes-1", "nodes", "true"]
+    );
+    assert_eq!(aws.calls("StartSnapshot"), 1);
+    assert_eq!(states(&mut publish_named(&aws, &sample), 0), ["present", "present"]);
+}
+
+#[test]
+fn a_run_that_is_killed_after_the_trial_does_not_repeat_it() {
+    for (step, earlier_calls) in [("CreateTags", 0), ("RegisterImage", 1), ("DeregisterImage", 0)] {
+        let (aws, sample) = (StandIn::start(), Sample::any());
+        aws.inject(Rule::once(step, Fault::Hang).after(earlier_calls));
+        kill_when(publish_named(&aws, &sample).arg("--test"), || aws.state().hanging > 0);
+        publish_named(&aws, &sample).arg("--test").succeeds();
+        sample.assert_published(&aws, &[EU, US]);
+        assert_eq!((aws.calls("RunInstances"), found_by_users(&aws)), (1, 1), "{step}");
+    }
+}
+
+#[test]
+fn the_user_can_publish_an_ami_that_has_failed() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    aws.state().behaviour = Behaviour::Fails;
+    publish_named(&aws, &sample).arg("--test").exits(1);
+    publish_named(&aws, &sample).arg("--ignore-failed-checks").succeeds();
+    sample.assert_published(&aws, &[EU, US]);
+    assert_eq!(aws.parameter(EU, "/node"), aws.amis(EU).pop());
+    assert!(!sole(&aws, EU).0.tags.contains_key("kbake-tested"));
+}
+
+#[test]
+fn a_published_ami_that_fails_a_later_trial_is_not_shared_until_it_passes() {
+    let sample = Sample::any();
+    let (aws, test) = published(&sample);
+    let share = || {
+        let mut command = sample.publish(&aws, &[EU]);
+        command.args(["--share", FRIEND]);
+        command
+    };
+    // A lack of capacity says nothing about the image.
+    aws.with(EU, |it| it.shortages = 2);
+    test(&aws).arg("--instance-type=c5.large").fails(1, &["cannot complete the trial"]);
+    share().arg("--dry-run").succeeds();
+
+    test(&aws).succeeds();
+    aws.state().behaviour = Behaviour::Panics;
+    test(&aws).exits(1);
+    assert_eq!(sole(&aws, EU).0.tags["kbake-tested"], "false");
+    share().fails(1, &["has failed its trial"]);
+    assert!(sole(&aws, EU).0.shared_with.is_empty());
+
+    aws.state().behaviour = Behaviour::Passes;
+    test(&aws).succeeds();
+    share().succeeds();
+    assert!(sole(&aws, EU).0.shared_with.contains(FRIEND));
+}
+
+#[test]
+fn a_console_whose_base64_is_wrapped_is_read() {
+    let (aws, test) = published(&Sample::any());
+    aws.with(EU, |it| it.wraps_console = true);
+    test(&aws).succeeds();
+}
+
+#[test]
+fn an_account_on_the_free_plan_gets_a_type_that_it_may_start() {
+    let (aws, test) = published(&Sample::any());
+    aws.with(EU, |it| it.is_on_free_plan = true);
+    test(&aws).succeeds();
+    assert_eq!(aws.with(EU, |it| it.asked.clone()), ["t3.small subnet-default-a on-demand"]);
+    test(&aws).arg("--instance-type=m5.large,t3.small").succeeds();
+}
+
+#[test]
+fn a_signed_image_is_tried_only_by_uefi_and_must_show_secure_boot() {
+    let asks_for_secure_boot = |aws: &StandIn| {
+        aws.with(EU, |it| {
+            it.started.values().all(|it| it.user_data.contains("kbake-trial/secure-boot\""))
+        })
+    };
+    let (aws, test) = published(&Sample::any().signed_for("amd64"));
+    assert_eq!(sole(&aws, EU).0.attributes["BootMode"], "uefi");
+    test(&aws).arg("--instance-type=m4.large,m5.large").succeeds();
+    assert_eq!(aws.with(EU, |it| it.asked.clone()), ["m5.large subnet-default-a on-demand"]);
+    assert!(asks_for_secure_boot(&aws));
+
+    let (aws, test) = published(&Sample::any());
+    test(&aws).succeeds();
+    assert!(!asks_for_secure_boot(&aws));
 }
 
 #[test]
@@ -63,7 +198,7 @@ fn types_are_asked_for_in_order_in_the_zones_that_offer_them() {
 fn a_spot_instance_is_asked_for_again_and_a_quota_ends_that() {
     let (aws, test) = published(&Sample::any());
     let spot =
-        ["--spot", "--instance-type=c5.large", "--subnet=subnet-own-b", "--security-group=sg-1"];
+        ["--spot", "--instance-type=c5.large", "--subnet=subnet-own-b", "--security-group=sg-own"];
     aws.with(EU, |it| it.shortages = 3);
     test(&aws).args(spot).succeeds();
     assert_eq!(aws.with(EU, |it| it.asked.clone()), ["c5.large subnet-own-b spot"; 4]);
@@ -89,6 +224,8 @@ fn what_a_trial_lacks_shows_before_the_upload() {
     let publish = |flag| sample.publish(&aws, &[EU]).args(["--test", flag]).exits(1).1;
     assert!(publish("--instance-type=m6g.large").contains("none of m6g.large can boot"));
     assert!(publish("--subnet=subnet-gone").contains("none of those subnets"));
+    assert!(publish("--security-group=sg-gone").contains("none of the security groups sg-gone"));
+    assert!(publish("--security-group=sg-own").contains("not all in the VPC"));
     aws.with(EU, |it| it.lacks_default_vpc = true);
     assert!(publish("--spot").contains("no default VPC"));
     assert_eq!(aws.changes(), 0);

@@ -30,6 +30,7 @@ fn trial(arguments: &[String]) -> (&'static [&'static str], &'static [i32]) {
         "diff" if has("old.lock") => (&[], &[0]),
         // The two images differ, and neither is fit to boot.
         "diff" | "verify" => (&[], &[1]),
+        "ami" if has("publish") => (&["--ignore-failed-checks"], &[0]),
         // These tell by their status what they found.
         _ if ["doctor", "check", "--check", "--diff"].into_iter().any(has) => (&[], &[0, 1]),
         _ => (&[], &[0]),

@@ -23,7 +23,8 @@ pub(super) mod of_0_1_0 {
 
     use kbake_bake::Lock;
     use kbake_common::image::Image;
-    use kbake_release::ami::Publication;
+    use kbake_release::cloud::Publication;
+    use kbake_release::cloud::ec2::AmisFile;
     use serde_json::{Value, to_value};
 
     use super::*;
@@ -106,7 +107,14 @@ pub(super) mod of_0_1_0 {
         let opened = [
             ("kbake.lock", to_value(Lock::load(&folder).unwrap())),
             ("image.json", to_value(Image::load(&folder).unwrap())),
-            ("amis.json", to_value(Publication::load(&folder.join("amis.json")).unwrap())),
+            (
+                "amis.json",
+                to_value(
+                    Publication::load::<AmisFile>(&folder.join("amis.json"))
+                        .unwrap()
+                        .map(AmisFile::from),
+                ),
+            ),
         ];
         for (name, value) in opened {
             assert_eq!(value.unwrap(), project.json(&format!("stored/{name}")), "{name}");

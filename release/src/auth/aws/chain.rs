@@ -18,36 +18,36 @@ use kbake_common::error::Advise;
 
 use crate::net::read_authorities;
 
-/// Where a role's credentials are asked for if nothing names a region.
+/// The region whose STS is asked for a role's credentials, if no setting names one.
 const DEFAULT_REGION: &str = "us-east-1";
 
-/// What the command line says of where credentials come from. The environment says the rest.
+/// The command line's choice of credentials. What it leaves open comes from the environment.
 #[derive(Default)]
-pub(crate) struct Source {
+pub(crate) struct CredentialChoice {
     pub(crate) profile: Option<String>,
-    /// Where to ask for a role's credentials, which hold in that region's partition alone.
+    /// The region whose STS is asked for a role's credentials. They are valid only in its partition.
     pub(crate) region: Option<String>,
 }
 
-impl Source {
+impl CredentialChoice {
     fn loader(&self) -> ConfigLoader {
         let loader = aws_config::defaults(BehaviorVersion::latest());
         self.profile.iter().fold(loader, ConfigLoader::profile_name)
     }
 }
 
-/// Starts from nothing each time, because a provider reads the profile's files only once.
-pub(super) async fn load(source: &Source) -> Result<(SdkConfig, Credentials)> {
-    // Only the files and the environment, for what the providers themselves need.
-    let settings = source.loader().no_credentials().region(DEFAULT_REGION).load().await;
+/// Loads the settings and the credentials. It builds new providers each time, because a provider reads the profile's files only once.
+pub(super) async fn load(choice: &CredentialChoice) -> Result<(SdkConfig, Credentials)> {
+    // First load the settings without credentials, as the credential providers need some of them.
+    let settings = choice.loader().no_credentials().region(DEFAULT_REGION).load().await;
     let client = ca_bundle(&settings).map(|path| client_trusting(&path)).transpose()?;
 
-    let mut loader = source.loader();
+    let mut loader = choice.loader();
     if let Some(client) = &client {
         loader = loader.http_client(client.clone());
     }
-    let region = source.region.clone().map(Region::new);
-    if let Some(name) = &source.profile {
+    let region = choice.region.clone().map(Region::new);
+    if let Some(name) = &choice.profile {
         // The default chain would prefer keys in the environment, even to a profile that was named.
         let settings = ProviderConfig::without_region().with_region(region.clone());
         let settings = client.into_iter().fold(settings, ProviderConfig::with_http_client);
@@ -63,22 +63,22 @@ pub(super) async fn load(source: &Source) -> Result<(SdkConfig, Credentials)> {
         Err(CredentialsError::CredentialsNotLoaded(_)) => anyhow!("no AWS credentials were found"),
         Err(error) => anyhow::Error::from(error).context("cannot load the AWS credentials"),
     };
-    Err(error.hint(remedy(source, &config)))
+    Err(error.hint(remedy(choice, &config)))
 }
 
-fn remedy(source: &Source, config: &SdkConfig) -> String {
+fn remedy(choice: &CredentialChoice, config: &SdkConfig) -> String {
     if setting(config, "", "AWS_MFA_SERIAL", "mfa_serial").is_some() {
         return "the profile has mfa_serial, and kbake cannot ask for a code; use a profile with \
                 `credential_process = aws configure export-credentials --profile NAME`"
             .to_owned();
     }
-    match &source.profile {
+    match &choice.profile {
         Some(name) => format!("check the profile {name:?} in ~/.aws/config and ~/.aws/credentials"),
         None => "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY".to_owned(),
     }
 }
 
-/// The SDK's usual client for STS and SSO, which by itself reads no CA bundle.
+/// The SDK's own HTTP client for STS and SSO, with the user's CA bundle added.
 fn client_trusting(bundle: &str) -> Result<SharedHttpClient> {
     let (pem, _) = read_authorities(bundle.as_ref())?;
     let authorities = TrustStore::default().with_pem_certificate(pem);
@@ -94,7 +94,7 @@ fn client_trusting(bundle: &str) -> Result<SharedHttpClient> {
     }))
 }
 
-/// The path of the user's own CAs.
+/// The path of the CA bundle that the user has configured, if any.
 pub(super) fn ca_bundle(config: &SdkConfig) -> Option<String> {
     setting(config, "", "AWS_CA_BUNDLE", "ca_bundle")
 }

@@ -1,4 +1,4 @@
-//! AWS credentials over a run that can outlast them.
+//! Holds the AWS credentials, and renews them if they expire during a run.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -11,37 +11,42 @@ use aws_credential_types::Credentials;
 use kbake_common::error::{Advise, Report};
 use tokio::sync::Mutex;
 
-use super::chain::{Source, load};
+use super::chain::{CredentialChoice, load};
 use crate::net::renewal_time;
 
 pub(super) struct Keyring {
-    source: Source,
-    /// The current credentials, or why there are none any more.
+    source: CredentialChoice,
+    /// The current credentials, or the error with which renewing them failed.
     state: Mutex<Result<Arc<Keys>, Report>>,
 }
 
 pub(super) struct Keys {
     pub(super) credentials: Credentials,
     renew_at: Option<SystemTime>,
-    /// Whether they were loaded because a server said that the last ones had expired.
-    second_try: bool,
+    /// Whether these were loaded because a server said that the previous credentials had expired.
+    is_replacement: bool,
     accepted: AtomicBool,
 }
 
 impl Keys {
-    fn new(credentials: Credentials, second_try: bool) -> Arc<Self> {
+    fn new(credentials: Credentials, is_replacement: bool) -> Arc<Self> {
         let renew_at = credentials.expiry().map(renewal_time);
-        Arc::new(Self { credentials, renew_at, second_try, accepted: false.into() })
+        Arc::new(Self { credentials, renew_at, is_replacement, accepted: false.into() })
     }
 
-    /// The same, to be used until a server refuses them.
+    /// A copy of these credentials that is not renewed until a server refuses it.
     fn without_renewal(&self) -> Arc<Self> {
         let (credentials, accepted) = (self.credentials.clone(), self.were_accepted().into());
-        Arc::new(Self { credentials, renew_at: None, second_try: self.second_try, accepted })
+        Arc::new(Self {
+            credentials,
+            renew_at: None,
+            is_replacement: self.is_replacement,
+            accepted,
+        })
     }
 
-    fn is_untried_second(&self) -> bool {
-        self.second_try && !self.were_accepted()
+    fn is_untried_replacement(&self) -> bool {
+        self.is_replacement && !self.were_accepted()
     }
 
     pub(super) fn mark_accepted(&self) {
@@ -54,7 +59,7 @@ impl Keys {
 }
 
 impl Keyring {
-    pub(super) async fn load(source: Source) -> Result<(SdkConfig, Self)> {
+    pub(super) async fn load(source: CredentialChoice) -> Result<(SdkConfig, Self)> {
         let (config, credentials) = load(&source).await?;
         Ok((config, Self { source, state: Mutex::new(Ok(Keys::new(credentials, false))) }))
     }
@@ -64,10 +69,10 @@ impl Keyring {
         let mut state = self.state.lock().await;
         let mut keys = state.clone()?;
         if keys.renew_at.is_some_and(|time| time <= SystemTime::now()) {
-            // The old ones still work for a while, so a failure here ends nothing yet.
+            // A failure to renew is ignored, because the old credentials still work for a while.
             let renewed = load(&self.source).await.map(|(_, credentials)| credentials);
             keys = match renewed {
-                Ok(new) if new != keys.credentials => Keys::new(new, keys.is_untried_second()),
+                Ok(new) if new != keys.credentials => Keys::new(new, keys.is_untried_replacement()),
                 _ => keys.without_renewal(),
             };
             *state = Ok(keys.clone());
@@ -79,7 +84,7 @@ impl Keyring {
     pub(super) async fn replace(&self, expired: &Arc<Keys>) -> Result<()> {
         let mut state = self.state.lock().await;
         if Arc::ptr_eq(&state.clone()?, expired) {
-            let loaded = match expired.is_untried_second() {
+            let loaded = match expired.is_untried_replacement() {
                 true => Err(anyhow!("those loaded in their place have expired too")),
                 false => load(&self.source).await.and_then(|(_, new)| {
                     anyhow::ensure!(new != expired.credentials, "loading them again gave the same");

@@ -28,14 +28,14 @@ use reqwest::header::HeaderValue;
 use reqwest::{Request, Response};
 use url::Url;
 
-pub(crate) use self::chain::Source;
+pub(crate) use self::chain::CredentialChoice;
 use self::chain::{ca_bundle, setting};
 use self::keys::Keyring;
 pub(crate) use self::refusal::Refusal;
 pub(crate) use self::sdk::Sdk;
 use crate::net::{Http, Stream};
 
-/// Far more than a page of any listing.
+/// The limit on a reply's size, which is far more than one page of any listing.
 const LONGEST_REPLY: u64 = 16 << 20;
 
 /// The user's AWS settings and credentials, and a client that signs with them.
@@ -56,7 +56,7 @@ pub(crate) struct Call<'a> {
 
 /// A request's body.
 pub(crate) struct Payload<'a> {
-    /// The signature covers it, so that the server refuses a damaged body. Only S3 can do without.
+    /// A body that the signature covers, so that the server refuses it if it is damaged. Only S3 accepts an unsigned one.
     pub(crate) digest: Option<Digest>,
     pub(crate) open: Box<dyn Fn() -> Stream + Send + Sync + 'a>,
 }
@@ -71,10 +71,10 @@ impl Payload<'_> {
 impl Aws {
     /// Reads the environment and the profile, and fails if they lead to no credentials.
     pub(crate) async fn load(transfers: &Transfers) -> Result<Self> {
-        Self::load_from(transfers, Source::default()).await
+        Self::load_from(transfers, CredentialChoice::default()).await
     }
 
-    pub(crate) async fn load_from(transfers: &Transfers, source: Source) -> Result<Self> {
+    pub(crate) async fn load_from(transfers: &Transfers, source: CredentialChoice) -> Result<Self> {
         let (config, keyring) = Keyring::load(source).await?;
         let bundle = ca_bundle(&config);
         Ok(Self { config, keyring, http: Http::new(transfers, bundle.as_slice())? })
@@ -124,7 +124,7 @@ impl Aws {
         }
     }
 
-    /// The body of a reply that is a document.
+    /// Reads the whole body of a reply that holds XML or JSON.
     pub(crate) async fn read(&self, response: Response) -> Result<Bytes, Fault> {
         self.http.read(response, LONGEST_REPLY).await
     }

@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use crate::net::{Http, header_of, quote};
 
-/// Codes that come with a status of 200, 400 or 409, and still pass.
+/// Codes that come with a status of 200, 400 or 409, and are temporary all the same.
 const TEMPORARY: [&str; 14] = [
     "BadDigest",
     "ConditionalRequestConflict",
@@ -28,24 +28,24 @@ const TEMPORARY: [&str; 14] = [
     "XAmzContentSHA256Mismatch",
 ];
 
-/// Reasons for which EBS gives a `ValidationException` that passes.
+/// Reasons for which EBS gives a `ValidationException` that is temporary.
 const TEMPORARY_REASONS: [&str; 2] = ["CONFLICTING_BLOCK_UPDATE", "WRITE_REQUEST_TIMEOUT"];
 
 /// A reply that is not a success.
 #[derive(Debug)]
 pub(crate) struct Refusal {
     pub(crate) status: StatusCode,
-    /// Such as `NoSuchBucket`. It is empty in a reply to HEAD.
+    /// AWS's error code, such as `NoSuchBucket`. It is empty in a reply to HEAD.
     pub(crate) code: String,
-    /// Where the bucket is, if S3 says so.
+    /// The bucket's region, if S3's reply names it.
     pub(crate) region: Option<String>,
     message: String,
-    /// What EBS adds to a code.
+    /// The `Reason` field with which EBS refines its code.
     reason: String,
     by_status: Fault,
 }
 
-/// S3's or EC2's XML, or the JSON of newer services.
+/// The body of an error reply: S3's or EC2's XML, or the JSON of newer services.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
 struct Body {
@@ -55,9 +55,9 @@ struct Body {
     message: String,
     region: Option<String>,
     reason: String,
-    /// EC2 has the rest two levels down.
+    /// EC2 nests the code and the message in `Errors/Error`.
     errors: Errors,
-    /// Auto Scaling has it one level down.
+    /// Auto Scaling nests the code and the message in `Error`.
     error: Option<Box<Body>>,
 }
 
@@ -72,11 +72,12 @@ impl Refusal {
         let (status, by_status) = (response.status(), status_fault(&response));
         let region = header_of(&response, "x-amz-bucket-region").map(str::to_owned);
         // EBS gives the code in a header alone, as `Code:URL`.
-        let kind = header_of(&response, "x-amzn-errortype").and_then(|it| it.split(':').next());
+        let kind =
+            header_of(&response, "x-amzn-errortype").and_then(|header| header.split(':').next());
         let kind = quote(kind.unwrap_or_default(), None);
         let body = parse(&http.read(response, 1 << 20).await.unwrap_or_default());
         let code = if body.code.is_empty() { kind } else { body.code };
-        // EC2 appends a kilobyte that only STS can read.
+        // Cut off the encoded authorization message that EC2 appends, which only STS can decode.
         let message = body.message.split(" Encoded authorization").next().unwrap_or_default();
         let message = quote(message, credentials.session_token());
         Self {
@@ -97,7 +98,7 @@ impl Refusal {
         (!code.is_empty()).then_some(Self { status, code, region, message, reason, by_status })
     }
 
-    /// Whether a write found the key, or its own upload, otherwise than we last saw it.
+    /// Whether a write failed because the key, or its multipart upload, has changed since kbake last saw it.
     pub(crate) fn is_overtaken(&self) -> bool {
         let codes = ["InvalidPart", "NoSuchKey", "NoSuchUpload", "PreconditionFailed"];
         self.status == StatusCode::PRECONDITION_FAILED || codes.contains(&self.code.as_str())
@@ -109,7 +110,7 @@ impl Refusal {
     }
 
     /// Whether the code says that another attempt may work, whatever the status says.
-    pub(crate) fn passes(&self) -> bool {
+    pub(crate) fn is_temporary(&self) -> bool {
         // This is how EBS says that a block's body broke off.
         let broke_off = self.code == "ValidationException"
             && self.message.to_lowercase().contains("read block data");
@@ -122,7 +123,7 @@ impl Refusal {
         self.code.starts_with("ExpiredToken") || self.code == "TokenRefreshRequired"
     }
 
-    /// What MinIO says of expired credentials, as well as of wrong ones.
+    /// Whether the server does not know the access key. MinIO also says this of expired credentials.
     pub(super) fn is_unknown_key(&self) -> bool {
         let codes = ["InvalidAccessKeyId", "InvalidToken", "UnrecognizedClientException"];
         codes.iter().any(|code| self.code.starts_with(code))
@@ -150,14 +151,14 @@ impl Refusal {
             }
             _ => None,
         };
-        let passes = self.passes();
+        let is_temporary = self.is_temporary();
         let Self { code, message, by_status, .. } = self;
         let fault = by_status.map(|by_status| {
             let cause = if code.is_empty() { by_status } else { anyhow!("{code}: {message}") };
             hint.into_iter().fold(cause.context(format!("{action} failed")), Advise::hint)
         });
         match fault {
-            Fault::Permanent(error) if passes => Fault::temporary(error),
+            Fault::Permanent(error) if is_temporary => Fault::temporary(error),
             fault => fault,
         }
     }
@@ -182,7 +183,9 @@ mod tests {
 
     #[test]
     fn an_error_is_found_in_every_dialect_and_not_in_a_result() {
-        let fault = |body: &str| Refusal::in_body(body.as_bytes()).map(|it| it.into_fault("s3:X"));
+        let fault = |body: &str| {
+            Refusal::in_body(body.as_bytes()).map(|refusal| refusal.into_fault("s3:X"))
+        };
         let internal = "  \n<Error><Code>InternalError</Code><Message>Again</Message></Error>";
         assert!(matches!(fault(internal), Some(Fault::Temporary { .. })));
         let denied = r#"{"__type":"com.amazon#AccessDeniedException","message":"No"}"#;

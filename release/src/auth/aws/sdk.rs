@@ -23,16 +23,16 @@ use kbake_common::transfers::Transfers;
 use reqwest::Request;
 use reqwest::header::HeaderName;
 
-use super::{Aws, Refusal, Source};
+use super::{Aws, CredentialChoice, Refusal};
 use crate::net::Stream;
 
 /// One set of credentials, for any number of the SDK's clients.
 #[derive(Clone)]
 pub(crate) struct Sdk(Arc<Aws>);
 
-/// What went wrong below the SDK, on its way up through it.
+/// An error from kbake's HTTP client. The SDK passes it through boxed, and `Sdk::attempt` unboxes it.
 #[derive(Debug)]
-enum Setback {
+enum AttemptError {
     Fault(Fault),
     Refusal(Refusal),
 }
@@ -40,7 +40,7 @@ enum Setback {
 impl Sdk {
     pub(crate) async fn load(
         transfers: &Transfers,
-        source: Source,
+        source: CredentialChoice,
         services: &[&str],
     ) -> Result<Self> {
         let aws = Aws::load_from(transfers, source).await?;
@@ -64,7 +64,7 @@ impl Sdk {
             .build()
     }
 
-    /// Awaits one `send()` of such a client.
+    /// Awaits one `send()` of an SDK client. The inner `Err` is an error reply from AWS.
     pub(crate) async fn attempt<T, E: Error + Send + Sync + 'static>(
         &self,
         call: impl Future<Output = Result<T, SdkError<E, HttpResponse>>>,
@@ -75,12 +75,12 @@ impl Sdk {
                 keys.mark_accepted();
                 return Ok(Ok(output));
             }
-            Err(error) => match Setback::within(error.into_source()) {
-                Setback::Fault(fault) => return Err(fault),
-                Setback::Refusal(refusal) => refusal,
+            Err(error) => match AttemptError::within(error.into_source()) {
+                AttemptError::Fault(fault) => return Err(fault),
+                AttemptError::Refusal(refusal) => refusal,
             },
         };
-        // EC2 says the same of an expired session as of a wrong clock.
+        // EC2 answers `RequestExpired` both to a wrong clock and to an expired session.
         let is_session = keys.credentials.session_token().is_some();
         if refusal.is_expiry() || is_session && refusal.code == "RequestExpired" {
             self.0.keyring.replace(&keys).await?;
@@ -115,14 +115,17 @@ impl Sdk {
     }
 }
 
-impl Setback {
+impl AttemptError {
+    /// Finds the error that `Sdk::call` returned inside the SDK's own.
     fn within<E: Error + Send + Sync + 'static>(
         source: Result<Box<dyn Error + Send + Sync>, E>,
     ) -> Self {
         let source = source.unwrap_or_else(Into::into);
-        let source = source.downcast().map_or_else(|it| it, |it| ConnectorError::into_source(*it));
+        let source = source
+            .downcast()
+            .map_or_else(|error| error, |error| ConnectorError::into_source(*error));
         match source.downcast() {
-            Ok(setback) => *setback,
+            Ok(error) => *error,
             Err(other) => {
                 Self::Fault(anyhow!(other).context("cannot make a call or read its reply").into())
             }
@@ -134,12 +137,12 @@ impl HttpConnector for Sdk {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let sdk = self.clone();
         HttpConnectorFuture::new(async move {
-            let setback = match sdk.exchange(request).await {
+            let error = match sdk.exchange(request).await {
                 Ok(Ok(reply)) => return Ok(reply),
-                Ok(Err(refusal)) => Setback::Refusal(refusal),
-                Err(fault) => Setback::Fault(fault),
+                Ok(Err(refusal)) => AttemptError::Refusal(refusal),
+                Err(fault) => AttemptError::Fault(fault),
             };
-            Err(ConnectorError::other(Box::new(setback), None))
+            Err(ConnectorError::other(Box::new(error), None))
         })
     }
 }
@@ -162,10 +165,10 @@ impl fmt::Debug for Sdk {
     }
 }
 
-impl fmt::Display for Setback {
+impl fmt::Display for AttemptError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("the call failed")
     }
 }
 
-impl Error for Setback {}
+impl Error for AttemptError {}

@@ -13,7 +13,7 @@ use url::Url;
 
 use super::Address;
 use crate::auth::Secret;
-use crate::auth::aws::{self, Aws, Call, Payload, Refusal, Source};
+use crate::auth::aws::{self, Aws, Call, CredentialChoice, Payload, Refusal};
 use crate::net::renewal_time;
 
 pub(crate) struct Ecr {
@@ -27,7 +27,7 @@ impl Ecr {
     pub(crate) async fn connect(address: Address, transfers: &Transfers) -> Result<Self> {
         let aws = Aws::load_from(
             transfers,
-            Source { profile: None, region: Some(address.region.clone()) },
+            CredentialChoice { profile: None, region: Some(address.region.clone()) },
         )
         .await?;
         let endpoint = match aws.custom_endpoint("ECR")? {

@@ -15,10 +15,10 @@ use url::Url;
 use super::settings::Azure;
 use crate::auth::azure;
 use crate::cloud::label::Tags;
-use crate::cloud::rest::await_ready;
 use crate::environment::variable;
 use crate::net::quote;
 use crate::net::rest::{Call, Reply, Rest, Tolerate, below, endpoint};
+use crate::wait::await_ready;
 
 const ENDPOINT: &str = "AZURE_RESOURCE_MANAGER_ENDPOINT";
 /// The API version for each kind of resource. Each is old enough for the national clouds to have it.

@@ -12,8 +12,9 @@ use super::arm::{Arm, Resource};
 use super::definition::{self, Capabilities};
 use super::pages::{self, FOOTER};
 use super::staging;
+use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::{CloudImage, LocalImage, Readiness};
+use crate::cloud::local_image::LocalImage;
 use crate::net::rest::{Tolerate, endpoint};
 
 const NAME_PREFIX: &str = "kbake-upload-";
@@ -136,8 +137,7 @@ pub(super) async fn list(arm: &Arm) -> Result<Vec<CloudImage>> {
         id: disk.id,
         name: disk.name,
         tags: disk.tags.unwrap_or_default(),
-        pointers: Vec::new(),
-        protected: false,
+        ..CloudImage::default()
     };
     let disks = arm.list(&arm.in_group("disks")).await?.into_iter().map(convert);
     Ok(disks.filter(|disk| disk.name.starts_with(NAME_PREFIX) && disk.label().is_some()).collect())

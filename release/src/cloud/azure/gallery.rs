@@ -19,8 +19,10 @@ use super::naming::Naming;
 use super::settings::{Azure, region_id};
 use super::versions::{self, Version, definition_of};
 use super::{disk, latest, staging, usage};
+use crate::cloud::cloud_image::CloudImage;
+use crate::cloud::interface::Cloud;
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::{Cloud, CloudImage, LocalImage, Publish};
+use crate::cloud::local_image::{LocalImage, Publish};
 use crate::cloud::trial::Machines;
 use crate::net::rest::Tolerate;
 use crate::setting_names::{IMAGE_VERSION, REGION};
@@ -83,12 +85,12 @@ impl Gallery {
     /// Creates the version `name`, only in the gallery's own region and excluded from `latest`.
     async fn create_version(&self, local: &LocalImage<'_>, name: &str, id: &str) -> Result<()> {
         let arm = &self.arm;
-        let Publish { image, features, .. } = local.options;
+        let image = &local.options.image;
         let location = self.location().await?;
         let definition_id = self.definition_id(definition_of(name));
         if arm.get::<Definition>(&definition_id).await?.is_none_or(|it| it.state() != "Succeeded") {
             let capabilities = Capabilities::of_image(image);
-            let is_signed = features.secure_boot;
+            let is_signed = image.features.secure_boot;
             let spec =
                 definition::spec(image, capabilities, is_signed, definition_of(name), &location);
             arm.put(&definition_id, &spec).await?;

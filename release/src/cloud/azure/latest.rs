@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::arm::Arm;
 use super::settings::region_id;
 use super::versions::{self, PublishingProfile, Version};
-use crate::cloud::rest::CloudImage;
+use crate::cloud::cloud_image::CloudImage;
 
 /// kbake's name for the pointer of the definition called `definition`.
 pub(super) fn pointer(definition: &str) -> String {

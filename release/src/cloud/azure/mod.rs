@@ -20,7 +20,7 @@ use kbake_common::transfers::Transfers;
 use self::arm::Arm;
 use self::gallery::Gallery;
 pub use self::settings::Azure;
-use super::rest::Images;
+use super::images::Images;
 use crate::environment::variable;
 use crate::setting_names::SUBSCRIPTION;
 

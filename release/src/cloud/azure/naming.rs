@@ -7,7 +7,8 @@ use super::arm::{Arm, Named};
 use super::definition::{self, Definition};
 use super::settings::Azure;
 use super::{latest, versions};
-use crate::cloud::rest::{CloudImage, Publish, Readiness};
+use crate::cloud::cloud_image::{CloudImage, Readiness};
+use crate::cloud::local_image::Publish;
 use crate::net::rest::Tolerate;
 use crate::setting_names::IMAGE_VERSION;
 
@@ -37,21 +38,21 @@ impl Naming<'_> {
                 && (self.settings.exclude_from_latest || version.pointers.contains(&pointer))
         });
         if !is_only_adopted {
-            definition.check_security_type(self.options.features.secure_boot)?;
+            definition.check_security_type(self.options.image.features.secure_boot)?;
         }
         Ok(name)
     }
 
     /// The name of the definition for the image, and the definition itself if it exists.
     async fn choose_definition(&self) -> Result<(String, Option<Definition>)> {
-        let Publish { image, features, .. } = self.options;
+        let image = &self.options.image;
         let plain_name = || definition::default_name(image, false);
         let mut name = self.settings.definition.clone().unwrap_or_else(plain_name);
         let mut found = self.definition(&name).await?;
         // kbake 0.2.0 used the plain name for signed images too. Users follow that definition's
         // `latest`, so it stays in use if it was made for signed images.
         let is_for_signed = found.as_ref().is_some_and(|found| found.security_type().is_some());
-        if features.secure_boot && self.settings.definition.is_none() && !is_for_signed {
+        if image.features.secure_boot && self.settings.definition.is_none() && !is_for_signed {
             name = definition::default_name(image, true);
             found = self.definition(&name).await?;
         }

@@ -6,15 +6,12 @@ use std::time::Duration;
 use anyhow::Result;
 use kbake_common::reject;
 
-use crate::wait::USUAL_LIMIT;
-
 pub(super) const LONGEST_NAME: usize = 64;
 /// Azure allows 50 tags on a resource. The rest are reserved for kbake's own.
 const MOST_TAGS: usize = 35;
 
 /// The settings for one Compute Gallery.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Azure {
     /// The subscription's id. The default is `AZURE_SUBSCRIPTION_ID`.
     pub subscription: Option<String>,
@@ -41,23 +38,6 @@ pub struct Azure {
 }
 
 impl Azure {
-    /// The default settings for this gallery.
-    pub fn new(resource_group: &str, gallery: &str) -> Self {
-        Self {
-            subscription: None,
-            resource_group: resource_group.to_owned(),
-            gallery: gallery.to_owned(),
-            definition: None,
-            version: None,
-            regions: Vec::new(),
-            tags: BTreeMap::new(),
-            exclude_from_latest: false,
-            subnet: None,
-            vm_size: None,
-            wait: USUAL_LIMIT,
-        }
-    }
-
     /// Checks the settings without using credentials or the network.
     pub fn validate(&self) -> Result<()> {
         for name in [&self.resource_group, &self.gallery].into_iter().chain(&self.subscription) {

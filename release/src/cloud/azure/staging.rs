@@ -12,8 +12,8 @@ use serde_json::{Value, json};
 use super::arm::Arm;
 use super::definition::{self, Capabilities};
 use super::versions;
-use crate::cloud::rest::await_ready;
 use crate::net::rest::Tolerate;
+use crate::wait::await_ready;
 
 /// Makes the source from the disk `disk_id`, which holds `image`, and returns the source's id.
 pub(super) async fn make(

@@ -12,8 +12,8 @@ use serde_json::{Map, Value, json};
 
 use super::arm::{Arm, Resource};
 use super::settings::{region_id, version_numbers};
+use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::{CloudImage, Readiness};
 
 pub(super) type Version = Resource<VersionProperties>;
 
@@ -102,6 +102,7 @@ impl Version {
             pointers,
             protected: is_before_end_of_life
                 && self.properties().safety_profile.block_deletion_before_end_of_life,
+            ..CloudImage::default()
         }
     }
 }

@@ -1,23 +1,43 @@
-//! EC2 as a target: AMIs from EBS snapshots, with an SSM parameter as the pointer.
+//! EC2: AMIs made from EBS snapshots, with an SSM parameter as the pointer.
 
-mod amis;
+mod account;
 mod api;
 mod fit;
-mod list;
+mod import;
 mod model;
-mod names;
-mod options;
-mod prune;
-mod publication;
-mod publish;
-mod ssm_pointer;
+mod region;
+mod result_file;
+mod settings;
+mod share;
 mod trial;
+mod usage;
 mod values;
 
-pub use self::amis::Amis;
-pub use self::fit::{Fit, Subject};
-pub use self::list::Listed;
-pub use self::options::{Pointer, Publish, Trial};
-pub use self::prune::Pruned;
-pub use self::publication::{Publication, Published};
+use std::sync::Arc;
+
+use anyhow::Result;
+use kbake_common::transfers::Transfers;
+
+use self::account::Account;
+pub use self::fit::{ImageToCheck, TypeInZone};
+use self::region::Ec2Region;
+pub use self::result_file::AmisFile;
+pub use self::settings::{DEFAULT_PUBLIC_QUOTA, Ec2, TrialInstance};
 pub use self::values::{Grantee, KmsKey, Parameter, Profile, Region, Tag};
+use super::images::Images;
+use super::interface::Cloud;
+
+impl Ec2 {
+    /// The account's AMIs. Credentials are loaded only when the first call needs them.
+    pub fn images(&self, transfers: &Transfers) -> Result<Images> {
+        self.validate()?;
+        let account = Arc::new(Account::new(transfers, self));
+        let mut places = Vec::<Box<dyn Cloud>>::new();
+        for region in &self.regions {
+            if !places.iter().any(|place| place.place() == region.as_str()) {
+                places.push(Box::new(Ec2Region::new(region, &account, self)));
+            }
+        }
+        Ok(Images::new(transfers, places))
+    }
+}

@@ -1,42 +1,43 @@
-//! What EC2 knows, as plain values that decisions can be made from.
+//! EC2's replies as plain values, so that the code that decides needs none of the SDK's types.
 
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
 use kbake_common::image::{Firmware, Image};
 
-use crate::cloud::label::{Label, TESTED, Tags};
+use crate::cloud::cloud_image::{CloudImage, Readiness};
+use crate::cloud::label::{self, Label, Tags};
+
+/// The tag that says whether `used` or `all` blocks of the disk were uploaded.
+pub(super) const BLOCKS_TAG: &str = "kbake:blocks";
+/// The tag that says whether an AMI boots from NVMe, for which EC2 has no attribute.
+pub(super) const NVME_TAG: &str = "kbake:nvme";
+/// The tag of a snapshot that kbake uploaded. Its value is a digest of the list of blocks.
+pub(super) const UPLOAD_TAG: &str = "kbake:upload";
+/// The tag of a snapshot that kbake copied from another region. Its value is the source AMI's id.
+pub(super) const COPY_TAG: &str = "kbake:copy";
 
 #[derive(Debug, Clone, Default)]
 pub(super) struct Ami {
     pub(super) id: String,
     pub(super) name: String,
-    /// EC2's word, such as `pending`.
+    /// EC2's word for the state, such as `pending`.
     pub(super) state: String,
-    /// Why it failed.
-    pub(super) reason: Option<String>,
+    pub(super) failure_reason: Option<String>,
     pub(super) registered: Option<Timestamp>,
     pub(super) deprecated: Option<Timestamp>,
     pub(super) public: bool,
-    /// Against deregistration.
+    /// Whether deregistration protection is on.
     pub(super) protected: bool,
-    pub(super) traits: Traits,
-    /// A pending image may not name them yet.
+    pub(super) boot: BootAttributes,
+    /// The ids of its snapshots. EC2 may not list them while the AMI is pending.
     pub(super) snapshots: Vec<String>,
     pub(super) tags: Tags,
 }
 
 impl Ami {
-    pub(super) fn label(&self) -> Option<Label> {
-        Label::read(&self.tags)
-    }
-
     pub(super) fn is_available(&self) -> bool {
         self.state == "available"
-    }
-
-    pub(super) fn is_tested(&self) -> bool {
-        self.tags.contains_key(TESTED)
     }
 
     pub(super) fn is_pending(&self) -> bool {
@@ -46,12 +47,49 @@ impl Ami {
     pub(super) fn has_failed(&self) -> bool {
         matches!(&*self.state, "failed" | "error" | "invalid")
     }
+
+    /// Backup tools and Packer copy kbake's tags to AMIs of the user's own, which have other names.
+    pub(super) fn is_from_kbake(&self) -> bool {
+        self.tags.get(label::NAME) == Some(&self.name)
+    }
 }
 
-/// The attributes that decide where and how an image boots.
+impl From<Ami> for CloudImage {
+    fn from(mut ami: Ami) -> Self {
+        if !ami.is_from_kbake() {
+            ami.tags.retain(|key, _| !key.starts_with("kbake"));
+        }
+        let readiness = if ami.is_available() {
+            Readiness::Available
+        } else if ami.has_failed() {
+            Readiness::Failed
+        } else {
+            Readiness::Pending
+        };
+        let Ami {
+            id, name, state, tags, registered, protected, snapshots, public, deprecated, ..
+        } = ami;
+        let pointers = Vec::new();
+        Self {
+            id,
+            name,
+            readiness,
+            state,
+            tags,
+            registered,
+            pointers,
+            protected,
+            snapshots,
+            public,
+            deprecated,
+        }
+    }
+}
+
+/// The attributes of an AMI that decide which instance types can boot it.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Traits {
-    /// Such as `x86_64`.
+pub(super) struct BootAttributes {
+    /// EC2's name for the architecture, such as `x86_64`.
     pub(super) architecture: String,
     pub(super) bios: bool,
     pub(super) uefi: bool,
@@ -59,12 +97,13 @@ pub(super) struct Traits {
     pub(super) imdsv2: bool,
 }
 
-impl Traits {
+impl BootAttributes {
     pub(super) fn of(image: &Image) -> Self {
         let hardware = &image.hardware;
         Self {
             architecture: image.architecture.platform().to_owned(),
-            bios: hardware.boot_modes.contains(&Firmware::Bios),
+            // An instance type that lacks UEFI would boot a signed image by BIOS, without Secure Boot.
+            bios: hardware.boot_modes.contains(&Firmware::Bios) && !image.features.secure_boot,
             uefi: hardware.boot_modes.contains(&Firmware::Uefi),
             ena: hardware.ena,
             imdsv2: hardware.imdsv2,
@@ -75,9 +114,10 @@ impl Traits {
 #[derive(Debug, Clone, Default)]
 pub(super) struct Snapshot {
     pub(super) id: String,
+    pub(super) description: String,
     /// `pending`, `completed` or `error`.
     pub(super) state: String,
-    pub(super) reason: Option<String>,
+    pub(super) failure_reason: Option<String>,
     pub(super) started: Option<Timestamp>,
     pub(super) encrypted: bool,
     pub(super) kms_key: Option<String>,
@@ -92,23 +132,35 @@ impl Snapshot {
     pub(super) fn is_pending(&self) -> bool {
         self.state == "pending"
     }
+
+    /// Whether kbake uploaded or copied it. Tags alone do not prove that, because users copy them to
+    /// volumes and backups. So the description must match too, which cannot be changed after creation.
+    pub(super) fn is_from_kbake(&self) -> bool {
+        let is_upload = self.tags.contains_key(UPLOAD_TAG)
+            && self.tags.get(label::NAME) == Some(&self.description);
+        let is_copy = self.tags.contains_key(COPY_TAG)
+            && self.description.starts_with("Copied for DestinationAmi");
+        Label::read(&self.tags).is_some() && (is_upload || is_copy)
+    }
 }
 
-/// Accounts' ids, the ARNs of organisations and units, and [`EVERYONE`].
-pub(super) type Audience = BTreeSet<String>;
+/// Who an AMI or a snapshot is shared with: account ids, ARNs of organisations and units, and [`EVERYONE`].
+pub(super) type Grantees = BTreeSet<String>;
 pub(super) const EVERYONE: &str = "all";
 
-/// An image, as it is to be in one region.
+/// The AMI that is wanted in one region.
 #[derive(Debug, Clone, Default)]
-pub(super) struct ImageSpec {
+pub(super) struct AmiSpec {
     pub(super) name: String,
     pub(super) description: String,
-    pub(super) traits: Traits,
+    pub(super) boot: BootAttributes,
     pub(super) secure_boot: bool,
     pub(super) gibibytes: i32,
     pub(super) encrypt: bool,
     pub(super) kms_key: Option<String>,
     pub(super) tags: Tags,
+    /// These always hold the real name, since an AMI with a temporary name hands its snapshot on.
+    pub(super) snapshot_tags: Tags,
 }
 
 #[derive(Debug, Clone, Default)]

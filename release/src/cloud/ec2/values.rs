@@ -1,12 +1,10 @@
-//! The words that users write, each checked against AWS's rules before any call.
+//! The values of EC2's flags. Each is checked against AWS's rules when it is parsed.
 
 use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde::{Deserialize, Serialize};
-
-use crate::cloud::label;
+use serde::Serialize;
 
 /// Each partition but `aws`, and how its regions' names start.
 const PARTITIONS: [(&str, &str); 7] = [
@@ -19,16 +17,15 @@ const PARTITIONS: [(&str, &str); 7] = [
     ("aws-iso-f", "us-isof-"),
 ];
 
-/// A string that `$check` has passed, and may have tidied.
+/// Defines a string type whose only constructor is `$check`, which validates the text and may normalise it.
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:ident) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
         pub struct $name(String);
 
         impl $name {
-            /// The text.
+            /// The value as text.
             pub fn as_str(&self) -> &str {
                 &self.0
             }
@@ -39,14 +36,6 @@ macro_rules! checked_text {
 
             fn from_str(text: &str) -> Result<Self> {
                 $check(text.trim()).map(Self)
-            }
-        }
-
-        impl TryFrom<String> for $name {
-            type Error = anyhow::Error;
-
-            fn try_from(text: String) -> Result<Self> {
-                text.parse()
             }
         }
 
@@ -85,15 +74,19 @@ checked_text!(
 
 impl Region {
     pub(super) fn partition(&self) -> &'static str {
-        PARTITIONS.iter().find(|(_, start)| self.0.starts_with(start)).map_or("aws", |it| it.0)
+        PARTITIONS
+            .iter()
+            .find(|(_, start)| self.0.starts_with(start))
+            .map_or("aws", |partition| partition.0)
     }
 }
 
 impl Profile {
     pub(super) fn choose<'a>(profiles: &'a [Self], partition: &str) -> Option<&'a str> {
         let latest_first = || profiles.iter().rev().map(Self::as_str);
-        let own = latest_first().find_map(|it| it.strip_prefix(partition)?.strip_prefix('='));
-        own.or_else(|| latest_first().find(|it| !it.contains('=')))
+        let own =
+            latest_first().find_map(|profile| profile.strip_prefix(partition)?.strip_prefix('='));
+        own.or_else(|| latest_first().find(|profile| !profile.contains('=')))
     }
 }
 
@@ -111,7 +104,7 @@ impl KmsKey {
 }
 
 impl Grantee {
-    /// An organisation exists in one partition. An account's id does not tell.
+    /// The partition in an organisation's ARN, or `None` for an account's id, which does not name one.
     pub(super) fn partition(&self) -> Option<&str> {
         self.0.split(':').nth(1)
     }
@@ -119,8 +112,9 @@ impl Grantee {
 
 fn region(text: &str) -> Result<String> {
     let (words, number) = text.rsplit_once('-').unwrap_or_default();
-    let is_word = |word: &str| !word.is_empty() && word.bytes().all(|it| it.is_ascii_lowercase());
-    let digits = number.trim_end_matches(|it: char| it.is_ascii_lowercase());
+    let is_word =
+        |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase());
+    let digits = number.trim_end_matches(|character: char| character.is_ascii_lowercase());
     ensure!(
         words.contains('-') && words.split('-').all(is_word) && is_number(digits),
         "expected a region such as eu-west-1"
@@ -132,7 +126,8 @@ fn region(text: &str) -> Result<String> {
 fn profile(text: &str) -> Result<String> {
     let (partition, name) = text.split_once('=').unwrap_or(("aws", text));
     ensure!(
-        !name.is_empty() && (partition == "aws" || PARTITIONS.iter().any(|it| it.0 == partition)),
+        !name.is_empty()
+            && (partition == "aws" || PARTITIONS.iter().any(|known| known.0 == partition)),
         "expected NAME or PARTITION=NAME, with a partition such as aws, aws-cn or aws-us-gov"
     );
     Ok(text.to_owned())
@@ -141,11 +136,11 @@ fn profile(text: &str) -> Result<String> {
 fn tag(text: &str) -> Result<String> {
     let (key, value) = text.split_once('=').context("expected KEY=VALUE")?;
     let (key, value) = (key.trim(), value.trim());
-    // EC2 takes longer ones, but EBS does not.
+    // These are the limits of EBS's StartSnapshot, which are lower than EC2's.
     ensure!((1..=127).contains(&key.chars().count()), "a tag's key has 1 to 127 characters");
     ensure!(value.chars().count() <= 255, "a tag's value has at most 255 characters");
     ensure!(!text.contains(char::is_control), "a tag cannot hold a control character");
-    for reserved in ["aws:", label::PREFIX] {
+    for reserved in ["aws:", "kbake:", "kbake-tested", "kbake-trial"] {
         ensure!(
             !key.to_lowercase().starts_with(reserved),
             "keys that start with {reserved} are reserved"
@@ -155,10 +150,14 @@ fn tag(text: &str) -> Result<String> {
 }
 
 fn kms_key(text: &str) -> Result<String> {
-    let (named, arn) = text.split_once('=').map_or((None, text), |(it, arn)| (Some(it), arn));
+    let (named, arn) =
+        text.split_once('=').map_or((None, text), |(region, arn)| (Some(region), arn));
     match arn.split(':').collect::<Vec<_>>()[..] {
         ["arn", _, "kms", own, account, key] if is_account(account) && key.starts_with("key/") => {
-            ensure!(named.is_none_or(|it| it == own), "that key is in {own}, and works only there");
+            ensure!(
+                named.is_none_or(|region| region == own),
+                "that key is in {own}, and works only there"
+            );
             Ok(arn.to_owned())
         }
         _ => bail!(
@@ -187,7 +186,8 @@ fn grantee(text: &str) -> Result<String> {
 }
 
 fn parameter(text: &str) -> Result<String> {
-    let is_legal = |it: char| it.is_ascii_alphanumeric() || "_.-/".contains(it);
+    let is_legal =
+        |character: char| character.is_ascii_alphanumeric() || "_.-/".contains(character);
     ensure!(text.chars().all(is_legal), "a parameter's name has only letters, digits and _.-/");
     let path = text.strip_prefix('/');
     let levels = Vec::from_iter(path.unwrap_or(text).split('/'));
@@ -205,7 +205,7 @@ fn parameter(text: &str) -> Result<String> {
 }
 
 fn is_number(text: &str) -> bool {
-    !text.is_empty() && text.bytes().all(|it| it.is_ascii_digit())
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 fn is_account(text: &str) -> bool {
@@ -248,8 +248,8 @@ mod tests {
 
     #[test]
     fn a_partitions_own_profile_wins() {
-        let profiles = ["aws-cn=china", "work"].map(|it| it.parse().unwrap());
-        let chosen = |it: &str| Profile::choose(&profiles, Region(it.into()).partition());
+        let profiles = ["aws-cn=china", "work"].map(|text| text.parse().unwrap());
+        let chosen = |region: &str| Profile::choose(&profiles, Region(region.into()).partition());
         assert_eq!(["cn-north-1", "us-gov-west-1"].map(chosen), [Some("china"), Some("work")]);
         assert_eq!(Profile::choose(&profiles[..1], "aws"), None);
     }

@@ -11,10 +11,10 @@ use serde::de::DeserializeOwned;
 use url::Url;
 
 use crate::auth::google;
-use crate::cloud::rest::await_ready;
 use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, below};
 use crate::random;
+use crate::wait::await_ready;
 
 /// A client for one project.
 pub(super) struct Api {

@@ -13,9 +13,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::api::Api;
+use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::{CloudImage, Readiness, await_ready};
 use crate::net::rest::Tolerate;
+use crate::wait::await_ready;
 
 /// An image as GCE describes it.
 #[derive(Deserialize)]
@@ -63,7 +64,7 @@ impl GceImage {
             tags,
             registered: Some(self.creation_timestamp),
             pointers,
-            protected: false,
+            ..CloudImage::default()
         }
     }
 }
@@ -101,9 +102,9 @@ async fn get(api: &Api, name: &str) -> Result<GceImage> {
     api.get(&path(name)).await?.with_context(|| format!("the image {name} has been deleted"))
 }
 
-/// The request that creates an image from the `tarball` URL. It has no family and none of the
+/// The request that creates an image, apart from its source. It has no family and none of the
 /// user's labels, because users would find the image by those before it has passed its trial.
-pub(super) fn spec(image: &Image, name: &str, tags: &Tags, tarball: &str) -> Value {
+pub(super) fn spec(image: &Image, name: &str, tags: &Tags) -> Value {
     let mut features = vec![json!({ "type": "VIRTIO_SCSI_MULTIQUEUE" })];
     if image.hardware.boot_modes.contains(&Firmware::Uefi) {
         features.push(json!({ "type": "UEFI_COMPATIBLE" }));
@@ -117,7 +118,6 @@ pub(super) fn spec(image: &Image, name: &str, tags: &Tags, tarball: &str) -> Val
         "description": json!(tags).to_string(),
         "architecture": if image.architecture == Architecture::Arm64 { "ARM64" } else { "X86_64" },
         "guestOsFeatures": features,
-        "rawDisk": { "source": tarball },
     })
 }
 

@@ -11,8 +11,7 @@ use serde_json::{Value, json};
 
 use super::api::{Api, last_segment};
 use super::settings::Gce;
-use crate::cloud::label::{Label, Tags};
-use crate::cloud::rest::{gibibytes, has_secure_boot};
+use crate::cloud::label::{Label, Tags, gibibytes, has_secure_boot};
 use crate::cloud::trial::{Launch, MARK, Machine, Machines};
 use crate::net::rest::Tolerate;
 use crate::setting_names::{MACHINE_TYPE, SUBNET, ZONE};

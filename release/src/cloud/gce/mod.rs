@@ -15,7 +15,7 @@ use kbake_common::transfers::Transfers;
 use self::api::Api;
 use self::project::Project;
 pub use self::settings::Gce;
-use super::rest::Images;
+use super::images::Images;
 use crate::environment::variable;
 use crate::setting_names::PROJECT;
 

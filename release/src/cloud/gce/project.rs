@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::fail;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -14,8 +14,10 @@ use super::images::{self, GceImage};
 use super::instances::Instances;
 use super::settings::{Gce, LONGEST_NAME, is_name_character};
 use super::{policy, usage};
-use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::{Cloud, CloudImage, LocalImage, Publish};
+use crate::cloud::cloud_image::CloudImage;
+use crate::cloud::interface::{Cloud, Renamer};
+use crate::cloud::label::{self, Tags, TrialState};
+use crate::cloud::local_image::{LocalImage, Publish};
 use crate::cloud::trial::Machines;
 use crate::net::Meter;
 use crate::net::rest::below;
@@ -57,6 +59,33 @@ impl Project {
         }
         let path = [self.settings.staging()?.0].into_iter().chain(key.split('/'));
         Ok(below(&"https://storage.googleapis.com".parse()?, path))
+    }
+
+    /// Creates the image `name` from `source`, which is a field of the request and its value, and
+    /// waits until it is available. With no source, it only waits for an image that is being created.
+    async fn create(
+        &self,
+        local: &LocalImage<'_>,
+        name: &str,
+        tags: &Tags,
+        source: Option<(&str, Value)>,
+    ) -> Result<CloudImage> {
+        let _task = self.api.rest.transfers.progress().task(&format!("Importing {name}"), None);
+        if let Some((field, value)) = source {
+            let mut spec = images::spec(&local.options.image, name, tags);
+            spec[field] = value;
+            // Users can filter on labels, but not on the description that holds kbake's other tags.
+            spec["labels"] = json!(TrialState::read(tags).tags());
+            if let Some(location) = &self.settings.storage_location {
+                spec["storageLocations"] = json!([location]);
+            }
+            images::insert(&self.api, &spec).await?;
+        }
+        let image = images::await_available(&self.api, name).await?;
+        if image.tags.get(label::DIGEST) != tags.get(label::DIGEST) {
+            fail!("another job has taken the name {name} for another disk"; "give another {NAME}");
+        }
+        Ok(image)
     }
 }
 
@@ -101,24 +130,18 @@ impl Cloud for Project {
         name: &str,
         unfinished: Option<&CloudImage>,
     ) -> Result<CloudImage> {
-        let tarball = match unfinished {
-            None => Some(self.upload_tarball(local, name).await?),
+        let source = match unfinished {
+            None => Some((
+                "rawDisk",
+                json!({ "source": self.upload_tarball(local, name).await?.as_str() }),
+            )),
             Some(_) => None,
         };
-        let _task = self.api.rest.transfers.progress().task(&format!("Importing {name}"), None);
-        let tags = local.tags(name);
-        if let Some(tarball) = tarball {
-            let mut spec = images::spec(&local.options.image, name, &tags, tarball.as_str());
-            if let Some(location) = &self.settings.storage_location {
-                spec["storageLocations"] = json!([location]);
-            }
-            images::insert(&self.api, &spec).await?;
-        }
-        let image = images::await_available(&self.api, name).await?;
-        if image.tags.get(label::DIGEST) != tags.get(label::DIGEST) {
-            fail!("another job has taken the name {name} for another disk"; "give another {NAME}");
-        }
-        Ok(image)
+        self.create(local, name, &local.tags(name), source).await
+    }
+
+    fn renamer(&self) -> Option<&dyn Renamer> {
+        Some(self)
     }
 
     async fn machines<'a>(&'a self, tags: &Tags) -> Result<Box<dyn Machines + 'a>> {
@@ -167,5 +190,19 @@ impl Cloud for Project {
 
     async fn remove(&self, image: &CloudImage) -> Result<()> {
         self.api.delete(&images::path(&image.name)).await
+    }
+}
+
+#[async_trait]
+impl Renamer for Project {
+    async fn publish_as(
+        &self,
+        local: &LocalImage<'_>,
+        tested: &CloudImage,
+        name: &str,
+        tags: &Tags,
+    ) -> Result<CloudImage> {
+        let source = ("sourceImage", json!(tested.id));
+        self.create(local, name, tags, Some(source)).await
     }
 }

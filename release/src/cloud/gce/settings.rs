@@ -8,7 +8,6 @@ use kbake_common::reject;
 
 use crate::setting_names::BUCKET;
 use crate::store::destination::is_key;
-use crate::wait::USUAL_LIMIT;
 
 pub(super) const LONGEST_NAME: usize = 63;
 const MEMBER_KINDS: [&str; 6] =
@@ -16,7 +15,6 @@ const MEMBER_KINDS: [&str; 6] =
 
 /// The settings for one project in Google Compute Engine.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Gce {
     /// The project's id. The default is `GOOGLE_CLOUD_PROJECT`.
     pub project: Option<String>,
@@ -42,25 +40,6 @@ pub struct Gce {
     pub subnet: Option<String>,
     /// The longest wait for one operation of the cloud.
     pub wait: Duration,
-}
-
-impl Default for Gce {
-    fn default() -> Self {
-        Self {
-            project: None,
-            bucket: None,
-            name: None,
-            labels: BTreeMap::new(),
-            storage_location: None,
-            share: Vec::new(),
-            public: false,
-            family: None,
-            zone: None,
-            machine_type: None,
-            subnet: None,
-            wait: USUAL_LIMIT,
-        }
-    }
 }
 
 impl Gce {

@@ -9,8 +9,8 @@ use url::Url;
 
 use super::settings::Visibility;
 use crate::auth::openstack::{Service, Session};
+use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::{CloudImage, Readiness};
 use crate::net::rest::{Call, Tolerate};
 
 pub(super) struct Glance {
@@ -158,6 +158,7 @@ impl From<GlanceImage> for CloudImage {
             registered: Some(image.created_at),
             pointers: image.tags,
             protected: image.protected,
+            ..Self::default()
         }
     }
 }

@@ -13,7 +13,8 @@ use kbake_common::transfers::Transfers;
 
 use self::region::Region;
 pub use self::settings::{OpenStack, Visibility};
-use super::rest::{Cloud, Images};
+use super::images::Images;
+use super::interface::Cloud;
 use crate::auth::openstack::Session;
 
 impl OpenStack {

@@ -14,12 +14,12 @@ use url::Url;
 use super::paging;
 use super::settings::OpenStack;
 use crate::auth::openstack::{Service, Session};
-use crate::cloud::label::Tags;
-use crate::cloud::rest::{await_ready, gibibytes};
+use crate::cloud::label::{Tags, gibibytes};
 use crate::cloud::trial::{Launch, MARK, Machine, Machines};
 use crate::net::quote;
 use crate::net::rest::{Call, Tolerate};
 use crate::setting_names::{FLAVOR, NETWORK};
+use crate::wait::await_ready;
 
 const LEAST_MEMORY_MIB: u64 = 1024;
 

@@ -12,8 +12,10 @@ use super::settings::{LONGEST_NAME, OpenStack, Visibility};
 use super::upload::{HIDDEN_FOR_TRIAL, Upload, config_drive_properties};
 use super::usage;
 use crate::auth::openstack::Session;
+use crate::cloud::cloud_image::CloudImage;
+use crate::cloud::interface::Cloud;
 use crate::cloud::label::{self, Tags};
-use crate::cloud::rest::{Cloud, CloudImage, LocalImage, Publish};
+use crate::cloud::local_image::{LocalImage, Publish};
 use crate::cloud::trial::Machines;
 
 pub(super) struct Region {
@@ -95,6 +97,10 @@ impl Cloud for Region {
         Upload { glance: &self.glance, settings: &self.settings, local, name }.run().await
     }
 
+    async fn repair(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
+        self.add_boot_properties(image, dry_run).await
+    }
+
     async fn machines<'a>(&'a self, tags: &Tags) -> Result<Box<dyn Machines + 'a>> {
         Ok(Box::new(Nova::check(&self.glance.session, &self.settings, tags).await?))
     }
@@ -108,13 +114,12 @@ impl Cloud for Region {
     }
 
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
-        let lacked_properties = self.add_boot_properties(image, dry_run).await?;
         let is_hidden = image.tags.get(HIDDEN_FOR_TRIAL).is_some_and(|value| value == "true");
         if is_hidden && !dry_run {
             let visible = json!({ "os_hidden": false, HIDDEN_FOR_TRIAL: "false" });
             self.glance.set(&image.id, &visible).await?;
         }
-        Ok(self.grant_access(&image.id, dry_run).await? || is_hidden || lacked_properties)
+        Ok(self.grant_access(&image.id, dry_run).await? || is_hidden)
     }
 
     /// There is no staging upload to remove: the disk goes straight into the image.

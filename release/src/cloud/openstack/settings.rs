@@ -8,7 +8,6 @@ use kbake_common::reject;
 use serde::{Deserialize, Serialize};
 
 use crate::setting_names::{SHARE, VISIBILITY};
-use crate::wait::USUAL_LIMIT;
 
 /// Glance's limit on a name, a tag and a property's key.
 pub(super) const LONGEST_NAME: usize = 255;
@@ -19,7 +18,6 @@ const ATTRIBUTES: &str = "checksum container_format created_at direct_url disk_f
 
 /// The settings for one project in OpenStack.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct OpenStack {
     /// The cloud's name in `clouds.yaml`. The default is `OS_CLOUD`.
     pub cloud: Option<String>,
@@ -57,24 +55,6 @@ pub enum Visibility {
     Community,
     /// Every project. Only an administrator may choose this.
     Public,
-}
-
-impl Default for OpenStack {
-    fn default() -> Self {
-        Self {
-            cloud: None,
-            regions: Vec::new(),
-            name: None,
-            raw: false,
-            properties: BTreeMap::new(),
-            visibility: None,
-            share: Vec::new(),
-            pointer: None,
-            flavor: None,
-            network: None,
-            wait: USUAL_LIMIT,
-        }
-    }
 }
 
 impl OpenStack {

@@ -14,15 +14,15 @@ use sha2::Sha512;
 
 use super::glance::{Glance, GlanceImage, hash_property};
 use super::settings::OpenStack;
-use crate::cloud::label::{Label, Tags};
-use crate::cloud::rest::{
-    CloudImage, LocalImage, Readiness, await_ready, gibibytes, has_secure_boot,
-};
+use crate::cloud::cloud_image::{CloudImage, Readiness};
+use crate::cloud::label::{Label, Tags, gibibytes, has_secure_boot};
+use crate::cloud::local_image::LocalImage;
 use crate::net::Meter;
 use crate::net::rest::{Call, Tolerate};
 use crate::random;
 use crate::setting_names::NAME;
 use crate::store::content::{Content, changed};
+use crate::wait::await_ready;
 
 /// Is `true` while kbake hides an image until it has passed its trial. Users may hide one too.
 pub(super) const HIDDEN_FOR_TRIAL: &str = "kbake:hidden-for-trial";

@@ -1,35 +1,51 @@
-//! Finds a trial's verdict in what its machine has printed.
+//! Finds a trial's verdict in what its machine has printed on the console.
 
-use anyhow::{Error, Result, anyhow, bail};
+use std::fmt;
+
+use anyhow::{Error, Result};
 use kbake_common::console::{dead_end, plain};
 
 const LINES_SHOWN: usize = 20;
 
-/// `None` while the machine called `name` has not said. An error is a failure of the trial.
+/// The error of a trial that the image has failed, as opposed to one that could not be run.
+#[derive(Debug)]
+pub(in crate::cloud) struct BadImage(String);
+
+impl fmt::Display for BadImage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BadImage {}
+
+/// `Some` if the machine called `name` has passed, `None` if it has not said yet, and an error if it has failed.
 pub(super) fn verdict(console: &str, name: &str) -> Result<Option<()>> {
     let (start, end) = (format!("{name} says ["), format!("] {name} ends"));
-    // Other output can land within a line, and the next repeat will be whole.
-    let whole =
+    // Only a line with both marks counts. Other output can split one, so the machine repeats it.
+    let whole_lines =
         console.lines().rev().filter_map(|line| line.rsplit_once(&start)?.1.split_once(&end));
-    let said = Vec::from_iter(whole.map(|(said, _)| said));
-    if said.contains(&"passed") {
+    let verdicts = Vec::from_iter(whole_lines.map(|(verdict, _)| verdict));
+    if verdicts.contains(&"passed") {
         return Ok(Some(()));
     }
-    match (said.iter().find_map(|said| said.strip_suffix("; ")), dead_end(console)) {
-        (Some(faults), _) => bail!("{}", plain(faults)),
+    // Each fault ends with a semicolon and a space.
+    match (verdicts.iter().find_map(|verdict| verdict.strip_suffix("; ")), dead_end(console)) {
+        (Some(faults), _) => Err(BadImage(plain(faults)).into()),
         (None, Some(meaning)) => Err(blame(meaning, console)),
         (None, None) => Ok(None),
     }
 }
 
-/// An error that says `what`, and shows how the console ends.
+/// A [`BadImage`] error that says `what` went wrong, and shows the last lines of the console.
 pub(in crate::cloud) fn blame(what: &str, console: &str) -> Error {
-    let shown = console.lines().rev().map(plain).filter(|line| !line.is_empty());
-    let mut lines = Vec::from_iter(shown.take(LINES_SHOWN));
+    let last_first = console.lines().rev().map(plain).filter(|line| !line.is_empty());
+    let mut lines = Vec::from_iter(last_first.take(LINES_SHOWN));
     lines.reverse();
-    match lines.is_empty() {
-        true => anyhow!("{what}, and its console is empty"),
-        false => anyhow!("{what}; its console ends with:\n{}", lines.join("\n")),
+    if lines.is_empty() {
+        BadImage(format!("{what}, and its console is empty")).into()
+    } else {
+        BadImage(format!("{what}; its console ends with:\n{}", lines.join("\n"))).into()
     }
 }
 

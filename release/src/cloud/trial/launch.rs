@@ -1,4 +1,4 @@
-//! What a trial's machine is called, and what it is told to do.
+//! The name of a trial's machine, and the user data that makes it check itself.
 
 use std::time::Duration;
 
@@ -7,39 +7,49 @@ use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use serde_json::json;
 
-use crate::cloud::label::Label;
 use crate::random;
 
-/// The tag of a trial's machine. Its value is the machine's name.
+/// The key of the tag that every trial's machine has. Its value is the machine's name.
 pub(in crate::cloud) const MARK: &str = "kbake-trial";
-/// For getting a machine and removing it, beside the time for its verdict.
+/// The time allowed for starting and removing a machine, on top of the time for its verdict.
 const MARGIN: Duration = Duration::from_mins(30);
 
+/// What a cloud needs to start a trial's machine.
 pub(in crate::cloud) struct Launch {
-    /// `kbake-trial-IMAGE-DEADLINE-RANDOM`, which every cloud takes as a name and as a tag.
+    /// `kbake-trial-IMAGE-DEADLINE-RANDOM`, which every cloud accepts as a name and as a tag.
     pub(in crate::cloud) name: String,
+    /// The image's id.
     pub(in crate::cloud) image: String,
     pub(in crate::cloud) user_data: String,
-    /// After this the machine is of no use to anyone.
-    #[cfg_attr(not(feature = "gce"), expect(dead_code, reason = "only GCE can be told"))]
+    /// How long after its start the machine may be deleted, because the trial is then over.
+    #[cfg_attr(
+        not(feature = "gce"),
+        expect(dead_code, reason = "only GCE can delete a machine on a timer")
+    )]
     pub(in crate::cloud) lifetime: Duration,
 }
 
+/// What the machine is to find in the image.
+pub(super) struct Expected<'a> {
+    pub(super) kubernetes: &'a str,
+    pub(super) secure_boot: bool,
+}
+
 impl Launch {
-    pub(super) fn new(image: &str, label: &Label, limit: Duration) -> Result<Self> {
-        let lifetime = limit.saturating_add(MARGIN);
+    pub(super) fn new(image: &str, expected: &Expected<'_>, timeout: Duration) -> Result<Self> {
+        let lifetime = timeout.saturating_add(MARGIN);
         let deadline = Timestamp::now().checked_add(lifetime)?.as_second();
         let name = format!("{}{deadline}-{}", name_prefix(image), &random::hex()?[..6]);
-        let user_data = user_data(&name, &label.kubernetes, lifetime);
+        let user_data = user_data(&name, expected, lifetime);
         Ok(Self { name, image: image.to_owned(), user_data, lifetime })
     }
 
-    /// Whether the machine called `name` is left from a trial of this image, or from any that is long over.
+    /// Whether the machine called `name` is from an earlier trial of this image, or from any trial past its deadline.
     pub(super) fn supersedes(&self, name: &str) -> bool {
-        let deadline =
+        let deadline: Option<i64> =
             name.strip_prefix(MARK).and_then(|rest| rest.split('-').nth(2)?.parse().ok());
         name.starts_with(&name_prefix(&self.image))
-            || deadline.is_some_and(|it: i64| it < Timestamp::now().as_second())
+            || deadline.is_some_and(|deadline| deadline < Timestamp::now().as_second())
     }
 }
 
@@ -47,20 +57,26 @@ fn name_prefix(image: &str) -> String {
     format!("{MARK}-{}-", &Digest::of(image).hex()[..8])
 }
 
-/// It is written as JSON, which is YAML and keeps every string a string.
-fn user_data(name: &str, kubernetes: &str, lifetime: Duration) -> String {
+/// The cloud-config that runs trial.sh. It is written as JSON, which is valid YAML and quotes every string.
+fn user_data(name: &str, expected: &Expected<'_>, lifetime: Duration) -> String {
     let built_in =
         |path| String::from_utf8_lossy(kbake_overlays::file(path).expect("it is built in"));
     let file = |name: &str, text: &str| json!({ "path": format!("/var/lib/kbake-trial/{name}"), "content": text, "permissions": "0755" });
+    let mut files = vec![
+        file("name", name),
+        file("kubernetes", expected.kubernetes),
+        file("health.bash", &built_in("verify/health.bash")),
+        file("trial.sh", &built_in("verify/trial.sh")),
+    ];
+    if expected.secure_boot {
+        // If this file exists, trial.sh fails unless the firmware enforces Secure Boot.
+        files.push(file("secure-boot", "required"));
+    }
     let config = json!({
-        // The earliest that cloud-init can do anything. `shutdown` cannot wait until logind is up.
+        // The machine powers itself off in case kbake is killed. `bootcmd` runs earliest, but before
+        // logind is up, which `shutdown +MINUTES` would need.
         "bootcmd": [format!("(sleep {}; systemctl poweroff) </dev/null >/dev/null 2>&1 &", lifetime.as_secs())],
-        "write_files": [
-            file("name", name),
-            file("kubernetes", kubernetes),
-            file("health.bash", &built_in("verify/health.bash")),
-            file("trial.sh", &built_in("verify/trial.sh")),
-        ],
+        "write_files": files,
         "runcmd": [["/var/lib/kbake-trial/trial.sh"]],
     });
     format!("#cloud-config\n{config}\n")
@@ -71,24 +87,15 @@ mod tests {
     use super::*;
 
     fn launch(image: &str) -> Launch {
-        let (kubernetes, distro, architecture) = Default::default();
-        let label = Label {
-            digest: Digest::of(""),
-            kubernetes,
-            distro,
-            architecture,
-            created: Timestamp::now(),
-        };
-        Launch::new(image, &label, Duration::from_mins(1)).unwrap()
+        let expected = Expected { kubernetes: "v1.32.3", secure_boot: true };
+        Launch::new(image, &expected, Duration::from_mins(1)).unwrap()
     }
 
     #[test]
     fn only_the_same_images_machines_and_overdue_ones_are_removed() {
         let (one, other) = (launch("one"), launch("other"));
-        assert!(
-            one.supersedes(&launch("one").name)
-                && one.supersedes("kbake-trial-0123abcd-1000-abcdef")
-        );
+        assert!(one.supersedes(&launch("one").name));
+        assert!(one.supersedes("kbake-trial-0123abcd-1000-abcdef"));
         assert!(!one.supersedes(&other.name) && !one.supersedes("my-own-machine-1000"));
     }
 

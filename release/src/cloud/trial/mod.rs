@@ -1,4 +1,4 @@
-//! The trial: starts one machine from an image, reads its verdict off the console, and removes it.
+//! The trial: starts one machine from an image, reads its verdict from the console, and removes it.
 //!
 //! It needs no SSH and no open port. The machine runs overlays/data/verify/trial.sh.
 
@@ -10,134 +10,131 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
-use kbake_common::error::Advise;
+use kbake_common::error::{self, Advise};
 use kbake_common::progress::Progress;
 use serde::Serialize;
 
-#[cfg(feature = "azure")]
-pub(super) use self::console::blame;
+pub(super) use self::console::{BadImage, blame};
+use self::launch::Expected;
 pub(super) use self::launch::{Launch, MARK};
-use super::label::Label;
+use super::cloud_image::CloudImage;
+use super::label;
 use crate::setting_names::TEST_TIMEOUT;
 use crate::wait::until;
 
-/// How long a machine has to give its verdict, unless the user says otherwise.
-pub(super) const TIME_LIMIT: Duration = Duration::from_mins(20);
+/// How long a trial's machine has to give its verdict, unless the user says otherwise.
+pub const DEFAULT_TRIAL_TIMEOUT: Duration = Duration::from_mins(20);
 
-/// A cloud's calls on the machines of trials, in one place that has passed its checks.
+/// A cloud's calls on the machines of trials, with the machine type and network already chosen.
 #[async_trait]
 pub(super) trait Machines: Send + Sync {
-    /// Those that have the tag [`MARK`].
+    /// The machines that have the tag [`MARK`].
     async fn trials(&self) -> Result<Vec<Machine>>;
 
-    /// Starts a machine with that tag, and returns its id. All that it makes must go with the machine.
+    /// Starts a machine with the tag [`MARK`], and returns its id. Its disks must be deleted with it.
     async fn start(&self, launch: &Launch) -> Result<String>;
 
-    /// The end of what it has printed, which is nothing at first. Fails if it will never run.
+    /// The machine's latest console output, which is empty until it runs. Fails if it never will.
     async fn console(&self, id: &str) -> Result<String>;
 
-    /// Removes it if it is there, and waits until it has gone.
+    /// Removes the machine if it is still there, and waits until it has gone.
     async fn remove(&self, id: &str) -> Result<()>;
 }
 
 pub(super) struct Machine {
     pub(super) id: String,
-    /// The value of its tag.
+    /// The value of its tag [`MARK`].
     pub(super) name: String,
 }
 
-/// A trial that an image has passed.
+/// The result of a trial that an image has passed, or of a dry run.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Tested {
+pub struct TrialResult {
     /// The image's id.
     pub image: String,
     /// The id that the machine had. A dry run starts none.
     pub machine: Option<String>,
-    /// From its start to its verdict.
+    /// The time from the machine's start to its verdict.
     pub seconds: u64,
 }
 
-impl Tested {
-    pub(super) fn planned(image: &str) -> Self {
-        Self { image: image.to_owned(), machine: None, seconds: 0 }
-    }
-}
-
-/// Fails unless a machine from `image` shows within `limit` that it is a sound node.
+/// Fails unless a machine started from `image` reports within `timeout` that it is a healthy node.
 pub(super) async fn run(
     machines: &dyn Machines,
-    (image, label): (&str, &Label),
-    limit: Duration,
+    image: &CloudImage,
+    timeout: Duration,
     progress: &dyn Progress,
-) -> Result<Tested> {
-    let launch = Launch::new(image, label, limit)?;
-    let mut left = machines.trials().await?;
-    left.retain(|machine| launch.supersedes(&machine.name));
-    for Machine { id, .. } in &left {
-        progress.info(&format!("Removing the machine {id}, which an earlier trial has left"));
-        machines.remove(id).await?;
+) -> Result<TrialResult> {
+    let kubernetes = &image.label().context("the image has lost kbake's tags")?.kubernetes;
+    let expected = Expected { kubernetes, secure_boot: label::has_secure_boot(&image.tags) };
+    let launch = Launch::new(&image.id, &expected, timeout)?;
+    for Machine { id, name } in machines.trials().await? {
+        if launch.supersedes(&name) {
+            progress
+                .info(&format!("Removing the machine {id}, which an earlier trial left behind"));
+            machines.remove(&id).await?;
+        }
     }
 
-    let _task = progress.task(&format!("Starting a machine from {image}"), None);
-    let mut reminder = Reminder { progress, name: Some(&launch.name) };
-    let mut started = None;
-    let tried = async {
-        let id = started.insert(machines.start(&launch).await?);
-        let start = Instant::now();
-        await_verdict(machines, id, &launch.name, limit).await?;
-        Ok(Tested {
-            image: image.to_owned(),
-            machine: Some(id.clone()),
-            seconds: start.elapsed().as_secs(),
-        })
-    };
-    let tried: Result<_> = tried.await;
-    let removed = remove(machines, &launch.name, started).await;
+    let _task = progress.task(&format!("Starting a machine from {}", image.id), None);
+    let mut reminder = BillingReminder { progress, machine: Some(&launch.name) };
+    let started = machines.start(&launch).await;
+    let machine = started.as_ref().ok().cloned();
+    let verdict = async { await_verdict(machines, &started?, &launch.name, timeout).await }.await;
+    let removed = remove(machines, &launch.name, machine.as_deref()).await;
     if removed.is_ok() {
-        reminder.name = None;
+        reminder.machine = None;
     }
-    let tested = tried.with_context(|| format!("{image} has failed its trial"))?;
-    removed.context("the trial has passed, but its machine could not be removed").map(|()| tested)
+
+    let elapsed = verdict.map_err(|failure| match error::find::<BadImage>(&failure) {
+        Some(_) => failure.context(format!("{} has failed its trial", image.id)),
+        None => failure.context(format!("cannot complete the trial of {}", image.id)),
+    })?;
+    removed.context("the trial has passed, but its machine could not be removed")?;
+    Ok(TrialResult { image: image.id.clone(), machine, seconds: elapsed.as_secs() })
 }
 
+/// Returns how long the machine took to pass.
 async fn await_verdict(
     machines: &dyn Machines,
     id: &str,
     name: &str,
-    limit: Duration,
-) -> Result<()> {
+    timeout: Duration,
+) -> Result<Duration> {
+    let start = Instant::now();
     let look = || async { console::verdict(&machines.console(id).await?, name) };
-    if until(limit, look).await?.is_some() {
-        return Ok(());
+    if until(timeout, look).await?.is_some() {
+        return Ok(start.elapsed());
     }
-    let late = console::blame(
-        &format!("it gave no verdict in {} s", limit.as_secs()),
-        &machines.console(id).await?,
-    );
-    Err(late
-        .hint(format!("see whether cloud-init gets its user data there, or raise {TEST_TIMEOUT}")))
+    let what = format!("it gave no verdict in {} s", timeout.as_secs());
+    let hint =
+        format!("check that cloud-init gets its user data in this cloud, or raise {TEST_TIMEOUT}");
+    Err(blame(&what, &machines.console(id).await?).hint(hint))
 }
 
-/// A start whose reply was lost may have made a machine too, and a new one may not be listed yet.
-async fn remove(machines: &dyn Machines, name: &str, started: Option<String>) -> Result<()> {
-    if let Some(id) = started {
-        machines.remove(&id).await?;
+/// Removes the trial's machine by its id, as a new one may not be listed yet, and then by its
+/// name, as a request whose reply was lost may have started a second one.
+async fn remove(machines: &dyn Machines, name: &str, id: Option<&str>) -> Result<()> {
+    if let Some(id) = id {
+        machines.remove(id).await?;
     }
-    let others = machines.trials().await?;
-    let removals = others.iter().filter(|it| it.name == name).map(|it| machines.remove(&it.id));
-    try_join_all(Vec::from_iter(removals)).await.map(drop)
+    let listed = machines.trials().await?;
+    let same_name = listed.iter().filter(|machine| machine.name == name);
+    try_join_all(Vec::from_iter(same_name.map(|machine| machines.remove(&machine.id))))
+        .await
+        .map(drop)
 }
 
-/// Tells the user of a machine that is still there when the trial ends or is interrupted.
-struct Reminder<'a> {
+/// Warns of a machine that has not been removed when the trial ends, even if Ctrl-C ends it.
+struct BillingReminder<'a> {
     progress: &'a dyn Progress,
-    name: Option<&'a str>,
+    /// The machine's name, until it has been removed.
+    machine: Option<&'a str>,
 }
 
-impl Drop for Reminder<'_> {
+impl Drop for BillingReminder<'_> {
     fn drop(&mut self) {
-        if let Some(name) = self.name {
+        if let Some(name) = self.machine {
             self.progress.warn(&format!("the machine {name} may still be there, and be billed; the next trial of this image removes it"));
         }
     }

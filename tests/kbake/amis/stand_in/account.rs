@@ -6,7 +6,7 @@ use super::launches;
 use super::query::{Query, node, set, text};
 
 /// Each type's processors, memory, architecture, need of ENA and NVMe, boot modes and zones.
-pub(super) const TYPES: [(&str, u32, u32, &str, &str, &str, &str); 8] = [
+pub(super) const TYPES: [(&str, u32, u32, &str, &str, &str, &str); 10] = [
     ("c5.large", 2, 4096, "x86_64", "required", "legacy-bios uefi", "ab"),
     ("m3.large", 2, 7680, "x86_64", "unsupported", "legacy-bios", "a"),
     ("m4.large", 2, 8192, "x86_64", "unsupported", "legacy-bios", "a"),
@@ -15,6 +15,8 @@ pub(super) const TYPES: [(&str, u32, u32, &str, &str, &str, &str); 8] = [
     ("m6g.large", 2, 8192, "arm64", "required", "uefi", "ab"),
     ("m8i.large", 2, 8192, "x86_64", "required", "uefi", "ab"),
     ("t2.micro", 1, 1024, "x86_64", "unsupported", "legacy-bios", "ab"),
+    ("t3.medium", 2, 4096, "x86_64", "required", "legacy-bios uefi", "ab"),
+    ("t3.small", 2, 2048, "x86_64", "required", "legacy-bios uefi", "ab"),
 ];
 
 pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Query) -> Answer {

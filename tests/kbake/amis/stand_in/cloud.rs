@@ -49,6 +49,10 @@ pub(crate) struct Region {
     /// For how many more of those there is no capacity.
     pub(crate) shortages: usize,
     pub(crate) lacks_default_vpc: bool,
+    /// The account may start only the few types of AWS's Free plan.
+    pub(crate) is_on_free_plan: bool,
+    /// The console's base64 comes in several lines.
+    pub(crate) wraps_console: bool,
     /// The image of each version of each launch template.
     pub(crate) templates: BTreeMap<String, Vec<String>>,
     /// The image of each launch configuration.
@@ -69,6 +73,7 @@ pub(crate) struct Region {
 }
 
 pub(crate) struct Started {
+    pub(crate) user_data: String,
     pub(crate) tags: Tags,
     pub(super) is_nitro: bool,
     pub(super) machine: Option<Machine>,
@@ -85,19 +90,20 @@ pub(crate) struct Image {
     /// Each device's volume type or instance store.
     pub(crate) devices: Tags,
     pub(crate) snapshot: String,
-    pub(crate) audience: BTreeSet<String>,
+    pub(crate) shared_with: BTreeSet<String>,
     pub(crate) tags: Tags,
     pub(crate) age: Age,
 }
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Snapshot {
+    pub(crate) description: String,
     pub(crate) state: &'static str,
     pub(crate) started: Timestamp,
     pub(crate) gibibytes: u64,
     pub(crate) key: Option<String>,
     pub(crate) blocks: BTreeMap<u64, Digest>,
-    pub(crate) audience: BTreeSet<String>,
+    pub(crate) shared_with: BTreeSet<String>,
     pub(crate) tags: Tags,
     pub(crate) age: Age,
 }

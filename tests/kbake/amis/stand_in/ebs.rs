@@ -117,6 +117,7 @@ fn start(cloud: &mut Cloud, name: &str, input: Value) -> Answer {
     if given == id {
         let (started, key) = (Timestamp::now(), region.key(encrypt, key));
         let snapshot = Snapshot {
+            description: input["Description"].as_str().unwrap_or_default().to_owned(),
             state: "pending",
             started,
             gibibytes,

@@ -85,8 +85,12 @@ fn ec2(cloud: &mut Cloud, region: &str, action: &str, mut query: Query) -> Answe
     require(query.take("Version").is_some(), "MissingParameter", "Version")?;
     let service = match action {
         "GetImageBlockPublicAccessState" | "GetSnapshotBlockPublicAccessState" => account::answer,
-        "RunInstances" | "DescribeInstances" | "GetConsoleOutput" | "TerminateInstances"
-        | "DescribeSubnets" => instances::answer,
+        "RunInstances"
+        | "DescribeInstances"
+        | "GetConsoleOutput"
+        | "TerminateInstances"
+        | "DescribeSubnets"
+        | "DescribeSecurityGroups" => instances::answer,
         _ if action.contains("Image") || action == "CreateTags" => images::answer,
         _ if action.contains("Snapshot") => snapshots::answer,
         _ => account::answer,

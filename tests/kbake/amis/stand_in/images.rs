@@ -27,13 +27,13 @@ pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Qu
         }
         "DescribeImageAttribute" => {
             require(query.need("Attribute")? == "launchPermission", INVALID, "Attribute")?;
-            return Ok(snapshots::audience("launchPermission", &image.audience));
+            return Ok(snapshots::permissions("launchPermission", &image.shared_with));
         }
         "EnableImageDeprecation" => {
             let (time, now): (Timestamp, _) =
                 (query.need("DeprecateAt")?.parse().unwrap(), Timestamp::now());
             let (start, years) =
-                if image.audience.contains("all") { (image.created, 2) } else { (now, 10) };
+                if image.shared_with.contains("all") { (image.created, 2) } else { (now, 10) };
             let latest = start + SignedDuration::from_hours(years * 365 * 24);
             require((now..=latest).contains(&time), INVALID, "the time is out of range")?;
             image.deprecated =
@@ -152,6 +152,7 @@ fn copy(cloud: &mut Cloud, here: &str, query: &mut Query) -> Answer {
     let mut tags = |kind| tags.remove(kind).unwrap_or_default();
     let key = region.key(encrypt || old_key.is_some(), key);
     let copy = Snapshot {
+        description: format!("Copied for DestinationAmi {id} from SourceAmi {source}."),
         state,
         started: now,
         gibibytes,
@@ -183,12 +184,12 @@ fn share(region: &mut Region, id: &str, query: &mut Query) -> Answer<()> {
     let kinds = ["Group", "UserId", "OrganizationArn", "OrganizationalUnitArn"];
     let added =
         snapshots::grantees(query, "LaunchPermission", &kinds, &region.snapshots[&image.snapshot])?;
-    if added.contains("all") && !image.audience.contains("all") {
+    if added.contains("all") && !image.shared_with.contains("all") {
         require(!region.blocks_public_images, "OperationNotPermitted", "public access is blocked")?;
-        let public = region.images.values().filter(|it| it.audience.contains("all")).count();
+        let public = region.images.values().filter(|it| it.shared_with.contains("all")).count();
         require(public < PUBLIC_QUOTA, "ResourceLimitExceeded", "too many public images")?;
     }
-    region.images.get_mut(id).unwrap().audience.extend(added);
+    region.images.get_mut(id).unwrap().shared_with.extend(added);
     Ok(())
 }
 
@@ -212,7 +213,7 @@ fn describe(region: &mut Region, query: &mut Query) -> Answer {
     let mut items = Vec::new();
     for id in ids {
         let image = region.images.get_mut(&id).unwrap();
-        let is_public = image.audience.contains("all").to_string();
+        let is_public = image.shared_with.contains("all").to_string();
         let is_listed = passes(&image.tags, [&image.name, &is_public])
             && (with_disabled || image.state != "disabled");
         if !is_listed || !image.age.is_known() {

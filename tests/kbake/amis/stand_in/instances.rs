@@ -1,4 +1,4 @@
-//! EC2's calls on instances and subnets. Each zone has a default subnet and one of the user's own.
+//! EC2's calls on instances and subnets. Each zone has a subnet in the default VPC, and one in the user's own.
 
 use std::os::fd::AsRawFd;
 
@@ -11,6 +11,20 @@ use super::query::{Query, node, set, tag_set, text};
 use crate::support::trial::{Machine, from_base64};
 
 const SUBNETS: [&str; 4] = ["subnet-default-a", "subnet-default-b", "subnet-own-a", "subnet-own-b"];
+const SECURITY_GROUPS: [&str; 2] = ["sg-default", "sg-own"];
+const FREE_PLAN: [&str; 6] =
+    ["t3.micro", "t3.small", "t4g.micro", "t4g.small", "c7i-flex.large", "m7i-flex.large"];
+
+/// The VPC of a subnet or a security group.
+fn vpc(id: &str) -> &'static str {
+    if id.contains("default") { "vpc-default" } else { "vpc-own" }
+}
+
+/// Base64 in lines of 76 characters, as in the sample reply of AWS's reference.
+fn wrapped_base64(text: String) -> String {
+    let lines = text.as_bytes().chunks(57).map(|line| BASE64_STANDARD.encode(line));
+    Vec::from_iter(lines).join("\n")
+}
 
 pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Query) -> Answer {
     if action == "RunInstances" {
@@ -28,8 +42,17 @@ pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Qu
             let zone = |id: &str| format!("{name}{}", &id[id.len() - 1..]);
             set(
                 "subnetSet",
-                found.map(|id| text("subnetId", id) + &text("availabilityZone", zone(id))),
+                found.map(|id| {
+                    text("subnetId", id)
+                        + &text("availabilityZone", zone(id))
+                        + &text("vpcId", vpc(id))
+                }),
             ) + &next
+        }
+        "DescribeSecurityGroups" => {
+            let passes = query.filter(["group-id"])?;
+            let found = SECURITY_GROUPS.into_iter().filter(|id| passes(&no_tags, [id]));
+            set("securityGroupInfo", found.map(|id| text("groupId", id) + &text("vpcId", vpc(id))))
         }
         "DescribeInstances" => {
             let passes = query.filter(["instance-id"])?;
@@ -63,7 +86,14 @@ pub(super) fn answer(cloud: &mut Cloud, name: &str, action: &str, query: &mut Qu
                 .as_mut()
                 .and_then(Machine::console)
                 .filter(|_| latest == started.is_nitro);
-            printed.map(|it| text("output", BASE64_STANDARD.encode(it))).unwrap_or_default()
+            let encode = |text| {
+                if region.wraps_console {
+                    wrapped_base64(text)
+                } else {
+                    BASE64_STANDARD.encode(text)
+                }
+            };
+            printed.map(|it| text("output", encode(it))).unwrap_or_default()
         }
         _ => {
             for id in query.list("InstanceId") {
@@ -91,7 +121,15 @@ fn run(cloud: &mut Cloud, name: &str, query: &mut Query) -> Answer {
         query.take("InstanceMarketOptions.MarketType").unwrap_or_else(|| "on-demand".to_owned());
     let (user_data, mut tags) =
         (query.need("UserData")?, query.tag_specifications(&["instance", "volume"])?);
-    query.list("NetworkInterface.1.SecurityGroupId");
+    let user_data = from_base64(&user_data);
+    for group in query.list("NetworkInterface.1.SecurityGroupId") {
+        require(SECURITY_GROUPS.contains(&&*group), "InvalidGroup.NotFound", &group)?;
+        require(
+            vpc(&group) == vpc(&subnet),
+            "InvalidParameter",
+            "they belong to different networks",
+        )?;
+    }
     // AWS would take other values, and leave something behind or open.
     for (parameter, value) in [
         ("MinCount", "1"),
@@ -117,11 +155,23 @@ fn run(cloud: &mut Cloud, name: &str, query: &mut Query) -> Answer {
         &image,
     )?;
     require(
-        user_data.len() <= 25_600,
+        user_data.len() <= 16_384,
         "InvalidParameterValue",
         "user data is limited to 16384 bytes",
     )?;
     region.asked.push(format!("{kind} {subnet} {market}"));
+    let needs_uefi =
+        region.images[&image].attributes.get("BootMode").is_some_and(|mode| mode == "uefi");
+    require(
+        !needs_uefi || offer.5.contains("uefi"),
+        "InvalidParameterValue",
+        "the type lacks UEFI",
+    )?;
+    require(
+        !region.is_on_free_plan || FREE_PLAN.contains(&&*kind),
+        "InvalidParameterCombination",
+        "The specified instance type is not eligible for Free Tier",
+    )?;
     if region.shortages > 0 {
         region.shortages -= 1;
         return Err(Refusal(
@@ -130,10 +180,11 @@ fn run(cloud: &mut Cloud, name: &str, query: &mut Query) -> Answer {
             "There is no capacity".to_owned(),
         ));
     }
-    let machine =
-        Some(Machine::start(behaviour, &from_base64(&user_data), |_| volume.unwrap().into()));
+    let machine = Some(Machine::start(behaviour, &user_data, |_| volume.unwrap().into()));
     let tags = tags.remove("instance").unwrap_or_default();
-    region.started.insert(id.clone(), Started { tags, is_nitro: offer.4 == "required", machine });
+    region
+        .started
+        .insert(id.clone(), Started { user_data, tags, is_nitro: offer.4 == "required", machine });
     region.instances.insert(id.clone(), (image, "running"));
     region.tokens.insert(token, (fingerprint, id.clone()));
     Ok(reply(&id))

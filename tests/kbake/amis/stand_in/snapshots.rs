@@ -26,7 +26,7 @@ pub(super) fn answer(cloud: &mut Cloud, region: &str, action: &str, query: &mut 
                 "InvalidRequest",
                 "Attribute",
             )?;
-            return Ok(audience("createVolumePermission", &snapshot.audience));
+            return Ok(permissions("createVolumePermission", &snapshot.shared_with));
         }
         "ModifySnapshotAttribute" => {
             require(
@@ -40,7 +40,7 @@ pub(super) fn answer(cloud: &mut Cloud, region: &str, action: &str, query: &mut 
                 "OperationNotPermitted",
                 "public access is blocked",
             )?;
-            snapshot.audience.extend(added);
+            snapshot.shared_with.extend(added);
         }
         _ => return Err(Refusal(400, "InvalidAction", action.to_owned())),
     }
@@ -52,7 +52,7 @@ pub(super) fn find<'a>(region: &'a mut Region, id: &str) -> Answer<&'a mut Snaps
     found.ok_or_else(|| Refusal(400, "InvalidSnapshot.NotFound", format!("{id} does not exist")))
 }
 
-/// Who is to be added to the audience of `snapshot`, or of its image.
+/// Who `snapshot`, or its image, is to be shared with.
 pub(super) fn grantees(
     query: &mut Query,
     name: &str,
@@ -72,7 +72,7 @@ pub(super) fn grantees(
     Ok(added)
 }
 
-pub(super) fn audience(name: &str, members: &BTreeSet<String>) -> String {
+pub(super) fn permissions(name: &str, members: &BTreeSet<String>) -> String {
     set(name, members.iter().map(|member| text(element(member), member)))
 }
 
@@ -98,6 +98,7 @@ fn describe(region: &mut Region, query: &mut Query) -> Answer {
         snapshot.state = snapshot.age.look().unwrap_or(snapshot.state);
         let fields = [
             text("snapshotId", id),
+            text("description", &snapshot.description),
             text("status", snapshot.state),
             text(
                 "statusMessage",

@@ -29,6 +29,14 @@ pub(super) fn answer(region: &mut Region, action: &str, body: &[u8]) -> Answer {
             require(value.is_some(), "ParameterNotFound", "")?;
             json!({ "Parameter": { "Name": name, "Value": value } })
         }
+        "GetParameters" => {
+            let names = input["Names"].as_array().unwrap();
+            require((1..=10).contains(&names.len()), INVALID, "Names must have 1 to 10 members")?;
+            let parameter = |name: &Value| {
+                Some(json!({ "Name": name, "Value": region.parameters.get(name.as_str()?)? }))
+            };
+            json!({ "Parameters": Vec::from_iter(names.iter().filter_map(parameter)) })
+        }
         "PutParameter" => {
             let overwrite = input["Overwrite"] == true;
             require(
@@ -53,9 +61,18 @@ pub(super) fn answer(region: &mut Region, action: &str, body: &[u8]) -> Answer {
             require(input["MaxResults"].as_u64().is_none_or(|it| it <= 50), INVALID, "MaxResults")?;
             let token = input["NextToken"].as_str().map(str::to_owned);
             let (names, next) = page(region.parameters.keys().cloned(), token);
-            // Those under /text/ stand for parameters of the default data type.
-            let only_images = input["ParameterFilters"][0]["Values"] == json!(["aws:ec2:image"]);
-            let names = names.iter().filter(|name| !(only_images && name.starts_with("/text/")));
+            // Those under /secret/ are of the type SecureString, and those under /text/ of the data type `text`.
+            let filter = &input["ParameterFilters"][0];
+            let names = names.iter().filter(|name| {
+                let value = match filter["Key"].as_str() {
+                    Some("Type") if name.starts_with("/secret/") => "SecureString",
+                    Some("Type") => "String",
+                    Some("DataType") if name.starts_with("/text/") => "text",
+                    Some("DataType") => "aws:ec2:image",
+                    _ => return true,
+                };
+                filter["Values"].as_array().unwrap().contains(&json!(value))
+            });
             json!({ "Parameters": Vec::from_iter(names.map(|it| json!({ "Name": it }))), "NextToken": next })
         }
         _ => return Err(Refusal(400, "UnknownOperationException", action.to_owned())),

@@ -195,18 +195,31 @@ impl Compute {
     }
 
     fn insert(&mut self, mut described: Value, storage: &Storage) -> Result<(), Reply> {
-        let (name, source) = (text(&described["name"]), text(&described["rawDisk"]["source"]));
+        let name = text(&described["name"]);
         require(!self.images.contains_key(&name), 409, "alreadyExists")?;
-        require(
-            source.ends_with(".tar.gz") && text(&described["description"]).len() <= 2048,
-            400,
-            "invalid",
-        )?;
+        require(text(&described["description"]).len() <= 2048, 400, "invalid")?;
         check_labels(&described["labels"])?;
-        let object = source
-            .strip_prefix("https://storage.googleapis.com/releases/")
-            .ok_or_else(not_found)?;
-        let tarball = storage.objects.get(object).ok_or_else(not_found)?.1.clone();
+        let tarball =
+            match (described["rawDisk"]["source"].as_str(), described["sourceImage"].as_str()) {
+                (Some(url), None) => {
+                    require(url.ends_with(".tar.gz"), 400, "invalid")?;
+                    let object = url.strip_prefix("https://storage.googleapis.com/releases/");
+                    storage
+                        .objects
+                        .get(object.ok_or_else(not_found)?)
+                        .ok_or_else(not_found)?
+                        .1
+                        .clone()
+                }
+                (None, Some(path)) => {
+                    let source = path.strip_prefix("projects/platform/global/images/");
+                    let source =
+                        self.images.get(source.ok_or_else(not_found)?).ok_or_else(not_found)?;
+                    require(source.described["status"] == "READY", 400, "resourceNotReady")?;
+                    source.tarball.clone()
+                }
+                _ => return require(false, 400, "invalid"),
+            };
         let link = format!("{ROOT}/global/images/{name}");
         for (key, value) in [
             ("status", "PENDING".into()),

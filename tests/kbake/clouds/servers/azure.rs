@@ -77,7 +77,13 @@ fn only_pages_with_data_are_sent_and_none_twice_and_an_abandoned_upload_is_prune
     cloud.publish(&sample).succeeds();
     let lengths =
         Vec::from_iter(cloud.0.state().pages.iter().map(|(_, start, end)| end + 1 - start));
-    assert_eq!((lengths.len(), lengths.iter().sum::<u64>()), (5, 4096 + 1024 + 512 + 512 + 512));
+    // The sample's file system goes in one request, from its first page with data to its last.
+    let disk = fs_err::read(sample.disk()).unwrap();
+    let pages = || disk[512 << 10..768 << 10].chunks(512).map(|page| page != [0; 512]);
+    let root_pages = pages().rposition(|has_data| has_data).unwrap() + 1
+        - pages().position(|has_data| has_data).unwrap();
+    let expected = 4096 + root_pages as u64 * 512 + 1024 + 512 + 512 + 512;
+    assert_eq!((lengths.len(), lengths.iter().sum::<u64>()), (6, expected));
 
     kill_halfway(&self::sample(4));
     let prune = || cloud.verb("prune").args(["--keep=1", "--older-than=0d", "--yes"]).succeeds();

@@ -58,6 +58,8 @@ fn an_image_with_an_identity_fails_and_the_files_are_named() {
 fn a_boot_that_takes_too_long_ends_with_the_console_and_its_log() {
     let (_turn, baked) = (turn(), &*IMAGE);
     let verdict = verify(&baked.folder, &["--timeout=1s", "--firmware=uefi"], 1);
+    // Other tests publish the shared image, which the record of this failure would forbid.
+    fs_err::remove_file(baked.folder.join("verify-failed.json")).unwrap();
     let failures = failed(&verdict);
     assert!(
         failures.starts_with(
@@ -118,4 +120,6 @@ fn only_the_emulators_known_race_earns_one_more_try() {
         assert_eq!(calls.lines().count(), boots, "{calls}");
         assert!(calls.lines().skip(1).all(|call| call.contains("-smp 1 ")), "{calls}");
     }
+    // Other tests publish the shared image, which the record of these failures would forbid.
+    fs_err::remove_file(baked.folder.join("verify-failed.json")).unwrap();
 }

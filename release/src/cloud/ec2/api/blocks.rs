@@ -6,41 +6,42 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use kbake_common::digest::Digest;
 
-use super::{Api, Expected};
-use crate::cloud::ec2::model::ImageSpec;
-use crate::cloud::label::Tags;
+use super::{Api, ExpectedRefusal};
+use crate::cloud::ec2::model::AmiSpec;
+use crate::cloud::label::{self, Tags};
 
-/// The bytes in every block.
+/// The size of a block in bytes, which EBS fixes.
 pub(in crate::cloud::ec2) const BLOCK: u64 = 512 << 10;
-/// How long a killed upload can be resumed.
+/// How long EBS keeps a snapshot open without a write, and so how long a killed upload can be resumed.
 const IDLE_MINUTES: i32 = 240;
 const UNKNOWN: &str = "ResourceNotFoundException";
-const REBUFFS: [&str; 3] = [UNKNOWN, "ConflictException", "ValidationException"];
+/// The codes with which EBS refuses a write to a snapshot that is not open.
+const SNAPSHOT_CLOSED: [&str; 3] = [UNKNOWN, "ConflictException", "ValidationException"];
 
-/// A snapshot took no write. It may be too new, complete already, failed or gone.
+/// EBS has refused a write to a snapshot, which may be too new, complete already, failed or deleted.
 pub(in crate::cloud::ec2) struct BlockRefusal {
-    pub(in crate::cloud::ec2) is_unknown: bool,
+    pub(in crate::cloud::ec2) is_unknown_snapshot: bool,
     pub(in crate::cloud::ec2) error: anyhow::Error,
 }
 
-impl From<Expected> for BlockRefusal {
-    fn from(Expected { code, error }: Expected) -> Self {
-        Self { is_unknown: code == UNKNOWN, error }
+impl From<ExpectedRefusal> for BlockRefusal {
+    fn from(ExpectedRefusal { code, error }: ExpectedRefusal) -> Self {
+        Self { is_unknown_snapshot: code == UNKNOWN, error }
     }
 }
 
 impl Api {
-    /// Starts an empty snapshot, and gives its id.
+    /// Starts an empty snapshot, and returns its id.
     pub(in crate::cloud::ec2) async fn start_snapshot(
         &self,
-        spec: &ImageSpec,
+        spec: &AmiSpec,
         tags: &Tags,
         token: &str,
     ) -> Result<String> {
         let tags = tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build());
         let call = (self.ebs.start_snapshot().client_token(token).timeout(IDLE_MINUTES))
             .volume_size(spec.gibibytes.into())
-            .description(&spec.name)
+            .description(&spec.snapshot_tags[label::NAME])
             .set_tags(Some(tags.collect()))
             .set_encrypted(spec.encrypt.then_some(true))
             .set_kms_key_arn(spec.kms_key.clone());
@@ -52,7 +53,8 @@ impl Api {
         &self,
         snapshot: &str,
         index: u32,
-        (bytes, digest): &(Bytes, Digest),
+        bytes: &Bytes,
+        digest: Digest,
     ) -> Result<Result<(), BlockRefusal>> {
         let (index, length) = (index.try_into()?, bytes.len().try_into()?);
         let send = || {
@@ -63,7 +65,7 @@ impl Api {
                 .checksum_algorithm(ChecksumAlgorithm::ChecksumAlgorithmSha256)
                 .send()
         };
-        let reply = self.call_expecting("ebs:PutSnapshotBlock", &REBUFFS, send).await?;
+        let reply = self.call_expecting("ebs:PutSnapshotBlock", &SNAPSHOT_CLOSED, send).await?;
         Ok(reply.map(drop).map_err(BlockRefusal::from))
     }
 
@@ -73,13 +75,15 @@ impl Api {
         snapshot: &str,
         digests: &[Digest],
     ) -> Result<Result<(), BlockRefusal>> {
-        let linear = Digest::of(Vec::from_iter(digests.iter().flat_map(|it| *it.as_bytes())));
+        let linear =
+            Digest::of(Vec::from_iter(digests.iter().flat_map(|digest| *digest.as_bytes())));
         let call = (self.ebs.complete_snapshot().snapshot_id(snapshot))
             .changed_blocks_count(digests.len().try_into()?)
             .checksum(BASE64_STANDARD.encode(linear.as_bytes()))
             .checksum_algorithm(ChecksumAlgorithm::ChecksumAlgorithmSha256)
             .checksum_aggregation_method(ChecksumAggregationMethod::ChecksumAggregationLinear);
-        let reply = self.call_expecting("ebs:CompleteSnapshot", &REBUFFS, || call.clone().send());
+        let reply =
+            self.call_expecting("ebs:CompleteSnapshot", &SNAPSHOT_CLOSED, || call.clone().send());
         Ok(reply.await?.map(drop).map_err(BlockRefusal::from))
     }
 }

@@ -9,44 +9,46 @@ use aws_sdk_ec2::types::{
 };
 use jiff::Timestamp;
 
-use super::{Api, PAGE, from_tags, to_filters, to_tags, word};
-use crate::cloud::ec2::Region;
-use crate::cloud::ec2::model::{Ami, Audience, EVERYONE, ImageSpec, Traits};
+use super::{Api, from_tags, text_of, to_filters, to_tags};
+use crate::cloud::ec2::model::{Ami, AmiSpec, BootAttributes, COPY_TAG, EVERYONE, Grantees};
+use crate::cloud::label::Tags;
 
-/// In gibibytes. A smaller disk grows to fill it, and so has room for pods.
+/// The root volume's least size in gibibytes. A smaller image grows to fill it, which leaves room for pods.
 const SMALLEST_VOLUME: i32 = 8;
 
 const ROOT_DEVICE: &str = "/dev/xvda";
-/// An older type attaches its instance stores only if they are mapped. `/dev/sdb` stays free for
-/// a persistent disk.
-const INSTANCE_STORES: [&str; 4] = ["/dev/sdc", "/dev/sdd", "/dev/sde", "/dev/sdf"];
+/// Older instance types attach their instance stores only if the AMI maps them. The node formats
+/// these disks, so no name may be one that users give to a volume: `/dev/sdb` is for the persistent
+/// disk, and AWS suggests `/dev/sdf` and later names for EBS.
+const INSTANCE_STORES: [&str; 3] = ["/dev/sdc", "/dev/sdd", "/dev/sde"];
 const ABSENT: [&str; 2] = ["InvalidAMIID.NotFound", "InvalidAMIID.Unavailable"];
 
 impl Api {
-    /// The account's own images that pass `filters`.
+    /// The account's own images that match `filters`.
     pub(in crate::cloud::ec2) async fn images(&self, filters: &[(&str, &str)]) -> Result<Vec<Ami>> {
         let call = self.ec2.describe_images().owners("self").set_filters(to_filters(filters));
-        let call = call.include_deprecated(true).include_disabled(true).max_results(PAGE);
+        let call = call.include_deprecated(true).include_disabled(true).max_results(1000);
         let send = |token| call.clone().set_next_token(token).send();
-        let images = self.list("ec2:DescribeImages", send, |it| (it.images, it.next_token)).await?;
+        let images =
+            self.list("ec2:DescribeImages", send, |page| (page.images, page.next_token)).await?;
         Ok(images.into_iter().filter_map(ami).collect())
     }
 
-    /// Anyone's image.
+    /// The image with this id, whichever account owns it.
     pub(in crate::cloud::ec2) async fn image(&self, id: &str) -> Result<Option<Ami>> {
         let call = self.ec2.describe_images().image_ids(id).include_disabled(true);
         let reply =
             self.call_expecting("ec2:DescribeImages", &ABSENT, || call.clone().send()).await?;
-        Ok(reply.ok().and_then(|it| it.images?.pop()).and_then(ami))
+        Ok(reply.ok().and_then(|reply| reply.images?.pop()).and_then(ami))
     }
 
-    /// The new image's id, or `None` if the name is taken, perhaps by this very call.
+    /// Returns the new image's id, or `None` if the name is taken, perhaps by an attempt whose reply was lost.
     pub(in crate::cloud::ec2) async fn register(
         &self,
-        spec: &ImageSpec,
+        spec: &AmiSpec,
         snapshot: &str,
     ) -> Result<Option<String>> {
-        let ImageSpec { name, description, traits, gibibytes, .. } = spec;
+        let AmiSpec { name, description, boot, gibibytes, .. } = spec;
         let size = SMALLEST_VOLUME.max(*gibibytes);
         let volume = EbsBlockDevice::builder().snapshot_id(snapshot).volume_size(size);
         let volume = volume.volume_type(VolumeType::Gp3).delete_on_termination(true).build();
@@ -56,44 +58,46 @@ impl Api {
             devices.push(device(name).virtual_name(format!("ephemeral{index}")).build());
         }
         let call = (self.ec2.register_image().name(name).description(description))
-            .architecture(traits.architecture.as_str().into())
+            .architecture(boot.architecture.as_str().into())
             .virtualization_type("hvm")
             .root_device_name(ROOT_DEVICE)
             .set_block_device_mappings(Some(devices))
-            .boot_mode(match (traits.bios, traits.uefi) {
+            .boot_mode(match (boot.bios, boot.uefi) {
                 (true, true) => BootModeValues::UefiPreferred,
                 (false, true) => BootModeValues::Uefi,
                 (_, false) => BootModeValues::LegacyBios,
             })
             .set_uefi_data(spec.secure_boot.then(uefi_variables))
-            .ena_support(traits.ena)
-            // A kernel that is new enough for ENA has a sound driver for the older cards too.
+            .ena_support(boot.ena)
+            // A kernel that has the ENA driver also has a working driver for the older SR-IOV network cards.
             .set_sriov_net_support(
-                (traits.ena && traits.architecture == "x86_64").then(|| "simple".to_owned()),
+                (boot.ena && boot.architecture == "x86_64").then(|| "simple".to_owned()),
             )
-            .set_imds_support(traits.imdsv2.then_some(ImdsSupportValues::V20))
-            .tag_specifications(tags_for(ResourceType::Image, spec));
+            .set_imds_support(boot.imdsv2.then_some(ImdsSupportValues::V20))
+            .tag_specifications(tags_for(ResourceType::Image, &spec.tags));
         let taken = ["InvalidAMIName.Duplicate"];
         let reply =
             self.call_expecting("ec2:RegisterImage", &taken, || call.clone().send()).await?;
-        reply.ok().map(|it| it.image_id.context("EC2's reply names no image")).transpose()
+        reply.ok().map(|reply| reply.image_id.context("EC2's reply names no image")).transpose()
     }
 
-    /// The id of the copy, or `None` while the region takes no more copies at once.
+    /// Returns the copy's id, or `None` while the region is at its limit of concurrent copies.
     pub(in crate::cloud::ec2) async fn copy(
         &self,
-        spec: &ImageSpec,
-        (region, source): (&Region, &str),
+        spec: &AmiSpec,
+        (region, source): (&str, &str),
         token: &str,
     ) -> Result<Option<String>> {
-        let call = (self.ec2.copy_image().source_region(region.as_str()).source_image_id(source))
+        let mut snapshot_tags = spec.snapshot_tags.clone();
+        snapshot_tags.insert(COPY_TAG.to_owned(), source.to_owned());
+        let call = (self.ec2.copy_image().source_region(region).source_image_id(source))
             .client_token(token)
             .name(&spec.name)
             .description(&spec.description)
             .set_encrypted(spec.encrypt.then_some(true))
             .set_kms_key_id(spec.kms_key.clone())
-            .tag_specifications(tags_for(ResourceType::Image, spec))
-            .tag_specifications(tags_for(ResourceType::Snapshot, spec));
+            .tag_specifications(tags_for(ResourceType::Image, &spec.tags))
+            .tag_specifications(tags_for(ResourceType::Snapshot, &snapshot_tags));
         let busy = ["ResourceLimitExceeded"];
         match self.call_expecting("ec2:CopyImage", &busy, || call.clone().send()).await? {
             Ok(reply) => Ok(Some(reply.image_id.context("EC2's reply names no image")?)),
@@ -115,14 +119,17 @@ impl Api {
         self.call("ec2:EnableImageDeprecation", || call.clone().send()).await.map(drop)
     }
 
-    /// Who else may launch it.
-    pub(in crate::cloud::ec2) async fn image_audience(&self, id: &str) -> Result<Audience> {
+    /// The other accounts and organisations that may launch the image.
+    pub(in crate::cloud::ec2) async fn launch_permissions(&self, id: &str) -> Result<Grantees> {
         let call = self.ec2.describe_image_attribute().image_id(id);
         let call = call.attribute(ImageAttributeName::LaunchPermission);
         let reply = self.call("ec2:DescribeImageAttribute", || call.clone().send()).await?;
-        let member = |it: LaunchPermission| {
-            let named = it.user_id.or(it.organization_arn).or(it.organizational_unit_arn);
-            named.unwrap_or_else(|| word(it.group))
+        let member = |permission: LaunchPermission| {
+            let named = permission
+                .user_id
+                .or(permission.organization_arn)
+                .or(permission.organizational_unit_arn);
+            named.unwrap_or_else(|| text_of(permission.group))
         };
         Ok(reply.launch_permissions.into_iter().flatten().map(member).collect())
     }
@@ -130,10 +137,10 @@ impl Api {
     pub(in crate::cloud::ec2) async fn share_image(
         &self,
         id: &str,
-        audience: &Audience,
+        grantees: &Grantees,
     ) -> Result<()> {
         let mut change = LaunchPermissionModifications::builder();
-        for member in audience {
+        for member in grantees {
             let permission = LaunchPermission::builder();
             let permission = match member.as_str() {
                 EVERYONE => permission.group(PermissionGroup::All),
@@ -148,18 +155,18 @@ impl Api {
     }
 }
 
-fn tags_for(kind: ResourceType, spec: &ImageSpec) -> TagSpecification {
-    TagSpecification::builder().resource_type(kind).set_tags(to_tags(&spec.tags)).build()
+fn tags_for(kind: ResourceType, tags: &Tags) -> TagSpecification {
+    TagSpecification::builder().resource_type(kind).set_tags(to_tags(tags)).build()
 }
 
-/// EC2 has no keys for Secure Boot of its own. scripts/ec2-uefi-variables has made these.
+/// The Secure Boot keys for an AMI, since EC2 supplies none. scripts/ec2-uefi-variables generates the file.
 fn uefi_variables() -> String {
     let built_in = kbake_overlays::file("keys/ec2-uefi-variables.base64").expect("it is built in");
     String::from_utf8_lossy(built_in).trim().to_owned()
 }
 
 fn ami(image: Image) -> Option<Ami> {
-    let architecture = word(image.architecture);
+    let architecture = text_of(image.architecture);
     let (bios, uefi) = match image.boot_mode {
         Some(BootModeValues::UefiPreferred) => (true, true),
         Some(BootModeValues::Uefi) => (false, true),
@@ -171,16 +178,18 @@ fn ami(image: Image) -> Option<Ami> {
     let ami = Ami {
         id: image.image_id?,
         name: image.name.unwrap_or_default(),
-        state: word(image.state),
-        reason: image.state_reason.and_then(|it| it.message),
-        registered: image.creation_date.and_then(|it| it.parse().ok()),
-        deprecated: image.deprecation_time.and_then(|it| it.parse().ok()),
+        state: text_of(image.state),
+        failure_reason: image.state_reason.and_then(|reason| reason.message),
+        registered: image.creation_date.and_then(|time| time.parse().ok()),
+        deprecated: image.deprecation_time.and_then(|time| time.parse().ok()),
         public: image.public == Some(true),
-        protected: image.deregistration_protection.is_some_and(|it| it != "disabled"),
-        traits: Traits { architecture, bios, uefi, ena, imdsv2 },
+        protected: image
+            .deregistration_protection
+            .is_some_and(|protection| protection != "disabled"),
+        boot: BootAttributes { architecture, bios, uefi, ena, imdsv2 },
         snapshots: devices
-            .filter_map(|it| it.ebs?.snapshot_id)
-            .filter(|it| !it.is_empty())
+            .filter_map(|device| device.ebs?.snapshot_id)
+            .filter(|id| !id.is_empty())
             .collect(),
         tags: from_tags(image.tags),
     };

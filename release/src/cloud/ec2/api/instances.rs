@@ -1,26 +1,30 @@
 //! EC2's calls on a trial's instance.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result};
 use aws_sdk_ec2::types::{
-    Instance, InstanceMarketOptionsRequest, InstanceNetworkInterfaceSpecification, MarketType,
-    ResourceType, ShutdownBehavior, TagSpecification,
+    Filter, Instance, InstanceMarketOptionsRequest, InstanceNetworkInterfaceSpecification,
+    MarketType, ResourceType, ShutdownBehavior, TagSpecification,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::error::Advise;
 
-use super::{Api, PAGE, from_tags, to_filters, to_tags, word};
+use super::{Api, PAGE, from_tags, text_of, to_filters, to_tags};
 use crate::cloud::label::Tags;
 use crate::cloud::trial::{Launch, MARK, Machine};
 use crate::random;
 
-/// What another type or zone may not meet.
-const NO_ROOM: [&str; 4] = [
+/// Refusals after which another instance type or zone is worth trying.
+const TRY_ANOTHER: [&str; 5] = [
     "InsufficientInstanceCapacity",
     "InsufficientFreeAddressesInSubnet",
+    // An account on the Free plan gets this for a type that the plan does not allow.
+    "InvalidParameterCombination",
     "SpotMaxPriceTooLow",
     "Unsupported",
 ];
-/// What none will get round, and the remedy.
+/// Refusals that no other instance type or zone gets round, each with its remedy.
 const OBSTACLES: [(&str, &str); 3] = [
     ("VcpuLimitExceeded", "stop some instances, or have AWS raise the quota"),
     (
@@ -32,19 +36,20 @@ const OBSTACLES: [(&str, &str); 3] = [
         "run `aws iam create-service-linked-role --aws-service-name spot.amazonaws.com` once",
     ),
 ];
-/// What EC2 says for a while of a new instance, and in the end of one that was terminated.
+/// EC2's code for an instance that is too new to be known, or was terminated long ago.
 const UNKNOWN: [&str; 1] = ["InvalidInstanceID.NotFound"];
 
 pub(in crate::cloud::ec2) struct Subnet {
     pub(in crate::cloud::ec2) id: String,
     pub(in crate::cloud::ec2) zone: String,
+    pub(in crate::cloud::ec2) vpc: String,
 }
 
-/// One way to get an instance.
-pub(in crate::cloud::ec2) struct Placement<'a> {
-    pub(in crate::cloud::ec2) instance_type: &'a str,
+/// One combination of instance type and subnet to ask for.
+pub(in crate::cloud::ec2) struct Placement {
+    pub(in crate::cloud::ec2) instance_type: String,
     pub(in crate::cloud::ec2) subnet: String,
-    pub(in crate::cloud::ec2) security_groups: &'a [String],
+    pub(in crate::cloud::ec2) security_groups: Vec<String>,
     pub(in crate::cloud::ec2) spot: bool,
 }
 
@@ -53,23 +58,45 @@ impl Api {
         let call = self.ec2.describe_subnets().set_filters(to_filters(&[filter])).max_results(PAGE);
         let send = |token| call.clone().set_next_token(token).send();
         let found =
-            self.list("ec2:DescribeSubnets", send, |it| (it.subnets, it.next_token)).await?;
+            self.list("ec2:DescribeSubnets", send, |page| (page.subnets, page.next_token)).await?;
         Ok(found
             .into_iter()
-            .filter_map(|it| Some(Subnet { id: it.subnet_id?, zone: it.availability_zone? }))
+            .filter_map(|subnet| {
+                Some(Subnet {
+                    id: subnet.subnet_id?,
+                    zone: subnet.availability_zone?,
+                    vpc: subnet.vpc_id?,
+                })
+            })
             .collect())
     }
 
-    /// The instance's id, or EC2's code for why there is no room for it.
+    /// The VPC of each of these security groups that exists, or `None` if the credentials may not ask.
+    pub(in crate::cloud::ec2) async fn security_groups(
+        &self,
+        ids: &[String],
+    ) -> Result<Option<BTreeMap<String, String>>> {
+        // With a filter, an unknown id is left out of the reply instead of failing the call.
+        let filter = Filter::builder().name("group-id").set_values(Some(ids.to_vec())).build();
+        let send = || self.ec2.describe_security_groups().filters(filter.clone()).send();
+        let reply = self
+            .call_expecting("ec2:DescribeSecurityGroups", &["UnauthorizedOperation"], send)
+            .await?;
+        let Ok(reply) = reply else { return Ok(None) };
+        let groups = reply.security_groups.into_iter().flatten();
+        Ok(Some(groups.filter_map(|group| group.group_id.zip(group.vpc_id)).collect()))
+    }
+
+    /// Returns the instance's id, or EC2's error code if another placement is worth trying.
     pub(in crate::cloud::ec2) async fn run_instance(
         &self,
         launch: &Launch,
-        at: &Placement<'_>,
+        placement: &Placement,
     ) -> Result<Result<String, String>> {
         let card = InstanceNetworkInterfaceSpecification::builder()
             .device_index(0)
-            .subnet_id(&at.subnet)
-            .set_groups(Some(at.security_groups.to_vec()).filter(|it| !it.is_empty()))
+            .subnet_id(&placement.subnet)
+            .set_groups(Some(placement.security_groups.clone()).filter(|groups| !groups.is_empty()))
             .associate_public_ip_address(false)
             .delete_on_termination(true);
         let tags = Tags::from(["Name", MARK].map(|key| (key.to_owned(), launch.name.clone())));
@@ -78,21 +105,21 @@ impl Api {
         let spot = InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot).build();
         let call = (self.ec2.run_instances().client_token(random::hex()?))
             .image_id(&launch.image)
-            .instance_type(at.instance_type.into())
+            .instance_type(placement.instance_type.as_str().into())
             .min_count(1)
             .max_count(1)
             .network_interfaces(card.build())
             .user_data(BASE64_STANDARD.encode(&launch.user_data))
             .instance_initiated_shutdown_behavior(ShutdownBehavior::Terminate)
-            .set_instance_market_options(at.spot.then_some(spot))
+            .set_instance_market_options(placement.spot.then_some(spot))
             .tag_specifications(tagged(ResourceType::Instance))
             .tag_specifications(tagged(ResourceType::Volume));
 
-        let codes = [&NO_ROOM[..], &OBSTACLES.map(|(code, _)| code)].concat();
+        let codes = [&TRY_ANOTHER[..], &OBSTACLES.map(|(code, _)| code)].concat();
         match self.call_expecting("ec2:RunInstances", &codes, || call.clone().send()).await? {
             Ok(reply) => reply
                 .instances
-                .and_then(|mut it| it.pop()?.instance_id)
+                .and_then(|mut instances| instances.pop()?.instance_id)
                 .context("EC2 gave no instance")
                 .map(Ok),
             Err(refused) => match OBSTACLES.iter().find(|(code, _)| *code == refused.code) {
@@ -106,18 +133,28 @@ impl Api {
         let call =
             self.ec2.describe_instances().set_filters(to_filters(&[filter])).max_results(PAGE);
         let send = |token| call.clone().set_next_token(token).send();
-        let found =
-            self.list("ec2:DescribeInstances", send, |it| (it.reservations, it.next_token)).await?;
-        Ok(found.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect())
+        let found = self
+            .list("ec2:DescribeInstances", send, |page| (page.reservations, page.next_token))
+            .await?;
+        Ok(found
+            .into_iter()
+            .flat_map(|reservation| reservation.instances.unwrap_or_default())
+            .collect())
     }
 
-    /// The instances of trials that are not yet on their way out.
+    /// The instances of trials that are not terminated or shutting down.
     pub(in crate::cloud::ec2) async fn trial_instances(&self) -> Result<Vec<Machine>> {
-        let live =
-            self.find_instances(("tag-key", MARK)).await?.into_iter().filter(|it| !is_ending(it));
+        let live = self
+            .find_instances(("tag-key", MARK))
+            .await?
+            .into_iter()
+            .filter(|instance| !is_ending(instance));
         Ok(live
-            .filter_map(|it| {
-                Some(Machine { id: it.instance_id?, name: from_tags(it.tags).remove(MARK)? })
+            .filter_map(|instance| {
+                Some(Machine {
+                    id: instance.instance_id?,
+                    name: from_tags(instance.tags).remove(MARK)?,
+                })
             })
             .collect())
     }
@@ -125,11 +162,11 @@ impl Api {
     /// Why the instance has ended, if it has.
     pub(in crate::cloud::ec2) async fn why_ended(&self, id: &str) -> Result<Option<String>> {
         let ended = self.find_instances(("instance-id", id)).await?.pop().filter(is_ending);
-        Ok(ended.map(|it| word(it.state_reason.and_then(|reason| reason.message))))
+        Ok(ended.map(|instance| text_of(instance.state_reason.and_then(|reason| reason.message))))
     }
 
     pub(in crate::cloud::ec2) async fn console(&self, id: &str) -> Result<String> {
-        // Only Nitro has the latest output. The others post theirs some minutes after the boot.
+        // Only Nitro instances support `latest`. The others show their output some minutes after the boot.
         for latest in [Some(true), None] {
             let send = || self.ec2.get_console_output().instance_id(id).set_latest(latest).send();
             match self
@@ -137,10 +174,9 @@ impl Api {
                 .await?
             {
                 Ok(reply) => {
-                    return Ok(String::from_utf8_lossy(
-                        &BASE64_STANDARD.decode(word(reply.output))?,
-                    )
-                    .into());
+                    // EC2 may wrap the base64 over several lines.
+                    let encoded: String = text_of(reply.output).split_whitespace().collect();
+                    return Ok(String::from_utf8_lossy(&BASE64_STANDARD.decode(encoded)?).into());
                 }
                 Err(refused) if refused.code == UNKNOWN[0] => break,
                 Err(_) => {}
@@ -149,7 +185,7 @@ impl Api {
         Ok(String::new())
     }
 
-    /// Whether EC2 knows the instance. From then on it is not billed, and its volume goes with it.
+    /// Terminates the instance, which deletes its volume. Returns `false` if EC2 does not know the instance.
     pub(in crate::cloud::ec2) async fn terminate(&self, id: &str) -> Result<bool> {
         let send = || self.ec2.terminate_instances().instance_ids(id).send();
         Ok(self.call_expecting("ec2:TerminateInstances", &UNKNOWN, send).await?.is_ok())
@@ -158,7 +194,7 @@ impl Api {
 
 fn is_ending(instance: &Instance) -> bool {
     matches!(
-        &*word(instance.state().and_then(|state| state.name())),
+        &*text_of(instance.state().and_then(|state| state.name())),
         "shutting-down" | "terminated"
     )
 }

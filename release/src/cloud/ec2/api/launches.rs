@@ -5,36 +5,41 @@ use aws_sdk_ec2::types::InstanceStateName;
 
 use super::{Api, PAGE};
 
-/// What EC2 says of an alias whose parameter is gone, or holds no image.
+/// EC2's codes for a `resolve:ssm:` alias whose parameter is gone, or holds no image.
 const DANGLING: [&str; 2] = ["SsmInvalidParameter", "SsmParameterNotFound"];
 
 impl Api {
-    /// Each instance that is not terminated, after the image that it came from.
+    /// A pair of image id and instance id for each instance that is not terminated.
     pub(in crate::cloud::ec2) async fn instances(&self) -> Result<Vec<(String, String)>> {
         let send =
             |token| self.ec2.describe_instances().max_results(PAGE).set_next_token(token).send();
-        let found = self.list("ec2:DescribeInstances", send, |it| (it.reservations, it.next_token));
-        let instances = found.await?.into_iter().flat_map(|it| it.instances.unwrap_or_default());
-        let live = instances.filter(|it| {
-            it.state().and_then(|state| state.name()) != Some(&InstanceStateName::Terminated)
+        let found =
+            self.list("ec2:DescribeInstances", send, |page| (page.reservations, page.next_token));
+        let instances = found
+            .await?
+            .into_iter()
+            .flat_map(|reservation| reservation.instances.unwrap_or_default());
+        let live = instances.filter(|instance| {
+            instance.state().and_then(|state| state.name()) != Some(&InstanceStateName::Terminated)
         });
-        Ok(live.filter_map(|it| it.image_id.zip(it.instance_id)).collect())
+        Ok(live.filter_map(|instance| instance.image_id.zip(instance.instance_id)).collect())
     }
 
     pub(in crate::cloud::ec2) async fn launch_templates(&self) -> Result<Vec<String>> {
         let call = self.ec2.describe_launch_templates().max_results(PAGE);
         let send = |token| call.clone().set_next_token(token).send();
-        let found = self
-            .list("ec2:DescribeLaunchTemplates", send, |it| (it.launch_templates, it.next_token));
-        Ok(found.await?.into_iter().filter_map(|it| it.launch_template_id).collect())
+        let found = self.list("ec2:DescribeLaunchTemplates", send, |page| {
+            (page.launch_templates, page.next_token)
+        });
+        Ok(found.await?.into_iter().filter_map(|template| template.launch_template_id).collect())
     }
 
     /// The images and snapshots that any version of a launch template names, even through SSM.
     pub(in crate::cloud::ec2) async fn named_by_template(&self, id: &str) -> Result<Vec<String>> {
         let call = self.ec2.describe_launch_template_versions().launch_template_id(id);
         let send = |token| call.clone().max_results(PAGE).set_next_token(token).send();
-        let versions = self.list("ec2:DescribeLaunchTemplateVersions", send, |it| {
-            (it.launch_template_versions, it.next_token)
+        let versions = self.list("ec2:DescribeLaunchTemplateVersions", send, |page| {
+            (page.launch_template_versions, page.next_token)
         });
         let mut named = Vec::new();
         for version in versions.await? {
@@ -46,7 +51,7 @@ impl Api {
                 (image, _) => image,
             };
             let devices = data.block_device_mappings.into_iter().flatten();
-            named.extend(devices.filter_map(|it| it.ebs?.snapshot_id).chain(image));
+            named.extend(devices.filter_map(|device| device.ebs?.snapshot_id).chain(image));
         }
         Ok(named)
     }
@@ -57,32 +62,24 @@ impl Api {
         let call = call.versions(version.to_string()).resolve_alias(true);
         let action = "ec2:DescribeLaunchTemplateVersions";
         let reply = self.call_expecting(action, &DANGLING, || call.clone().send()).await?;
-        let version = reply.ok().and_then(|it| it.launch_template_versions?.pop());
-        Ok(version.and_then(|it| it.launch_template_data?.image_id))
+        let version = reply.ok().and_then(|reply| reply.launch_template_versions?.pop());
+        Ok(version.and_then(|version| version.launch_template_data?.image_id))
     }
 
-    /// Each launch configuration, after each image and snapshot that it names.
+    /// The id of each image and snapshot that a launch configuration names, paired with that configuration.
     pub(in crate::cloud::ec2) async fn launch_configurations(
         &self,
     ) -> Result<Vec<(String, String)>> {
         let action = "autoscaling:DescribeLaunchConfigurations";
         let call = self.autoscaling.describe_launch_configurations().max_records(PAGE);
-        // A policy that was written for kbake 0.1.0 lacks this action, and must keep working.
-        let allowed = self.call_expecting(action, &["AccessDenied"], || call.clone().send());
-        if allowed.await?.is_err() {
-            let region = &self.region;
-            self.progress().warn(&format!(
-                "{region}: an image that only a launch configuration names is not spared; allow {action}"
-            ));
-            return Ok(Vec::new());
-        }
         let send = |token| call.clone().set_next_token(token).send();
         let mut named = Vec::new();
-        for found in self.list(action, send, |it| (it.launch_configurations, it.next_token)).await?
+        for found in
+            self.list(action, send, |page| (page.launch_configurations, page.next_token)).await?
         {
             let name = found.launch_configuration_name.unwrap_or_default();
             let devices = found.block_device_mappings.into_iter().flatten();
-            let ids = devices.filter_map(|it| it.ebs?.snapshot_id).chain(found.image_id);
+            let ids = devices.filter_map(|device| device.ebs?.snapshot_id).chain(found.image_id);
             named.extend(ids.map(|id| (id, format!("the launch configuration {name}"))));
         }
         Ok(named)

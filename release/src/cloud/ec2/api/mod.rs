@@ -1,6 +1,6 @@
 //! Every call to EC2, EBS, SSM, KMS and Auto Scaling in one region. No type of the SDK leaves this folder.
 //!
-//! Each call that changes something can be repeated after its reply was lost.
+//! Each call that changes something is safe to repeat if its reply is lost.
 
 mod account;
 mod blocks;
@@ -18,21 +18,24 @@ use aws_sdk_ec2::types::{Filter, Tag};
 use kbake_common::progress::Progress;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
+use tokio::sync::OnceCell;
 
 pub(super) use self::blocks::{BLOCK, BlockRefusal};
 pub(super) use self::instances::{Placement, Subnet};
-use super::Region;
+use super::values::Region;
 use crate::auth::aws::Sdk;
 use crate::cloud::label::Tags;
 
-/// What EC2 says for a while of something new. It passes, if the thing has been seen before.
+/// EC2 can deny for a while that a new AMI or snapshot exists. These codes are retried unless the caller expects them.
 const LAGGING: [&str; 2] = ["InvalidAMIID.NotFound", "InvalidSnapshot.NotFound"];
-/// The most that every listing here allows on a page. Some are paged only if they are told to be.
+/// A page size that every listing here allows. Without one, some return everything in one huge reply.
 const PAGE: i32 = 100;
 
 pub(super) struct Api {
     pub(super) region: Region,
     pub(super) transfers: Transfers,
+    /// Whether the region encrypts every snapshot, which is asked only once.
+    default_encryption: OnceCell<bool>,
     sdk: Sdk,
     autoscaling: aws_sdk_autoscaling::Client,
     ebs: aws_sdk_ebs::Client,
@@ -41,8 +44,8 @@ pub(super) struct Api {
     ssm: aws_sdk_ssm::Client,
 }
 
-/// A refusal that the caller was prepared for.
-struct Expected {
+/// An error reply whose code the caller has named as a possible answer.
+struct ExpectedRefusal {
     code: String,
     error: anyhow::Error,
 }
@@ -64,6 +67,7 @@ impl Api {
         Self {
             region: region.clone(),
             transfers: transfers.clone(),
+            default_encryption: OnceCell::new(),
             sdk,
             autoscaling: aws_sdk_autoscaling::Client::new(&config),
             ebs: aws_sdk_ebs::Client::new(&config),
@@ -82,25 +86,25 @@ impl Api {
         self.call_expecting(action, &[], send).await?.map_err(|expected| expected.error)
     }
 
-    /// The same, for a call whose refusal with one of `codes` is an answer.
+    /// Like [`Self::call`], but an error reply with one of `codes` is returned as the inner `Err`, and not retried.
     async fn call_expecting<T, F: Sending<T>>(
         &self,
         action: &str,
         codes: &[&str],
         send: impl Fn() -> F,
-    ) -> Result<Result<T, Expected>> {
+    ) -> Result<Result<T, ExpectedRefusal>> {
         let attempt = || async {
-            // The SDK's futures are large, and would make all that await them so.
+            // The SDK's futures are boxed, because they are large and would bloat every future that awaits them.
             let refusal = match self.sdk.attempt(Box::pin(send())).await? {
                 Ok(output) => return Ok(Ok(output)),
                 Err(refusal) => refusal,
             };
             let code = refusal.code.clone();
-            // The status does not count, since EC2 gives a lack of capacity a 500.
-            let is_answer = codes.contains(&&*code) && !refusal.passes();
+            // The code decides and not the HTTP status, since EC2 reports a lack of capacity with a 500.
+            let is_answer = codes.contains(&&*code) && !refusal.is_temporary();
             match refusal.into_fault(action) {
                 Fault::Permanent(error) | Fault::Temporary { error, .. } if is_answer => {
-                    Ok(Err(Expected { code, error }))
+                    Ok(Err(ExpectedRefusal { code, error }))
                 }
                 Fault::Permanent(error) if LAGGING.contains(&&*code) => {
                     Err(Fault::temporary(error))
@@ -150,7 +154,7 @@ fn from_tags(tags: Option<Vec<Tag>>) -> Tags {
     tags.into_iter().flatten().filter_map(pair).collect()
 }
 
-/// The text of one of the SDK's enums.
-fn word(value: Option<impl AsRef<str>>) -> String {
-    value.map(|it| it.as_ref().to_owned()).unwrap_or_default()
+/// The text of an optional string or enum of the SDK's. It is empty if the reply lacks the field.
+fn text_of(value: Option<impl AsRef<str>>) -> String {
+    value.map(|value| value.as_ref().to_owned()).unwrap_or_default()
 }

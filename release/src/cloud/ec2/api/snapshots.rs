@@ -8,29 +8,30 @@ use aws_sdk_ec2::types::{
 use jiff::Timestamp;
 use kbake_common::error::Advise;
 
-use super::{Api, PAGE, from_tags, to_filters, word};
-use crate::cloud::ec2::model::{Audience, EVERYONE, Snapshot};
+use super::{Api, PAGE, from_tags, text_of, to_filters};
+use crate::cloud::ec2::model::{EVERYONE, Grantees, Snapshot};
 use crate::wait::{LAG, until};
 
 const ABSENT: [&str; 1] = ["InvalidSnapshot.NotFound"];
 const IN_USE: &str = "InvalidSnapshot.InUse";
 
 impl Api {
-    /// The account's own snapshots that pass `filters`.
+    /// The account's own snapshots that match `filters`.
     pub(in crate::cloud::ec2) async fn snapshots(
         &self,
         filters: &[(&str, &str)],
     ) -> Result<Vec<Snapshot>> {
         let call = self.ec2.describe_snapshots().owner_ids("self").set_filters(to_filters(filters));
         let send = |token| call.clone().max_results(PAGE).set_next_token(token).send();
-        let found = self.list("ec2:DescribeSnapshots", send, |it| (it.snapshots, it.next_token));
+        let found =
+            self.list("ec2:DescribeSnapshots", send, |page| (page.snapshots, page.next_token));
         Ok(found.await?.into_iter().filter_map(snapshot).collect())
     }
 
     pub(in crate::cloud::ec2) async fn snapshot(&self, id: &str) -> Result<Option<Snapshot>> {
         let send = || self.ec2.describe_snapshots().snapshot_ids(id).send();
         let reply = self.call_expecting("ec2:DescribeSnapshots", &ABSENT, send).await?;
-        Ok(reply.ok().and_then(|it| it.snapshots?.pop()).and_then(snapshot))
+        Ok(reply.ok().and_then(|reply| reply.snapshots?.pop()).and_then(snapshot))
     }
 
     pub(in crate::cloud::ec2) async fn delete_snapshot(&self, id: &str) -> Result<()> {
@@ -45,22 +46,24 @@ impl Api {
         deleted.with_context(|| format!("{id} is still in use")).hint("run the command again later")
     }
 
-    /// Who else may make a volume or a copy of it.
-    pub(in crate::cloud::ec2) async fn snapshot_audience(&self, id: &str) -> Result<Audience> {
+    /// The other accounts that may make a volume or a copy of the snapshot.
+    pub(in crate::cloud::ec2) async fn volume_permissions(&self, id: &str) -> Result<Grantees> {
         let call = self.ec2.describe_snapshot_attribute().snapshot_id(id);
         let call = call.attribute(SnapshotAttributeName::CreateVolumePermission);
         let reply = self.call("ec2:DescribeSnapshotAttribute", || call.clone().send()).await?;
-        let member = |it: CreateVolumePermission| it.user_id.unwrap_or_else(|| word(it.group));
+        let member = |permission: CreateVolumePermission| {
+            permission.user_id.unwrap_or_else(|| text_of(permission.group))
+        };
         Ok(reply.create_volume_permissions.into_iter().flatten().map(member).collect())
     }
 
     pub(in crate::cloud::ec2) async fn share_snapshot(
         &self,
         id: &str,
-        audience: &Audience,
+        grantees: &Grantees,
     ) -> Result<()> {
         let mut change = CreateVolumePermissionModifications::builder();
-        for member in audience {
+        for member in grantees {
             change = change.add(match member.as_str() {
                 EVERYONE => CreateVolumePermission::builder().group(PermissionGroup::All).build(),
                 account => CreateVolumePermission::builder().user_id(account).build(),
@@ -75,9 +78,10 @@ impl Api {
 fn snapshot(snapshot: types::Snapshot) -> Option<Snapshot> {
     Some(Snapshot {
         id: snapshot.snapshot_id?,
-        state: word(snapshot.state),
-        reason: snapshot.state_message,
-        started: snapshot.start_time.and_then(|it| Timestamp::from_second(it.secs()).ok()),
+        description: snapshot.description.unwrap_or_default(),
+        state: text_of(snapshot.state),
+        failure_reason: snapshot.state_message,
+        started: snapshot.start_time.and_then(|time| Timestamp::from_second(time.secs()).ok()),
         encrypted: snapshot.encrypted == Some(true),
         kms_key: snapshot.kms_key_id,
         tags: from_tags(snapshot.tags),
