@@ -15,7 +15,7 @@
 //! | `kubernetes`, `recipe`, `debian`, `image_archive`, `saved_images` | what the inputs are |
 //! | `context`, `download`, `sandbox`, `cache` | what the stages stand on |
 //! | `ext4` | how a tree is written into a file system |
-//! | `host`, `unpack`, `data`, `urls`, `setting_names` | this machine, and small helpers |
+//! | `host`, `unpack`, `data`, `identity`, `urls`, `setting_names` | this machine, and small helpers |
 
 mod cache;
 mod context;
@@ -31,6 +31,7 @@ mod formats;
 pub mod fuzzing;
 mod host;
 mod hyperkube;
+mod identity;
 mod image;
 mod image_archive;
 mod kubernetes;

@@ -4,6 +4,7 @@
 //! ignored. So nothing needs to be synced, and any number of bakes can share it.
 
 use std::io::{self, BufReader, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -63,6 +64,9 @@ pub(super) fn create(folder: &Path) -> Result<PathBuf> {
         .try_for_each(|name| caller::create_folder(&root.join(name)))
         .context("cannot set up the cache")
         .hint(UNWRITABLE)?;
+    // It holds private images, packages and installed trees. Only its owner can change the mode,
+    // and a file system such as FAT has none.
+    let _ = fs_err::set_permissions(&root, PermissionsExt::from_mode(0o700));
     Ok(root)
 }
 
@@ -219,6 +223,13 @@ impl Draft {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn other_users_cannot_enter_the_cache() {
+        let folder = tempfile::tempdir().unwrap();
+        let cache = Cache::open(folder.path()).unwrap();
+        assert_eq!(cache.root.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+    }
 
     #[test]
     fn damage_is_noticed() {

@@ -22,6 +22,7 @@ use crate::recipe::{PackageSet, Recipe};
 use crate::sandbox::Entry;
 use crate::stages::fetch::{PackageFetcher, Sources};
 use crate::stages::install::{EarlyFiles, Install};
+use crate::stages::node::Written;
 use crate::stages::resolve::Archives;
 use crate::stages::{emulator, seal};
 use crate::{data, lock};
@@ -177,7 +178,8 @@ impl Hyperkube {
             "hyperkube base",
             &(
                 install.key(),
-                ["scripts/cni.sh", "scripts/seal.sh"].map(data::text),
+                data::text("scripts/cni.sh"),
+                seal::SCRIPTS.map(|name| data::text(&format!("scripts/{name}"))),
                 layer::MOUNT_POINTS,
             ),
         );
@@ -186,7 +188,7 @@ impl Hyperkube {
             install.run(&PackageFetcher::new(context, sources), &root, None).await?;
             let _task = context.progress.task("Packing the base", None);
             root.script("cni.sh", recipe.runtime.cni_folder.as_deref().as_slice()).await?;
-            seal::run(&root).await?;
+            seal::run(&root, &Written::default(), &*context.progress).await?;
             root.clamp_times(*time).await?;
             Layer::of(context, &root, key, true).await
         };

@@ -59,8 +59,8 @@ impl Plan {
         let stamp = Stamp::new(cache, &lock, &self.formats, &self.folder, &files)?;
         let unchanged = stamp.holds();
         if !unchanged {
-            self.stages(&lock, &output).await?;
-            let output = blocking(move || output.commit().map(|()| output)).await?;
+            let holds_secrets = self.stages(&lock, &output).await? || self.has_private_input;
+            let output = blocking(move || output.commit(holds_secrets).map(|()| output)).await?;
             stamp.write()?;
             drop(output);
         }
@@ -72,7 +72,8 @@ impl Plan {
         })
     }
 
-    async fn stages(&self, lock: &Lock, output: &Output) -> Result<()> {
+    /// Writes the image into the draft. Returns whether the user has put a private file on the disk.
+    async fn stages(&self, lock: &Lock, output: &Output) -> Result<bool> {
         let Self { context, recipe, node, .. } = self;
         let (progress, time) = (&*context.progress, lock.time());
         disk::check_free_space(output.folder(), self.expected_size())?;
@@ -108,7 +109,7 @@ impl Plan {
         // Seal.
         let task = progress.task("Sealing the image", None);
         let boot_loader = &BootLoader::install(&root, &ids, recipe).await?;
-        seal::run(&root).await?;
+        seal::run(&root, &written, progress).await?;
         drop(task);
 
         // Disk.
@@ -124,7 +125,7 @@ impl Plan {
         let (used, digests, own_files) = tokio::join!(
             disk.check(&layout),
             describe::hash_disk(&path),
-            describe::hash_files(path.clone(), layout.root.start, written)
+            root.public_digests(written.all)
         );
         // The check's complaint would explain the others'.
         let (used, digests, own_files) = (used?, digests?, own_files?);
@@ -139,7 +140,9 @@ impl Plan {
         };
         let mut image = self.describe(lock, boot_loader.kernel.clone(), disk);
         image.formats = describe::convert(&output.draft(), &image, &self.formats, progress).await?;
-        describe::write(&output.draft(), &image, lock, &licences, &own_files)
+        describe::write(&output.draft(), &image, lock, &licences, &own_files)?;
+        let mut users_files = written.by_user_overlays.union(&written.by_user_scripts);
+        Ok(users_files.any(|path| own_files.get(path).is_some_and(Option::is_none)))
     }
 
     fn describe(&self, lock: &Lock, kernel: String, disk: image::Disk) -> Image {

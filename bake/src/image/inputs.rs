@@ -14,7 +14,7 @@ use crate::formats::Format;
 use crate::kubernetes::Spec;
 use crate::kubernetes::runtime::ContainerdChoice;
 use crate::lock::{self, Asked, DiskSize, digests};
-use crate::recipe::{Recipe, Variant};
+use crate::recipe::Recipe;
 use crate::setting_names::{FORMAT, PACKAGE, PAUSE_IMAGE};
 use crate::stages::disk;
 use crate::stages::node::{Customization, Extras};
@@ -35,8 +35,8 @@ pub(super) struct Inputs {
 
 impl Inputs {
     pub(super) fn read(context: &Context, request: &Request) -> Result<Self> {
-        let variant = Variant { architecture: request.architecture, features: request.features };
-        let (cache, recipe) = (context.cache(), Recipe::load(&request.distro, variant)?);
+        let cache = context.cache();
+        let recipe = Recipe::load(&request.distro, request.variant())?;
         if recipe.architecture != Architecture::Amd64 && request.formats.contains(&Format::Ova) {
             reject!("kbake's OVA describes an amd64 machine"; "leave `ova` out of {FORMAT} for {}", recipe.architecture);
         }

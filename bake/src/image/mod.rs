@@ -6,11 +6,14 @@
 //! | [`plan`] | Lists what is settled before the slow part, and [`planner`] has each of those steps. |
 //! | [`inputs`] | Reads the files and values that a [`request`] names. |
 //! | [`tree`] | Makes the empty tree that the stages fill. |
-//! | [`output`], [`stamp`] | Replace the folder's image whole, and know when it is there already. |
+//! | [`output`] | Replaces the image in the output folder in one step. |
+//! | [`ownership`] | Tells the files that kbake wrote there from the user's. |
+//! | [`stamp`] | Tells whether the folder already holds the requested image. |
 
 mod bake;
 mod inputs;
 mod output;
+mod ownership;
 mod plan;
 mod planner;
 mod request;

@@ -2,13 +2,15 @@
 
 use std::fs::TryLockError;
 use std::io;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
-use kbake_common::image::Image;
+use kbake_common::image::{Image, RESULT_FILES};
 use kbake_common::{caller, fail, reject};
 
+use super::ownership::{disk_of_result, is_from_bake, listed_digest};
 use crate::formats::{self, Format, raw};
 use crate::lock::Lock;
 use crate::sandbox::Sandbox;
@@ -44,20 +46,23 @@ impl Output {
         let output =
             Self { folder: folder.to_owned(), is_new, formats: formats.to_vec(), _lock: lock };
         output.recover().with_context(unwritable).hint(hint)?;
-        // A lock may well be kept where its image is baked.
-        let is_foreign = |name: &&str| {
-            folder.join(name).symlink_metadata().is_ok()
-                && (*name != Lock::FILE || Lock::load(folder).is_err())
-        };
-        if Image::load(folder).is_err()
-            && let Some(name) = output.files().into_iter().find(is_foreign)
-        {
-            reject!(
-                "{} has a {name} that is not from a kbake image", folder.display();
-                "remove it, or name another {OUTPUT}"
-            );
-        }
+        output.check_no_file_is_lost()?;
         Ok(output)
+    }
+
+    /// Fails if this bake would replace a file that no earlier bake wrote.
+    fn check_no_file_is_lost(&self) -> Result<()> {
+        for name in self.files() {
+            if self.folder.join(name).symlink_metadata().is_ok()
+                && !is_from_bake(&self.folder, name)
+            {
+                reject!(
+                    "{} has a {name} that is not from a kbake image, or has been changed since", self.folder.display();
+                    "move or remove it, or name another {OUTPUT}"
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Deals with what a killed run left, and starts an empty draft.
@@ -66,9 +71,12 @@ impl Output {
             self.move_into_place()?;
         }
         match fs_err::remove_dir_all(self.draft()) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error.into()),
-            _ => Ok(caller::create_folder(&self.draft())?),
+            Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error.into()),
+            _ => {}
         }
+        // Whether the disk holds secrets is known only once it is written.
+        std::fs::DirBuilder::new().mode(0o700).create(self.draft())?;
+        Ok(caller::hand_over(&self.draft())?)
     }
 
     /// The files that this bake writes.
@@ -98,33 +106,49 @@ impl Output {
         let _ = sandbox.hold_open(path).await;
     }
 
-    /// Replaces the folder's image with the draft.
-    pub(super) fn commit(&self) -> Result<()> {
-        for entry in fs_err::read_dir(self.draft())? {
-            let path = entry?.path();
+    /// Replaces the folder's image with the draft. A disk that `holds_secrets` is closed to other
+    /// users, in every format.
+    pub(super) fn commit(&self, holds_secrets: bool) -> Result<()> {
+        self.check_no_file_is_lost()?;
+        for name in self.files() {
+            let path = self.draft().join(name);
+            let file = fs_err::File::open(&path)?;
+            if holds_secrets && formats::ALL.iter().any(|format| format.file() == name) {
+                file.set_permissions(PermissionsExt::from_mode(0o600))?;
+            }
             caller::hand_over(&path)?;
-            fs_err::File::open(path)?.sync_all()?;
+            file.sync_all()?;
         }
         fs_err::rename(self.draft(), self.folder.join(READY))?;
         self.move_into_place()
     }
 
+    /// This can be repeated after it was killed at any point.
     fn move_into_place(&self) -> Result<()> {
         let ready = self.folder.join(READY);
-        // A conversion of the old disk must not stand beside the new one. A user's own is not listed.
-        for file in converted(&formats::ALL) {
-            let is_listed = |folder: &Path| {
-                let sums = fs_err::read_to_string(folder.join(CHECKSUMS)).ok()?;
-                Some(sums.lines().any(|line| line.ends_with(file)))
-            };
-            if is_listed(&self.folder) == Some(true) && is_listed(&ready) == Some(false) {
-                let _ = fs_err::remove_file(self.folder.join(file));
-            }
-        }
+        self.remove_outdated(&ready)?;
         for name in files(&formats::ALL).iter().filter(|name| ready.join(name).exists()) {
             fs_err::rename(ready.join(name), self.folder.join(name))?;
         }
         Ok(fs_err::remove_dir(ready)?)
+    }
+
+    /// Removes kbake's files that belong to the old disk, and that the image in `ready` lacks.
+    fn remove_outdated(&self, ready: &Path) -> Result<()> {
+        // If image.json has been moved already, an earlier run has done this.
+        let Ok(new) = Image::load(ready) else { return Ok(()) };
+        for name in converted(&formats::ALL) {
+            let path = self.folder.join(name);
+            if listed_digest(ready, name).is_none() && is_from_bake(&self.folder, name) {
+                fs_err::remove_file(path)?;
+            }
+        }
+        for path in RESULT_FILES.map(|name| self.folder.join(name)) {
+            if disk_of_result(&path).is_some_and(|disk| disk != new.disk.digest) {
+                fs_err::remove_file(path)?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -150,7 +174,78 @@ impl Drop for Output {
 
 #[cfg(test)]
 mod tests {
+    use kbake_common::digest::Digest;
+    use kbake_common::error::Report;
+    use serde_json::json;
+
     use super::*;
+
+    /// Commits an image whose disk has the content `disk` in each of `formats`.
+    fn bake(folder: &Path, disk: &str, formats: &[Format], holds_secrets: bool) -> Result<()> {
+        let output = Output::lock(folder, formats)?;
+        let digest = Digest::of(disk);
+        let image = json!({
+            "format": 1, "kbake": "0.3.0", "created": "2026-01-01T00:00:00Z", "distro": "trixie",
+            "architecture": "amd64", "kernel": "6.12", "kubernetes": { "version": "v1.32.3" },
+            "runtime": { "name": "containerd", "version": "2.0.0" }, "preloaded_images": [],
+            "user": "admin", "hardware": { "boot_modes": [], "ena": true, "nvme": true, "imdsv2": true },
+            "disk": { "file": raw::FILE, "size": 3, "digest": digest, "root": 0..3, "used": [] },
+        });
+        let sums = String::from_iter(formats.iter().map(|it| format!("{}  {it}\n", digest.hex())));
+        for name in output.files() {
+            let text = match name {
+                Image::FILE => image.to_string(),
+                CHECKSUMS => sums.clone(),
+                _ => disk.to_owned(),
+            };
+            fs_err::write(output.draft().join(name), text)?;
+        }
+        output.commit(holds_secrets)
+    }
+
+    #[test]
+    fn a_disk_that_the_user_wrote_is_neither_replaced_nor_removed() {
+        for first_formats in [&[Format::Raw], &[Format::Qcow2]] {
+            let folder = tempfile::tempdir().unwrap();
+            let qcow2 = folder.path().join("disk.qcow2");
+            bake(folder.path(), "old", first_formats, false).unwrap();
+            fs_err::write(&qcow2, "the user's").unwrap();
+
+            let refusal = bake(folder.path(), "new", &[Format::Qcow2], false).unwrap_err();
+            assert!(Report::from(&refusal).causes[0].contains("has a disk.qcow2 that is not from"));
+            bake(folder.path(), "new", &[Format::Raw], false).unwrap();
+            assert_eq!(fs_err::read_to_string(&qcow2).unwrap(), "the user's");
+        }
+    }
+
+    #[test]
+    fn results_and_conversions_go_with_their_disk() {
+        let folder = tempfile::tempdir().unwrap();
+        let existing =
+            || ["amis.json", "gce.json", "disk.vhd"].map(|it| folder.path().join(it).exists());
+        bake(folder.path(), "old", &[Format::Vhd], false).unwrap();
+        fs_err::write(
+            folder.path().join("amis.json"),
+            json!({ "digest": Digest::of("old") }).to_string(),
+        )
+        .unwrap();
+        fs_err::write(folder.path().join("gce.json"), r#"{"type": "service_account"}"#).unwrap();
+
+        bake(folder.path(), "old", &[Format::Vhd], false).unwrap();
+        assert_eq!(existing(), [true, true, true]);
+        bake(folder.path(), "new", &[Format::Raw], false).unwrap();
+        assert_eq!(existing(), [false, true, false]);
+    }
+
+    #[test]
+    fn a_disk_with_secrets_is_private_in_every_format() {
+        let folder = tempfile::tempdir().unwrap();
+        let mode = |name| folder.path().join(name).metadata().unwrap().permissions().mode() & 0o777;
+        bake(folder.path(), "open", &[Format::Gce], false).unwrap();
+        assert_eq!(["disk.raw", "disk.gce.tar.gz"].map(mode), [mode(Image::FILE); 2]);
+        bake(folder.path(), "secret", &[Format::Gce], true).unwrap();
+        assert_eq!(["disk.raw", "disk.gce.tar.gz"].map(mode), [0o600; 2]);
+    }
 
     #[test]
     fn a_change_that_was_cut_short_is_completed() {

@@ -38,6 +38,8 @@ pub struct Plan {
     /// The lock that the request gave.
     given: Option<Lock>,
     pub(super) formats: Vec<Format>,
+    /// Whether one of the files that the request names is private on the host.
+    pub(super) has_private_input: bool,
     pub(super) folder: PathBuf,
     /// Locked early where the request names it.
     pub(super) output: Option<Output>,
@@ -94,6 +96,7 @@ impl Plan {
         let plan = Self {
             folder: request.output.clone().unwrap_or_else(|| default_folder(&draft)),
             formats: inputs.formats,
+            has_private_input: request.has_private_file(),
             given: request.lock.clone(),
             recipe: inputs.recipe,
             documents: kubernetes.documents,

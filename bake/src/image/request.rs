@@ -1,7 +1,8 @@
 //! What a caller asks of a bake.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::architecture::Architecture;
@@ -13,6 +14,7 @@ use kbake_common::size::GIB;
 use crate::formats::Format;
 use crate::kubernetes::SourceCode;
 use crate::lock::{Asked, DiskSize, Lock, TARBALL};
+use crate::recipe::Variant;
 use crate::setting_names::FORMAT;
 
 /// The inputs of one image.
@@ -100,6 +102,18 @@ impl Default for Request {
 }
 
 impl Request {
+    pub(super) fn variant(&self) -> Variant {
+        Variant { architecture: self.architecture, features: self.features, released: None }
+    }
+
+    /// Whether other users of the host cannot read one of the packages, scripts or archives.
+    pub(super) fn has_private_file(&self) -> bool {
+        let archives = self.preload.iter().map(Path::new);
+        let files = self.debs.iter().chain(&self.scripts).chain(&self.credential_provider);
+        (files.map(PathBuf::as_path).chain(archives))
+            .any(|file| file.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0))
+    }
+
     /// Each once, in an order that does not depend on the request's.
     pub(super) fn formats(&self) -> Result<Vec<Format>> {
         let mut formats = BTreeSet::from_iter(self.formats.iter().copied());

@@ -7,7 +7,7 @@ use super::Request;
 use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
 use crate::kubernetes::{self, ResolvedKubernetes, Spec};
-use crate::recipe::{Recipe, Variant};
+use crate::recipe::Recipe;
 use crate::stages::emulator;
 
 impl Request {
@@ -17,8 +17,7 @@ impl Request {
         kubernetes: &str,
         transfers: &Transfers,
     ) -> Result<ResolvedKubernetes> {
-        let variant = Variant { architecture: self.architecture, ..Variant::default() };
-        let recipe = Recipe::load(&self.distro, variant)?;
+        let recipe = Recipe::load(&self.distro, self.variant())?;
         let context = Context::open(transfers)?.running(recipe.architecture);
         // Any other may have to be asked for its version.
         if !matches!(Spec::parse(kubernetes)?, Spec::Official(_)) && context.foreign.is_some() {

@@ -1,11 +1,13 @@
 //! How each input is hashed for a lock of format 1: as the JSON of a type in this file.
 //!
-//! These types are apart from the working ones, so that those are free to change. Here, a new name,
-//! order or field makes every released lock a misfit.
+//! These types are separate from those that the bake works with, so that those can change freely.
+//! Renaming, reordering or adding a field here would make every existing lock stop fitting.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use anyhow::{Result, anyhow};
+use argon2::{Algorithm, Argon2, Params, Version};
 use jiff::civil::Date;
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
@@ -13,7 +15,7 @@ use kbake_common::image::Firmware;
 use serde::Serialize;
 use url::Url;
 
-use crate::cache::Blob;
+use crate::cache::{Blob, Cache, key};
 use crate::{debian, recipe};
 
 /// The keys of a lock's `inputs`, besides `overlay N` and `script N`.
@@ -86,6 +88,40 @@ pub(crate) fn of_overlay(
     }
 
     of(&(items, Settings { format: 1, enable, paths }))
+}
+
+/// The digest of a user's overlay, from its [`of_overlay`] digest, its paths and which are private.
+pub(crate) fn of_user_overlay(
+    cache: &Cache,
+    plain: Digest,
+    paths: &[&Path],
+    private: &BTreeSet<PathBuf>,
+) -> Result<Digest> {
+    slow_digest(cache, of(&(plain, private)), of(&paths))
+}
+
+pub(crate) fn of_user_script(cache: &Cache, content: &[u8]) -> Result<Digest> {
+    slow_digest(cache, Digest::of(content), Digest::of("kbake script"))
+}
+
+/// Hashes `secret` as a password is hashed, so that a published lock is no quick way to test
+/// guesses at a token in an overlay or script. The result is cached, as it takes 0.2 seconds.
+///
+/// The salt cannot be random, because the same inputs must give the same lock.
+fn slow_digest(cache: &Cache, secret: Digest, salt: Digest) -> Result<Digest> {
+    let key = key("slow digest", &(secret, salt));
+    if let Some(digest) = cache.recall(key) {
+        return Ok(digest);
+    }
+    // RFC 9106's second recommended setting: 64 MiB, three passes and four lanes.
+    let params = Params::new(64 << 10, 3, 4, None).expect("these are valid");
+    let mut hash = [0; 32];
+    Argon2::new(Algorithm::Argon2id, Version::V0x13, params)
+        .hash_password_into(secret.as_bytes(), salt.as_bytes(), &mut hash)
+        .map_err(|error| anyhow!("cannot hash an input for the lock: {error}"))?;
+    let digest = Digest::of(hash);
+    cache.note(key, &digest)?;
+    Ok(digest)
 }
 
 /// Each certificate's path in the image, and its text.
@@ -249,4 +285,41 @@ fn runtime(runtime: &recipe::RuntimeRecipe) -> Runtime<'_> {
 
 fn packages(wanted: &[debian::Wanted]) -> Vec<String> {
     wanted.iter().cloned().map(String::from).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The value was computed with another implementation of Argon2id.
+    #[test]
+    fn the_digest_of_a_users_script_never_changes() {
+        let folder = tempfile::tempdir().unwrap();
+        let digest = of_user_script(&Cache::open(folder.path()).unwrap(), b"true\n").unwrap();
+        assert_eq!(
+            digest.hex(),
+            "19876785db004d2c44532038fa13c6eba01d3b89831d0251530da04f619e1f9a"
+        );
+    }
+
+    #[test]
+    fn the_recipes_of_released_versions_can_still_be_loaded() {
+        let mut found = Vec::new();
+        for distro in ["bookworm", "bullseye", "jessie", "noble", "trixie", "wily"] {
+            for (architecture, extras) in [
+                (Architecture::Amd64, false),
+                (Architecture::Amd64, true),
+                (Architecture::Arm64, true),
+            ] {
+                let mut variant = recipe::Variant::of(architecture);
+                (variant.features.secure_boot, variant.features.hardened) = (extras, extras);
+                found.extend(recipe::Recipe::as_released(distro, variant).map(|it| of_recipe(&it)));
+            }
+        }
+        assert_eq!(
+            of(&found).hex(),
+            "b4b2c53ea8901779884f5d934cc8407cfa01d5cb65ef80619876241cc7b77613",
+            "a built-in recipe or key has changed: keep its old text under overlays/data/released"
+        );
+    }
 }

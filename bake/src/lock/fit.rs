@@ -7,11 +7,10 @@ use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::maps::differing;
-use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use serde::Serialize;
 
-use super::digests::{BUILT_IN, CERTIFICATES, RECIPE, REGISTRIES};
+use super::digests::{CERTIFICATES, REGISTRIES};
 use super::{Asked, Kubernetes, Lock};
 use crate::cache::Blob;
 use crate::debian::Selection;
@@ -105,15 +104,16 @@ impl Differences {
 }
 
 impl Lock {
-    /// An `update` of the packages may also ask for other ones. `trace` says where an input is
-    /// from, given its digests in the lock and in the request.
+    /// Fails with every difference between the lock and the request's settings and files.
+    ///
+    /// During an `update` of the packages, the request may name other packages. `describe_change`
+    /// names the overlay or script that changed, given its digests in the lock and in the request.
     pub(crate) fn check_request(
         &self,
         asked: &Asked,
         pause_image: Option<&Reference>,
         update: bool,
-        trace: &dyn Fn(Digest, Digest) -> Option<String>,
-        progress: &dyn Progress,
+        describe_change: &dyn Fn(Digest, Digest) -> Option<String>,
     ) -> Result<()> {
         let (mut differences, locked) = (Differences::default(), &self.asked);
         differences.value(&DISTRO, Some(&locked.distro), Some(&asked.distro));
@@ -132,20 +132,11 @@ impl Lock {
             differences.names(&format!("{PACKAGE} "), packages);
             differences.files(&format!("{DEB} "), &locked.debs, &asked.debs);
         }
-        let mut inputs = [locked, asked].map(|it| it.inputs.clone());
-        if self.kbake != env!("CARGO_PKG_VERSION") {
-            progress.warn(&format!(
-                "the lock is from kbake {}: the packages and files are the same, but the disk's bytes will differ",
-                self.kbake
-            ));
-            for inputs in &mut inputs {
-                inputs.retain(|name, _| ![RECIPE, BUILT_IN].contains(&name.as_str()));
-            }
-        }
-        let [locked, asked] = inputs.map(named_for_users);
+        let [locked, asked] = [locked, asked].map(|it| named_for_users(it.inputs.clone()));
         for name in differing(&locked, &asked) {
             let (locked, asked) = (locked.get(name).copied(), asked.get(name).copied());
-            let origin = locked.zip(asked).and_then(|(locked, asked)| trace(locked, asked));
+            let origin =
+                locked.zip(asked).and_then(|(locked, asked)| describe_change(locked, asked));
             let origin = origin.map(|origin| format!(" ({origin})")).unwrap_or_default();
             differences.0.push(format!("{name}: {}{origin}", how_it_differs(locked, asked)));
         }

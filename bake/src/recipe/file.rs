@@ -108,7 +108,10 @@ impl RecipeFile {
             reject!("{origin} extends itself"; "end the chain of `extends` at a built-in recipe");
         }
         children.push(canonical);
-        let mut file = Self::parse(&origin.read_text()?, origin)?;
+        let mut file = Self::parse(&origin.as_of(variant.released).read_text()?, origin)?;
+        for key in file.repositories.values_mut().flat_map(|it| it.keys.iter_mut().flatten()) {
+            *key = key.as_of(variant.released);
+        }
         if let Some(parent) = file.extends.take() {
             let parent = Origin::recipe(&parent, Some(origin))
                 .and_then(|parent| Self::load_below(&parent, variant, children))

@@ -7,6 +7,7 @@ mod engine;
 mod file;
 mod origin;
 mod package_set;
+mod released;
 mod repositories;
 mod variant;
 

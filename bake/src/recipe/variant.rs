@@ -9,6 +9,8 @@ use serde::Deserialize;
 pub(crate) struct Variant {
     pub(crate) architecture: Option<Architecture>,
     pub(crate) features: Features,
+    /// Take the built-in recipes and keys of this earlier version of kbake.
+    pub(crate) released: Option<&'static str>,
 }
 
 /// In the order in which their tables are laid over a recipe.

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) struct Entry {
     pub(crate) path: PathBuf,
     pub(crate) kind: Kind,
-    /// With none, a file gets 0644, a new folder 0755, and an old folder keeps its own.
+    /// The default is 0644 for a file and 0755 for a new folder, and an existing folder keeps its
+    /// mode. A file that replaces a private one keeps that one's owner and readers in any case.
     pub(crate) mode: Option<u32>,
     /// `USER[:GROUP]`, by the tree's own names or by number. With none, as for `mode`, root.
     pub(crate) owner: Option<String>,
@@ -22,6 +23,8 @@ pub(crate) struct Entry {
 pub(crate) enum Kind {
     File(Content),
     Folder,
+    /// A folder that gets mode 0700 if it is new. One that exists keeps its mode.
+    PrivateFolder,
     Link(PathBuf),
     /// Changes the mode or owner of a file or folder that is there.
     Existing,

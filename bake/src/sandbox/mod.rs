@@ -14,5 +14,6 @@ mod worker;
 
 pub(crate) use self::connection::Sandbox;
 pub(crate) use self::entry::{Entry, Kind};
+pub(crate) use self::protocol::PublicDigests;
 pub(crate) use self::root::Root;
 pub use self::worker::run_if_sandbox;

@@ -1,9 +1,10 @@
 //! What kbake and its sandbox say to each other, as lines of JSON.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use kbake_common::architecture::Architecture;
+use kbake_common::digest::Digest;
 use kbake_common::error::Report;
 use serde::{Deserialize, Serialize};
 
@@ -39,17 +40,21 @@ pub(super) enum Call {
     Inflate { deb: PathBuf, path: PathBuf },
     UnpackDeb { deb: PathBuf },
     Unpack { tar: PathBuf },
-    Pack { tar: PathBuf },
+    Pack { tar: PathBuf, with_run: bool },
     Run { command: Vec<String>, variables: Vec<(String, String)>, capture: bool },
     Read { path: PathBuf },
     Stamps,
+    PublicDigests { files: BTreeSet<String> },
     Clamp { time: i64 },
     Measure { folder: PathBuf },
     FillExt4 { folder: PathBuf, disk: PathBuf, job: ext4::Job },
 }
 
 /// The path of each regular file, with its inode and the time at which that last changed.
-pub(crate) type Stamps = BTreeMap<String, (u64, i64, i64)>;
+pub(super) type Stamps = BTreeMap<String, (u64, i64, i64)>;
+
+/// Each file's digest by its path. A file that other users cannot read has none, as it may be secret.
+pub(crate) type PublicDigests = BTreeMap<String, Option<Digest>>;
 
 /// How something outside a tree is made to appear in it.
 #[derive(Clone, Copy, Serialize, Deserialize)]

@@ -1,12 +1,13 @@
 //! One tree in the sandbox, and all that the stages can do to it.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::protocol::{BindMount, Call, Stamps};
+use super::protocol::{BindMount, Call, PublicDigests, Stamps};
 use super::{Entry, Sandbox};
 use crate::cache::Blob;
 use crate::ext4;
@@ -61,7 +62,12 @@ impl Root {
 
     /// Writes the whole tree as a tar to an empty file of the host, in an order that never varies.
     pub(crate) async fn pack(&self, tar: PathBuf) -> Result<Blob> {
-        self.call(Call::Pack { tar }).await
+        self.call(Call::Pack { tar, with_run: false }).await
+    }
+
+    /// Like [`Root::pack`], and includes what packages have put in `/run`, which scripts may need.
+    pub(crate) async fn pack_with_run(&self, tar: PathBuf) -> Result<Blob> {
+        self.call(Call::Pack { tar, with_run: true }).await
     }
 
     /// Runs a command as the tree's root user. An error carries its last output.
@@ -90,9 +96,21 @@ impl Root {
         Ok(hex::decode(self.call::<String>(Call::Read { path: path.into() }).await?)?)
     }
 
-    /// What tells, beside a later call's result, which files have been written meanwhile.
-    pub(crate) async fn stamps(&self) -> Result<Stamps> {
-        self.call(Call::Stamps).await
+    /// Does `work`, and returns the paths of the regular files that it created or changed.
+    pub(crate) async fn files_changed_by(
+        &self,
+        work: impl Future<Output = Result<()>>,
+    ) -> Result<BTreeSet<String>> {
+        let before: Stamps = self.call(Call::Stamps).await?;
+        work.await?;
+        let mut after: Stamps = self.call(Call::Stamps).await?;
+        after.retain(|path, stamp| before.get(path) != Some(stamp));
+        Ok(after.into_keys().collect())
+    }
+
+    /// Hashes those of `files` that still exist, unless they are private.
+    pub(crate) async fn public_digests(&self, files: BTreeSet<String>) -> Result<PublicDigests> {
+        self.call(Call::PublicDigests { files }).await
     }
 
     /// Moves every time that is later than `time` back to it.

@@ -4,4 +4,7 @@
 set -eu
 
 mkdir -p /opt/cni/bin
-cp -pR "$1"/. /opt/cni/bin
+for plugin in "$1"/*; do
+    # A plugin that is there already is from a package that the user asked for.
+    [ -e "/opt/cni/bin/${plugin##*/}" ] || cp -pR "$plugin" /opt/cni/bin
+done

@@ -4,6 +4,7 @@ mod archives;
 pub(crate) mod bakes;
 mod inputs;
 mod node_scripts;
+mod old_locks;
 mod overlays;
 mod preloads;
 mod recipes;

@@ -1,7 +1,7 @@
 //! Mistakes in an overlay that show without an install, and so in a dry run.
 
-use super::rig::archive;
 use super::rig::tiny::Tiny;
+use super::rig::{archive, shell};
 use crate::support::Run;
 
 const UNIT: &str = "[Service]\nExecStart=/bin/true\n";
@@ -107,4 +107,37 @@ fn containerds_settings_must_be_toml_of_its_version() {
         tiny.write(&format!("{number}/etc/containerd/{name}"), text);
         tiny.dry_run(&[&format!("--overlay={number}")]).fails(status, &[phrase]);
     }
+}
+
+#[test]
+fn modes_that_a_umask_may_have_closed_need_one_line() {
+    let tiny = Tiny::new();
+    tiny.write("site/etc/motd", "");
+    shell(tiny.path(), "chmod -R go= site");
+    let phrases = ["may be due to a umask", "site/kbake-overlay.toml", "`private = false`"];
+    tiny.dry_run(&["--overlay=site"]).fails(2, &phrases);
+    tiny.write("site/kbake-overlay.toml", "private = false");
+    tiny.dry_run(&["--overlay=site"]).succeeds();
+}
+
+#[test]
+fn an_env_file_or_a_nested_git_folder_is_left_out_unless_it_is_named() {
+    let tiny = Tiny::new();
+    tiny.write("site/opt/app/.env", "TOKEN=1");
+    tiny.write("site/opt/app/.git/config", "");
+    let line = "\"/opt/app/.env\" = {}";
+    tiny.dry_run(&["--overlay=site"]).fails(0, &["site/opt/app/.env is left out", line]);
+    tiny.write("site/kbake-overlay.toml", format!("[paths]\n{line}"));
+    let said = tiny.dry_run(&["--overlay=site"]).fails(0, &["site/opt/app/.git is left out"]);
+    assert!(!said.contains(".env"), "{said}");
+}
+
+#[test]
+fn a_file_that_the_disk_would_not_keep_is_named() {
+    let tiny = Tiny::new();
+    tiny.write("site/etc/ssh/ssh_host_ca.pub", "the authority");
+    tiny.write("site/tmp/installer", "for a script");
+    tiny.dry_run(&["--overlay=site"]).fails(0, &["/tmp/installer", "only during the bake"]);
+    tiny.write("site/etc/ssh/ssh_host_rsa_key", "a key");
+    tiny.dry_run(&["--overlay=site"]).fails(2, &["ssh_host_rsa_key, which must be different"]);
 }

@@ -1,33 +1,36 @@
 //! Trees to and from tar, with owners, hard links, capabilities and ACLs intact.
 
 use std::collections::HashMap;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use kbake_common::digest::Hashing;
-use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Timespec, Timestamps, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, FileType, Gid, Uid, XattrFlags};
 use tar::{EntryType, Header, HeaderMode};
-use walkdir::WalkDir;
 
+use super::survey::{times, walk};
 use super::tree::Tree;
 use crate::cache::Blob;
-use crate::host::XattrReader;
-use crate::sandbox::protocol::Stamps;
+use crate::host::{XattrReader, is_zero};
 
 const XATTR_PREFIX: &str = "SCHILY.xattr.";
+/// For a value with a line feed in it, which the tar crate can write but cannot read back.
+const HEX_XATTR_PREFIX: &str = "KBAKE.hex-xattr.";
 const BUFFER: usize = 1 << 18;
 
 /// The tar crate's own unpacking resolves links on the host, so this goes through the tree.
 pub(super) fn unpack(tree: &Tree, tar: impl Read) -> Result<()> {
     let mut folders = Vec::new();
+    let mut buffer = vec![0; BUFFER];
     for entry in tar::Archive::new(BufReader::with_capacity(BUFFER, tar)).entries()? {
         let mut entry = entry?;
-        let (path, attributes) = (entry.path()?.into_owned(), Attributes::of(&mut entry)?);
-        let unpacked = unpack_entry(tree, &path, &mut entry, &attributes);
-        unpacked.with_context(|| format!("cannot unpack {}", path.display()))?;
+        let path = entry.path()?.into_owned();
+        let context = || format!("cannot unpack {}", path.display());
+        let attributes = Attributes::of(&mut entry).with_context(context)?;
+        unpack_entry(tree, &path, &mut entry, &attributes, &mut buffer).with_context(context)?;
         if entry.header().entry_type().is_dir() {
             folders.push((path, attributes));
         }
@@ -37,7 +40,8 @@ pub(super) fn unpack(tree: &Tree, tar: impl Read) -> Result<()> {
     for (path, attributes) in &folders {
         let folder = tree.open_file(path)?;
         // A mount such as /proc is no part of the tree, and a user namespace may not change it.
-        if folder.metadata()?.dev() == device {
+        let is_below_run = path.parent().is_some_and(|parent| parent.starts_with("run"));
+        if folder.metadata()?.dev() == device || is_below_run {
             attributes.apply(&folder)?;
         }
     }
@@ -49,17 +53,15 @@ fn unpack_entry(
     path: &Path,
     entry: &mut tar::Entry<impl Read>,
     attributes: &Attributes,
+    buffer: &mut [u8],
 ) -> Result<()> {
     let target = entry.link_name()?.unwrap_or_default().into_owned();
     match entry.header().entry_type() {
         EntryType::Directory => drop(tree.create_folders(path)?),
         EntryType::Regular => {
-            let mut file = BufWriter::with_capacity(
-                BUFFER.min(entry.size() as usize),
-                tree.create_file(path)?,
-            );
-            ensure!(io::copy(entry, &mut file)? == entry.size(), "the archive ends in this file");
-            attributes.apply(&file.into_inner()?)?;
+            let file = tree.create_file(path)?;
+            copy_sparsely(entry, &file, buffer)?;
+            attributes.apply(&file)?;
         }
         EntryType::Link => {
             let ((from, old), (to, new)) = (tree.parent(&target)?, tree.vacate(path)?);
@@ -83,6 +85,20 @@ fn unpack_entry(
     Ok(())
 }
 
+/// Leaves holes for long runs of zeros, so that a sparse file takes no more memory than it did.
+fn copy_sparsely(entry: &mut tar::Entry<impl Read>, file: &File, buffer: &mut [u8]) -> Result<()> {
+    let size = entry.size();
+    for offset in (0..size).step_by(BUFFER) {
+        let chunk = &mut buffer[..(size - offset).min(BUFFER as u64) as usize];
+        entry.read_exact(chunk).context("the archive ends in this file")?;
+        let is_last = offset + chunk.len() as u64 == size;
+        if is_last || !is_zero(chunk) {
+            file.write_all_at(chunk, offset)?;
+        }
+    }
+    Ok(())
+}
+
 struct Attributes {
     owner: (Uid, Gid),
     mode: u32,
@@ -97,11 +113,12 @@ impl Attributes {
             let extension = extension?;
             if let Some(name) = extension.key()?.strip_prefix(XATTR_PREFIX) {
                 xattrs.push((name.to_owned(), extension.value_bytes().to_vec()));
+            } else if let Some(name) = extension.key()?.strip_prefix(HEX_XATTR_PREFIX) {
+                xattrs.push((name.to_owned(), hex::decode(extension.value_bytes())?));
             }
         }
         let header = entry.header();
-        let id =
-            |id: u64| anyhow::Ok(u16::try_from(id).context("an owner's id is too high")?.into());
+        let id = |id: u64| u32::try_from(id).context("its owner's id is too high");
         Ok(Self {
             owner: (Uid::from_raw(id(header.uid()?)?), Gid::from_raw(id(header.gid()?)?)),
             mode: header.mode()? & 0o7777,
@@ -121,36 +138,29 @@ impl Attributes {
     }
 }
 
-fn times(seconds: i64) -> Timestamps {
-    let time = Timespec { tv_sec: seconds, tv_nsec: 0 };
-    Timestamps { last_access: time, last_modification: time }
-}
-
-/// Every path of the tree but its mounts, by name and with parents first.
-fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
-    let (device, mut paths) = (fs_err::metadata(root)?.dev(), Vec::new());
-    for entry in WalkDir::new(root).same_file_system(true).sort_by_file_name() {
-        let entry = entry?;
-        let metadata = entry.metadata()?;
-        if metadata.dev() == device {
-            paths.push((entry.into_path(), metadata));
-        }
+pub(super) fn pack(root: &Path, tar: &Path, with_run: bool) -> Result<Blob> {
+    let mut paths = walk(root)?.split_off(1);
+    if with_run {
+        let in_run = walk(&root.join("run"))?.into_iter().skip(1);
+        paths.extend(in_run.filter(|(path, _)| !path.starts_with(root.join("run/kbake"))));
     }
-    Ok(paths)
-}
-
-pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
     let file = fs_err::OpenOptions::new().append(true).open(tar)?;
     let mut builder = tar::Builder::new(BufWriter::with_capacity(BUFFER, Hashing::new(&file)));
     let mut first_names = HashMap::<_, PathBuf>::new();
     let mut xattr_reader = XattrReader::new();
-    for (path, metadata) in &walk(root)?[1..] {
+    for (path, metadata) in &paths {
         let name = path.strip_prefix(root)?;
+        // tar cannot hold a socket, and the process that listened on it has ended anyway.
+        if FileType::from_raw_mode(metadata.mode()).is_socket() {
+            continue;
+        }
         let mut header = Header::new_gnu();
         header.set_metadata_in_mode(metadata, HeaderMode::Complete);
         header.set_mode(metadata.mode() & 0o7777);
         if !metadata.is_dir() && metadata.nlink() > 1 {
-            let first = first_names.entry(metadata.ino()).or_insert_with(|| name.to_owned());
+            let first = first_names
+                .entry((metadata.dev(), metadata.ino()))
+                .or_insert_with(|| name.to_owned());
             if first != name {
                 header.set_entry_type(EntryType::Link);
                 header.set_size(0);
@@ -159,7 +169,14 @@ pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
             }
         }
         let mut xattrs = xattr_reader.read(path)?;
-        xattrs.iter_mut().for_each(|(name, _)| name.insert_str(0, XATTR_PREFIX));
+        for (name, value) in &mut xattrs {
+            if value.contains(&b'\n') {
+                name.insert_str(0, HEX_XATTR_PREFIX);
+                *value = hex::encode(&value).into();
+            } else {
+                name.insert_str(0, XATTR_PREFIX);
+            }
+        }
         builder.append_pax_extensions(xattrs.iter().map(|(name, value)| (&**name, &**value)))?;
         match FileType::from_raw_mode(metadata.mode()) {
             FileType::RegularFile => builder.append_data(&mut header, name, File::open(path)?)?,
@@ -180,23 +197,6 @@ pub(super) fn pack(root: &Path, tar: &Path) -> Result<Blob> {
     let digest =
         builder.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.digest();
     Ok(Blob { digest, size: file.metadata()?.len() })
-}
-
-/// A name that is not UTF-8 is left out.
-pub(super) fn stamps(root: &Path) -> Result<Stamps> {
-    let stamp = |(path, file): (PathBuf, Metadata)| {
-        let name = format!("/{}", path.strip_prefix(root).ok()?.to_str()?);
-        file.is_file().then(|| (name, (file.ino(), file.ctime(), file.ctime_nsec())))
-    };
-    Ok(walk(root)?.into_iter().filter_map(stamp).collect())
-}
-
-pub(super) fn clamp_times(root: &Path, time: i64) -> Result<()> {
-    for (path, metadata) in walk(root)? {
-        let clamped = times(metadata.mtime().clamp(0, time));
-        fs::utimensat(CWD, path, &clamped, AtFlags::SYMLINK_NOFOLLOW)?;
-    }
-    Ok(())
 }
 
 #[cfg(test)]
@@ -243,6 +243,24 @@ mod tests {
     }
 
     #[test]
+    fn holes_and_an_attribute_with_a_line_feed_survive_packing() {
+        let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (tar, size) = (tempfile::NamedTempFile::new().unwrap(), 16 << 20);
+        let file = File::create(first.path().join("sparse")).unwrap();
+        file.set_len(size).unwrap();
+        fs::fsetxattr(&file, "user.note", b"two\nlines", XattrFlags::empty()).unwrap();
+
+        pack(first.path(), tar.path(), false).unwrap();
+        unpack(&Tree::open(second.path()).unwrap(), tar.as_file()).unwrap();
+
+        let copy = second.path().join("sparse");
+        let metadata = copy.metadata().unwrap();
+        assert_eq!((metadata.len(), metadata.blocks() * 512 < size / 8), (size, true));
+        let xattrs = XattrReader::new().read(&copy).unwrap();
+        assert_eq!(xattrs, [("user.note".into(), b"two\nlines".into())]);
+    }
+
+    #[test]
     fn a_tree_survives_packing() {
         let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let tars = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
@@ -254,10 +272,10 @@ mod tests {
             (EntryType::Fifo, "pipe", ""),
         ]);
         unpack(&Tree::open(first.path()).unwrap(), &entries[..]).unwrap();
-        let packed = pack(first.path(), tars[0].path()).unwrap();
+        let packed = pack(first.path(), tars[0].path(), false).unwrap();
         unpack(&Tree::open(second.path()).unwrap(), tars[0].as_file()).unwrap();
 
-        assert_eq!(pack(second.path(), tars[1].path()).unwrap(), packed);
+        assert_eq!(pack(second.path(), tars[1].path(), false).unwrap(), packed);
         assert_eq!(second.path().join("d/hard").metadata().unwrap().nlink(), 2);
         assert_eq!(second.path().join("d").metadata().unwrap().mtime(), 1);
         assert_eq!(

@@ -7,6 +7,7 @@ mod excerpt;
 mod mounts;
 mod place;
 mod reply;
+mod survey;
 mod tree;
 
 use std::io::{self, BufWriter, Read, Write};
@@ -127,7 +128,7 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
             done(deb::with_member(package, "data.tar", |data| archive::unpack(&tree, data)))
         }
         Call::Unpack { tar } => done(archive::unpack(&tree()?, fs_err::File::open(tar)?)),
-        Call::Pack { tar } => archive::pack(path, &tar).and_then(|blob| Ok(to_value(blob)?)),
+        Call::Pack { tar, with_run } => Ok(to_value(archive::pack(path, &tar, with_run)?)?),
         Call::Run { command, variables, capture } => {
             command::run(path, &command, &variables, capture).map(Value::from)
         }
@@ -136,8 +137,9 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
             tree()?.open_file(&path)?.read_to_end(&mut bytes)?;
             Ok(hex::encode(bytes).into())
         }
-        Call::Stamps => Ok(to_value(archive::stamps(path)?)?),
-        Call::Clamp { time } => done(archive::clamp_times(path, time)),
+        Call::Stamps => Ok(to_value(survey::stamps(path)?)?),
+        Call::PublicDigests { files } => Ok(to_value(survey::public_digests(path, &files)?)?),
+        Call::Clamp { time } => done(survey::clamp_times(path, time)),
         Call::Measure { folder } => Ok(to_value(ext4::measure(&inside(&folder)?)?)?),
         Call::FillExt4 { folder, disk, job } => {
             let disk = fs_err::OpenOptions::new().read(true).write(true).open(inside(&disk)?)?;

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use kbake_common::reject;
+use rustix::fs::{AtFlags, FileType, Stat};
 
 use super::tree::Tree;
 use crate::sandbox::{Entry, Kind};
@@ -18,7 +19,12 @@ pub(super) fn all(tree: &Tree, entries: &[Entry]) -> Result<()> {
 }
 
 fn one(tree: &Tree, Entry { path, kind, mode, owner }: &Entry) -> Result<()> {
+    let mut mode = *mode;
     let file = match kind {
+        Kind::PrivateFolder => {
+            mode = tree.open_file(path).is_err().then_some(0o700);
+            File::from(tree.create_folders(path)?)
+        }
         Kind::Folder => File::from(tree.create_folders(path)?),
         Kind::Existing => tree.open_file(path)?,
         Kind::Link(target) => {
@@ -26,8 +32,15 @@ fn one(tree: &Tree, Entry { path, kind, mode, owner }: &Entry) -> Result<()> {
             return Ok(rustix::fs::symlinkat(target, parent, name)?);
         }
         Kind::File(content) => {
+            let replaced = private_file_at(tree, path)?;
             let mut file = tree.create_file(path)?;
             content.write_to(&mut file)?;
+            if let Some(old) = replaced {
+                std::os::unix::fs::fchown(&file, Some(old.st_uid), Some(old.st_gid))?;
+                let is_executable = mode.is_some_and(|mode| mode & 0o100 != 0);
+                let readers_may_run = if is_executable { (old.st_mode & 0o440) >> 2 } else { 0 };
+                mode = Some(old.st_mode & 0o660 | readers_may_run);
+            }
             file
         }
     };
@@ -37,10 +50,17 @@ fn one(tree: &Tree, Entry { path, kind, mode, owner }: &Entry) -> Result<()> {
         let group = group.map(|group| id(tree, "/etc/group", group)).transpose()?;
         std::os::unix::fs::fchown(&file, Some(id(tree, "/etc/passwd", user)?), group)?;
     }
-    if let Some(mode) = *mode {
+    if let Some(mode) = mode {
         rustix::fs::fchmod(&file, mode.into())?;
     }
     Ok(())
+}
+
+/// The attributes of the file at `path`, if there is one and other users cannot read it.
+fn private_file_at(tree: &Tree, path: &Path) -> Result<Option<Stat>> {
+    let (parent, name) = tree.parent(path)?;
+    let file = rustix::fs::statat(parent, name, AtFlags::SYMLINK_NOFOLLOW).ok();
+    Ok(file.filter(|it| FileType::from_raw_mode(it.st_mode).is_file() && it.st_mode & 0o004 == 0))
 }
 
 /// Looks `name` up in the tree's own passwd or group file.
@@ -88,6 +108,24 @@ mod tests {
         {
             assert_eq!(fs_err::read_to_string(path).unwrap(), "new");
         }
+    }
+
+    #[test]
+    fn a_replaced_file_is_no_more_open_and_only_a_new_folder_becomes_private() {
+        let root = tempfile::tempdir().unwrap();
+        let tree = Tree::open(root.path()).unwrap();
+        let file = |path, mode| Entry { mode: Some(mode), ..Entry::file(path, "") };
+        let old = [file("/etc/sudoers", 0o440), file("/etc/hook", 0o640), file("/etc/motd", 0o644)];
+        all(&tree, &old).unwrap();
+        rustix::fs::chmod(root.path().join("etc"), 0o755.into()).unwrap();
+
+        let new = [file("/etc/sudoers", 0o644), file("/etc/hook", 0o755), file("/etc/motd", 0o600)];
+        all(&tree, &new).unwrap();
+        all(&tree, &["/etc", "/etc/keys"].map(|it| Entry::new(it, Kind::PrivateFolder))).unwrap();
+
+        let modes = ["etc/sudoers", "etc/hook", "etc/motd", "etc", "etc/keys"]
+            .map(|path| root.path().join(path).metadata().unwrap().permissions().mode() & 0o777);
+        assert_eq!(modes, [0o440, 0o750, 0o600, 0o755, 0o700]);
     }
 
     #[test]

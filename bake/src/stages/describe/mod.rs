@@ -3,8 +3,7 @@
 mod licences;
 mod sbom;
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
@@ -14,8 +13,9 @@ use kbake_common::sparse;
 use kbake_common::task::blocking;
 
 pub(crate) use self::licences::Licences;
-use crate::formats::{Format, Source, raw};
+use crate::formats::{Format, Source};
 use crate::lock::Lock;
+use crate::sandbox::PublicDigests;
 
 pub(crate) const SBOM: &str = "sbom.spdx.json";
 pub(crate) const CHECKSUMS: &str = "SHA256SUMS";
@@ -54,32 +54,12 @@ pub(crate) async fn convert(
     Ok(files)
 }
 
-/// The digest of each of `paths` that is still a file on the finished disk.
-pub(crate) async fn hash_files(
-    disk: PathBuf,
-    root_offset: u64,
-    paths: Vec<String>,
-) -> Result<BTreeMap<String, Digest>> {
-    blocking(move || {
-        let (root, mut digests) = (raw::open_root(&disk, root_offset)?, BTreeMap::new());
-        for path in paths {
-            // The seal has removed logs and the like.
-            if root.symlink_metadata(&*path).is_ok_and(|it| it.file_type().is_regular_file()) {
-                let (digest, _) = Digest::of_reader(root.open(&*path)?)?;
-                digests.insert(path, digest);
-            }
-        }
-        Ok(digests)
-    })
-    .await
-}
-
 pub(crate) fn write(
     folder: &Path,
     image: &Image,
     lock: &Lock,
     licences: &Licences,
-    own_files: &BTreeMap<String, Digest>,
+    own_files: &PublicDigests,
 ) -> Result<()> {
     let sbom = sbom::document(lock, image.disk.digest, licences, own_files);
     let documents = [

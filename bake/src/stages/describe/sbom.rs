@@ -1,7 +1,5 @@
 //! `sbom.spdx.json`: what is in an image, in SPDX 2.3.
 
-use std::collections::BTreeMap;
-
 use kbake_common::digest::Digest;
 use kbake_common::reference::Reference;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -12,6 +10,7 @@ use crate::debian::Pinned;
 use crate::formats::raw;
 use crate::image_archive::{Archive, Named};
 use crate::lock::Lock;
+use crate::sandbox::PublicDigests;
 
 const UNKNOWN: &str = "NOASSERTION";
 const IMAGE: &str = "SPDXRef-Image";
@@ -32,7 +31,7 @@ pub(super) fn document(
     lock: &Lock,
     disk: Digest,
     licences: &Licences,
-    own_files: &BTreeMap<String, Digest>,
+    own_files: &PublicDigests,
 ) -> Value {
     let packages = lock.resolved.packages.packages().map(|it| package(lock, it, licences));
     let images = lock.images.iter().flat_map(|archive| {
@@ -101,17 +100,22 @@ impl Component<'_> {
     }
 }
 
-/// A package of one file, since an entry under `files` would need a SHA-1.
-fn own_file(id: &str, path: &str, digest: Digest) -> Value {
-    json!({
+/// Lists a file as an SPDX package, because an entry under `files` would need a SHA-1.
+///
+/// A private file has no `digest`, as anyone could test guesses at its content against that.
+fn own_file(id: &str, path: &str, digest: Option<Digest>) -> Value {
+    let mut entry = json!({
         "SPDXID": id,
         "name": path,
         "primaryPackagePurpose": "FILE",
         "sourceInfo": "written by an overlay or a script",
-        "checksums": [checksum(digest)],
         "downloadLocation": UNKNOWN,
         "filesAnalyzed": false,
-    })
+    });
+    if let Some(digest) = digest {
+        entry["checksums"] = json!([checksum(digest)]);
+    }
+    entry
 }
 
 fn package<'a>(lock: &Lock, package: &Pinned, licences: &'a Licences) -> Component<'a> {

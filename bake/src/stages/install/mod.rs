@@ -62,7 +62,7 @@ impl Install<'_> {
 
     fn cache_key(&self, layers: &[Layer]) -> Digest {
         let scripts = SCRIPTS.map(|name| data::text(&format!("scripts/{name}")));
-        key("install", &(layers, self.merged_usr, self.time, scripts))
+        key("installed tree", &(layers, self.merged_usr, self.time, scripts))
     }
 
     fn layers(&self) -> Vec<Layer<'_>> {
@@ -109,11 +109,9 @@ impl Install<'_> {
             root.clamp_times(self.time).await?;
             save(context, root, key).await?;
             drop(task);
-            if index + 1 < layers.len() {
-                // The next layer must start from the very same tree as it does with a warm cache.
-                root.clear().await?;
-                ensure!(restore(context, root, key).await?, "the cache has lost a new entry");
-            }
+            // Go on from the cached copy, so that an empty cache gives the same tree as a warm one.
+            root.clear().await?;
+            ensure!(restore(context, root, key).await?, "the cache has lost a new entry");
         }
         Ok(())
     }

@@ -38,7 +38,9 @@ pub(crate) struct Extras {
 pub(super) struct Script {
     pub(super) name: String,
     pub(super) content: Vec<u8>,
-    is_built_in: bool,
+    pub(super) is_built_in: bool,
+    /// The digest that a lock records.
+    digest: Digest,
 }
 
 impl Extras {
@@ -48,7 +50,7 @@ impl Extras {
         let engine = vec![Origin::BuiltIn(format!("files/{}", recipe.runtime.engine))];
         let overlays = [engine, recipe.overlays.clone(), own(given.overlays)].concat();
         let overlay = |origin: &Origin| {
-            Overlay::read(origin)
+            Overlay::read(origin, cache)
                 .with_context(|| format!("cannot use the overlay {origin}"))
                 .invalid()
         };
@@ -60,7 +62,10 @@ impl Extras {
         }
         Ok(Self {
             overlays,
-            scripts: scripts.iter().map(Script::read).collect::<Result<_>>()?,
+            scripts: scripts
+                .iter()
+                .map(|origin| Script::read(origin, cache))
+                .collect::<Result<_>>()?,
             certificates: certificates::read(given.ca_certificates)?,
             registries: Registries::read(
                 cache,
@@ -74,7 +79,7 @@ impl Extras {
     /// A digest of each, by a name that says what it is and not where it lies on this machine.
     pub(crate) fn digests(&self) -> BTreeMap<String, Digest> {
         let overlays = Vec::from_iter(self.overlays.iter().map(|it| (it.is_built_in, it.digest)));
-        let scripts = self.scripts.iter().map(|it| (it.is_built_in, Digest::of(&it.content)));
+        let scripts = self.scripts.iter().map(|it| (it.is_built_in, it.digest));
         let (mut by_name, mut built_in) = (BTreeMap::new(), Vec::new());
         for (kind, list) in [("overlay", overlays), ("script", scripts.collect())] {
             let mut own_so_far = 0;
@@ -93,11 +98,33 @@ impl Extras {
         by_name
     }
 
-    /// Where the input with the digest `asked` is from. For an overlay that this cache saw while it
-    /// had the digest `locked`, also the files that have changed since.
-    pub(crate) fn trace(&self, cache: &Cache, locked: Digest, asked: Digest) -> Option<String> {
+    /// Whether the overlay or script with the digest `current` is the one for which a lock of
+    /// kbake 0.1 or 0.2 has the digest `locked`.
+    pub(crate) fn had_digest(
+        &self,
+        cache: &Cache,
+        current: Digest,
+        locked: Digest,
+    ) -> Result<bool> {
+        let Some(overlay) = self.overlays.iter().find(|overlay| overlay.digest == current) else {
+            let script = self.scripts.iter().find(|script| script.digest == current);
+            return Ok(script.is_some_and(|script| Digest::of(&script.content) == locked));
+        };
+        let old_digest = overlay.digest_before_0_3()?;
+        cache.note(listing_key(old_digest), &overlay.listing())?;
+        Ok(old_digest == locked)
+    }
+
+    /// The name of the overlay or script with the digest `asked`, for a message. If the cache has
+    /// seen that overlay when it had the digest `locked`, the files that changed are named too.
+    pub(crate) fn describe_change(
+        &self,
+        cache: &Cache,
+        locked: Digest,
+        asked: Digest,
+    ) -> Option<String> {
         let Some(overlay) = self.overlays.iter().find(|it| it.digest == asked) else {
-            let script = self.scripts.iter().find(|it| Digest::of(&it.content) == asked)?;
+            let script = self.scripts.iter().find(|it| it.digest == asked)?;
             return Some(script.name.clone());
         };
         let Some(before) = cache.recall(listing_key(locked)) else {
@@ -113,7 +140,7 @@ fn listing_key(overlay: Digest) -> Digest {
 
 impl Script {
     /// A script with Windows' line ends could not even start, and one with no `#!` is for `sh -e`.
-    fn read(origin: &Origin) -> Result<Self> {
+    fn read(origin: &Origin, cache: &Cache) -> Result<Self> {
         let bytes = origin.read()?;
         let runs_as_it_is = bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"#!");
         let content = match to_text(&bytes, origin) {
@@ -124,10 +151,12 @@ impl Script {
             Err(_) if runs_as_it_is => bytes,
             Err(error) => return Err(error),
         };
-        Ok(Self {
-            name: origin.to_string(),
-            content,
-            is_built_in: matches!(origin, Origin::BuiltIn(_)),
-        })
+        let is_built_in = matches!(origin, Origin::BuiltIn(_));
+        let digest = if is_built_in {
+            Digest::of(&content)
+        } else {
+            digests::of_user_script(cache, &content)?
+        };
+        Ok(Self { name: origin.to_string(), content, is_built_in, digest })
     }
 }

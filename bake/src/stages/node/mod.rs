@@ -4,7 +4,6 @@ mod apt;
 mod certificates;
 mod containerd;
 mod extras;
-mod line_ends;
 mod needs;
 mod overlay;
 mod package_search;
@@ -14,6 +13,8 @@ mod registry_files;
 mod rendering;
 mod template;
 mod values;
+
+use std::collections::BTreeSet;
 
 use anyhow::{Context as _, Result};
 use kbake_common::error::Advise;
@@ -40,7 +41,9 @@ pub(crate) struct Node {
     /// What kbake adds itself, which the overlays may replace.
     base: Vec<Entry>,
     overlays: Vec<Entry>,
-    /// Those that it would be with none of the user's.
+    /// The index in `overlays` at which the user's begin.
+    first_user_entry: usize,
+    /// What `overlays` would be if the user had given none.
     built_in_overlays: Vec<Entry>,
     /// What the user's overlays count on the packages for.
     needs: Vec<Need>,
@@ -50,6 +53,16 @@ pub(crate) struct Node {
     cni_folder: Option<String>,
     new_certificates: bool,
     scripts: Vec<Script>,
+}
+
+/// The paths of the files that the node stage has written, apart from kbake's own programs.
+#[derive(Default)]
+pub(crate) struct Written {
+    /// By any overlay or script, the built-in ones included.
+    pub(crate) all: BTreeSet<String>,
+    /// By the user's overlays. This also has their folders and links, and all their parents.
+    pub(crate) by_user_overlays: BTreeSet<String>,
+    pub(crate) by_user_scripts: BTreeSet<String>,
 }
 
 impl Node {
@@ -72,13 +85,14 @@ impl Node {
         base.extend(registry_files::of(parts)?);
         base.extend(extras.certificates.iter().map(|(path, text)| Entry::file(path, &**text)));
 
-        let Rendered { entries: overlays, stock_config } =
+        let Rendered { entries: overlays, first_user_entry, stock_config } =
             Rendered::new(parts, &*context.progress)?;
         registry_files::check_configured(&extras.registries, &overlays)?;
         Ok(Self {
             needs: needs::unmet(&extras.overlays, &[&base[..], &overlays].concat())?,
             base,
             overlays,
+            first_user_entry,
             built_in_overlays: rendering::built_in(parts)?,
             stock_config,
             units: extras.overlays.iter().flat_map(Overlay::units).cloned().collect(),
@@ -120,42 +134,94 @@ impl Node {
         let read = |entries: &[Entry]| {
             entries.iter().filter(is_early).map(Entry::read_in).collect::<Result<_>>()
         };
-        Ok(EarlyFiles { built_in: read(&self.built_in_overlays)?, all: read(&self.overlays)? })
+        let mut all: Vec<Entry> = read(&self.overlays)?;
+        // These files are copied into the initramfs, so it must be as private as they are.
+        if all.iter().any(|entry| entry.mode.is_some_and(|mode| mode & 0o004 == 0)) {
+            all.push(Entry::file("/etc/initramfs-tools/conf.d/kbake-private", "UMASK=0077\n"));
+        }
+        Ok(EarlyFiles { built_in: read(&self.built_in_overlays)?, all })
     }
 
-    /// `images` are the files of the preloaded images. Returns the files that the overlays and
-    /// scripts have written.
+    /// Adds everything to `root`. `images` are the files of the preloaded container images.
     pub(crate) async fn apply(
         &self,
         root: &Root,
         images: Vec<Entry>,
         progress: &dyn Progress,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Written> {
         let task = progress.task("Setting up the node", None);
         if let Some(folder) = &self.cni_folder {
             root.script("cni.sh", &[folder]).await?;
         }
+        self.warn_of_replaced_programs(root, progress).await?;
         root.place([self.base.clone(), images].concat()).await?;
-        let before = root.stamps().await?;
-        root.place(self.overlays.clone()).await?;
+
+        let mut written = Written::default();
+        let customize = async {
+            written.by_user_overlays = self.place_overlays(root).await?;
+            drop(task);
+            for script in &self.scripts {
+                let run = run_script(root, script, progress);
+                if script.is_built_in {
+                    run.await?;
+                } else {
+                    written.by_user_scripts.extend(root.files_changed_by(run).await?);
+                }
+            }
+            Ok(())
+        };
+        written.all = root.files_changed_by(customize).await?;
+
+        (root.script("check-forwarding.sh", &[]).await)
+            .context("the image turns IP forwarding off, so its pods would have no network")
+            .hint("remove that line, or replace /etc/sysctl.d/60-kubernetes.conf in an overlay if you set forwarding yourself")
+            .invalid()?;
+        Ok(written)
+    }
+
+    /// The lock pins Kubernetes' and the runtime's programs, so they win over a package's.
+    async fn warn_of_replaced_programs(&self, root: &Root, progress: &dyn Progress) -> Result<()> {
+        let is_program = |entry: &&Entry| entry.mode == Some(0o755);
+        let paths = self.base.iter().filter(is_program).filter_map(|entry| entry.path.to_str());
+        let list_existing =
+            ["sh", "-c", r#"for path; do [ ! -e "$path" ] || echo "$path"; done"#, "sh"];
+        let existing = root.output(&Vec::from_iter(list_existing.into_iter().chain(paths))).await?;
+        for path in existing.lines() {
+            progress.warn(&format!(
+                "a package has installed {path}, and kbake replaces it with the version in the lock"
+            ));
+        }
+        Ok(())
+    }
+
+    /// Places the overlays and enables their units. Returns [`Written::by_user_overlays`].
+    async fn place_overlays(&self, root: &Root) -> Result<BTreeSet<String>> {
+        let (built_in, users) = self.overlays.split_at(self.first_user_entry);
+        root.place(built_in.to_vec()).await?;
+        let paths = users.iter().flat_map(|entry| entry.path.ancestors());
+        let mut paths = BTreeSet::from_iter(paths.map(|path| path.display().to_string()));
+        if !users.is_empty() {
+            // A file that is placed through a link, such as /lib, ends up under another path.
+            paths.extend(root.files_changed_by(root.place(users.to_vec())).await?);
+        }
         if self.new_certificates {
             root.run(&["update-ca-certificates"]).await?;
         }
-        let enable =
-            ["systemctl", "enable", "--"].into_iter().chain(self.units.iter().map(String::as_str));
-        let enabled = root.run(&enable.collect::<Vec<_>>()).await;
-        enabled.hint("check the names under `enable` in each kbake-overlay.toml")?;
-        drop(task);
-
-        for Script { name, content, .. } in &self.scripts {
-            let _task = progress.task(&format!("Running {name}"), None);
-            let path = format!("/run/kbake/{}", name.rsplit('/').next().unwrap_or(name));
-            root.place(vec![Entry::file(&path, content.clone()).executable()]).await?;
-            (root.run(&[path]).await)
-                .with_context(|| format!("the script {name} failed"))
-                .hint(format!("it runs as root in the image, with no network and no services; {VERBOSE} shows all of its output"))?;
-        }
-        let after = root.stamps().await?.into_iter();
-        Ok(after.filter(|(path, it)| before.get(path) != Some(it)).map(|(path, _)| path).collect())
+        let mut enable = vec!["systemctl", "enable", "--"];
+        enable.extend(self.units.iter().map(String::as_str));
+        root.run(&enable)
+            .await
+            .hint("check the names under `enable` in each kbake-overlay.toml")?;
+        Ok(paths)
     }
+}
+
+async fn run_script(root: &Root, script: &Script, progress: &dyn Progress) -> Result<()> {
+    let name = &script.name;
+    let _task = progress.task(&format!("Running {name}"), None);
+    let path = format!("/run/kbake/{}", name.rsplit('/').next().unwrap_or(name));
+    root.place(vec![Entry::file(&path, script.content.clone()).executable()]).await?;
+    (root.run(&[path]).await)
+        .with_context(|| format!("the script {name} failed"))
+        .hint(format!("it runs as root in the image, with no network and no services; {VERBOSE} shows all of its output"))
 }

@@ -15,6 +15,8 @@ use crate::sandbox::{Entry, Kind};
 pub(super) struct Rendered {
     /// A later one replaces an earlier one with the same path.
     pub(super) entries: Vec<Entry>,
+    /// The index in `entries` at which the user's overlays begin.
+    pub(super) first_user_entry: usize,
     /// containerd's `config.toml` before any overlay of the user's.
     pub(super) stock_config: Option<Vec<u8>>,
 }
@@ -22,13 +24,13 @@ pub(super) struct Rendered {
 impl Rendered {
     pub(super) fn new(parts: &Parts, progress: &dyn Progress) -> Result<Self> {
         let newest_version = newest_version(parts);
-        let mut entries = render(parts, newest_version)?;
+        let (mut entries, mut first_user_entry) = render(parts, newest_version)?;
         if parts.runtime.engine != Engine::Containerd {
-            return Ok(Self { entries, stock_config: None });
+            return Ok(Self { entries, first_user_entry, stock_config: None });
         }
         let drop_ins = DropIns::read(&entries, progress)?;
         if drop_ins.need_version_2() && newest_version != 2 {
-            entries = render(parts, 2)?;
+            (entries, first_user_entry) = render(parts, 2)?;
         }
         let stock = entries.iter().find(|entry| entry.path == Path::new(containerd::CONFIG));
         let stock_config = match stock.map(|entry| &entry.kind) {
@@ -36,7 +38,7 @@ impl Rendered {
             _ => None,
         };
         containerd::merge(&mut entries, &drop_ins)?;
-        Ok(Self { entries, stock_config })
+        Ok(Self { entries, first_user_entry, stock_config })
     }
 }
 
@@ -51,8 +53,15 @@ fn newest_version(parts: &Parts) -> u8 {
     if parts.runtime.version.major < 2 { 2 } else { 3 }
 }
 
-fn render(parts: &Parts, config_version: u8) -> Result<Vec<Entry>> {
-    render_each(parts.extras.overlays.iter(), parts, config_version)
+/// The entries of all overlays, and the index at which those of the user's begin.
+fn render(parts: &Parts, config_version: u8) -> Result<(Vec<Entry>, usize)> {
+    let overlays = &parts.extras.overlays;
+    let (built_in, rest) =
+        overlays.split_at(overlays.iter().take_while(|it| it.is_built_in).count());
+    let mut entries = render_each(built_in.iter(), parts, config_version)?;
+    let first_user_entry = entries.len();
+    entries.extend(render_each(rest.iter(), parts, config_version)?);
+    Ok((entries, first_user_entry))
 }
 
 fn render_each<'a>(

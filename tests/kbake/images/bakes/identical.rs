@@ -39,6 +39,7 @@ fn another_user_on_another_machine_gets_the_same_bytes_after_the_mirror_has_move
         fs_err::copy(real_kubernetes(), folder.join("kubernetes.tar.gz")).unwrap();
         write(folder.join("own.deb"), super::trixie::own_deb());
         write(folder.join("overlay/usr/local/bin/own"), "#!/bin/sh\n");
+        write(folder.join("overlay/kbake-overlay.toml"), "private = false");
         write(
             folder.join("script"),
             "setcap cap_net_raw+p /usr/local/bin/own\nuseradd --system own",

@@ -101,7 +101,7 @@ fn a_lock_that_does_not_fit_says_what_differs() {
         dry_run(&lock).fails(2, &[phrase]);
     }
 
-    // Another kbake has other recipes, and must still bake the lock.
+    // Another kbake has other built-in recipes, and must still bake the lock.
     let older = edited(folder.path(), |lock| {
         (lock["kbake"], lock["inputs"]["the recipe"]) = (json!("0.0.1"), other);
     });

@@ -18,6 +18,7 @@ mod locks;
 mod network;
 mod raid;
 mod rebakes;
+mod secrets;
 mod secure_boot;
 mod tree;
 pub(crate) mod trixie;

@@ -65,6 +65,8 @@ fn the_last_tree_is_restored_while_a_new_tarball_is_unpacked_and_is_dropped_if_i
     let (restores, after_a_wrong_guess) = bake("first");
     assert_eq!(restores, [true, true]);
     assert_eq!(after_a_wrong_guess.stat("/usr/sbin/lvm"), None);
+    // With no file of the user's on it, the disk is as open as any new file.
+    after_a_wrong_guess.shell("test $(stat -c %a disk.raw) = $(stat -c %a image.json)");
     // The install puts off making this, and nothing later in this bake does.
     assert!(after_a_wrong_guess.read("/etc/ssl/certs/ca-certificates.crt").len() > 100_000);
 

@@ -19,6 +19,7 @@ const PROXY: &str = "registry.k8s.io/kube-proxy-amd64:v1.32.3";
 const UNMIRRORED_APP: &str = "public.example/app:1";
 
 const SETTINGS: &str = r#"
+private = false
 enable = ["own.service", "fstrim.timer"]
 
 [paths]

@@ -28,7 +28,7 @@ impl DropIns {
             let is_hidden = path.file_name().is_some_and(|it| it.as_encoded_bytes()[0] == b'.');
             match kind {
                 _ if path.parent() != Some(Path::new(FOLDER)) || is_hidden => {}
-                Kind::Folder | Kind::Existing => {}
+                Kind::Folder | Kind::PrivateFolder | Kind::Existing => {}
                 Kind::File(content) if is_toml => {
                     let settings = Settings::parse(&content.bytes()?, path.display())?;
                     drop_ins.insert(path.clone(), settings);
@@ -108,7 +108,8 @@ fn stop_importing(config: &mut toml::Table) {
 /// A drop-in can hold a registry's password, so no more users may read the result than it.
 fn keep_secrets(entries: &mut [Entry], drop_ins: &DropIns) {
     let is_config = |entry: &Entry| entry.path == Path::new(CONFIG);
-    let merged = entries.iter().filter(|it| is_config(it) || drop_ins.0.contains_key(&it.path));
+    let is_source = |it: &Entry| it.path == Path::new(FOLDER) || drop_ins.0.contains_key(&it.path);
+    let merged = entries.iter().filter(|entry| is_config(entry) || is_source(entry));
     let mode = merged.filter_map(|entry| entry.mode).fold(0o644, |all, mode| all & mode);
     for entry in entries.iter_mut().filter(|entry| is_config(entry)) {
         entry.mode = Some(mode);
@@ -169,6 +170,9 @@ mod tests {
     fn the_result_is_as_secret_as_its_parts() {
         let secret = Entry { mode: Some(0o600), ..drop_in("a.toml", "a = 1") };
         assert_eq!(merged(BASE, &[secret]).unwrap().1, Some(0o600));
+        let closed_folder = Entry { mode: Some(0o700), ..Entry::new(FOLDER, Kind::Existing) };
+        let entries = [drop_in("a.toml", "a = 1"), closed_folder];
+        assert_eq!(merged(BASE, &entries).unwrap().1, Some(0o600));
     }
 
     #[test]

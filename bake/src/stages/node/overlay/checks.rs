@@ -1,0 +1,79 @@
+//! Mistakes in an overlay that can be found before anything is installed.
+
+use std::path::Path;
+
+use anyhow::Result;
+use kbake_common::progress::Progress;
+use kbake_common::reject;
+
+use super::items::{Content, Item};
+use super::{Overlay, line_ends};
+use crate::identity;
+
+/// The sandbox and the node both mount other file systems on these, so the disk has nothing in them.
+const MOUNT_POINTS: [&str; 4] = ["/dev", "/proc", "/run", "/tmp"];
+
+impl Overlay {
+    /// Fails if a file would be lost or would not work, and warns of settings with no effect.
+    pub(in crate::stages::node) fn check(&self, progress: &dyn Progress) -> Result<()> {
+        let stated = self.settings.by_absolute_path();
+        for item in &self.items {
+            self.check_no_identity(item)?;
+            if let Content::File(_, source) = &item.content {
+                let mode = stated.get(&item.path).and_then(|settings| settings.mode());
+                let is_executable = mode.map_or(item.is_executable(), |mode| mode & 0o111 != 0);
+                line_ends::check(source, is_executable, progress)?;
+                check_no_capability(source)?;
+            }
+        }
+        let file = self.settings_file();
+        for (path, settings) in stated.iter().filter(|(_, settings)| settings.link.is_some()) {
+            if settings.mode().is_some() || settings.owner.is_some() || settings.folder {
+                let path = path.display();
+                progress
+                    .warn(&format!("{file} makes {path} a link, so its other keys have no effect"));
+            }
+        }
+        let is_in_mount = |item: &&Item| MOUNT_POINTS.iter().any(|it| item.path.starts_with(it));
+        // The bake's scripts can still read such a file, so it is not refused.
+        if let Some(item) = self.items.iter().filter(is_in_mount).find(|item| item.has_data()) {
+            progress.warn(&format!(
+                "{} of the overlay {} is there only during the bake, because {} are not stored on the disk",
+                item.path.display(),
+                self.name,
+                MOUNT_POINTS.join(", ")
+            ));
+        }
+        for path in &self.left_out {
+            progress.warn(&format!(
+                "{}{} is left out of the image, because it may hold secrets; to include it, add `{:?} = {{}}` under [paths] in {file}",
+                self.name.trim_end_matches('/'),
+                path.display(),
+                path.display().to_string(),
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_no_identity(&self, item: &Item) -> Result<()> {
+        let (overlay, path) = (&self.name, item.path.display());
+        if item.has_data() && identity::is_identity_file(&item.path) {
+            reject!(
+                "the overlay {overlay} has {path}, which must be different on every node";
+                "remove it from the overlay; each node makes its own, or takes one from cloud-init's user data"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Only a file's content and mode are copied, and a program may not work without its capabilities.
+fn check_no_capability(file: &Path) -> Result<()> {
+    if rustix::fs::getxattr(file, "security.capability", &mut [0u8; 0][..]).is_ok() {
+        reject!(
+            "{} has file capabilities, which an overlay cannot carry", file.display();
+            "remove them with `setcap -r`, and run `setcap` in a script of the bake"
+        );
+    }
+    Ok(())
+}
