@@ -1,4 +1,4 @@
-//! Bakes Kubernetes node images from Debian archives, and proves them by booting.
+//! Bakes Kubernetes node images from Debian archives, and verifies them by booting.
 //!
 //! [`Plan::new`] checks a [`Request`] and [`Plan::run`] bakes it. A program that uses either must
 //! call [`run_if_sandbox`] first thing in `main`.
@@ -7,13 +7,13 @@
 //!
 //! | modules | hold |
 //! |---|---|
-//! | `verify`, `diff`, `doctor`, `hyperkube` | what can be done with or beside an image |
-//! | `vm` | the one way to run guests |
+//! | `verify`, `diff`, `doctor`, `hyperkube` | the commands other than the bake itself |
+//! | `vm` | running guests under QEMU |
 //! | `image` | the request, the plan, the list of stages and the output folder |
 //! | `stages` | each stage of a bake |
 //! | `lock`, `formats` | `kbake.lock`, and the formats of a disk |
-//! | `kubernetes`, `recipe`, `debian`, `image_archive`, `saved_images` | what the inputs are |
-//! | `context`, `download`, `sandbox`, `cache` | what the stages stand on |
+//! | `kubernetes`, `recipe`, `debian`, `image_archive`, `saved_images` | reading and checking the inputs |
+//! | `context`, `download`, `sandbox`, `cache` | the services that the stages use |
 //! | `ext4` | how a tree is written into a file system |
 //! | `host`, `unpack`, `data`, `identity`, `urls`, `setting_names` | this machine, and small helpers |
 

@@ -40,7 +40,8 @@ pub(crate) struct Args {
     /// The folder to write to [default: out/DISTRO-VERSION-ARCH]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
-    /// Fetch an archive from here; with no name, the distro's main one [env: KBAKE_MIRROR]
+    /// Download a package archive from this mirror; without NAME, the distro's main archive [env:
+    /// KBAKE_MIRROR]
     #[arg(long, value_name = "[NAME=]URL")]
     mirror: Vec<String>,
     /// Check everything and show what would be baked
@@ -49,7 +50,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     contents: Contents,
     #[command(flatten)]
-    again: Again,
+    locking: LockOptions,
     #[command(flatten)]
     registry: RegistryOptions,
     #[command(flatten)]
@@ -59,16 +60,17 @@ pub(crate) struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Baking again")]
-struct Again {
-    /// Bake exactly what this kbake.lock holds; give --format, --registry-mirror and every flag
-    /// that names a file again
+#[command(next_help_heading = "Locks and the cache")]
+struct LockOptions {
+    /// Bake the image of this kbake.lock again; repeat --format, --registry-mirror and every flag
+    /// that names a file
     #[arg(long, value_name = "FILE")]
     lock: Option<PathBuf>,
-    /// Take today's packages, and all else from the lock; --dry-run exits 1 if any is new
+    /// Update the packages, and take all else from the lock; with --dry-run, exit 1 if any has
+    /// changed
     #[arg(long, value_name = "WHAT", requires = "lock", value_parser = ["packages"])]
     update: Option<String>,
-    /// Take everything from the cache
+    /// Download nothing, and use only the cache
     #[arg(long)]
     offline: bool,
 }
@@ -92,10 +94,10 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
 
 impl Args {
     fn request(self, printer: &Printer) -> Result<(Request, AccessOptions)> {
-        let lock = self.again.lock.as_deref().map(Lock::load).transpose()?;
+        let lock = self.locking.lock.as_deref().map(Lock::load).transpose()?;
         let mut request = self.contents.added_to(lock.map_or_else(Request::default, Lock::request));
-        request.update_packages = self.again.update.is_some();
-        request.offline = self.again.offline;
+        request.update_packages = self.locking.update.is_some();
+        request.offline = self.locking.offline;
         request.distro = self.distro.unwrap_or(request.distro);
         request.kubernetes = self.kubernetes;
         request.output = self.output;
@@ -106,7 +108,7 @@ impl Args {
             let naming = Naming { templates: &self.templates, mapping: self.registry.mapping()? };
             preload::expand(&mut request, &[naming], printer)?;
         } else if self.registry.is_given() {
-            reject!("the registry options name the images of manifests and lists, and --preload has none";
+            reject!("the registry options rename the images of preloaded manifests and lists, but --preload names no manifest or list";
                 "to have the node pull from a mirror, use --registry-mirror");
         }
         Ok((request, self.access))

@@ -1,4 +1,4 @@
-//! Plans a bake, for which one library lists the container images and another pulls them.
+//! Plans a bake and pulls the container images that it preloads, which `bake` cannot do itself.
 
 use anyhow::Result;
 use kbake_bake::{Plan, Request};

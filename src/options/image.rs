@@ -1,4 +1,4 @@
-//! What goes into an image.
+//! The flags that say what goes into an image, which are also the keys of `[[image]]`.
 
 use std::path::PathBuf;
 
@@ -13,7 +13,7 @@ pub(crate) struct Contents {
     /// Use the distro's signed shim, GRUB and kernel
     #[arg(long)]
     secure_boot: bool,
-    /// Apply the CIS level 1 server rules that a node can live with
+    /// Apply the CIS level 1 server rules that do not break a Kubernetes node
     #[arg(long)]
     harden: bool,
     /// Kubernetes' source, where the release has none
@@ -25,11 +25,11 @@ pub(crate) struct Contents {
     /// The disk's size, or `fit` for the smallest; the root grows to fill a larger volume [default: 8GiB]
     #[arg(long, value_name = "SIZE|fit")]
     size: Option<DiskSize>,
-    /// The formats of the disk; a raw one is always written, and a release uploads only these
+    /// The disk formats to write and for a release to upload; disk.raw is always written
     #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
     format: Vec<Format>,
     #[command(flatten)]
-    own: Own,
+    additions: Additions,
     #[command(flatten)]
     containers: Containers,
 }
@@ -61,8 +61,8 @@ impl From<Format> for kbake_bake::Format {
 }
 
 #[derive(Default, clap::Args)]
-#[command(next_help_heading = "Your own (each can be repeated)")]
-struct Own {
+#[command(next_help_heading = "Your own packages and files (each can be repeated)")]
+struct Additions {
     /// Also install this package
     #[arg(long, value_name = "NAME[=VERSION]")]
     package: Vec<String>,
@@ -72,7 +72,7 @@ struct Own {
     /// Trust this CA certificate
     #[arg(long, value_name = "FILE")]
     ca_cert: Vec<PathBuf>,
-    /// Copy this tree in; *.j2 files are rendered
+    /// Copy this folder's contents into the image, and render its *.j2 templates
     #[arg(long, value_name = "DIR")]
     overlay: Vec<PathBuf>,
     /// Run this script in the image, as root and with no network
@@ -83,14 +83,15 @@ struct Own {
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Containers")]
 struct Containers {
-    /// Which containerd [default: the distro's if it supports this Kubernetes, else upstream's]
+    /// The containerd to install [default: the distro's if it supports this Kubernetes, else
+    /// upstream's]
     #[arg(long, value_name = "distro|VERSION|TARBALL")]
     containerd: Option<String>,
-    /// Put this image on the node, or those of an archive, of manifests or of a .txt list; `kubeadm`
-    /// stands for all that kubeadm lists
+    /// Store this container image on the node, or the images of an archive, of manifests or of a
+    /// .txt list; `kubeadm` means all that kubeadm lists
     #[arg(long, value_name = "REF|PATH|kubeadm")]
     preload: Vec<String>,
-    /// The sandbox image [default: the one that this kubeadm names]
+    /// The pods' sandbox (pause) image [default: the one that kubeadm lists]
     #[arg(long, value_name = "REF")]
     pause_image: Option<String>,
     /// Have the node pull HOST's images from URL
@@ -110,7 +111,7 @@ impl Contents {
         request.architecture = self.architecture().or(request.architecture);
         request.features.secure_boot |= self.secure_boot;
         request.features.hardened |= self.harden;
-        let Self { own, containers, .. } = self;
+        let Self { additions, containers, .. } = self;
         request.source = match self.source {
             Some(path) => SourceCode::Tarball(path),
             None if self.no_source => SourceCode::None,
@@ -118,11 +119,11 @@ impl Contents {
         };
         request.size = self.size.unwrap_or(request.size);
         request.formats = self.format.into_iter().map(Into::into).collect();
-        request.packages.extend(own.package);
-        request.debs = own.deb;
-        request.ca_certificates = own.ca_cert;
-        request.overlays = own.overlay;
-        request.scripts = own.run;
+        request.packages.extend(additions.package);
+        request.debs = additions.deb;
+        request.ca_certificates = additions.ca_cert;
+        request.overlays = additions.overlay;
+        request.scripts = additions.run;
         request.containerd = containers.containerd.or(request.containerd);
         request.preload.extend(containers.preload);
         request.pause_image = containers.pause_image;

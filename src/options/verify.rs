@@ -1,4 +1,4 @@
-//! How an image is verified.
+//! The flags of `kbake verify`, which are also the keys of `[verify]`.
 
 use std::path::PathBuf;
 use std::str::FromStr;

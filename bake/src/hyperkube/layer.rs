@@ -15,7 +15,7 @@ use crate::sandbox::Root;
 
 /// Each block is a gzip member of its own, so that the bytes do not depend on the number of cores.
 const BLOCK: u64 = 4 << 20;
-/// What a container expects to find, and a tree leaves out because the sandbox mounts on it.
+/// Folders that a container needs. A packed tree lacks them, because the sandbox mounts on them.
 pub(super) const MOUNT_POINTS: [(&str, u32); 5] =
     [("dev", 0o755), ("proc", 0o555), ("run", 0o755), ("run/lock", 0o1777), ("tmp", 0o1777)];
 
@@ -33,7 +33,8 @@ impl Cached for Layer {
 }
 
 impl Layer {
-    /// `work` names the drafts. Only the `lowest` layer has the mount points.
+    /// Packs and compresses `root`. `work` is the cache key for its temporary files. The `lowest`
+    /// layer also gets the [`MOUNT_POINTS`].
     pub(super) async fn of(
         context: &Context,
         root: &Root,
@@ -52,7 +53,7 @@ impl Layer {
     }
 }
 
-/// The start of a tar: its headers, and no end marker.
+/// Tar headers for the [`MOUNT_POINTS`], with no end marker, to put in front of another tar.
 fn mount_points() -> io::Result<Vec<u8>> {
     let mut headers = Vec::new();
     for (path, mode) in MOUNT_POINTS {

@@ -47,7 +47,7 @@ pub struct Hyperkube {
     lock: HyperkubeLock,
 }
 
-/// All that went into a hyperkube image. With the same kbake, the same lock gives the same digest.
+/// Every input of a hyperkube image. With the same kbake, the same lock gives the same digest.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct HyperkubeLock {
     format: data::Format,
@@ -74,10 +74,10 @@ impl Hyperkube {
             spec = lock.kubernetes.pin(Some(spec))?;
         }
         let explain = context.explainer();
-        Self::make(context, architecture, &spec, mirrors, lock).await.map_err(explain)
+        Self::plan(context, architecture, &spec, mirrors, lock).await.map_err(explain)
     }
 
-    async fn make(
+    async fn plan(
         context: Context,
         architecture: Architecture,
         spec: &Spec,
@@ -120,7 +120,7 @@ impl Hyperkube {
         Ok(Self { context, recipe, sources, files, lock })
     }
 
-    /// What pins this image.
+    /// The lock from which this image can be built again.
     pub fn lock(&self) -> HyperkubeLock {
         self.lock.clone()
     }
@@ -130,12 +130,12 @@ impl Hyperkube {
         self.lock.kubernetes.version.to_string()
     }
 
-    /// What the image runs on.
+    /// The image's processor architecture.
     pub fn architecture(&self) -> Architecture {
         self.recipe.architecture
     }
 
-    /// Adds the image's blobs to `layout`, and returns its manifest. It gets no name there.
+    /// Builds the image into `layout`, without a name, and returns its manifest's descriptor.
     pub async fn build(&self, layout: &Layout) -> Result<Descriptor> {
         let layers =
             tokio::try_join!(self.base(), self.programs()).map_err(self.context.explainer())?;
@@ -164,7 +164,8 @@ impl Hyperkube {
         work.await
     }
 
-    /// It owes nothing to the release, so every version's image shares it.
+    /// The layer of Debian packages. It does not depend on Kubernetes, so all versions' images
+    /// share it.
     async fn base(&self) -> Result<Layer> {
         let Self { context, recipe, sources, lock: HyperkubeLock { packages, time, .. }, .. } =
             self;
@@ -195,7 +196,8 @@ impl Hyperkube {
         context.remember(key, build).await
     }
 
-    /// It owes nothing to the packages, not even their date, so a security rebuild keeps it.
+    /// The layer of Kubernetes' programs. It does not depend on the packages or their date, so it
+    /// stays the same when they are updated.
     async fn programs(&self) -> Result<Layer> {
         let (context, key) = (&self.context, key("hyperkube programs", &self.files));
         let build = async {

@@ -1,4 +1,4 @@
-//! The slow part of a bake, as a flat list of stages.
+//! Runs the stages of a bake in order. This is the slow part, which follows the plan.
 
 use std::path::PathBuf;
 
@@ -22,19 +22,19 @@ use crate::stages::{preload, seal};
 /// A finished image.
 #[derive(Debug, Clone, Serialize)]
 pub struct Baked {
-    /// The folder that holds it.
+    /// The output folder.
     pub output: PathBuf,
-    /// Its files in that folder.
+    /// The names of the image's files in the output folder.
     pub files: Vec<String>,
     /// Whether the folder already held this very image, so that nothing was baked.
     pub unchanged: bool,
-    /// Its `image.json`.
+    /// The contents of `image.json`.
     #[serde(flatten)]
     pub image: Image,
 }
 
 impl Baked {
-    /// Its files, less the raw disk if only other formats were asked for.
+    /// The names of the files that a release uploads. The raw disk is one only if it was asked for.
     pub fn files_to_publish(&self) -> impl Iterator<Item = &str> {
         let has_raw = self.image.formats.iter().any(|listed| listed.file == raw::FILE);
         self.files.iter().map(String::as_str).filter(move |&name| has_raw || name != raw::FILE)
@@ -51,13 +51,14 @@ impl Plan {
 
     async fn bake_into(&self, output: Output) -> Result<Baked> {
         let (lock, cache) = (self.lock().await?, self.context.cache());
-        // A package that leaves the mirror can then still be had, even if its tree is in the cache.
+        // Mark the packages as used even if their installed tree is cached and they are not read.
+        // Pruning then keeps them, in case the mirror drops them.
         let pinned = lock.resolved.packages.packages().chain(&lock.resolved.tools);
         pinned.for_each(|package| cache.claim(&package.blob));
 
         let files = output.files();
         let stamp = Stamp::new(cache, &lock, &self.formats, &self.folder, &files)?;
-        let unchanged = stamp.holds();
+        let unchanged = stamp.is_current();
         if !unchanged {
             let holds_secrets = self.stages(&lock, &output).await? || self.has_private_input;
             let output = blocking(move || output.commit(holds_secrets).map(|()| output)).await?;
@@ -79,7 +80,7 @@ impl Plan {
         disk::check_free_space(output.folder(), self.expected_size())?;
         let ids = Ids::derive(lock.seed());
         let sandbox = context.sandbox().await?;
-        output.retire_old_disk(sandbox).await;
+        output.defer_freeing_old_disk(sandbox).await;
         let root = match &self.guess {
             Some(guess) => guess.root.clone().at(time),
             None => tree::create(context, lock.asked.size).await?.at(time),
@@ -99,7 +100,7 @@ impl Plan {
             disk::tools::unpack(sandbox, &fetcher, &lock.resolved.tools)
         )?;
         install.remember(context, recipe)?;
-        // Now, as a user's script may remove the copyright files.
+        // Read the licences before the user's scripts run, as those may delete the copyright files.
         let licences = Licences::read(&root).await?;
 
         // Node.
@@ -120,14 +121,14 @@ impl Plan {
         let layout = disk.write(&root, &path).await?;
         drop(task);
 
-        // Describe, while the host's disk catches up.
+        // Describe. The check and the hashing run while the host is still flushing the disk file.
         let task = progress.task("Checking and hashing the disk", None);
         let (used, digests, own_files) = tokio::join!(
             disk.check(&layout),
             describe::hash_disk(&path),
             root.public_digests(written.all)
         );
-        // The check's complaint would explain the others'.
+        // Report e2fsck's error first, because a damaged file system would explain any other.
         let (used, digests, own_files) = (used?, digests?, own_files?);
         drop(task);
         let disk = image::Disk {

@@ -1,4 +1,4 @@
-//! A request's own files and values, read and checked before anything is downloaded.
+//! Reads and checks the files and values that a request names, before anything is downloaded.
 
 use anyhow::{Context as _, Result};
 use kbake_common::architecture::Architecture;
@@ -13,7 +13,7 @@ use crate::debian::{Package, Wanted, deb};
 use crate::formats::Format;
 use crate::kubernetes::Spec;
 use crate::kubernetes::runtime::ContainerdChoice;
-use crate::lock::{self, Asked, DiskSize, digests};
+use crate::lock::{self, DiskSize, Requested, digests};
 use crate::recipe::Recipe;
 use crate::setting_names::{FORMAT, PACKAGE, PAUSE_IMAGE};
 use crate::stages::disk;
@@ -70,12 +70,12 @@ impl Inputs {
         })
     }
 
-    /// What a lock records of them.
-    pub(super) fn asked(&self, containerd: &ContainerdChoice) -> Asked {
+    /// The settings, and the digests of the files, that a lock records for these inputs.
+    pub(super) fn asked(&self, containerd: &ContainerdChoice) -> Requested {
         let mut inputs = self.extras.digests();
         inputs.insert(digests::RECIPE.into(), digests::of_recipe(&self.recipe));
         let debs = self.debs.iter().map(|deb| (deb.pinned.name.clone(), deb.pinned.blob.digest));
-        Asked {
+        Requested {
             distro: self.recipe.name.clone(),
             architecture: self.recipe.architecture,
             features: self.recipe.features,

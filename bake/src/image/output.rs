@@ -17,9 +17,10 @@ use crate::sandbox::Sandbox;
 use crate::setting_names::OUTPUT;
 use crate::stages::describe::{CHECKSUMS, SBOM};
 
-/// Holds the new files while they are written.
+/// The subfolder in which a bake writes its files.
 const DRAFT: &str = ".kbake-draft";
-/// The draft's name once it is whole. From then on, even the next run completes the change.
+/// The name that the draft folder gets when all its files are written. If kbake is killed while it
+/// moves them out of there, the next run finishes the move.
 const READY: &str = Image::READY_FOLDER;
 
 pub(super) struct Output {
@@ -65,7 +66,7 @@ impl Output {
         Ok(())
     }
 
-    /// Deals with what a killed run left, and starts an empty draft.
+    /// Finishes or discards the work of a killed run, and creates an empty draft folder.
     fn recover(&self) -> Result<()> {
         if self.folder.join(READY).is_dir() {
             self.move_into_place()?;
@@ -93,16 +94,17 @@ impl Output {
         self.folder.join(DRAFT)
     }
 
-    /// Keeps the old disk from holding up its replacement, as freeing a large file is slow.
+    /// Avoids waiting for the old disk to be deleted, since freeing a large file is slow.
     ///
-    /// Its cached pages are dropped now, and its blocks are freed when `sandbox` ends.
-    pub(super) async fn retire_old_disk(&self, sandbox: &Sandbox) {
+    /// Its cached pages are dropped now. The sandbox holds it open, so its blocks are freed only
+    /// after the bake.
+    pub(super) async fn defer_freeing_old_disk(&self, sandbox: &Sandbox) {
         let Ok(path) = std::path::absolute(self.folder.join(raw::FILE)) else { return };
         let Ok(disk) = std::fs::File::open(&path) else { return };
         std::thread::spawn(move || {
             rustix::fs::fadvise(disk, 0, None, rustix::fs::Advice::DontNeed)
         });
-        // A failure costs only time.
+        // This is only an optimisation, so its failure is ignored.
         let _ = sandbox.hold_open(path).await;
     }
 
@@ -123,7 +125,7 @@ impl Output {
         self.move_into_place()
     }
 
-    /// This can be repeated after it was killed at any point.
+    /// Moves the finished files into the output folder. It is safe to repeat after an interruption.
     fn move_into_place(&self) -> Result<()> {
         let ready = self.folder.join(READY);
         self.remove_outdated(&ready)?;
@@ -152,7 +154,8 @@ impl Output {
     }
 }
 
-/// The files of an image in `formats`. The checksums come last, as they say which are kbake's.
+/// The names of the files of an image with these `formats`, in the order in which they are moved
+/// into place. `SHA256SUMS` is last, because the old one shows which of the old files kbake wrote.
 fn files(formats: &[Format]) -> Vec<&'static str> {
     let disks = [raw::FILE].into_iter().chain(converted(formats));
     disks.chain([Image::FILE, Lock::FILE, SBOM, CHECKSUMS]).collect()

@@ -1,4 +1,4 @@
-//! Everything before the slow part: reads and checks the inputs, and settles what goes in.
+//! Plans a bake: checks the inputs and decides what goes into the image, before any install.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -33,19 +33,19 @@ pub struct Plan {
     pub(super) node: Node,
     pub(super) guess: Option<Guess>,
     preload: Preload,
-    /// It lacks the preloaded images, some of which are yet to be pulled.
+    /// The image's lock without its preloaded images, some of which have not been pulled yet.
     draft: Lock,
-    /// The lock that the request gave.
+    /// The lock to follow, if the request has one.
     given: Option<Lock>,
     pub(super) formats: Vec<Format>,
     /// Whether one of the files that the request names is private on the host.
     pub(super) has_private_input: bool,
     pub(super) folder: PathBuf,
-    /// Locked early where the request names it.
+    /// The locked output folder. The default folder is locked later, as its name needs the version.
     pub(super) output: Option<Output>,
 }
 
-/// What a plan would bake.
+/// What a plan would bake, as `--dry-run` shows it.
 #[derive(Debug, Clone, Serialize)]
 pub struct Summary {
     /// The output folder.
@@ -65,7 +65,7 @@ pub struct Summary {
 }
 
 impl Plan {
-    /// Checks `request`, and downloads what it takes to do so: Kubernetes and the package indexes.
+    /// Checks `request`. For that it downloads Kubernetes and the package indexes.
     pub async fn new(request: &Request, transfers: &Transfers) -> Result<Self> {
         let context = Context::open(transfers)?.offline(request.offline);
         let explain = context.explainer();
@@ -73,7 +73,7 @@ impl Plan {
     }
 
     async fn make(context: Context, request: &Request) -> Result<Self> {
-        // What can fail with no download.
+        // First the checks that need no download.
         let inputs = Inputs::read(&context, request)?;
         let context = context.running(inputs.recipe.architecture);
         let output = lock_named_output(request, &inputs.formats)?;
@@ -82,7 +82,7 @@ impl Plan {
         let planner = Planner::new(&context, request, &inputs).await?;
         planner.check_lock_fits()?;
 
-        // What the downloads decide.
+        // Then the steps that depend on Kubernetes' version and the package indexes.
         let (kubernetes, available) = planner.fetch_kubernetes_and_indexes().await?;
         let mut packages = planner.choose_packages(&kubernetes, available).await?;
         let programs = planner.fetch_runtime_programs(&kubernetes, &mut packages).await?;
@@ -128,7 +128,7 @@ impl Plan {
         self.draft.kubernetes()
     }
 
-    /// A little less than the image's files will take.
+    /// A low estimate of the total size of the image's files, in bytes.
     pub(super) fn expected_size(&self) -> u64 {
         let packages = self.draft.resolved.packages.packages().map(|it| it.installed_size);
         let images = self.preload.archives.iter().map(|archive| archive.blob.size);
@@ -147,7 +147,8 @@ impl Plan {
             return Ok(Lock { images, pulled, ..self.draft.clone() });
         };
         given.check_images(&images, 0)?;
-        // The lock's have their aliases, whether or not the request gives those again.
+        // Use the lock's list of images, which has their aliases even if the request does not
+        // repeat them.
         Ok(Lock { images: given.images.clone(), pulled, ..self.draft.clone() })
     }
 
@@ -171,7 +172,7 @@ impl Plan {
     }
 }
 
-/// A folder that is taken, or cannot be written, should not cost a download to find.
+/// Locks the output folder before any download, so that a busy or unwritable one fails quickly.
 fn lock_named_output(request: &Request, formats: &[Format]) -> Result<Option<Output>> {
     let named = request.output.as_deref().filter(|_| !request.dry_run);
     named.map(|folder| Output::lock(folder, formats)).transpose()

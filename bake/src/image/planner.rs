@@ -20,7 +20,7 @@ use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{
     self, Documents, ProgramSet, Release, ReleaseRequest, Spec, Version, end_of_life, version_rules,
 };
-use crate::lock::{self, Asked, Lock, Resolved, digests};
+use crate::lock::{self, Lock, Requested, Resolved, digests};
 use crate::recipe::{Engine, Recipe, has_passed};
 use crate::setting_names::{CONTAINERD, DISTRO, KUBERNETES};
 use crate::stages::disk;
@@ -37,7 +37,7 @@ pub(super) struct Planner<'a> {
     /// The lock to follow.
     lock: Option<&'a Lock>,
     containerd: ContainerdChoice,
-    asked: Asked,
+    asked: Requested,
 }
 
 /// The release, its source and licences, and the pause image to go with it.
@@ -45,13 +45,13 @@ pub(super) struct FetchedKubernetes {
     release: Release,
     pub(super) documents: Documents,
     pause_image: Reference,
-    /// What was restored while the release was unpacked.
+    /// The last bake's tree, if it was restored from the cache while the release was unpacked.
     pub(super) guess: Option<Guess>,
 }
 
 pub(super) struct ChosenPackages {
     resolved: Resolved,
-    /// Whether they are those of the request's lock.
+    /// Whether the packages were taken from the request's lock, and not chosen from the archives.
     are_locked: bool,
 }
 
@@ -104,7 +104,8 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Reads the indexes while Kubernetes is fetched, unless the lock has the packages.
+    /// Fetches Kubernetes and, at the same time, the package indexes, unless the lock pins the
+    /// packages.
     pub(super) async fn fetch_kubernetes_and_indexes(
         &self,
     ) -> Result<(FetchedKubernetes, Option<Available<'a>>)> {
@@ -113,7 +114,8 @@ impl<'a> Planner<'a> {
             if self.lock.is_some() && !self.request.update_packages {
                 return Ok(None);
             }
-            // A wrong version should not cost their download to find.
+            // Wait until the version is accepted, so that an unsupported one fails before this
+            // download.
             version_accepted.notified().await;
             let Inputs { recipe, mirrors, debs, .. } = self.inputs;
             Available::open(self.context, recipe, mirrors, debs).await.map(Some)
@@ -157,7 +159,8 @@ impl<'a> Planner<'a> {
         Guess::make(self.context, &self.inputs.recipe, root).await
     }
 
-    /// An update that finds nothing new keeps the lock's packages.
+    /// Resolves the packages, or takes them from the lock. An update that finds nothing new keeps
+    /// the lock's, so that the image stays the same.
     pub(super) async fn choose_packages(
         &self,
         kubernetes: &FetchedKubernetes,
@@ -178,8 +181,8 @@ impl<'a> Planner<'a> {
         Ok(ChosenPackages { resolved: locked.clone(), are_locked: true })
     }
 
-    /// The runtime's programs that the user or upstream supplies. An optional one that cannot be
-    /// had is taken out of `packages`.
+    /// Gets the runtime's programs that come from GitHub or the user's tarball. If an optional one
+    /// cannot be downloaded, it is removed from `packages` with a warning.
     pub(super) async fn fetch_runtime_programs(
         &self,
         kubernetes: &FetchedKubernetes,
@@ -193,12 +196,13 @@ impl<'a> Planner<'a> {
         let files = join_all(assets.iter().map(|asset| asset.download(context))).await;
         let mut programs = self.containerd.programs();
         for (asset, file) in assets.into_iter().zip(files) {
-            let can_go = !packages.are_locked && asset.is_optional(&kubernetes.release.version);
-            if let (Err(error), true) = (&file, can_go) {
+            let is_optional =
+                !packages.are_locked && asset.is_optional(&kubernetes.release.version);
+            if let (Err(error), true) = (&file, is_optional) {
                 context.progress.warn(&format!("the node will have no {}: {error:#}", asset.name));
                 continue;
             }
-            let file = file.hint(without_github(runtime.engine))?;
+            let file = file.hint(hint_without_github(runtime.engine))?;
             programs.0.extend(asset.programs(context, file, architecture).await?.0);
             runtime.downloads.push(asset);
         }
@@ -226,7 +230,8 @@ impl<'a> Planner<'a> {
         if let Some(lock) = self.lock {
             return lock.pulled.contains_key(pause_image);
         }
-        // Whoever has redirected the official download can hardly reach the official registry.
+        // A user who needs a mirror of the download site probably cannot reach the official
+        // registry either, so the default pause image is not pulled for them.
         let site = self.context.environment.kubernetes_site.as_str().trim_end_matches('/');
         let can_pull = site == KUBERNETES_SITE && version_rules::of(&release.version).preload_pause;
         release.official.is_some() && (can_pull || self.inputs.pause_image.is_some())
@@ -260,7 +265,7 @@ impl<'a> Planner<'a> {
         Ok(Sources { archives, snapshot })
     }
 
-    /// The image's lock, as yet without the preloaded images.
+    /// The image's lock, without the preloaded images, which are added once they are pulled.
     pub(super) fn draft_lock(
         self,
         kubernetes: &FetchedKubernetes,
@@ -316,13 +321,13 @@ fn warn_if_unknown(context: &Context, version: &Version) {
     let Some(newest) = version_rules::outdated_by(version) else { return };
     context.progress.warn(&format!(
         "Kubernetes {version} is newer than this kbake's rules, so it gets the runtime and settings of {}.{}; \
-         upgrade kbake, or prove the image in a cluster with `kbake verify`",
+         upgrade kbake, or test the image with `kbake verify --cluster`",
         newest.major(),
         newest.minor()
     ));
 }
 
-fn without_github(engine: Engine) -> String {
+fn hint_without_github(engine: Engine) -> String {
     let mirror = "without GitHub, set KBAKE_GITHUB_URL to a mirror";
     match engine {
         Engine::Containerd => format!("{mirror}, or give {CONTAINERD} `distro` or a tarball"),

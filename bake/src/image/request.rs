@@ -1,4 +1,4 @@
-//! What a caller asks of a bake.
+//! The settings and input files of a bake, as the caller gives them.
 
 use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
@@ -13,7 +13,7 @@ use kbake_common::size::GIB;
 
 use crate::formats::Format;
 use crate::kubernetes::SourceCode;
-use crate::lock::{Asked, DiskSize, Lock, TARBALL};
+use crate::lock::{DiskSize, Lock, Requested, TARBALL};
 use crate::recipe::Variant;
 use crate::setting_names::FORMAT;
 
@@ -22,21 +22,22 @@ use crate::setting_names::FORMAT;
 pub struct Request {
     /// A built-in recipe's name, or a recipe file.
     pub distro: String,
-    /// With none, the recipe's own.
+    /// The default is the recipe's architecture.
     pub architecture: Option<Architecture>,
-    /// What the node is to have beyond the recipe's plain one.
+    /// Secure Boot and hardening.
     pub features: Features,
-    /// A version, marker, URL, tarball or folder. With none, the lock's or else the recipe's default.
+    /// A version, marker, URL, tarball or folder. The default is the lock's version, or else the
+    /// recipe's.
     pub kubernetes: Option<String>,
     /// Where Kubernetes' source comes from.
     pub source: SourceCode,
-    /// With none, `out/DISTRO-VERSION-ARCH`.
+    /// The output folder. The default is `out/DISTRO-VERSION-ARCH`.
     pub output: Option<PathBuf>,
-    /// `NAME` or `NAME=VERSION`.
+    /// Extra packages, each as `NAME` or `NAME=VERSION`.
     pub packages: Vec<String>,
-    /// Package files.
+    /// Extra packages as `.deb` files.
     pub debs: Vec<PathBuf>,
-    /// Trees to copy in, a later one over an earlier.
+    /// Folders to copy into the image. A later one's files replace an earlier one's.
     pub overlays: Vec<PathBuf>,
     /// Scripts to run in the image, in order.
     pub scripts: Vec<PathBuf>,
@@ -44,29 +45,30 @@ pub struct Request {
     pub ca_certificates: Vec<PathBuf>,
     /// Container images: references, archives, or `kubeadm`.
     pub preload: Vec<String>,
-    /// Pairs of a preloaded image and a further name that it gets on the node.
+    /// Pairs of a preloaded image and an additional name that it gets on the node.
     pub preload_aliases: Vec<(Reference, Reference)>,
-    /// With none, the one that kubeadm names.
+    /// The pods' sandbox image. The default is the one that kubeadm lists.
     pub pause_image: Option<String>,
-    /// `HOST=URL`.
+    /// The node's mirrors of container registries, each as `HOST=URL`.
     pub registry_mirrors: Vec<String>,
     /// A program that gives kubelet registry logins.
     pub credential_provider: Option<PathBuf>,
-    /// `distro`, a version or a tarball. With none, the distro's if it suits Kubernetes.
+    /// `distro`, a version or a tarball. The default is the distro's, if it supports this
+    /// Kubernetes.
     pub containerd: Option<String>,
-    /// `[NAME=]URL`.
+    /// Mirrors from which to download the package archives, each as `[NAME=]URL`.
     pub mirrors: Vec<String>,
     /// The size of the disk.
     pub size: DiskSize,
-    /// The formats to publish. With none, the raw disk, which is written in any case.
+    /// The formats to publish. The default is the raw disk, which is written in any case.
     pub formats: Vec<Format>,
-    /// What to bake, exactly. The rest of the request must fit it; see [`Lock::request`].
+    /// A lock that pins the bake. The rest of the request must match it; see [`Lock::request`].
     pub lock: Option<Lock>,
-    /// Whether to take today's packages, and all else from the lock.
+    /// Whether to choose the packages again from today's archives, and take the rest from the lock.
     pub update_packages: bool,
     /// Whether to download nothing, and use only the cache.
     pub offline: bool,
-    /// Whether the plan will only be looked at, so that the output folder must be left alone.
+    /// Whether the plan will not be run, in which case the output folder is not created or locked.
     pub dry_run: bool,
 }
 
@@ -114,7 +116,7 @@ impl Request {
             .any(|file| file.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0))
     }
 
-    /// Each once, in an order that does not depend on the request's.
+    /// The requested formats, sorted and without duplicates, so that their order changes no output.
     pub(super) fn formats(&self) -> Result<Vec<Format>> {
         let mut formats = BTreeSet::from_iter(self.formats.iter().copied());
         if formats.contains(&Format::Qcow2) && formats.contains(&Format::Qcow2Compressed) {
@@ -129,9 +131,10 @@ impl Request {
 }
 
 impl Lock {
-    /// A request for the image again. The caller adds what only files can supply, such as overlays.
+    /// A request that bakes this lock's image again. A lock has no paths, so the caller must add
+    /// the overlays, scripts and other files.
     pub fn request(self) -> Request {
-        let Asked { distro, architecture, features, size, containerd, extra_packages, .. } =
+        let Requested { distro, architecture, features, size, containerd, extra_packages, .. } =
             self.asked.clone();
         Request {
             size,

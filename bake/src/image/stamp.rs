@@ -1,4 +1,6 @@
-//! Knows that an output folder still holds the image of a lock, without reading its gigabytes.
+//! Tells whether an output folder still holds the image of a lock, without reading the disk.
+//!
+//! After a bake, the metadata of its files is recorded in the cache. That record is the stamp.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -10,7 +12,7 @@ use crate::cache::{Cache, key};
 use crate::formats::Format;
 use crate::lock::Lock;
 
-/// A file's inode, length and time of change. No program can write to a file and keep that time.
+/// A file's inode, length and change time. Unlike the modification time, that cannot be set back.
 type FileState = (u64, u64, i64, i64);
 
 pub(crate) struct Stamp<'a> {
@@ -27,7 +29,8 @@ impl<'a> Stamp<'a> {
         folder: &Path,
         files: &[&str],
     ) -> Result<Self> {
-        // Two builds of kbake can have one version.
+        // The executable is part of the key, because two development builds can share a version
+        // number.
         let program = fs_err::metadata("/proc/self/exe")?;
         let program = (program.len(), program.mtime(), program.mtime_nsec());
         let place = fs_err::metadata(folder)?;
@@ -35,8 +38,8 @@ impl<'a> Stamp<'a> {
         Ok(Self { cache, key, files: files.iter().map(|name| folder.join(name)).collect() })
     }
 
-    /// Whether every file is as [`Stamp::write`] found it.
-    pub(crate) fn holds(&self) -> bool {
+    /// Whether no file has changed since [`Stamp::write`] was called for the same lock and folder.
+    pub(crate) fn is_current(&self) -> bool {
         self.states().is_ok_and(|states| self.cache.recall(self.key) == Some(states))
     }
 

@@ -7,7 +7,7 @@ use crate::host;
 use crate::lock::DiskSize;
 use crate::sandbox::Root;
 
-/// An empty one, for a disk of `size`.
+/// Creates an empty tree in the sandbox, for a disk of `size`.
 pub(super) async fn create(context: &Context, size: DiskSize) -> Result<Root> {
     context.sandbox().await?.root("image", capacity(size)).await
 }

@@ -11,7 +11,8 @@ use crate::recipe::Recipe;
 use crate::stages::emulator;
 
 impl Request {
-    /// The release that `kubernetes` names now, for this request's architecture and over its mirrors.
+    /// Finds the version that `kubernetes` stands for now, with this request's architecture and
+    /// mirrors.
     pub async fn resolve_kubernetes(
         &self,
         kubernetes: &str,
@@ -19,7 +20,8 @@ impl Request {
     ) -> Result<ResolvedKubernetes> {
         let recipe = Recipe::load(&self.distro, self.variant())?;
         let context = Context::open(transfers)?.running(recipe.architecture);
-        // Any other may have to be asked for its version.
+        // A tarball or folder may reveal its version only when its kubelet is run, which needs an
+        // emulator on another architecture.
         if !matches!(Spec::parse(kubernetes)?, Spec::Official(_)) && context.foreign.is_some() {
             let mirrors = Mirrors::new(&context.environment, &self.mirrors, &recipe.repositories)?;
             emulator::prepare(&context, &mirrors).await?;

@@ -1,4 +1,4 @@
-//! Picks what kbake needs out of a release tarball of any era, or a folder, into the cache.
+//! Copies the files that kbake needs from a release's tarball or folder into the cache.
 
 use std::collections::BTreeMap;
 use std::io::{self, Read};
@@ -91,7 +91,7 @@ impl Contents {
         let has_programs =
             |path: &PathBuf| program_set.programs().any(|name| path.join(name).is_file());
         let programs = PROGRAM_FOLDERS.map(|name| folder.join(name)).into_iter().find(has_programs);
-        // Each place, its name in a tarball, and how deep to look.
+        // Each path to search, the name that it has in a tarball, and how deep to look.
         let places = ["version", "kubernetes-src.tar.gz", "LICENSES"]
             .map(|name| (folder.join(name), name, usize::MAX));
         let places = places.into_iter().chain(programs.map(|path| (path, "bin", 1)));

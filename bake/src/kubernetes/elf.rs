@@ -1,4 +1,4 @@
-//! Tells a program for the image's machine from one for another.
+//! Checks that a file is a Linux executable for the image's architecture.
 
 use std::io::Read;
 use std::path::Path;

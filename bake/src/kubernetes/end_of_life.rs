@@ -1,4 +1,4 @@
-//! When the makers of a container runtime stop fixing it: overlays/data/runtimes.toml, looked up.
+//! Looks up a container runtime's end of life in overlays/data/runtimes.toml.
 
 use std::collections::BTreeMap;
 
@@ -19,7 +19,7 @@ struct Line {
 
 fn of(engine: Engine, version: &Version) -> Option<Date> {
     let mut engines: BTreeMap<String, Vec<Line>> = crate::data::table("runtimes.toml");
-    // No range has a pre-release, or Docker's `17.3.2-ce`.
+    // Drop any suffix, such as `-rc.1` or Docker's `-ce`, because no version range would match it.
     let release = Version::new(version.major, version.minor, version.patch);
     let lines = engines.remove(&engine.to_string())?;
     lines.iter().find(|line| line.versions.matches(&release)).map(|line| line.end_of_life)
@@ -30,7 +30,7 @@ pub(crate) fn warning(runtime: &Runtime) -> Option<String> {
     let Runtime { engine, version, packaged, .. } = runtime;
     let end = of(*engine, version).filter(|&day| has_passed(day))?;
     let version = runtime.version_text();
-    let mut text = format!("{engine} {version} has had no fixes from its makers since {end}");
+    let mut text = format!("{engine} {version} has had no upstream fixes since {end}");
     if *engine == Engine::Containerd {
         let distro = if *packaged { "the distro may still fix its package, and " } else { "" };
         text += &format!("; {distro}{CONTAINERD} takes a newer version");

@@ -1,4 +1,5 @@
-//! Asks a release's own programs, in a root with no network that can only read the host's libraries.
+//! Runs a release's programs to learn its version and images. They run in a sandbox with no
+//! network, which can only read the host's libraries.
 
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -12,7 +13,8 @@ use crate::cache::{Blob, key};
 use crate::context::Context;
 use crate::sandbox::Entry;
 
-/// kubelet needs glibc, which a host such as Alpine lacks, so the static ones are asked next.
+/// Commands that print the version, tried in order. kubelet needs glibc, which a host such as
+/// Alpine lacks, so statically linked programs follow it.
 const VERSION_COMMANDS: [&[&str]; 4] = [
     &["kubelet", "--version"],
     &["kubeadm", "version", "--output=short"],
@@ -38,7 +40,7 @@ pub(super) async fn run(context: &Context, program: Blob, command: &[&str]) -> R
 }
 
 pub(super) async fn version(context: &Context, contents: &Contents) -> Result<Version> {
-    // Its failure has another remedy.
+    // Start the sandbox first, so that its failure is not reported as a problem with the release.
     context.sandbox().await?;
     let mut failure = anyhow::anyhow!("it has no kubelet");
     for command in VERSION_COMMANDS {

@@ -13,7 +13,8 @@ use crate::context::Context;
 pub struct ResolvedKubernetes {
     /// Its version, with the `v`.
     pub version: String,
-    /// A value for a request's `kubernetes` that keeps naming it: a marker has become a version.
+    /// A value for a request's `kubernetes` that will always name this release: a marker is
+    /// replaced by the version.
     pub spec: String,
 }
 
@@ -23,7 +24,7 @@ pub async fn kubeadm_images(kubernetes: &str, transfers: &Transfers) -> Result<V
     any_release(&context, &Spec::parse(kubernetes)?).await?.kubeadm_images(&context).await
 }
 
-/// The release that `kubernetes`, which is as in a request, names now.
+/// Finds the version that `kubernetes` stands for now. It is written as in a request.
 pub async fn resolve_kubernetes(
     kubernetes: &str,
     transfers: &Transfers,
@@ -31,7 +32,8 @@ pub async fn resolve_kubernetes(
     resolve(&Context::open(transfers)?, kubernetes).await
 }
 
-/// A release that is no official one must be for the architecture that `context` runs.
+/// Finds the version that `kubernetes` stands for now. A tarball, URL or folder must be for the
+/// architecture that `context` can run.
 pub(crate) async fn resolve(context: &Context, kubernetes: &str) -> Result<ResolvedKubernetes> {
     let spec = Spec::parse(kubernetes)?;
     if let Spec::Official(name) = &spec {

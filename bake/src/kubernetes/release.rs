@@ -23,14 +23,14 @@ pub(crate) struct Release {
     pub(crate) official: Option<url::Url>,
 }
 
-/// What is wanted of a release.
+/// Which release to fetch, and which of its programs.
 pub(crate) struct ReleaseRequest<'a> {
     pub(crate) spec: &'a Spec,
     pub(crate) architecture: Architecture,
     pub(crate) program_set: ProgramSet,
-    /// Refuses a version, and is asked as soon as the version is known.
+    /// Returns an error for an unsupported version. It is called as soon as the version is known.
     pub(crate) accept: &'a (dyn Fn(&Version) -> Result<()> + Sync),
-    /// Work for the other cores. It is dropped unless a tarball has to be unpacked.
+    /// Other work to do while a tarball is unpacked. It is not run if nothing needs unpacking.
     pub(crate) while_unpacking: BoxFuture<'a, ()>,
 }
 
@@ -95,14 +95,14 @@ impl Release {
             .hint("name the images one by one")
     }
 
-    /// The pause image that kubeadm names or, where it cannot say, the one of this era.
+    /// The pause image that kubeadm lists, or else the one in kubernetes.toml for this version.
     pub(crate) async fn pause_image(&self, context: &Context) -> Result<Reference> {
         let named =
             self.kubeadm_images(context).await.unwrap_or_default().into_iter().find(is_pause);
         named.map_or_else(|| self.fill(&version_rules::of(&self.version).pause_image), Ok)
     }
 
-    /// An image of kubernetes.toml, for this release.
+    /// Fills in `{arch}` and `{version}` in an image name from kubernetes.toml.
     fn fill(&self, image: &str) -> Result<Reference> {
         let tag = self.version.to_string().replace('+', "_");
         image.replace("{arch}", self.architecture.as_str()).replace("{version}", &tag).parse()
@@ -118,7 +118,7 @@ pub(crate) async fn listed_images(
     let flag = format!("--kubernetes-version={version}");
     let output =
         probe::run(context, kubeadm, &["kubeadm", "config", "images", "list", &flag]).await?;
-    // Its warnings have spaces, so are no references.
+    // kubeadm's warnings contain spaces, so they do not parse as references and are skipped.
     Ok(output.lines().filter_map(|line| line.parse().ok()).collect())
 }
 

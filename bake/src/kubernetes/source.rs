@@ -24,11 +24,11 @@ const LICENCES_PATH: &str = "/usr/local/share/doc/kubernetes/LICENSES";
 /// Where Kubernetes' source comes from.
 #[derive(Debug, Clone)]
 pub enum SourceCode {
-    /// The release, which must have it.
+    /// From the release. The bake fails if that has no source.
     Release,
-    /// A tarball of the caller's.
+    /// From this tarball.
     Tarball(PathBuf),
-    /// Nowhere: the image has none.
+    /// The image gets no source.
     None,
 }
 
@@ -48,7 +48,7 @@ impl Documents {
     }
 
     pub(crate) fn entries(&self, cache: &Cache) -> Vec<Entry> {
-        // Collected, as joining an empty path would add a slash.
+        // Collect the components, because `join` with an empty path would add a trailing slash.
         let path = |below: &Path| {
             Path::new(LICENCES_PATH).components().chain(below.components()).collect()
         };
@@ -60,14 +60,14 @@ impl Documents {
 
 /// What a source tarball turned out to hold.
 #[derive(Default, Serialize, Deserialize)]
-struct Inside {
+struct SourceContents {
     has_code: bool,
     licences: Licences,
     /// Kubernetes' own `LICENSE`, for a tree from before `LICENSES`.
     licence: Option<Blob>,
 }
 
-impl Cached for Inside {
+impl Cached for SourceContents {
     fn blobs(&self) -> Vec<Blob> {
         self.licences.values().chain(&self.licence).copied().collect()
     }
@@ -93,7 +93,7 @@ pub(crate) async fn documents(
         },
     };
     let (source, inside) = found.unzip();
-    let Inside { licences, licence, .. } = inside.unwrap_or_default();
+    let SourceContents { licences, licence, .. } = inside.unwrap_or_default();
     let own = licence.map(|blob| Licences::from([("".into(), blob)])).unwrap_or_default();
     let licences =
         [release.contents.licences.clone(), licences, own].into_iter().find(|it| !it.is_empty());
@@ -103,7 +103,7 @@ pub(crate) async fn documents(
     Ok(Documents { source, licences: licences.unwrap_or_default() })
 }
 
-async fn from_user(context: &Context, path: &Path) -> Result<(Blob, Inside)> {
+async fn from_user(context: &Context, path: &Path) -> Result<(Blob, SourceContents)> {
     let path = path.to_owned();
     let blob = context.with_cache(move |cache| cache.import_tarball(&path)).await?;
     match inspect(context, blob).await? {
@@ -112,7 +112,10 @@ async fn from_user(context: &Context, path: &Path) -> Result<(Blob, Inside)> {
     }
 }
 
-async fn from_release(context: &Context, release: &Release) -> Result<Option<(Blob, Inside)>> {
+async fn from_release(
+    context: &Context,
+    release: &Release,
+) -> Result<Option<(Blob, SourceContents)>> {
     let inspect = async |blob| {
         (inspect(context, blob).await)
             .context("cannot use the release's kubernetes-src.tar.gz")
@@ -131,22 +134,22 @@ async fn from_release(context: &Context, release: &Release) -> Result<Option<(Bl
     }
 }
 
-async fn inspect(context: &Context, blob: Blob) -> Result<Option<(Blob, Inside)>> {
+async fn inspect(context: &Context, blob: Blob) -> Result<Option<(Blob, SourceContents)>> {
     let work = context.with_cache(move |cache| look_inside(cache, blob));
     let inside = context.remember(key("source", &blob), work).await?;
     Ok(inside.has_code.then_some((blob, inside)))
 }
 
-fn look_inside(cache: &Cache, blob: Blob) -> Result<Inside> {
+fn look_inside(cache: &Cache, blob: Blob) -> Result<SourceContents> {
     let (path, mut magic) = (cache.path(&blob), Vec::new());
     fs_err::File::open(&path)?.take(2).read_to_end(&mut magic)?;
     if magic != GZIP_MAGIC {
         reject!("it is not compressed with gzip"; "the image keeps it as a .tar.gz, so pack it as one");
     }
-    let mut inside = Inside::default();
+    let mut inside = SourceContents::default();
     tarball::each_file(&path, |path, file| {
         let store = |file| cache.store(key("licence", &path), file);
-        // Some have a top folder and some do not.
+        // Some source tarballs have a top folder, and some do not.
         match tarball::names(path)[..] {
             ["LICENSES", ref below @ ..]
             | [_, "LICENSES", ref below @ ..]

@@ -103,7 +103,7 @@ fn unpack(
     tarball::each_file(&cache.path(&file), |path, content| {
         let Some(&name) = tarball::names(path).last() else { return Ok(()) };
         let blob = cache.store(key("program", &(file, name)), content)?;
-        // The rest is a README and a licence.
+        // Skip the tarball's other files, such as its README and licence.
         if check_executable(&cache.path(&blob), architecture).is_ok() {
             programs.0.insert(format!("{destination}{name}"), blob);
         }

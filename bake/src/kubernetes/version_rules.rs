@@ -1,11 +1,11 @@
-//! What differs between versions of Kubernetes: overlays/data/kubernetes.toml, looked up.
+//! Looks up the settings that depend on Kubernetes' version in overlays/data/kubernetes.toml.
 
 use semver::VersionReq;
 use serde::Deserialize;
 
 use super::Version;
 
-/// All that holds for one version.
+/// The settings for one version of Kubernetes.
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct VersionRules {
@@ -22,11 +22,11 @@ pub(crate) struct VersionRules {
     pub(crate) cgroup_driver: String,
     pub(crate) kubelet_arguments: Vec<String>,
     pub(crate) credential_provider_api: Option<String>,
-    /// The versions of containerd that its makers support with it.
+    /// The versions of containerd that the containerd project supports with this Kubernetes.
     pub(super) containerd: Vec<VersionReq>,
     pub(super) upstream_containerd: semver::Version,
     pub(super) cni_plugins: String,
-    /// With none, the first of the same minor version.
+    /// The version of crictl. The default is the `.0` release of the same minor version.
     pub(super) crictl: Option<String>,
 }
 
@@ -49,7 +49,7 @@ pub(crate) fn outdated_by(version: &Version) -> Option<Version> {
     ((version.major(), version.minor()) > (newest.major(), newest.minor())).then_some(newest)
 }
 
-/// Each rule whose range has the version applies, a later one over an earlier.
+/// Merges every rule whose range includes `version`. A later rule overrides an earlier one.
 pub(crate) fn of(version: &Version) -> VersionRules {
     let rules = crate::data::table::<File>("kubernetes.toml").rule.into_iter();
     let rules = rules.filter(|rule| version.is_in(&rule.versions));

@@ -28,7 +28,8 @@ pub(super) fn of(stored: &impl Serialize) -> Digest {
     Digest::of(serde_json::to_vec(stored).expect("it is plain data"))
 }
 
-/// Each built-in overlay's or script's digest, after the count of the user's own that come before it.
+/// One digest for all built-in overlays and scripts. Each comes with the number of the user's own
+/// that are applied before it, since the order affects the image.
 pub(crate) fn of_built_in(digests: &[(usize, Digest)]) -> Digest {
     of(&digests)
 }
@@ -124,7 +125,7 @@ fn slow_digest(cache: &Cache, secret: Digest, salt: Digest) -> Result<Digest> {
     Ok(digest)
 }
 
-/// Each certificate's path in the image, and its text.
+/// Hashes the CA certificates, each given as its path in the image and its text.
 pub(crate) fn of_certificates(certificates: &[(String, String)]) -> Digest {
     #[derive(Serialize)]
     struct Entry<'a> {
@@ -150,7 +151,7 @@ pub(crate) fn of_certificates(certificates: &[(String, String)]) -> Digest {
     of(&Vec::from_iter(entries))
 }
 
-/// The mirrors of each registry, and the credential provider's name and program.
+/// Hashes the mirrors of each registry, and the credential provider's name and program.
 pub(crate) fn of_registries(
     mirrors: &BTreeMap<String, Vec<Url>>,
     provider: Option<(&str, &Blob)>,
@@ -230,7 +231,8 @@ struct Runtime<'a> {
     static_upstream: bool,
 }
 
-/// Without its overlays and scripts, which have digests of their own, and without any URL.
+/// Hashes a recipe. Its overlays and scripts have their own digests, and URLs are left out because
+/// a mirror does not change the image.
 pub(crate) fn of_recipe(recipe: &recipe::Recipe) -> Digest {
     let hardware = &recipe.hardware;
     of(&Recipe {

@@ -23,28 +23,28 @@ use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{Documents, Release, Version};
 use crate::setting_names::LOCK;
 
-/// All that went into an image. With the same kbake, the same lock gives the same bytes.
+/// Every input of an image. With the same kbake, the same lock gives the same bytes.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Lock {
     pub(crate) format: data::Format,
     pub(crate) kbake: String,
     #[serde(flatten)]
-    pub(crate) asked: Asked,
+    pub(crate) asked: Requested,
     pub(crate) kubernetes: Kubernetes,
     /// The runtime's programs that no package supplies.
     pub(crate) programs: Programs,
     pub(crate) pause_image: Reference,
     /// The digest that each registry gave for a name.
     pub(crate) pulled: BTreeMap<Reference, Digest>,
-    /// Those from files, and then those of `pulled`, in its order.
+    /// The preloaded images: first those from files, and then those of `pulled`, in its order.
     pub(crate) images: Vec<Archive>,
     #[serde(flatten)]
     pub(crate) resolved: Resolved,
 }
 
-/// The part of a request that is known before anything is downloaded. It holds no path.
+/// The settings and file digests of a request, which are known before anything is downloaded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Asked {
+pub(crate) struct Requested {
     pub(crate) distro: String,
     pub(crate) architecture: Architecture,
     #[serde(flatten)]
@@ -53,21 +53,22 @@ pub(crate) struct Asked {
     /// `distro`, a version, or `tarball`.
     pub(crate) containerd: Option<String>,
     pub(crate) extra_packages: BTreeSet<String>,
-    /// By package name.
+    /// The digest of each `.deb` file, by its package's name.
     pub(crate) debs: BTreeMap<String, Digest>,
-    /// The recipe, overlays, scripts and the like.
+    /// The digests of the recipe, overlays, scripts, certificates and registry settings.
     pub(crate) inputs: BTreeMap<String, Digest>,
 }
 
-/// Stands for any tarball as the choice of containerd. Its programs are pinned by hash.
+/// What a lock records as `containerd` when that was a tarball. `programs` pins its contents.
 pub(crate) const TARBALL: &str = "tarball";
 
-/// All that the archives had a say in, pinned.
+/// Everything that was decided from the package archives.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Resolved {
-    /// The image's own.
+    /// The image's timestamp.
     pub(crate) time: Timestamp,
-    /// That of the newest `Release`, under which a snapshot archive has the packages.
+    /// The date of the newest `Release` file, by which the packages are found in a snapshot
+    /// archive.
     pub(crate) released: Option<Timestamp>,
     pub(crate) runtime: Runtime,
     pub(crate) apt_sources: Vec<AptSource>,
@@ -75,22 +76,22 @@ pub(crate) struct Resolved {
     pub(crate) tools: Vec<Pinned>,
 }
 
-/// A repository as the image's own apt gets it.
+/// A repository that is listed in the image's apt sources.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct AptSource {
     pub(crate) name: String,
-    /// The key, unless the distro's keyring package has it.
+    /// Its signing key. This is empty if the distro's keyring package has the key.
     #[serde(with = "hex")]
     pub(crate) key: Vec<u8>,
 }
 
-/// The files of a release that an image takes.
+/// The version of Kubernetes, and the digests of its files in the image.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Kubernetes {
     pub(crate) version: Version,
     pub(crate) binaries: BTreeMap<String, Blob>,
     pub(crate) source: Option<Blob>,
-    /// Of all the licence files together, as there are hundreds.
+    /// One digest for all the licence files, as there are hundreds.
     pub(crate) licences: Digest,
 }
 
@@ -130,12 +131,13 @@ impl Lock {
             .map(|(archive, (_, digest))| (archive, *digest))
     }
 
-    /// Names the lock's content, however its file is laid out.
+    /// A digest of the lock's content, which does not depend on how its file is formatted.
     pub fn digest(&self) -> Digest {
         digests::of(self)
     }
 
-    /// What the disk's ids derive from. When the archives had the packages makes no other image.
+    /// The digest from which the disk's UUIDs are derived. It leaves out `released`, so that a
+    /// newer `Release` file with the same packages gives the same disk.
     pub(crate) fn seed(&self) -> Digest {
         let mut image = self.clone();
         image.resolved.released = None;
@@ -147,7 +149,8 @@ impl Lock {
         self.kubernetes.version.to_string()
     }
 
-    /// The image's own time.
+    /// The image's timestamp, which comes from the archives or `SOURCE_DATE_EPOCH`, never the
+    /// clock.
     pub fn time(&self) -> Timestamp {
         self.resolved.time
     }

@@ -1,4 +1,4 @@
-//! Whether a lock fits a request, and how two sets of packages differ.
+//! Compares a lock with a request, and lists the differences.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
@@ -11,7 +11,7 @@ use kbake_common::reference::Reference;
 use serde::Serialize;
 
 use super::digests::{CERTIFICATES, REGISTRIES};
-use super::{Asked, Kubernetes, Lock};
+use super::{Kubernetes, Lock, Requested};
 use crate::cache::Blob;
 use crate::debian::Selection;
 use crate::image_archive::Archive;
@@ -25,7 +25,7 @@ use crate::setting_names::{
 /// A package that an update adds, removes or replaces.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Change {
-    /// Its name.
+    /// The package's name.
     pub package: String,
     /// The version in the lock.
     pub from: Option<String>,
@@ -34,7 +34,8 @@ pub struct Change {
 }
 
 pub(crate) fn changes<'a>(old: &'a Selection, new: &'a Selection) -> Vec<Change> {
-    // By content too, as a user's own package can be rebuilt under one version.
+    // Compare digests as well as versions, as a user's package can be rebuilt with the same
+    // version.
     let by_name = |selection: &'a Selection| -> BTreeMap<_, _> {
         selection.packages().map(|it| (&it.name, (&it.version, it.blob))).collect()
     };
@@ -46,7 +47,7 @@ pub(crate) fn changes<'a>(old: &'a Selection, new: &'a Selection) -> Vec<Change>
     differing(&old, &new).map(change).collect()
 }
 
-/// The error of a lock that was made for another request.
+/// The error for a lock that does not match the request. It has a line for each difference.
 #[derive(Debug)]
 pub struct LockMismatch(Vec<String>);
 
@@ -58,7 +59,7 @@ impl Display for LockMismatch {
 
 impl std::error::Error for LockMismatch {}
 
-/// What differs, a line each.
+/// Collects the lines of a [`LockMismatch`].
 #[derive(Default)]
 struct Differences(Vec<String>);
 
@@ -76,7 +77,8 @@ impl Differences {
         }
     }
 
-    /// Things that are known by their content.
+    /// Adds a line for each name that only one side has, or whose content differs. `kind` starts
+    /// it.
     fn files<K: Ord + Display, V: PartialEq>(
         &mut self,
         kind: &str,
@@ -93,7 +95,7 @@ impl Differences {
         self.files(kind, &map(locked), &map(asked));
     }
 
-    fn refuse(self) -> Result<()> {
+    fn into_result(self) -> Result<()> {
         if self.0.is_empty() {
             return Ok(());
         }
@@ -110,7 +112,7 @@ impl Lock {
     /// names the overlay or script that changed, given its digests in the lock and in the request.
     pub(crate) fn check_request(
         &self,
-        asked: &Asked,
+        asked: &Requested,
         pause_image: Option<&Reference>,
         update: bool,
         describe_change: &dyn Fn(Digest, Digest) -> Option<String>,
@@ -140,26 +142,27 @@ impl Lock {
             let origin = origin.map(|origin| format!(" ({origin})")).unwrap_or_default();
             differences.0.push(format!("{name}: {}{origin}", how_it_differs(locked, asked)));
         }
-        differences.refuse()
+        differences.into_result()
     }
 
     pub(crate) fn check_programs(&self, programs: &Programs) -> Result<()> {
         let mut differences = Differences::default();
         differences.files("", &self.programs.0, &programs.0);
-        differences.refuse()
+        differences.into_result()
     }
 
-    /// `references` are those that no archive of the request holds.
+    /// Fails unless `references`, the images that the request would pull, are those that the lock
+    /// pulled.
     pub(crate) fn check_pulls(&self, references: &[Reference]) -> Result<()> {
         let mut differences = Differences::default();
         differences.names(
             &format!("{PRELOAD} "),
             [self.pulled.keys().collect(), references.iter().collect()],
         );
-        differences.refuse()
+        differences.into_result()
     }
 
-    /// The lock must have given its images each of the `aliases` too.
+    /// Fails if the request gives a preloaded image an additional name that the lock does not have.
     pub(crate) fn check_aliases<'a>(
         &self,
         aliases: impl Iterator<Item = &'a Reference>,
@@ -168,11 +171,11 @@ impl Lock {
         let mut differences = Differences::default();
         differences
             .names("the preloaded name ", [BTreeSet::new(), aliases.filter(is_new).collect()]);
-        differences.refuse()
+        differences.into_result()
     }
 
-    /// `images` lack those that are yet to be pulled, which `absent` counts.
-    pub(crate) fn check_images(&self, images: &[Archive], absent: usize) -> Result<()> {
+    /// Fails unless `images` are the lock's preloaded images, apart from its last `not_pulled_yet`.
+    pub(crate) fn check_images(&self, images: &[Archive], not_pulled_yet: usize) -> Result<()> {
         let by_name = |archives: &[Archive]| -> BTreeMap<String, (usize, Blob)> {
             let named = archives.iter().enumerate().flat_map(|(place, archive)| {
                 let names = archive.images.iter().filter_map(|image| image.names.first());
@@ -180,10 +183,10 @@ impl Lock {
             });
             named.collect()
         };
-        let locked = &self.images[..self.images.len().saturating_sub(absent)];
+        let locked = &self.images[..self.images.len().saturating_sub(not_pulled_yet)];
         let mut differences = Differences::default();
         differences.files("the preloaded image ", &by_name(locked), &by_name(images));
-        differences.refuse()
+        differences.into_result()
     }
 }
 
@@ -195,7 +198,8 @@ fn how_it_differs<T>(locked: Option<T>, asked: Option<T>) -> &'static str {
     }
 }
 
-/// Two of a lock's keys are spelled as flags, which the user may not have written.
+/// Renames the two keys of a lock's `inputs` that are stored as flags, so that a message about
+/// `kbake.toml` can spell them as its keys.
 pub(crate) fn named_for_users(inputs: BTreeMap<String, Digest>) -> BTreeMap<String, Digest> {
     let name = |key: String| match &*key {
         CERTIFICATES => CA_CERT.to_string(),
@@ -206,7 +210,8 @@ pub(crate) fn named_for_users(inputs: BTreeMap<String, Digest>) -> BTreeMap<Stri
 }
 
 impl Kubernetes {
-    /// Where to get the locked release. A marker is not asked, as it may have moved on.
+    /// Decides where to get the locked release. A marker such as `stable` is replaced by the locked
+    /// version, because it may name a newer one by now.
     pub(crate) fn pin(&self, spec: Option<Spec>) -> Result<Spec> {
         match spec {
             Some(spec) if !spec.admits(&self.version) => {
@@ -216,7 +221,7 @@ impl Kubernetes {
                     Some(self.version.to_string()),
                     Some(spec.to_string()),
                 );
-                differences.refuse().map(|()| spec)
+                differences.into_result().map(|()| spec)
             }
             Some(Spec::Official(_)) | None => Ok(Spec::version(self.version.clone())),
             Some(spec) => Ok(spec),
@@ -229,7 +234,7 @@ impl Kubernetes {
         if differences.0.is_empty() {
             differences.files("Kubernetes' ", &self.files(), &found.files());
         }
-        differences.refuse()
+        differences.into_result()
     }
 
     fn files(&self) -> BTreeMap<&str, Digest> {

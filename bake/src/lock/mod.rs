@@ -10,6 +10,6 @@ mod fit;
 
 pub use self::disk_size::DiskSize;
 pub use self::file::Lock;
-pub(crate) use self::file::{AptSource, Asked, Kubernetes, Resolved, TARBALL};
+pub(crate) use self::file::{AptSource, Kubernetes, Requested, Resolved, TARBALL};
 pub use self::fit::{Change, LockMismatch};
 pub(crate) use self::fit::{changes, named_for_users};

@@ -38,9 +38,11 @@ struct Connection {
 }
 
 impl Sandbox {
-    /// `mount_point` is an empty folder. Nothing appears in it outside the sandbox.
+    /// Starts the sandbox. It mounts its trees on the empty folder `mount_point`, unseen from
+    /// outside.
     ///
-    /// One that `may_emulate` has a user namespace even for root, since emulators belong to that.
+    /// With `may_emulate`, even root gets a user namespace, because binfmt_misc is private only in
+    /// one.
     pub(crate) async fn start(
         mount_point: &Path,
         may_emulate: bool,
@@ -60,31 +62,32 @@ impl Sandbox {
 
     async fn spawn(
         mount_point: &Path,
-        has_own_users: bool,
+        has_user_namespace: bool,
         progress: Arc<dyn Progress>,
     ) -> Result<Self> {
         let mut child = Command::new("/proc/self/exe")
             .arg(protocol::UNSHARE)
-            .args(has_own_users.then_some(protocol::OWN_USERS))
+            .args(has_user_namespace.then_some(protocol::USER_NAMESPACE))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            // Ctrl-C is for kbake alone, or its message would be about a dying dpkg.
+            // Keep Ctrl-C from reaching the child. Otherwise the user would see dpkg's error and
+            // not "interrupted".
             .process_group(0)
             .spawn()?;
         let mut input = child.stdin.take().expect("it is piped");
         let (unshared, answer) = oneshot::channel();
-        let waiting = Arc::new(Mutex::new(Some(HashMap::from([(protocol::GREETING, unshared)]))));
+        let waiting = Arc::new(Mutex::new(Some(HashMap::from([(protocol::STARTUP_ID, unshared)]))));
         tokio::spawn(listen(child.stdout.take().expect("it is piped"), waiting.clone(), progress));
 
         receive::<()>(answer).await?;
-        if has_own_users {
-            ids::map(child.id().context("the child has gone")?).await?;
+        if has_user_namespace {
+            ids::map(child.id().context("the sandbox's process has exited")?).await?;
         }
         input.write_all(b"\n").await?;
         let sandbox = Self(Arc::new(Connection {
             input: input.into(),
             waiting,
-            next_id: AtomicU64::new(protocol::GREETING + 1),
+            next_id: AtomicU64::new(protocol::STARTUP_ID + 1),
             mount_point: mount_point.to_owned(),
             _child: child,
         }));
@@ -92,12 +95,12 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    /// Gives the sandbox a list of emulators of its own, and says whether the kernel could.
+    /// Gives the sandbox its own binfmt_misc. Returns false if the kernel does not allow that.
     pub(crate) async fn open_emulators(&self) -> Result<bool> {
         self.call(&self.path_of(EMULATORS), Call::OpenEmulators).await
     }
 
-    /// Has the host's file `program` run all programs of `architecture`, in every tree.
+    /// Registers the host's file `program` as the emulator for `architecture`, in every tree.
     pub(crate) async fn add_emulator(
         &self,
         architecture: Architecture,
@@ -116,14 +119,15 @@ impl Sandbox {
         self.0.mount_point.join(name)
     }
 
-    /// Calls run side by side, each on a thread of the child.
+    /// Sends a call and waits for its answer. Calls run concurrently, each on a thread of the
+    /// child.
     pub(super) async fn call<T: DeserializeOwned>(&self, tree: &Path, call: Call) -> Result<T> {
         let id = self.0.next_id.fetch_add(1, Ordering::Relaxed);
         let mut line = serde_json::to_vec(&Request { id, tree: tree.to_owned(), call })?;
         line.push(b'\n');
         let (sender, answer) = oneshot::channel();
         self.0.waiting.lock().expect("no holder panics").as_mut().map(|it| it.insert(id, sender));
-        // If the child has gone, `receive` says so better than a broken pipe does.
+        // A write error means that the child has exited, which `receive` reports more clearly.
         let _ = self.0.input.lock().await.write_all(&line).await;
         receive(answer).await
     }
@@ -135,7 +139,8 @@ async fn receive<T: DeserializeOwned>(answer: oneshot::Receiver<Answer>) -> Resu
     Ok(serde_json::from_value(answer.map_err(rebuild)?)?)
 }
 
-/// The child's error, with the type by which a caller knows a full disk.
+/// Turns the child's failure into an error. A full disk becomes an `io::Error`, as callers test for
+/// that.
 fn rebuild(Failure { report, full }: Failure) -> anyhow::Error {
     match full {
         None => report.into(),

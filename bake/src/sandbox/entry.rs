@@ -15,7 +15,8 @@ pub(crate) struct Entry {
     /// The default is 0644 for a file and 0755 for a new folder, and an existing folder keeps its
     /// mode. A file that replaces a private one keeps that one's owner and readers in any case.
     pub(crate) mode: Option<u32>,
-    /// `USER[:GROUP]`, by the tree's own names or by number. With none, as for `mode`, root.
+    /// `USER[:GROUP]`, as numbers or as names in the tree's own passwd and group. The default is
+    /// root.
     pub(crate) owner: Option<String>,
 }
 
@@ -33,9 +34,9 @@ pub(crate) enum Kind {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Content {
     Bytes(#[serde(with = "hex")] Vec<u8>),
-    /// A file on the host that nothing writes to, such as one of the cache.
+    /// A file on the host that cannot change during the bake, such as one in the cache.
     Copy(PathBuf),
-    /// A file of the user's, which must still have this digest.
+    /// A user's file on the host. Copying it fails if it no longer has this digest.
     Pinned(PathBuf, Digest),
 }
 
@@ -85,7 +86,7 @@ impl Entry {
         Self::new(path, Kind::Link(target.into()))
     }
 
-    /// The same entry, standing on its own: a host file's content takes the place of its path.
+    /// A copy of this entry that holds its file's bytes in place of a path on the host.
     pub(crate) fn read_in(&self) -> Result<Self> {
         let Kind::File(content) = &self.kind else { return Ok(self.clone()) };
         Ok(Self { kind: Kind::File(Content::Bytes(content.bytes()?)), ..self.clone() })

@@ -16,8 +16,8 @@ pub(super) fn is_root() -> bool {
     Uid::effective().is_root()
 }
 
-/// The user's or the group's ids, and the program that maps them.
-struct Grant {
+/// A range of subordinate user or group ids, and the program that maps it into a namespace.
+struct IdRange {
     program: PathBuf,
     own: u32,
     start: u64,
@@ -27,14 +27,14 @@ pub(super) async fn map(pid: u32) -> Result<()> {
     if is_root() {
         return ["uid_map", "gid_map"].into_iter().try_for_each(|name| keep_all(pid, name));
     }
-    for Grant { program, own, start } in grants()? {
+    for IdRange { program, own, start } in id_ranges()? {
         let arguments = [pid.into(), 0, own.into(), 1, 1, start, NEEDED].map(|id| id.to_string());
         HostCommand::default().output(&program, arguments).await?;
     }
     Ok(())
 }
 
-/// Root keeps every id that it has, and so its rights to the host's files.
+/// Maps each of root's ids to itself, so that root keeps its access to the host's files.
 fn keep_all(pid: u32, map: &str) -> Result<()> {
     let own = fs_err::read_to_string(format!("/proc/self/{map}"))?;
     let unchanged = |line: &str| match Vec::from_iter(line.split_whitespace())[..] {
@@ -44,18 +44,19 @@ fn keep_all(pid: u32, map: &str) -> Result<()> {
     Ok(fs_err::write(format!("/proc/{pid}/{map}"), String::from_iter(own.lines().map(unchanged)))?)
 }
 
-/// The ids that a sandbox would get.
+/// Describes the subordinate ids that a sandbox would use, for `kbake doctor`.
 pub(crate) fn describe() -> Result<String> {
     if is_root() {
         return Ok("root needs none".into());
     }
-    let [users, groups] = grants()?;
+    let [users, groups] = id_ranges()?;
     Ok(format!("users from {}, groups from {}", users.start, groups.start))
 }
 
-fn grants() -> Result<[Grant; 2]> {
+fn id_ranges() -> Result<[IdRange; 2]> {
     let (uid, gid) = (Uid::effective(), Gid::effective());
-    // A static kbake sees no user from LDAP. newuidmap does, and checks the range for itself.
+    // A statically linked kbake cannot look up users in LDAP, so `$USER` is the fallback. That is
+    // safe, as newuidmap checks the range again.
     let user = User::from_uid(uid)?.map(|user| user.name).or_else(|| std::env::var("USER").ok());
     let user = user.unwrap_or_else(|| uid.to_string());
     let grant = |program, file, own| {
@@ -71,7 +72,7 @@ fn grants() -> Result<[Grant; 2]> {
         let program = crate::host::find_program(program)
             .with_context(|| format!("{program} is not installed"))
             .hint("run kbake with sudo, or once: sudo apt-get install uidmap")?;
-        Ok(Grant { program, own, start })
+        Ok(IdRange { program, own, start })
     };
     Ok([
         grant("newuidmap", "/etc/subuid", uid.as_raw())?,
@@ -92,7 +93,7 @@ fn first_id(file: &str, owners: &[&str]) -> Option<u64> {
     own.find(|&(_, _, count)| count >= NEEDED).map(|(_, start, _)| start)
 }
 
-/// Past everyone else's range, from where `useradd` starts.
+/// The first id after all the ranges in `file`, and no lower than `useradd`'s first.
 fn free_start(file: &str) -> u64 {
     ranges(file).map(|(_, start, count)| start.saturating_add(count)).fold(100_000, u64::max)
 }

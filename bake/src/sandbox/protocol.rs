@@ -13,12 +13,12 @@ use crate::ext4;
 
 /// The first argument of the process that makes the namespaces.
 pub(super) const UNSHARE: &str = "__sandbox";
-/// Its second argument, if one of those is to be a user namespace.
-pub(super) const OWN_USERS: &str = "own-users";
-/// The first argument of its child, which is the first process in them.
+/// The second argument of that process, if it is to create a user namespace too.
+pub(super) const USER_NAMESPACE: &str = "own-users";
+/// The first argument of the process that serves calls, which is PID 1 in the new namespaces.
 pub(super) const SERVE: &str = "__sandbox-init";
-/// The id of the answer that nothing asked for: the namespaces exist, or why not.
-pub(super) const GREETING: u64 = 0;
+/// The id of the child's first message, which says whether it could create the namespaces.
+pub(super) const STARTUP_ID: u64 = 0;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
@@ -27,7 +27,7 @@ pub(super) struct Request {
     pub(super) call: Call,
 }
 
-/// [`super::Root`] says what each does.
+/// A request to the sandbox. The methods of [`super::Root`] and [`super::Sandbox`] describe each.
 #[derive(Serialize, Deserialize)]
 pub(super) enum Call {
     Start,
@@ -73,7 +73,7 @@ pub(super) type Answer = Result<serde_json::Value, Failure>;
 #[derive(Serialize, Deserialize)]
 pub(super) struct Failure {
     pub(super) report: Report,
-    /// What has run out of room, if that is the cause.
+    /// What is full, if that caused the error.
     pub(super) full: Option<Full>,
 }
 

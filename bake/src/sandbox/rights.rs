@@ -1,6 +1,7 @@
-//! Why this machine refuses namespaces, and the commands that cure it.
+//! Finds out why this machine refuses to create namespaces, and says which commands allow it.
 
-/// Each setting that blocks an ordinary user: its name, the value that does, and one that does not.
+/// The sysctls that can forbid user namespaces: the name, the value that forbids, and one that
+/// allows.
 const SETTINGS: [(&str, &str, &str); 3] = [
     // Ubuntu 23.10 and later, GitHub's runners among them.
     ("kernel.apparmor_restrict_unprivileged_userns", "1", "0"),
@@ -20,10 +21,10 @@ fn remedy_for(is_root: bool, sysctl: impl Fn(&str) -> Option<String>) -> String 
         |(name, value, _): &(&str, &str, &str)| sysctl(name).is_some_and(|it| it.trim() == *value);
     match SETTINGS.into_iter().find(blocks) {
         _ if is_root => format!("root lacks CAP_SYS_ADMIN here; {CONTAINER}"),
-        Some((name, _, cure)) => format!(
+        Some((name, _, allowing_value)) => format!(
             "{} forbids user namespaces; run kbake with sudo, or allow them:\n\
-             sudo sysctl -w {name}={cure}\n\
-             echo {name}={cure} | sudo tee /etc/sysctl.d/60-kbake.conf",
+             sudo sysctl -w {name}={allowing_value}\n\
+             echo {name}={allowing_value} | sudo tee /etc/sysctl.d/60-kbake.conf",
             if name.contains("apparmor") { "AppArmor" } else { "a kernel setting" },
         ),
         None => format!("run kbake with sudo; {CONTAINER}"),
@@ -35,7 +36,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn apparmor_gets_its_own_cure() {
+    fn apparmor_gets_its_own_remedy() {
         let ubuntu =
             |name: &str| Some(if name.starts_with("user.") { "9\n" } else { "1\n" }.into());
         let remedy = remedy_for(false, ubuntu);

@@ -31,12 +31,12 @@ impl Sandbox {
 }
 
 impl Root {
-    /// The same tree, whose commands are told that the image's time is `time`.
+    /// Sets `SOURCE_DATE_EPOCH` to `time` for the commands that run in this tree.
     pub(crate) fn at(self, time: Timestamp) -> Self {
         Self { variables: vec![("SOURCE_DATE_EPOCH".into(), time.as_second().to_string())], ..self }
     }
 
-    /// Makes it empty.
+    /// Removes everything from the tree.
     pub(crate) async fn clear(&self) -> Result<()> {
         self.call(Call::Create { capacity: self.capacity }).await
     }
@@ -45,7 +45,8 @@ impl Root {
         self.call(Call::Place { entries }).await
     }
 
-    /// Writes the host's `deb` to `path`, decompressed.
+    /// Copies the host's package `deb` to `path` and decompresses its members, so that dpkg need
+    /// not.
     pub(crate) async fn inflate(&self, deb: PathBuf, path: &str) -> Result<()> {
         self.call(Call::Inflate { deb, path: path.into() }).await
     }
@@ -118,33 +119,33 @@ impl Root {
         self.call(Call::Clamp { time: time.as_second() }).await
     }
 
-    /// What the files in `folder` would take of an ext4 file system.
+    /// Counts the bytes and inodes that the files in `folder` would take on ext4.
     pub(crate) async fn measure(&self, folder: &str) -> Result<ext4::Usage> {
         self.call(Call::Measure { folder: folder.into() }).await
     }
 
-    /// Copies `folder` into an empty file system on `disk`, and returns whether it has fitted.
+    /// Copies `folder` into the empty ext4 file system on `disk`. Returns false if it does not fit.
     pub(crate) async fn fill_ext4(&self, folder: &str, disk: &str, job: ext4::Job) -> Result<bool> {
         self.call(Call::FillExt4 { folder: folder.into(), disk: disk.into(), job }).await
     }
 
-    /// Shows a folder of the host at the same path, read-only.
+    /// Mounts a folder of the host at the same path, read-only.
     pub(crate) async fn mount_host_folder(&self, path: &Path) -> Result<()> {
         self.bind(path, path, BindMount::HostFolder).await
     }
 
-    /// Shows a folder of another tree at the same path, read-only.
+    /// Mounts a folder of another tree at the same path, read-only.
     pub(crate) async fn mount_folder_of(&self, other: &Self, path: &str) -> Result<()> {
         let source = other.path.join(path.trim_start_matches('/'));
         self.bind(&source, Path::new(path), BindMount::HostFolder).await
     }
 
-    /// Shows another tree at `path`.
+    /// Mounts another tree at `path`.
     pub(crate) async fn mount_tree(&self, other: &Self, path: &str) -> Result<()> {
         self.bind(&other.path, Path::new(path), BindMount::Tree).await
     }
 
-    /// Lets commands write to a file of the host at `path`.
+    /// Mounts the host's file `source` at `path`, so that commands can write to it.
     pub(crate) async fn mount_file(&self, source: &Path, path: &str) -> Result<()> {
         self.bind(source, Path::new(path), BindMount::File).await
     }

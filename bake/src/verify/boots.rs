@@ -1,4 +1,5 @@
-//! Boots one machine twice. It runs overlays/data/verify/checks.sh, and reports on a port of its own.
+//! Boots an image twice. The guest runs overlays/data/verify/checks.sh, and reports on a virtio
+//! port.
 
 use std::io::Write;
 use std::path::Path;
@@ -14,7 +15,7 @@ use serde_json::json;
 use super::check::{Attempt, Check};
 use crate::vm::{Disk, End, Machine, Qemu, Seed};
 
-/// The third virtio disk, after the root and the seed, so that no name changes when it goes.
+/// A spare disk that only the first boot has. It is the last, so removing it renames no other.
 const LOCAL_DISK: &str = "/dev/vdc";
 
 pub(super) struct Boots<'a> {
@@ -24,13 +25,14 @@ pub(super) struct Boots<'a> {
     pub(super) switch_to_uefi: bool,
     pub(super) disk: &'a Path,
     pub(super) log: &'a fs_err::File,
-    /// For each boot.
+    /// The time limit of each boot.
     pub(super) limit: Duration,
 }
 
 impl Boots<'_> {
     pub(super) async fn attempt(&self, qemu: Qemu, progress: &dyn Progress) -> Result<Attempt> {
-        // Larger by more than the share that ext4 keeps for itself, so that growth shows.
+        // Enlarge the disk by more than ext4's overhead, so that the guest can tell that its root
+        // has grown.
         let size = self.image.disk.size + self.image.disk.size / 8 + GIB;
         let root = Disk::copy_on_write(&qemu, self.disk, size).await?;
         let (seed, local) = (seed(self.image, self.secure_boot).write()?, Disk::blank(64 * MIB)?);
@@ -56,7 +58,8 @@ impl Boots<'_> {
         Ok(attempt)
     }
 
-    /// The check `name`, of whether the guest came up, and then those that it reported.
+    /// Boots once. Returns the check `name`, which says whether the guest came up, and the guest's
+    /// own checks.
     async fn boot(
         &self,
         machine: Machine,
@@ -75,7 +78,9 @@ impl Boots<'_> {
             Ok(End::Off) if report.lines().any(|line| line == "end") => {
                 Ok(format!("by {firmware}"))
             }
-            Ok(End::Off) => Err(guest.blame("it went off or reset before its checks had run")),
+            Ok(End::Off) => {
+                Err(guest.blame("the guest powered off or reset before its checks had run"))
+            }
             Ok(End::Stuck(why)) => Err(guest.blame(&why)),
             Err(_) => {
                 Err(guest.blame(&format!("it had not finished after {} s", self.limit.as_secs())))
@@ -87,14 +92,15 @@ impl Boots<'_> {
     }
 }
 
-/// A line of the guest's report: the verdict, the check's name and its output.
+/// Parses a line of the guest's report: `pass` or `fail`, the check's name and its output, between
+/// tabs.
 fn reported(stage: &'static str, line: &str) -> Option<Check> {
     let mut fields = line.splitn(3, '\t');
     let (passed, name) = (fields.next()? == "pass", fields.next()?.to_owned());
     Some(Check { stage, name, passed, detail: plain(fields.next()?) })
 }
 
-/// Sets the guest its checks, and tells it what image.json says.
+/// The cloud-init seed, with the script of checks and the values from image.json that it expects.
 fn seed(image: &Image, secure_boot: bool) -> Seed {
     let lines =
         |items: Vec<&String>| items.iter().map(|item| format!("{item}\n")).collect::<String>();
@@ -117,7 +123,8 @@ fn seed(image: &Image, secure_boot: bool) -> Seed {
     let user_data = json!({
         "write_files": files,
         "bootcmd": [["cloud-init-per", "once", "kbake-verify", "mkfs.ext4", "-q", "-F", LOCAL_DISK]],
-        // It names no options, so gets cloud-init's defaults: the fault that stopped jessie.
+        // The entry has no options, so cloud-init's defaults apply. Without `nofail` among them,
+        // the second boot would hang, as it did on stock jessie.
         "mounts": [[LOCAL_DISK, "/mnt/verify"]],
     });
     Seed::new("kbake-verify", user_data)

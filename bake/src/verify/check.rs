@@ -1,4 +1,4 @@
-//! One thing that was looked at, and the one reason to look a second time.
+//! The result of one check, and the retry for failures that QEMU itself causes.
 
 use anyhow::Result;
 use kbake_common::progress::Progress;
@@ -6,14 +6,14 @@ use serde::Serialize;
 
 use crate::vm::Qemu;
 
-/// One thing that was looked at.
+/// The result of one check.
 #[derive(Debug, Clone, Serialize)]
 pub struct Check {
     /// `disk`, `first boot`, `second boot` or `cluster`.
     pub stage: &'static str,
     /// What should be true.
     pub name: String,
-    /// Whether it is.
+    /// Whether the check passed.
     pub passed: bool,
     /// What was found.
     pub detail: String,
@@ -34,12 +34,13 @@ pub(super) fn all_passed(checks: &[Check]) -> bool {
 /// Checks that were run in guests.
 pub(super) struct Attempt {
     pub(super) checks: Vec<Check>,
-    /// See [`Qemu::without_races`].
+    /// Whether a guest crashed in the way that [`Qemu::without_races`] describes.
     pub(super) met_race: bool,
 }
 
-/// The checks of `attempt`, with KVM or else emulated. It starts over once if the emulator may be to blame for a failure.
-pub(super) async fn allowing_for_races<F: Future<Output = Result<Attempt>>>(
+/// Runs `attempt` with KVM, or else emulated. If it fails after QEMU's known race between emulated
+/// processors, it is run once more with one thread for each guest.
+pub(super) async fn retry_after_qemu_race<F: Future<Output = Result<Attempt>>>(
     qemu: Qemu,
     progress: &dyn Progress,
     attempt: impl Fn(Qemu) -> F,

@@ -1,4 +1,4 @@
-//! Looks in the root file system, without mounting it, for what no two nodes may share.
+//! Checks an image's root file system, without mounting it, for passwords and machine identity.
 
 use std::path::Path;
 

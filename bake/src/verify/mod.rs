@@ -1,4 +1,4 @@
-//! Proves an image: looks at its disk, and then boots it twice or makes a cluster of it.
+//! Verifies an image: checks its disk, and then boots it twice or forms a cluster of it.
 
 mod boots;
 mod check;
@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use self::boots::Boots;
 pub use self::check::Check;
-use self::check::{all_passed, allowing_for_races};
+use self::check::{all_passed, retry_after_qemu_race};
 use self::cluster::Prepared;
 pub use self::cluster::{Addon, Cluster, MissingImages};
 use crate::cache::Cache;
@@ -49,14 +49,14 @@ impl Default for Verification {
     }
 }
 
-/// What verifying found.
+/// The result of verifying an image.
 #[derive(Debug, Clone, Serialize)]
 pub struct Verdict {
     /// Whether every check passed.
     pub passed: bool,
-    /// In the order in which they ran.
+    /// The checks, in the order in which they ran.
     pub checks: Vec<Check>,
-    /// All that the guest printed, if one node was booted.
+    /// The file with the guest's console output, if a single node was booted.
     pub console_log: Option<PathBuf>,
     /// The folder with the consoles of a cluster's nodes and, after a failure, their logs.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -137,7 +137,7 @@ impl Verification {
             let checks = if let Some(cluster) = &self.cluster {
                 let cluster = Prepared::new(cluster, image, disk, progress).await?;
                 verdict.cluster_logs = Some(cluster.logs.clone());
-                allowing_for_races(qemu, progress, |qemu| cluster.attempt(qemu, limit, progress))
+                retry_after_qemu_race(qemu, progress, |qemu| cluster.attempt(qemu, limit, progress))
                     .await?
             } else {
                 let cache = Cache::open(&Environment::read()?.cache_folder)?;
@@ -150,7 +150,7 @@ impl Verification {
                     limit,
                 };
                 verdict.console_log = Some(boots.log.path().to_owned());
-                allowing_for_races(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?
+                retry_after_qemu_race(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?
             };
             verdict.checks.extend(checks);
         }

@@ -30,7 +30,7 @@ pub(super) struct ImageJob {
     pub(super) version: String,
     pub(super) verify: bool,
     request: Request,
-    /// The release's addons, which say what a preloaded manifest's images are called.
+    /// The release's addon settings, which decide the names of the images in a preloaded manifest.
     addons: Arc<[Addons]>,
 }
 
@@ -49,7 +49,7 @@ impl ImageJob {
         Self { name, version, verify, request, addons }
     }
 
-    /// The request, with the images of the manifests and lists that it preloads.
+    /// The request, with each preloaded manifest or list replaced by the images that it names.
     fn request(&self, context: &Context) -> Result<Request> {
         let (mut namings, no_templates) = (Vec::new(), TemplateOptions::default());
         for edits in self.addons.iter().map(|addons| &addons.keys.edits) {
@@ -71,7 +71,7 @@ impl ImageJob {
         format!("bake{verify}, upload{}", String::from_iter(clouds))
     }
 
-    fn trial(&self, context: &Context) -> Result<Option<Verification>> {
+    fn verification(&self, context: &Context) -> Result<Option<Verification>> {
         self.verify.then(|| context.config.trial()).transpose()
     }
 
@@ -87,12 +87,13 @@ impl ImageJob {
             request.update_packages = old.is_some() && update == Some(Update::Packages);
             request.lock = old.cloned();
             let bake = plan(&request, context).await?;
-            if let Some(mut trial) = self.trial(context)? {
-                // Whether an image suits a cluster does not depend on the addons, which may be elsewhere.
-                trial.cluster = context.config.wants_cluster()?.then(Cluster::default);
-                trial.check_image(&bake)?;
-                // The job may be meant for another machine, or be done already.
-                if let Err(error) = trial.check_machine(&bake) {
+            if let Some(mut verification) = self.verification(context)? {
+                // Check against a cluster with no addons. They do not affect this check, and their
+                // files may be on another machine.
+                verification.cluster = context.config.wants_cluster()?.then(Cluster::default);
+                verification.check_image(&bake)?;
+                // Only warn, since the job may run on another machine or be finished already.
+                if let Err(error) = verification.check_machine(&bake) {
                     context.printer.warn(&format!("this machine cannot verify {id}: {error}"));
                 }
             }
@@ -103,24 +104,25 @@ impl ImageJob {
         Ok(())
     }
 
-    /// Bakes the image from its lock, and puts it through each of `trials`.
+    /// Bakes the image from its lock, and fails unless it passes each of `verifications`.
     pub(super) async fn bake(
         &self,
         id: &str,
-        trials: &[Verification],
+        verifications: &[Verification],
         build: &Build,
     ) -> Result<Baked> {
         let (context, mut request) = (&build.context, self.request(&build.context)?);
-        request.lock = Some(build.lock.pins.images.get(id).context("the lock lacks it")?.clone());
+        let lock = build.lock.pins.images.get(id).context("release.lock lacks this image")?;
+        request.lock = Some(lock.clone());
         let _turn = context.turn().await?;
         context.printer.info(&format!("{id}: baking"));
         let bake = plan(&request, context).await?;
-        for trial in trials {
-            trial.check_machine(&bake).hint("or publish without booting: verify = false")?;
+        for verification in verifications {
+            verification.check_machine(&bake).hint("or publish without booting: verify = false")?;
         }
         let baked = bake.run().await?;
-        for trial in trials {
-            verdict::verify(id, trial, &baked, build).await?;
+        for verification in verifications {
+            verdict::verify(id, verification, &baked, build).await?;
         }
         Ok(baked)
     }
@@ -136,7 +138,7 @@ impl ImageJob {
 
     pub(super) async fn run(&self, id: &str, build: &Build) -> Result<Outputs> {
         let context = &build.context;
-        let baked = self.bake(id, self.trial(context)?.as_slice(), build).await?;
+        let baked = self.bake(id, self.verification(context)?.as_slice(), build).await?;
         if self.verify {
             verdict::check_clustered(&baked, build).await?;
         }
@@ -150,13 +152,14 @@ impl ImageJob {
             }
             Ok(())
         };
-        // Neither cuts the other short, so that a rerun has less to do.
+        // Let both finish even if one fails, so that a rerun has less to do.
         let (files, targets) = tokio::join!(
             context.send(&paths, &folder, context.force, &as_baked),
             self.publish(&baked, build)
         );
         let (files, Baked { image, .. }) = (files?, baked);
-        let disk = format!("{folder}/{}", image.formats.first().context("it has no format")?.file);
+        let first_format = image.formats.first().context("the image lists no disk format")?;
+        let disk = format!("{folder}/{}", first_format.file);
         let image = NodeImage {
             name: self.name.clone(),
             distro: image.distro,

@@ -95,7 +95,7 @@ fn crictl_comes_along_with_upstreams_runtime_if_it_can_be_had() {
 #[test]
 fn a_runtime_past_its_end_and_a_kubernetes_past_the_rules_are_warned_of() {
     let tiny = Tiny::new();
-    let ended = "warning: containerd 1.7.24 has had no fixes from its makers since 2026-09-30";
+    let ended = "warning: containerd 1.7.24 has had no upstream fixes since 2026-09-30";
     let said = tiny.dry_run(&[]).fails(0, &[ended, "the distro may still fix"]);
     assert!(!said.contains("newer than"), "{said}");
 

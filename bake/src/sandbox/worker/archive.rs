@@ -1,4 +1,4 @@
-//! Trees to and from tar, with owners, hard links, capabilities and ACLs intact.
+//! Packs a tree into a tar and unpacks one, keeping owners, hard links, capabilities and ACLs.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -21,7 +21,8 @@ const XATTR_PREFIX: &str = "SCHILY.xattr.";
 const HEX_XATTR_PREFIX: &str = "KBAKE.hex-xattr.";
 const BUFFER: usize = 1 << 18;
 
-/// The tar crate's own unpacking resolves links on the host, so this goes through the tree.
+/// Unpacks `tar` into `tree`. The tar crate's own `unpack` would resolve links against the host's
+/// root.
 pub(super) fn unpack(tree: &Tree, tar: impl Read) -> Result<()> {
     let mut folders = Vec::new();
     let mut buffer = vec![0; BUFFER];
@@ -35,11 +36,12 @@ pub(super) fn unpack(tree: &Tree, tar: impl Read) -> Result<()> {
             folders.push((path, attributes));
         }
     }
-    // Last, or a folder's files would change its time and inherit its default ACL.
+    // Set the folders' attributes last. Otherwise adding files would change a folder's time, and
+    // they would inherit its default ACL.
     let device = tree.open_file(Path::new("/"))?.metadata()?.dev();
     for (path, attributes) in &folders {
         let folder = tree.open_file(path)?;
-        // A mount such as /proc is no part of the tree, and a user namespace may not change it.
+        // Skip mount points such as /proc, whose attributes a user namespace may not change.
         let is_below_run = path.parent().is_some_and(|parent| parent.starts_with("run"));
         if folder.metadata()?.dev() == device || is_below_run {
             attributes.apply(&folder)?;
@@ -64,18 +66,18 @@ fn unpack_entry(
             attributes.apply(&file)?;
         }
         EntryType::Link => {
-            let ((from, old), (to, new)) = (tree.parent(&target)?, tree.vacate(path)?);
+            let ((from, old), (to, new)) = (tree.parent(&target)?, tree.make_room_for(path)?);
             fs::linkat(from, old, to, new, AtFlags::empty())?;
         }
         EntryType::Symlink => {
-            let (parent, name) = tree.vacate(path)?;
+            let (parent, name) = tree.make_room_for(path)?;
             fs::symlinkat(&target, &parent, name)?;
             let (uid, gid) = attributes.owner;
             fs::chownat(&parent, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW)?;
             fs::utimensat(&parent, name, &times(attributes.time), AtFlags::SYMLINK_NOFOLLOW)?;
         }
         EntryType::Fifo => {
-            let (parent, name) = tree.vacate(path)?;
+            let (parent, name) = tree.make_room_for(path)?;
             fs::mknodat(parent, name, FileType::Fifo, 0o600.into(), 0)?;
             attributes.apply(&tree.open_file(path)?)?;
         }
@@ -127,7 +129,8 @@ impl Attributes {
         })
     }
 
-    /// The owner comes first, as changing it clears the set-id bits and capabilities.
+    /// Sets the attributes on `file`. The owner is first, as changing it clears set-id bits and
+    /// capabilities.
     fn apply(&self, file: &File) -> Result<()> {
         fs::fchown(file, Some(self.owner.0), Some(self.owner.1))?;
         fs::fchmod(file, self.mode.into())?;
@@ -184,7 +187,8 @@ pub(super) fn pack(root: &Path, tar: &Path, with_run: bool) -> Result<Blob> {
                 builder.append_data(&mut header, name, io::empty())?
             }
             FileType::Symlink => {
-                // append_link would tidy a target that fits into the header.
+                // Store a short target literally, because `append_link` would normalise one such as
+                // `a//b`.
                 let target = fs_err::read_link(path)?;
                 match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
                     Ok(()) => builder.append_data(&mut header, name, io::empty())?,
@@ -213,7 +217,8 @@ mod tests {
             header.set_mtime(1);
             header.set_uid(rustix::process::getuid().as_raw().into());
             header.set_gid(rustix::process::getgid().as_raw().into());
-            // The setters refuse such paths, and other programs do not.
+            // Write the fields directly, as the tar crate refuses paths with `..` that other
+            // programs write.
             header.as_old_mut().name[..path.len()].copy_from_slice(path.as_bytes());
             header.as_old_mut().linkname[..target.len()].copy_from_slice(target.as_bytes());
             header.set_cksum();

@@ -10,23 +10,23 @@ use anyhow::{Context, Result};
 use kbake_common::architecture::Architecture;
 use rustix::mount::{MountFlags, mount};
 
-/// What each command is told, for the emulator's sake.
+/// An environment variable that configures the emulator, and is set for every command.
 pub(super) static VARIABLE: OnceLock<(&str, &str)> = OnceLock::new();
 
 /// The start of a 64-bit little-endian ELF program, up to the number of its machine.
 const MAGIC: &str = r"\x7fELF\x02\x01\x01\x00\x00\x00\x00\x00\x00\x00\x00\x00\x02\x00";
-/// Any ABI will do, and so will a program that can lie anywhere in memory.
+/// The bits of [`MAGIC`] that must match. It accepts any OS ABI, and position-independent programs.
 const MASK: &str =
     r"\xff\xff\xff\xff\xff\xff\xff\x00\xff\xff\xff\xff\xff\xff\xff\xff\xfe\xff\xff\xff";
 
-/// Mounts a new, empty list at `folder`, and says whether the kernel could.
+/// Mounts an empty binfmt_misc at `folder`. Returns false if the kernel does not allow that.
 pub(super) fn open(folder: &Path) -> Result<bool> {
     fs_err::create_dir(folder)?;
     Ok(mount("binfmt_misc", folder, "binfmt_misc", MountFlags::empty(), None).is_ok())
 }
 
 pub(super) fn add(folder: &Path, architecture: Architecture, program: &Path) -> Result<()> {
-    // The cache's file may not be run, nor its path fit into a line of the list.
+    // Use a copy, because the file in the cache is not executable and its path may be too long.
     let copy = folder.with_file_name("emulator");
     fs_err::copy(program, &copy)?;
     fs_err::set_permissions(&copy, PermissionsExt::from_mode(0o755))?;
@@ -38,7 +38,7 @@ pub(super) fn add(folder: &Path, architecture: Architecture, program: &Path) -> 
     let entry = format!(":kbake:M::{MAGIC}{machine}:{MASK}:{path}:FP");
     fs_err::write(folder.join("register"), entry).context("the kernel refused the emulator")?;
     if architecture == Architecture::Arm64 {
-        // QEMU's own choice signs every return address, which is slow to emulate.
+        // QEMU's default processor has pointer authentication, which is slow to emulate.
         VARIABLE.get_or_init(|| ("QEMU_CPU", "cortex-a72"));
     }
     Ok(())

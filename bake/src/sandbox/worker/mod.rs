@@ -1,4 +1,4 @@
-//! The sandbox's side: enters the namespaces, then serves calls until kbake goes away.
+//! The sandbox's own process: enters the namespaces, and then serves calls until kbake exits.
 
 mod archive;
 mod command;
@@ -41,15 +41,19 @@ pub fn run_if_sandbox() {
     }
 }
 
-/// A new PID namespace holds only the caller's children, so this process just waits for one.
+/// Creates the namespaces, starts the serving process in them, and waits for it. A second process
+/// is needed because only the children of the caller of `unshare` are in the new PID namespace.
 fn enter() -> Result<i32> {
     let unshared = unshare().map_err(|error| match error.kind() {
-        // The kernel's word for it would send the user to look at their disk.
-        io::ErrorKind::StorageFull => anyhow!("a limit in /proc/sys/user allows no more of them"),
-        _ => anyhow::Error::from(error).context("the kernel refused to make them"),
+        // The kernel reports this limit as "No space left on device", which would mislead the user.
+        io::ErrorKind::StorageFull => {
+            anyhow!("a limit in /proc/sys/user allows no more namespaces")
+        }
+        _ => anyhow::Error::from(error).context("the kernel refused to create the namespaces"),
     });
-    answer(protocol::GREETING, unshared.map(|()| Value::Null), || false);
-    // kbake maps our ids meanwhile. A buffered read would take bytes that the child needs.
+    answer(protocol::STARTUP_ID, unshared.map(|()| Value::Null), || false);
+    // Wait for the byte by which kbake says that it has mapped our ids. The read is unbuffered,
+    // since the bytes that follow are for the child.
     if rustix::io::read(io::stdin(), &mut [0])? == 0 {
         return Ok(1);
     }
@@ -57,8 +61,8 @@ fn enter() -> Result<i32> {
     Ok(child.arg(protocol::SERVE).args(std::env::args_os().skip(2)).status()?.code().unwrap_or(1))
 }
 
-fn has_own_users() -> bool {
-    std::env::args_os().nth(2).is_some_and(|it| it == protocol::OWN_USERS)
+fn has_user_namespace() -> bool {
+    std::env::args_os().nth(2).is_some_and(|it| it == protocol::USER_NAMESPACE)
 }
 
 #[expect(unsafe_code)]
@@ -68,13 +72,14 @@ fn unshare() -> io::Result<()> {
         | UnshareFlags::NEWNET
         | UnshareFlags::NEWUTS
         | UnshareFlags::NEWIPC;
-    flags.set(UnshareFlags::NEWUSER, has_own_users());
+    flags.set(UnshareFlags::NEWUSER, has_user_namespace());
     // SAFETY: only `FILES` is unsound, as it would hide file descriptors from other threads.
     Ok(unsafe { rustix::thread::unshare_unsafe(flags) }?)
 }
 
 fn serve() -> ! {
-    // A call that never answered would hang the bake.
+    // End the process when any thread panics, or the bake would wait for that call's answer
+    // forever.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
@@ -100,13 +105,14 @@ fn serve() -> ! {
 
 fn execute(path: &Path, call: Call) -> Result<Value> {
     let tree = || Tree::open(path);
-    // Only for mount points that kbake has made, on the way to which there is no link.
+    // Joining paths is safe only for kbake's own mount points, which are reached through no link.
     let inside = |name: &Path| name.strip_prefix("/").map(|name| path.join(name));
     let done = |result: Result<()>| result.map(|()| Value::Null);
     match call {
         Call::Start => done(mounts::start(path).and_then(|()| command::prepare())),
-        // Without a user namespace, that list would be the host's.
-        Call::OpenEmulators => Ok((has_own_users() && emulators::open(path)?).into()),
+        // Without a user namespace, binfmt_misc would be the host's own, which kbake must not
+        // change.
+        Call::OpenEmulators => Ok((has_user_namespace() && emulators::open(path)?).into()),
         Call::AddEmulator { architecture, program } => {
             done(emulators::add(path, architecture, &program))
         }
@@ -117,7 +123,7 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
         }
         Call::Place { entries } => done(place::all(&tree()?, &entries)),
         Call::Inflate { deb, path } => {
-            // dpkg sets the pace, so this call's thread gives way to it.
+            // dpkg is the bottleneck, so decompression runs at a lower priority.
             let _ = rustix::process::nice(10);
             let mut file = BufWriter::with_capacity(1 << 18, tree()?.create_file(&path)?);
             done(deb::inflate(&deb, &mut file).and_then(|()| Ok(file.flush()?)))

@@ -20,7 +20,8 @@ const DEVICE_LINKS: [(&str, &str); 4] = [
 ];
 /// The parts of `/proc` through which root could change the host, as sysctl in a script would.
 const HOST_CONTROLS: [&str; 4] = ["sys", "sysrq-trigger", "irq", "bus"];
-/// The files in `/proc` that tell of the host's disks and drivers. mdadm's scripts write what they find.
+/// The files in `/proc` that describe the host's disks and drivers. They are hidden, because
+/// mdadm's install scripts would copy what they say into the image.
 const HOST_FACTS: [&str; 3] = ["mdstat", "modules", "partitions"];
 const HUGE_PAGES: &str = "/sys/kernel/mm/transparent_hugepage/shmem_enabled";
 
@@ -33,7 +34,8 @@ pub(super) fn start(mount_point: &Path) -> Result<()> {
 /// Mounts an empty tree, in place of any that is there.
 pub(super) fn create(tree: &Path, capacity: u64) -> Result<()> {
     if tree.exists() {
-        mount::unmount(tree, UnmountFlags::DETACH).context("cannot drop a tree")?;
+        mount::unmount(tree, UnmountFlags::DETACH)
+            .context("cannot unmount a tree of the sandbox")?;
     } else {
         fs_err::create_dir(tree)?;
     }
@@ -66,12 +68,13 @@ pub(super) fn create(tree: &Path, capacity: u64) -> Result<()> {
     facts.iter().filter(|path| path.exists()).try_for_each(|path| hide(path, &dev))
 }
 
-/// Makes `file` seem absent, by mounting on it a link that leads nowhere, which is made in `scratch`.
+/// Makes `file` appear not to exist, by mounting a dangling link on it. The link is made in
+/// `scratch`.
 fn hide(file: &Path, scratch: &Path) -> Result<()> {
     let link = scratch.join("hidden");
     fs_err::os::unix::fs::symlink("/proc/absent", &link)?;
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    // By its path, the link would be followed.
+    // Mount the link by its descriptor, because mounting it by its path would follow it.
     bind(&by_descriptor(&rustix::fs::open(&link, flags, Mode::empty())?), file)?;
     Ok(fs_err::remove_file(link)?)
 }
@@ -106,7 +109,7 @@ fn bind(source: &Path, target: &Path) -> Result<()> {
     mount::mount_bind(source, target).with_context(|| format!("cannot mount {}", source.display()))
 }
 
-/// A user namespace may not clear flags that the host has set, so they are repeated.
+/// Remounts `path` read-only. Its other flags are repeated, as a user namespace may not clear them.
 fn make_read_only(path: &Path) -> Result<()> {
     let kept = StatVfsMountFlags::NOSUID | StatVfsMountFlags::NODEV | StatVfsMountFlags::NOEXEC;
     let kept = (rustix::fs::statvfs(path)?.f_flag & kept).bits().try_into()?;
@@ -114,7 +117,8 @@ fn make_read_only(path: &Path) -> Result<()> {
     mount::mount_remount(path, flags, "").context("cannot make a mount read-only")
 }
 
-/// A program that meets a full disk takes back its last file, so some room is always left.
+/// Whether the tree is nearly full. It may not be quite full after an error, because a program that
+/// runs out of space usually deletes the file that it was writing.
 pub(super) fn is_full(tree: &Path) -> bool {
     rustix::fs::statvfs(tree).is_ok_and(|it| it.f_bfree < (it.f_blocks - it.f_bfree) / 8)
 }

@@ -28,7 +28,7 @@ fn one(tree: &Tree, Entry { path, kind, mode, owner }: &Entry) -> Result<()> {
         Kind::Folder => File::from(tree.create_folders(path)?),
         Kind::Existing => tree.open_file(path)?,
         Kind::Link(target) => {
-            let (parent, name) = tree.vacate(path)?;
+            let (parent, name) = tree.make_room_for(path)?;
             return Ok(rustix::fs::symlinkat(target, parent, name)?);
         }
         Kind::File(content) => {

@@ -10,10 +10,12 @@ use serde_json::Value;
 use crate::host::is_disk_full;
 use crate::sandbox::protocol::{Failure, Full, Message};
 
-/// How the C library words `ENOSPC` and `EDQUOT`. A program's output is all that tells why it failed.
+/// The C library's messages for `ENOSPC` and `EDQUOT`. Only a command's output shows that it met
+/// one.
 const NO_ROOM: [&str; 2] = ["No space left on device", "Disk quota exceeded"];
 
-/// Answers the call `id`. A failure is put down to the tree if `is_tree_full`.
+/// Sends the result of the call `id`. A failure also says whether the tree or the host's disk is
+/// full.
 pub(super) fn answer(id: u64, result: Result<Value>, is_tree_full: impl FnOnce() -> bool) {
     let describe = |error: anyhow::Error| {
         let said = format!("{error:#}");

@@ -18,7 +18,7 @@ impl Tree {
         Ok(Self(File::open(path)?.into()))
     }
 
-    /// The kernel resolves the path as if the tree were `/`.
+    /// Opens `path` as if the tree were `/`.
     fn resolve(&self, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
         let (path, flags) = (Path::new("/").join(path), flags | OFlags::CLOEXEC);
         let rules = ResolveFlags::IN_ROOT | ResolveFlags::NO_MAGICLINKS;
@@ -37,7 +37,7 @@ impl Tree {
         Ok(fd.with_context(|| format!("cannot open {} in the image", path.display()))?.into())
     }
 
-    /// Opens a folder, through links, and makes what is missing of it.
+    /// Opens a folder, following links, and creates it and its parents if they are missing.
     pub(super) fn create_folders(&self, path: &Path) -> Result<OwnedFd> {
         let open = || self.resolve(path, OFlags::RDONLY | OFlags::DIRECTORY);
         match open() {
@@ -45,25 +45,27 @@ impl Tree {
             Err(Errno::NOSYS) => {
                 return Err(io::Error::from(Errno::NOSYS)).hint("a bake needs Linux 5.6 or later");
             }
-            opened => return opened.with_context(|| format!("{} is no folder", path.display())),
+            opened => return opened.with_context(|| format!("{} is not a folder", path.display())),
         }
         let (parent, name) = self.parent(path)?;
         match fs::mkdirat(&parent, name, 0o755.into()) {
-            // Another call has just made it, or it is a link that leads nowhere.
+            // `EXIST` means that another call has just created it, or that it is a dangling link.
             Ok(()) | Err(Errno::EXIST) => {}
             Err(error) => return Err(error.into()),
         }
-        open().with_context(|| format!("{} is a link to no folder", path.display()))
+        open()
+            .with_context(|| format!("{} is a link that does not lead to a folder", path.display()))
     }
 
-    /// The folder that holds `path`, made if need be, and the name in it.
+    /// Opens the parent folder of `path`, creating it if need be, and returns it with the last
+    /// name.
     pub(super) fn parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
         let name = path.file_name().with_context(|| format!("{} has no name", path.display()))?;
         Ok((self.create_folders(path.parent().unwrap_or(Path::new("")))?, name))
     }
 
     /// Like `parent`, and removes a file or link of that name, so that nothing is written through it.
-    pub(super) fn vacate<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
+    pub(super) fn make_room_for<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
         let (parent, name) = self.parent(path)?;
         match fs::unlinkat(&parent, name, AtFlags::empty()) {
             Ok(()) | Err(Errno::NOENT) => Ok((parent, name)),
@@ -72,7 +74,7 @@ impl Tree {
     }
 
     pub(super) fn create_file(&self, path: &Path) -> Result<File> {
-        let (parent, name) = self.vacate(path)?;
+        let (parent, name) = self.make_room_for(path)?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         Ok(fs::openat(parent, name, flags, 0o644.into())?.into())
     }

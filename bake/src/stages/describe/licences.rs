@@ -7,7 +7,7 @@ use anyhow::Result;
 use crate::data;
 use crate::sandbox::Root;
 
-/// What SPDX has no name for starts with this.
+/// The prefix for a licence that is not on SPDX's list.
 const OWN_NAME: &str = "LicenseRef-";
 
 /// An SPDX expression for each package that declares its licences.
@@ -23,7 +23,7 @@ impl Licences {
         Ok(Self::parse(&root.output(&["sh", "-c", data::text("scripts/licences.sh")]).await?))
     }
 
-    /// Each line is `/usr/share/doc/PACKAGE/copyright:License: WORDS`.
+    /// Parses lines of the form `/usr/share/doc/PACKAGE/copyright:License: WORDS`.
     fn parse(listing: &str) -> Self {
         let listed: BTreeMap<String, String> = data::table("licences.toml");
         let mut licences = Self::default();
@@ -36,7 +36,9 @@ impl Licences {
             }
         }
         for (package, mut terms) in terms {
-            // The text of each alternative follows in a paragraph of its own, which adds no duty.
+            // After `License: A or B`, a copyright file gives the texts under `License: A` and
+            // `License: B`. Those paragraphs do not mean that both licences apply, so they are
+            // dropped.
             let offered: BTreeSet<_> =
                 terms.iter().filter(|term| term.len() > 1).flatten().cloned().collect();
             terms.retain(|term| term.len() > 1 || !offered.contains(&term[0]));
@@ -50,7 +52,8 @@ impl Licences {
         licences
     }
 
-    /// All of the terms hold, and within each any one licence.
+    /// Parses one `License:` field. All the outer items apply (AND), and each lists alternatives
+    /// (OR).
     fn terms(&mut self, words: &str, listed: &BTreeMap<String, String>) -> Vec<Vec<String>> {
         let plain = words.replace(',', "");
         let mut name = |words: &str| {
@@ -63,7 +66,8 @@ impl Licences {
             })
         };
         match (plain.contains(" and "), plain.contains(" or ")) {
-            // Commas change the precedence, and a wrong reading is worse than none.
+            // A mix of "and" and "or" is kept as one unlisted name, since commas can change its
+            // meaning.
             (true, true) => vec![vec![name(words)]],
             (true, false) => plain.split(" and ").map(|words| vec![name(words)]).collect(),
             (false, _) => vec![plain.split(" or ").map(name).collect()],

@@ -1,4 +1,4 @@
-//! The describe stage: the files that stand beside the disk.
+//! The describe stage: writes the other formats, `image.json`, the lock, the SBOM and `SHA256SUMS`.
 
 mod licences;
 mod sbom;
@@ -25,7 +25,7 @@ pub(crate) struct Digests {
     pub(crate) sparse: Digest,
 }
 
-/// One SHA-256 cannot use a second core, so the raw disk's two are taken side by side.
+/// Computes both digests of the raw disk and syncs it, on three threads.
 pub(crate) async fn hash_disk(path: &Path) -> Result<Digests> {
     let open = || fs_err::File::open(path);
     let (first, second, third) = (open()?, open()?, open()?);
@@ -37,7 +37,7 @@ pub(crate) async fn hash_disk(path: &Path) -> Result<Digests> {
     Ok(Digests { whole, sparse })
 }
 
-/// Writes the raw disk in `folder` in each of `formats`. Each takes all cores, so they take turns.
+/// Converts the raw disk in `folder` to each of `formats`, one at a time, as each uses all cores.
 pub(crate) async fn convert(
     folder: &Path,
     image: &Image,
@@ -67,7 +67,7 @@ pub(crate) fn write(
         (Lock::FILE, serde_json::to_string_pretty(lock)?),
         (SBOM, serde_json::to_string_pretty(&sbom)?),
     ];
-    // Only the formats that were asked for, as a release holds no others.
+    // List only the requested formats, so that `sha256sum -c` also passes on a release's files.
     let mut sums = Vec::from_iter(image.formats.iter().map(|it| (it.digest, &*it.file)));
     for (name, json) in documents {
         let text = json + "\n";

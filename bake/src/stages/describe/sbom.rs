@@ -14,7 +14,7 @@ use crate::sandbox::PublicDigests;
 
 const UNKNOWN: &str = "NOASSERTION";
 const IMAGE: &str = "SPDXRef-Image";
-/// That of Kubernetes, containerd, runc, the CNI plugins and crictl alike.
+/// The licence of Kubernetes, containerd, runc, the CNI plugins and crictl.
 const APACHE: &str = "Apache-2.0";
 
 struct Component<'a> {
@@ -26,7 +26,7 @@ struct Component<'a> {
     licence: Option<&'a str>,
 }
 
-/// `own_files` are those that overlays and scripts wrote.
+/// Builds the SBOM. `own_files` are the files that overlays and scripts wrote.
 pub(super) fn document(
     lock: &Lock,
     disk: Digest,
@@ -93,7 +93,7 @@ impl Component<'_> {
                 "referenceType": "purl",
                 "referenceLocator": self.purl,
             }],
-            // A mirror is only transport.
+            // No URL is given, so that the SBOM is the same whichever mirror was used.
             "downloadLocation": UNKNOWN,
             "filesAnalyzed": false,
         })
@@ -187,7 +187,7 @@ fn checksum(digest: Digest) -> Value {
     json!({ "algorithm": "SHA256", "checksumValue": digest.hex() })
 }
 
-/// One part of a purl.
+/// Percent-encodes one part of a package URL.
 fn encode(text: &str) -> String {
     const ESCAPED: &AsciiSet =
         &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b':');

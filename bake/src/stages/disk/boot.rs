@@ -20,7 +20,7 @@ const REST_SECTOR: usize = 0x1f4;
 pub(super) const EFI_FILES: &str = "/run/kbake/efi";
 
 pub(crate) struct BootLoader {
-    /// The release of the kernel that it starts.
+    /// The `uname -r` of the kernel that GRUB starts.
     pub(crate) kernel: String,
     bios: Option<BiosLoader>,
 }
@@ -56,7 +56,8 @@ impl BootLoader {
         Ok(loader)
     }
 
-    /// Does what `grub-bios-setup` would, which insists on a block device.
+    /// Writes GRUB's BIOS code to the disk. `grub-bios-setup` cannot be used, as it needs a block
+    /// device.
     pub(super) fn write_for_bios(&self, disk: &fs_err::File, layout: &Layout) -> Result<()> {
         let Some(bios) = &self.bios else { return Ok(()) };
         let (mut first, mut core) = (bios.first_sector.clone(), bios.core.clone());

@@ -17,18 +17,19 @@ use crate::setting_names::SIZE;
 /// The root comes last, so that it can grow.
 pub(super) const ROOT_PARTITION: u32 = 3;
 const BIOS: Range<u64> = MIB..2 * MIB;
-/// Room for a signed shim and GRUB. All of it is uploaded, so it is no larger.
+/// The EFI partition just has room for a signed shim and GRUB, because all of it is uploaded.
 const EFI: Range<u64> = 2 * MIB..32 * MIB;
 /// The end of the disk holds a copy of the partition table.
 const BACKUP_TABLE: u64 = MIB;
-/// What mke2fs gives a disk of 8 GiB. A smaller one gets it too, as a journal does not grow with its root.
+/// The journal's size, as mke2fs chooses it for 8 GiB. Smaller disks get it too, because the
+/// journal stays the same when the root grows on the node.
 pub(super) const JOURNAL: u64 = 64 * MIB;
-/// mke2fs's default, which the root keeps as it grows.
+/// mke2fs's default ratio. It also applies to the space that the root gains on the node.
 pub(super) const BYTES_PER_INODE: u64 = 16 << 10;
 /// Room for what a node writes until its root has grown.
 const FIRST_BOOT: u64 = 64 * MIB;
 const FIRST_BOOT_INODES: u64 = 4096;
-/// Past this a BIOS cannot boot the disk.
+/// The largest disk that a BIOS can boot.
 const LARGEST: u64 = 2048 * GIB;
 
 const BIOS_BOOT: Uuid = uuid!("21686148-6449-6E6F-744E-656564454649");
@@ -44,7 +45,8 @@ pub(crate) struct Layout {
     pub(crate) root: Range<u64>,
 }
 
-/// A disk's ids. They derive from its inputs, so two images differ in them only if they differ.
+/// A disk's UUIDs and serial number. They are derived from its lock, so that bakes are
+/// reproducible.
 pub(crate) struct Ids {
     seed: Digest,
     pub(super) root: Uuid,
@@ -64,7 +66,7 @@ fn derive(seed: Digest, name: &str) -> Uuid {
     Builder::from_random_bytes(std::array::from_fn(|index| digest.as_bytes()[index])).into_uuid()
 }
 
-/// A size that a disk can have, in whole mebibytes.
+/// Fails if `size` is out of range, and rounds it up to whole mebibytes.
 pub(crate) fn check_size(size: DiskSize) -> Result<DiskSize> {
     let DiskSize::Bytes(size) = size else { return Ok(size) };
     if !(256 * MIB..=LARGEST).contains(&size) {
@@ -76,9 +78,9 @@ pub(crate) fn check_size(size: DiskSize) -> Result<DiskSize> {
     Ok(DiskSize::Bytes(size.next_multiple_of(MIB)))
 }
 
-/// The smallest disk for a tree.
+/// The size of the smallest disk that holds files with this usage and can still boot.
 fn smallest(Usage { bytes, inodes }: Usage) -> u64 {
-    // Inode tables, root's reserve and the room for more groups take a 32nd between them.
+    // Inode tables, root's reserved blocks and the room for resizing take about 1/32 of the root.
     let for_blocks = bytes.saturating_add(JOURNAL + FIRST_BOOT) / 31 * 32;
     let for_inodes = (inodes + FIRST_BOOT_INODES) * BYTES_PER_INODE;
     (EFI.end + for_blocks.max(for_inodes) + BACKUP_TABLE).next_multiple_of(MIB)

@@ -40,7 +40,8 @@ impl Disk<'_> {
     /// Writes `tree` to a new sparse file.
     pub(crate) async fn write(&self, tree: &Root, path: &Path) -> Result<Layout> {
         let tools = self.tools;
-        // kbake's own writer clamps each time as it goes, and mke2fs does not.
+        // kbake's ext4 writer limits each file's time as it copies it. mke2fs does not, so do it
+        // first.
         if !ext4::can_fill(&self.recipe.ext4_features) {
             tree.clamp_times(self.time).await?;
         }
@@ -56,7 +57,8 @@ impl Disk<'_> {
         layout.write_table(&mut file, self.ids)?;
         self.boot_loader.write_for_bios(&file, &layout)?;
         tools.mount_file(&std::path::absolute(path)?, DISK).await?;
-        // mke2fs and mkfs.fat end by waiting for the whole file, so they come before the bulk of it.
+        // mke2fs and mkfs.fat each sync the whole disk file, so they run before most of the data is
+        // written.
         tools.mount_folder_of(tree, EFI_FILES).await?;
         self.write_efi(&layout).await?;
         let root = self.root(&layout);
@@ -84,9 +86,10 @@ impl Disk<'_> {
             ((start / SECTOR).to_string(), ((end - start) / 1024).to_string());
         let serial = format!("{:08X}", self.ids.efi_serial);
         let command = [
-            // --invariant fixes the label's date. It also sets the serial, so comes before that.
+            // `--invariant` fixes the label's date. It also resets the serial number, so it comes
+            // before `-i`.
             &["mkfs.fat", "--invariant", "-i", &serial, "-F", "16", "-n", "EFI", "--mbr=n"][..],
-            // Else the geometry would follow from the whole disk's size.
+            // Without these, the geometry would depend on the size of the whole disk.
             &["-s", "4", "-g", "64/32", "-h", &sector, "--offset", &sector, DISK, &kibibytes],
         ];
         tools.run(&command.concat()).await?;
@@ -103,7 +106,8 @@ impl Disk<'_> {
     }
 }
 
-/// A bake ends by waiting for all that it wrote, so the host's disk is set to work early.
+/// Flushes `file` until this future is dropped, so that the sync at the end of the bake has little
+/// to do.
 async fn keep_flushing(mut file: fs_err::File) -> Result<()> {
     loop {
         tokio::time::sleep(Duration::from_millis(20)).await;

@@ -29,7 +29,7 @@ pub(super) struct RootFileSystem<'a> {
 
 impl RootFileSystem<'_> {
     pub(super) async fn write(&self) -> Result<()> {
-        // e2fsprogs take a name with `=` in it for a label, unless there is such a file.
+        // e2fsprogs read a device name with `=` in it as `LABEL=...`, unless a file has that name.
         self.tools.place(vec![Entry::file(self.name(), "")]).await?;
         let has_fitted = match ext4::can_fill(self.features) {
             true => self.make_and_fill().await,
@@ -66,7 +66,8 @@ impl RootFileSystem<'_> {
         );
         let is_small_with =
             |feature| end - start < LARGE && self.features.split(',').any(|name| name == feature);
-        // Past the room for more groups, growing turns on meta_bg, which old boot loaders cannot read.
+        // Reserve room to grow a long way. Growing past it turns on `meta_bg`, which old GRUBs
+        // cannot read.
         if is_small_with("resize_inode") {
             words += &format!(",resize={}", GROWTH * LARGE / BLOCK);
         }
@@ -78,7 +79,7 @@ impl RootFileSystem<'_> {
         self.tools.run(&[&words, options, &["-O", self.features, DISK, &blocks]].concat()).await
     }
 
-    /// Checks it, and returns the byte ranges of the whole disk that are in use.
+    /// Runs e2fsck, and returns the byte ranges of the whole disk that are in use.
     pub(super) async fn check(&self) -> Result<Vec<Range<u64>>> {
         let ((), free) = tokio::try_join!(self.e2fsck(), self.free_blocks())?;
         Ok(in_use(&free, self.layout))
@@ -86,7 +87,7 @@ impl RootFileSystem<'_> {
 
     async fn e2fsck(&self) -> Result<()> {
         let checked = self.tools.run(&["e2fsck", "-f", "-n", &self.name()]).await;
-        checked.context("the new root file system is not sound").hint(
+        checked.context("e2fsck found errors in the new root file system").hint(
             "if the recipe's ext4_features are the built-in ones, report this as a fault of kbake",
         )
     }
@@ -95,13 +96,14 @@ impl RootFileSystem<'_> {
         ext4::free_blocks(&self.tools.output(&["dumpe2fs", &self.name()]).await?)
     }
 
-    /// What e2fsprogs call it.
+    /// The file system's device name for e2fsprogs: the disk file and an offset.
     fn name(&self) -> String {
         format!("{DISK}?offset={}", self.layout.root.start)
     }
 }
 
-/// All but the `free` blocks. A hole proves nothing, as ext4 relies on zeros in its journal and inode tables.
+/// The byte ranges of the disk outside the `free` blocks. A hole in the file may be in use, because
+/// ext4 relies on zeros in its journal and inode tables.
 fn in_use(free: &[Range<u32>], layout: &Layout) -> Vec<Range<u64>> {
     let offset = |block: u32| layout.root.start + u64::from(block) * BLOCK;
     let (mut used, mut from) = (Vec::new(), 0);

@@ -1,4 +1,5 @@
-//! The file-system tools, from Debian's packages, so that the host's cannot leak into an image.
+//! The file-system tools. They come from Debian's packages, so that the host's versions cannot
+//! affect an image.
 
 use anyhow::Result;
 use kbake_common::architecture::Architecture;

@@ -9,7 +9,7 @@ use crate::sandbox::Entry;
 
 /// A repository as templates see it.
 #[derive(Serialize)]
-pub(super) struct Source<'a> {
+pub(super) struct TemplateRepository<'a> {
     url: String,
     suite: &'a str,
     components: &'a [String],
@@ -18,10 +18,10 @@ pub(super) struct Source<'a> {
     key: Option<String>,
 }
 
-pub(super) fn sources<'a>(parts: &Parts<'a>) -> Vec<Source<'a>> {
+pub(super) fn sources<'a>(parts: &Parts<'a>) -> Vec<TemplateRepository<'a>> {
     let describe = |source: &AptSource| {
         let repository = parts.recipe.repositories.iter().find(|it| it.name == source.name)?;
-        Some(Source {
+        Some(TemplateRepository {
             url: redact(&repository.url),
             suite: &repository.suite,
             components: &repository.components,

@@ -20,7 +20,8 @@ pub(super) fn read(paths: &[PathBuf]) -> Result<Vec<(String, String)>> {
         let text = to_text(&bytes, path.display()).unwrap_or_default();
         let mut blocks = vec![Pem::new(TAG, bytes)];
         blocks.extend(pem::parse_many(text).unwrap_or_default());
-        // In DER, a sequence that starts with a sequence. A key or PKCS #12 starts with a number.
+        // Keep only certificates. In DER, one is a sequence that starts with another sequence,
+        // while a key or PKCS #12 file starts with an integer.
         blocks.retain(|block| {
             block.tag() == TAG && matches!(block.contents(), [0x30, 0x82, _, _, 0x30, ..])
         });

@@ -29,7 +29,7 @@ pub(crate) struct Customization<'a> {
 pub(crate) struct Extras {
     pub(super) overlays: Vec<Overlay>,
     pub(super) scripts: Vec<Script>,
-    /// The path and the text of each.
+    /// Each certificate's path in the image, and its text.
     pub(super) certificates: Vec<(String, String)>,
     pub(crate) registries: Registries,
 }
@@ -76,7 +76,8 @@ impl Extras {
         })
     }
 
-    /// A digest of each, by a name that says what it is and not where it lies on this machine.
+    /// The digests for a lock's `inputs`. They have names such as `overlay 1`, as a lock holds no
+    /// path.
     pub(crate) fn digests(&self) -> BTreeMap<String, Digest> {
         let overlays = Vec::from_iter(self.overlays.iter().map(|it| (it.is_built_in, it.digest)));
         let scripts = self.scripts.iter().map(|it| (it.is_built_in, it.digest));
@@ -139,12 +140,13 @@ fn listing_key(overlay: Digest) -> Digest {
 }
 
 impl Script {
-    /// A script with Windows' line ends could not even start, and one with no `#!` is for `sh -e`.
+    /// Reads a script and makes it runnable: Windows line ends are converted, and one without `#!`
+    /// gets `#!/bin/sh -e`.
     fn read(origin: &Origin, cache: &Cache) -> Result<Self> {
         let bytes = origin.read()?;
         let runs_as_it_is = bytes.starts_with(b"\x7fELF") || bytes.starts_with(b"#!");
         let content = match to_text(&bytes, origin) {
-            // A program, or a script with an archive after it.
+            // A binary, or a script with an archive appended, must not be converted.
             _ if runs_as_it_is && bytes.contains(&0) => bytes,
             Ok(text) if text.starts_with("#!") => text.into(),
             Ok(text) => format!("#!/bin/sh -e\n{text}").into(),

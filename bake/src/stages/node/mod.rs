@@ -1,4 +1,5 @@
-//! The node stage: turns an installed Debian into a Kubernetes node, and adds the user's own.
+//! The node stage: adds Kubernetes, the runtime, the overlays and the scripts to an installed
+//! system.
 
 mod apt;
 mod certificates;
@@ -33,10 +34,10 @@ use crate::setting_names::VERBOSE;
 use crate::stages::fetch::PackageFetcher;
 use crate::stages::install::EarlyFiles;
 
-/// What is in these must be there before the initramfs is made.
+/// Overlay files in these folders are placed before the initramfs is built, as they configure it.
 const EARLY_FOLDERS: [&str; 2] = ["/etc/initramfs-tools", "/etc/modprobe.d"];
 
-/// The work of the stage, with every template rendered, so that none can fail late.
+/// Everything that the stage will add. Templates are rendered while planning, so errors show early.
 pub(crate) struct Node {
     /// What kbake adds itself, which the overlays may replace.
     base: Vec<Entry>,
@@ -45,7 +46,7 @@ pub(crate) struct Node {
     first_user_entry: usize,
     /// What `overlays` would be if the user had given none.
     built_in_overlays: Vec<Entry>,
-    /// What the user's overlays count on the packages for.
+    /// The units, accounts and paths that the user's overlays expect some package to supply.
     needs: Vec<Need>,
     /// containerd's settings as kbake alone would write them. Docker has none.
     stock_config: Option<Vec<u8>>,
@@ -109,7 +110,7 @@ impl Node {
         packages: &Selection,
     ) -> Result<()> {
         let clues = self.needs.iter().flat_map(Need::clues).collect();
-        // With a package that cannot be had, the install has the last word.
+        // If a package cannot be downloaded, skip this check. The install will report that error.
         let Ok(absent) = package_search::absent(fetcher, packages, clues).await else {
             return Ok(());
         };
@@ -122,12 +123,13 @@ impl Node {
         containerd::check(context, root, stock).await
     }
 
-    /// Roughly what it adds to the disk.
+    /// Roughly how many bytes the stage adds to the disk.
     pub(crate) fn size(&self) -> u64 {
         self.base.iter().chain(&self.overlays).map(Entry::size).sum()
     }
 
-    /// The files for the install stage, read in so that its cache key covers their content.
+    /// The files to place before the initramfs is built. They are read into memory, so that the
+    /// install's cache key covers their content.
     pub(crate) fn early_files(&self) -> Result<EarlyFiles> {
         let is_early =
             |entry: &&Entry| EARLY_FOLDERS.iter().any(|folder| entry.path.starts_with(folder));

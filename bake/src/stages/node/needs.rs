@@ -14,21 +14,22 @@ use crate::sandbox::{Entry, Kind};
 use crate::setting_names::PACKAGE;
 
 pub(super) struct Need {
-    what: What,
-    /// The settings file that names it.
+    needed: Needed,
+    /// The `kbake-overlay.toml` that names the unit, account or path.
     origin: String,
-    /// What the overlays do supply that it may be a slip for.
+    /// A similar name that the overlays do supply, to suggest in case of a typo.
     near: Option<String>,
 }
 
-enum What {
+enum Needed {
     Unit(String),
     /// A user or a group.
     Account(String),
     Path(PathBuf),
 }
 
-/// What the user's `overlays` name, and is not among the `entries` that the node stage places.
+/// The units, accounts and paths that the user's `overlays` name but that are not among `entries`,
+/// the files that the node stage places.
 pub(super) fn unmet(overlays: &[Overlay], entries: &[Entry]) -> Result<Vec<Need>> {
     let placed = entries.iter().filter(|entry| entry.kind != Kind::Existing);
     let placed = BTreeSet::from_iter(placed.flat_map(|entry| entry.path.ancestors()));
@@ -39,27 +40,28 @@ pub(super) fn unmet(overlays: &[Overlay], entries: &[Entry]) -> Result<Vec<Need>
     let mut needs = Vec::new();
     for overlay in overlays.iter().filter(|overlay| !overlay.is_built_in) {
         let mut need =
-            |what, near| needs.push(Need { what, origin: overlay.settings_file(), near });
+            |needed, near| needs.push(Need { needed, origin: overlay.settings_file(), near });
         for unit in overlay.units() {
             check_not_masked(unit, entries, overlay)?;
             if !unit_files(unit).iter().any(|file| names.contains(&file.as_str())) {
-                need(What::Unit(unit.clone()), nearest_unit(unit, &names));
+                need(Needed::Unit(unit.clone()), nearest_unit(unit, &names));
             }
         }
         for name in overlay.owners().flat_map(|owner| owner.split(':')) {
             if name != "root" && name.parse::<u16>().is_err() && !has_own_accounts {
-                need(What::Account(name.into()), None);
+                need(Needed::Account(name.into()), None);
             }
         }
         for path in overlay.changed_paths().filter(|path| !placed.contains(path.as_path())) {
             let near = nearest_sibling(&path, &placed);
-            need(What::Path(path), near);
+            need(Needed::Path(path), near);
         }
     }
     Ok(needs)
 }
 
-/// A suffix that two names share does not make them alike.
+/// The name in `names` that `unit` may be a typo for. A shared suffix such as `.service` does not
+/// count.
 fn nearest_unit(unit: &str, names: &[&str]) -> Option<String> {
     let file = unit_files(unit).swap_remove(0);
     let (stem, suffix) = file.split_at(file.rfind('.')?);
@@ -100,19 +102,20 @@ fn check_not_masked(unit: &str, entries: &[Entry], overlay: &Overlay) -> Result<
 }
 
 impl Need {
-    /// What a package that supplies it would show.
+    /// What to search the packages for, to find one that supplies this need.
     pub(super) fn clues(&self) -> Vec<Clue> {
-        match &self.what {
-            What::Unit(unit) => unit_files(unit).into_iter().map(unit_clue).collect(),
-            What::Account(name) => vec![Clue::Name(name.clone())],
-            What::Path(path) => {
+        match &self.needed {
+            Needed::Unit(unit) => unit_files(unit).into_iter().map(unit_clue).collect(),
+            Needed::Account(name) => vec![Clue::Name(name.clone())],
+            Needed::Path(path) => {
                 let both = path.ancestors().take(2).filter_map(Path::file_name);
                 both.map(|name| Clue::Name(name.to_string_lossy().into())).collect()
             }
         }
     }
 
-    /// Fails if nothing can supply it, given the clues that are `absent` from every package.
+    /// Fails if no package can supply this need. `absent` has the clues that were found in no
+    /// package.
     pub(super) fn report(&self, absent: &BTreeSet<Clue>, progress: &dyn Progress) -> Result<()> {
         let (origin, clues) = (&self.origin, self.clues());
         let has_no_clue = clues.iter().all(|clue| absent.contains(clue));
@@ -120,23 +123,23 @@ impl Need {
             Some(near) => format!("did you mean {near}?"),
             None => format!("check its spelling, add its package with {PACKAGE}, or {otherwise}"),
         };
-        match &self.what {
-            What::Unit(unit) if has_no_clue => reject!(
+        match &self.needed {
+            Needed::Unit(unit) if has_no_clue => reject!(
                 "{origin} enables {unit}, which no overlay or package has";
                 "{}", remedy("put the unit into an overlay")
             ),
-            What::Account(name) if has_no_clue => reject!(
+            Needed::Account(name) if has_no_clue => reject!(
                 "{origin} has the owner {name}, which no package makes";
-                "give a number below 65535, or use chown in a script; the login user is made at boot"
+                "give a number below 65535, or use chown in a script; the login user is made at boot, so cannot own a file yet"
             ),
-            What::Path(path) if clues.first().is_some_and(|own| absent.contains(own)) => {
+            Needed::Path(path) if clues.first().is_some_and(|own| absent.contains(own)) => {
                 let problem =
                     format!("{origin} changes {}, which no overlay or package has", path.display());
                 let remedy = remedy("add `folder = true` to make a folder");
                 if has_no_clue {
                     reject!("{problem}"; "{remedy}");
                 }
-                // Its folder is there, and a program may write it during the install.
+                // The parent folder exists, so a package's script may yet create the file.
                 progress.warn(&format!(
                     "{problem}, so the bake will fail unless the install writes it; {remedy}"
                 ));
@@ -147,7 +150,8 @@ impl Need {
     }
 }
 
-/// A bare name, such as `docker`, is in too many packages to count unless it is a System V script.
+/// A name without a suffix, such as `docker`, occurs in many packages, so it counts only as a
+/// System V script in `/etc/init.d`.
 fn unit_clue(file: String) -> Clue {
     if file.contains('.') { Clue::Name(file) } else { Clue::File(format!("etc/init.d/{file}")) }
 }

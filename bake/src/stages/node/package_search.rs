@@ -1,4 +1,5 @@
-//! Looks through packages, without installing them, for signs that one supplies something.
+//! Searches packages, without installing them, for the units, accounts and paths that overlays
+//! name.
 
 use std::collections::BTreeSet;
 use std::io::Read;
@@ -17,7 +18,7 @@ use crate::unpack::{deb, tarball};
 
 /// The scripts that run when a package is installed.
 const SCRIPTS: [&str; 2] = ["preinst", "postinst"];
-/// The folders of the lists from which such a script makes users and files.
+/// The folders of the declarative lists from which an install creates users and files.
 const LISTS: [&str; 3] = ["sysusers.d", "tmpfiles.d", "base-passwd"];
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -28,7 +29,7 @@ pub(super) enum Clue {
     File(String),
 }
 
-/// The `clues` that none of `packages` shows.
+/// Returns the `clues` that are found in none of `packages`.
 pub(super) async fn absent(
     fetcher: &PackageFetcher<'_>,
     packages: &Selection,
@@ -42,7 +43,7 @@ pub(super) async fn absent(
         return Ok(absent);
     }
     let _task = context.progress.task("Looking for what the overlays name", None);
-    // The search mostly ends before it comes to the kernel.
+    // Start with the small packages, as the search usually ends before the large ones are read.
     let mut smallest_first = Vec::from_iter(packages.packages().cloned());
     smallest_first.sort_by_key(|package| package.blob.size);
     let wanted = clues.clone();
@@ -57,7 +58,7 @@ pub(super) async fn absent(
     Ok(clues)
 }
 
-/// The `clues` that `package` does not show.
+/// Returns the `clues` that are not found in `package`.
 async fn search(
     fetcher: &PackageFetcher<'_>,
     package: Pinned,
@@ -67,14 +68,16 @@ async fn search(
     let path = fetcher.context.cache().path(&package.blob);
     blocking(move || {
         for member in ["control.tar", "data.tar"] {
-            deb::with_member(fs_err::File::open(&path)?, member, |tar| cross_off(tar, &mut clues))?;
+            deb::with_member(fs_err::File::open(&path)?, member, |tar| {
+                remove_found(tar, &mut clues)
+            })?;
         }
         Ok(clues)
     })
     .await
 }
 
-fn cross_off(tar: &mut dyn Read, clues: &mut BTreeSet<Clue>) -> Result<()> {
+fn remove_found(tar: &mut dyn Read, clues: &mut BTreeSet<Clue>) -> Result<()> {
     for entry in tar::Archive::new(tar).entries()? {
         let entry = entry?;
         let path = entry.path()?.into_owned();

@@ -1,4 +1,4 @@
-//! All that a node is made of, besides its packages.
+//! The inputs of the node stage: everything that goes into a node besides its packages.
 
 use kbake_common::reference::Reference;
 

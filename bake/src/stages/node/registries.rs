@@ -60,7 +60,8 @@ impl Provider {
     fn read(cache: &Cache, path: &Path, recipe: &Recipe) -> Result<Self> {
         check_executable(path, recipe.architecture)?;
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        // Its makers publish it with the platform in its name.
+        // Released providers have names such as `ecr-credential-provider-linux-amd64`. Drop the
+        // platform.
         let name = name.trim_end_matches(&format!("-linux-{}", recipe.architecture)).to_owned();
         Ok(Self { name, blob: cache.import(path)? })
     }

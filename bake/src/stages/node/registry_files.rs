@@ -51,7 +51,7 @@ pub(super) fn of(parts: &Parts) -> Result<Vec<Entry>> {
     Ok(files)
 }
 
-/// Docker reads its `daemon.json` from 1.10 on.
+/// Fails if mirrors are given for a Docker before 1.10, which does not read `daemon.json`.
 fn check_mirrors_are_read(Parts { runtime, extras, .. }: &Parts) -> Result<()> {
     let version = &runtime.version;
     let is_too_old = runtime.engine == Engine::Docker && (version.major, version.minor) < (1, 10);
@@ -61,7 +61,7 @@ fn check_mirrors_are_read(Parts { runtime, extras, .. }: &Parts) -> Result<()> {
     Ok(())
 }
 
-/// kubelet does not start if its provider has no configuration.
+/// Fails if the credential provider has no configuration, without which kubelet would not start.
 pub(super) fn check_configured(registries: &Registries, overlays: &[Entry]) -> Result<()> {
     let Some(Provider { name, .. }) = &registries.provider else { return Ok(()) };
     let known = known_providers();

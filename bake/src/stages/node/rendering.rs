@@ -13,7 +13,7 @@ use crate::recipe::Engine;
 use crate::sandbox::{Entry, Kind};
 
 pub(super) struct Rendered {
-    /// A later one replaces an earlier one with the same path.
+    /// The entries of all overlays. A later entry replaces an earlier one with the same path.
     pub(super) entries: Vec<Entry>,
     /// The index in `entries` at which the user's overlays begin.
     pub(super) first_user_entry: usize,
@@ -42,13 +42,13 @@ impl Rendered {
     }
 }
 
-/// What the built-in overlays alone would give.
+/// The entries of the built-in overlays only.
 pub(super) fn built_in(parts: &Parts) -> Result<Vec<Entry>> {
     let overlays = parts.extras.overlays.iter().filter(|overlay| overlay.is_built_in);
     render_each(overlays, parts, newest_version(parts))
 }
 
-/// Of containerd's settings.
+/// The newest version of the `config.toml` format that the image's containerd reads.
 fn newest_version(parts: &Parts) -> u8 {
     if parts.runtime.version.major < 2 { 2 } else { 3 }
 }

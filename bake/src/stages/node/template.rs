@@ -5,7 +5,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::{Serde, Value};
 use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 
-/// Far more than any real template uses, so that a runaway loop ends.
+/// A limit on a template's steps, so that an endless loop fails. Real templates use far fewer.
 const FUEL: u64 = 10_000_000;
 
 pub(super) struct Renderer {

@@ -6,7 +6,7 @@ use super::{Parts, apt};
 use crate::host::KUBERNETES_SITE;
 use crate::kubernetes::version_rules;
 
-/// `config_version` is that of the format in which containerd's settings are to be written.
+/// The values for templates. `config_version` is the version of containerd's `config.toml` format.
 pub(super) fn of(parts: &Parts, config_version: u8) -> serde_json::Value {
     let Parts { recipe, release, documents, runtime, extras, .. } = parts;
     let version = &release.version;

@@ -53,7 +53,7 @@ impl Bucket {
         Ok([meta_page(0, root, end), meta_page(1, root, end), free_list, buckets].concat())
     }
 
-    /// Adds the pages of its children and then its own, and returns the number of that.
+    /// Appends the pages of this bucket's children and then its own page, whose number it returns.
     fn append_to(self, pages: &mut Vec<u8>) -> Result<u64> {
         let count = self.0.len();
         let (mut elements, mut data) = (Vec::new(), Vec::new());
@@ -62,7 +62,7 @@ impl Bucket {
                 Item::Value(value) => (0, value),
                 Item::Bucket(child) => (BUCKET_ELEMENT, bucket_header(child.append_to(pages)?)),
             };
-            // An element gives its key's place as a distance from itself.
+            // An element stores the position of its key as an offset from the element itself.
             let distance = count * ELEMENT_SIZE - elements.len() + data.len();
             for field in [flags, distance as u32, key.len() as u32, value.len() as u32] {
                 elements.extend(field.to_le_bytes());
@@ -80,7 +80,7 @@ fn next_page(buckets: &[u8]) -> u64 {
     FREE_LIST_PAGE + 1 + (buckets.len() / PAGE_SIZE) as u64
 }
 
-/// The bucket's page, and a counter that containerd does not use.
+/// A bucket's header: its page number, and a sequence counter that containerd does not use.
 fn bucket_header(page: u64) -> Vec<u8> {
     [page.to_le_bytes(), 0u64.to_le_bytes()].concat()
 }
@@ -96,7 +96,7 @@ fn meta_page(number: u64, root: u64, end: u64) -> Vec<u8> {
     page(number, META, 0, &meta)
 }
 
-/// A page whose body does not fit runs on into the next ones.
+/// Encodes one page. A body that is too long continues in overflow pages.
 fn page(number: u64, kind: u16, count: u16, body: &[u8]) -> Vec<u8> {
     let pages = (PAGE_HEADER_SIZE + body.len()).div_ceil(PAGE_SIZE);
     let overflow = (pages - 1) as u32;

@@ -14,24 +14,24 @@ use crate::cache::{Blob, Cache, key};
 use crate::context::{Cached, Context};
 use crate::image_archive::{self, Archive, Named};
 
-/// Images, and all that they are made of. Each blob is in the cache.
+/// Container images, and the blobs that they consist of. Each blob is in the cache.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Content {
-    pub(super) images: Vec<Image>,
-    pub(super) blobs: BTreeMap<Digest, Part>,
+    pub(super) images: Vec<ContainerImage>,
+    pub(super) blobs: BTreeMap<Digest, StoredBlob>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Image {
+pub(super) struct ContainerImage {
     pub(super) names: Vec<String>,
     /// Its index or manifest.
     pub(super) target: Descriptor,
-    /// Of all its blobs.
+    /// The total size of its blobs.
     pub(super) size: u64,
 }
 
 #[derive(Serialize, Deserialize)]
-pub(super) struct Part {
+pub(super) struct StoredBlob {
     pub(super) size: u64,
     /// The blobs that it refers to, if it is an index or a manifest.
     pub(super) children: Vec<Digest>,
@@ -44,7 +44,7 @@ impl Cached for Content {
 }
 
 impl Content {
-    /// A layer that several archives share is listed once.
+    /// Reads the images of all `archives`. A layer that several of them share is listed once.
     pub(super) async fn of(
         context: &Context,
         archives: &[Archive],
@@ -70,7 +70,7 @@ fn read(cache: &Cache, archive: Archive, architecture: Architecture) -> Result<C
         let mut walk = Walk { cache, layout: &layout, architecture, parts: BTreeMap::new() };
         let target = walk.image(&names[0]).with_context(|| format!("cannot preload {}", names[0]));
         let size = walk.parts.values().map(|part| part.size).sum();
-        content.images.push(Image { names, target: target?, size });
+        content.images.push(ContainerImage { names, target: target?, size });
         content.blobs.extend(walk.parts);
     }
     Ok(content)
@@ -81,7 +81,7 @@ struct Walk<'a> {
     cache: &'a Cache,
     layout: &'a Layout,
     architecture: Architecture,
-    parts: BTreeMap<Digest, Part>,
+    parts: BTreeMap<Digest, StoredBlob>,
 }
 
 impl Walk<'_> {
@@ -114,7 +114,8 @@ impl Walk<'_> {
         self.keep(digest, children)
     }
 
-    /// An archive may list platforms that it does not hold.
+    /// Whether `child` is for this architecture and is present. An index may list platforms that
+    /// were not saved.
     fn can_use(&self, child: &Descriptor) -> bool {
         let platform = child.platform.as_ref();
         platform.is_none_or(|it| it.os == "linux" && it.architecture == self.architecture.as_str())
@@ -123,9 +124,11 @@ impl Walk<'_> {
 
     fn keep(&mut self, digest: Digest, children: Vec<Digest>) -> Result<()> {
         let file = fs_err::File::open(self.layout.blob_path(digest));
-        let file = file.with_context(|| format!("it lacks {digest}")).hint("save it again");
+        let file = file
+            .with_context(|| format!("its archive lacks the blob {digest}"))
+            .hint("save it again");
         let size = self.cache.store(digest, file.invalid()?)?.size;
-        self.parts.insert(digest, Part { size, children });
+        self.parts.insert(digest, StoredBlob { size, children });
         Ok(())
     }
 }

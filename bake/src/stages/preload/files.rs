@@ -4,7 +4,7 @@ use anyhow::Result;
 use kbake_common::oci::{Descriptor, Index};
 use kbake_common::size::MIB;
 
-use super::content::{Content, Image};
+use super::content::{ContainerImage, Content};
 use super::records;
 use crate::cache::Cache;
 use crate::context::{Cached, Context};
@@ -13,9 +13,9 @@ use crate::lock::Lock;
 use crate::recipe::Engine;
 use crate::sandbox::Entry;
 
-/// The node's `seed-containerd` and `import-images` read it.
+/// Where the images are stored. The node's scripts `seed-containerd` and `import-images` read them.
 const FOLDER: &str = "/var/lib/kbake/images";
-/// A larger image might not be unpacked in the time that kubelet gives its first container.
+/// Larger images are unpacked at boot. Unpacking on first use could outlast kubelet's time limit.
 const LARGE: u64 = 256 * MIB;
 
 pub(crate) async fn files(context: &Context, lock: &Lock) -> Result<Vec<Entry>> {
@@ -32,7 +32,7 @@ pub(crate) async fn files(context: &Context, lock: &Lock) -> Result<Vec<Entry>> 
     }
 }
 
-/// Docker has to load each archive.
+/// The files for Docker: each archive, which is loaded at boot, and a list of their images.
 fn archives(cache: &Cache, archives: &[Archive]) -> Vec<Entry> {
     let (mut entries, mut list) = (Vec::new(), String::new());
     for archive in archives {
@@ -44,14 +44,14 @@ fn archives(cache: &Cache, archives: &[Archive]) -> Vec<Entry> {
     entries
 }
 
-/// containerd links to the blobs of an OCI layout, and can import it again if it loses an image.
+/// The files for containerd: an OCI layout. containerd links to its blobs, and can import it again.
 fn layout(cache: &Cache, content: &Content) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     for blob in content.blobs() {
         let path = format!("{FOLDER}/blobs/sha256/{}", blob.digest.hex());
         entries.push(Entry { mode: Some(0o444), ..Entry::copy(path, cache.path(&blob)) });
     }
-    let named = |image: &Image| Ok(image.target.clone().named(&image.names[0].parse()?));
+    let named = |image: &ContainerImage| Ok(image.target.clone().named(&image.names[0].parse()?));
     let listed: Vec<Descriptor> = content.images.iter().map(named).collect::<Result<_>>()?;
     let list = content.images.iter().map(|image| line_of_list(".", &image.names));
     entries.extend([
@@ -62,14 +62,14 @@ fn layout(cache: &Cache, content: &Content) -> Result<Vec<Entry>> {
     Ok(entries)
 }
 
-/// The list of the images that the node unpacks beside kubelet, if there are any.
+/// The file that lists the images larger than [`LARGE`], if there are any.
 fn large(content: &Content) -> Vec<Entry> {
     let large = content.images.iter().filter(|image| image.size > LARGE);
     let digests = String::from_iter(large.map(|image| format!("{}\n", image.target.digest)));
     Vec::from_iter((!digests.is_empty()).then(|| file("large", digests)))
 }
 
-/// Where an image is, its name there, and that name's aliases.
+/// A line of the file `list`: the image's archive, its name in that archive, and its other names.
 fn line_of_list(archive: &str, names: &[String]) -> String {
     format!("{archive} {}\n", names.join(" "))
 }

@@ -35,7 +35,8 @@ pub(crate) enum PreloadSource {
 
 impl PreloadSource {
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        // A mistyped file name is a valid reference too, and Docker Hub should not be asked for it.
+        // A mistyped file name is also a valid image reference, and must not be looked up on Docker
+        // Hub.
         let endings = ["/", ".tar", ".tgz", ".tar.gz", ".txt", ".yaml", ".yml"];
         let is_path = text.starts_with(['.', '/']) || endings.iter().any(|it| text.ends_with(it));
         match text {
@@ -44,7 +45,7 @@ impl PreloadSource {
                 Ok(Self::Archive(text.into()))
             }
             _ if is_path => {
-                reject!("{PRELOAD} {text} is no archive or OCI layout"; "check the path")
+                reject!("{PRELOAD} {text} is not an archive or an OCI layout"; "check the path")
             }
             _ => text
                 .parse()
@@ -57,17 +58,18 @@ impl PreloadSource {
 
 /// The images of one bake.
 pub(crate) struct Preload {
-    /// Those that are at hand.
+    /// The images that are already in local archives.
     pub(crate) archives: Vec<Archive>,
     remotes: Vec<Remote>,
     pub(crate) pulls: Vec<Pull>,
-    /// Pairs of an image and a further name for it.
+    /// Pairs of an image and an additional name for it.
     aliases: Vec<(Reference, Reference)>,
     engine: Engine,
 }
 
 impl Preload {
-    /// The release's own images, and `sources`, in which `pause` stands for kubeadm's pause.
+    /// Plans to preload the release's own images and `sources`. `pause` replaces kubeadm's pause
+    /// image.
     pub(crate) async fn plan(
         context: &Context,
         release: &Release,
@@ -136,7 +138,7 @@ impl Preload {
         lock: Option<&Lock>,
     ) -> Result<Self> {
         self.aliases = aliases.to_vec();
-        // Docker finds an image from an archive by no digest, so such a name would be of no use.
+        // Docker cannot find a loaded image by digest, so an alias with a digest would be useless.
         self.aliases.retain(|(_, alias)| self.engine != Engine::Docker || alias.digest().is_none());
         self.aliases.sort();
         self.aliases.dedup();
@@ -153,7 +155,8 @@ impl Preload {
         self.archives.iter().flat_map(Archive::names).chain(remote).chain(aliases).collect()
     }
 
-    /// Every image, and the digests of those from registries, once the caller has pulled its share.
+    /// All the images, and the digest of each that came from a registry. The caller must have done
+    /// [`Self::pulls`].
     pub(crate) async fn gather(
         &self,
         context: &Context,

@@ -27,19 +27,19 @@ pub struct Pull {
     pub layout: Layout,
 }
 
-/// One image of a registry, and how it will be had.
+/// An image that comes from a registry.
 pub(super) struct Remote {
     /// What the node calls it.
     pub(super) name: Reference,
-    way: Way,
+    availability: Availability,
 }
 
-enum Way {
+enum Availability {
     /// The lock's archive is in the cache.
-    Kept(Archive, Digest),
-    /// An earlier bake's pull will do, as this one is offline.
-    Earlier(Pull),
-    Pull(Pull),
+    Cached(Archive, Digest),
+    /// The bake is offline, and uses what an earlier bake pulled.
+    PulledEarlier(Pull),
+    ToPull(Pull),
 }
 
 impl Remote {
@@ -53,35 +53,36 @@ impl Remote {
         if let Some((archive, digest)) = locked
             && context.downloader.cached(archive.blob).await?
         {
-            return Ok(Self { name, way: Way::Kept(archive.clone(), digest) });
+            return Ok(Self { name, availability: Availability::Cached(archive.clone(), digest) });
         }
         let reference =
             locked.map_or_else(|| name.clone(), |(_, digest)| name.clone().with_digest(digest));
         let pull = Pull { layout: layout(context.cache(), &reference)?, reference, architecture };
         if !context.downloader.offline {
-            return Ok(Self { name, way: Way::Pull(pull) });
+            return Ok(Self { name, availability: Availability::ToPull(pull) });
         }
         if pull.layout.find(&pull.reference)?.is_none() {
             fail!("{name} is not in the cache, and the bake is offline"; "run the same bake once without {OFFLINE}");
         }
-        Ok(Self { name, way: Way::Earlier(pull) })
+        Ok(Self { name, availability: Availability::PulledEarlier(pull) })
     }
 
     pub(super) fn pull(&self) -> Option<Pull> {
-        if let Way::Pull(pull) = &self.way { Some(pull.clone()) } else { None }
+        if let Availability::ToPull(pull) = &self.availability { Some(pull.clone()) } else { None }
     }
 
     /// The image and its digest, once the caller has pulled it.
     pub(super) async fn archive(&self, context: &Context) -> Result<(Archive, Digest)> {
-        let Pull { reference, layout, .. } = match &self.way {
-            Way::Kept(archive, digest) => return Ok((archive.clone(), *digest)),
-            Way::Earlier(pull) | Way::Pull(pull) => pull,
+        let Pull { reference, layout, .. } = match &self.availability {
+            Availability::Cached(archive, digest) => return Ok((archive.clone(), *digest)),
+            Availability::PulledEarlier(pull) | Availability::ToPull(pull) => pull,
         };
         hand_over_all(layout.path())?;
         let found = layout.find(reference)?;
         let Descriptor { media_type, digest, size, .. } =
             found.with_context(|| format!("{reference} has not been pulled"))?;
-        // A pull by tag learns more from the index than one by digest can, and that must not show.
+        // Keep only the fields that a pull by digest also gives, so that a bake from the lock has
+        // the same bytes.
         let image = Descriptor::new(&media_type, digest, size).named(&self.name);
         Ok((Archive::of_layout(context, vec![image], layout.clone()).await?, digest))
     }
@@ -90,7 +91,7 @@ impl Remote {
 fn layout(cache: &Cache, reference: &Reference) -> Result<Layout> {
     let folder = cache.layout_folder(fingerprint(reference));
     let open = || Layout::create(&folder).and_then(|layout| layout.images().map(|_| layout));
-    // Like all else in the cache, one that is damaged is made again.
+    // A damaged layout is deleted and created again.
     let layout = open().or_else(|_| {
         fs_err::remove_dir_all(&folder)?;
         open()
@@ -100,7 +101,7 @@ fn layout(cache: &Cache, reference: &Reference) -> Result<Layout> {
 }
 
 fn hand_over_all(folder: &Path) -> Result<()> {
-    // Another bake's draft can vanish under the walk.
+    // Skip errors and hidden files, as another bake's temporary files can vanish during the walk.
     let entries = walkdir::WalkDir::new(folder).into_iter().flatten();
     Ok(entries
         .filter(|it| !it.file_name().as_encoded_bytes().starts_with(b"."))

@@ -4,9 +4,10 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use super::bolt::Bucket;
-use super::content::{Content, Image, Part};
+use super::content::{ContainerImage, Content, StoredBlob};
 
-/// That of containerd 1.2 to 1.7. A later one migrates it, as it does after any upgrade.
+/// The schema version of containerd 1.2 to 1.7. Later versions migrate the database when they
+/// start.
 const DATABASE_VERSION: u64 = 3;
 /// Go counts time from the year 1.
 const SECONDS_BEFORE_1970: i64 = 62_135_596_800;
@@ -31,7 +32,7 @@ pub(super) fn database(content: &Content, time: Timestamp) -> Result<Vec<u8>> {
     Bucket::default().with_bucket("v1", schema).into_database()
 }
 
-fn image_record(Image { target, .. }: &Image, time: Timestamp) -> Bucket {
+fn image_record(ContainerImage { target, .. }: &ContainerImage, time: Timestamp) -> Bucket {
     let target = Bucket::default()
         .with_value("digest", target.digest.to_string())
         .with_value("mediatype", target.media_type.as_str())
@@ -41,8 +42,8 @@ fn image_record(Image { target, .. }: &Image, time: Timestamp) -> Bucket {
     dated(time).with_bucket("target", target).with_bucket("labels", labels)
 }
 
-fn blob_record(part: &Part, time: Timestamp) -> Bucket {
-    // containerd's own garbage collection finds a blob's children only by these.
+fn blob_record(part: &StoredBlob, time: Timestamp) -> Bucket {
+    // containerd's garbage collector keeps a blob's children only if these labels name them.
     let mut labels = Bucket::default();
     for (number, child) in part.children.iter().enumerate() {
         let key = format!("containerd.io/gc.ref.content.{number}");

@@ -1,4 +1,4 @@
-//! Has an image's own containerd load its settings.
+//! Checks `config.toml` by having the image's own containerd load it.
 
 use std::collections::HashSet;
 
@@ -10,10 +10,12 @@ use super::settings::{CONFIG, Settings};
 use crate::context::Context;
 use crate::sandbox::Root;
 
-/// What containerd needs of the image. It would leave its state in the rest.
+/// The folders of the image that containerd sees, read-only, so that it leaves no state in the
+/// image.
 const FOLDERS: [&str; 6] = ["/bin", "/etc", "/lib", "/lib64", "/sbin", "/usr"];
 
-/// `stock` is the `config.toml` that kbake itself writes, which needs no check.
+/// Fails if containerd refuses the image's `config.toml`, and warns of keys that it ignores. The
+/// check is skipped if the file equals `stock`, the one that kbake itself writes.
 pub(in crate::stages::node) async fn check(
     context: &Context,
     image: &Root,
@@ -46,9 +48,10 @@ pub(in crate::stages::node) async fn check(
     Ok(())
 }
 
-/// The keys of `config` that containerd left out when it wrote back what it had `understood`.
+/// The keys of `config` that are missing from `understood`, containerd's dump of its settings.
 fn ignored(config: &Settings, understood: &Settings) -> Vec<Vec<String>> {
-    // It moves the keys of an older version to other tables, so then only their last part can match.
+    // containerd migrates an older format by moving keys to other tables. Then only the last part
+    // of each key can be compared.
     let has_moved = config.version() != understood.version();
     let identity = |key: &[String]| {
         let start = if has_moved { key.len() - 1 } else { 0 };

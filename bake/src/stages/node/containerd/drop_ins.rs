@@ -45,7 +45,8 @@ impl DropIns {
         Ok(Self(drop_ins))
     }
 
-    /// containerd 2 still reads version 2 of the format, so drop-ins that were written for 1.7 work.
+    /// Whether a drop-in was written for containerd 1.7. `config.toml` must then be in version 2 of
+    /// the format, which containerd 2 still reads.
     pub(in crate::stages::node) fn need_version_2(&self) -> bool {
         self.0.values().any(Settings::has_old_tables)
     }
@@ -59,7 +60,7 @@ pub(in crate::stages::node) fn merge(entries: &mut [Entry], drop_ins: &DropIns) 
         Some(Kind::File(content)) => Settings::parse(&content.bytes()?, CONFIG)?,
         _ if drop_ins.0.is_empty() => return Ok(()),
         _ => {
-            reject!("{CONFIG} is no file, so {FOLDER} cannot be merged into it"; "put the file itself into the overlay")
+            reject!("{CONFIG} is not a regular file, so {FOLDER} cannot be merged into it"; "put the file itself into the overlay")
         }
     };
     for (path, drop_in) in &drop_ins.0 {
@@ -67,19 +68,21 @@ pub(in crate::stages::node) fn merge(entries: &mut [Entry], drop_ins: &DropIns) 
         let mut changes = drop_in.table.clone();
         changes.remove("version");
         apply(&mut config.table, changes);
-        // From 2.2 on, containerd reads the folder itself too.
+        // Store the drop-in without a byte order mark too, as containerd 2.2 and later read it
+        // directly.
         replace(entries, path, &drop_in.text);
     }
     if !drop_ins.0.is_empty() {
         stop_importing(&mut config.table);
         config.text = format!("# kbake has merged {FOLDER} into this file.\n{}", config.table);
-        keep_secrets(entries, drop_ins);
+        restrict_config_mode(entries, drop_ins);
     }
     replace(entries, Path::new(CONFIG), &config.text);
     Ok(())
 }
 
-/// containerd passes over the tables of another version without a word.
+/// Fails if the drop-in is for another version of the format, whose tables containerd would
+/// silently ignore.
 fn check_version(config: &Settings, drop_in: &Settings, path: &Path) -> Result<()> {
     let (path, version) = (path.display(), config.version());
     if version < 3 && drop_in.has_new_tables() {
@@ -97,7 +100,8 @@ fn check_version(config: &Settings, drop_in: &Settings, path: &Path) -> Result<(
     Ok(())
 }
 
-/// An import of the folder would undo the merge on containerd 1.7.
+/// Removes `conf.d` from `imports`. On containerd 1.7, importing it would replace the merged
+/// tables.
 fn stop_importing(config: &mut toml::Table) {
     let is_merged = |import: &str| Path::new(CONFIG).with_file_name(import).starts_with(FOLDER);
     if let Some(toml::Value::Array(imports)) = config.get_mut("imports") {
@@ -105,8 +109,9 @@ fn stop_importing(config: &mut toml::Table) {
     }
 }
 
-/// A drop-in can hold a registry's password, so no more users may read the result than it.
-fn keep_secrets(entries: &mut [Entry], drop_ins: &DropIns) {
+/// Makes `config.toml` no more readable than any of its drop-ins, which can hold a registry's
+/// password.
+fn restrict_config_mode(entries: &mut [Entry], drop_ins: &DropIns) {
     let is_config = |entry: &Entry| entry.path == Path::new(CONFIG);
     let is_source = |it: &Entry| it.path == Path::new(FOLDER) || drop_ins.0.contains_key(&it.path);
     let merged = entries.iter().filter(|entry| is_config(entry) || is_source(entry));

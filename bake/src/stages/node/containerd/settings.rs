@@ -12,12 +12,12 @@ use crate::data;
 pub(in crate::stages::node) const CONFIG: &str = "/etc/containerd/config.toml";
 /// Version 2 of the format has all of Kubernetes' settings in this table.
 const OLD_PLUGIN: &str = "io.containerd.grpc.v1.cri";
-/// Version 3 has moved all but those of the streaming server to these.
+/// Version 3 has moved Kubernetes' settings to these tables, except those of the streaming server.
 const NEW_PLUGINS: [&str; 2] = ["io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime"];
 
 #[derive(Clone)]
 pub(super) struct Settings {
-    /// Without a byte order mark, which containerd refuses.
+    /// The file's text without any byte order mark, which containerd would refuse.
     pub(super) text: String,
     pub(super) table: Table,
 }
@@ -49,7 +49,7 @@ impl Settings {
         self.plugin(OLD_PLUGIN).is_some_and(|plugin| !plugin.keys().all(has_stayed))
     }
 
-    /// Whether it has some where only version 3 and later look.
+    /// Whether it has settings in the tables that only version 3 and later read.
     pub(super) fn has_new_tables(&self) -> bool {
         NEW_PLUGINS.iter().any(|name| self.plugin(name).is_some())
     }
@@ -58,7 +58,7 @@ impl Settings {
         self.table.get("plugins")?.get(name)?.as_table()
     }
 
-    /// The whole key of each value.
+    /// The full key of every value, as the names of its tables followed by its own.
     pub(super) fn keys(&self) -> Vec<Vec<String>> {
         keys_of(&self.table)
     }
@@ -73,7 +73,7 @@ fn keys_of(table: &Table) -> Vec<Vec<String>> {
     keys
 }
 
-/// Sets in `base` just what `changes` names. A list is one value, and is replaced whole.
+/// Merges `changes` into `base`, table by table. A list is replaced, not appended to.
 pub(super) fn apply(base: &mut Table, changes: Table) {
     for (key, change) in changes {
         match (base.get_mut(&key), change) {

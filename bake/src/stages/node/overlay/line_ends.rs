@@ -7,10 +7,11 @@ use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 
-/// Linux reads no more of a script's first line.
+/// Linux reads at most this many bytes of a script's `#!` line.
 const FIRST_LINE_LIMIT: u64 = 256;
 
-/// Refuses such a script if it is `executable`. Another may be read by a program that does not mind.
+/// Reports a script with a byte order mark or Windows line ends. That is an error only if it is
+/// `executable`, as an interpreter that is given the file may accept it.
 pub(super) fn check(file: &Path, executable: bool, progress: &dyn Progress) -> Result<()> {
     let mut start = Vec::new();
     fs_err::File::open(file)?.take(FIRST_LINE_LIMIT).read_to_end(&mut start)?;
