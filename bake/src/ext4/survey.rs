@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fs::Metadata;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -47,6 +47,10 @@ impl Node {
             return Ok(Vec::from_iter((size > 0).then_some(0..size)));
         }
         let (file, mut runs) = (fs_err::File::open(&self.path)?, Vec::<Range<u64>>::new());
+        // swapon refuses a file with holes, so a swap file's zeros are stored.
+        if is_swap_file(&file)? {
+            return Ok(Vec::from_iter(std::iter::once(0..size)));
+        }
         for start in (0..size).step_by(HOLE as usize) {
             let part = start..size.min(start + HOLE);
             if has_data(file.file(), &part)? {
@@ -71,6 +75,13 @@ impl Node {
         };
         Ok(content + u64::from(!xattrs.read(&self.path)?.is_empty()))
     }
+}
+
+/// mkswap writes its signature at the end of the first page.
+fn is_swap_file(file: &fs_err::File) -> Result<bool> {
+    let mut signature = [0; 10];
+    file.file().read_exact_at(&mut signature, 4096 - 10)?;
+    Ok(&signature == b"SWAPSPACE2")
 }
 
 /// Lists every inode of `tree`. The root comes first, and the others are numbered from [`FIRST`]

@@ -175,3 +175,11 @@ fn long_links_and_attributes_count_towards_the_size() {
     // One block each for the folder, its attribute and the longer link.
     assert_eq!(super::measure(tree.path()).unwrap().bytes, 3 * super::BLOCK);
 }
+
+#[test]
+fn a_swap_file_has_no_holes() {
+    let work =
+        Work::new("mkdir -p tree/lost+found; head -c 4M /dev/zero >tree/swap; mkswap tree/swap");
+    work.fill(FEWEST, "64M").unwrap();
+    assert!(work.shell("debugfs -R 'stat swap' own").contains("Blockcount: 8192\n"));
+}

@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use futures_util::future::join_all;
-use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use tokio::sync::Notify;
 
 use super::inputs::Inputs;
-use super::{Request, tree};
+use super::{Request, older_lock, tree};
 use crate::context::Context;
 use crate::data::Format;
 use crate::host::KUBERNETES_SITE;
@@ -20,7 +19,7 @@ use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{
     self, Documents, ProgramSet, Release, ReleaseRequest, Spec, Version, end_of_life, version_rules,
 };
-use crate::lock::{self, Lock, Requested, Resolved, digests};
+use crate::lock::{self, Lock, Requested, Resolved};
 use crate::recipe::{Engine, Recipe, has_passed};
 use crate::setting_names::{CONTAINERD, DISTRO, KUBERNETES};
 use crate::stages::disk;
@@ -75,33 +74,12 @@ impl<'a> Planner<'a> {
                 "the lock is from kbake {}, whose built-in files differ, so the disk will not have the same bytes",
                 lock.kbake
             ));
-            for (name, current) in &mut asked.inputs {
-                if let Some(&locked) = lock.asked.inputs.get(name)
-                    && locked != *current
-                    && self.differs_only_by_version(name, *current, locked)?
-                {
-                    *current = locked;
-                }
-            }
+            older_lock::adopt_unedited(self.context, self.request, self.inputs, lock, &mut asked)?;
         }
         let describe_change =
             |locked, asked| self.inputs.extras.describe_change(self.context.cache(), locked, asked);
         let pause_image = self.inputs.pause_image.as_ref();
         lock.check_request(&asked, pause_image, self.request.update_packages, &describe_change)
-    }
-
-    /// Whether the input `name` has another digest in the lock only because another version of
-    /// kbake wrote that, and not because the user has edited it.
-    fn differs_only_by_version(&self, name: &str, current: Digest, locked: Digest) -> Result<bool> {
-        let distro = &self.request.distro;
-        Ok(match name {
-            digests::BUILT_IN => true,
-            digests::RECIPE => {
-                let mut released = Recipe::as_released(distro, self.request.variant());
-                Recipe::is_built_in(distro) || released.any(|it| digests::of_recipe(&it) == locked)
-            }
-            _ => self.inputs.extras.had_digest(self.context.cache(), current, locked)?,
-        })
     }
 
     /// Fetches Kubernetes and, at the same time, the package indexes, unless the lock pins the

@@ -315,7 +315,10 @@ mod tests {
             ] {
                 let mut variant = recipe::Variant::of(architecture);
                 (variant.features.secure_boot, variant.features.hardened) = (extras, extras);
-                found.extend(recipe::Recipe::as_released(distro, variant).map(|it| of_recipe(&it)));
+                for version in ["0.1.0", "0.2.0"] {
+                    variant.released = recipe::Released::find(version);
+                    found.extend(recipe::Recipe::load(distro, variant).map(|it| of_recipe(&it)));
+                }
             }
         }
         assert_eq!(

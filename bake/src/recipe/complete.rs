@@ -68,6 +68,16 @@ impl Recipe {
             .invalid()
     }
 
+    pub(crate) fn is_built_in(name: &str) -> bool {
+        matches!(Origin::recipe(name, None), Ok(Origin::BuiltIn(_)))
+    }
+
+    /// The overlay of the container runtime, followed by those that the recipe lists.
+    pub(crate) fn all_overlays(&self) -> Vec<Origin> {
+        let runtime = Origin::BuiltIn(format!("files/{}", self.runtime.engine));
+        std::iter::once(runtime).chain(self.overlays.iter().cloned()).collect()
+    }
+
     fn complete(file: RecipeFile, origin: &Origin, features: Features) -> Result<Self> {
         let repositories = file.repositories.into_iter().map(|(name, repository)| {
             let context = format!("its repository {name} is wrong");

@@ -17,4 +17,5 @@ pub use self::distros::{Distro, distros};
 pub(crate) use self::engine::Engine;
 pub(crate) use self::origin::Origin;
 pub(crate) use self::package_set::PackageSet;
+pub(crate) use self::released::Released;
 pub(crate) use self::variant::Variant;

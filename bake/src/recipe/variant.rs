@@ -4,13 +4,15 @@ use kbake_common::architecture::Architecture;
 use kbake_common::image::Features;
 use serde::Deserialize;
 
+use super::Released;
+
 /// With no architecture, the recipe's own.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Variant {
     pub(crate) architecture: Option<Architecture>,
     pub(crate) features: Features,
     /// Take the built-in recipes and keys of this earlier version of kbake.
-    pub(crate) released: Option<&'static str>,
+    pub(crate) released: Option<Released>,
 }
 
 /// In the order in which their tables are laid over a recipe.

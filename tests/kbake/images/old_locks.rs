@@ -38,6 +38,10 @@ fn an_edit_to_the_users_recipe_is_a_difference_and_a_newer_base_is_not() {
     dry_run(folder.path()).arg("--distro=own.toml").succeeds();
     write(folder.path().join("own.toml"), format!("{recipe}packages = ['jq']"));
     dry_run(folder.path()).arg("--distro=own.toml").fails(2, &["the recipe: the content differs"]);
+    write(folder.path().join("own.toml"), format!("{recipe}without.overlays = ['kbake:networkd']"));
+    dry_run(folder.path())
+        .arg("--distro=own.toml")
+        .fails(2, &["built-in overlays and scripts: the"]);
 }
 
 #[test]

@@ -92,7 +92,8 @@ fn a_script_that_cannot_start_is_named_with_the_remedy() {
 fn containerds_settings_must_be_toml_of_its_version() {
     let tiny = Tiny::new();
     let new_table = "[plugins.'io.containerd.cri.v1.runtime']\nenable_cdi = true";
-    let cases: [(&str, &str, i32, &str); 4] = [
+    let cases: [(&str, &str, i32, &str); 5] = [
+        ("conf.d/a.toml", "oom_score\u{a0}= 1", 2, "no-break or other special space"),
         (
             "config.toml",
             "version = 2\noom_score: 1",

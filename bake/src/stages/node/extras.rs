@@ -47,8 +47,7 @@ impl Extras {
     pub(crate) fn read(context: &Context, recipe: &Recipe, given: &Customization) -> Result<Self> {
         let cache = context.cache();
         let own = |paths: &[PathBuf]| paths.iter().cloned().map(Origin::File).collect();
-        let engine = vec![Origin::BuiltIn(format!("files/{}", recipe.runtime.engine))];
-        let overlays = [engine, recipe.overlays.clone(), own(given.overlays)].concat();
+        let overlays = [recipe.all_overlays(), own(given.overlays)].concat();
         let overlay = |origin: &Origin| {
             Overlay::read(origin, cache)
                 .with_context(|| format!("cannot use the overlay {origin}"))

@@ -3,8 +3,7 @@
 use std::fmt::Display;
 
 use anyhow::{Context, Result};
-use kbake_common::error::Advise;
-use kbake_common::error::position;
+use kbake_common::error::{Advise, odd_space, position};
 use toml::{Table, Value};
 
 use crate::data;
@@ -27,12 +26,12 @@ impl Settings {
         let text = data::to_text(bytes, &name)?;
         // toml's own rendering quotes the line, which may hold a password.
         let table = text.parse().or_else(|error: toml::de::Error| {
-            let place = position(&text, error.span().unwrap_or_default().start);
+            let offset = error.span().unwrap_or_default().start;
+            let example =
+                "containerd's settings are TOML; `containerd config default` prints an example";
             Err(anyhow::anyhow!("{}", error.message().trim()))
-                .context(format!("cannot read {name}:{place}"))
-                .hint(
-                    "containerd's settings are TOML; `containerd config default` prints an example",
-                )
+                .context(format!("cannot read {name}:{}", position(&text, offset)))
+                .hint(odd_space(&text, offset).unwrap_or_else(|| example.to_owned()))
                 .invalid()
         })?;
         Ok(Self { text, table })
