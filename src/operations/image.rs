@@ -7,6 +7,7 @@ use kbake_common::setting::Setting;
 use kbake_common::transfers::Transfers;
 use kbake_release::{Access, Registries};
 
+const PAUSE_IMAGE: Setting = Setting::new("pause-image");
 const PRELOAD: Setting = Setting::new("preload");
 
 /// Checks `request`, and pulls the images that it preloads.
@@ -20,7 +21,7 @@ pub(crate) async fn plan(request: &Request, transfers: &Transfers, access: Acces
         let pulled = registries.pull(&pull.reference, pull.architecture.as_str(), &pull.layout);
         pulled
             .await
-            .hint(format!("an image that is given to {PRELOAD} as an archive is not pulled"))?;
+            .hint(format!("give the image as an archive with {PRELOAD} or, if it is the pause image, name another with {PAUSE_IMAGE}"))?;
     }
     Ok(plan)
 }

@@ -21,7 +21,7 @@ impl Pins {
             ("secure boot".to_owned(), asked.features.secure_boot.to_string()),
             ("hardened".to_owned(), asked.features.hardened.to_string()),
             ("distro".to_owned(), asked.distro.clone()),
-            ("runtime".to_owned(), format!("{} {}", runtime.engine, runtime.version)),
+            ("runtime".to_owned(), format!("{} {}", runtime.engine, runtime.version_text())),
             ("size".to_owned(), asked.size.to_string()),
         ]);
         let inputs = named_for_users(asked.inputs.clone()).into_iter();

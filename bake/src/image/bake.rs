@@ -162,7 +162,7 @@ impl Plan {
             },
             runtime: image::Runtime {
                 name: runtime.engine.to_string(),
-                version: runtime.version.to_string(),
+                version: runtime.version_text(),
             },
             preloaded_images: lock.images.iter().flat_map(Archive::names).collect(),
             user: recipe.user.clone(),

@@ -161,7 +161,7 @@ impl Plan {
             output: self.folder.clone(),
             distro: self.recipe.name.clone(),
             kubernetes: self.draft.kubernetes(),
-            runtime: format!("{} {}", runtime.engine, runtime.version),
+            runtime: format!("{} {}", runtime.engine, runtime.version_text()),
             packages: packages
                 .packages()
                 .map(|it| (it.name.clone(), it.version.to_string()))

@@ -21,7 +21,7 @@ use crate::kubernetes::{
 };
 use crate::lock::{self, Lock, Requested, Resolved};
 use crate::recipe::{Engine, Recipe, has_passed};
-use crate::setting_names::{CONTAINERD, DISTRO, KUBERNETES};
+use crate::setting_names::{CONTAINERD, DEB, DISTRO, KUBERNETES};
 use crate::stages::disk;
 use crate::stages::fetch::Sources;
 use crate::stages::install::Guess;
@@ -309,7 +309,9 @@ fn hint_without_github(engine: Engine) -> String {
     let mirror = "without GitHub, set KBAKE_GITHUB_URL to a mirror";
     match engine {
         Engine::Containerd => format!("{mirror}, or give {CONTAINERD} `distro` or a tarball"),
-        Engine::Docker => mirror.to_owned(),
+        Engine::Docker => {
+            format!("{mirror}, or give the packages kubernetes-cni and cri-tools with {DEB}")
+        }
     }
 }
 

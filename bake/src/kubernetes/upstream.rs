@@ -7,6 +7,7 @@ use kbake_common::architecture::Architecture;
 use kbake_common::fail;
 use kbake_common::http::redact;
 use serde::{Deserialize, Serialize};
+use url::Url;
 
 use super::check_executable;
 use crate::cache::{Blob, Cache, key};
@@ -60,9 +61,13 @@ impl Asset {
         }
     }
 
+    pub(crate) fn url(&self, context: &Context) -> Url {
+        join(&join(&context.environment.github, &self.folder), &self.file)
+    }
+
     pub(crate) async fn download(&self, context: &Context) -> Result<Blob> {
         let folder = join(&context.environment.github, &self.folder);
-        let (url, checksums) = (join(&folder, &self.file), join(&folder, &self.checksums));
+        let (url, checksums) = (self.url(context), join(&folder, &self.checksums));
         let download = async {
             let published = context.downloader.checksum(&checksums, &url).await?;
             let built_in = crate::data::text("upstream-checksums.txt").as_bytes();

@@ -122,7 +122,8 @@ fn seed(image: &Image, secure_boot: bool) -> Seed {
     files.push(Seed::per_boot_script(crate::data::text("verify/checks.sh")));
     let user_data = json!({
         "write_files": files,
-        "bootcmd": [["cloud-init-per", "once", "kbake-verify", "mkfs.ext4", "-q", "-F", LOCAL_DISK]],
+        // Before 19.1, cloud-init forgets a name with a hyphen, and runs its command at every boot.
+        "bootcmd": [["cloud-init-per", "once", "kbake_verify", "mkfs.ext4", "-q", "-F", LOCAL_DISK]],
         // The entry has no options, so cloud-init's defaults apply. Without `nofail` among them,
         // the second boot would hang, as it did on stock jessie.
         "mounts": [[LOCAL_DISK, "/mnt/verify"]],
