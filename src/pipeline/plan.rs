@@ -95,7 +95,7 @@ fn read_lock(options: &RunOptions) -> Result<Option<ReleaseLock>> {
         lock => lock?,
     };
     if lock.is_none() && options.only.is_some() {
-        reject!("there is no {}, which {ONLY} follows", lock::FILE;
+        reject!("there is no {}, which {ONLY} needs", lock::FILE;
             "write it once with {PLAN}, and give that file to every job");
     }
     Ok(lock)

@@ -21,7 +21,7 @@ pub(crate) fn with_member<T>(
             return read(&mut decompress(member)?);
         }
     }
-    bail!("it has no {stem}")
+    bail!("the package has no {stem}")
 }
 
 /// Writes the package again with nothing compressed.

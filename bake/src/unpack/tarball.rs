@@ -37,7 +37,7 @@ pub(crate) fn each_file(
 /// the cache.
 pub(crate) fn check_start(path: &Path) -> Result<()> {
     let mut archive = tar::Archive::new(decompress(fs_err::File::open(path).invalid()?)?);
-    let first = archive.entries()?.next().context("it has no entry");
+    let first = archive.entries()?.next().context("the tarball is empty");
     first.and_then(|entry| Ok(entry.map(drop)?)).map_err(explain)
 }
 

@@ -90,7 +90,7 @@ impl Agent {
     /// Waits until the guest has booted `count` times.
     pub(crate) async fn await_boot(&self, count: usize) -> Result<()> {
         let mut boots = self.boots.clone();
-        boots.wait_for(|&boots| boots >= count).await.ok().context("the guest has gone off")?;
+        boots.wait_for(|&boots| boots >= count).await.ok().context("the guest has powered off")?;
         Ok(())
     }
 
@@ -117,8 +117,8 @@ impl Agent {
         self.waiting.lock().expect("no holder panics").insert(id, sender);
         let request = format!("{}\n", json!({ "id": id, kind: arguments }));
         let is_listening = self.boots.has_changed().is_ok();
-        ensure!(is_listening && self.requests.send(request).is_ok(), "the guest has gone off");
-        reply.await.ok().context("the guest has reset or gone off")
+        ensure!(is_listening && self.requests.send(request).is_ok(), "the guest has powered off");
+        reply.await.ok().context("the guest has rebooted or powered off")
     }
 }
 
@@ -198,7 +198,7 @@ mod tests {
         assert!(complaint(&["/absent"]).await.contains("No such file"));
 
         script.kill().await.unwrap();
-        assert!(complaint(&["true"]).await.contains("gone off"));
+        assert!(complaint(&["true"]).await.contains("powered off"));
         assert!(agent.await_boot(2).await.is_err());
     }
 }

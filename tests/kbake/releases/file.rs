@@ -97,7 +97,7 @@ fn a_library_names_the_key_in_a_release_and_the_flag_in_a_command() {
     // `only` is not a key of the file, so even a release's message writes it as a flag.
     Project::new(&format!("[[addons]]\n{UPLOAD}"))
         .release(&["--only=addons"])
-        .fails(2, &["which --only follows"]);
+        .fails(2, &["which --only needs"]);
 }
 
 #[test]
@@ -116,6 +116,19 @@ fn the_layout_of_the_file_is_no_change_and_its_paths_are_its_own() {
     assert_eq!(release["build"], plan["build"]);
     assert_eq!(release["record"], "sub/out/release/release.json");
     assert_eq!(plan["build"], project.read("sub/r/v1.32.3/build.txt"));
+}
+
+#[test]
+fn a_table_is_pinned_by_the_same_digest_as_in_0_2_0() {
+    for (referrers, digest) in [
+        (true, "sha256:b667db333a044df642f1209f8cefb298aeced536dc6f4eb2ae45951721a6566f"),
+        (false, "sha256:80cdee63bfc136d1750d682a190255d3721bd8cc1341e16088952041e4172e55"),
+    ] {
+        let addons = format!("[[addons]]\nmirror = false\nreferrers = {referrers}");
+        let project = Project::new(&format!("kubernetes = 'v1.32.3'\n{addons}\n{UPLOAD}"));
+        project.release(&["--plan"]).succeeds();
+        assert_eq!(project.json("release.lock")["settings"]["[[addons]]"], digest);
+    }
 }
 
 #[cfg(feature = "aws")]

@@ -173,7 +173,7 @@ impl Checklist<'_> {
             outcome = work => outcome,
             () = tokio::time::sleep(self.limit) => {
                 let reason = self.waiter.take_reason().map(|it| format!(": {it}")).unwrap_or_default();
-                Err(anyhow!("it had not passed after {} s{reason}", self.limit.as_secs()))
+                Err(anyhow!("the check timed out after {} s{reason}", self.limit.as_secs()))
             }
         };
         let mut check = Check::new(STAGE, name, outcome);

@@ -110,8 +110,8 @@ impl Nodes {
             select_all(self.iter().map(|node| Box::pin(node.guest.ended()))).await;
         let Node { name, guest, .. } = &self[index];
         match end {
-            End::Off => guest.blame(&format!("{name} went off")),
-            End::Stuck(why) => guest.blame(&format!("{name} is lost, as {why}")),
+            End::Off => guest.blame(&format!("{name} has powered off")),
+            End::Stuck(why) => guest.blame(&format!("{name} is stuck: {why}")),
         }
     }
 

@@ -103,7 +103,7 @@ fn a_node_that_is_lost_ends_the_run_at_once() {
     let [("every node comes up and imports its images", detail)] = details(&verdict)[..] else {
         panic!("{verdict:#}")
     };
-    assert!(detail.contains(" went off"), "{detail}");
+    assert!(detail.contains(" has powered off"), "{detail}");
     let logs = Path::new(verdict["cluster_logs"].as_str().unwrap());
     assert_eq!(
         fs_err::read_to_string(logs.join("worker-1-kubelet.log")).unwrap(),
@@ -116,7 +116,7 @@ fn a_check_that_takes_too_long_fails_and_names_the_folder_of_the_logs() {
     let (_turn, chain) = (turn(), with_an_archive());
     let (table, _) = verify(&chain, &["--timeout=3s"]).exits(1);
     assert!(
-        table.contains("Failed: every node comes up and imports its images (cluster)\n  it had not passed after 3 s"),
+        table.contains("Failed: every node comes up and imports its images (cluster)\n  the check timed out after 3 s"),
         "{table}"
     );
     let folder = table.split_once("The cluster's logs are in ").unwrap().1.trim();
