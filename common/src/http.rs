@@ -16,8 +16,6 @@ use crate::error::Advise;
 use crate::retry::Fault;
 use crate::transfers::stalled;
 
-/// How long a request may send and receive nothing. A transfer as a whole has no time limit.
-pub const IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A client that follows the proxy variables and trusts the system's CA store or `SSL_CERT_FILE`.

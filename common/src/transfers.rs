@@ -8,7 +8,6 @@ use anyhow::{Result, anyhow};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use crate::error::Advise;
-use crate::http::IDLE_TIMEOUT;
 use crate::progress::Progress;
 use crate::retry::{self, Fault};
 use crate::setting::Setting;
@@ -30,6 +29,8 @@ struct Shared {
 impl Transfers {
     /// The default limit on concurrent requests.
     pub const DEFAULT_JOBS: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+    /// The default limit on how long a request may be idle. A transfer as a whole has no limit.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_mins(5);
 
     /// Allows `jobs` requests at once, each of which may be idle for `timeout`.
     pub fn new(jobs: NonZeroUsize, timeout: Duration, progress: Arc<dyn Progress>) -> Self {
@@ -40,7 +41,7 @@ impl Transfers {
 
     /// The default limits.
     pub fn with_defaults(progress: Arc<dyn Progress>) -> Self {
-        Self::new(Self::DEFAULT_JOBS, IDLE_TIMEOUT, progress)
+        Self::new(Self::DEFAULT_JOBS, Self::DEFAULT_TIMEOUT, progress)
     }
 
     /// How many requests may run at once.

@@ -6,7 +6,6 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use kbake_common::http::IDLE_TIMEOUT;
 use kbake_common::reference::is_registry;
 use kbake_common::transfers::Transfers;
 use kbake_release::Access;
@@ -22,7 +21,7 @@ pub(crate) struct TransferOptions {
     #[arg(short, long, global = true, value_name = "N", default_value_t = Transfers::DEFAULT_JOBS)]
     jobs: NonZeroUsize,
     /// Retry a request that has sent and received nothing for this long; a transfer as a whole has no time limit
-    #[arg(long, global = true, value_name = "TIME", default_value_t = Time::from(IDLE_TIMEOUT))]
+    #[arg(long, global = true, value_name = "TIME", default_value_t = Time::from(Transfers::DEFAULT_TIMEOUT))]
     timeout: Time,
 }
 

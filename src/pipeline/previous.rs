@@ -17,7 +17,9 @@ pub(super) async fn find(build: &Build) -> Result<Option<(String, ReleaseLock)>>
     let key = format!("{folder}/{}", lock::FILE);
     let lock = store.read(&key).await?.and_then(|bytes| stored::parse(&bytes, &key, "").ok());
     if lock.is_none() {
-        build.context.printer.warn(&format!("the release notes list no changes, as the previous build's {key} cannot be read"));
+        build.context.printer.warn(&format!(
+            "the release notes list no changes, as the previous build's {key} cannot be read"
+        ));
     }
     Ok(lock.map(|lock| (folder, lock)))
 }

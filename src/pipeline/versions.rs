@@ -18,7 +18,8 @@ impl Versions {
     /// that is the version too, so that the marker is not read again.
     pub(super) fn of(&self, written: &str) -> Result<(String, String)> {
         let found = self.0.get(&without_secrets(written));
-        let Version { version, marker } = found.context("release.lock has no version for a value of `kubernetes`")?;
+        let Version { version, marker } =
+            found.context("release.lock has no version for a value of `kubernetes`")?;
         Ok((version.clone(), if *marker { version } else { written }.to_owned()))
     }
 }

@@ -39,7 +39,8 @@ enum Metadata {
 /// Writes `source` as the start of a disk of `capacity` bytes, and returns the file's length.
 pub(super) fn write(source: &Source, capacity: u64, output: impl Write) -> Result<u64> {
     let mut stream = Stream { output, sectors: 0 };
-    let mut start = [header(capacity, SEE_FOOTER), descriptor(source, capacity).into_bytes()].concat();
+    let mut start =
+        [header(capacity, SEE_FOOTER), descriptor(source, capacity).into_bytes()].concat();
     start.resize(OVERHEAD as usize, 0);
     stream.append(&start)?;
 

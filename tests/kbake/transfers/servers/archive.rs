@@ -154,7 +154,7 @@ async fn one_architecture_is_pulled_and_can_be_pushed() {
     let index = registry.seed_index("multi:1", (1, 100));
     registry.seed("single:1", &[(1, 100)]);
     let transfers =
-        Transfers::new(4.try_into().unwrap(), kbake_common::http::IDLE_TIMEOUT, Arc::new(Silent));
+        Transfers::new(4.try_into().unwrap(), Transfers::DEFAULT_TIMEOUT, Arc::new(Silent));
     let client = Registries::new(&transfers, Access::default()).unwrap();
     let name = |name: &str| registry.image(name).parse::<Reference>().unwrap();
 
