@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context as _, Result};
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
-use kbake_common::oci::{Descriptor, Layout};
+use kbake_common::oci::{Descriptor, DockerImage, Layout};
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};
@@ -26,11 +26,12 @@ pub(crate) struct Archive {
     pub(crate) images: Vec<Named>,
 }
 
+/// One image of an archive.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Named {
     /// The name in the archive, and then the others that the image is to get.
     pub(crate) names: Vec<String>,
-    /// Of its manifest, which a Docker archive does not have.
+    /// The digest of its manifest. An archive in Docker's format has no manifests.
     pub(crate) digest: Option<Digest>,
 }
 
@@ -88,7 +89,7 @@ impl Archive {
         }
     }
 
-    /// Docker knows an image from an archive only by its tags.
+    /// Drops the names with a digest, since Docker knows an imported image only by its tags.
     pub(crate) fn keep_only_tags(&mut self) {
         for image in &mut self.images {
             image.names.retain(|name| !name.contains('@'));
@@ -96,7 +97,7 @@ impl Archive {
         self.images.retain(|image| !image.names.is_empty());
     }
 
-    /// A release names its images `NAME-ARCH`, and kubeadm asks for `NAME`.
+    /// Gives each image `NAME-ARCH`, as a Kubernetes release calls it, the name `NAME` that kubeadm asks for.
     pub(crate) fn also_without(mut self, architecture: Architecture) -> Self {
         for Named { names, .. } in &mut self.images {
             let bare = names[0].rsplit_once(&format!("-{architecture}:"));
@@ -112,7 +113,7 @@ pub(crate) fn whole_name(reference: &Reference) -> String {
     format!("{}/{}{mark}{}", reference.registry(), reference.repository(), reference.version())
 }
 
-/// The names that a pod may ask for: that which a runtime looks up, and the tag beside a digest.
+/// The names that a pod may ask for: the [`whole_name`], and `name:tag` if there is a digest too.
 fn names_of(name: &Reference) -> Vec<String> {
     let tagged = name.tag().map(|tag| format!("{}/{}:{tag}", name.registry(), name.repository()));
     let mut names = Vec::from_iter([whole_name(name)].into_iter().chain(tagged));
@@ -142,16 +143,10 @@ fn from_tar(cache: &Cache, blob: Blob) -> Result<Archive> {
     Ok(Archive { blob: cache.store(key("plain archive", &blob), plain)?, images })
 }
 
-/// Docker before 1.10 wrote only `repositories`.
+/// The image names in Docker's `manifest.json`, or in `repositories`, which Docker wrote before 1.10.
 fn docker_names(listings: &BTreeMap<String, String>) -> Result<Vec<String>> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "PascalCase")]
-    struct Image {
-        repo_tags: Option<Vec<String>>,
-    }
-
     if let Some(manifest) = listings.get("manifest.json") {
-        let images: Vec<Image> = serde_json::from_str(manifest)?;
+        let images: Vec<DockerImage> = serde_json::from_str(manifest)?;
         return Ok(images.into_iter().flat_map(|image| image.repo_tags).flatten().collect());
     }
     let repositories: BTreeMap<String, BTreeMap<String, String>> =
@@ -170,7 +165,9 @@ pub(crate) fn unpack(cache: &Cache, blob: Blob) -> Result<(Layout, TempDir)> {
     Ok((layout, folder))
 }
 
-fn from_layout(cache: &Cache, listed: Vec<Descriptor>, layout: &Layout) -> Result<Archive> {
+fn from_layout(cache: &Cache, mut listed: Vec<Descriptor>, layout: &Layout) -> Result<Archive> {
+    // `kbake mirror` stores signatures beside the images, and a runtime cannot import those.
+    listed.retain(|image| !image.name().is_some_and(|name| name.is_attachment()));
     let named = |image: &Descriptor| {
         let name = image.name()?;
         let mut names = [vec![name.to_string()], names_of(&name)].concat();

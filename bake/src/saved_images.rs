@@ -2,26 +2,16 @@
 
 use std::collections::HashMap;
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
-use kbake_common::oci::{self, Descriptor, Index, Layout, Manifest};
+use kbake_common::oci::{self, Descriptor, DockerImage, Index, Layout, Manifest};
 use kbake_common::{reject, small_file};
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::unpack::compression::{GZIP_MAGIC, decompress};
 use crate::unpack::tarball;
-
-/// An entry of Docker's `manifest.json`. Its paths are those of files in the tarball.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
-struct DockerImage {
-    config: PathBuf,
-    repo_tags: Option<Vec<String>>,
-    layers: Vec<PathBuf>,
-}
 
 /// Adds the named images of the tarball at `path` to `layout`.
 ///
@@ -31,7 +21,7 @@ pub fn unpack_images(path: &Path, layout: &Layout) -> Result<()> {
 }
 
 pub(crate) fn unpack(path: &Path, layout: &Layout) -> Result<()> {
-    let files = Files::store(path, layout)?;
+    let files = TarFiles::store(path, layout)?;
     if let Some(index) = files.json::<Index>("index.json")? {
         for image in index.manifests {
             image.name().map_or(Ok(()), |name| layout.set_name(&name, &image))?;
@@ -49,13 +39,13 @@ pub(crate) fn unpack(path: &Path, layout: &Layout) -> Result<()> {
     Ok(())
 }
 
-/// Every file of the tarball, as a blob of the layout.
-struct Files<'a> {
+/// The files of a tarball, each stored as a blob of `layout`.
+struct TarFiles<'a> {
     layout: &'a Layout,
     by_name: HashMap<String, Descriptor>,
 }
 
-impl<'a> Files<'a> {
+impl<'a> TarFiles<'a> {
     fn store(path: &Path, layout: &'a Layout) -> Result<Self> {
         let mut by_name = HashMap::new();
         tarball::each_file(path, |name, file| {
@@ -80,15 +70,12 @@ impl<'a> Files<'a> {
         serde_json::from_slice(&bytes).with_context(|| format!("its {name} is damaged")).invalid()
     }
 
-    fn blob(&self, name: &Path) -> Result<Descriptor> {
-        let found = self.by_name.get(&tarball::names(name).join("/")).cloned();
-        found
-            .with_context(|| format!("it lacks {}", name.display()))
-            .hint("save it again")
-            .invalid()
+    fn blob(&self, name: &str) -> Result<Descriptor> {
+        let found = self.by_name.get(&tarball::names(Path::new(name)).join("/")).cloned();
+        found.with_context(|| format!("it lacks {name}")).hint("save it again").invalid()
     }
 
-    fn layer(&self, name: &Path) -> Result<Descriptor> {
+    fn layer(&self, name: &str) -> Result<Descriptor> {
         let (blob, mut start) = (self.blob(name)?, Vec::new());
         fs_err::File::open(self.layout.blob_path(blob.digest))?.take(4).read_to_end(&mut start)?;
         let media_type = match start[..] {

@@ -11,7 +11,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 use tempfile::{NamedTempFile, TempPath};
 
-use crate::caller;
+use crate::{caller, privacy};
 
 /// How the name of every unfinished file and folder starts.
 const DRAFT_PREFIX: &str = ".kbake-";
@@ -32,9 +32,13 @@ pub fn remove_abandoned(folder: &Path) {
 
 /// An empty draft. Its name has the id of this process, as no lock would outlast closing it.
 pub(crate) fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
+    private_draft_in(folder, privacy::PUBLIC)
+}
+
+fn private_draft_in(folder: &Path, source_mode: u32) -> io::Result<NamedTempFile> {
     tempfile::Builder::new()
         .prefix(&format!("{DRAFT_PREFIX}{}-", std::process::id()))
-        .permissions(Permissions::from_mode(0o666))
+        .permissions(Permissions::from_mode(privacy::restrict_mode(0o666, source_mode)))
         .tempfile_in(folder)
 }
 
@@ -56,8 +60,15 @@ pub struct AtomicFile {
 impl AtomicFile {
     /// Starts a file that will replace `path`, and take over its mode and owner if it exists.
     pub fn create(path: &Path) -> Result<Self> {
+        Self::create_restricted(path, privacy::PUBLIC)
+    }
+
+    /// Like [`Self::create`], for a copy that only the readers of a file with `source_mode` may read.
+    pub fn create_restricted(path: &Path, source_mode: u32) -> Result<Self> {
         let start = || {
-            let draft = draft_in(path.parent().unwrap_or(Path::new(".")))?;
+            let old_mode = path.metadata().map_or(privacy::PUBLIC, |old| old.mode());
+            let folder = path.parent().unwrap_or(Path::new("."));
+            let draft = private_draft_in(folder, source_mode & old_mode)?;
             match path.metadata() {
                 Ok(old) if !old.is_file() => {
                     return Err(io::Error::other("it is there already, and not a file"));
@@ -65,7 +76,8 @@ impl AtomicFile {
                 Ok(old) => {
                     // No one but root can give a file away.
                     let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
-                    draft.as_file().set_permissions(old.permissions())?;
+                    let mode = privacy::restrict_mode(old.mode(), source_mode);
+                    draft.as_file().set_permissions(Permissions::from_mode(mode))?;
                 }
                 Err(_) => caller::hand_over(draft.path())?,
             }

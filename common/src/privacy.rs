@@ -1,6 +1,12 @@
 //! The rules that keep a user's secrets out of what kbake copies, bakes and uploads.
 
 use std::ffi::OsStr;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+/// The mode of content that anyone may read.
+pub const PUBLIC: u32 = 0o777;
 
 /// Version control keeps a project's whole history in these, and often a token in a remote's URL.
 const VERSION_CONTROL: [&str; 5] = [".bzr", ".git", ".hg", ".jj", ".svn"];
@@ -17,6 +23,35 @@ pub fn is_local_only(name: &OsStr) -> bool {
     let is_env_file = name == ".env" || name == ".envrc" || name.starts_with(".env.");
     let is_sample = SAMPLE_ENDINGS.iter().any(|ending| name.ends_with(ending));
     VERSION_CONTROL.contains(&name.as_str()) || (is_env_file && !is_sample)
+}
+
+/// The mode of a source file or folder, to pass to [`restrict_mode`].
+pub fn readers(metadata: &Metadata) -> u32 {
+    let mode = metadata.mode();
+    if metadata.is_dir() {
+        // Whoever cannot enter a folder cannot read what is in it.
+        let may_enter = (mode & 0o011) << 2;
+        with_group_check(0o700 | may_enter, metadata)
+    } else if metadata.is_file() {
+        with_group_check(mode, metadata)
+    } else {
+        // The mode of a pipe says nothing about its content.
+        PUBLIC
+    }
+}
+
+/// A copy belongs to this process's group, which must not gain what only another group could read.
+fn with_group_check(mode: u32, metadata: &Metadata) -> u32 {
+    let is_other_group = metadata.gid() != rustix::process::getegid().as_raw();
+    if is_other_group && mode & 0o004 == 0 { mode & !0o070 } else { mode }
+}
+
+/// What the folders between `root` and the file at `path` allow, to pass to [`restrict_mode`].
+pub fn readers_below(root: &Path, path: &Path) -> u32 {
+    let folders =
+        path.ancestors().skip(1).take_while(|folder| folder.starts_with(root) && *folder != root);
+    let modes = folders.filter_map(|folder| folder.metadata().ok()).map(|folder| readers(&folder));
+    modes.fold(PUBLIC, |all, mode| all & mode)
 }
 
 /// `copy_mode` without the permissions that `source_mode` denies to the group and to others.

@@ -51,6 +51,26 @@ impl Reference {
         self.digest.map_or_else(|| self.tag().unwrap_or("latest").into(), String::from)
     }
 
+    /// Whether the tag is one under which a signature or an SBOM is attached to another image.
+    pub fn is_attachment(&self) -> bool {
+        let subject = self.tag().and_then(|tag| tag.split('.').next()?.strip_prefix("sha256-"));
+        subject.is_some_and(|hex| Digest::from_hex(hex).is_ok())
+    }
+
+    /// The reference with `latest` spelled out, if it has neither a tag nor a digest.
+    pub fn with_default_tag(self) -> Self {
+        if self.tag.is_none() && self.digest.is_none() {
+            self.with_only_tag("latest")
+        } else {
+            self
+        }
+    }
+
+    /// The valid tag `tag` in this reference's repository, with no digest.
+    pub fn with_only_tag(&self, tag: &str) -> Self {
+        Self { tag: Some(tag.to_owned()), digest: None, ..self.clone() }
+    }
+
     /// The same name and tag, pinned to `digest`.
     pub fn with_digest(self, digest: Digest) -> Self {
         Self { digest: Some(digest), ..self }
@@ -67,12 +87,12 @@ pub fn split_name(name: &str) -> (String, String) {
     (registry, if official { format!("library/{repository}") } else { repository.to_owned() })
 }
 
-/// The one spelling of a registry's host: lower case, and `docker.io` for Docker Hub's aliases.
+/// The canonical spelling of a registry's host: lower case, and `docker.io` for Docker Hub's aliases.
 pub fn canonical_registry(host: &str) -> String {
     let lower = host.to_ascii_lowercase();
     match lower.as_str() {
         "index.docker.io" | "registry-1.docker.io" | "registry.hub.docker.com" => DOCKER_HUB.into(),
-        // Only its capitals tell `MyHost/app` from an account on Docker Hub.
+        // In lower case, `MyHost/app` would name an account on Docker Hub.
         _ if !names_a_registry(&lower) => host.to_owned(),
         _ => lower,
     }
@@ -103,12 +123,12 @@ pub fn is_registry(text: &str) -> bool {
 /// Whether `text` is a path of lower-case words, joined by `.`, `_`, `__` or dashes.
 pub fn is_repository(text: &str) -> bool {
     let in_word = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    let is_joint =
-        |joint: &str| joint.trim_matches('-').is_empty() || matches!(joint, "." | "_" | "__");
+    let is_separator =
+        |gap: &str| gap.trim_matches('-').is_empty() || matches!(gap, "." | "_" | "__");
     let is_segment = |segment: &str| {
         segment.starts_with(in_word)
             && segment.ends_with(in_word)
-            && segment.split(in_word).all(is_joint)
+            && segment.split(in_word).all(is_separator)
     };
     text.len() <= MAX_REPOSITORY && text.split('/').all(is_segment)
 }

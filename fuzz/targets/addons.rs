@@ -2,10 +2,10 @@
 
 #![no_main]
 
-use kbake_manifests::{Mapping, Overrides, ResourcePolicy, Rules, Source, Syntax, Values, edit};
+use kbake_manifests::{Mapping, Overrides, ResourcePolicy, Rules, TextFile, Syntax, Values, edit};
 
 libfuzzer_sys::fuzz_target!(init: use_one_thread(), |bytes: &[u8]| {
-    let Ok(source) = Source::read("in.yaml", bytes) else { return };
+    let Ok(source) = TextFile::read("in.yaml", bytes) else { return };
     assert_eq!(source.bytes(), bytes);
     read_as_template(&source);
     rewrite(source);
@@ -16,17 +16,17 @@ fn use_one_thread() {
     rayon::ThreadPoolBuilder::new().num_threads(1).use_current_thread().build_global().unwrap();
 }
 
-fn read_as_template(source: &Source) {
+fn read_as_template(source: &TextFile) {
     let mut values = Values::default();
     values.set("pillar.a=b: 'c").unwrap();
     _ = Syntax::of_text(source.text());
     for syntax in [Syntax::Pillar, Syntax::Env] {
-        _ = syntax.render(source, &values, None);
+        _ = syntax.render(source, &values);
     }
     _ = (values.add_pillar(source), Overrides::new(source.clone()));
 }
 
-fn rewrite(source: Source) {
+fn rewrite(source: TextFile) {
     let sources = [source];
     if let Ok(untouched) = edit(&sources, &Mapping::default(), &ResourcePolicy::default()) {
         assert_eq!(untouched.manifests[0].text(), sources[0].text());

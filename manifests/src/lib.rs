@@ -9,7 +9,7 @@
 //! | `template` | Renders Jinja, pillar and `$NAME` templates with their [`Values`]. |
 //! | `images` | Finds image references, and moves them as a [`Mapping`] says. |
 //! | `resources` | Sets limits and requests as a [`ResourcePolicy`] says. |
-//! | `pieces`, `source` | Hold a file's text, and cut it into documents for all cores. |
+//! | `pieces`, `text_file` | Hold a file's text, and cut it into documents for all cores. |
 //! | `yaml` | Parses a document into a tree that knows where each node stands. |
 
 mod images;
@@ -17,31 +17,34 @@ mod pieces;
 mod problem;
 mod resources;
 mod setting_names;
-mod source;
 mod template;
 #[cfg(test)]
 mod tests;
+mod text_file;
 mod yaml;
 
 use anyhow::Result;
 
-pub use self::images::{Findings, Image, Layout, LeftAlone, Mapping, Reason, Rules};
+pub use self::images::{
+    Findings, FoundImage, Incomplete, Layout, LeftAlone, Mapping, Reason, Rules, Severity,
+};
 pub use self::resources::{Overrides, Quantity, ResourcePolicy};
-pub use self::source::Source;
 pub use self::template::{Syntax, Values, builtin_addons};
+pub use self::text_file::TextFile;
 
 /// The outcome of [`edit`].
 #[derive(Debug)]
 pub struct Edited {
-    /// One for each source, in order.
-    pub manifests: Vec<Source>,
+    /// The edited text of each input, in order.
+    pub manifests: Vec<TextFile>,
     pub findings: Findings,
 }
 
 /// Moves the images of rendered manifests, and then sets their resources.
-pub fn edit(sources: &[Source], mapping: &Mapping, policy: &ResourcePolicy) -> Result<Edited> {
+pub fn edit(sources: &[TextFile], mapping: &Mapping, policy: &ResourcePolicy) -> Result<Edited> {
     let pieces = pieces::cut(sources);
-    let (moved, findings) = images::relocate(&pieces, mapping)?;
+    let (moved, mut findings) = images::relocate(&pieces, mapping)?;
+    findings.left_alone.extend(images::unseen_images(sources, mapping));
     let mut manifests = pieces::join(&pieces, &moved);
     if !policy.is_empty() {
         let pieces = pieces::cut(&manifests);

@@ -5,13 +5,13 @@ use std::ops::Range;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use crate::problem::Found;
-use crate::source::Source;
+use crate::problem::TextResult;
+use crate::text_file::TextFile;
 use crate::yaml;
 
-/// A part of a source that parses alone: as a rule, one document.
+/// A part of a file that can be parsed by itself, which is usually one document.
 pub(crate) struct Piece<'a> {
-    pub(crate) source: &'a Source,
+    pub(crate) source: &'a TextFile,
     pub(crate) range: Range<usize>,
 }
 
@@ -21,35 +21,35 @@ impl<'a> Piece<'a> {
     }
 }
 
-/// Cuts each source into one piece or more.
-pub(crate) fn cut(sources: &[Source]) -> Vec<Piece<'_>> {
+/// Cuts each file into one or more pieces.
+pub(crate) fn cut(sources: &[TextFile]) -> Vec<Piece<'_>> {
     let pieces = |source| {
-        yaml::pieces(Source::text(source)).into_iter().map(move |range| Piece { source, range })
+        yaml::pieces(TextFile::text(source)).into_iter().map(move |range| Piece { source, range })
     };
     sources.par_iter().flat_map_iter(pieces).collect()
 }
 
-/// Calls `work` with the index and text of each piece. Of several faults, the first is the error.
+/// Calls `work` with the index and text of each piece. If several fail, the first one's error is returned.
 pub(crate) fn each<T: Send>(
     pieces: &[Piece<'_>],
-    work: impl Fn(usize, &str) -> Found<T> + Sync,
+    work: impl Fn(usize, &str) -> TextResult<T> + Sync,
 ) -> Result<Vec<T>> {
     let results: Vec<_> =
         pieces.par_iter().enumerate().map(|(index, piece)| work(index, piece.text())).collect();
-    let blamed = |(result, piece): (Found<T>, &Piece<'_>)| {
-        result.map_err(|problem| piece.source.blame(problem.within(piece.range.start)))
+    let with_position = |(result, piece): (TextResult<T>, &Piece<'_>)| {
+        result.map_err(|problem| piece.source.error_for(problem.within(piece.range.start)))
     };
-    results.into_iter().zip(pieces).map(blamed).collect()
+    results.into_iter().zip(pieces).map(with_position).collect()
 }
 
-/// Puts the sources together again, from the new text of each piece that has one.
-pub(crate) fn join(pieces: &[Piece<'_>], edited: &[Option<String>]) -> Vec<Source> {
+/// Joins the pieces into files again, with the `edited` text for each piece that has one.
+pub(crate) fn join(pieces: &[Piece<'_>], edited: &[Option<String>]) -> Vec<TextFile> {
     let parts: Vec<_> = pieces
         .iter()
         .zip(edited)
         .map(|(piece, new)| (piece.source, new.as_deref().unwrap_or(piece.text())))
         .collect();
-    let join = |parts: &[(&Source, &str)]| {
+    let join = |parts: &[(&TextFile, &str)]| {
         parts[0].0.with_text(parts.iter().map(|&(_, text)| text).collect::<Vec<_>>().concat())
     };
     parts.par_chunk_by(|a, b| std::ptr::eq(a.0, b.0)).map(join).collect()

@@ -1,7 +1,7 @@
-//! A fault at a place in a text, before it is known which file the text is from.
+//! An error at an offset in a text, before it is known which file the text is from.
 
-/// The result of work on a text.
-pub(crate) type Found<T> = Result<T, Problem>;
+/// The result of parsing or editing a text.
+pub(crate) type TextResult<T> = Result<T, Problem>;
 
 #[derive(Debug)]
 pub(crate) struct Problem {
@@ -9,7 +9,7 @@ pub(crate) struct Problem {
     pub(crate) at: usize,
     pub(crate) message: String,
     pub(crate) hint: String,
-    /// A second offset, whose line ends the message.
+    /// A related offset. The message ends with "see line N" for it.
     pub(crate) also: Option<usize>,
 }
 
@@ -18,7 +18,7 @@ impl Problem {
         Self { at, message: message.into(), hint: hint.into(), also: None }
     }
 
-    /// An edit that the second parse did not confirm.
+    /// The error for an edit after which the document parses to something other than was intended.
     pub(crate) fn unconfirmed(at: usize) -> Self {
         Self::new(
             at,
@@ -27,7 +27,7 @@ impl Problem {
         )
     }
 
-    /// The same fault in a larger text, in which ours starts at `start`.
+    /// The problem with its offsets shifted, for a larger text in which this one starts at `start`.
     pub(crate) fn within(self, start: usize) -> Self {
         Self { at: start + self.at, also: self.also.map(|at| start + at), ..self }
     }

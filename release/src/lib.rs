@@ -38,7 +38,7 @@ mod upload;
 #[cfg(feature = "any-cloud")]
 mod wait;
 
-pub use crate::images::{Mirror, Mirrored, Route, Selection, State};
+pub use crate::images::{MirrorOptions, Mirrored, Route, State};
 pub use crate::registry::{Access, Registries};
 pub use crate::store::Destination;
 pub use crate::upload::{Item, Marker, OpenStore, Sent, Status, Upload, upload, upload_checked};

@@ -2,11 +2,13 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
 use kbake_common::download::open_locked;
+use kbake_common::privacy;
 use tempfile::TempPath;
 
 const SUFFIX: &str = ".kbake-partial";
@@ -21,9 +23,18 @@ pub(crate) struct Partial {
 impl Partial {
     /// Opens what an earlier run left of `path`, or starts it. Waits while another run has it.
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        Self::open_restricted(path, privacy::PUBLIC)
+    }
+
+    /// Like [`Self::open`], but a new file is only as readable as a source with `source_mode`.
+    pub(crate) fn open_restricted(path: &Path, source_mode: u32) -> Result<Self> {
         // Hash the file's name, since adding to it could pass the limit on a name's length.
         let name = Digest::of(path.file_name().unwrap_or_default().as_encoded_bytes());
         let hidden = path.with_file_name(format!(".{:.32}{SUFFIX}", name.hex()));
+        // The mode is set on creation, as a later change would not close the file for a reader who
+        // has opened it. If this fails, the file exists, or opening it reports why.
+        let mode = privacy::restrict_mode(0o666, source_mode);
+        _ = File::options().write(true).create_new(true).mode(mode).open(&hidden);
         let file =
             open_locked(&hidden).with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Self { file: file.into_file(), hidden, path: path.to_owned() })

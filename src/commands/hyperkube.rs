@@ -13,7 +13,7 @@ use kbake_release::Registries;
 use serde_json::json;
 
 use super::Outcome;
-use crate::operations::hyperkube::{build, names, push, save};
+use crate::operations::hyperkube::{build, check_replaceable, names, push, save};
 use crate::options::architecture;
 use crate::options::transfers::AccessOptions;
 use crate::options::values::Parsed;
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     /// amd64, arm64, or both with a comma [default: amd64]
     #[arg(long, value_delimiter = ',')]
     arch: Vec<Parsed<Architecture>>,
-    /// Push it as REGISTRY/hyperkube-ARCH:VERSION and, as amd64's or the index of both, REGISTRY/hyperkube:VERSION
+    /// Push it as REGISTRY/hyperkube-ARCH:VERSION and REGISTRY/hyperkube:VERSION
     #[arg(long, value_name = "REGISTRY", group = "destination")]
     push: Option<String>,
     /// Write an archive that containerd, Docker and `kbake image --preload` load
@@ -44,7 +44,10 @@ pub(crate) struct Args {
     /// Create the ECR repositories if they are missing
     #[arg(long, requires = "push")]
     create_repositories: bool,
-    /// Fetch an archive from here; with no name, Debian's main one [env: KBAKE_MIRROR]
+    /// Also replace tags that hold an image which `kbake hyperkube` did not build
+    #[arg(long, requires = "push")]
+    force: bool,
+    /// Fetch the apt archive NAME from this mirror; the default NAME is Debian's main archive [env: KBAKE_MIRROR]
     #[arg(long, value_name = "[NAME=]URL")]
     mirror: Vec<String>,
     /// Check everything and show the names that the image would get
@@ -56,7 +59,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let registry = args.push.as_deref();
-    // What can be wrong with the call should not cost a download to find.
+    // Check the registry's name and the output path before anything is downloaded.
     let architectures = architecture::distinct(&args.arch);
     names(registry, "v0", &architectures)?;
     args.output.as_deref().map(AtomicFile::create).transpose().invalid()?;
@@ -68,7 +71,11 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         let release = architecture::fill(&args.kubernetes, it);
         plans.push(Hyperkube::new(it, &release, &args.mirror, None, &transfers).await?);
     }
-    let names = names(registry, &plans[0].version(), &architectures)?;
+    let version = plans[0].version();
+    let names = names(registry, &version, &architectures)?;
+    if args.push.is_some() {
+        check_replaceable(&registries, &names, &version, args.force).await?;
+    }
     if args.dry_run {
         let lines: String = names.iter().map(|name| format!("Would build {name}\n")).collect();
         printer.result(&json!({ "names": names }), lines)?;
@@ -82,6 +89,8 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         save(&layout, &images, &names, path)?;
     }
     if args.push.is_some() {
+        // The build has taken a while, in which someone else may have pushed.
+        check_replaceable(&registries, &names, &version, args.force).await?;
         push(&registries, &layout, &images, &names).await?;
     }
     let lines: String = names

@@ -8,14 +8,15 @@ use kbake_common::oci::Layout;
 use kbake_common::reject;
 use kbake_common::scratch::Scratch;
 use kbake_common::transfers::Transfers;
-use kbake_release::{Mirror, Registries, State};
+use kbake_manifests::{Findings, TextFile, Values};
+use kbake_release::{MirrorOptions, Registries, State};
 use serde_json::json;
 
 use super::Outcome;
 use super::summary::conclude;
-use crate::operations::mirror::Wanted;
+use crate::operations::mirror::MirrorList;
 use crate::operations::{addons, image_list};
-use crate::options::addons::TemplateOptions;
+use crate::options::addons::{CheckOptions, TemplateOptions};
 use crate::options::mirror::PartOptions;
 use crate::options::registry::RegistryOptions;
 use crate::options::transfers::AccessOptions;
@@ -23,7 +24,7 @@ use crate::printer::{Printer, table};
 
 /// Copy images to the names that `kbake addons` gives them
 ///
-/// Digests and multi-architecture indexes are kept, and what is there already is skipped.
+/// Digests, signatures and multi-architecture indexes are kept, and what is there already is skipped.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -42,6 +43,9 @@ pub(crate) struct Args {
     /// Create the ECR repositories that are missing
     #[arg(long, conflicts_with = "to_archive")]
     create_repositories: bool,
+    /// Also replace tags whose images did not come from their source
+    #[arg(long, conflicts_with = "to_archive")]
+    force: bool,
     /// Only report what is missing or outdated, and exit 1 if anything is
     #[arg(long)]
     check: bool,
@@ -49,13 +53,13 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    selection: Selection,
+    images: ImageArgs,
     #[command(flatten)]
     access: AccessOptions,
 }
 
 #[derive(clap::Args)]
-struct Selection {
+struct ImageArgs {
     /// Manifests, folders of them, or .txt lists of images [default: the built-in addons, if nothing else is named]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -66,19 +70,22 @@ struct Selection {
     #[arg(long, value_name = "RELEASE")]
     kubernetes: Option<String>,
     #[command(flatten)]
+    checks: CheckOptions,
+    #[command(flatten)]
     registry: RegistryOptions,
     #[command(flatten)]
     templates: TemplateOptions,
 }
 
-impl Selection {
+impl ImageArgs {
+    /// Lists the images to copy, and fails if the manifests use one that cannot be copied.
     async fn resolve(
         &self,
         from_archive: Option<&Layout>,
         to_archive: bool,
         transfers: &Transfers,
         printer: &Printer,
-    ) -> Result<Wanted> {
+    ) -> Result<MirrorList> {
         let mapping = match self.registry.mapping()? {
             mapping if mapping.moves_any() => mapping,
             // An archive keeps the old names, so the rules only have to pick every image.
@@ -87,24 +94,36 @@ impl Selection {
                 "add --registry HOST/PATH, --map FROM=TO or --to-archive DIR"),
         };
 
-        let named = !(self.paths.is_empty() && self.images.is_empty() && self.kubernetes.is_none());
-        let (mut manifests, mut images) = (Vec::new(), self.images.clone());
-        for path in &self.paths {
-            // A manifest can have any name, but is never a valid list.
-            match image_list::is_named_like_one(path).then(|| image_list::read(path)) {
-                Some(Ok(listed)) => images.extend(listed),
-                _ => manifests.push(path.clone()),
-            }
+        let names_images =
+            !(self.paths.is_empty() && self.images.is_empty() && self.kubernetes.is_none());
+        let (lists, manifests): (Vec<_>, Vec<_>) =
+            self.paths.iter().cloned().partition(|path| is_image_list(path));
+        let mut images = self.images.clone();
+        for path in &lists {
+            images.extend(image_list::read(path)?);
         }
-        let moves = match !manifests.is_empty() || !named && from_archive.is_none() {
-            true => addons::moved(addons::images(&manifests, &self.templates, &mapping, printer)?),
-            false => Vec::new(),
-        };
-        let kubernetes = self.kubernetes.as_deref();
+
+        let mut findings = Findings::default();
+        let values = self.templates.values_over(Values::default())?;
+        let uses_builtin_addons = !names_images && from_archive.is_none();
+        if uses_builtin_addons || !manifests.is_empty() {
+            findings =
+                addons::find_images(&manifests, &self.templates, &values, &mapping, printer)?;
+        }
+        values.check_all_read()?;
+        // An image that the user names is copied, even if kbake cannot move it in a manifest.
+        let checks = CheckOptions { allow: [&*self.checks.allow, &images].concat(), ..self.checks };
+        checks.check_left_alone(&findings, printer)?;
+
+        let release = self.kubernetes.as_deref();
         let mut wanted =
-            Wanted::gather(moves, &images, kubernetes.as_slice(), &mapping, transfers, printer)
-                .await?;
-        if let (Some(archive), false) = (from_archive, named) {
+            MirrorList::new(&images, release.as_slice(), &mapping, transfers, printer).await?;
+        checks.check_complete(
+            findings.incomplete.iter().filter(|entry| !wanted.covers(entry)),
+            printer,
+        )?;
+        wanted.add_found(&findings, &addons::recorded_origins(&manifests)?);
+        if let Some(archive) = from_archive.filter(|_| !names_images) {
             wanted.add_archive(archive, &mapping, printer)?;
         }
 
@@ -126,28 +145,26 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let transfers = args.access.transfers(printer);
     let registries = Registries::new(&transfers, args.access.access(args.create_repositories))?;
     let (from_archive, _unpacked) = args.from_archive.map(open_archive).transpose()?.unzip();
-    let wanted = args.selection.resolve(
-        from_archive.as_ref(),
-        args.to_archive.is_some(),
-        &transfers,
-        printer,
-    );
-    let mut wanted = wanted.await?;
-    if args.parts.referrers {
-        wanted.drop_attachments();
-    }
+    let wanted =
+        args.images.resolve(from_archive.as_ref(), args.to_archive.is_some(), &transfers, printer);
+    let wanted = wanted.await?;
 
     let to_archive = args.to_archive.map(|folder| create_archive(&folder, dry_run));
-    let (to_archive, _stand_in) = to_archive.transpose()?.unzip();
-    let how = Mirror { from_archive, to_archive, dry_run };
-    let images =
-        registries.mirror_selected(&wanted.routes(), &how, &args.parts.selection()).await?;
-    if let (Some(archive), false) = (&how.to_archive, dry_run) {
+    let (to_archive, _temporary) = to_archive.transpose()?.unzip();
+    let options = MirrorOptions {
+        from_archive,
+        to_archive,
+        force: args.force,
+        dry_run,
+        ..args.parts.mirror_options()
+    };
+    let images = registries.mirror(&wanted.routes(), &options).await?;
+    if let (Some(archive), false) = (&options.to_archive, dry_run) {
         wanted.label(archive)?;
     }
 
     let rows = images.iter().map(|image| {
-        let destination = match &how.to_archive {
+        let destination = match &options.to_archive {
             Some(_) => "(the archive)".to_owned(),
             None => image.route.destination.to_string(),
         };
@@ -160,7 +177,15 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     Ok(if found_something { Outcome::Failure } else { outcome })
 }
 
-/// The layout at `path`, or that which its tarball is unpacked into, with its temporary folder.
+/// Whether `path` is a list of images. A manifest can have the same extension, but has a `kind`.
+fn is_image_list(path: &Path) -> bool {
+    let has_kind =
+        |file: TextFile| file.text().contains("kind:") || file.text().contains("\"kind\"");
+    image_list::is_named_like_one(path)
+        && (image_list::read(path).is_ok() || !TextFile::open(path).is_ok_and(has_kind))
+}
+
+/// Opens the archive at `path`. A tarball is unpacked into a temporary folder, which is returned too.
 fn open_archive(path: PathBuf) -> Result<(Layout, Option<Scratch>)> {
     if !path.is_file() {
         return Ok((Layout::open(&path)?, None));
@@ -171,7 +196,7 @@ fn open_archive(path: PathBuf) -> Result<(Layout, Option<Scratch>)> {
     Ok((layout, Some(scratch)))
 }
 
-/// A dry run creates nothing, so it compares with an empty stand-in, which comes with its folder.
+/// Opens or creates the archive in `folder`. In place of creating it, a dry run uses a temporary one.
 fn create_archive(folder: &Path, dry_run: bool) -> Result<(Layout, Option<Scratch>)> {
     if !dry_run {
         return Ok((Layout::create(folder)?, None));

@@ -22,7 +22,7 @@ Examples:
   kbake upload out/v1.32.3 /srv/releases/v1.32.3
   kbake upload out/v1.32.3 s3://releases/v1.32.3 --marker ../stable.txt=v1.32.3")]
 pub(crate) struct Args {
-    /// Files, and folders whose contents to upload
+    /// Files, and folders whose contents to upload without .env, .git and links that lead outside
     #[arg(value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
     /// A folder, or SCHEME://BUCKET/PREFIX with the scheme s3, gs, az or swift
@@ -45,7 +45,7 @@ pub(crate) struct Args {
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let Args { paths, destination, markers, rollback, force, dry_run, limits } = args;
-    // clap would repeat a wrong value, and a URL can hold a password.
+    // Parsed here, since clap's error would repeat the value, and a URL can hold a password.
     let destination = destination.parse::<Destination>().context("bad destination").invalid()?;
     let upload = Upload { paths, destination, markers, force, rollback, dry_run };
     let sent = kbake_release::upload(&limits.transfers(printer), &upload).await?;

@@ -6,7 +6,7 @@ use kbake_common::error::{Advise, find};
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
-use kbake_manifests::{Layout, LeftAlone, Mapping, ResourcePolicy, Rules, Source};
+use kbake_manifests::{Layout, LeftAlone, Mapping, ResourcePolicy, Rules, Severity, TextFile};
 
 use super::addons;
 use super::mirror::spellings;
@@ -30,10 +30,10 @@ pub(crate) fn read_trial(options: &VerifyOptions, printer: &Printer) -> Result<V
     Ok(trial)
 }
 
-fn addon(name: String, sources: &[Source], printer: &Printer) -> Result<Addon> {
+fn addon(name: String, sources: &[TextFile], printer: &Printer) -> Result<Addon> {
     let edited = kbake_manifests::edit(sources, &Mapping::default(), &ResourcePolicy::default())?;
-    for LeftAlone { file, line, text, reason } in &edited.findings.left_alone {
-        if reason.needs_a_look() {
+    for LeftAlone { file, line, text, reason, severity } in &edited.findings.left_alone {
+        if *severity != Severity::Note {
             printer.warn(&format!("{file}:{line}: the cluster gets no image for {text}: {reason}"));
         }
     }
@@ -50,7 +50,7 @@ fn addon(name: String, sources: &[Source], printer: &Printer) -> Result<Addon> {
 }
 
 /// Joins `sources` into one stream of YAML with Unix line ends.
-fn one_stream(sources: &[Source]) -> String {
+fn one_stream(sources: &[TextFile]) -> String {
     let document = |text: &str| {
         let text = match serde_json::from_str::<serde_json::Value>(text) {
             // JSON has escapes, such as `\/`, that kubectl refuses in YAML.
@@ -59,7 +59,7 @@ fn one_stream(sources: &[Source]) -> String {
         };
         format!("---\n{text}\n")
     };
-    sources.iter().flat_map(Source::unseparated).map(document).collect()
+    sources.iter().flat_map(TextFile::split_json_stream).map(document).collect()
 }
 
 /// Whether `kbake addons` could rename `source` to `name`, with some `--registry` and `--layout`.
@@ -110,7 +110,7 @@ mod tests {
     fn line_ends_and_jsons_own_escapes_do_not_reach_kubectl() {
         let texts = ["a: 1\r\nb: 2", "# Old Mac\rc: 3", "{\"d\": \"e\\/f\"}\n{\"g\": 4}"];
         assert_eq!(
-            one_stream(&texts.map(|text| Source::new("addon", text))),
+            one_stream(&texts.map(|text| TextFile::new("addon", text))),
             "---\na: 1\nb: 2\n---\n# Old Mac\nc: 3\n---\n{\"d\":\"e/f\"}\n---\n{\"g\":4}\n"
         );
     }

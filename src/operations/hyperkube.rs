@@ -4,21 +4,24 @@ use std::io::BufWriter;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use futures_util::future::try_join_all;
 use kbake_bake::Hyperkube;
 use kbake_common::architecture::Architecture;
 use kbake_common::atomic::AtomicFile;
 use kbake_common::error::Advise;
 use kbake_common::oci::{self, Descriptor, Index, Layout, Platform};
 use kbake_common::reference::{Reference, names_a_registry};
-use kbake_common::reject;
 use kbake_common::setting::Setting;
+use kbake_common::{fail, reject};
 use kbake_release::Registries;
+use serde_json::{Value, json};
 
-/// The names in an archive that is not also pushed.
+/// The registry in the names of an archive's images, if they are not also pushed.
 const DEFAULT_REGISTRY: &str = "registry.k8s.io";
+const FORCE: Setting = Setting::new("force");
 const PUSH: Setting = Setting::new("push");
 
-/// Builds each of `plans` into `layout`, and returns what each of their [`names`] stands for.
+/// Builds each of `plans` into `layout`, and returns the image or index for each of their [`names`].
 pub(crate) async fn build(plans: &[Hyperkube], layout: &Layout) -> Result<Vec<Descriptor>> {
     if let Some([one, other]) =
         plans.array_windows().find(|[one, other]| one.version() != other.version())
@@ -30,7 +33,7 @@ pub(crate) async fn build(plans: &[Hyperkube], layout: &Layout) -> Result<Vec<De
     for plan in plans {
         images.push(plan.build(layout).await?);
     }
-    let whole =
+    let plain_hyperkube =
         match &images[..] {
             [only] => (plans[0].architecture() == Architecture::Amd64).then(|| only.clone()),
             _ => {
@@ -44,7 +47,7 @@ pub(crate) async fn build(plans: &[Hyperkube], layout: &Layout) -> Result<Vec<De
                 )?)
             }
         };
-    Ok(images.into_iter().chain(whole).collect())
+    Ok(images.into_iter().chain(plain_hyperkube).collect())
 }
 
 /// Writes the archive in which each of `images` has its name. `names` may be those of several registries.
@@ -63,6 +66,38 @@ pub(crate) fn save(
     file.commit()
 }
 
+/// Fails if one of `names` holds anything but an earlier build of the hyperkube image of `version`.
+///
+/// With `force`, it only checks that the registries can be reached.
+pub(crate) async fn check_replaceable(
+    registries: &Registries,
+    names: &[Reference],
+    version: &str,
+    force: bool,
+) -> Result<()> {
+    let checks = names.iter().map(async |name| {
+        if force {
+            return registries.digest_of(name).await.map(drop);
+        }
+        let Some(configurations) = registries.configurations(name).await? else { return Ok(()) };
+        if configurations.is_empty() || !configurations.iter().all(|bytes| is_built_by_kbake(bytes, version)) {
+            fail!("{name} already holds an image that `kbake hyperkube` did not build"; "{FORCE} replaces it");
+        }
+        Ok(())
+    });
+    try_join_all(checks).await.map(drop)
+}
+
+/// Whether an image's `configuration` has the shape that kbake gives the hyperkube image of `version`.
+///
+/// An image that was built on top of that has more layers, and one from a Dockerfile has a history.
+fn is_built_by_kbake(configuration: &[u8], version: &str) -> bool {
+    let configuration: Value = serde_json::from_slice(configuration).unwrap_or_default();
+    configuration["config"]["Labels"] == json!({ "org.opencontainers.image.version": version })
+        && configuration["rootfs"]["diff_ids"].as_array().is_some_and(|layers| layers.len() == 2)
+        && configuration.get("history").is_none()
+}
+
 /// Pushes each of `images` under its names.
 pub(crate) async fn push(
     registries: &Registries,
@@ -73,15 +108,18 @@ pub(crate) async fn push(
     let mut distinct = images.to_vec();
     distinct.dedup();
     for image in &distinct {
-        let its = names.iter().zip(images.iter().cycle()).filter(|(_, it)| *it == image);
-        registries.push(layout, image, &Vec::from_iter(its.map(|(name, _)| name.clone()))).await?;
+        let its_names =
+            names.iter().zip(images.iter().cycle()).filter(|(_, named)| *named == image);
+        registries
+            .push(layout, image, &Vec::from_iter(its_names.map(|(name, _)| name.clone())))
+            .await?;
     }
     Ok(())
 }
 
-/// What the images are called at `registry`, or in an archive if there is none.
+/// The names of the images in `registry`, or in an archive if there is none.
 ///
-/// Each has a name of its own. Plain `hyperkube` is the index of several, or else amd64's.
+/// Each architecture gets `hyperkube-ARCH`. Plain `hyperkube` is their index, or the amd64 image alone.
 pub(crate) fn names(
     registry: Option<&str>,
     version: &str,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use kbake_common::error::Advise;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
-use kbake_manifests::Source;
+use kbake_manifests::TextFile;
 
 pub(crate) fn is_named_like_one(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
@@ -16,7 +16,7 @@ pub(crate) fn is_named_like_one(path: &Path) -> bool {
 /// Reads the list. The names are returned as written, since `--layout flat` depends on their
 /// spelling.
 pub(crate) fn read(path: &Path) -> Result<Vec<String>> {
-    let (source, mut images) = (Source::open(path)?, Vec::new());
+    let (source, mut images) = (TextFile::open(path)?, Vec::new());
     for (index, line) in source.text().lines().enumerate() {
         let image = line.split('#').next().unwrap_or_default().trim();
         if image.is_empty() {

@@ -1,28 +1,27 @@
 //! Decides which images to mirror, and under which names.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::oci::Layout;
 use kbake_common::progress::Progress;
 use kbake_common::reference::{DOCKER_HUB, Reference};
 use kbake_common::transfers::Transfers;
-use kbake_manifests::Mapping;
+use kbake_manifests::{Findings, Incomplete, Mapping};
 use kbake_release::Route;
 
 use crate::printer::Printer;
 
 /// Who will pull an image, which decides its name.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum User {
+enum Puller {
     Manifest,
     Kubeadm,
 }
 
-impl User {
-    /// The annotation by which an archive remembers this user of an image.
+impl Puller {
+    /// The annotation by which an archive records that this puller needs an image.
     fn annotation(self) -> &'static str {
         match self {
             Self::Manifest => "kbake.mirror.v1.for-manifests",
@@ -32,62 +31,87 @@ impl User {
 }
 
 /// The images to mirror.
-pub(crate) struct Wanted(BTreeSet<(Route, User)>);
+#[derive(Default)]
+pub(crate) struct MirrorList(BTreeSet<(Route, Puller)>);
 
-impl Wanted {
-    /// The images that manifests `moves`, those named, and those of each of `releases`' kubeadm.
-    pub(crate) async fn gather(
-        moves: Vec<(Reference, Reference)>,
+impl MirrorList {
+    /// The `images` that the user named, and those that the kubeadm of each of `releases` lists.
+    pub(crate) async fn new(
         images: &[String],
         releases: &[&str],
         mapping: &Mapping,
         transfers: &Transfers,
         printer: &Printer,
     ) -> Result<Self> {
-        let route = |(source, destination)| (Route { source, destination }, User::Manifest);
-        let mut wanted = Self(moves.into_iter().map(route).collect());
+        let mut list = Self::default();
         for image in images {
-            wanted.add(image, User::Manifest, mapping, printer).invalid()?;
+            list.add(image, Puller::Manifest, mapping, printer).invalid()?;
         }
         for release in releases {
             for image in kbake_bake::kubeadm_images(release, transfers).await? {
-                wanted.add(&image.to_string(), User::Kubeadm, mapping, printer)?;
+                list.add(&image.to_string(), Puller::Kubeadm, mapping, printer)?;
             }
         }
-        Ok(wanted)
+        Ok(list)
     }
 
-    fn add(&mut self, image: &str, user: User, mapping: &Mapping, printer: &Printer) -> Result<()> {
+    /// Whether the list has an image under the name or prefix that `incomplete` stands for.
+    pub(crate) fn covers(&self, incomplete: &Incomplete) -> bool {
+        self.0.iter().any(|(Route { destination, .. }, _)| {
+            let name = format!("{}/{}", destination.registry(), destination.repository());
+            let rest = name.strip_prefix(&incomplete.new_name);
+            rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+        })
+    }
+
+    /// Adds the images of manifests. One that has moved already is copied from its entry in
+    /// `origins`, and is only looked for if it has none.
+    pub(crate) fn add_found(
+        &mut self,
+        findings: &Findings,
+        origins: &BTreeMap<Reference, Reference>,
+    ) {
+        for image in &findings.images {
+            let route = match image.references() {
+                Some((source, Some(destination))) => Route { source, destination },
+                Some((name, None)) if image.already_moved => {
+                    Route { source: origins.get(&name).unwrap_or(&name).clone(), destination: name }
+                }
+                _ => continue,
+            };
+            self.0.insert((route, Puller::Manifest));
+        }
+    }
+
+    fn add(
+        &mut self,
+        image: &str,
+        puller: Puller,
+        mapping: &Mapping,
+        printer: &Printer,
+    ) -> Result<()> {
         let source: Reference = image.parse()?;
-        let name = match user {
-            User::Manifest => image.to_owned(),
-            User::Kubeadm => kubeadm_name(&source),
+        let name = match puller {
+            Puller::Manifest => image.to_owned(),
+            Puller::Kubeadm => kubeadm_name(&source),
         };
-        let Some(destination) = mapping.apply(&name)? else {
+        let in_place = mapping.has_moved(image).then(|| source.clone());
+        let Some(destination) = mapping.apply(&name)?.or(in_place) else {
             printer.warn(&format!("skipped {image}: the registry options leave it where it is"));
             return Ok(());
         };
-        self.0.insert((Route { source, destination }, user));
+        self.0.insert((Route { source, destination }, puller));
         // A node with a registry mirror, and the built-in addon, ask for CoreDNS by its own path.
-        if user == User::Kubeadm && name != image {
-            self.add(image, User::Manifest, mapping, printer)?;
+        if puller == Puller::Kubeadm && name != image {
+            self.add(image, Puller::Manifest, mapping, printer)?;
         }
         Ok(())
     }
 
-    /// Leaves out the tags under which signatures and the like are kept, as they go with their image.
-    pub(crate) fn drop_attachments(&mut self) {
-        let is_attachment = |tag: &str| {
-            let name = tag.split('.').next().unwrap_or(tag);
-            name.strip_prefix("sha256-").is_some_and(|hex| Digest::from_hex(hex).is_ok())
-        };
-        self.0.retain(|(route, _)| !route.source.tag().is_some_and(is_attachment));
-    }
-
-    /// Sends each image to its own name, as an archive keeps it.
+    /// Makes each image's destination its own name, which is how an archive keeps it.
     pub(crate) fn keep_names(&mut self) {
-        let in_place = |(Route { source, .. }, user): (Route, User)| {
-            (Route { destination: source.clone(), source }, user)
+        let in_place = |(Route { source, .. }, puller): (Route, Puller)| {
+            (Route { destination: source.clone(), source }, puller)
         };
         self.0 = std::mem::take(&mut self.0).into_iter().map(in_place).collect();
     }
@@ -105,45 +129,57 @@ impl Wanted {
                 .with_context(|| format!("{} in the archive has no full name", entry.digest))
                 .hint("write the archive with `kbake mirror --to-archive`")
                 .invalid()?;
-            let is_for = |user: User| entry.annotations.contains_key(user.annotation());
-            if is_for(User::Kubeadm) {
-                self.add(&name.to_string(), User::Kubeadm, mapping, printer)?;
+            // Signatures and the like go with their image, if they go at all.
+            if name.is_attachment() {
+                continue;
             }
-            if is_for(User::Manifest) || !is_for(User::Kubeadm) {
+            let is_for = |puller: Puller| entry.annotations.contains_key(puller.annotation());
+            if is_for(Puller::Kubeadm) {
+                self.add(&name.to_string(), Puller::Kubeadm, mapping, printer)?;
+            }
+            if is_for(Puller::Manifest) || !is_for(Puller::Kubeadm) {
                 for spelling in spellings(&name) {
-                    self.add(&spelling, User::Manifest, mapping, printer)?;
+                    self.add(&spelling, Puller::Manifest, mapping, printer)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// kubeadm takes one repository for all of its images, and not every mapping gives it one.
+    /// Tells the user which `--image-repository` kubeadm needs, or that no single one would work.
     pub(crate) fn advise_kubeadm(&self, printer: &Printer) {
-        let homes = self.0.iter().filter(|(_, user)| *user == User::Kubeadm).map(|(route, _)| {
-            let name = &route.destination;
-            let full = format!("{}/{}", name.registry(), name.repository());
-            let own = route.source.repository().rsplit('/').next()?;
-            Some(full.strip_suffix(own)?.strip_suffix('/')?.to_owned())
-        });
-        match &Vec::from_iter(BTreeSet::from_iter(homes))[..] {
+        let repositories =
+            self.0.iter().filter(|(_, puller)| *puller == Puller::Kubeadm).map(|(route, _)| {
+                let name = &route.destination;
+                let full = format!("{}/{}", name.registry(), name.repository());
+                let own = route.source.repository().rsplit('/').next()?;
+                Some(full.strip_suffix(own)?.strip_suffix('/')?.to_owned())
+            });
+        match &Vec::from_iter(BTreeSet::from_iter(repositories))[..] {
             [] => {}
-            [Some(home)] => printer.info(&format!("For kubeadm, use --image-repository {home}")),
-            _ => printer.warn("no one --image-repository leads kubeadm to these names"),
+            [Some(repository)] => printer.info(&format!("For kubeadm, use --image-repository {repository}")),
+            _ => printer.warn("kubeadm cannot use these copies: its --image-repository needs all of them directly below one path"),
         }
     }
 
     pub(crate) fn routes(&self) -> Vec<Route> {
         let mut routes = Vec::from_iter(self.0.iter().map(|(route, _)| route.clone()));
         routes.dedup();
+        // An image that another route copies need not be looked for.
+        let copied: BTreeSet<_> = routes
+            .iter()
+            .filter(|route| !route.is_in_place())
+            .map(|route| route.destination.clone())
+            .collect();
+        routes.retain(|route| !route.is_in_place() || !copied.contains(&route.destination));
         routes
     }
 
-    /// Notes who wanted each image, so that the far side of an air gap needs only the archive.
+    /// Records in `archive` who pulls each image, so that `--from-archive` alone gives it the right names.
     pub(crate) fn label(&self, archive: &Layout) -> Result<()> {
-        for (Route { source, .. }, user) in &self.0 {
+        for (Route { source, .. }, puller) in &self.0 {
             if let Some(mut entry) = archive.find(source)?
-                && entry.annotations.insert(user.annotation().into(), "true".into()).is_none()
+                && entry.annotations.insert(puller.annotation().into(), "true".into()).is_none()
             {
                 archive.set_name(source, &entry)?;
             }
@@ -157,7 +193,7 @@ fn kubeadm_name(image: &Reference) -> String {
     image.to_string().replace("/coredns/coredns:", "/coredns:")
 }
 
-/// How a manifest may have written `name`. `--layout flat` gives each another destination.
+/// The ways in which a manifest can spell `name`. `--layout flat` gives each its own destination.
 pub(crate) fn spellings(name: &Reference) -> Vec<String> {
     let full = name.to_string();
     let short = full.strip_prefix(DOCKER_HUB).and_then(|rest| rest.strip_prefix('/'));

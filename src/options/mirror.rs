@@ -1,28 +1,27 @@
 //! Which parts of each container image are mirrored.
 
+use clap::ArgAction;
 use kbake_common::oci::Platform;
-use kbake_release::Selection;
-use schemars::JsonSchema;
-use serde::Deserialize;
+use kbake_release::MirrorOptions;
 
-use super::values::Parsed;
-
-#[derive(Default, clap::Args, Deserialize, JsonSchema)]
-#[serde(default)]
+#[derive(clap::Args)]
 pub(crate) struct PartOptions {
     /// Copy only this platform of a multi-architecture image, such as linux/amd64
     #[arg(long, value_name = "OS/ARCH", value_delimiter = ',')]
-    platform: Vec<Parsed<Platform>>,
-    /// Also copy each image's signatures, attestations and SBOMs
-    #[arg(long)]
-    pub(crate) referrers: bool,
+    platform: Vec<Platform>,
+    /// Whether to copy each image's signatures, attestations and SBOMs too
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "true", default_value_t = true)]
+    referrers: bool,
 }
 
 impl PartOptions {
-    pub(crate) fn selection(&self) -> Selection {
-        let mut selection = Selection::default();
-        selection.platforms = self.platform.iter().map(Parsed::get).collect();
-        selection.referrers = self.referrers;
-        selection
+    /// The options for a copy of these parts between registries.
+    pub(crate) fn mirror_options(&self) -> MirrorOptions {
+        MirrorOptions {
+            platforms: self.platform.clone(),
+            referrers: self.referrers,
+            ..MirrorOptions::default()
+        }
     }
 }

@@ -2,11 +2,8 @@
 
 use anyhow::Result;
 use kbake_manifests::{Layout, Mapping, Rules};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-#[derive(Default, clap::Args, Deserialize, JsonSchema)]
-#[serde(default, rename_all = "kebab-case")]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Registry")]
 pub(crate) struct RegistryOptions {
     /// Move every image to HOST[:PORT][/PATH]; $KUBE_ADDON_REGISTRY moves only Kubernetes' own
@@ -18,7 +15,7 @@ pub(crate) struct RegistryOptions {
     /// Leave the images under this prefix where they are
     #[arg(long, value_name = "PREFIX")]
     keep: Vec<String>,
-    /// What an image is called below the registry
+    /// How to name an image in the new registry
     #[arg(long, value_enum, default_value_t)]
     layout: LayoutName,
     /// Fill {region} in --registry and --map
@@ -29,8 +26,7 @@ pub(crate) struct RegistryOptions {
     gce_zone: Option<String>,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 enum LayoutName {
     /// quay.io/a/b becomes REGISTRY/a/b
     #[default]
@@ -51,7 +47,7 @@ impl RegistryOptions {
         self.mapping_or(None)
     }
 
-    /// The same, with `fallback` for a `--registry` that was not given.
+    /// The mapping, with `fallback` as the registry if `--registry` was not given.
     pub(crate) fn mapping_or(&self, fallback: Option<&str>) -> Result<Mapping> {
         let variable = std::env::var_os("KUBE_ADDON_REGISTRY").filter(|value| !value.is_empty());
         Mapping::new(&Rules {

@@ -25,7 +25,7 @@ pub(crate) struct RunOptions {
     /// Let the pointers move to an older version or build
     #[arg(long)]
     pub(crate) rollback: bool,
-    /// Replace files of this build that exist at a destination with different content
+    /// Replace this build's files where they have other content, and tags that hold someone else's image
     #[arg(long)]
     pub(crate) force: bool,
 }

@@ -9,7 +9,7 @@ use kbake_common::error::Report;
 use kbake_common::task::cores;
 use kbake_common::transfers::Transfers;
 use kbake_release::{
-    Item, Mirror, Mirrored, OpenStore, Registries, Route, Selection, Sent, Status, Upload,
+    Item, MirrorOptions, Mirrored, OpenStore, Registries, Route, Sent, Status, Upload,
 };
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -119,14 +119,13 @@ impl Context {
     pub(super) async fn mirror(
         &self,
         routes: &[Route],
-        selection: &Selection,
-        dry_run: bool,
+        options: MirrorOptions,
     ) -> Result<Vec<Mirrored>> {
         if routes.is_empty() {
             return Ok(Vec::new());
         }
-        let how = Mirror { dry_run, ..Mirror::default() };
-        let images = self.registries.mirror_selected(routes, &how, selection).await?;
+        let options = MirrorOptions { force: self.force, ..options };
+        let images = self.registries.mirror(routes, &options).await?;
         first_of(images.iter().filter_map(|image| match &image.state {
             kbake_release::State::Failed(report) => Some(report),
             _ => None,

@@ -6,7 +6,7 @@ use futures_util::future::try_join_all;
 use kbake_common::progress::Progress;
 use kbake_common::scratch::Scratch;
 use kbake_common::{atomic, caller, fail};
-use kbake_release::{Route, Selection};
+use kbake_release::{MirrorOptions, Route};
 
 use super::build::{Build, build_marker};
 use super::jobs::Job;
@@ -63,7 +63,11 @@ async fn move_tags(build: &Build, receipts: &[Receipt], dry_run: bool) -> Result
         let source = image.name.clone().with_digest(image.digest);
         Some(Route { source, destination: image.pointer.clone()? })
     });
-    build.context.mirror(&Vec::from_iter(tags), &Selection::default(), dry_run).await.map(drop)
+    build
+        .context
+        .mirror(&Vec::from_iter(tags), MirrorOptions { dry_run, ..MirrorOptions::default() })
+        .await
+        .map(drop)
 }
 
 /// Moves the pointers of every image in every cloud.

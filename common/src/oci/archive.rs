@@ -4,19 +4,22 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read, Write};
 
 use anyhow::{Context, Result, ensure};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::layout::{BLOBS, INDEX_FILE, MARKER, MARKER_FILE};
 use super::{Descriptor, Document, Index, Layout, Manifest};
 use crate::digest::{Digest, Hashing};
 
 /// An entry of `manifest.json`, which is all that Docker reads without containerd's image store.
-#[derive(Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct DockerImage {
-    config: String,
-    repo_tags: Vec<String>,
-    layers: Vec<String>,
+pub struct DockerImage {
+    /// The path of the image's configuration in the tar.
+    pub config: String,
+    /// The image's names. Docker writes `null` for an image that was saved by its id.
+    pub repo_tags: Option<Vec<String>>,
+    /// The paths of the layers in the tar, the lowest first.
+    pub layers: Vec<String>,
 }
 
 impl Layout {
@@ -25,7 +28,7 @@ impl Layout {
         self.write_tar_of(self.images()?, output)
     }
 
-    /// The same for `images`, whose blobs are in the layout, whatever its index calls them.
+    /// Writes `images` as a tar. Their blobs must be in the layout, but its index need not list them.
     pub fn write_tar_of(&self, images: Vec<Descriptor>, output: impl Write) -> Result<()> {
         let mut blobs = BTreeSet::new();
         let mut for_docker = BTreeMap::new();
@@ -36,10 +39,10 @@ impl Layout {
             let Some(manifest) = manifests.first() else { continue };
             let entry = for_docker.entry(image.digest).or_insert_with(|| DockerImage {
                 config: blob_name(manifest.config.digest),
-                repo_tags: Vec::new(),
+                repo_tags: None,
                 layers: manifest.layers.iter().map(|layer| blob_name(layer.digest)).collect(),
             });
-            entry.repo_tags.extend(image.name().and_then(|name| {
+            entry.repo_tags.get_or_insert_default().extend(image.name().and_then(|name| {
                 Some(format!("{}/{}:{}", name.registry(), name.repository(), name.tag()?))
             }));
         }
@@ -65,7 +68,7 @@ impl Layout {
 
     /// Adds what `image` needs to `blobs`, and returns the manifests among that.
     fn collect(&self, image: &Descriptor, blobs: &mut BTreeSet<Digest>) -> Result<Vec<Manifest>> {
-        // Indexes that list one child many times would otherwise multiply.
+        // Visit each once: nested indexes that repeat a child would take exponential time.
         if !blobs.insert(image.digest) {
             return Ok(Vec::new());
         }

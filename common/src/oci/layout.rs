@@ -30,13 +30,13 @@ impl Layout {
         fs_err::create_dir_all(folder)?;
         let _lock = lock(folder)?;
         if !folder.join(MARKER_FILE).exists() {
-            // Drafts are hidden, and the root of a fresh disk has `lost+found`.
+            // kbake's unfinished files are hidden, and the root of a fresh disk has `lost+found`.
             let in_use = fs_err::read_dir(folder)?.flatten().any(|entry| {
                 let name = entry.file_name();
                 !name.as_encoded_bytes().starts_with(b".") && name != "lost+found"
             });
             if in_use {
-                reject!("{} holds other files than an OCI layout", folder.display();
+                reject!("{} is neither empty nor an OCI layout", folder.display();
                     "name a new or empty folder");
             }
             atomic::write(&folder.join(MARKER_FILE), MARKER)?;
@@ -66,7 +66,7 @@ impl Layout {
         Ok(Self { folder: folder.to_owned() })
     }
 
-    /// The folder.
+    /// The layout's folder.
     pub fn path(&self) -> &Path {
         &self.folder
     }
@@ -110,18 +110,19 @@ impl Layout {
 
     /// The entry that is called `name`.
     pub fn find(&self, name: &Reference) -> Result<Option<Descriptor>> {
-        let name = spelled_out(name)?;
+        let name = name.clone().with_default_tag();
         Ok(self.images()?.into_iter().find(|image| image.name().as_ref() == Some(&name)))
     }
 
     /// Lists `image` in the index as `name`, in place of any image that had the name.
     pub fn set_name(&self, name: &Reference, image: &Descriptor) -> Result<()> {
-        let name = &spelled_out(name)?;
+        // containerd looks an image up by its exact name, in which `latest` is never left out.
+        let name = &name.clone().with_default_tag();
         let _lock = lock(&self.folder)?;
         let mut images = self.images()?;
         images.retain(|image| image.name().as_ref() != Some(name));
         images.push(image.clone().named(name));
-        // The order in which parallel pulls end must not show.
+        // Sorted, so that the index does not depend on the order in which parallel pulls end.
         images.sort_by_cached_key(Descriptor::name);
         self.write_index(images)
     }
@@ -137,15 +138,7 @@ fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
         .hint("copy the folder again from where it was made, or fetch its images into a new one")
 }
 
-/// containerd looks an image up by its exact name, in which `latest` is never left out.
-fn spelled_out(name: &Reference) -> Result<Reference> {
-    match (name.tag(), name.digest()) {
-        (None, None) => format!("{name}:latest").parse(),
-        _ => Ok(name.clone()),
-    }
-}
-
-/// Keeps other threads and processes from losing our change to the index, and us theirs.
+/// Locks `folder`, so that two threads or processes that change the index lose neither change.
 fn lock(folder: &Path) -> Result<std::fs::File> {
     let file = fs_err::File::open(folder)?.into_file();
     // NFS locks no folders, which is no reason to refuse it: each write is still atomic.

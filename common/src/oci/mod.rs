@@ -1,4 +1,7 @@
 //! The documents of the OCI image format, and folders and archives that hold images.
+//!
+//! These types read what other tools wrote. Unlike `oci-distribution`'s, they check each digest,
+//! which becomes a file name, and they accept the `null` that Go writes for an empty list.
 
 mod archive;
 mod layout;
@@ -8,8 +11,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
+pub use self::archive::DockerImage;
 pub use self::layout::Layout;
 use crate::digest::Digest;
 use crate::reference::Reference;
@@ -40,13 +44,17 @@ pub struct Descriptor {
     /// The content's length.
     pub size: u64,
     /// Where a layer lives that registries do not hold, as in older Windows images.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Vec::is_empty")]
     pub urls: Vec<String>,
     /// What an image in an index runs on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub platform: Option<Platform>,
     /// Free-form labels.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(
+        default,
+        deserialize_with = "null_as_empty",
+        skip_serializing_if = "BTreeMap::is_empty"
+    )]
     pub annotations: BTreeMap<String, String>,
 }
 
@@ -57,7 +65,7 @@ impl Descriptor {
         Self { media_type: media_type.to_owned(), digest, size, urls, platform, annotations }
     }
 
-    /// The name of an image in a layout's index. A bare tag, which the format allows, is none.
+    /// The image's full name in a layout's index. `None` if it has no name, or only a bare tag.
     pub fn name(&self) -> Option<Reference> {
         let names = NAME_ANNOTATIONS.iter().filter_map(|key| self.annotations.get(*key));
         names.filter(|name| name.contains(['/', ':'])).find_map(|name| name.parse().ok())
@@ -70,12 +78,14 @@ impl Descriptor {
     }
 }
 
-/// What an image runs on, in Go's words.
+/// The operating system and processor that an image runs on, named as `GOOS` and `GOARCH` are.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Platform {
     /// Such as `amd64`.
+    #[serde(default)]
     pub architecture: String,
     /// Such as `linux`.
+    #[serde(default)]
     pub os: String,
     /// Such as `v7`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -124,7 +134,7 @@ pub struct Manifest {
     /// The image's configuration.
     pub config: Descriptor,
     /// The layers, the lowest first.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "null_as_empty")]
     pub layers: Vec<Descriptor>,
 }
 
@@ -148,6 +158,7 @@ pub struct Index {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     media_type: Option<String>,
     /// Its manifests, or further indexes.
+    #[serde(deserialize_with = "null_as_empty")]
     pub manifests: Vec<Descriptor>,
 }
 
@@ -168,7 +179,7 @@ pub enum Document {
 }
 
 impl Document {
-    /// Tells the kind by the content, since the media type is optional in it.
+    /// Parses a manifest or an index. Its fields tell which, since the media type is optional.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let value: serde_json::Value =
             serde_json::from_slice(bytes).context("the manifest is not JSON")?;
@@ -195,6 +206,12 @@ impl Document {
     }
 }
 
+fn null_as_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    deserializer: D,
+) -> Result<T, D::Error> {
+    Ok(Option::deserialize(deserializer)?.unwrap_or_default())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -207,6 +224,16 @@ mod tests {
         assert_eq!(parsed, Document::Manifest(manifest));
         let untyped = Document::parse(br#"{"schemaVersion":2,"manifests":[]}"#).unwrap();
         assert_eq!(untyped.media_type(), INDEX);
+
+        let entry = format!(r#""mediaType":"a","digest":"{}","size":2"#, Digest::of("{}"));
+        for by_go in [
+            format!(r#"{{"schemaVersion":2,"config":{{{entry}}},"layers":null}}"#),
+            format!(
+                r#"{{"schemaVersion":2,"manifests":[{{{entry},"annotations":null,"platform":{{}}}}]}}"#
+            ),
+        ] {
+            assert!(Document::parse(by_go.as_bytes()).is_ok(), "{by_go}");
+        }
 
         for (text, cause) in [
             (r#"{"schemaVersion":1,"fsLayers":[]}"#, "schema 1"),

@@ -1,175 +1,204 @@
-//! What looks like an image reference, and whether it is one.
+//! Decides whether a text that looks like an image reference is one.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::ops::Range;
 
 use kbake_common::reference::canonical_registry;
-use serde::Serialize;
 
+use super::findings::{Reason, Severity};
 use super::mapping::Mapping;
-use super::name::{Written, is_public};
-use crate::setting_names::{KEEP, MAP};
+use super::name::{RawReference, is_public};
+use super::purpose::Purpose;
 
+/// A text in a manifest that looks like an image reference.
 #[derive(Debug)]
 pub(super) struct Candidate {
-    /// The whole reference.
+    /// The whole reference, with any tag and digest from neighbouring fields.
     pub(super) text: String,
     pub(super) evidence: Evidence,
     pub(super) part: Part,
-    /// Where the name, which is the part that moves, is spelled in the text.
+    /// What the manifest uses the reference for, if its surroundings say so.
+    pub(super) purpose: Option<Purpose>,
+    /// Whether a missing tag means `latest`. Outside a container, a chart or an operator adds its own.
+    pub(super) defaults_to_latest: bool,
+    /// The bytes of the document that spell the name, which is the part that a move replaces.
     pub(super) span: Range<usize>,
-    /// Where the scalar that holds it starts in the text.
+    /// The offset in the document of the scalar that holds the reference.
     pub(super) scalar: usize,
-    /// Where the name is in that scalar's value.
+    /// The range of the name in that scalar's parsed value.
     pub(super) in_value: Range<usize>,
+}
+
+impl Candidate {
+    /// A candidate whose name is at `in_value`. The walk fills in its place in the document.
+    pub(super) fn new(text: &str, in_value: Range<usize>, evidence: Evidence) -> Self {
+        Self {
+            text: text.to_owned(),
+            evidence,
+            part: Part::Whole,
+            purpose: None,
+            defaults_to_latest: false,
+            span: 0..0,
+            scalar: 0,
+            in_value,
+        }
+    }
 }
 
 /// How much of a name a candidate's span holds. A split name gives a candidate for each half.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Part {
     Whole,
-    /// The registry, and any path up to `tail`.
+    /// The registry, and any path that comes before `tail`.
     Head {
         tail: String,
     },
+    /// The rest of the path.
     Tail {
         tail: String,
     },
 }
 
-/// What its surroundings say about a reference.
+/// What the text around a candidate says about it. The strongest evidence sorts first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Evidence {
     /// It is the value of an image field.
     Field,
-    /// It is an image field with a bare word, which is Docker Hub's unless other fields have a registry.
-    Word,
-    /// It is a field that is known to hold the start of names.
-    Prefix,
-    /// Its flag, variable or key speaks of an image.
+    /// It is one word in an image field: a Docker Hub image, unless another field has its registry.
+    BareWord,
+    /// It is the value of a field that holds a prefix of image names, such as Istio's `hub`.
+    PrefixField,
+    /// The name of its flag, variable or key mentions an image.
     Labelled,
+    /// It has a tag, and is on a line of a script that pulls images.
+    Pulled,
+    /// It has the form of a reference, and nothing around it says more.
     Unlabelled,
     /// It has the form of `redis:7`, but so have `redis:6379` and `system:node`.
     Faint,
-    Against(Reason),
+    /// It is the value of a setting such as `REGISTRY`, and a prefix if its host is a known registry.
+    RegistrySetting,
+    /// It cannot be moved, whatever the rest of the run says.
+    Stays(Severity, Reason),
 }
 
-/// Why something that looks like an image reference did not move.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Reason {
-    UnknownHost,
-    NoHost,
-    LabelKey,
-    MappingKey,
-    Split,
-    Shared,
-    Prefix,
-    Placeholder,
-    Pattern,
-    Url,
-    Documentation,
-    Kept,
-    NoRule,
-}
-
-impl Reason {
-    /// Whether a cluster might still pull it from the old place, against the user's wish.
-    pub fn needs_a_look(self) -> bool {
-        !matches!(self, Self::Url | Self::Documentation | Self::Kept | Self::NoRule)
-    }
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::UnknownHost => {
-                return write!(
-                    f,
-                    "its host is not a known registry; if it is one, name it in {MAP}"
-                );
-            }
-            Self::NoHost => "it names no registry; if it is an image, write docker.io/NAME:TAG",
-            Self::LabelKey => {
-                "it could be a label key or an API version; if it is an image, give it a tag"
-            }
-            Self::MappingKey => "it is a key, and only values move",
-            Self::Split => "its registry or its tag is not beside it",
-            Self::Shared => "an anchor shares it with a value that is no image",
-            Self::Prefix => "it is only the start of image names, so those cannot be listed",
-            Self::Placeholder => "it is a placeholder that another tool fills in",
-            Self::Pattern => "it is a pattern that matches images",
-            Self::Url => "it is a URL",
-            Self::Documentation => "it is in documentation or a comment",
-            Self::Kept => return write!(f, "{KEEP} covers it"),
-            Self::NoRule => "no option covers it",
-        })
-    }
-}
-
-/// What the run as a whole says about registries and images.
-pub(super) struct Known {
-    hosts: HashSet<String>,
-    names: HashSet<String>,
-    /// The same names, each with its tag and digest.
-    versions: HashSet<String>,
-}
-
+/// The decision on a candidate.
 pub(super) enum Verdict {
     Image,
-    Doubtful(Reason),
+    Stays(Severity, Reason),
+    /// It is no image reference, and is not reported.
     Unrelated,
 }
 
-impl Known {
+/// The registries and images that the image fields and the rules of a whole run name.
+pub(super) struct KnownImages {
+    hosts: HashSet<String>,
+    names: HashSet<String>,
+    /// The same names, each with its tag and digest.
+    references: HashSet<String>,
+}
+
+impl KnownImages {
     pub(super) fn new<'s>(
         mapping: &Mapping,
         candidates: impl Iterator<Item = &'s Candidate>,
     ) -> Self {
         let fields = candidates.filter(|candidate| candidate.evidence == Evidence::Field);
         let texts: HashSet<_> = fields.map(|field| field.text.as_str()).collect();
-        let images = || texts.iter().map(|text| Written::new(text));
+        let images = || texts.iter().map(|text| RawReference::new(text));
         let names: HashSet<_> = images().map(|image| image.full_name()).collect();
-        let versions = images().map(|image| image.full_name() + image.version).collect();
+        let references = images().map(|image| image.full_name() + image.version).collect();
         let hosts = names.iter().filter_map(|name| name.split('/').next()).chain(mapping.hosts());
-        Self { hosts: hosts.map(str::to_owned).collect(), names, versions }
+        Self { hosts: hosts.map(str::to_owned).collect(), names, references }
     }
 
     pub(super) fn judge(&self, candidate: &Candidate) -> Verdict {
-        let image = Written::new(&candidate.text);
-        let labelled = match candidate.evidence {
-            Evidence::Field => return Verdict::Image,
-            Evidence::Prefix => return Verdict::Doubtful(Reason::Prefix),
-            Evidence::Against(reason) => return Verdict::Doubtful(reason),
-            evidence => evidence == Evidence::Labelled,
-        };
-        let versioned = !image.version.is_empty();
-        let in_a_field = || self.names.contains(&image.full_name());
-        let Some(host) = image.host().map(canonical_registry) else {
-            let certain = match (versioned, image.name.contains('/')) {
-                (true, true) => labelled || in_a_field(),
-                // A service is often named as its image is, so the name alone proves nothing.
-                (true, false) => {
-                    labelled || self.versions.contains(&(image.full_name() + image.version))
-                }
-                (false, has_user) => labelled && has_user && in_a_field(),
-            };
-            return match candidate.evidence {
-                _ if certain => Verdict::Image,
-                Evidence::Faint => Verdict::Unrelated,
-                _ => Verdict::Doubtful(Reason::NoHost),
-            };
-        };
-        // A company's domain can be its registry, and the prefix of its label keys too.
-        let like_a_key = !versioned && !host.contains(':') && !image.path().contains('/');
-        match (is_public(&host), self.hosts.contains(&host)) {
-            (false, true) if like_a_key && !labelled && !in_a_field() => {
-                Verdict::Doubtful(Reason::LabelKey)
+        let verdict = self.judge_by_form(candidate);
+        let could_move = matches!(
+            verdict,
+            Verdict::Image | Verdict::Stays(Severity::Error, _) | Verdict::Stays(_, Reason::Prefix)
+        );
+        match candidate.purpose {
+            Some(Purpose::NotPulled(severity, reason)) if could_move => {
+                Verdict::Stays(severity, reason)
             }
-            (true, _) | (_, true) => Verdict::Image,
-            _ if versioned || labelled => Verdict::Doubtful(Reason::UnknownHost),
-            _ => Verdict::Unrelated,
+            _ => verdict,
         }
     }
+
+    fn judge_by_form(&self, candidate: &Candidate) -> Verdict {
+        let image = RawReference::new(&candidate.text);
+        match (candidate.evidence, image.host()) {
+            (Evidence::Field, _) => Verdict::Image,
+            (Evidence::PrefixField, _) => Verdict::Stays(Severity::Error, Reason::Prefix),
+            (Evidence::Stays(severity, reason), _) => Verdict::Stays(severity, reason),
+            (Evidence::RegistrySetting, host) => {
+                if self.hosts.contains(&canonical_registry(host.unwrap_or(&candidate.text))) {
+                    Verdict::Stays(Severity::Warning, Reason::Prefix)
+                } else {
+                    Verdict::Unrelated
+                }
+            }
+            (evidence, Some(host)) => self.judge_with_host(image, host, evidence),
+            (evidence, None) => self.judge_docker_hub_name(image, evidence),
+        }
+    }
+
+    fn judge_docker_hub_name(&self, image: RawReference<'_>, evidence: Evidence) -> Verdict {
+        let is_labelled = evidence == Evidence::Labelled;
+        let is_in_a_field = self.names.contains(&image.full_name());
+        let has_user = image.name.contains('/');
+        let is_image = if image.version.is_empty() {
+            is_labelled && has_user && is_in_a_field
+        } else if has_user {
+            is_labelled || is_in_a_field
+        } else {
+            // A service often has the name of its image, so the tag must match too.
+            is_labelled || self.references.contains(&(image.full_name() + image.version))
+        };
+        if is_image {
+            Verdict::Image
+        } else if evidence == Evidence::Faint {
+            Verdict::Unrelated
+        } else {
+            let is_pulled = evidence == Evidence::Pulled && (has_user || image.has_release_tag());
+            Verdict::Stays(Severity::error_if(is_pulled || image.has_digest()), Reason::NoHost)
+        }
+    }
+
+    fn judge_with_host(&self, image: RawReference<'_>, host: &str, evidence: Evidence) -> Verdict {
+        let host = canonical_registry(host);
+        let is_labelled = evidence == Evidence::Labelled;
+        if is_public(&host) {
+            return Verdict::Image;
+        }
+        if self.hosts.contains(&host) {
+            // A company's domain can be its registry, and the prefix of its label keys too.
+            let is_like_a_key =
+                image.version.is_empty() && !host.contains(':') && !image.path().contains('/');
+            if is_like_a_key && !is_labelled && !self.names.contains(&image.full_name()) {
+                return Verdict::Stays(Severity::Warning, Reason::LabelKey);
+            }
+            return Verdict::Image;
+        }
+        if image.version.is_empty() && !is_labelled {
+            return Verdict::Unrelated;
+        }
+        let is_certain =
+            image.has_valid_version() && (is_labelled || can_only_be_an_image(image, &host));
+        Verdict::Stays(Severity::error_if(is_certain), Reason::UnknownHost)
+    }
+}
+
+/// Tells `corp.example/team/app:3` from a taint, a label selector and a Git repository with a branch.
+fn can_only_be_an_image(image: RawReference<'_>, host: &str) -> bool {
+    let is_no_registry = ["bitbucket.org", "github.com", "gitlab.com"].contains(&host)
+        || host.ends_with("kubernetes.io")
+        || host.ends_with("k8s.io");
+    let tag = image.tag().unwrap_or_default();
+    let is_version = tag == "latest" || tag.contains(|c: char| c.is_ascii_digit());
+    // A label key has one segment after its domain, and no port.
+    let is_no_label_key = image.path().contains('/') || host.contains(':');
+    image.has_digest()
+        || !is_no_registry && (image.has_release_tag() || is_version && is_no_label_key)
 }

@@ -1,21 +1,25 @@
 //! What a key, a flag or a variable's name says about its value.
 
-/// Endings of names whose value is the start of image names.
+/// Endings of names whose value is a prefix of image names.
 const PREFIXES: &[&str] =
     &["registry", "registries", "hub", "prefix", "repos", "mirror", "mirrors"];
 /// Endings of names whose value is a setting, even one that is about images.
 const SETTINGS: &[&str] = &[
-    "addr", "address", "digest", "dir", "endpoint", "file", "format", "host", "mode", "path",
-    "policy", "secret", "secrets", "tag", "type", "version",
+    "addr", "address", "digest", "dir", "endpoint", "features", "file", "format", "host", "mode",
+    "path", "policy", "secret", "secrets", "tag", "type", "version",
 ];
 
+/// The kind of value that a key, a flag or a variable holds, going by its name.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Label {
+    /// An image, as under `--sidecar-image`.
     Image,
-    /// It speaks of images, but could name a service for them, as `IMAGE_CACHE` does.
+    /// The name mentions images, but the value can be a service for them, as under `IMAGE_CACHE`.
     AboutImages,
-    /// The start of image names, such as `hub` or `--default-registry`.
-    Prefix,
+    /// Certainly a prefix of image names, as under `hub` or `imageRegistry`.
+    ImagePrefix,
+    /// A registry that may be a prefix of image names, as under `--default-registry`.
+    Registry,
     Other,
 }
 
@@ -30,7 +34,9 @@ impl Label {
         if name.starts_with("RELATED_IMAGE_") || ["image", "images", "img"].iter().any(ends_with) {
             Self::Image
         } else if PREFIXES.iter().any(ends_with) {
-            Self::Prefix
+            let is_for_images =
+                mentions(name, "image") || name.trim_start_matches('-').eq_ignore_ascii_case("hub");
+            if is_for_images { Self::ImagePrefix } else { Self::Registry }
         } else if mentions(name, "image") && !SETTINGS.iter().any(ends_with) {
             Self::AboutImages
         } else {
@@ -42,7 +48,11 @@ impl Label {
         matches!(self, Self::Image | Self::AboutImages)
     }
 
-    /// What it says about one word of its value.
+    pub(super) fn says_prefix(self) -> bool {
+        matches!(self, Self::ImagePrefix | Self::Registry)
+    }
+
+    /// Resolves [`Self::AboutImages`] for one word of the value.
     pub(super) fn for_word(self, word: &str) -> Self {
         match self {
             Self::AboutImages if is_address(word) => Self::Other,

@@ -8,21 +8,21 @@ use kbake_common::reference::{
 };
 use kbake_common::reject;
 
-use super::name::{Written, after, kubernetes_root};
+use super::name::{RawReference, after, is_kubernetes_root, kubernetes_root};
 use crate::setting_names::{GCE_ZONE, KEEP, MAP, REGION, REGISTRY};
 
-const REGION_BLANK: &str = "{region}";
+const REGION_PLACEHOLDER: &str = "{region}";
 
-/// Where images go, as the user said it. The first five fields are in order of precedence.
+/// The user's registry options, unchecked. The first five fields are in order of precedence.
 #[derive(Debug, Clone, Default)]
 pub struct Rules {
-    /// Prefixes that stay.
+    /// Prefixes whose images stay where they are.
     pub keep: Vec<String>,
     /// `FROM=TO` pairs of prefixes.
     pub map: Vec<String>,
-    /// Takes every image.
+    /// The registry that every other image moves to.
     pub registry: Option<String>,
-    /// Takes Kubernetes' own images.
+    /// The registry that Kubernetes' own images move to.
     pub kubernetes_registry: Option<String>,
     /// Picks the nearest copy of Kubernetes' own images on gcr.io.
     pub gce_zone: Option<String>,
@@ -46,8 +46,8 @@ pub enum Layout {
 /// Checked [`Rules`]. The default moves nothing.
 #[derive(Debug, Clone, Default)]
 pub struct Mapping {
-    /// The longest comes first.
-    prefixes: Vec<(String, Fate)>,
+    /// The rules for prefixes, the longest prefix first.
+    prefixes: Vec<(String, Decision)>,
     registry: Option<String>,
     kubernetes_registry: Option<String>,
     gcr_host: Option<&'static str>,
@@ -56,35 +56,36 @@ pub struct Mapping {
 
 /// What becomes of a name, or of the names below a prefix.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Fate {
-    Kept,
-    MovesTo(String),
+pub(super) enum Decision {
+    Keep,
+    MoveTo(String),
     /// It is where a rule would put it, so a second run changes nothing.
-    Arrived,
-    Unmatched,
+    AlreadyMoved,
+    NoRule,
 }
 
 impl Mapping {
     pub fn new(rules: &Rules) -> Result<Self> {
         let fill = |text: &str| match &rules.region {
-            Some(region) => Ok(text.replace(REGION_BLANK, region)),
-            None if text.contains(REGION_BLANK) => {
-                reject!("{text} has a {REGION_BLANK} to fill"; "name the region with {REGION}")
+            Some(region) => Ok(text.replace(REGION_PLACEHOLDER, region)),
+            None if text.contains(REGION_PLACEHOLDER) => {
+                reject!("{text} contains {REGION_PLACEHOLDER}, and no region is given"; "name the region with {REGION}")
             }
             None => anyhow::Ok(text.to_owned()),
         };
         let takes_region =
-            rules.registry.iter().chain(&rules.map).any(|text| text.contains(REGION_BLANK));
+            rules.registry.iter().chain(&rules.map).any(|text| text.contains(REGION_PLACEHOLDER));
         if let Some(region) = rules.region.as_ref().filter(|_| !takes_region) {
             reject!(
-                "{REGION} {region} has no {REGION_BLANK} to fill";
-                "put it in {REGISTRY} or {MAP}, as in 123456789012.dkr.ecr.{REGION_BLANK}.amazonaws.com"
+                "{REGION} {region} has no effect, since no option contains {REGION_PLACEHOLDER}";
+                "put it in {REGISTRY} or {MAP}, as in 123456789012.dkr.ecr.{REGION_PLACEHOLDER}.amazonaws.com"
             );
         }
 
         let mut prefixes = Vec::new();
         for keep in &rules.keep {
-            prefixes.extend(sources(&KEEP, keep)?.into_iter().map(|prefix| (prefix, Fate::Kept)));
+            prefixes
+                .extend(sources(&KEEP, keep)?.into_iter().map(|prefix| (prefix, Decision::Keep)));
         }
         for pair in &rules.map {
             let pair = fill(pair)?;
@@ -93,12 +94,13 @@ impl Mapping {
             };
             let to = destination(&MAP, to)?;
             prefixes.extend(
-                sources(&MAP, from)?.into_iter().map(|from| (from, Fate::MovesTo(to.clone()))),
+                sources(&MAP, from)?.into_iter().map(|from| (from, Decision::MoveTo(to.clone()))),
             );
-            prefixes.push((to, Fate::Arrived));
+            prefixes.push((to, Decision::AlreadyMoved));
         }
-        prefixes
-            .sort_by(|(a, a_fate), (b, b_fate)| (b.len(), a, a_fate).cmp(&(a.len(), b, b_fate)));
+        prefixes.sort_by(|(a, a_decision), (b, b_decision)| {
+            (b.len(), a, a_decision).cmp(&(a.len(), b, b_decision))
+        });
         prefixes.dedup();
         prefixes.windows(2).try_for_each(|pair| check_agreement(&pair[0], &pair[1]))?;
 
@@ -125,11 +127,16 @@ impl Mapping {
     /// It takes the image as it is written, because [`Layout::Flat`] tells `a` from `docker.io/a`.
     pub fn apply(&self, image: &str) -> Result<Option<Reference>> {
         image.parse::<Reference>()?;
-        let written = Written::new(image);
-        match self.fate(written) {
-            Fate::MovesTo(name) => Ok(Some(format!("{name}{}", written.version).parse()?)),
+        let written = RawReference::new(image);
+        match self.decide(written) {
+            Decision::MoveTo(name) => Ok(Some(format!("{name}{}", written.version).parse()?)),
             _ => Ok(None),
         }
+    }
+
+    /// Whether `image` is already in a registry that the rules move images to.
+    pub fn has_moved(&self, image: &str) -> bool {
+        self.decide(RawReference::new(image)) == Decision::AlreadyMoved
     }
 
     /// The registries that the rules name.
@@ -139,69 +146,74 @@ impl Mapping {
     }
 
     fn destinations(&self) -> impl Iterator<Item = &str> {
-        let mapped =
-            self.prefixes.iter().filter(|(_, fate)| *fate == Fate::Arrived).map(|(to, _)| to);
+        let mapped = self
+            .prefixes
+            .iter()
+            .filter(|(_, decision)| *decision == Decision::AlreadyMoved)
+            .map(|(to, _)| to);
         let named = mapped.chain(&self.registry).chain(&self.kubernetes_registry);
         named.map(String::as_str).chain(self.gcr_host)
     }
 
-    pub(super) fn fate(&self, image: Written<'_>) -> Fate {
+    pub(super) fn decide(&self, image: RawReference<'_>) -> Decision {
         let name = image.full_name();
         let rule = self
             .prefixes
             .iter()
-            .find_map(|(prefix, fate)| Some((prefix, fate, after(&name, prefix)?)));
+            .find_map(|(prefix, decision)| Some((prefix, decision, after(&name, prefix)?)));
         let root = kubernetes_root(&name);
         let registry = self.registry.as_ref().or(root.and(self.kubernetes_registry.as_ref()));
-        let home = self.registry.as_ref().or(self.kubernetes_registry.as_ref());
-        let home = home.filter(|home| after(&name, home).is_some());
+        let destination = self.registry.as_ref().or(self.kubernetes_registry.as_ref());
+        let is_at_destination = destination.is_some_and(|destination| {
+            // A rule for a shorter prefix must not move an image out of the destination again.
+            let has_closer_rule =
+                rule.is_some_and(|(prefix, ..)| prefix.len() >= destination.len());
+            after(&name, destination).is_some() && !has_closer_rule
+        });
+        if is_at_destination {
+            return Decision::AlreadyMoved;
+        }
         let new = match (rule, registry, root.zip(self.gcr_host)) {
-            // A rule for a wider prefix must not move what the registry has taken in.
-            _ if home
-                .is_some_and(|home| rule.is_none_or(|(prefix, ..)| prefix.len() < home.len())) =>
-            {
-                return Fate::Arrived;
-            }
-            (Some((_, Fate::MovesTo(to), rest)), ..) => format!("{to}{rest}"),
-            (Some((_, fate, _)), ..) => return fate.clone(),
+            (Some((_, Decision::MoveTo(to), rest)), ..) => format!("{to}{rest}"),
+            (Some((_, decision, _)), ..) => return decision.clone(),
             (None, Some(registry), _) => format!("{registry}/{}", self.layout.path(image, &name)),
             (None, None, Some(((root, path), host))) => match root.strip_prefix("gcr.io/") {
                 Some(project) => format!("{host}/{project}/{path}"),
-                None => return Fate::Unmatched,
+                None => return Decision::NoRule,
             },
-            (None, None, None) => return Fate::Unmatched,
+            (None, None, None) => return Decision::NoRule,
         };
-        if new == name { Fate::Arrived } else { Fate::MovesTo(new) }
+        if new == name { Decision::AlreadyMoved } else { Decision::MoveTo(new) }
     }
 
-    /// What becomes of `prefix`, below which something else names images.
+    /// The new text of `prefix`, below which another program names images, if it moves.
     ///
-    /// Those cannot be listed for a mirror. So it moves only by a rule that names it, unless it is
-    /// Kubernetes' root and `is_kubeadms`, whose images kubeadm lists.
-    pub(super) fn fate_of_prefix(&self, prefix: &str, is_kubeadms: bool) -> Fate {
+    /// kbake cannot list those images for a mirror, so a prefix moves only if a rule names it. The
+    /// exception is Kubernetes' own registry where it `is_kubeadms`, since kubeadm lists its images.
+    pub(super) fn move_prefix(&self, prefix: &str, is_kubeadms: bool) -> Option<String> {
+        // The prefix goes where an image called `x` below it would.
         let example = format!("{prefix}/x");
-        let name = Written::new(&example).full_name();
+        let name = RawReference::new(&example).full_name();
+        let prefix = name.strip_suffix("/x")?;
         let has_rule = self.prefixes.iter().any(|(rule, _)| after(&name, rule).is_some());
-        let is_root = is_kubeadms && kubernetes_root(&name).is_some_and(|(_, path)| path == "x");
-        let prefix = name.strip_suffix("/x").unwrap_or(&name);
-        let has_exception = self.prefixes.iter().any(|(rule, fate)| {
+        let has_exception = self.prefixes.iter().any(|(rule, decision)| {
             let is_below = after(rule, prefix).is_some_and(|rest| !rest.is_empty());
-            is_below && *fate != Fate::Arrived
+            is_below && *decision != Decision::AlreadyMoved
         });
-        // Below Docker Hub itself, one word and two go to different places.
+        // Below a bare `docker.io`, `nginx` gains `library/` and `user/app` does not.
         let is_docker_hub = prefix == "docker.io/library" && !example.contains("/library/");
-        match self.fate(Written::new(&example)) {
-            Fate::MovesTo(new) if (has_rule || is_root) && !has_exception && !is_docker_hub => {
-                new.strip_suffix("/x").map_or(Fate::Unmatched, |new| Fate::MovesTo(new.into()))
+        let may_move = has_rule || is_kubeadms && is_kubernetes_root(prefix);
+        match self.decide(RawReference::new(&example)) {
+            Decision::MoveTo(new) if may_move && !has_exception && !is_docker_hub => {
+                new.strip_suffix("/x").map(str::to_owned)
             }
-            Fate::MovesTo(_) => Fate::Unmatched,
-            other => other,
+            _ => None,
         }
     }
 }
 
 impl Layout {
-    fn path(self, image: Written<'_>, full_name: &str) -> String {
+    fn path(self, image: RawReference<'_>, full_name: &str) -> String {
         let (host, path) = full_name.split_once('/').unwrap_or_default();
         let own = kubernetes_root(full_name).map(|(_, path)| path);
         // A path cannot hold a port's colon.
@@ -219,16 +231,17 @@ impl Layout {
     }
 }
 
+/// Refuses two rules for one prefix that contradict each other.
 fn check_agreement(
-    (prefix, first): &(String, Fate),
-    (other, second): &(String, Fate),
+    (prefix, first): &(String, Decision),
+    (other, second): &(String, Decision),
 ) -> Result<()> {
     match (first, second) {
         _ if prefix != other => Ok(()),
-        (Fate::MovesTo(one), Fate::MovesTo(two)) => {
+        (Decision::MoveTo(one), Decision::MoveTo(two)) => {
             reject!("{MAP} sends {prefix} to both {one} and {two}"; "drop one of the two")
         }
-        (Fate::MovesTo(to), Fate::Arrived) if to != prefix => reject!(
+        (Decision::MoveTo(to), Decision::AlreadyMoved) if to != prefix => reject!(
             "{MAP} sends images to {prefix}, and from there to {to}";
             "map each source straight to where it ends up"
         ),
@@ -236,7 +249,7 @@ fn check_agreement(
     }
 }
 
-/// A prefix that starts with a host, in its one spelling.
+/// Checks that `text` is `HOST[/PATH]`, and returns it with the host's canonical spelling.
 fn destination(option: &dyn Display, text: &str) -> Result<String> {
     let trimmed = text.trim().trim_end_matches('/');
     let (host, path) = trimmed.split_at(trimmed.find('/').unwrap_or(trimmed.len()));
@@ -272,7 +285,7 @@ fn sources(option: &dyn Display, text: &str) -> Result<Vec<String>> {
     Ok(official.into_iter().chain([prefix]).collect())
 }
 
-/// The copy of gcr.io that serves a zone, unless that is gcr.io itself.
+/// The regional host of gcr.io that is nearest to `zone`, or `None` if that is gcr.io itself.
 fn gcr_host(zone: &str) -> Result<Option<&'static str>> {
     let is_region = |part: &str| {
         let direction = part.trim_end_matches(|c: char| c.is_ascii_digit());

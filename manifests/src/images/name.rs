@@ -1,6 +1,7 @@
 //! An image reference as a manifest writes it, which may hold a build's placeholders.
 
 use std::fmt;
+use std::net::Ipv4Addr;
 
 use kbake_common::reference::{is_registry, is_repository, is_tag, names_a_registry, split_name};
 
@@ -8,15 +9,16 @@ use kbake_common::reference::{is_registry, is_repository, is_tag, names_a_regist
 const KUBERNETES_ROOTS: [&str; 4] =
     ["gcr.io/google_containers", "gcr.io/google-containers", "k8s.gcr.io", "registry.k8s.io"];
 
+/// A reference cut into its name and its version, with no check that either is valid.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Written<'a> {
+pub(super) struct RawReference<'a> {
     /// The part that a move replaces.
     pub(super) name: &'a str,
     /// The tag and digest, with their `:` and `@`.
     pub(super) version: &'a str,
 }
 
-impl<'a> Written<'a> {
+impl<'a> RawReference<'a> {
     pub(super) fn new(text: &'a str) -> Self {
         let path = host_of(text).map_or(0, str::len);
         let end = text[path..].find([':', '@']).map_or(text.len(), |end| path + end);
@@ -39,12 +41,26 @@ impl<'a> Written<'a> {
         format!("{registry}/{repository}")
     }
 
-    /// The tag, unless a digest alone picks the image.
+    /// The tag, which is `latest` by default. A reference with only a digest has none.
     pub(super) fn tag(&self) -> Option<&'a str> {
         match self.version.split('@').next()?.strip_prefix(':') {
             None if self.version.is_empty() => Some("latest"),
             tag => tag,
         }
+    }
+
+    pub(super) fn has_digest(&self) -> bool {
+        self.version.contains('@') && self.has_valid_version()
+    }
+
+    /// Whether the tag starts like `1.2` or `v1.2`, which no port or IP address does.
+    pub(super) fn has_release_tag(&self) -> bool {
+        let tag = self.tag().unwrap_or_default();
+        let numbers = tag.strip_prefix('v').unwrap_or(tag).split_once('.');
+        tag.parse::<Ipv4Addr>().is_err()
+            && numbers.is_some_and(|(major, rest)| {
+                major.parse::<u32>().is_ok() && rest.starts_with(|c: char| c.is_ascii_digit())
+            })
     }
 
     pub(super) fn has_valid_name(&self) -> bool {
@@ -66,7 +82,7 @@ impl<'a> Written<'a> {
     }
 }
 
-impl fmt::Display for Written<'_> {
+impl fmt::Display for RawReference<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.name, self.version)
     }
@@ -76,12 +92,17 @@ fn host_of(text: &str) -> Option<&str> {
     text.split_once('/').map(|(first, _)| first).filter(|first| names_a_registry(first))
 }
 
+/// Whether `text` is a host that cannot be mistaken for an account on Docker Hub.
+pub(super) fn is_registry_host(text: &str) -> bool {
+    is_registry(text) && (text.contains(['.', ':']) || text == "localhost")
+}
+
 /// What follows `prefix` in `name`, if it matches whole segments: nothing, or `/` and more.
 pub(super) fn after<'n>(name: &'n str, prefix: &str) -> Option<&'n str> {
     name.strip_prefix(prefix).filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
-/// The root of one of Kubernetes' own images, without its region, and the path below it.
+/// Splits one of Kubernetes' own images into its entry in [`KUBERNETES_ROOTS`] and the path below.
 pub(super) fn kubernetes_root(full_name: &str) -> Option<(&'static str, &str)> {
     let regional = ["eu.", "us.", "asia."].iter().find_map(|region| full_name.strip_prefix(region));
     let name = regional.unwrap_or(full_name);
@@ -90,7 +111,12 @@ pub(super) fn kubernetes_root(full_name: &str) -> Option<(&'static str, &str)> {
         .find_map(|root| Some((root, after(name, root)?.strip_prefix('/')?)))
 }
 
-/// Registries that are known without being named anywhere in the run.
+/// Whether Kubernetes' own images lie directly below `prefix`.
+pub(super) fn is_kubernetes_root(prefix: &str) -> bool {
+    kubernetes_root(&format!("{prefix}/x")).is_some_and(|(_, path)| path == "x")
+}
+
+/// Whether `host` is a well-known registry, which needs no mention elsewhere in the run.
 pub(super) fn is_public(host: &str) -> bool {
     const HOSTS: &[&str] = &[
         "cgr.dev",

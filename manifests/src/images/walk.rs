@@ -3,214 +3,233 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use super::candidate::{Candidate, Evidence, Part, Reason};
-use super::fields;
+use super::candidate::{Candidate, Evidence, Part};
+use super::fields::ImageField;
+use super::findings::{Reason, Severity};
 use super::label::{Label, mentions};
-use super::name::Written;
-use super::split::{self, Split};
+use super::name::RawReference;
+use super::purpose::Purpose;
+use super::split::{self, SplitName};
 use super::words;
 use super::zone::Zone;
-use crate::problem::{Found, Problem};
+use crate::problem::{Problem, TextResult};
 use crate::yaml::{self, Kind, Node, Offsets};
 
-/// How many times YAML is looked for within a string of YAML.
+/// How many levels of YAML inside a YAML string are searched.
 const MAX_EMBEDDING: usize = 3;
 
 /// The candidates in a text of YAML or JSON, in its order.
-pub(super) fn candidates(text: &str) -> Found<Vec<Candidate>> {
+pub(super) fn candidates(text: &str) -> TextResult<Vec<Candidate>> {
     Walk::run(text, &yaml::parse(text)?, 0)
 }
 
 struct Walk<'t> {
     text: &'t str,
+    /// How many YAML strings enclose `text`.
     embedding: usize,
-    /// Whether the document at hand is kubeadm's configuration.
+    /// Whether the current document is kubeadm's configuration.
     in_kubeadm_file: bool,
     found: Vec<Candidate>,
-    /// Anchored scalars that are used as something other than an image.
+    /// The offsets of anchored scalars that are used as something other than an image.
     other_uses: HashSet<usize>,
 }
 
-/// Where in a document a node is.
+/// What encloses a node.
 #[derive(Clone, Copy)]
-struct Place<'n> {
-    /// The nearest key above it.
+struct Surroundings<'n> {
+    /// The nearest key above the node.
     key: &'n str,
-    /// The name that introduces it: its key, its flag or its variable.
+    /// The name that introduces the node: its key, its flag or its variable.
     label: &'n str,
     zone: Zone,
+    /// Whether the walk reached the node through an alias, and not where it is written.
     aliased: bool,
 }
 
 impl<'t> Walk<'t> {
-    fn run(text: &'t str, roots: &[Node<'_>], embedding: usize) -> Found<Vec<Candidate>> {
-        let mut walk = Self {
-            text,
-            embedding,
-            in_kubeadm_file: false,
-            found: Vec::new(),
-            other_uses: HashSet::new(),
-        };
+    fn run(text: &'t str, roots: &[Node<'_>], embedding: usize) -> TextResult<Vec<Candidate>> {
+        let (found, other_uses) = Default::default();
+        let mut walk = Self { text, embedding, in_kubeadm_file: false, found, other_uses };
         for root in roots {
             walk.in_kubeadm_file = root.get_text("kind") == Some("ClusterConfiguration");
-            walk.node(root, Place { key: "", label: "", zone: Zone::Data, aliased: false })?;
+            walk.node(root, Surroundings { key: "", label: "", zone: Zone::Data, aliased: false })?;
         }
         let Self { mut found, other_uses, .. } = walk;
-        settle_words(&mut found);
-        // An anchored scalar is seen once for each use, and the best evidence counts.
-        found.sort_by_key(|candidate| (candidate.span.start, candidate.evidence));
-        found.dedup_by_key(|candidate| candidate.span.start);
+        resolve_bare_words(&mut found);
+        keep_strongest_uses(&mut found);
         for candidate in found.iter_mut().filter(|candidate| !candidate.text.contains(['/', ':'])) {
             // In `name: &n nginx` and `image: *n`, a new image would be a new name too.
             if other_uses.contains(&candidate.scalar) {
-                candidate.evidence = Evidence::Against(Reason::Shared);
+                let severity = Severity::error_if(candidate.evidence == Evidence::Field);
+                candidate.evidence = Evidence::Stays(severity, Reason::Shared);
             }
         }
         Ok(found)
     }
 
-    fn node(&mut self, node: &Node<'_>, place: Place<'_>) -> Found<()> {
-        let place = Place { aliased: place.aliased || node.is_alias(), ..place };
+    fn node(&mut self, node: &Node<'_>, around: Surroundings<'_>) -> TextResult<()> {
+        let around = Surroundings { aliased: around.aliased || node.is_alias(), ..around };
+        let first = self.found.len();
         match &node.resolved().kind {
-            Kind::Scalar(value, _) => self.scalar(node, value, place),
-            Kind::Sequence(items) => {
-                let mut label = place.label;
-                for item in items {
-                    self.node(item, Place { label, ..place })?;
-                    let flag = item
-                        .text()
-                        .filter(|word| word.starts_with('-') && !word.contains(['=', ' ']));
-                    label = flag.unwrap_or(place.label);
-                }
-                Ok(())
-            }
-            _ => self.mapping(node, place),
+            Kind::Scalar(value, _) => self.scalar(node, value, around)?,
+            Kind::Sequence(items) => self.sequence(items, around)?,
+            _ => self.mapping(node, around)?,
         }
-    }
-
-    fn mapping(&mut self, mapping: &Node<'_>, place: Place<'_>) -> Found<()> {
-        let is_data = place.zone == Zone::Data;
-        let split = Split::of(mapping, place.key).filter(|_| is_data && !place.aliased);
-        for entry in mapping.entries() {
-            if entry.is_merge() {
-                self.node(&entry.value, place)?;
-                continue;
+        // Most nodes hold no reference, so the purpose is worked out only for those that do.
+        if self.found.len() > first {
+            let purposes = [Purpose::of_collection(node), Purpose::of_name(around.label)];
+            for candidate in &mut self.found[first..] {
+                purposes.into_iter().for_each(|purpose| set_purpose(candidate, purpose));
             }
-            let key = entry.name();
-            if is_data && key.contains(':') {
-                self.key(&entry.key, key)?;
-            }
-            if let Some(split) =
-                split.as_ref().filter(|it| [it.head_key, it.tail_key].contains(&key))
-            {
-                self.half(split, key, &entry.value)?;
-                continue;
-            }
-            if is_data && self.field(mapping, key, &entry.value, place.key)? {
-                continue;
-            }
-            let label = match key {
-                _ if place.zone == Zone::Labels => "",
-                "value" | "default" => mapping.get_text("name").unwrap_or(place.key),
-                // Beside an `image`, a `repository` is the start of its name.
-                "repository" | "repo" if mapping.get("image").is_some() => "prefix",
-                _ => key,
-            };
-            // A ConfigMap's keys are its author's, and a single word is no prose under any of them.
-            let is_setting = place.key == "data"
-                && entry.value.text().is_some_and(|text| !text.trim().contains([' ', '\n']));
-            let zone = if is_setting { place.zone } else { place.zone.below(key) };
-            self.node(&entry.value, Place { key, label, zone, ..place })?;
         }
         Ok(())
     }
 
-    /// Records a key that is a reference with a tag. Moving it could make two keys one.
-    fn key(&mut self, node: &Node<'_>, key: &str) -> Found<()> {
+    fn sequence(&mut self, items: &[Node<'_>], around: Surroundings<'_>) -> TextResult<()> {
+        let mut label = around.label;
+        for item in items {
+            self.node(item, Surroundings { label, ..around })?;
+            // In a list of arguments, a flag with no `=` labels the next item.
+            let flag =
+                item.text().filter(|word| word.starts_with('-') && !word.contains(['=', ' ']));
+            label = flag.unwrap_or(around.label);
+        }
+        Ok(())
+    }
+
+    fn mapping(&mut self, mapping: &Node<'_>, around: Surroundings<'_>) -> TextResult<()> {
+        let is_data = around.zone == Zone::Data;
+        let split = SplitName::of(mapping, around.key).filter(|_| is_data && !around.aliased);
+        // With merge keys expanded, so that an inherited name gets this mapping's own tag.
+        for entry in mapping.merged_entries() {
+            let (key, value) = (entry.name(), &entry.value);
+            if is_data && key.contains(':') {
+                self.key(&entry.key, key)?;
+            }
+            if let Some(split) = &split
+                && [split.head_key, split.tail_key].contains(&key)
+            {
+                self.half(split, key, value)?;
+                continue;
+            }
+            if is_data && self.field(mapping, key, value, around.key)? {
+                continue;
+            }
+            let label = match key {
+                _ if around.zone == Zone::Labels => "",
+                "value" | "default" => mapping.get_text("name").unwrap_or(around.key),
+                // Beside an `image`, a `repository` is the start of its name.
+                "repository" | "repo" if mapping.get("image").is_some() => "prefix",
+                _ => key,
+            };
+            // One word in a ConfigMap is a setting, even under a key such as `description`.
+            let is_setting = around.key == "data"
+                && value.text().is_some_and(|text| !text.trim().contains([' ', '\n']));
+            let zone = if is_setting { around.zone } else { around.zone.below(key) };
+            let is_inherited = entry.key.span.start < mapping.resolved().span.start;
+            let aliased = around.aliased || is_inherited;
+            self.node(value, Surroundings { key, label, zone, aliased })?;
+        }
+        Ok(())
+    }
+
+    /// Records a key that is a reference with a tag. It stays, since a move could make two keys equal.
+    fn key(&mut self, node: &Node<'_>, key: &str) -> TextResult<()> {
         let whole = 0..key.len();
-        let is_reference = Written::new(key).has_valid_version()
+        let is_reference = RawReference::new(key).has_valid_version()
             && words::references(key, Label::Other) == [(whole.clone(), Evidence::Unlabelled)];
-        let found = is_reference.then_some((whole, Evidence::Against(Reason::MappingKey)));
-        self.words(node, key, found.into_iter().collect())
+        let evidence = Evidence::Stays(Severity::Warning, Reason::MappingKey);
+        self.words(node, key, is_reference.then_some((whole, evidence)))
     }
 
     /// Records the half of `split` that `node` holds.
-    fn half(&mut self, split: &Split<'_>, key: &str, node: &Node<'_>) -> Found<()> {
+    fn half(&mut self, split: &SplitName<'_>, key: &str, node: &Node<'_>) -> TextResult<()> {
         let tail = split.tail.to_owned();
-        let (part, length) = match key == split.head_key {
-            true => (Part::Head { tail }, split.head.len()),
-            false => (Part::Tail { tail }, split.tail.len()),
+        let (part, length) = if key == split.head_key {
+            (Part::Head { tail }, split.head.len())
+        } else {
+            (Part::Tail { tail }, split.tail.len())
         };
-        self.record(node, [(split.text.clone(), 0..length, split.evidence, part)])
+        self.record(
+            node,
+            [Candidate { part, ..Candidate::new(&split.text, 0..length, split.evidence) }],
+        )
     }
 
-    /// Records a field that holds one reference or one prefix, and says whether it was one.
+    /// Records a field that holds one reference or one prefix, and returns whether it was one.
     fn field(
         &mut self,
         mapping: &Node<'_>,
         key: &str,
         node: &Node<'_>,
         parent: &str,
-    ) -> Found<bool> {
+    ) -> TextResult<bool> {
         let Some(written) = node.text().filter(|_| !node.is_null()) else { return Ok(false) };
         let value = written.trim();
-        let (text, length, evidence) = if split::is_prefix(key, value, self.in_kubeadm_file, parent)
+        let start = written.len() - written.trim_start().len();
+        let candidate = if split::is_prefix(key, value, self.in_kubeadm_file, parent) {
+            Candidate::new(value, start..start + value.len(), Evidence::PrefixField)
+        } else if let Some(field) = ImageField::new(value, key, mapping, parent)
+            && let Some(evidence) = field.judge()
         {
-            (value.to_owned(), value.len(), Evidence::Prefix)
-        } else if fields::is_image_field(parent, key)
-            && let Some(evidence) = fields::judge(value, key, mapping, parent)
-        {
-            (fields::whole(value, key, mapping), name_length(value), evidence)
+            let name = start..start + name_length(value);
+            let defaults_to_latest = field.defaults_to_latest();
+            Candidate { defaults_to_latest, ..Candidate::new(&field.reference(), name, evidence) }
         } else {
             return Ok(false);
         };
-        let start = written.len() - written.trim_start().len();
-        self.record(node, [(text, start..start + length, evidence, Part::Whole)])?;
-        Ok(true)
+        self.record(node, [candidate]).map(|()| true)
     }
 
-    fn scalar(&mut self, node: &Node<'_>, value: &str, place: Place<'_>) -> Found<()> {
-        if matches!(place.zone, Zone::Schema | Zone::Documentation) {
+    fn scalar(&mut self, node: &Node<'_>, value: &str, around: Surroundings<'_>) -> TextResult<()> {
+        if matches!(around.zone, Zone::Schema | Zone::Documentation) {
             return self.prose(node, value);
         }
-        let label = Label::of(place.label);
+        let label = Label::of(around.label);
         if node.is_shared() && !label.says_image() {
             self.other_uses.insert(node.resolved().span.start);
         }
         let found = words::references(value, label);
         let has_key = found.iter().any(|(range, _)| is_before_colon(&value[range.end..]));
-        let Some(inner) = self.embedded(value, has_key, place) else {
-            return self.words(node, value, found);
-        };
-        self.record(node, inner.into_iter().map(|it| (it.text, it.span, it.evidence, it.part)))
+        match self.embedded(value, has_key, around) {
+            // The embedded document is this scalar's value, so its spans are ranges of that value.
+            Some(inner) => self.record(
+                node,
+                inner.into_iter().map(|found| Candidate { in_value: found.span.clone(), ..found }),
+            ),
+            None => self.words(node, value, found),
+        }
     }
 
-    fn prose(&mut self, node: &Node<'_>, value: &str) -> Found<()> {
+    /// Records the unmistakable references in a text for people, so that they get a note.
+    fn prose(&mut self, node: &Node<'_>, value: &str) -> TextResult<()> {
         // Most of a large manifest is the prose of schemas, so look closely only where a tag can be.
         let may_be_tag =
             |at: usize| value.as_bytes().get(at + 1).is_some_and(u8::is_ascii_alphanumeric);
         if !memchr::memchr_iter(b':', value.as_bytes()).any(may_be_tag) {
             return Ok(());
         }
-        let found = words::references(value, Label::Other).into_iter().map(|(range, _)| range);
-        let found = found.filter(|range| words::is_unmistakable(&value[range.clone()]));
-        self.words(
-            node,
-            value,
-            found.map(|range| (range, Evidence::Against(Reason::Documentation))).collect(),
-        )
+        let ranges = words::references(value, Label::Other).into_iter().map(|(range, _)| range);
+        let ranges = ranges.filter(|range| words::is_unmistakable(&value[range.clone()]));
+        self.words(node, value, ranges.map(|range| (range, words::DOCUMENTATION)))
     }
 
-    /// The candidates in a string that is itself a manifest or a configuration with images.
+    /// The candidates in `value`, if that is itself a YAML or JSON document that may name images.
+    ///
     /// `has_key` says that a reference in it may be a key.
-    fn embedded(&self, value: &str, has_key: bool, place: Place<'_>) -> Option<Vec<Candidate>> {
-        let structured = value.contains('\n') || value.starts_with(['{', '[']);
+    fn embedded(
+        &self,
+        value: &str,
+        has_key: bool,
+        around: Surroundings<'_>,
+    ) -> Option<Vec<Candidate>> {
+        let is_structured = value.contains('\n') || value.starts_with(['{', '[']);
         // JSON may escape its slashes, which hides a reference from a search by words.
-        let escaped = || value.trim_start().starts_with(['{', '[']) && value.contains("\\/");
-        if !structured
-            || place.aliased
+        let has_escapes = || value.trim_start().starts_with(['{', '[']) && value.contains("\\/");
+        if !is_structured
+            || around.aliased
             || self.embedding == MAX_EMBEDDING
-            || !(has_key || mentions(value, "image") || escaped())
+            || !(has_key || mentions(value, "image") || has_escapes())
         {
             return None;
         }
@@ -218,51 +237,91 @@ impl<'t> Walk<'t> {
         Walk::run(value, &roots, self.embedding + 1).ok()
     }
 
+    /// Records references that were found in `value`, the free text of `node`.
     fn words(
         &mut self,
         node: &Node<'_>,
         value: &str,
-        found: Vec<(Range<usize>, Evidence)>,
-    ) -> Found<()> {
-        self.record(
-            node,
-            found.into_iter().map(|(range, evidence)| {
-                let text = &value[range.clone()];
-                (
-                    text.to_owned(),
-                    range.start..range.start + name_length(text),
-                    evidence,
-                    Part::Whole,
-                )
-            }),
-        )
+        found: impl IntoIterator<Item = (Range<usize>, Evidence)>,
+    ) -> TextResult<()> {
+        let candidate = |(range, evidence): (Range<usize>, Evidence)| {
+            let text = &value[range.clone()];
+            let is_host = evidence == Evidence::RegistrySetting;
+            let length = if is_host { text.len() } else { name_length(text) };
+            let mut candidate = Candidate::new(text, range.start..range.start + length, evidence);
+            set_purpose(&mut candidate, Purpose::of_preceding_text(&value[..range.start]));
+            candidate
+        };
+        self.record(node, found.into_iter().map(candidate))
     }
 
-    /// Records references, each with the range of its name in the value of `node`.
+    /// Finds where in the document each candidate in the scalar `node` is spelled, and keeps it.
     fn record(
         &mut self,
         node: &Node<'_>,
-        found: impl IntoIterator<Item = (String, Range<usize>, Evidence, Part)>,
-    ) -> Found<()> {
+        found: impl IntoIterator<Item = Candidate>,
+    ) -> TextResult<()> {
         let (mut offsets, scalar) = (Offsets::new(self.text, node), node.resolved().span.start);
-        for (text, name, evidence, part) in found {
-            let span = offsets.find(name.clone()).ok_or_else(|| Problem::unconfirmed(scalar))?;
-            self.found.push(Candidate { text, evidence, part, span, scalar, in_value: name });
+        let mut previous = (0..0, 0..0);
+        for candidate in found {
+            // `offsets` only goes forward, and an embedded anchor can give one name twice.
+            if candidate.in_value != previous.0 {
+                let span = offsets.find(candidate.in_value.clone());
+                previous =
+                    (candidate.in_value.clone(), span.ok_or_else(|| Problem::unconfirmed(scalar))?);
+            }
+            self.found.push(Candidate { span: previous.1.clone(), scalar, ..candidate });
         }
         Ok(())
     }
 }
 
-/// Where a document keeps registries apart from names, a bare word is the end of a name too.
-fn settle_words(found: &mut [Candidate]) {
-    let assembles = found.iter().any(|candidate| {
+/// Gives `candidate` the `purpose`, unless something nearer to it has given it one.
+fn set_purpose(candidate: &mut Candidate, purpose: Option<Purpose>) {
+    let is_field =
+        matches!(candidate.evidence, Evidence::Field | Evidence::BareWord | Evidence::PrefixField)
+            || candidate.part != Part::Whole;
+    let has_version = candidate.evidence != Evidence::RegistrySetting
+        && RawReference::new(&candidate.text).has_valid_version();
+    let purpose = purpose.filter(|purpose| purpose.applies_to(is_field, has_version));
+    candidate.purpose = candidate.purpose.or(purpose);
+}
+
+/// Decides whether the bare words in image fields are Docker Hub images.
+///
+/// In a document that keeps registries in fields of their own, they are likely the ends of names.
+fn resolve_bare_words(found: &mut [Candidate]) {
+    let has_split_names = found.iter().any(|candidate| {
         candidate.part != Part::Whole
-            || matches!(candidate.evidence, Evidence::Prefix | Evidence::Against(Reason::Split))
+            || matches!(
+                candidate.evidence,
+                Evidence::PrefixField | Evidence::Stays(_, Reason::Split)
+            )
     });
-    for candidate in found.iter_mut().filter(|candidate| candidate.evidence == Evidence::Word) {
-        candidate.evidence =
-            if assembles { Evidence::Against(Reason::Split) } else { Evidence::Field };
+    for candidate in found.iter_mut().filter(|candidate| candidate.evidence == Evidence::BareWord) {
+        candidate.evidence = if has_split_names {
+            Evidence::Stays(Severity::Warning, Reason::Split)
+        } else {
+            Evidence::Field
+        };
     }
+}
+
+/// An anchored scalar is found once for each use. This keeps the use with the strongest evidence,
+/// and equally strong uses that give the name another tag.
+fn keep_strongest_uses(found: &mut Vec<Candidate>) {
+    fn strength(candidate: &Candidate) -> (bool, Evidence) {
+        (matches!(candidate.purpose, Some(Purpose::NotPulled(..))), candidate.evidence)
+    }
+    found.sort_by(|a, b| {
+        let order =
+            |found: &Candidate| (found.span.start, strength(found), !found.defaults_to_latest);
+        order(a).cmp(&order(b)).then_with(|| a.text.cmp(&b.text))
+    });
+    found.dedup_by(|next, kept| {
+        let is_other_image = strength(next) == (false, Evidence::Field) && next.text != kept.text;
+        next.span.start == kept.span.start && !is_other_image
+    });
 }
 
 /// Whether the text after a word makes that word a key.
@@ -274,12 +333,12 @@ fn is_before_colon(rest: &str) -> bool {
     }
 }
 
-/// The length of the part that can move. Something with no name is still reported, and whole.
+/// The length of a reference without its tag. A text with no name counts whole, to be reported.
 fn name_length(text: &str) -> usize {
-    Some(Written::new(text).name.len()).filter(|&length| length > 0).unwrap_or(text.len())
+    Some(RawReference::new(text).name.len()).filter(|&length| length > 0).unwrap_or(text.len())
 }
 
-/// Whether a tree is data, and not a script or a template that happens to parse.
+/// Whether a tree is data, and not a script or a template that happens to parse as YAML.
 fn is_data(root: &Node<'_>) -> bool {
     let is_odd =
         |entry: &yaml::Entry<'_>| entry.key.text().is_none_or(|key| key.contains([' ', '=']));

@@ -1,4 +1,4 @@
-//! The parts of a document in which a reference means something else.
+//! Tells a document's data from its labels, schemas and documentation, where `image` is no image field.
 
 /// The last words of keys that hold text for people.
 const PROSE: &[&str] = &[
@@ -18,7 +18,7 @@ const PROSE: &[&str] = &[
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Zone {
     Data,
-    /// Keys are the user's own here, so `image` is no field.
+    /// Labels and selectors, where a key called `image` is only a label.
     Labels,
     /// A CRD's schema, where only a default takes effect.
     Schema,
@@ -26,6 +26,7 @@ pub(super) enum Zone {
 }
 
 impl Zone {
+    /// The zone of the value of `key`, in a mapping of this zone.
     pub(super) fn below(self, key: &str) -> Self {
         let last_word = || key.rsplit(['/', '.']).next().unwrap_or(key);
         match (self, key) {

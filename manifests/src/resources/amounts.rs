@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::Quantity;
-use crate::problem::{Found, Problem};
+use crate::problem::{Problem, TextResult};
 use crate::yaml::{Node, Style};
 
 /// A container's `resources`.
@@ -18,7 +18,7 @@ pub(super) type Amounts = IndexMap<String, Amount>;
 #[derive(Debug, Clone)]
 pub(super) struct Amount {
     pub(super) quantity: Quantity,
-    /// How the manifest quotes it, if that is where it is from.
+    /// How the manifest quotes it. `None` for an amount that comes from an option.
     pub(super) style: Option<Style>,
 }
 
@@ -30,7 +30,7 @@ impl PartialEq for Amount {
 
 impl Resources {
     /// Reads the value of a `resources` key.
-    pub(super) fn read(node: Option<&Node<'_>>) -> Found<Self> {
+    pub(super) fn read(node: Option<&Node<'_>>) -> TextResult<Self> {
         let Some(node) = node else { return Ok(Self::default()) };
         require_mapping(node, "resources")?;
         Ok(Self { limits: amounts(node, "limits")?, requests: amounts(node, "requests")? })
@@ -49,7 +49,7 @@ impl Resources {
     }
 }
 
-fn amounts(resources: &Node<'_>, section: &str) -> Found<Amounts> {
+fn amounts(resources: &Node<'_>, section: &str) -> TextResult<Amounts> {
     let Some(node) = resources.get(section) else { return Ok(Amounts::new()) };
     require_mapping(node, section)?;
     let given = node.merged_entries().into_iter().filter(|entry| !entry.value.is_null());
@@ -69,7 +69,7 @@ fn amounts(resources: &Node<'_>, section: &str) -> Found<Amounts> {
         .collect()
 }
 
-pub(super) fn require_mapping(node: &Node<'_>, name: &str) -> Found<()> {
+pub(super) fn require_mapping(node: &Node<'_>, name: &str) -> TextResult<()> {
     if node.is_mapping() || node.is_null() {
         return Ok(());
     }

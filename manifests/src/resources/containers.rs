@@ -3,7 +3,7 @@
 use crate::yaml::Node;
 
 pub(super) struct Container<'n, 'a> {
-    /// As the list holds it, so perhaps an alias.
+    /// The item of the `containers` list, which can be an alias.
     pub(super) node: &'n Node<'a>,
     /// The nearest object around it that has a `kind`.
     pub(super) workload: &'n Node<'a>,
@@ -30,9 +30,10 @@ fn collect<'n, 'a>(node: &'n Node<'a>, workload: &'n Node<'a>, found: &mut Vec<C
     node.items().iter().for_each(|item| collect(item, workload, found));
     for entry in node.merged_entries() {
         match entry.name() {
-            // Ephemeral containers may not have resources.
+            // Not `ephemeralContainers`, for which Kubernetes forbids resources.
             "containers" | "initContainers" => {
-                // A patch that only names its container would override the resources of its base.
+                // Skip a kustomize patch that only names its container: resources added to it
+                // would override those of its base.
                 let is_whole = |item: &&Node<'_>| {
                     item.get("image").is_some() || item.get("resources").is_some()
                 };
@@ -51,7 +52,7 @@ fn collect<'n, 'a>(node: &'n Node<'a>, workload: &'n Node<'a>, found: &mut Vec<C
     }
 }
 
-/// A policy's containers are patterns that others must match.
+/// Whether `object` is an admission policy, whose containers are only patterns for others to match.
 fn is_policy(object: &Node<'_>) -> bool {
     let version = object.get_text("apiVersion").unwrap_or_default();
     ["kyverno.io/", "gatekeeper.sh/"].iter().any(|group| version.contains(group))

@@ -9,16 +9,17 @@ pub(super) fn indent(text: &str, mapping: &Node<'_>) -> Option<String> {
         let before = text[..key].trim_end_matches([' ', '\t']);
         return before.ends_with(['\n', '\r']).then(|| text[before.len()..key].to_owned());
     }
-    // The only key of a list's item stands behind its dash.
+    // Count columns and do not copy the line's start, since a key can follow a list's dash.
     Some(" ".repeat(key - line_start(text, key)))
 }
 
-/// What a level of indentation is within `node`, going by the first mapping that shows it.
+/// The white space of one level of indentation in `node`, taken from its first nested mapping.
 pub(super) fn step_in(text: &str, node: &Node<'_>) -> Option<String> {
     step(text, node.search(&|node| step(text, node).is_some())?)
 }
 
-/// What a level is in the nearest mapping that shows it, of those in `node` that enclose `at`.
+/// The white space of one level of indentation, taken from the innermost mapping around `at` that
+/// has a nested one.
 pub(super) fn step_around(text: &str, node: &Node<'_>, at: usize) -> Option<String> {
     if node.is_alias() {
         return None;
@@ -42,6 +43,7 @@ fn step(text: &str, mapping: &Node<'_>) -> Option<String> {
     values.filter(|value| !value.is_alias()).find_map(|value| beyond(&indent(text, value)?, &own))
 }
 
+/// The white space that the `inner` indentation adds to the `outer`, if it adds any.
 fn beyond(inner: &str, outer: &str) -> Option<String> {
     inner.strip_prefix(outer).filter(|step| !step.is_empty()).map(str::to_owned)
 }

@@ -15,16 +15,16 @@ use std::collections::HashSet;
 use anyhow::Result;
 
 use self::amounts::{Amounts, Resources};
-use self::changes::New;
+use self::changes::NewValue;
 use self::containers::{Container, containers};
 pub use self::overrides::Overrides;
 use self::patch::Patch;
 pub use self::policy::ResourcePolicy;
 pub use self::quantity::Quantity;
 use crate::pieces::{self, Piece};
-use crate::problem::{Found, Problem};
+use crate::problem::{Problem, TextResult};
 use crate::setting_names::RESOURCES;
-use crate::yaml::{self, Intent, Node};
+use crate::yaml::{self, IntendedChange, Node};
 
 /// The new text of each piece in which a container changes.
 pub(crate) fn set(pieces: &[Piece<'_>], policy: &ResourcePolicy) -> Result<Vec<Option<String>>> {
@@ -46,17 +46,17 @@ fn rewrite(
     roots: &[Node<'_>],
     containers: &[Container<'_, '_>],
     policy: &ResourcePolicy,
-) -> Found<Option<String>> {
+) -> TextResult<Option<String>> {
     let mut edit = Edit::default();
     let wanted = containers
         .iter()
         .map(|container| edit.plan(container, policy))
-        .collect::<Found<Vec<_>>>()?;
+        .collect::<TextResult<Vec<_>>>()?;
     let splices = roots.first().map(|root| edit.patch.splices(text, root)).unwrap_or_default();
     let Some(first) = splices.first().map(|(range, _)| range.start) else { return Ok(None) };
 
     let edited = yaml::splice(text, splices).map_err(|at| refusal(text, roots, at))?;
-    // Among other things, this finds a removed anchor that is still in use.
+    // This fails, for example, if the edit has removed an anchor that is still in use.
     let after = yaml::parse(&edited).map_err(|_| refusal(text, roots, first))?;
     let results = self::containers(&after);
     for (index, (container, wanted)) in containers.iter().zip(&wanted).enumerate() {
@@ -84,7 +84,8 @@ fn refusal(text: &str, roots: &[Node<'_>], at: usize) -> Problem {
         .or_else(|| alias(&|_| true));
     let Some(alias) = nearest else { return Problem::unconfirmed(at) };
     let anchor = text[..alias.resolved().span.start].rfind('&').unwrap_or(at);
-    let message = "this is shared through an anchor, and its users need different resources";
+    let message =
+        "this is shared through an anchor, and the containers that use it need different resources";
     let hint = "replace the alias with a copy of what it stands for";
     Problem { also: Some(alias.span.start), ..Problem::new(anchor, message, hint) }
 }
@@ -92,13 +93,18 @@ fn refusal(text: &str, roots: &[Node<'_>], at: usize) -> Problem {
 #[derive(Default)]
 struct Edit<'n, 'a> {
     patch: Patch<'n, 'a>,
-    /// The offsets of the containers, whose resources are checked by value.
+    /// The offsets of the containers. Their `resources` are compared with the wanted amounts, and
+    /// not with the old tree.
     containers: HashSet<usize>,
 }
 
 impl<'n, 'a> Edit<'n, 'a> {
     /// Plans the changes to one container, and returns the resources that it should end up with.
-    fn plan(&mut self, container: &Container<'n, 'a>, policy: &ResourcePolicy) -> Found<Resources> {
+    fn plan(
+        &mut self,
+        container: &Container<'n, 'a>,
+        policy: &ResourcePolicy,
+    ) -> TextResult<Resources> {
         let node = container.node;
         let current = Resources::read(node.get("resources"))?;
         let wanted = policy
@@ -125,7 +131,7 @@ impl<'n, 'a> Edit<'n, 'a> {
             node.get("resources").filter(|resources| !resources.entries().is_empty())
         else {
             let sections = wanted.sections().into_iter().filter(|(_, amounts)| !amounts.is_empty());
-            let new = New::Mapping(
+            let new = NewValue::Mapping(
                 sections.map(|(key, amounts)| (key.to_owned(), section(amounts))).collect(),
             );
             self.change(node, node, "resources", Some(new));
@@ -143,7 +149,7 @@ impl<'n, 'a> Edit<'n, 'a> {
                     for (name, amount) in
                         wanted.iter().filter(|(name, amount)| current.get(*name) != Some(amount))
                     {
-                        self.change(node, section, name, Some(New::Amount(amount.clone())));
+                        self.change(node, section, name, Some(NewValue::Amount(amount.clone())));
                     }
                 }
             }
@@ -157,23 +163,26 @@ impl<'n, 'a> Edit<'n, 'a> {
         container: &'n Node<'a>,
         mapping: &'n Node<'a>,
         key: &str,
-        new: Option<New>,
+        new: Option<NewValue>,
     ) {
         let owner = mapping.find(key).map_or(mapping, |(owner, _)| owner);
         self.patch.change(container, owner, key, new);
     }
 }
 
-impl Intent for Edit<'_, '_> {
-    fn excuses(&self, mapping: &Node<'_>, key: &str, aliased: bool) -> bool {
-        // What else uses an edited block through an alias has not asked for the edit.
+impl IntendedChange for Edit<'_, '_> {
+    fn skips(&self, mapping: &Node<'_>, key: &str, aliased: bool) -> bool {
+        // An edited mapping is still compared where something other than a container aliases it.
         key == "resources" && self.containers.contains(&mapping.span.start)
             || !aliased && self.patch.touches(mapping, key)
     }
 }
 
-fn section(amounts: &Amounts) -> New {
-    New::Mapping(
-        amounts.iter().map(|(name, amount)| (name.clone(), New::Amount(amount.clone()))).collect(),
+fn section(amounts: &Amounts) -> NewValue {
+    NewValue::Mapping(
+        amounts
+            .iter()
+            .map(|(name, amount)| (name.clone(), NewValue::Amount(amount.clone())))
+            .collect(),
     )
 }

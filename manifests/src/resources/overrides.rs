@@ -8,16 +8,16 @@ use kbake_common::error::nearest;
 use super::Quantity;
 use super::amounts::{Resources, require_mapping};
 use super::containers::Container;
-use crate::problem::{Found, Problem};
-use crate::source::Source;
+use crate::problem::{Problem, TextResult};
+use crate::text_file::TextFile;
 use crate::yaml::{self, Entry, Node};
 
 /// Limits and requests for named containers.
 #[derive(Debug, Clone)]
 pub struct Overrides {
-    source: Source,
+    source: TextFile,
     rules: Vec<Rule>,
-    /// The places in `rules` of those that have a name.
+    /// The indices into `rules`, by each rule's [`Rule::name`].
     by_name: HashMap<String, Vec<usize>>,
 }
 
@@ -32,22 +32,22 @@ struct Rule {
 
 impl Overrides {
     /// Reads `WORKLOAD: {CONTAINER: {limits: {..}, requests: {..}}}`.
-    pub fn new(source: Source) -> Result<Self> {
-        let rules = rules(source.text()).map_err(|problem| source.blame(problem))?;
+    pub fn new(source: TextFile) -> Result<Self> {
+        let rules = rules(source.text()).map_err(|problem| source.error_for(problem))?;
         let mut by_name = HashMap::<_, Vec<_>>::new();
-        for (place, rule) in rules.iter().enumerate() {
-            by_name.entry(rule.name()).or_default().push(place);
+        for (index, rule) in rules.iter().enumerate() {
+            by_name.entry(rule.name()).or_default().push(index);
         }
         Ok(Self { source, rules, by_name })
     }
 
-    /// The least specific comes first, so that the most specific wins.
+    /// The resources that the file gives `container`, from the least specific rule to the most specific.
     pub(super) fn of<'o>(
         &'o self,
         container: &Container<'_, '_>,
     ) -> impl Iterator<Item = &'o Resources> + use<'o> {
-        let places = names(container).into_iter().rev().filter_map(|name| self.by_name.get(&name));
-        places.flatten().map(|&place| &self.rules[place].resources)
+        let indices = names(container).into_iter().rev().filter_map(|name| self.by_name.get(&name));
+        indices.flatten().map(|&index| &self.rules[index].resources)
     }
 
     /// Refuses a rule that matched none of `seen`, the [`names`] of the run's containers.
@@ -63,7 +63,7 @@ impl Overrides {
             "the manifests have no workload {} with a container {}",
             rule.workload, rule.container
         );
-        Err(self.source.blame(Problem::new(rule.at, message, hint)))
+        Err(self.source.error_for(Problem::new(rule.at, message, hint)))
     }
 }
 
@@ -90,7 +90,7 @@ pub(super) fn names(container: &Container<'_, '_>) -> [String; 3] {
     ]
 }
 
-fn rules(text: &str) -> Found<Vec<Rule>> {
+fn rules(text: &str) -> TextResult<Vec<Rule>> {
     let mut rules = Vec::new();
     for root in &yaml::parse(text)? {
         require_mapping(root, "the file")?;
@@ -109,7 +109,7 @@ fn rules(text: &str) -> Found<Vec<Rule>> {
     Ok(rules)
 }
 
-fn resources(container: &Entry<'_>) -> Found<Resources> {
+fn resources(container: &Entry<'_>) -> TextResult<Resources> {
     require_mapping(&container.value, container.name())?;
     for section in container.value.merged_entries() {
         if !matches!(section.name(), "limits" | "requests") {
@@ -132,7 +132,7 @@ fn resources(container: &Entry<'_>) -> Found<Resources> {
     for section in container.value.merged_entries() {
         check_memory(&section.value)?;
     }
-    // The manifest's way of quoting counts, not this file's.
+    // An amount is written with the manifest's quoting, so forget this file's.
     resources
         .limits
         .values_mut()
@@ -141,8 +141,8 @@ fn resources(container: &Entry<'_>) -> Found<Resources> {
     Ok(resources)
 }
 
-/// As for a default memory limit, but zero has a meaning here.
-fn check_memory(amounts: &Node<'_>) -> Found<()> {
+/// Refuses an amount of memory so small that its unit must be wrong. Zero is allowed.
+fn check_memory(amounts: &Node<'_>) -> TextResult<()> {
     let Some(amount) = amounts.get("memory") else { return Ok(()) };
     let text = amount.text().unwrap_or_default();
     match Quantity::memory(text) {

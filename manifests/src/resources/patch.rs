@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 
-use super::changes::{Changes, New};
+use super::changes::{Changes, NewValue};
 use super::indent::{step_around, step_in};
 use super::writer::Writer;
 use crate::yaml::{Node, Splice, line_end};
 
-/// Changes to the mappings of one text. A mapping that several users change is changed once.
+/// Changes to the mappings of one text. A mapping that several containers share is changed once.
 #[derive(Default)]
 pub(super) struct Patch<'n, 'a> {
     mappings: BTreeMap<usize, Changes<'n, 'a>>,
@@ -21,7 +21,7 @@ impl<'n, 'a> Patch<'n, 'a> {
         container: &'n Node<'a>,
         mapping: &'n Node<'a>,
         key: &str,
-        new: Option<New>,
+        new: Option<NewValue>,
     ) {
         let mapping = mapping.resolved();
         let fresh = || Changes { mapping, container, entries: IndexMap::new() };

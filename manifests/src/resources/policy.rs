@@ -34,13 +34,14 @@ impl ResourcePolicy {
             given.limits.extend(rule.limits.clone());
             given.requests.extend(rule.requests.clone());
         }
-        // A limit that is the file's comes after these steps, so a second run must not feed it to them.
-        let is_settled = |name: &str| {
+        // A limit that equals the override's may come from an earlier run. The steps below skip it, or
+        // a second run would give another result.
+        let is_from_override = |name: &str| {
             given.limits.get(name).is_some_and(|limit| current.limits.get(name) == Some(limit))
         };
         let Resources { mut limits, mut requests } = current.clone();
         if self.drop_cpu_limits
-            && !is_settled("cpu")
+            && !is_from_override("cpu")
             && let Some(limit) = limits.shift_remove("cpu")
         {
             requests.entry("cpu".into()).or_insert(limit);
@@ -54,7 +55,7 @@ impl ResourcePolicy {
             limits.entry("memory".into()).or_insert(limit);
         }
         if self.requests_match_limits {
-            requests.extend(limits.clone().into_iter().filter(|(name, _)| !is_settled(name)));
+            requests.extend(limits.clone().into_iter().filter(|(name, _)| !is_from_override(name)));
         }
         limits.extend(given.limits);
         requests.extend(given.requests);

@@ -11,17 +11,17 @@ const NANO: u32 = 9;
 #[derive(Debug, Clone)]
 pub struct Quantity {
     text: String,
-    /// Billionths, rounded up, which is all that Kubernetes keeps.
+    /// The value in billionths, rounded up, which is the precision that Kubernetes keeps.
     nanos: u128,
 }
 
 impl Quantity {
-    /// Reads an amount of memory, and refuses one so small that its unit must be a slip.
+    /// Reads an amount of memory, and refuses one so small that its unit must be a mistake.
     pub fn memory(text: &str) -> anyhow::Result<Self> {
         let quantity: Self = text.parse()?;
         anyhow::ensure!(
             quantity.nanos >= 10u128.pow(NANO + 6),
-            "{text} is less than a megabyte; a bare number counts bytes, m thousandths of one, and Mi mebibytes"
+            "{text} is less than a megabyte; a bare number means bytes and m means thousandths of a byte, so write Mi for mebibytes"
         );
         Ok(quantity)
     }
@@ -30,7 +30,7 @@ impl Quantity {
         self.nanos
     }
 
-    /// Whether YAML reads it unquoted as it is meant. It takes `010` for eight.
+    /// Whether the quantity can be written without quotes. YAML would read `010` as octal.
     pub(super) fn is_safe_unquoted(&self) -> bool {
         !matches!(self.text.trim_start_matches('+').as_bytes(), [b'0', b'0'..=b'9', ..])
     }

@@ -3,17 +3,17 @@
 use std::ops::Range;
 
 use super::amounts::Amount;
-use super::changes::{Changes, New};
+use super::changes::{Changes, NewValue};
 use super::indent::indent;
 use crate::yaml::{Entry, Node, Splice, Style, line_end, line_start};
 
-/// Writes entries as the neighbours of one mapping are written.
+/// Writes new entries into one mapping, in the style of its existing entries.
 pub(super) struct Writer<'t> {
     text: &'t str,
     line_break: &'t str,
     /// The indentation of the mapping's keys, if they stand on lines of their own.
     indent: Option<String>,
-    /// What one more level adds to that.
+    /// The white space that one more level of indentation adds.
     step: String,
     json: bool,
     /// What follows a colon or a comma within a line.
@@ -48,14 +48,14 @@ impl<'t> Writer<'t> {
         for (entry, new) in changes.existing() {
             match new {
                 None => self.remove_lines(entry, splices),
-                Some(New::Amount(amount)) => {
+                Some(NewValue::Amount(amount)) => {
                     splices.push(self.replace(entry, self.amount(amount, Some(&entry.value))))
                 }
-                // An empty mapping, or one that loses its only key: `resources: {}`.
-                Some(New::Mapping(entries)) => {
+                // The old value is empty, as in `resources: {}`, and a block mapping replaces it.
+                Some(NewValue::Mapping(entries)) => {
                     let (value, end) = (&entry.value.span, self.end_of_line(entry));
                     let before = self.text[..value.start].trim_end_matches([' ', '\t']);
-                    // Helm's `toYaml` puts it on a line of its own.
+                    // Helm's `toYaml` puts the `{}` on a line of its own, which must go too.
                     splices.push(if before.ends_with(['\n', '\r']) && !value.is_empty() {
                         self.remove_line(value.clone())
                     } else {
@@ -66,7 +66,7 @@ impl<'t> Writer<'t> {
                 }
             }
         }
-        // After `image` is where people write `resources`, and no long list is in the way.
+        // New keys go after `image`, where people usually write `resources`.
         let entries = changes.mapping.entries();
         if let Some(last) = entries.iter().rfind(|entry| entry.name() == "image").or(entries.last())
         {
@@ -86,7 +86,7 @@ impl<'t> Writer<'t> {
         }
     }
 
-    /// Removes what starts a line, and the line too unless a comment follows.
+    /// Removes the range, which starts a line. The whole line goes, unless a comment follows the range.
     fn remove_line(&self, Range { start, end }: Range<usize>) -> Splice {
         let rest = &self.text[end..line_end(self.text, end)];
         let range = match rest.find('#') {
@@ -100,11 +100,13 @@ impl<'t> Writer<'t> {
         (range, String::new())
     }
 
-    fn lines(&self, entries: &[(String, New)], indent: &str) -> String {
-        let line = |(key, new): &(String, New)| {
+    fn lines(&self, entries: &[(String, NewValue)], indent: &str) -> String {
+        let line = |(key, new): &(String, NewValue)| {
             let value = match new {
-                New::Amount(amount) => format!(" {}", self.amount(amount, None)),
-                New::Mapping(entries) => self.lines(entries, &format!("{indent}{}", self.step)),
+                NewValue::Amount(amount) => format!(" {}", self.amount(amount, None)),
+                NewValue::Mapping(entries) => {
+                    self.lines(entries, &format!("{indent}{}", self.step))
+                }
             };
             format!("{}{indent}{key}:{value}", self.line_break)
         };
@@ -125,7 +127,7 @@ impl<'t> Writer<'t> {
             let inside = changes.mapping.span.start + 1;
             return splices.push((inside..inside, added));
         };
-        // New entries take the place of the last one, if that goes.
+        // If the last entry is removed, the new entries take its place.
         let mut entries = entries;
         if changes.removes(last) && !added.is_empty() {
             splices.push((last.key.span.start..self.end_of(last), std::mem::take(&mut added)));
@@ -159,19 +161,21 @@ impl<'t> Writer<'t> {
         (start..end, String::new())
     }
 
-    fn flow_entries(&self, entries: &[(String, New)], indent: Option<&str>) -> String {
+    fn flow_entries(&self, entries: &[(String, NewValue)], indent: Option<&str>) -> String {
         let quote = if self.json { "\"" } else { "" };
-        let entry = |(key, new): &(String, New)| {
+        let entry = |(key, new): &(String, NewValue)| {
             format!("{quote}{key}{quote}:{}{}", self.space, self.flow_value(new, None, indent))
         };
         entries.iter().map(entry).collect::<Vec<_>>().join(&self.separator(indent))
     }
 
-    fn flow_value(&self, new: &New, old: Option<&Node<'_>>, indent: Option<&str>) -> String {
+    fn flow_value(&self, new: &NewValue, old: Option<&Node<'_>>, indent: Option<&str>) -> String {
         match (new, indent) {
-            (New::Amount(amount), _) => self.amount(amount, old),
-            (New::Mapping(entries), None) => format!("{{{}}}", self.flow_entries(entries, None)),
-            (New::Mapping(entries), Some(indent)) => {
+            (NewValue::Amount(amount), _) => self.amount(amount, old),
+            (NewValue::Mapping(entries), None) => {
+                format!("{{{}}}", self.flow_entries(entries, None))
+            }
+            (NewValue::Mapping(entries), Some(indent)) => {
                 let (line_break, inner) = (self.line_break, format!("{indent}{}", self.step));
                 format!(
                     "{{{line_break}{inner}{}{line_break}{indent}}}",

@@ -1,12 +1,12 @@
-//! The addons that kbake brings along.
+//! The built-in addons, which are rendered when the user names no manifest.
 
-use crate::source::Source;
+use crate::text_file::TextFile;
 
 macro_rules! embed {
-    ($($name:literal),+) => { [$(Source::new($name, include_str!(concat!("../../addons/", $name)))),+] };
+    ($($name:literal),+) => { [$(TextFile::new($name, include_str!(concat!("../../addons/", $name)))),+] };
 }
 
 /// Jinja templates for cluster DNS, node logging and a default storage class, named as files.
-pub fn builtin_addons() -> Vec<Source> {
+pub fn builtin_addons() -> Vec<TextFile> {
     embed!("dns.yaml.in", "logging.yaml.in", "storage-class.yaml.in").into()
 }

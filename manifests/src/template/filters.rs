@@ -9,13 +9,17 @@ use minijinja::{Environment, Error, ErrorKind, State, Value};
 use super::rewrite::PERCENT;
 
 pub(super) fn install(environment: &mut Environment<'_>) {
-    environment.add_filter("tojson", |value: Value| json(&value, "<>&'"));
+    // Quoted text is marked as safe, which exempts it from the check in `printed`.
+    let safe = Value::from_safe_string;
+    environment.add_filter("tojson", move |value: Value| json(&value, "<>&'").map(safe));
     // JSON is YAML, so it serves for all of Salt's ways to quote a value.
     for name in ["json", "yaml_encode"] {
-        environment.add_filter(name, |value: Value| json(&value, ""));
+        environment.add_filter(name, move |value: Value| json(&value, "").map(safe));
     }
-    environment.add_filter("yaml_dquote", |text: String| quoted(&text, ""));
-    environment.add_filter("yaml_squote", |text: String| format!("'{}'", text.replace('\'', "''")));
+    environment.add_filter("yaml_dquote", move |text: String| safe(quoted(&text, "")));
+    environment.add_filter("yaml_squote", move |text: String| {
+        safe(format!("'{}'", text.replace('\'', "''")))
+    });
     environment.add_function("raise", |message: String| Err::<Value, _>(invalid(message)));
     environment.add_global("salt", Value::from_object(Salt(String::new())));
     environment.add_filter(PERCENT, percent);
@@ -23,7 +27,7 @@ pub(super) fn install(environment: &mut Environment<'_>) {
     environment.add_filter("round", round);
 }
 
-/// Jinja2 makes 0 of what is no number.
+/// Jinja2's `int` filter, which gives 0 for a value that is not a number.
 fn int(
     state: &State<'_, '_>,
     value: &Value,
@@ -35,7 +39,7 @@ fn int(
     minijinja::filters::int(state, value, default, base, kwargs)
 }
 
-/// Jinja2 divides after rounding up or down, and so makes a float of an integer too.
+/// Jinja2's `round` filter, which returns a float for `ceil` and `floor`, even from an integer.
 fn round(
     value: Value,
     precision: Option<i32>,
@@ -65,7 +69,9 @@ fn percent(state: &mut State<'_, '_>, format: Value, arguments: Value) -> Result
     state.apply_filter("format", &[vec![format], arguments].concat())
 }
 
-/// A module or a function of Salt's, by its name so far. Only two work without a master.
+/// The `salt` object, with the dotted name that has been looked up in it so far.
+///
+/// Only `pillar.get` and `grains.get` can be called, since the rest need a Salt master.
 #[derive(Debug)]
 struct Salt(String);
 
@@ -111,7 +117,7 @@ fn look_up(state: &State<'_, '_>, root: &str, arguments: &[Value]) -> Value {
     found.filter(|found| !found.is_undefined()).or(default).unwrap_or_else(|| "".into())
 }
 
-/// As Python's `json.dumps` with sorted keys writes it. Characters in `escaped` are written by number.
+/// Writes `value` as Python's `json.dumps` does, with sorted keys. Each of `escaped` becomes `\u00XX`.
 fn json(value: &Value, escaped: &str) -> Result<String, Error> {
     let join = |parts: Result<Vec<String>, Error>| parts.map(|parts| parts.join(", "));
     Ok(match value.kind() {

@@ -1,39 +1,65 @@
 //! Jinja, set up as Salt sets up Jinja2.
 
 use std::io;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Result, anyhow};
 use kbake_common::error::Advise;
 use kbake_common::size::{MIB, Size};
+use kbake_common::{privacy, reject};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior};
 
-use super::placeholders::{FEDERATIONS, federations};
+use super::placeholders::{FEDERATIONS, FEDERATIONS_FLAG, federations};
+use super::printed::PrintedValues;
 use super::rewrite::rewrite;
 use super::shape::check_depth;
-use super::{Values, filters, mutable};
+use super::{Values, filters, mutable, structure};
 use crate::setting_names::{PILLAR, SET, TEMPLATE, VALUES};
-use crate::source::Source;
+use crate::text_file::TextFile;
 
 /// The API server's template, the largest of Kubernetes', takes under a thousand steps.
 const MAX_STEPS: u64 = 2_000_000;
 const MAX_OUTPUT: u64 = 16 * MIB;
 
-pub(super) fn render(template: &Source, values: &Values, folder: Option<&Path>) -> Result<String> {
+/// Renders `template`, and refuses a value that YAML would read as more than text.
+pub(super) fn render(template: &TextFile, values: &Values) -> Result<TextFile> {
+    let (variables, checked_values) = with_federations(template.text(), values);
+    let included_mode = Arc::new(AtomicU32::new(privacy::PUBLIC));
+    let mut environment = environment().map_err(|error| explain(&error, template))?;
+    if let Some(folder) = template.path().and_then(Path::parent).map(Path::to_owned) {
+        let mode = included_mode.clone();
+        environment.set_loader(move |name| load(&folder, name, &mode));
+    }
+    let text = run(&environment, template, &variables)?;
+
+    // A second run prints a harmless word for each risky value, which shows the intended structure.
+    let printed = PrintedValues::replace_in(&mut environment, checked_values.risky_texts());
+    let model = run(&environment, template, &variables)?;
+    let (names, texts) = printed.names_and_texts();
+    if let Some(index) = structure::find_misread(&model, &texts, &text) {
+        // The message leaves the value out, since it can be a password.
+        reject!("{}: the value of {} would change the structure of the YAML around it", template.name(), names[index];
+            "write `| yaml_dquote` after it in the template to quote it, or `| safe` if it is meant to be YAML");
+    }
+    Ok(template.with_text(text).restricted_to(included_mode.load(Relaxed)))
+}
+
+fn run(environment: &Environment<'_>, template: &TextFile, variables: &Values) -> Result<String> {
     let text = rewrite(template.text());
-    let values = with_federations(template.text(), values);
     let mut output = Capped(Vec::new());
-    let rendered = environment(folder).and_then(|environment| {
-        check_depth(template.text())?;
+    let rendered = check_depth(template.text()).and_then(|()| {
         let compiled = environment.template_from_named_str(template.name(), &text)?;
-        compiled.render_captured_to(mutable::thaw(values.to_value()), &mut output).map(drop)
+        compiled.render_captured_to(variables.to_context(), &mut output).map(drop)
     });
     rendered.map_err(|error| explain(&error, template))?;
     Ok(String::from_utf8(output.0)?)
 }
 
-fn environment<'s>(folder: Option<&Path>) -> Result<Environment<'s>, Error> {
+fn environment<'s>() -> Result<Environment<'s>, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
     environment.set_undefined_behavior(UndefinedBehavior::Strict);
@@ -44,38 +70,43 @@ fn environment<'s>(folder: Option<&Path>) -> Result<Environment<'s>, Error> {
     environment.set_debug(true);
     filters::install(&mut environment);
     mutable::install(&mut environment);
-    if let Some(folder) = folder.map(Path::to_owned) {
-        environment.set_loader(move |name| load(&folder, name));
-    }
     Ok(environment)
 }
 
-/// Reads a template that another includes, from `folder` or below it.
-fn load(folder: &Path, name: &str) -> Result<Option<String>, Error> {
+/// Reads a template that another includes, from `folder` or below it, and adds its privacy to `mode`.
+fn load(folder: &Path, name: &str, mode: &AtomicU32) -> Result<Option<String>, Error> {
     let is_inside = Path::new(name)
         .components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
-    let path: PathBuf = folder.join(name);
+    let path = folder.join(name);
     if !is_inside || !path.is_file() {
         return Ok(None);
     }
-    let source = Source::open(&path)
+    let source = TextFile::open(&path)
         .map_err(|error| Error::new(ErrorKind::BadInclude, error.to_string()))?;
     check_depth(source.text())?;
+    mode.fetch_and(source.mode(), Relaxed);
     Ok(Some(rewrite(source.text())))
 }
 
-/// Where the federation map stands alone on a line, it is a list item or nothing.
-fn with_federations(text: &str, values: &Values) -> Values {
-    let blank = format!("{{{{pillar['{FEDERATIONS}']}}}}");
-    if !text.lines().any(|line| line.contains(FEDERATIONS) && line.replace(' ', "") == blank) {
-        return values.clone();
+/// Where the federation map stands alone on a line, it becomes a whole list item or nothing.
+///
+/// Returns the values to render with, and the values as the user means them, without the item's dash.
+fn with_federations(text: &str, values: &Values) -> (Values, Values) {
+    let expression = format!("{{{{pillar['{FEDERATIONS}']}}}}");
+    if !text.lines().any(|line| line.contains(FEDERATIONS) && line.replace(' ', "") == expression) {
+        return (values.clone(), values.clone());
     }
-    let item = federations(values).map(|map| format!("- --federations={map}"));
-    values.with(&["pillar", FEDERATIONS], item.unwrap_or_default().into())
+    let map = federations(values);
+    let item = map.as_ref().map(|map| format!("{FEDERATIONS_FLAG}{map}"));
+    let with = |text: Option<String>| {
+        values.with(&["pillar", FEDERATIONS], text.unwrap_or_default().into())
+    };
+    (with(item), with(map))
 }
 
-fn explain(outer: &Error, template: &Source) -> anyhow::Error {
+/// Turns minijinja's error into one with the template's line and a remedy.
+fn explain(outer: &Error, template: &TextFile) -> anyhow::Error {
     // The innermost error is the one in the included file or the macro.
     let chain = std::iter::successors(Some(outer), |&error| {
         std::error::Error::source(error)?.downcast_ref()

@@ -6,8 +6,10 @@ mod filters;
 mod jinja;
 mod mutable;
 mod placeholders;
+mod printed;
 mod rewrite;
 mod shape;
+mod structure;
 mod values;
 
 use std::path::Path;
@@ -15,11 +17,10 @@ use std::path::Path;
 use anyhow::Result;
 
 pub use self::builtin::builtin_addons;
-use self::placeholders::FindBlanks;
 pub use self::values::Values;
-use crate::source::Source;
+use crate::text_file::TextFile;
 
-/// How a template marks its blanks.
+/// How a template marks the places where values go.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Syntax {
     /// Jinja, as Salt sets it up.
@@ -48,39 +49,36 @@ impl Syntax {
 
     /// Whether `template` is there only for others to import: it defines macros, and its `rendered`
     /// text holds no document.
-    pub fn is_library(self, template: &Source, rendered: &Source) -> bool {
-        let is_blank = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
+    pub fn is_library(self, template: &TextFile, rendered: &TextFile) -> bool {
+        let is_empty = |line: &str| line.trim().is_empty() || line.trim().starts_with('#');
         self == Self::Jinja
-            && rendered.text().lines().all(is_blank)
+            && rendered.text().lines().all(is_empty)
             && shape::defines_macros(template.text())
     }
 
-    /// Renders `template`. Jinja's `include` and `import` read from `folder`.
-    pub fn render(
-        self,
-        template: &Source,
-        values: &Values,
-        folder: Option<&Path>,
-    ) -> Result<Source> {
-        let fill = |find_blanks| {
-            placeholders::render(template.text(), find_blanks, values)
-                .map_err(|problem| template.blame(problem))
+    /// Renders `template`. Jinja's `include` and `import` read from the template's folder.
+    ///
+    /// The result is as private as the most private of the files that went into it.
+    pub fn render(self, template: &TextFile, values: &Values) -> Result<TextFile> {
+        let fill = |found| {
+            let text = placeholders::fill(template.text(), found, values);
+            anyhow::Ok(template.with_text(text.map_err(|problem| template.error_for(problem))?))
         };
-        let text = match self {
-            Self::Jinja => jinja::render(template, values, folder)?,
-            Self::Pillar => fill(placeholders::pillar_blanks as FindBlanks)?,
-            Self::Env => fill(placeholders::env_blanks)?,
+        let rendered = match self {
+            Self::Jinja => jinja::render(template, values)?,
+            Self::Pillar => fill(placeholders::find_pillar(template.text()))?,
+            Self::Env => fill(placeholders::find_env(template.text()))?,
         };
         // From here on, lines are those of the result, and messages must say so.
-        Ok(template.with_text(text).renamed(format!("{} (rendered)", template.name())))
+        Ok(rendered.restricted_to(values.mode()).renamed(format!("{} (rendered)", template.name())))
     }
 }
 
 impl Values {
     /// Adds a Salt pillar file, which can itself be Jinja.
-    pub fn add_pillar(&mut self, file: &Source) -> Result<()> {
+    pub fn add_pillar(&mut self, file: &TextFile) -> Result<()> {
         match Syntax::of_text(file.text()) {
-            Some(syntax) => self.add_below(&["pillar"], &syntax.render(file, self, file.folder())?),
+            Some(syntax) => self.add_below(&["pillar"], &syntax.render(file, self)?),
             None => self.add_below(&["pillar"], file),
         }
     }

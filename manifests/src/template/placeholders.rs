@@ -1,25 +1,34 @@
 //! Fills `__PILLAR__X__` and `$X`, the two forms that Kubernetes' scripts filled with sed.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
-use super::Values;
-use crate::problem::{Found, Problem};
+use super::{Values, structure};
+use crate::problem::{Problem, TextResult};
 use crate::setting_names::{PILLAR, SET};
-use crate::yaml::{self, Intent, Node, Splice, line_end, line_start};
+use crate::yaml::{self, line_end, line_start};
 
 const PILLAR_PREFIX: &str = "__PILLAR__";
-const STAND_IN: &str = "kbake0stand0in";
+/// The one value that old DNS templates put alone on a line, as a whole list item.
 pub(super) const FEDERATIONS: &str = "federations_domain_map";
+pub(super) const FEDERATIONS_FLAG: &str = "- --federations=";
 
-pub(super) fn render(text: &str, find_blanks: FindBlanks, values: &Values) -> Found<String> {
+/// A placeholder's range, and the name of its value in the pillar. An escaped `$` has no name.
+type Placeholder = (Range<usize>, Option<String>);
+
+/// Replaces each of the `placeholders` in `text` with its value.
+pub(super) fn fill(
+    text: &str,
+    placeholders: Vec<Placeholder>,
+    values: &Values,
+) -> TextResult<String> {
     let mut splices = Vec::new();
-    // The indices of values that YAML might read as more than text.
-    let mut suspects = Vec::new();
-    for (range, name) in find_blanks(text) {
+    // The values that YAML might read as more than text, and the placeholder of each.
+    let mut risky_values = Vec::new();
+    let mut risky_ranges = Vec::new();
+    for (range, name) in placeholders {
         let Some(name) = name else {
             splices.push((range, "$".to_owned()));
             continue;
@@ -32,7 +41,7 @@ pub(super) fn render(text: &str, find_blanks: FindBlanks, values: &Values) -> Fo
                 splices.push((line.start..line.end + line_break, String::new()));
                 continue;
             };
-            splices.push((range.start..range.start, "- --federations=".to_owned()));
+            splices.push((range.start..range.start, FEDERATIONS_FLAG.to_owned()));
             map
         } else if let Some(value) = look_up(&name, values) {
             value.to_string()
@@ -42,19 +51,31 @@ pub(super) fn render(text: &str, find_blanks: FindBlanks, values: &Values) -> Fo
             let hint = format!("give it one with {SET} pillar.{name}=VALUE, or in {PILLAR}");
             return Err(Problem::new(range.start, format!("{} has no value", &text[range]), hint));
         };
-        if !value.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._/".contains(&byte)) {
-            suspects.push(splices.len());
+        if structure::is_risky(&value) {
+            splices.push((range.clone(), structure::stand_in(risky_values.len())));
+            risky_values.push(value);
+            risky_ranges.push(range);
+        } else {
+            splices.push((range, value));
         }
-        splices.push((range, value));
     }
-    check_structure(text, &splices, &suspects)?;
-    yaml::splice(text, splices).map_err(Problem::unconfirmed)
+
+    let model = yaml::splice(text, splices).map_err(Problem::unconfirmed)?;
+    let filled = structure::fill(&model, &risky_values, None);
+    let Some(index) = structure::find_misread(&model, &risky_values, &filled) else {
+        return Ok(filled);
+    };
+    // The message leaves the value out, since it can be a password.
+    let range = risky_ranges[index].clone();
+    let message = format!(
+        "the value of {} would change the structure of the YAML around it",
+        &text[range.clone()]
+    );
+    let hint = "put the placeholder in quotes, or use a value without line breaks, quotes or YAML's punctuation";
+    Err(Problem::new(range.start, message, hint))
 }
 
-/// A blank and the name of its value in the pillar. An escaped dollar sign has no name.
-pub(super) type Blank = (Range<usize>, Option<String>);
-pub(super) type FindBlanks = fn(&str) -> Vec<Blank>;
-
+/// The run of capitals, digits and underscores that `text` starts with.
 fn name_at(text: &str) -> &str {
     let in_name = |byte: &u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || *byte == b'_';
     &text[..text.bytes().take_while(in_name).count()]
@@ -65,19 +86,20 @@ fn pillar_key(name: &str) -> String {
     name.replace("__", "_").to_ascii_lowercase()
 }
 
-pub(super) fn pillar_blanks(text: &str) -> Vec<Blank> {
+/// Finds the placeholders of the form `__PILLAR__DNS__DOMAIN__`.
+pub(super) fn find_pillar(text: &str) -> Vec<Placeholder> {
     let starts: Vec<_> =
         text.match_indices(PILLAR_PREFIX).map(|(start, _)| start).chain([text.len()]).collect();
-    let blank = |pair: &[usize]| {
+    let placeholder = |pair: &[usize]| {
         let (name, _) = name_at(&text[pair[0] + PILLAR_PREFIX.len()..pair[1]]).rsplit_once("__")?;
         let end = pair[0] + PILLAR_PREFIX.len() + name.len() + "__".len();
         Some((pair[0]..end, Some(pillar_key(name))))
     };
-    starts.windows(2).filter_map(blank).chain(short_blanks(text)).collect()
+    starts.windows(2).filter_map(placeholder).chain(find_short(text)).collect()
 }
 
 /// Later releases leave out the `PILLAR`, as in `__DNS__SERVER__`.
-fn short_blanks(text: &str) -> impl Iterator<Item = Blank> {
+fn find_short(text: &str) -> impl Iterator<Item = Placeholder> {
     let mut end = 0;
     text.match_indices("__").filter_map(move |(start, _)| {
         if start < end {
@@ -86,17 +108,18 @@ fn short_blanks(text: &str) -> impl Iterator<Item = Blank> {
         let word = name_at(&text[start..]);
         end = start + word.len();
         let name = word.strip_prefix("__")?.strip_suffix("__")?;
-        // `__FILE__` and `APP__DB__HOST__` are some program's own.
-        let is_blank = name.starts_with(|c: char| c.is_ascii_uppercase())
+        // `__FILE__` and `APP__DB__HOST__` belong to other programs.
+        let is_placeholder = name.starts_with(|c: char| c.is_ascii_uppercase())
             && name.contains("__")
             && !word.contains(PILLAR_PREFIX)
             && !text[..start].ends_with(char::is_alphanumeric);
-        is_blank.then(|| (start..end, Some(pillar_key(name))))
+        is_placeholder.then(|| (start..end, Some(pillar_key(name))))
     })
 }
 
-pub(super) fn env_blanks(text: &str) -> Vec<Blank> {
-    let blank = |(start, _): (usize, _)| {
+/// Finds the placeholders of the forms `$NAME` and `${NAME}`.
+pub(super) fn find_env(text: &str) -> Vec<Placeholder> {
+    let placeholder = |(start, _): (usize, _)| {
         let braced = text[start..].starts_with("${");
         let first = start + 1 + usize::from(braced);
         let name = name_at(&text[first..]);
@@ -114,7 +137,7 @@ pub(super) fn env_blanks(text: &str) -> Vec<Blank> {
             Some((start..end + usize::from(braced), Some(name.to_ascii_lowercase())))
         }
     };
-    text.match_indices('$').filter_map(blank).collect()
+    text.match_indices('$').filter_map(placeholder).collect()
 }
 
 fn look_up(name: &str, values: &Values) -> Option<Value> {
@@ -133,51 +156,7 @@ pub(super) fn federations(values: &Values) -> Option<String> {
     let map = match value.kind() {
         ValueKind::Map => value.try_iter().ok()?.filter_map(pair).collect::<Vec<_>>().join(","),
         // Salt's pillar held the finished list item.
-        _ => value.to_string().trim().trim_start_matches("- --federations=").to_owned(),
+        _ => value.to_string().trim().trim_start_matches(FEDERATIONS_FLAG).to_owned(),
     };
     Some(map).filter(|map| !map.is_empty())
-}
-
-/// Confirms that each suspect value is read as the text that it is.
-fn check_structure(text: &str, splices: &[Splice], suspects: &[usize]) -> Found<()> {
-    let mut harmless = splices.to_vec();
-    suspects.iter().for_each(|&index| harmless[index].1 = "x".into());
-    let mut checked = HashSet::new();
-    for (range, value) in
-        suspects.iter().map(|&index| &splices[index]).filter(|(_, value)| checked.insert(value))
-    {
-        let [model, result] = [STAND_IN, value].map(|word| {
-            let mut trial = harmless.clone();
-            suspects
-                .iter()
-                .filter(|&&index| splices[index].1 == *value)
-                .for_each(|&index| trial[index].1 = word.into());
-            yaml::splice(text, trial).unwrap_or_default()
-        });
-        // A template that is broken whatever its values is reported when it is edited.
-        let Ok(model) = yaml::parse(&model) else { break };
-        if !yaml::parse(&result)
-            .is_ok_and(|result| yaml::confirm(&model, &result, &Filled(value)).is_ok())
-        {
-            let message = format!(
-                "the value {value:?} would change the structure of the YAML around {}",
-                &text[range.clone()]
-            );
-            return Err(Problem::new(
-                range.start,
-                message,
-                "use a value without line breaks, quotes or YAML's punctuation",
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// Expects a value wherever the model has [`STAND_IN`].
-struct Filled<'v>(&'v str);
-
-impl Intent for Filled<'_> {
-    fn scalar(&self, old: &Node<'_>) -> Option<String> {
-        old.text().map(|text| text.replace(STAND_IN, self.0))
-    }
 }

@@ -1,4 +1,4 @@
-//! Rewrites what Jinja2 has and minijinja lacks into calls of filters. Lines stay where they are.
+//! Rewrites what Jinja2 has and minijinja lacks into calls of filters. Line numbers do not change.
 
 use minijinja::machinery::{Token, tokenize};
 
@@ -6,7 +6,7 @@ use crate::yaml::{self, Splice};
 
 /// The filter that each assigned value passes through.
 pub(super) const ASSIGNED: &str = "__assigned";
-/// The function that is shown the arguments of each call of a macro.
+/// The function that counts the arguments of each macro call against the limit of steps.
 pub(super) const PASSED: &str = "__passed";
 /// The filter that stands for Python's `%` on a string.
 pub(super) const PERCENT: &str = "__percent";
@@ -17,7 +17,7 @@ type Spanned<'t> = (Token<'t>, usize, usize);
 pub(super) fn rewrite(text: &str) -> String {
     // Jinja2 writes every line break of a template as `\n`.
     let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    // The compiler reports a fault in the syntax.
+    // Stop at a syntax error, which the compiler will report.
     let tokens = tokenize(&text, false, Default::default()).map_while(Result::ok);
     let tokens: Vec<_> = tokens
         .map(|(token, span)| (token, span.start_offset as usize, span.end_offset as usize))

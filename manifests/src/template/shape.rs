@@ -1,4 +1,4 @@
-//! What a Jinja template's tokens tell before it is compiled.
+//! Checks on a Jinja template's tokens, made before it is compiled.
 
 use minijinja::machinery::{Token, tokenize};
 use minijinja::{Error, ErrorKind};
@@ -9,7 +9,7 @@ const MAX_BRANCHES: usize = 200;
 
 /// Refuses a template that would overflow the compiler's stack.
 pub(super) fn check_depth(text: &str) -> Result<(), Error> {
-    // The `elif`s so far of each `if` that is open.
+    // `branches` counts the `elif`s of each open `if`.
     let (mut terms, mut branches) = (0, Vec::new());
     let mut starts_tag = false;
     for (token, span) in tokenize(text, false, Default::default()).map_while(Result::ok) {

@@ -2,13 +2,17 @@
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use kbake_common::reject;
+use kbake_common::error::nearest;
+use kbake_common::{privacy, reject};
 use minijinja::Value;
+use minijinja::value::ValueKind;
 
 use super::detect::printed_names;
+use super::mutable::{ReadLog, lock, logged_dict, make_mutable};
+use super::structure;
 use crate::problem::Problem;
-use crate::setting_names::{PILLAR, SET, VALUES};
-use crate::source::Source;
+use crate::setting_names::{PILLAR, SET, TEMPLATE, VALUES};
+use crate::text_file::TextFile;
 use crate::yaml::{self, Kind, MAX_DEPTH, Node, Style};
 
 /// What kubectl's YAML parser takes for the end of a line.
@@ -16,10 +20,19 @@ const LINE_BREAKS: [char; 5] = ['\n', '\r', '\u{85}', '\u{2028}', '\u{2029}'];
 
 /// Top-level variables. What is added later wins, and mappings merge key by key.
 #[derive(Debug, Clone)]
-pub struct Values(Data);
+pub struct Values {
+    root: Data,
+    /// The permissions that the files of values have in common.
+    mode: u32,
+    /// The keys that [`Self::set`] was given.
+    assigned_keys: Vec<String>,
+    /// Shared between clones.
+    reads: ReadLog,
+}
 
 #[derive(Debug, Clone)]
 enum Data {
+    /// A quoted string or a list, which a later value replaces whole.
     Leaf(Value),
     /// A scalar without quotes, and its spelling, which its type may have lost.
     Plain(Value, String),
@@ -30,13 +43,14 @@ impl Default for Values {
     /// Salt always has a pillar and grains, if empty ones.
     fn default() -> Self {
         let empty = ["pillar", "grains"].map(|name| (name.into(), Data::Mapping(IndexMap::new())));
-        Self(Data::Mapping(empty.into()))
+        let (assigned_keys, reads) = Default::default();
+        Self { root: Data::Mapping(empty.into()), mode: privacy::PUBLIC, assigned_keys, reads }
     }
 }
 
 impl Values {
     /// Adds a YAML or JSON file of top-level variables.
-    pub fn add_file(&mut self, file: &Source) -> Result<()> {
+    pub fn add_file(&mut self, file: &TextFile) -> Result<()> {
         self.add_below(&[], file)
     }
 
@@ -54,26 +68,50 @@ impl Values {
                 "give a value of several lines in {VALUES} or {PILLAR}, and quote it in the template"
             );
         };
-        self.0.merge(Data::nested(&path, data));
+        self.root.merge(Data::nested(&path, data));
+        self.assigned_keys.push(path.join("."));
         Ok(())
+    }
+
+    /// Refuses a key of [`Self::set`] that no template has read, which is most likely misspelt.
+    pub fn check_all_read(&self) -> Result<()> {
+        let reads = lock(&self.reads);
+        let Some(key) = self.assigned_keys.iter().find(|key| !reads.contains(*key)) else {
+            return Ok(());
+        };
+        let under_a_root = |read: &&str| read.split_once('.').is_some_and(|(_, rest)| rest == key);
+        let read_keys = || reads.iter().map(String::as_str);
+        let hint = match read_keys()
+            .filter(under_a_root)
+            .min()
+            .or_else(|| nearest(key, read_keys()))
+        {
+            Some(near) => format!("did you mean {near}?"),
+            None => format!(
+                "leave it out, or pass {TEMPLATE} jinja if a plain file is meant to be a template"
+            ),
+        };
+        reject!("no template reads {key}, which {SET} gives a value"; "{hint}")
     }
 
     /// A variable that was given a value, and that `text` would print if it were Jinja.
     pub fn printed_by<'t>(&self, text: &'t str) -> Option<&'t str> {
-        let Data::Mapping(variables) = &self.0 else { return None };
+        let Data::Mapping(variables) = &self.root else { return None };
         printed_names(text).find(|&name| match variables.get(&Value::from(name)) {
             Some(Data::Mapping(entries)) => !entries.is_empty(),
             other => other.is_some(),
         })
     }
 
-    pub(super) fn add_below(&mut self, path: &[&str], file: &Source) -> Result<()> {
-        for root in yaml::parse(file.text()).map_err(|problem| file.blame(problem))? {
+    /// Adds the mappings in `file` below the key `path`.
+    pub(super) fn add_below(&mut self, path: &[&str], file: &TextFile) -> Result<()> {
+        self.mode &= file.mode();
+        for root in yaml::parse(file.text()).map_err(|problem| file.error_for(problem))? {
             if root.is_mapping() {
-                self.0.merge(Data::nested(path, Data::of(&root, typed)));
+                self.root.merge(Data::nested(path, Data::of(&root, typed_as_in_salt)));
             } else if !root.is_null() {
                 let hint = "write it as lines of `name: value`";
-                return Err(file.blame(Problem::new(
+                return Err(file.error_for(Problem::new(
                     root.span.start,
                     "values must be a mapping",
                     hint,
@@ -83,25 +121,39 @@ impl Values {
         Ok(())
     }
 
-    pub(super) fn to_value(&self) -> Value {
-        self.0.to_value()
+    pub(super) fn mode(&self) -> u32 {
+        self.mode
+    }
+
+    /// The variables for one run of a Jinja template, which may change them.
+    pub(super) fn to_context(&self) -> Value {
+        self.root.to_context(String::new(), &self.reads)
+    }
+
+    /// Each text among the values that YAML could read as more than text, with its dotted name.
+    pub(super) fn risky_texts(&self) -> Vec<(String, String)> {
+        let mut found = Vec::new();
+        collect_risky_texts(&self.root.to_value(), "", &mut found);
+        found
     }
 
     /// The value at `path`, unless it is missing or null. A scalar is the text that was written.
     pub(super) fn as_written(&self, path: &[&str]) -> Option<Value> {
-        let found = path.iter().try_fold(&self.0, |data, &key| match data {
+        let found = path.iter().try_fold(&self.root, |data, &key| match data {
             Data::Mapping(entries) => entries.get(&Value::from(key)),
             _ => None,
         })?;
+        found.log_whole(&path.join("."), &self.reads);
         match found {
             Data::Plain(value, text) => (!value.is_none()).then(|| text.into()),
             other => Some(other.to_value()),
         }
     }
 
+    /// A copy that has `value` at `path`.
     pub(super) fn with(&self, path: &[&str], value: Value) -> Self {
         let mut copy = self.clone();
-        copy.0.merge(Data::nested(path, Data::Leaf(value)));
+        copy.root.merge(Data::nested(path, Data::Leaf(value)));
         copy
     }
 }
@@ -140,6 +192,23 @@ impl Data {
         }
     }
 
+    /// `prefix` is the dotted name of this value with a final dot, or empty for the root.
+    fn to_context(&self, prefix: String, reads: &ReadLog) -> Value {
+        let Self::Mapping(entries) = self else { return make_mutable(self.to_value()) };
+        let entry = |(key, data): (&Value, &Self)| {
+            (key.clone(), data.to_context(format!("{prefix}{key}."), reads))
+        };
+        logged_dict(entries.iter().map(entry).collect(), prefix, reads)
+    }
+
+    /// Logs this value, which is called `name`, and everything in it as read.
+    fn log_whole(&self, name: &str, reads: &ReadLog) {
+        lock(reads).insert(name.to_owned());
+        if let Self::Mapping(entries) = self {
+            entries.iter().for_each(|(key, data)| data.log_whole(&format!("{name}.{key}"), reads));
+        }
+    }
+
     fn to_value(&self) -> Value {
         match self {
             Self::Leaf(value) | Self::Plain(value, _) => value.clone(),
@@ -150,9 +219,26 @@ impl Data {
     }
 }
 
+fn collect_risky_texts(value: &Value, name: &str, found: &mut Vec<(String, String)>) {
+    if let Some(text) = value.as_str() {
+        found.extend(structure::is_risky(text).then(|| (name.to_owned(), text.to_owned())));
+        return;
+    }
+    // This yields a list's items, or a mapping's keys, which a template can print too.
+    for item in value.try_iter().into_iter().flatten() {
+        let is_key = value.kind() == ValueKind::Map;
+        let inner = if is_key { format!("{name}.{item}") } else { name.to_owned() };
+        let inner = inner.trim_start_matches('.');
+        collect_risky_texts(&item, inner, found);
+        if is_key {
+            collect_risky_texts(&value.get_item(&item).unwrap_or_default(), inner, found);
+        }
+    }
+}
+
 /// The value of an assignment: a quoted string, a flow collection, or else one word.
 ///
-/// `None` if it has a line break, be that an escaped one.
+/// Returns `None` if the value has a line break, even an escaped one.
 fn assigned(text: &str) -> Option<Data> {
     if text.contains(LINE_BREAKS) {
         return None;
@@ -163,7 +249,7 @@ fn assigned(text: &str) -> Option<Data> {
     {
         let has_break =
             |node: &Node<'_>| node.text().is_some_and(|text| text.contains(LINE_BREAKS));
-        // Within brackets, null can only be meant as YAML's.
+        // Inside brackets or braces, `null` can only mean YAML's null.
         let typing = |word: &str| if word == "null" { typed(word) } else { typed_losslessly(word) };
         return root.search(&has_break).is_none().then(|| Data::of(root, typing));
     }
@@ -175,13 +261,20 @@ fn is_braced_text(node: &Node<'_>) -> bool {
     node.entries().iter().any(|entry| entry.key.text().is_none() || entry.value.span.is_empty())
 }
 
-/// A tag such as 1.10 must not lose its zero, nor a country such as `no` become False.
+/// Types a scalar of a file as Salt does, except that a number such as `1.10` or `007`, which would
+/// be printed differently, stays text.
+fn typed_as_in_salt(text: &str) -> Value {
+    let value = typed(text);
+    if value.is_number() { typed_losslessly(text) } else { value }
+}
+
+/// Types a scalar only if that keeps its spelling, so that `1.10` and the country `no` stay text.
 fn typed_losslessly(text: &str) -> Value {
     let value = typed(text);
     if value.to_string().eq_ignore_ascii_case(text) { value } else { text.into() }
 }
 
-/// Types a plain scalar by YAML 1.1, as Salt does. Salt reads `010` as ten.
+/// Types a plain scalar by YAML 1.1.
 fn typed(text: &str) -> Value {
     let digits = text.strip_prefix(['-', '+']).unwrap_or(text);
     match text {

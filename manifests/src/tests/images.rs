@@ -202,7 +202,7 @@ fn broken_and_oversized_documents_are_refused_with_their_place() {
         ("a: 1\n---\né: b: c\n".to_owned(), "in.yaml:3:5: invalid YAML"),
         ("a: 1\r\nb: *c\r\n".to_owned(), "in.yaml:2:4: invalid YAML"),
         ("a: \"it\\'s\\q\"".to_owned(), "in.yaml:1:4: invalid YAML"),
-        ("- [-]\n".repeat(300), "limit of 256 faults"),
+        ("- [-]\n".repeat(300), "limit of 256 YAML errors"),
         ("a: 1\nb:\u{a0}2\nc: 3".to_owned(), "2:3 is a no-break"),
         ("a: &a [*a]".to_owned(), "inside its own anchor"),
         ("- ".repeat(201), "limit of 200 levels"),

@@ -85,7 +85,7 @@ fn bad_rules_are_refused() {
         ("registry [::1]:5000", "host name"),
         ("variable r.io#", "KUBE_ADDON_REGISTRY"),
         ("registry {region}.r.io", "with `region`"),
-        ("registry r.io region eu", "no {region} to fill"),
+        ("registry r.io region eu", "no option contains {region}"),
         ("registry r.io/{region} region a,b", "not a registry"),
         ("map quay.io", "FROM=TO"),
         ("map =r.io", "not a registry"),

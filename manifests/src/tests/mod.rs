@@ -4,13 +4,14 @@ mod images;
 mod mapping;
 mod properties;
 mod resources;
+mod severity;
 mod split_names;
 mod templates;
 
 use anyhow::Result;
 use kbake_common::error::Report;
 
-use crate::{Edited, Mapping, ResourcePolicy, Rules, Source, edit};
+use crate::{Edited, Mapping, ResourcePolicy, Rules, TextFile, edit};
 
 fn to_registry(registry: &str) -> Mapping {
     Mapping::new(&Rules { registry: Some(registry.into()), ..Rules::default() }).unwrap()
@@ -27,7 +28,7 @@ fn guaranteed() -> ResourcePolicy {
 }
 
 fn run(text: &str, mapping: &Mapping, policy: &ResourcePolicy) -> Result<Edited> {
-    edit(&[Source::new("in.yaml", text)], mapping, policy)
+    edit(&[TextFile::new("in.yaml", text)], mapping, policy)
 }
 
 /// Asserts an error that blames the input, gives a remedy, and says `phrase`.

@@ -6,7 +6,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
 use super::{guaranteed, run, to_registry};
-use crate::{Mapping, Overrides, ResourcePolicy, Source, Syntax, Values};
+use crate::{Mapping, Overrides, ResourcePolicy, Syntax, TextFile, Values};
 
 #[derive(Debug, Clone)]
 enum Tree {
@@ -191,7 +191,7 @@ proptest! {
     #[test]
     fn no_edit_gives_the_same_bytes(text in manifest(), bom in select(&["", "\u{feff}"][..])) {
         let bytes = format!("{bom}{text}").into_bytes();
-        let source = Source::read("in.yaml", &bytes[..]).unwrap();
+        let source = TextFile::read("in.yaml", &bytes[..]).unwrap();
         let edited = crate::edit(&[source], &Mapping::default(), &ResourcePolicy::default()).unwrap();
         prop_assert_eq!(edited.manifests[0].bytes(), bytes);
     }
@@ -210,7 +210,7 @@ proptest! {
 
     #[test]
     fn an_edit_with_a_resources_file_is_idempotent(text in manifest(), flags: [bool; 3], given in select(GIVEN)) {
-        let file = Source::new("sizes.yaml", format!("'': {{a: {given}}}"));
+        let file = TextFile::new("sizes.yaml", format!("'': {{a: {given}}}"));
         let policy = ResourcePolicy { overrides: Some(Overrides::new(file).unwrap()), ..policy(flags) };
         let edit = |text: &str| run(text, &Mapping::default(), &policy).unwrap().manifests[0].text().to_owned();
         // The file must match a container.
@@ -226,10 +226,10 @@ proptest! {
         }
         let mut values = Values::default();
         values.set("pillar.a=b c").unwrap();
-        let source = Source::new("in.yaml", &text);
+        let source = TextFile::new("in.yaml", &text);
         _ = (values.add_pillar(&source), Overrides::new(source.clone()));
         for syntax in [Syntax::Jinja, Syntax::Pillar, Syntax::Env] {
-            _ = syntax.render(&source, &values, None);
+            _ = syntax.render(&source, &values);
         }
     }
 }

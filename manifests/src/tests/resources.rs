@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::{assert_refused, guaranteed, run};
-use crate::{Mapping, Overrides, ResourcePolicy, Source};
+use crate::{Mapping, Overrides, ResourcePolicy, TextFile};
 
 fn set(text: &str, policy: &ResourcePolicy) -> Result<String> {
     Ok(run(text, &Mapping::default(), policy)?.manifests[0].text().to_owned())
@@ -80,7 +80,7 @@ fn a_bad_quantity_is_refused_with_its_place() {
 }
 
 fn with_file(text: &str) -> Result<ResourcePolicy> {
-    let overrides = Overrides::new(Source::new("sizes.yaml", text))?;
+    let overrides = Overrides::new(TextFile::new("sizes.yaml", text))?;
     Ok(ResourcePolicy { overrides: Some(overrides), ..ResourcePolicy::default() })
 }
 

@@ -2,7 +2,7 @@
 
 use super::images::sides;
 use super::run;
-use crate::{Findings, Layout, Mapping, Reason, ResourcePolicy, Rules};
+use crate::{Findings, Layout, Mapping, Reason, ResourcePolicy, Rules, Severity};
 
 fn rules(map: &[&str]) -> Rules {
     let map = map.iter().map(|&rule| rule.to_owned()).collect();
@@ -100,7 +100,7 @@ fn a_name_whose_halves_are_shared_or_unclear_stays_with_a_warning() {
         "kind: ClusterConfiguration\ndns: {imageRepository: quay.io/team, imageTag: v1}",
     ] {
         let findings = edit(case, &rules(&[]));
-        assert!(reasons(&findings).iter().any(|reason| reason.needs_a_look()), "{case}");
+        assert!(findings.left_alone.iter().any(|left| left.severity != Severity::Note), "{case}");
     }
 }
 

@@ -1,14 +1,14 @@
-//! Values, the two forms of blanks, and the limits of Jinja. The binary's tests ask Jinja2 itself.
+//! Values, the two forms of placeholders, and the limits of Jinja. The binary's tests ask Jinja2 itself.
 
 use anyhow::Result;
 
 use super::assert_refused;
-use crate::{Source, Syntax, Values};
+use crate::{Syntax, TextFile, Values};
 
 fn render(syntax: Syntax, text: &str, assignments: &[&str]) -> Result<String> {
     let mut values = Values::default();
     assignments.iter().try_for_each(|assignment| values.set(assignment))?;
-    Ok(syntax.render(&Source::new("t.in", text), &values, None)?.text().to_owned())
+    Ok(syntax.render(&TextFile::new("t.in", text), &values)?.text().to_owned())
 }
 
 #[test]
@@ -47,16 +47,19 @@ fn a_set_value_is_typed_only_where_that_keeps_its_spelling() {
 fn later_values_merge_into_earlier_ones() {
     let mut values = Values::default();
     values
-        .add_file(&Source::new("v", "grains: {cloud: aws}\npillar: {a: 1, b: 1, c: yes, d: 129e6}"))
+        .add_file(&TextFile::new(
+            "v",
+            "grains: {cloud: aws}\npillar: {a: 1, b: 1, c: yes, d: 129e6}",
+        ))
         .unwrap();
-    values.add_pillar(&Source::new("p", "b: {{ grains.cloud }}\n---\n")).unwrap();
-    let text = Syntax::Jinja.render(&Source::new("t", "{{ pillar }}"), &values, None).unwrap();
+    values.add_pillar(&TextFile::new("p", "b: {{ grains.cloud }}\n---\n")).unwrap();
+    let text = Syntax::Jinja.render(&TextFile::new("t", "{{ pillar }}"), &values).unwrap();
     assert_eq!(text.text(), "{'a': 1, 'b': 'aws', 'c': True, 'd': '129e6'}");
-    assert_refused(values.add_file(&Source::new("v", "- a")), "v:1:1: values must be a mapping");
+    assert_refused(values.add_file(&TextFile::new("v", "- a")), "v:1:1: values must be a mapping");
 }
 
 #[test]
-fn blanks_are_filled_and_other_dollars_stay() {
+fn placeholders_are_filled_and_other_dollars_stay() {
     let values = ["pillar.dns_server=10.0.0.10", "pillar.dns_domain=a-b.local"];
     let pillar =
         "a: __PILLAR__DNS__DOMAIN__.\nb: __PILLAR__DNS__SERVER____PILLAR__DNS__SERVER__ $X\n";
@@ -81,17 +84,17 @@ fn blanks_are_filled_and_other_dollars_stay() {
 }
 
 #[test]
-fn a_blank_gets_its_value_as_that_was_written() {
+fn a_placeholder_gets_its_value_as_that_was_written() {
     let mut values = Values::default();
-    values.add_file(&Source::new("v", "TAG: 1.10\nMODE: 0644\nZONE: no\nNONE: ~")).unwrap();
+    values.add_file(&TextFile::new("v", "TAG: 1.10\nMODE: 0644\nZONE: no\nNONE: ~")).unwrap();
     values.set("DEBUG=true").unwrap();
-    let render = |text| Syntax::Env.render(&Source::new("t", text), &values, None);
+    let render = |text| Syntax::Env.render(&TextFile::new("t", text), &values);
     assert_eq!(render("a: $TAG $MODE $ZONE $DEBUG").unwrap().text(), "a: 1.10 0644 no true");
     assert_refused(render("a: $NONE"), "$NONE has no value");
 }
 
 #[test]
-fn a_value_in_a_blank_stays_one_value() {
+fn a_value_in_a_placeholder_stays_one_value() {
     assert_eq!(render(Syntax::Env, "a: '$X'", &["X=b: c # d"]).unwrap(), "a: 'b: c # d'");
     for value in ["b: c", "b # c", "*b", "'b', c", "b, c"] {
         assert_refused(
@@ -100,20 +103,64 @@ fn a_value_in_a_blank_stays_one_value() {
         );
     }
     let mut values = Values::default();
-    values.add_file(&Source::new("v", "X: \"b\\nc: d\"")).unwrap();
-    let template = Source::new("t.in", "a: $X");
-    assert_refused(Syntax::Env.render(&template, &values, None), "t.in:1:4: the value");
+    values.add_file(&TextFile::new("v", "X: \"b\\nc: d\"")).unwrap();
+    let template = TextFile::new("t.in", "a: $X");
+    assert_refused(Syntax::Env.render(&template, &values), "t.in:1:4: the value");
+}
+
+#[test]
+fn a_value_that_jinja_prints_stays_text_or_is_refused() {
+    let render = |template: &str, value: &str| {
+        let mut values = Values::default();
+        values.add_pillar(&TextFile::new("p", format!("port: 1-2\npw: {value:?}"))).unwrap();
+        let template = TextFile::new("t.in", format!("port: {{{{ pillar.port }}}}\n{template}"));
+        Syntax::Jinja.render(&template, &values).map(|text| text.text().replace("port: 1-2\n", ""))
+    };
+    for (template, value) in [
+        ("pw: {{ pillar.pw }}", "abc #def"),
+        ("pw: {{ pillar.pw }}", "a\n---\nkind: Secret"),
+        ("pw: {{ pillar.pw }}", "a: b"),
+        ("pw: {{ pillar.pw }}", "'a'"),
+        ("pw: \"{{ pillar.pw }}\"", "a\\tb"),
+        ("pw: |\n  {{ pillar.pw }}", "a\nb: c"),
+        ("pw: {{ ('x' ~ pillar.pw) | upper }}", "abc #def"),
+        ("pw: {{ pillar.pw.split(',')[0] }}", "abc #def,g"),
+        ("{% macro m(a) %}pw: {{ a }}{% endmacro %}{{ m(pillar.pw) }}", "abc #def"),
+    ] {
+        let result = render(template, value);
+        assert!(!format!("{result:?}").contains(value), "the message shows the secret");
+        assert_refused(result, "t.in: the value of pillar.pw would change");
+    }
+    for (template, value, expected) in [
+        ("pw: {{ pillar.pw | yaml_dquote }}", "abc #def\\", "pw: \"abc #def\\\\\""),
+        ("pw: '{{ pillar.pw }}'", "abc #def", "pw: 'abc #def'"),
+        ("pw: {{ pillar.pw }}", "https://a/b?c=d#e", "pw: https://a/b?c=d#e"),
+        ("pw: |\n  {{ pillar.pw | indent(2) }}", "a\nb: c", "pw: |\n  a\n  b: c"),
+        ("pw: {{ pillar.pw | safe }}", "[a, b]", "pw: [a, b]"),
+        ("cpu: {{ pillar.pw }}", "\"200m\"", "cpu: \"200m\""),
+        ("{% set item = '{a: 1},' %}l: [{{ item }}]", "a, b", "l: [{a: 1},]"),
+    ] {
+        assert_eq!(render(template, value).unwrap(), expected);
+    }
+}
+
+#[test]
+fn a_number_in_a_file_keeps_its_spelling() {
+    let mut values = Values::default();
+    values.add_file(&TextFile::new("v", "tag: 1.10\nmode: 0644\nn: 2")).unwrap();
+    let template = TextFile::new("t", "app:{{ tag }} {{ mode }} {{ n + 1 }}");
+    assert_eq!(Syntax::Jinja.render(&template, &values).unwrap().text(), "app:1.10 0644 3");
 }
 
 #[test]
 fn the_federation_map_is_a_list_item_or_nothing() {
-    let blanks = [
+    let placeholders = [
         (Syntax::Pillar, "__PILLAR__FEDERATIONS__DOMAIN__MAP__", ""),
         (Syntax::Env, "$FEDERATIONS_DOMAIN_MAP", ""),
         (Syntax::Jinja, "{{ pillar['federations_domain_map'] }}", "  \n"),
     ];
-    for (syntax, blank, unset) in blanks {
-        let text = format!("a:\n  - b\n  {blank}\nc: d\n");
+    for (syntax, placeholder, unset) in placeholders {
+        let text = format!("a:\n  - b\n  {placeholder}\nc: d\n");
         assert_eq!(render(syntax, &text, &[]).unwrap(), format!("a:\n  - b\n{unset}c: d\n"));
         for map in ["x=x.org,y=y.org", "- --federations=x=x.org,y=y.org", "{x: x.org, y: y.org}"] {
             let rendered =

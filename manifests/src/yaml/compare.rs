@@ -1,17 +1,17 @@
-//! Confirms an edit: the tree after it is the tree before it, but for what was meant to change.
+//! Checks that an edit changed nothing in a document's tree but what it was meant to change.
 
 use super::{Entry, Kind, Node};
 
 /// What an edit was meant to change.
-pub(crate) trait Intent {
+pub(crate) trait IntendedChange {
     /// The new value of a scalar, if it was meant to change.
     fn scalar(&self, _old: &Node<'_>) -> Option<String> {
         None
     }
 
-    /// Whether the caller checks this entry of `mapping` itself. `aliased` says that the
+    /// Whether to skip this entry of `mapping`, because the caller checks it. `aliased` says that the
     /// mapping was reached through an alias, and not where it is written.
-    fn excuses(&self, _mapping: &Node<'_>, _key: &str, _aliased: bool) -> bool {
+    fn skips(&self, _mapping: &Node<'_>, _key: &str, _aliased: bool) -> bool {
         false
     }
 }
@@ -20,7 +20,7 @@ pub(crate) trait Intent {
 pub(crate) fn confirm(
     old: &[Node<'_>],
     new: &[Node<'_>],
-    intent: &impl Intent,
+    intent: &impl IntendedChange,
 ) -> Result<(), usize> {
     if old.len() != new.len() {
         return Err(0);
@@ -28,11 +28,11 @@ pub(crate) fn confirm(
     old.iter().zip(new).try_for_each(|(old, new)| compare(old, new, intent, None))
 }
 
-/// `alias` is the offset of the alias that led here, which is the place to blame.
+/// `alias` is the offset of the alias that led to these nodes, where a difference is then reported.
 fn compare(
     old: &Node<'_>,
     new: &Node<'_>,
-    intent: &impl Intent,
+    intent: &impl IntendedChange,
     alias: Option<usize>,
 ) -> Result<(), usize> {
     let alias = alias.or(old.is_alias().then_some(old.span.start));
@@ -47,7 +47,7 @@ fn compare(
             before.iter().zip(after).try_for_each(|(old, new)| compare(old, new, intent, alias))
         }
         (Kind::Mapping { .. }, Kind::Mapping { .. }) => {
-            let checked = |entry: &&Entry<'_>| !intent.excuses(old, entry.name(), alias.is_some());
+            let checked = |entry: &&Entry<'_>| !intent.skips(old, entry.name(), alias.is_some());
             let before: Vec<_> = old.merged_entries().into_iter().filter(checked).collect();
             let after: Vec<_> = new.merged_entries().into_iter().filter(checked).collect();
             require(before.len() == after.len())?;
@@ -71,7 +71,7 @@ mod tests {
     use crate::yaml::parse;
 
     struct Nothing;
-    impl Intent for Nothing {}
+    impl IntendedChange for Nothing {}
 
     #[test]
     fn any_change_to_the_data_is_found_and_layout_is_not() {

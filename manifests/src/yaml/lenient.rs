@@ -1,7 +1,7 @@
 //! Reads three things that YAML forbids and kubectl accepts: `"it\'s"`, `"a"#comment` and `[-, a]`.
 //!
-//! The parser is given a copy in which each is spelled as YAML allows, in as many bytes. So every
-//! offset holds for the real text, which is the one that is edited.
+//! The parser is given a copy in which each is replaced by valid YAML of the same length. So every
+//! offset in the copy also holds for the real text, which is the one that is edited.
 
 use std::ops::Range;
 
@@ -9,22 +9,23 @@ use granit_parser::{ErrorKind, ScanError};
 
 use super::text::line_end;
 
-/// Stands for `\'`, as no other escape of two bytes gives a quote.
+/// Replaces `\'` in the copy, since YAML has no escape of two bytes for a single quote.
 const ESCAPED_NUL: &str = "\\0";
 
-pub(super) struct Respelled {
+/// A copy of a text, with the mistakes that kubectl accepts repaired.
+pub(super) struct RepairedCopy {
     pub(super) text: String,
-    /// Where each scalar starts that has been respelled.
+    /// The offsets of the scalars that were repaired.
     scalars: Vec<usize>,
 }
 
-impl Respelled {
+impl RepairedCopy {
     pub(super) fn new(text: &str) -> Self {
         Self { text: text.to_owned(), scalars: Vec::new() }
     }
 
-    /// Respells what `error` is about. False if it is no such thing.
-    pub(super) fn mend(&mut self, error: &ScanError) -> bool {
+    /// Repairs the text that `error` points to. Returns false if kubectl would reject it too.
+    pub(super) fn repair(&mut self, error: &ScanError) -> bool {
         let at = error.marker().byte_offset().unwrap_or(self.text.len());
         let rest = self.text.get(at..).unwrap_or_default();
         match error.kind() {

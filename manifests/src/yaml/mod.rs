@@ -6,7 +6,7 @@ mod node;
 mod parse;
 mod text;
 
-pub(crate) use self::compare::{Intent, confirm};
+pub(crate) use self::compare::{IntendedChange, confirm};
 pub(crate) use self::node::{Entry, Kind, Node, Style};
 pub(crate) use self::parse::{MAX_DEPTH, parse};
 pub(crate) use self::text::{Offsets, Splice, line_end, line_start, pieces, splice};

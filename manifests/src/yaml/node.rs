@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 #[derive(Debug)]
 pub(crate) struct Node<'a> {
-    /// The node's bytes, without its anchor and tag. A block scalar's lack its header.
+    /// The node's bytes, without its anchor and tag. For a block scalar, also without its header.
     pub(crate) span: Range<usize>,
     pub(crate) kind: Kind<'a>,
 }
@@ -20,9 +20,9 @@ pub(crate) enum Kind<'a> {
         entries: Vec<Entry<'a>>,
         flow: bool,
     },
-    /// Where a shared node is defined.
+    /// A node with an anchor, as in `&name value`.
     Anchor(Rc<Node<'a>>),
-    /// Where it is used again.
+    /// A use of an anchored node, as in `*name`.
     Alias(Rc<Node<'a>>),
 }
 

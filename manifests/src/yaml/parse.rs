@@ -7,9 +7,9 @@ use std::rc::Rc;
 
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, StructureStyle};
 
-use super::lenient::Respelled;
+use super::lenient::RepairedCopy;
 use super::{Entry, Kind, Node, Style};
-use crate::problem::{Found, Problem};
+use crate::problem::{Problem, TextResult};
 use crate::setting_names::TEMPLATE;
 
 /// The schemas of CRDs, the deepest real objects, nest about 40 levels.
@@ -17,11 +17,11 @@ pub(crate) const MAX_DEPTH: usize = 200;
 /// Aliases may expand a text to this many times its size, plus [`FREE_EXPANSION`] bytes.
 const MAX_EXPANSION: usize = 100;
 const FREE_EXPANSION: usize = 64 << 10;
-/// Each costs another parse of its document.
-const MAX_RESPELLINGS: usize = 256;
+/// Each repair of a mistake that kubectl accepts costs another parse of the document.
+const MAX_REPAIRS: usize = 256;
 
 /// The root of each document in `text`.
-pub(crate) fn parse(text: &str) -> Found<Vec<Node<'_>>> {
+pub(crate) fn parse(text: &str) -> TextResult<Vec<Node<'_>>> {
     let mut tree = Tree { text, ..Tree::default() };
     for event in Parser::new_from_str(text) {
         match event {
@@ -34,11 +34,11 @@ pub(crate) fn parse(text: &str) -> Found<Vec<Node<'_>>> {
     Ok(tree.nodes)
 }
 
-/// For a text in which the parser has found `error`.
-fn parse_as_kubectl(text: &str, mut error: ScanError) -> Found<Vec<Node<'_>>> {
-    let mut copy = Respelled::new(text);
-    for _ in 0..MAX_RESPELLINGS {
-        if !copy.mend(&error) {
+/// Parses a text in which the parser has found `error`, and accepts the mistakes that kubectl does.
+fn parse_as_kubectl(text: &str, mut error: ScanError) -> TextResult<Vec<Node<'_>>> {
+    let mut copy = RepairedCopy::new(text);
+    for _ in 0..MAX_REPAIRS {
+        if !copy.repair(&error) {
             return Err(invalid(text, &error));
         }
         if let Some(next) = Parser::new_from_str(&copy.text).find_map(Result::err) {
@@ -53,7 +53,7 @@ fn parse_as_kubectl(text: &str, mut error: ScanError) -> Found<Vec<Node<'_>>> {
         return Ok(tree.nodes);
     }
     let message =
-        format!("the document passes the limit of {MAX_RESPELLINGS} faults that kubectl forgives");
+        format!("the document passes the limit of {MAX_REPAIRS} YAML errors that kubectl accepts");
     Err(Problem { hint: "correct them, starting here".into(), message, ..invalid(text, &error) })
 }
 
@@ -75,7 +75,7 @@ struct Tree<'a> {
     nodes: Vec<Node<'a>>,
     open: Vec<Open>,
     anchors: HashMap<usize, (Rc<Node<'a>>, Extent)>,
-    /// Bytes so far, with every alias expanded.
+    /// The size of the document so far, as it would be with every alias expanded.
     bytes: usize,
     last_end: usize,
 }
@@ -98,17 +98,17 @@ struct Extent {
 }
 
 impl<'a> Tree<'a> {
-    /// `keep` turns a scalar's value, at its span, into one that lasts as long as the tree.
+    /// Adds one event. `keep` converts a scalar's value, given its span, into the value for the tree.
     fn add<'e>(
         &mut self,
         event: Event<'e>,
         span: Range<usize>,
         keep: impl Fn(Cow<'e, str>, &Range<usize>) -> Cow<'a, str>,
-    ) -> Found<()> {
+    ) -> TextResult<()> {
         match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
                 let value = keep(value, &span);
-                // A value that is left out has no bytes, and the parser lends it a neighbour's.
+                // For a missing value, as in `key:`, the parser gives the span of a neighbouring token.
                 let absent = matches!(style, ScalarStyle::Plain { .. })
                     && self.text.get(span.clone()) != Some(&value)
                     && matches!(&*value, "" | "~");
@@ -159,7 +159,7 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
-    fn alias(&mut self, anchor: usize, span: Range<usize>) -> Found<()> {
+    fn alias(&mut self, anchor: usize, span: Range<usize>) -> TextResult<()> {
         let Some((node, extent)) = self.anchors.get(&anchor).cloned() else {
             return Err(Problem::new(
                 span.start,
@@ -206,7 +206,7 @@ impl<'a> Tree<'a> {
         self.nodes.push(node);
     }
 
-    fn check_depth(&self, more: usize, at: usize) -> Found<()> {
+    fn check_depth(&self, more: usize, at: usize) -> TextResult<()> {
         if self.open.len() + more > MAX_DEPTH {
             let message = format!("the nesting passes the limit of {MAX_DEPTH} levels");
             return Err(Problem::new(at, message, "look for a bracket that is never closed"));

@@ -1,4 +1,4 @@
-//! The text under a tree: its documents, its lines, its escapes, and edits to it.
+//! Works on YAML's source text: finds its documents, lines and escapes, and applies edits to it.
 
 use std::ops::Range;
 
@@ -12,10 +12,10 @@ pub(crate) fn pieces(text: &str) -> Vec<Range<usize>> {
         |start: &'static str| memmem::find_iter(text.as_bytes(), start).map(|at| at + 1);
     let cuts: Vec<_> =
         if text.starts_with('%') || lines_starting("\n%").any(|at| is_directive(&text[at..])) {
-            // A directive belongs to the document after the marker.
+            // A directive such as `%YAML` belongs to the document after the next `---`, so do not cut.
             Vec::new()
         } else {
-            // YAML allows the marker at the start of a line in no scalar.
+            // No scalar may hold `---` at the start of a line, so each one there separates documents.
             let is_marker =
                 |at: &usize| text.as_bytes().get(at + 3).is_none_or(u8::is_ascii_whitespace);
             lines_starting("\n---").filter(is_marker).collect()
@@ -34,12 +34,12 @@ fn is_directive(line: &str) -> bool {
     line.starts_with("%YAML") || line.starts_with("%TAG")
 }
 
-/// Where the line starts that holds `at`.
+/// The offset of the start of the line that holds `at`.
 pub(crate) fn line_start(text: &str, at: usize) -> usize {
     memchr::memrchr2(b'\n', b'\r', &text.as_bytes()[..at]).map_or(0, |end| end + 1)
 }
 
-/// Where the break is that ends the line that holds `at`.
+/// The offset of the line break after `at`, or of the end of the text.
 pub(crate) fn line_end(text: &str, at: usize) -> usize {
     memchr::memchr2(b'\n', b'\r', &text.as_bytes()[at..]).map_or(text.len(), |end| at + end)
 }
@@ -79,7 +79,8 @@ impl<'t> Offsets<'t> {
         Self { text, value, style, in_text: scalar.resolved().span.start + quote, in_value: 0 }
     }
 
-    /// The range of the text that spells `word`, a range of the value that is after the last.
+    /// The range of the source text that spells `word`. That is a range of the value, and must come
+    /// after the one of the previous call.
     pub(crate) fn find(&mut self, word: Range<usize>) -> Option<Range<usize>> {
         let value = self.value;
         let count = |range: Range<usize>| {
@@ -91,7 +92,7 @@ impl<'t> Offsets<'t> {
         Some(first.start..self.take(within.checked_sub(1)?).last().unwrap_or(first).end)
     }
 
-    /// The length of the next character's spelling, and whether it is anything but white space.
+    /// How many bytes of source text spell the next character, and whether that character is visible.
     fn spelling(&self) -> Option<(usize, bool)> {
         let rest = self.text.get(self.in_text..)?;
         let mut chars = rest.chars();
@@ -113,7 +114,7 @@ impl<'t> Offsets<'t> {
 }
 
 impl Iterator for Offsets<'_> {
-    /// The spelling of the next character that is not white space.
+    /// The range of the source text that spells the next character that is not white space.
     type Item = Range<usize>;
 
     fn next(&mut self) -> Option<Range<usize>> {

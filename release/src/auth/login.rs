@@ -1,4 +1,4 @@
-//! Who we are to a registry: from AWS for ECR, and otherwise from Docker's `config.json`.
+//! Finds a registry's credentials: from AWS for ECR, and otherwise in Docker's `config.json`.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -40,7 +40,7 @@ impl Login {
         Self { registry: registry.to_owned(), transfers: transfers.clone(), ecr, loaded, advice }
     }
 
-    /// ECR's API, or why it is out of reach, if the registry is ECR.
+    /// If the registry is ECR: a client for its API, or the reason why none could be made.
     pub(crate) async fn ecr(&self) -> Option<Result<Arc<Ecr>, Report>> {
         let address = Address::parse(&self.registry)?;
         let connect = async || {
@@ -49,17 +49,17 @@ impl Login {
         Some(self.ecr.get_or_init(connect).await.clone())
     }
 
-    /// What to do if the registry does not let us in.
+    /// The remedy to show if the registry refuses the credentials.
     pub(crate) fn advice(&self) -> String {
         self.advice.lock().expect("no holder panics").clone()
     }
 
-    /// Whether a secret has been loaded that says who we are.
+    /// Whether credentials have been loaded, so that requests are not anonymous.
     pub(crate) async fn is_in_use(&self) -> bool {
         self.loaded.lock().await.as_ref().is_some_and(|it| *it.secret != Secret::Anonymous)
     }
 
-    /// The secret to show. It is loaded again if it is old, or is the one that was `refused`.
+    /// The credentials to send. They are loaded again if they have expired or were `refused`.
     pub(crate) async fn secret(&self, refused: Option<&Arc<Secret>>) -> Result<Arc<Secret>, Fault> {
         let mut loaded = self.loaded.lock().await;
         let is_live = |loaded: &&Loaded| {
@@ -76,7 +76,7 @@ impl Login {
     async fn load(&self) -> Result<(Secret, Option<SystemTime>), Fault> {
         let advise = |advice| *self.advice.lock().expect("no holder panics") = advice;
         let registry = self.registry.clone();
-        // AWS comes first: what `docker login` stored for ECR dies within twelve hours.
+        // AWS comes first: what `docker login` stored for ECR expires within twelve hours.
         let no_aws = match self.ecr().await {
             Some(Ok(ecr)) => {
                 advise(
@@ -94,7 +94,7 @@ impl Login {
             (Secret::Anonymous, None) => Ok((Secret::Anonymous, None)),
             (secret, _) => {
                 advise(format!(
-                    "the credentials for {0} are wrong, have expired or lack this right: \
+                    "the credentials for {0} are wrong, have expired or lack this permission: \
                      run `docker login {0}`",
                     self.registry
                 ));
@@ -124,8 +124,8 @@ fn look_up(config: &str, registry: &str) -> Result<Secret> {
     if config.trim().is_empty() {
         return Ok(Secret::Anonymous);
     }
-    // The crate's own error names no line.
-    let mut config: serde_json::Value = serde_json::from_str(config).hint("mend the JSON")?;
+    // Parsed here first, since `docker_credential`'s error gives no line.
+    let mut config: serde_json::Value = serde_json::from_str(config).hint("correct the JSON")?;
     drop_empty_strings(&mut config);
     // Docker files Docker Hub under the address of its first API.
     let server = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { registry };
@@ -147,7 +147,7 @@ fn look_up(config: &str, registry: &str) -> Result<Secret> {
         {
             return Ok(Secret::Anonymous);
         }
-        // Standard output is where a helper puts the secret.
+        // The helper's standard output is not shown, since it can hold the secret.
         Err(DockerError::HelperFailure { helper, stderr, .. }) => {
             anyhow!("{helper} failed: {}", quote(&stderr, None))
                 .hint(format!("try `echo {server} | {helper} get`"))

@@ -1,4 +1,4 @@
-//! Who kbake is to a server: each cloud's credentials and signatures, and registries' logins.
+//! Authentication: each cloud's credentials and request signatures, and registries' logins.
 
 #[cfg(feature = "aws")]
 pub(crate) mod aws;

@@ -1,4 +1,4 @@
-//! What a registry is shown.
+//! The credentials for a registry.
 
 #[derive(PartialEq)]
 pub(crate) enum Secret {

@@ -1,67 +1,57 @@
-//! Sends an image's blobs, then its manifests from the leaves up, so that no name ever dangles.
+//! Sends an image's blobs, then its manifests from the leaves up, so that a tag never names an incomplete image.
 
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
 use futures_util::future::{try_join, try_join_all};
 use kbake_common::digest::Digest;
-use kbake_common::oci::{Descriptor, Layout};
+use kbake_common::oci::Descriptor;
 use kbake_common::reference::Reference;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
 use tokio::sync::Mutex;
 
 use super::download::{download, is_intact};
-use super::source::{Image, Source};
+use super::location::Location;
+use super::manifest_tree::ManifestTree;
 use crate::net::Meter;
 use crate::registry::Repository;
 
-pub(super) enum Target {
-    Registry(Repository),
-    Layout(Layout),
-}
-
-impl Target {
-    /// The same place, to read from.
-    pub(super) fn as_source(&self) -> Source {
-        match self {
-            Self::Registry(repository) => Source::Registry(repository.clone()),
-            Self::Layout(layout) => Source::Layout(layout.clone()),
-        }
-    }
-
-    /// Whether an `image` that is listed here is whole. A registry sees to that itself.
-    pub(super) async fn holds(&self, transfers: &Transfers, image: &Image) -> Result<bool> {
-        let Self::Layout(layout) = self else { return Ok(true) };
-        let check = || async {
-            for part in image.with_descendants() {
-                for blob in part.own_blobs().into_iter().chain([&part.descriptor]) {
-                    if !is_intact(layout, blob).await? {
-                        return Ok(false);
-                    }
+/// Whether `target`, which lists `image`, has all of its blobs. A registry ensures that itself.
+pub(super) async fn is_complete(
+    transfers: &Transfers,
+    target: &Location,
+    image: &ManifestTree,
+) -> Result<bool> {
+    let Location::Archive(layout, _) = target else { return Ok(true) };
+    let check = || async {
+        for part in image.with_descendants() {
+            for blob in part.own_blobs().into_iter().chain([&part.descriptor]) {
+                if !is_intact(layout, blob).await? {
+                    return Ok(false);
                 }
             }
-            Ok(true)
-        };
-        // In a slot, so that the limit on jobs also bounds how many blobs are read from the disk.
-        transfers.retry(check).await
-    }
-
-    /// Names the store within which a blob needs to be sent only once.
-    fn store(&self) -> &str {
-        match self {
-            Self::Registry(repository) => repository.registry(),
-            Self::Layout(_) => "",
         }
+        Ok(true)
+    };
+    // `retry` takes one of the run's job slots, which limits how many blobs are read at once.
+    transfers.retry(check).await
+}
+
+/// The registry's host, or nothing for an archive. Each of these needs a blob sent only once.
+fn blob_store(target: &Location) -> &str {
+    match target {
+        Location::Registry(repository) => repository.registry(),
+        Location::Archive(..) => "",
     }
 }
 
 /// An image that a target lacks.
 pub(super) struct Delivery {
-    pub(super) image: Image,
+    pub(super) image: ManifestTree,
     /// The tag or digest to store it under in a registry.
     pub(super) version: String,
-    /// What a layout is to call it.
+    /// The name to list it under in an archive.
     pub(super) name: Reference,
 }
 
@@ -69,45 +59,49 @@ pub(super) struct Delivery {
 pub(super) struct Copier<'a> {
     transfers: &'a Transfers,
     meter: Meter,
-    /// The repository that has a blob. Locked while it is sent, so that the rest wait and mount it.
+    /// For each store and blob, the repository that has it. An entry is locked while its blob is
+    /// sent, so that other repositories wait and then mount the blob.
     holders: HashMap<(&'a str, Digest), Mutex<Option<String>>>,
 }
 
 impl<'a> Copier<'a> {
-    /// Gets ready for `copies`, which are all that [`Self::copy`] may be asked for.
+    /// Starts a progress bar for `copies`, which must include every image that will be copied.
     pub(super) fn new(
         transfers: &'a Transfers,
         label: &str,
-        copies: impl IntoIterator<Item = (&'a Image, &'a Target)>,
+        copies: impl IntoIterator<Item = (&'a ManifestTree, &'a Location)>,
     ) -> Self {
         let mut sizes = HashMap::new();
         for (image, target) in copies {
-            sizes.extend(image.all_blobs().iter().map(|it| ((target.store(), it.digest), it.size)));
+            sizes.extend(
+                image.all_blobs().iter().map(|blob| ((blob_store(target), blob.digest), blob.size)),
+            );
         }
         let total = sizes.values().fold(0, |total, &size| size.saturating_add(total));
         let holders = sizes.into_keys().map(|key| (key, Mutex::default())).collect();
         Self { transfers, meter: Meter::new(transfers.progress(), label, total), holders }
     }
 
+    /// Copies an image, and gives it its name.
     pub(super) async fn deliver(
         &self,
-        source: &Source,
+        source: &Location,
         Delivery { image, version, name }: &Delivery,
-        target: &'a Target,
+        target: &'a Location,
     ) -> Result<()> {
         self.copy(source, image, target, version).await?;
         match target {
-            Target::Layout(layout) => layout.set_name(name, &image.descriptor),
-            Target::Registry(_) => Ok(()),
+            Location::Archive(layout, _) => layout.set_name(name, &image.descriptor),
+            Location::Registry(_) => Ok(()),
         }
     }
 
     /// Copies `image`. In a registry it ends up under `version`, a tag or its digest.
     pub(super) async fn copy(
         &self,
-        source: &Source,
-        image: &Image,
-        target: &'a Target,
+        source: &Location,
+        image: &ManifestTree,
+        target: &'a Location,
         version: &str,
     ) -> Result<()> {
         let children = image.children.iter().map(async |child| {
@@ -119,37 +113,41 @@ impl<'a> Copier<'a> {
         });
         try_join(try_join_all(children), try_join_all(blobs)).await?;
 
-        let Image { descriptor, bytes, .. } = image;
+        let ManifestTree { descriptor, bytes, .. } = image;
         match target {
-            Target::Registry(to) => {
+            Location::Registry(to) => {
                 let put = || to.put_manifest(version, descriptor, bytes.clone());
                 self.transfers.retry(put).await.context("cannot store the manifest")
             }
-            Target::Layout(layout) => layout.add(&descriptor.media_type, &bytes[..]).map(drop),
+            Location::Archive(layout, _) => {
+                layout.add(&descriptor.media_type, &bytes[..]).map(drop)
+            }
         }
     }
 
     async fn copy_blob(
         &self,
-        source: &Source,
+        source: &Location,
         blob: &Descriptor,
-        target: &'a Target,
+        target: &'a Location,
     ) -> Result<()> {
-        let mut holder = self.holders[&(target.store(), blob.digest)].lock().await;
+        let mut holder = self.holders[&(blob_store(target), blob.digest)].lock().await;
         match (target, holder.clone()) {
-            (Target::Layout(_), Some(_)) => {}
-            (Target::Layout(layout), None) => {
+            (Location::Archive(..), Some(_)) => {}
+            (Location::Archive(layout, _), None) => {
                 download(self.transfers, source, blob, layout, &self.meter).await?;
                 *holder = Some(String::new());
             }
-            (Target::Registry(to), Some(from)) if from == to.name() => {}
-            (Target::Registry(to), Some(from)) => {
+            (Location::Registry(to), Some(from)) if from == to.name() => {}
+            (Location::Registry(to), Some(from)) => {
                 drop(holder);
                 self.transfers.retry(|| self.push_blob(source, blob, to, Some(&from))).await?;
             }
-            (Target::Registry(to), None) => {
+            (Location::Registry(to), None) => {
                 let from = match source {
-                    Source::Registry(from) if from.registry() == to.registry() => Some(from.name()),
+                    Location::Registry(from) if from.registry() == to.registry() => {
+                        Some(from.name())
+                    }
                     _ => None,
                 };
                 self.transfers.retry(|| self.push_blob(source, blob, to, from)).await?;
@@ -162,12 +160,12 @@ impl<'a> Copier<'a> {
 
     async fn push_blob(
         &self,
-        source: &Source,
+        source: &Location,
         blob: &Descriptor,
         to: &Repository,
         mount_from: Option<&str>,
     ) -> Result<(), Fault> {
-        // Asking first also finds what an attempt sent whose reply was lost.
+        // This also finds a blob that an earlier attempt sent, although its reply was lost.
         if to.has_blob(blob).await? {
             return Ok(());
         }

@@ -9,7 +9,7 @@ use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::task::blocking;
 use kbake_common::transfers::Transfers;
 
-use super::source::Source;
+use super::location::Location;
 use crate::net::Meter;
 use crate::partial::Partial;
 
@@ -21,7 +21,7 @@ pub(super) async fn is_intact(layout: &Layout, blob: &Descriptor) -> Result<bool
 
 pub(super) async fn download(
     transfers: &Transfers,
-    source: &Source,
+    source: &Location,
     blob: &Descriptor,
     layout: &Layout,
     meter: &Meter,

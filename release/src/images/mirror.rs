@@ -8,70 +8,90 @@ use kbake_common::error::{Advise, Report};
 use kbake_common::reference::Reference;
 
 use super::copier::Copier;
+use super::location::Location;
 use super::plan::{Plan, Planner};
-use super::route::{Mirror, Mirrored, Route, Selection, State};
-use crate::registry::Registries;
+use super::referrers;
+use super::route::{MirrorOptions, Mirrored, Route, State};
+use crate::registry::{Intent, Registries};
 use crate::setting_names::{LAYOUT, MAP};
 
 impl Registries {
     /// Copies each of `routes` that needs it. One that fails does not stop the others.
-    pub async fn mirror(&self, routes: &[Route], how: &Mirror) -> Result<Vec<Mirrored>> {
-        self.mirror_selected(routes, how, &Selection::default()).await
-    }
-
-    /// The same for the parts of each image that `selection` names.
-    pub async fn mirror_selected(
-        &self,
-        routes: &[Route],
-        how: &Mirror,
-        selection: &Selection,
-    ) -> Result<Vec<Mirrored>> {
-        if how.to_archive.is_none() {
-            self.prepare(routes.iter().map(|route| &route.destination), how.dry_run).await?;
+    pub async fn mirror(&self, routes: &[Route], options: &MirrorOptions) -> Result<Vec<Mirrored>> {
+        let from_archive = options.from_archive.as_ref().map(Location::archive).transpose()?;
+        let to_archive = options.to_archive.as_ref().map(Location::archive).transpose()?;
+        // With no archive to copy it from, an image that has moved already is only looked for.
+        let is_pushed = |route: &Route| from_archive.is_some() || !route.is_in_place();
+        if to_archive.is_none() {
+            let pushed = routes.iter().filter(|route| is_pushed(route));
+            self.ensure_repositories(pushed.map(|route| &route.destination), options.dry_run)
+                .await?;
         }
+        let planner = |route| {
+            let intent =
+                if is_pushed(route) && !options.dry_run { Intent::Push } else { Intent::Pull };
+            let source =
+                from_archive.clone().unwrap_or_else(|| self.location(&route.source, Intent::Pull));
+            let target =
+                to_archive.clone().unwrap_or_else(|| self.location(&route.destination, intent));
+            Planner { registries: self, route, options, source, target }
+        };
+        let planners: Vec<_> = routes.iter().map(planner).collect();
+
         let looking = self.transfers.progress().task("Looking at the images", None);
-        let plans = routes.iter().zip(tag_owners(routes));
-        let plans =
-            plans.map(|(route, owner)| Planner::new(self, route, how).plan(owner, selection));
+        let plans = planners
+            .iter()
+            .zip(tag_owners(routes))
+            .map(|(planner, owns_tag)| planner.plan(owns_tag));
         let mut plans = join_all(plans).await;
         refuse_clashes(routes, &mut plans);
         drop(looking);
 
-        let copies = Vec::from_iter(
-            plans
-                .iter()
-                .flatten()
-                .flat_map(|plan| plan.copies.iter().map(|copy| (&copy.image, &plan.target))),
-        );
-        let copier = (!how.dry_run && !copies.is_empty())
+        let mut copies = Vec::new();
+        for (planner, plan) in planners.iter().zip(&plans) {
+            let deliveries = plan.iter().flat_map(|plan| &plan.deliveries);
+            copies.extend(deliveries.map(|delivery| (&delivery.image, &planner.target)));
+        }
+        let copier = (!options.dry_run && !copies.is_empty())
             .then(|| Copier::new(&self.transfers, "Copying", copies));
 
-        let results = routes.iter().zip(&plans).map(async |(route, plan)| {
+        let results = planners.iter().zip(&plans).map(async |(planner, plan)| {
             let state = match plan {
-                Ok(plan) => carry_out(plan, copier.as_ref()).await,
+                Ok(plan) => carry_out(planner, plan, copier.as_ref()).await,
                 Err(error) => Err(Report::from(error).into()),
             };
-            let state = state.with_context(|| format!("cannot mirror {}", route.source));
+            let state = state.with_context(|| format!("cannot mirror {}", planner.route.source));
             let state = state.unwrap_or_else(|error| State::Failed(Report::from(&error)));
-            let digest = plan.as_ref().ok().map(|plan| plan.digest);
-            Mirrored { route: route.clone(), digest, state }
+            let digest = plan.as_ref().ok().and_then(|plan| plan.digest);
+            Mirrored { route: planner.route.clone(), digest, state }
         });
         Ok(join_all(results).await)
     }
 }
 
-/// With no `copier`, it only says how the destination stands.
-async fn carry_out<'a>(plan: &'a Plan, copier: Option<&Copier<'a>>) -> Result<State> {
+/// Copies what `plan` lists, and returns the destination's new state. A dry run has no `copier`.
+async fn carry_out<'a>(
+    planner: &'a Planner<'_>,
+    plan: &Plan,
+    copier: Option<&Copier<'a>>,
+) -> Result<State> {
     let Some(copier) = copier.filter(|_| plan.state != State::Present) else {
         return Ok(plan.state.clone());
     };
-    for copy in &plan.copies {
-        copier.deliver(&plan.source, copy, &plan.target).await?;
+    for delivery in &plan.deliveries {
+        let copied = copier.deliver(&planner.source, delivery, &planner.target).await;
+        if delivery.name == planner.route.destination {
+            copied?;
+        } else {
+            copied
+                .context("cannot copy its signatures and other referrers")
+                .hint(referrers::how_to_skip())?;
+        }
     }
     Ok(if plan.state == State::Outdated { State::Updated } else { State::Copied })
 }
 
-/// For each route, whether it may set its tag. One that is pulled by the tag goes before any pin.
+/// For each route, whether it may set its tag. A route by tag comes before any that pins a digest.
 fn tag_owners(routes: &[Route]) -> Vec<bool> {
     fn tag(name: &Reference) -> (&str, &str, &str) {
         (name.registry(), name.repository(), name.tag().unwrap_or("latest"))
@@ -87,7 +107,7 @@ fn tag_owners(routes: &[Route]) -> Vec<bool> {
 fn refuse_clashes(routes: &[Route], plans: &mut [Result<Plan>]) {
     let mut claims = HashMap::<_, Vec<_>>::new();
     for (index, (Route { destination: to, .. }, plan)) in routes.iter().zip(&*plans).enumerate() {
-        let claim = plan.as_ref().ok().map(|plan| (index, plan.digest));
+        let claim = plan.as_ref().ok().and_then(|plan| Some((index, plan.digest?)));
         claims.entry((to.registry(), to.repository(), to.version())).or_default().extend(claim);
     }
     for claims in claims.values() {

@@ -2,26 +2,67 @@
 
 mod copier;
 mod download;
-mod lookup;
+mod location;
+mod manifest_tree;
 mod mirror;
 mod plan;
 mod platforms;
 mod referrers;
 mod route;
-mod source;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures_util::future::try_join_all;
+use kbake_common::digest::Digest;
 use kbake_common::fail;
 use kbake_common::oci::{Descriptor, Document, Layout, Platform};
 use kbake_common::reference::Reference;
+use kbake_common::size::MIB;
 
-use self::copier::{Copier, Target};
-pub use self::route::{Mirror, Mirrored, Route, Selection, State};
-use self::source::Source;
+use self::copier::Copier;
+use self::location::Location;
+pub use self::route::{MirrorOptions, Mirrored, Route, State};
 use crate::registry::{Intent, Registries};
 
+/// A configuration lists an image's settings and build steps, and is rarely above 100 KiB.
+const MAX_CONFIGURATION: u64 = 4 * MIB;
+
 impl Registries {
+    fn location(&self, name: &Reference, intent: Intent) -> Location {
+        Location::Registry(self.repository(name, intent))
+    }
+
+    /// The digest that `name` has now, if it is there.
+    pub async fn digest_of(&self, name: &Reference) -> Result<Option<Digest>> {
+        let found = self.location(name, Intent::Pull).resolve(&self.transfers, name).await;
+        found.with_context(|| format!("cannot look up {name}"))
+    }
+
+    /// The configuration of each platform of the image `name`, or `None` if there is no such image.
+    pub async fn configurations(&self, name: &Reference) -> Result<Option<Vec<Vec<u8>>>> {
+        let Some(digest) = self.digest_of(name).await? else { return Ok(None) };
+        let location = self.location(name, Intent::Pull);
+        let download = async |blob: &Descriptor| {
+            let mut content = location.open(blob, 0).await?;
+            let mut bytes = Vec::new();
+            while bytes.len() as u64 <= MAX_CONFIGURATION
+                && let Some(chunk) = content.next().await?
+            {
+                bytes.extend(chunk);
+            }
+            Ok(bytes)
+        };
+        let read_all = async {
+            let mut configurations = Vec::new();
+            for part in location.load(&self.transfers, digest).await?.with_descendants() {
+                if let Document::Manifest(manifest) = &part.document {
+                    configurations.push(self.transfers.retry(|| download(&manifest.config)).await?);
+                }
+            }
+            anyhow::Ok(Some(configurations))
+        };
+        read_all.await.with_context(|| format!("cannot read {name}"))
+    }
+
     /// Adds `reference`, for Linux on `architecture` alone, to `layout` under its own name.
     ///
     /// Blobs that the layout has are not fetched again. If `reference` pins an index by its
@@ -33,12 +74,13 @@ impl Registries {
         layout: &Layout,
     ) -> Result<Descriptor> {
         let pull = async {
-            let source = Source::Registry(self.repository(reference, Intent::Pull));
-            let root = source.load(&self.transfers, reference, Some(architecture)).await?;
+            let source = self.location(reference, Intent::Pull);
+            let root = source.read_named(&self.transfers, reference).await?;
+            let root = source.load_below(&self.transfers, root, Some(architecture)).await?;
             let single = root.first_manifest();
             let image = if reference.digest().is_some() { &root } else { single };
 
-            let target = Target::Layout(layout.clone());
+            let target = Location::archive(layout)?;
             let copier =
                 Copier::new(&self.transfers, &format!("Pulling {reference}"), [(image, &target)]);
             copier.copy(&source, image, &target, &reference.version()).await?;
@@ -48,6 +90,7 @@ impl Registries {
                 let Platform { os, architecture: found, .. } =
                     serde_json::from_slice(&config).context("it is not a container image")?;
                 if (&*os, &*found) != ("linux", architecture) {
+                    ensure!(!os.is_empty(), "it is not a container image");
                     fail!("it is for {os}/{found}"; "name an image for linux/{architecture}");
                 }
             }
@@ -58,18 +101,19 @@ impl Registries {
     }
 
     /// Pushes `image` from `layout` under each of `references`. Shared blobs are sent once.
+    ///
+    /// It replaces whatever the tags hold, so the caller must check that first.
     pub async fn push(
         &self,
         layout: &Layout,
         image: &Descriptor,
         references: &[Reference],
     ) -> Result<()> {
-        self.prepare(references, false).await?;
-        let source = Source::Layout(layout.clone());
-        let image = source.load_entry(&self.transfers, image, None).await?;
-        let targets = Vec::from_iter(
-            references.iter().map(|name| Target::Registry(self.repository(name, Intent::Push))),
-        );
+        self.ensure_repositories(references, false).await?;
+        let source = Location::archive(layout)?;
+        let image = source.load(&self.transfers, image.digest).await?;
+        let targets =
+            Vec::from_iter(references.iter().map(|name| self.location(name, Intent::Push)));
         let copier = Copier::new(&self.transfers, "Pushing", targets.iter().map(|to| (&image, to)));
         let pushes = references.iter().zip(&targets).map(async |(reference, target)| {
             // A registry whose tags are immutable may refuse even the same image again.

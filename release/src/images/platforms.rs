@@ -1,4 +1,4 @@
-//! Narrows an index to some of its platforms.
+//! Chooses among the platforms of an index.
 
 use std::collections::HashSet;
 
@@ -8,10 +8,10 @@ use kbake_common::fail;
 use kbake_common::oci::{Descriptor, Document, Platform};
 use serde_json::Value;
 
-/// By this, BuildKit's attestation in an index names the image that it is about.
+/// The annotation in which BuildKit's attestation names the image that it is about.
 const ATTESTED: &str = "vnd.docker.reference.digest";
 
-/// The index in `bytes` with only the children for `wanted`. With no others, it stays as it is.
+/// The index in `bytes` with only the `wanted` platforms. If that drops nothing, the bytes stay the same.
 pub(super) fn narrow(bytes: Bytes, wanted: &[Platform]) -> Result<Bytes> {
     let Document::Index(index) = Document::parse(&bytes)? else { return Ok(bytes) };
     let keeps = choose(&index.manifests, wanted)?;
@@ -47,14 +47,29 @@ fn choose(entries: &[Descriptor], wanted: &[Platform]) -> Result<Vec<bool>> {
     Ok(entries.iter().map(|entry| suits(entry) || attests(entry)).collect())
 }
 
-/// A platform with no variant stands for all of them.
+/// The entry for Linux on `architecture` with the lowest variant, which runs on the most processors.
+pub(super) fn baseline<'a>(
+    entries: &'a [Descriptor],
+    architecture: &str,
+) -> Result<&'a Descriptor> {
+    let labelled = entries.iter().filter_map(|entry| Some((entry, entry.platform.as_ref()?)));
+    let fitting =
+        labelled.clone().filter(|(_, platform)| covers(&Platform::linux(architecture), platform));
+    let Some((entry, _)) = fitting.min_by_key(|(_, platform)| &platform.variant) else {
+        let offered = Vec::from_iter(labelled.map(|(_, platform)| platform.to_string()));
+        fail!("it has no image for linux/{architecture}"; "it has: {}", offered.join(", "));
+    };
+    Ok(entry)
+}
+
+/// Whether `offered` is the `wanted` platform. If that names no variant, any variant is.
 fn covers(wanted: &Platform, offered: &Platform) -> bool {
-    let baseline = match &*offered.architecture {
+    let implied = match &*offered.architecture {
         "amd64" => Some("v1"),
         "arm64" => Some("v8"),
         _ => None,
     };
-    let variant = offered.variant.as_deref().or(baseline);
+    let variant = offered.variant.as_deref().or(implied);
     (&wanted.os, &wanted.architecture) == (&offered.os, &offered.architecture)
         && wanted.variant.as_deref().is_none_or(|wanted| variant == Some(wanted))
 }
@@ -65,6 +80,16 @@ mod tests {
     use kbake_common::oci::MANIFEST;
 
     use super::*;
+
+    #[test]
+    fn the_baseline_of_the_architecture_is_chosen() {
+        let entries = ["windows/amd64", "linux/amd64/v3", "linux/amd64"].map(|name| Descriptor {
+            platform: name.parse().ok(),
+            ..Descriptor::new(MANIFEST, Digest::of(""), 0)
+        });
+        assert_eq!(baseline(&entries, "amd64").unwrap(), &entries[2]);
+        assert!(baseline(&entries, "arm64").is_err());
+    }
 
     #[test]
     fn a_platform_keeps_its_variants_and_its_attestation() {

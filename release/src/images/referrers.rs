@@ -1,180 +1,237 @@
 //! Finds the signatures, attestations and SBOMs of an image that its copy lacks.
 //!
-//! They are attached in two ways. An OCI *referrer* names its subject, and is listed by the
+//! They are attached in two ways. An OCI *referrer* names its *subject*, and is listed by the
 //! registry or else in an index under the tag `sha256-HEX`. cosign's older form is an image under
-//! the tag `sha256-HEX.sig`. A layout holds both under those tags.
+//! the tag `sha256-HEX.sig`. An archive holds both under those tags.
 
 use std::collections::HashSet;
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
+use futures_util::future::{try_join, try_join_all};
 use kbake_common::digest::Digest;
-use kbake_common::oci::{self, Descriptor};
+use kbake_common::oci;
 use kbake_common::reference::Reference;
 use kbake_common::transfers::Transfers;
+use oci_distribution::manifest::{ImageIndexEntry, OciDescriptor, OciImageIndex, OciImageManifest};
 use serde::Deserialize;
-use serde_json::{Value, json};
 
-use super::copier::{Delivery, Target};
+use super::copier::{Delivery, is_complete};
+use super::location::Location;
+use super::manifest_tree::ManifestTree;
 use super::route::Route;
-use super::source::{Image, Source};
+use crate::setting_names::{FORCE, REFERRERS};
 
 const COSIGN_SUFFIXES: [&str; 3] = [".sig", ".att", ".sbom"];
-const MOST_SUBJECTS: usize = 2000;
+const MAX_SUBJECTS: usize = 2000;
 
-pub(super) struct Referrers<'a> {
-    transfers: &'a Transfers,
-    route: &'a Route,
-    source: &'a Source,
-    target: &'a Target,
-    /// The digests whose referrers are yet to be looked for. A referrer can have its own.
-    pending: Vec<Digest>,
-    copies: Vec<Delivery>,
+/// The remedy when an image can be copied and its referrers cannot.
+pub(super) fn how_to_skip() -> String {
+    format!("{REFERRERS}=false copies the image without them")
 }
 
-/// What refers to one subject, at one end.
+/// The referrers of one route's image, at both of its ends.
+pub(super) struct Referrers<'a> {
+    pub(super) transfers: &'a Transfers,
+    pub(super) route: &'a Route,
+    pub(super) source: &'a Location,
+    pub(super) target: &'a Location,
+    /// Whether to replace an SBOM that did not come from the source.
+    pub(super) force: bool,
+}
+
+/// What is attached to one subject at the source in one of the ways.
+#[derive(Default)]
+struct Attached {
+    digests: Vec<Digest>,
+    /// What the target needs in order to have all of them.
+    deliveries: Vec<Delivery>,
+}
+
+/// The referrers of one subject, at one end.
 struct Listing {
-    /// As plain JSON, so that their types and annotations stay.
-    entries: Vec<Value>,
-    /// Whether the registry keeps the list itself.
+    entries: Vec<ImageIndexEntry>,
+    /// Whether the registry keeps the list itself, so that no tag is needed.
     is_automatic: bool,
 }
 
-impl<'a> Referrers<'a> {
-    pub(super) fn new(
-        transfers: &'a Transfers,
-        route: &'a Route,
-        source: &'a Source,
-        target: &'a Target,
-    ) -> Self {
-        Self { transfers, route, source, target, pending: Vec::new(), copies: Vec::new() }
-    }
-
-    pub(super) async fn lacking(mut self, image: &Image) -> Result<Vec<Delivery>> {
-        self.pending.extend(image.with_descendants().iter().map(|it| it.descriptor.digest));
+impl Referrers<'_> {
+    /// What the target lacks of all that is attached to `image`, to its platforms, and to those
+    /// attachments in turn.
+    pub(super) async fn missing(&self, image: &ManifestTree) -> Result<Vec<Delivery>> {
+        let mut subjects: Vec<_> =
+            image.with_descendants().iter().map(|part| part.descriptor.digest).collect();
         let mut seen = HashSet::new();
-        while let Some(subject) = self.pending.pop() {
-            if !seen.insert(subject) {
-                continue;
-            }
-            ensure!(seen.len() <= MOST_SUBJECTS, "they pass the limit of {MOST_SUBJECTS}");
-            self.add_referrers(subject).await?;
-            for suffix in COSIGN_SUFFIXES {
-                self.add_tagged(&format!("sha256-{}{suffix}", subject.hex())).await?;
+        let mut deliveries = Vec::new();
+        while !subjects.is_empty() {
+            subjects.retain(|&subject| seen.insert(subject));
+            ensure!(seen.len() <= MAX_SUBJECTS, "it has more than the limit of {MAX_SUBJECTS}");
+            let found =
+                try_join_all(subjects.drain(..).map(|subject| self.attached_to(subject))).await?;
+            for attached in found.into_iter().flatten() {
+                subjects.extend(attached.digests);
+                deliveries.extend(attached.deliveries);
             }
         }
-        Ok(self.copies)
+        Ok(deliveries)
     }
 
-    async fn add_referrers(&mut self, subject: Digest) -> Result<()> {
-        let (tag, to) = (format!("sha256-{}", subject.hex()), &self.route.destination);
-        let wanted = self.list(self.source, &self.route.source, subject, &tag).await?;
-        if wanted.entries.is_empty() {
-            return Ok(());
+    /// Whether the source has anything attached to `subject`.
+    pub(super) async fn exist_for(&self, subject: Digest) -> Result<bool> {
+        Ok(self.attached_to(subject).await?.iter().any(|attached| !attached.digests.is_empty()))
+    }
+
+    async fn attached_to(&self, subject: Digest) -> Result<Vec<Attached>> {
+        let tags = COSIGN_SUFFIXES.map(|suffix| self.under_cosign_tag(tag_for(subject) + suffix));
+        let (listed, mut all) =
+            try_join(self.listed_referrers(subject), try_join_all(tags)).await?;
+        all.push(listed);
+        Ok(all)
+    }
+
+    async fn listed_referrers(&self, subject: Digest) -> Result<Attached> {
+        let mut attached = Attached::default();
+        let wanted = self.list(self.source, &self.route.source, subject).await?.entries;
+        if wanted.is_empty() {
+            return Ok(attached);
         }
-        let mut there = self.list(&self.target.as_source(), to, subject, &tag).await?;
-        let mut lacking = Vec::new();
-        for entry in wanted.entries {
-            let descriptor = Descriptor::deserialize(&entry).context("their list is malformed")?;
-            let image = self.source.load_entry(self.transfers, &descriptor, None).await?;
-            self.pending.push(descriptor.digest);
-            if !there.entries.iter().any(|listed| listed["digest"] == entry["digest"]) {
-                there.entries.push(entry);
-            } else if self.target.holds(self.transfers, &image).await? {
+        let mut present = self.list(self.target, &self.route.destination, subject).await?;
+        let mut missing = Vec::new();
+        for entry in wanted {
+            let digest = entry.digest.parse()?;
+            attached.digests.push(digest);
+            let is_listed = present.entries.iter().any(|listed| listed.digest == entry.digest);
+            if is_listed && self.target.is_registry() {
                 continue;
             }
-            lacking.push(image);
+            let image = self.source.load(self.transfers, digest).await?;
+            if !is_listed || !is_complete(self.transfers, self.target, &image).await? {
+                missing.push(image);
+            }
+            present.entries.extend((!is_listed).then_some(entry));
         }
 
-        let name = tagged(to, &tag)?;
-        if there.is_automatic {
-            for image in lacking {
+        let name = self.route.destination.with_only_tag(&tag_for(subject));
+        if present.is_automatic {
+            for image in missing {
                 let version = image.descriptor.digest.to_string();
-                self.copies.push(Delivery { image, version, name: name.clone() });
+                attached.deliveries.push(Delivery { image, version, name: name.clone() });
             }
-        } else if !lacking.is_empty() {
-            // What was attached at the destination alone stays listed.
-            let index =
-                json!({ "schemaVersion": 2, "mediaType": oci::INDEX, "manifests": there.entries });
-            let image = Image::new(index.to_string().into(), lacking)?;
-            self.copies.push(Delivery { image, version: tag, name });
+        } else if !missing.is_empty() {
+            // The new list keeps the referrers that only the destination has.
+            let index = OciImageIndex {
+                schema_version: 2,
+                media_type: Some(oci::INDEX.to_owned()),
+                manifests: present.entries,
+                artifact_type: None,
+                annotations: None,
+            };
+            let image = ManifestTree::new(serde_json::to_vec(&index)?.into(), missing)?;
+            attached.deliveries.push(Delivery { image, version: name.version(), name });
         }
-        Ok(())
+        Ok(attached)
     }
 
+    /// Lists the referrers of `subject` in `location`, where the image is called `name`.
     async fn list(
         &self,
-        end: &Source,
+        location: &Location,
         name: &Reference,
         subject: Digest,
-        tag: &str,
     ) -> Result<Listing> {
         #[derive(Deserialize)]
         struct Page {
-            manifests: Option<Vec<Value>>,
+            manifests: Option<Vec<ImageIndexEntry>>,
         }
 
-        let answered = match end {
-            Source::Registry(repository) => {
+        let from_api = match location {
+            Location::Registry(repository) => {
                 self.transfers.retry(|| repository.referrers(subject)).await?
             }
-            Source::Layout(_) => None,
+            Location::Archive(..) => None,
         };
-        let is_automatic = answered.is_some();
-        let pages = match answered {
-            Some(pages) => pages,
-            None => Vec::from_iter(end.read_if_there(self.transfers, &tagged(name, tag)?).await?),
-        };
+        let is_automatic = from_api.is_some();
+        let mut pages = from_api.unwrap_or_default();
+        let tag = name.with_only_tag(&tag_for(subject));
+        if !is_automatic && let Some(digest) = location.resolve(self.transfers, &tag).await? {
+            pages.push(location.read(self.transfers, digest).await?);
+        }
         let mut entries = Vec::new();
         for page in pages {
-            let page: Page = serde_json::from_slice(&page).context("their list is malformed")?;
+            let page: Page = serde_json::from_slice(&page).context("the list is malformed")?;
             entries.extend(page.manifests.unwrap_or_default());
         }
         Ok(Listing { entries, is_automatic })
     }
 
-    async fn add_tagged(&mut self, tag: &str) -> Result<()> {
-        let [from, name] = [&self.route.source, &self.route.destination].map(|it| tagged(it, tag));
-        let (from, name) = (from?, name?);
-        let Some(bytes) = self.source.read_if_there(self.transfers, &from).await? else {
-            return Ok(());
+    async fn under_cosign_tag(&self, tag: String) -> Result<Attached> {
+        let Self { transfers, route, source, target, force } = *self;
+        let Some(digest) = source.resolve(transfers, &route.source.with_only_tag(&tag)).await?
+        else {
+            return Ok(Attached::default());
         };
-        let image = self.source.load_tree(self.transfers, bytes, None).await?;
-        self.pending.push(image.descriptor.digest);
-
-        let there = self.target.as_source().read_if_there(self.transfers, &name).await?;
-        let image = match &there {
-            // An image has one SBOM, which a newer one replaces.
-            Some(there) if !tag.ends_with(".sbom") => merge_signatures(image, there)?,
-            _ => image,
-        };
-        if there.as_ref() != Some(&image.bytes)
-            || !self.target.holds(self.transfers, &image).await?
-        {
-            self.copies.push(Delivery { image, version: tag.to_owned(), name });
+        let mut attached = Attached { digests: vec![digest], deliveries: Vec::new() };
+        let name = route.destination.with_only_tag(&tag);
+        let present = target.resolve(transfers, &name).await?;
+        if present == Some(digest) && target.is_registry() {
+            return Ok(attached);
         }
-        Ok(())
+
+        let mut image = source.load(transfers, digest).await?;
+        match present {
+            Some(old) if !tag.ends_with(".sbom") => {
+                image = merge_signatures(image, target.read(transfers, old).await?)?;
+            }
+            // The tag holds a single SBOM, so there is no way to keep both.
+            Some(old)
+                if target.is_registry()
+                    && !force
+                    && !source.has_manifest(transfers, old).await? =>
+            {
+                let note = format!(
+                    "kept the SBOM {name}, which is not from the source; {FORCE} replaces it"
+                );
+                transfers.progress().warn(&note);
+                return Ok(attached);
+            }
+            _ => {}
+        }
+        if present != Some(image.descriptor.digest)
+            || !is_complete(transfers, target, &image).await?
+        {
+            attached.deliveries.push(Delivery { image, version: tag, name });
+        }
+        Ok(attached)
     }
 }
 
-/// `source` with the signatures that only the manifest `there` has. Each is a layer's annotation.
-fn merge_signatures(source: Image, there: &Bytes) -> Result<Image> {
-    let layers = |manifest: &Value| manifest["layers"].as_array().cloned().unwrap_or_default();
-    let mut manifest: Value = serde_json::from_slice(there)?;
-    let (mut all, wanted) = (layers(&manifest), layers(&serde_json::from_slice(&source.bytes)?));
-    if all.iter().all(|layer| wanted.contains(layer)) {
+/// The tag that stands in for the referrers API, and that cosign's tags start with.
+fn tag_for(subject: Digest) -> String {
+    format!("sha256-{}", subject.hex())
+}
+
+/// A manifest with the signatures of both `source` and `present`. Each signature is one layer.
+///
+/// Where one of the two has them all, it is returned as it is, and so keeps its digest.
+fn merge_signatures(source: ManifestTree, present: Bytes) -> Result<ManifestTree> {
+    let parse = |bytes: &[u8]| {
+        serde_json::from_slice::<OciImageManifest>(bytes)
+            .context("a signature's manifest is malformed")
+    };
+    let has = |layers: &[OciDescriptor], layer: &OciDescriptor| {
+        layers
+            .iter()
+            .any(|other| other.digest == layer.digest && other.annotations == layer.annotations)
+    };
+    let mut merged = parse(&present)?;
+    let mut added = parse(&source.bytes)?.layers;
+    if merged.layers.iter().all(|layer| has(&added, layer)) {
         return Ok(source);
     }
-    let lacking = Vec::from_iter(wanted.into_iter().filter(|layer| !all.contains(layer)));
-    if lacking.is_empty() {
-        return Image::new(there.clone(), Vec::new());
+    added.retain(|layer| !has(&merged.layers, layer));
+    if added.is_empty() {
+        return ManifestTree::new(present, Vec::new());
     }
-    all.extend(lacking);
-    manifest["layers"] = all.into();
-    Image::new(manifest.to_string().into(), Vec::new())
-}
-
-/// `tag` in the repository of `image`.
-fn tagged(image: &Reference, tag: &str) -> Result<Reference> {
-    format!("{}/{}:{tag}", image.registry(), image.repository()).parse()
+    merged.layers.extend(added);
+    ManifestTree::new(serde_json::to_vec(&merged)?.into(), Vec::new())
 }

@@ -15,41 +15,44 @@ pub struct Route {
     pub destination: Reference,
 }
 
+impl Route {
+    /// Whether the image keeps its name, as in an archive, or has been given its new name already.
+    pub fn is_in_place(&self) -> bool {
+        self.source == self.destination
+    }
+}
+
 /// How to mirror.
 #[derive(Debug, Clone, Default)]
-pub struct Mirror {
+pub struct MirrorOptions {
     /// Reads the sources from this layout, and not from their registries.
     pub from_archive: Option<Layout>,
     /// Writes the destinations to this layout, and not to their registries.
     pub to_archive: Option<Layout>,
-    /// Looks, and changes nothing.
-    pub dry_run: bool,
-}
-
-/// Which parts of each image to mirror. By default, all of the image and nothing beside it.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Selection {
-    /// Keeps only these children of an index, which gives the index another digest.
+    /// Keeps only these platforms of an index, which gives the index another digest. Empty keeps all.
     pub platforms: Vec<Platform>,
-    /// Also copies what refers to the image: signatures, attestations and SBOMs.
+    /// Also copies each image's signatures, attestations and SBOMs.
     pub referrers: bool,
+    /// Also replaces a tag whose image did not come from the source.
+    pub force: bool,
+    /// Compares the two ends, and copies nothing.
+    pub dry_run: bool,
 }
 
 /// What became of one [`Route`].
 #[derive(Debug, Clone, Serialize)]
 pub struct Mirrored {
-    /// The route.
+    /// The source and the destination.
     #[serde(flatten)]
     pub route: Route,
-    /// The digest that the copy has or would have, if the source could be read.
+    /// The digest of the copy, if the source could be read.
     pub digest: Option<Digest>,
-    /// How the destination stands.
+    /// The state of the destination.
     #[serde(flatten)]
     pub state: State,
 }
 
-/// How a destination stands after a run.
+/// The state of a destination after a run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase", tag = "state", content = "error")]
 pub enum State {
@@ -59,9 +62,9 @@ pub enum State {
     Copied,
     /// Its tag named another image, and has been moved.
     Updated,
-    /// It is missing. Only a dry run leaves it so.
+    /// It is missing. Only a dry run reports this.
     Missing,
-    /// Its tag names another image. Only a dry run leaves it so.
+    /// Its tag names another image. Only a dry run reports this.
     Outdated,
     /// It could not be looked at or copied.
     Failed(Report),

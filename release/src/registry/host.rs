@@ -19,7 +19,7 @@ use crate::auth::{Ecr, Login};
 use crate::net::{Http, Stream, header_of, is_loopback};
 use crate::setting_names::{PLAIN_HTTP, REGISTRY_CA};
 
-const MOST_REDIRECTS: usize = 10;
+const MAX_REDIRECTS: usize = 10;
 
 pub(super) struct Host {
     pub(super) name: String,
@@ -51,7 +51,7 @@ impl Host {
         Ok(self.base.get_or_try_init(|| self.discover()).await?.join(path)?)
     }
 
-    /// Finds the scheme that the registry speaks, and how it wants us to authenticate.
+    /// Finds the scheme that the registry speaks, and which authentication it asks for.
     async fn discover(&self) -> Result<Url, Fault> {
         let host = if self.name == DOCKER_HUB { "registry-1.docker.io" } else { &self.name };
         let [secure, plain] = ["https", "http"].map(|scheme| format!("{scheme}://{host}/v2/"));
@@ -75,7 +75,7 @@ impl Host {
                 let error = anyhow!("{} does not speak HTTPS", self.name);
                 Err(error.hint(format!("if that is meant, add {PLAIN_HTTP} {}", self.name)).into())
             }
-            // Some plain servers hang up on a TLS greeting. One that wants TLS answers 400 here.
+            // Some HTTP servers close the connection at a TLS handshake, so try HTTP. A TLS server answers that with 400.
             Err(fault @ Fault::Temporary { .. }) if is_loopback(&plain) => {
                 match self.http.send(Request::new(Method::GET, plain.clone()), None).await {
                     Ok(response) if response.status() != StatusCode::BAD_REQUEST => {
@@ -122,7 +122,7 @@ impl Host {
         }
     }
 
-    /// Follows redirects, and shows `authorization` to the registry alone.
+    /// Sends a request and follows its redirects. Only the registry itself gets `authorization`.
     async fn follow(
         &self,
         original: &Request,
@@ -130,9 +130,9 @@ impl Host {
         mut body: Option<Stream>,
     ) -> Result<Response, Fault> {
         let (mut url, repeatable) = (original.url().clone(), body.is_none());
-        for _ in 0..MOST_REDIRECTS {
+        for _ in 0..MAX_REDIRECTS {
             if self.base.get().is_some_and(|base| is_downgrade(base, &url)) {
-                let error = anyhow!("{} sent us on to plain HTTP: {}", self.name, redact(&url));
+                let error = anyhow!("{} redirected to plain HTTP: {}", self.name, redact(&url));
                 return Err(error.hint("have its proxy set X-Forwarded-Proto").into());
             }
             let mut request = original.try_clone().context("the request cannot be repeated")?;
@@ -146,25 +146,26 @@ impl Host {
             }
             url = location(&response)?;
         }
-        Err(anyhow!("{} redirects without end", self.name).into())
+        Err(anyhow!("{} redirects more than {MAX_REDIRECTS} times", self.name).into())
     }
 
-    /// Whether we have shown a login for `scope`, and the registry has accepted it.
-    pub(super) async fn knows_us(&self, scope: &str) -> Result<bool, Fault> {
+    /// Whether kbake has a login for this registry, and the registry accepts it for `scope`.
+    pub(super) async fn accepts_login(&self, scope: &str) -> Result<bool, Fault> {
         let ping = self.send(scope, Request::new(Method::GET, self.url("").await?), None).await?;
         Ok(ping.status().is_success() && self.auth.login().is_in_use().await)
     }
 
+    /// Whether `url` is on this registry, and not on a host that it redirected to.
     pub(super) fn owns(&self, url: &Url) -> bool {
         self.base.get().is_some_and(|base| base.origin() == url.origin())
     }
 
-    /// Explains a reply that is not the one hoped for.
+    /// Turns an error reply into a fault with a remedy.
     pub(super) async fn refusal(&self, response: Response) -> Fault {
         let advice = match self.owns(response.url()) {
             true => self.auth.login().advice(),
             false => format!(
-                "{} sent us on to {}; check that no proxy or firewall blocks it",
+                "{} redirected to {}; check that no proxy or firewall blocks it",
                 self.name,
                 response.url().origin().ascii_serialization()
             ),
@@ -173,7 +174,7 @@ impl Host {
     }
 }
 
-/// Where a reply points.
+/// The URL in a reply's `Location` header.
 pub(super) fn location(response: &Response) -> Result<Url> {
     let location = header_of(response, LOCATION).and_then(|text| response.url().join(text).ok());
     location
@@ -184,7 +185,7 @@ fn is_downgrade(base: &Url, url: &Url) -> bool {
     base.scheme() == "https" && url.scheme() != "https" && !(is_loopback(base) && is_loopback(url))
 }
 
-/// rustls' words for an HTTP reply to its greeting. Its typed error is out of reach.
+/// Whether a server answered the TLS handshake in plain HTTP. reqwest hides rustls' typed error.
 fn answered_without_tls(error: &anyhow::Error) -> bool {
     error.chain().any(|cause| cause.to_string().contains("InvalidContentType"))
 }

@@ -1,4 +1,4 @@
-//! Every registry of a run, and the way from one to another that a redirect can take.
+//! The registries of a run, and redirects from one of them to another.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
@@ -40,8 +40,8 @@ impl Hosts {
         host.clone()
     }
 
-    /// Sends `request` to `host`. If that leads to a second registry which asks who we are, it is
-    /// answered with its own login, and never with that of `host`.
+    /// Sends `request` to `host`. If that redirects to a second registry which asks for a login, that
+    /// registry gets its own login, and never that of `host`.
     pub(super) async fn send(
         &self,
         host: &Host,
@@ -65,7 +65,7 @@ impl Hosts {
     }
 }
 
-/// The name in `/v2/NAME/manifests/VERSION`, or in the like for a blob.
+/// The name in `/v2/NAME/manifests/VERSION`, or in the same path for a blob.
 fn repository_of(url: &Url) -> Option<&str> {
     url.path().strip_prefix("/v2/")?.rsplitn(3, '/').nth(2)
 }

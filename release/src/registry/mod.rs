@@ -1,7 +1,7 @@
 //! A client of the OCI distribution API.
 //!
-//! `oci-distribution` supplies the protocol's vocabulary. Its client is not used: it cannot limit
-//! an upload's idle time, read `Retry-After`, or go on from a mount that misses.
+//! `oci-distribution` supplies the protocol's media types and errors. Its HTTP client is not used,
+//! since it cannot limit an upload's idle time, read `Retry-After`, or upload after a failed mount.
 
 mod host;
 mod hosts;
@@ -27,7 +27,7 @@ use crate::setting_names::CREATE_REPOSITORIES;
 /// How to reach registries, beyond what Docker's `config.json` and the AWS settings say.
 #[derive(Debug, Clone, Default)]
 pub struct Access {
-    /// Registries that speak plain HTTP. Those on loopback may without being named.
+    /// Registries that speak plain HTTP. One on loopback need not be named.
     pub plain_http: Vec<String>,
     /// PEM files of CAs to trust beside the system's.
     pub ca_files: Vec<PathBuf>,
@@ -59,13 +59,14 @@ impl Registries {
         if let Some(ecr) = self.hosts.get(name.registry()).ecr().await
             && ecr.has_immutable_tags(name.repository()).await?
         {
-            fail!("{name} is another image, and its tag is immutable"; "{}", refusal::IMMUTABLE);
+            fail!("{name} holds another image, and its tag is immutable"; "{}", refusal::IMMUTABLE);
         }
         Ok(())
     }
 
-    /// Sees to it that `references` can be pushed to: ECR alone may make no repository on a push.
-    pub(crate) async fn prepare(
+    /// Checks that the ECR repositories of `references` exist, or creates them if the user allows it.
+    /// Other registries create a repository at its first push.
+    pub(crate) async fn ensure_repositories(
         &self,
         references: impl IntoIterator<Item = &Reference>,
         dry_run: bool,

@@ -12,7 +12,7 @@ use crate::net::{Http, quote};
 pub(super) const IMMUTABLE: &str =
     "let this tag move in the registry's settings, or delete the image that has it";
 
-/// Explains `response`. `login_advice` is the remedy if we were not let in.
+/// Turns an error reply into a fault with a remedy. `login_advice` is the remedy for 401 and 403.
 pub(super) async fn refusal(
     http: &Http,
     response: Response,
@@ -20,7 +20,7 @@ pub(super) async fn refusal(
     login_advice: &str,
 ) -> Fault {
     let (status, fault) = (response.status().as_u16(), status_fault(&response));
-    // A body of any other form is not shown: a CDN can echo a signed URL in it.
+    // Only an OCI error is shown, since a CDN's error page can repeat a signed URL.
     let body = http.read(response, 1 << 20).await.unwrap_or_default();
     let first = serde_json::from_slice(&body).ok().and_then(|mut envelope: OciEnvelope| {
         (!envelope.errors.is_empty()).then(|| envelope.errors.swap_remove(0))
@@ -41,6 +41,7 @@ pub(super) async fn refusal(
             (429, _) => error.hint(
                 "the registry limits pulls; wait, or run `docker login` for a larger allowance",
             ),
+            (413, _) => error.hint("raise the limit on a request's size in the registry's proxy, such as nginx's client_max_body_size"),
             (401 | 403, _) => error.hint(login_advice),
             (_, Some(OciErrorCode::NameUnknown)) => {
                 error.hint("check the repository's name; some registries need it created first")
@@ -50,7 +51,7 @@ pub(super) async fn refusal(
         }
     });
     match (fault, first.map(|first| first.code)) {
-        // We check what we send, so it was damaged on the way, or the upload's session was lost.
+        // kbake checks each blob as it sends it, so it was damaged on the way or the session was lost.
         (
             Fault::Permanent(error),
             Some(

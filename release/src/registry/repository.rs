@@ -24,7 +24,7 @@ use crate::setting_names::PLATFORM;
 
 /// The size up to which the distribution specification asks everyone to take a manifest.
 const LONGEST_MANIFEST: u64 = 4 << 20;
-const MOST_PAGES: usize = 100;
+const MAX_PAGES: usize = 100;
 const MANIFEST_TYPES: [&str; 4] = [
     OCI_IMAGE_INDEX_MEDIA_TYPE,
     OCI_IMAGE_MEDIA_TYPE,
@@ -32,7 +32,7 @@ const MANIFEST_TYPES: [&str; 4] = [
     IMAGE_MANIFEST_MEDIA_TYPE,
 ];
 
-/// What a token is asked for.
+/// The access that a repository's token must grant.
 #[derive(Clone, Copy)]
 pub(crate) enum Intent {
     Pull,
@@ -81,13 +81,16 @@ impl Repository {
         }
     }
 
-    /// Of a repository that does not exist yet, Quay and Docker Hub say 401 and Artifactory 403.
-    /// If that is a real refusal, the call that follows the look is refused too.
+    /// Whether `response` means that the image is not there.
+    ///
+    /// For a repository that does not exist yet, Quay and Docker Hub answer 401 and Artifactory 403.
+    /// If such a reply is a real refusal, the push or pull that follows is refused too.
     async fn says_absent(&self, response: &Response) -> Result<bool, Fault> {
         Ok(match response.status().as_u16() {
             404 => true,
             401 | 403 => {
-                self.host.ecr().await.is_none() && Box::pin(self.host.knows_us(&self.scope)).await?
+                self.host.ecr().await.is_none()
+                    && Box::pin(self.host.accepts_login(&self.scope)).await?
             }
             _ => false,
         })
@@ -100,15 +103,15 @@ impl Repository {
         while let Some(url) = next {
             let response = self.send(Request::new(Method::GET, url), None).await?;
             // The specification says 404, and some registries that lack the call say otherwise.
-            let is_unknown = matches!(response.status().as_u16(), 400 | 405 | 406);
-            if is_unknown || self.says_absent(&response).await? {
+            let lacks_the_call = matches!(response.status().as_u16(), 400..=406 | 501);
+            if lacks_the_call && pages.is_empty() {
                 return Ok(None);
             }
             if !response.status().is_success() {
                 return Err(self.host.refusal(response).await);
             }
-            if pages.len() == MOST_PAGES {
-                return Err(anyhow!("its referrers pass the limit of {MOST_PAGES} pages").into());
+            if pages.len() == MAX_PAGES {
+                return Err(anyhow!("its referrers pass the limit of {MAX_PAGES} pages").into());
             }
             next = next_page(&response);
             pages.push(self.host.http.read(response, LONGEST_MANIFEST).await?);
@@ -143,7 +146,16 @@ impl Repository {
         let response = self.send(request, None).await?;
         match response.status().as_u16() {
             200..300 => {}
-            // The reference registry says no more than "unknown error", however often it is asked.
+            // An immutable tag refuses even its own bytes, which an attempt with a lost reply may have stored.
+            400..500
+                if self
+                    .resolve(version)
+                    .await
+                    .is_ok_and(|found| found == Some(manifest.digest)) =>
+            {
+                return Ok(());
+            }
+            // For foreign layers, Docker's registry answers only "unknown error", and a retry cannot help.
             400 | 500 if has_foreign_layers(&bytes) => {
                 let (Fault::Permanent(error) | Fault::Temporary { error, .. }) =
                     self.host.refusal(response).await;
@@ -187,7 +199,7 @@ impl Repository {
         Ok(self.host.http.stream(response, blob.size - skipped))
     }
 
-    /// Gives the address to send a blob to, or `None` if it was mounted from the repository `from`.
+    /// Starts an upload. Returns the address to send the blob to, or `None` if it was mounted from the repository `from`.
     pub(crate) async fn begin_blob(
         &self,
         digest: Digest,
@@ -231,7 +243,14 @@ impl Repository {
         let mut request = Request::new(Method::PUT, address);
         set(&mut request, CONTENT_TYPE, "application/octet-stream")?;
         self.expect(request, Some(content)).await?;
-        if self.has_blob(blob).await? { Ok(()) } else { Err(damaged(blob.digest)) }
+        if self.has_blob(blob).await? {
+            return Ok(());
+        }
+        let error =
+            anyhow!("after the upload, the registry lacks the blob or gives another size for it");
+        Err(Fault::temporary(
+            error.hint("check that no proxy changes Content-Length in replies to HEAD"),
+        ))
     }
 
     async fn request(&self, method: Method, path: &str) -> Result<Request, Fault> {
@@ -249,7 +268,7 @@ impl Repository {
         Box::pin(self.hosts.send(&self.host, &self.scope, request, body)).await
     }
 
-    /// Sends a request for which any other reply than a success is a fault.
+    /// Sends a request, and turns any reply but a success into an error.
     async fn expect(&self, request: Request, body: Option<Stream>) -> Result<Response, Fault> {
         let response = self.send(request, body).await?;
         match response.status().is_success() {

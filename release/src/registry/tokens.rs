@@ -28,7 +28,7 @@ enum Challenge {
     Bearer { realm: Url, service: Option<String> },
 }
 
-/// What to show for one scope.
+/// The `Authorization` header for one scope, and when to renew it.
 #[derive(Default)]
 pub(super) struct Grant {
     header: Option<HeaderValue>,
@@ -51,6 +51,7 @@ pub(super) struct Auth {
     plain_http: bool,
     challenge: Mutex<Option<Challenge>>,
     grants: Mutex<HashMap<String, Slot>>,
+    /// Every password and token that was sent, to keep them out of messages.
     shown: Mutex<Vec<String>>,
 }
 
@@ -69,7 +70,7 @@ impl Auth {
         self.shown.lock().expect("no holder panics").clone()
     }
 
-    /// Notes the challenge in `response`, if it has one.
+    /// Remembers how `response` asks clients to authenticate, if it does.
     pub(super) fn learn(&self, response: &Response) {
         let headers = response.headers().get_all(WWW_AUTHENTICATE).iter();
         if let Some(challenge) = parse_challenge(headers.filter_map(|value| value.to_str().ok())) {
@@ -77,7 +78,7 @@ impl Auth {
         }
     }
 
-    /// A live grant for `scope`, a list with spaces between, that is not the `refused` one.
+    /// An unexpired grant for `scope`, other than the `refused` one. Spaces separate several scopes.
     pub(super) async fn grant(
         &self,
         scope: &str,
@@ -131,7 +132,7 @@ impl Auth {
         let secret = self.login.secret(None).await?;
         let mut response = ask(&secret).await?;
         if matches!(response.status().as_u16(), 401 | 403) {
-            // A helper's password can be a token itself, with a life of its own.
+            // A credential helper's password can itself be a token that has expired, so ask for it again.
             let reloaded = self.login.secret(Some(&secret)).await?;
             if reloaded != secret {
                 response = ask(&reloaded).await?;
@@ -141,7 +142,7 @@ impl Auth {
             return Err(refusal(&self.http, response, &self.secrets(), &self.login.advice()).await);
         }
 
-        // serde's error could quote the token.
+        // The parse error is dropped, since it could quote the token.
         let reply = serde_json::from_slice::<Reply>(&self.http.read(response, 1 << 20).await?).ok();
         let lifetime = reply.as_ref().and_then(|reply| reply.expires_in).filter(|&life| life > 0);
         let lifetime = Duration::from_secs(lifetime.unwrap_or(DEFAULT_LIFETIME).into());

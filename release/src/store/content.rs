@@ -12,14 +12,15 @@ use bytes::Bytes;
 use kbake_common::digest::{Digest, Hashing};
 use kbake_common::error::Advise;
 use kbake_common::size::MIB;
-use kbake_common::sparse;
+use kbake_common::{privacy, sparse};
 
-/// The AWS CLI's size. A kill loses the parts in flight, so smaller is safer.
+/// The AWS CLI's part size. A killed run loses the parts in flight, so smaller parts lose less.
 const SMALLEST_PART: u64 = 8 * MIB;
-/// Each part costs a round trip and the store some work, so a large file's grow up to this.
+/// Each part costs a round trip and the store some work, so a large file's parts grow up to this size.
 const LARGE_PART: u64 = 32 * MIB;
-/// They grow no faster than leaves this many, so that a kill loses a small share.
+/// Parts grow only while the file still has this many, so that a killed run loses a small share.
 const FEWEST_PARTS: u64 = 64;
+/// S3's limit for one object.
 const MOST_PARTS: u64 = 10_000;
 
 #[derive(Clone)]
@@ -27,8 +28,10 @@ pub(crate) struct Content {
     pub(crate) body: Body,
     pub(crate) size: u64,
     pub(crate) digest: Digest,
-    /// At least one, which is empty if the content is.
+    /// Empty content has one empty part.
     pub(crate) parts: Arc<[Part]>,
+    /// The source's permissions, which a copy in a folder must not exceed.
+    pub(crate) mode: u32,
     /// Whether the key is meant to change, so that no cache may keep it.
     #[cfg_attr(not(feature = "any-cloud"), expect(dead_code, reason = "a folder has no headers"))]
     pub(crate) mutable: bool,
@@ -37,7 +40,7 @@ pub(crate) struct Content {
 #[derive(Clone)]
 pub(crate) enum Body {
     Bytes(Bytes),
-    /// With its metadata from before it was hashed.
+    /// An open file, and its metadata from before it was hashed.
     File(Arc<File>, Arc<Metadata>),
 }
 
@@ -53,19 +56,20 @@ impl Content {
         let bytes = bytes.into();
         let (size, digest) = (bytes.len() as u64, Digest::of(&bytes));
         let parts = [Part { start: 0, size, crc32: crc32fast::hash(&bytes) }].into();
-        Self { body: Body::Bytes(bytes), size, digest, parts, mutable: false }
+        Self { body: Body::Bytes(bytes), size, digest, parts, mode: 0o666, mutable: false }
     }
 
-    /// Reads a file once, so that the checksums of the parts are of the bytes behind the digest.
+    /// Hashes a file in one pass, so that the digest and the parts' checksums cover the same bytes.
     pub(crate) fn of_file(path: &Path) -> Result<Self> {
         let file = fs_err::File::open(path)?.into_file();
         Self::of_open(file).with_context(|| format!("cannot read {}", path.display()))
     }
 
-    /// The same for a file that is open.
+    /// Hashes a file that is already open.
     pub(crate) fn of_open(file: File) -> Result<Self> {
         let metadata = file.metadata()?;
         let size = metadata.len();
+        let mode = privacy::readers(&metadata);
         let scanned = if size > SMALLEST_PART {
             scan_on_two_cores(&file, size)
         } else {
@@ -76,11 +80,12 @@ impl Content {
         let body = Body::File(Arc::new(file), Arc::new(metadata));
         body.ensure_unchanged()?;
         let (parts, digest) = scanned?;
-        Ok(Self { body, size, digest, parts, mutable: false })
+        Ok(Self { body, size, digest, parts, mode, mutable: false })
     }
 
-    /// The hash of a row of `parts`, for a service that wants another than CRC32. That is checked
-    /// here in its place.
+    /// Hashes consecutive `parts` with `H`, for a service that does not take CRC32.
+    ///
+    /// Each part's CRC32 is checked here instead, to be sure that the file has not changed.
     #[cfg(feature = "any-cloud")]
     pub(crate) async fn hash<H: sha2::Digest>(&self, parts: &[Part]) -> Result<Vec<u8>> {
         let (body, parts) = (self.body.clone(), parts.to_vec());
@@ -110,7 +115,7 @@ impl Content {
 }
 
 impl Part {
-    /// The part that is a range of `file`. Its bytes go to `sink` on the way.
+    /// Reads a range of `file` to compute its checksum, and writes the bytes to `sink` too.
     pub(crate) fn read(
         file: &File,
         start: u64,
@@ -127,7 +132,7 @@ impl Part {
 }
 
 impl Body {
-    /// A range of it, to send.
+    /// Streams `size` bytes from `start`, as a request's body.
     #[cfg(feature = "any-cloud")]
     pub(crate) fn stream(&self, start: u64, size: u64) -> crate::net::Stream {
         use crate::net::Stream;
@@ -160,7 +165,7 @@ pub(crate) fn changed() -> anyhow::Error {
 fn scan_on_two_cores(file: &File, size: u64) -> io::Result<(Arc<[Part]>, Digest)> {
     const BUFFERS: usize = 4;
     let (to_hasher, filled) = mpsc::channel();
-    // The buffers go round, since the kernel takes longer to supply a page than to fill it.
+    // The buffers are reused, since the kernel takes longer to supply a new page than to fill one.
     let (to_reader, hashed) = mpsc::channel();
     let read_part = move |(start, size)| {
         let mut crc32 = crc32fast::Hasher::new();
@@ -178,7 +183,7 @@ fn scan_on_two_cores(file: &File, size: u64) -> io::Result<(Arc<[Part]>, Digest)
         let mut whole = Hashing::new(io::sink());
         for buffer in iter::repeat_n(Vec::new(), BUFFERS).chain(filled) {
             whole.write_all(&buffer)?;
-            // The reader is gone before the last few come back.
+            // This fails for the last few buffers, when the reader has finished.
             _ = to_reader.send(buffer);
         }
         Ok((reader.join().expect("reading does not panic")?, whole.digest()))

@@ -8,7 +8,7 @@ pub(super) fn content_type(key: &str) -> &'static str {
         | (_, "sha256sums" | "sha512sums" | "license" | "licenses" | "readme" | "version") => {
             "text/plain; charset=utf-8"
         }
-        // The common table takes `.raw` for a photograph, and is older than the other three.
+        // `mime_guess` takes `.raw` for a photograph, and lacks the registered types of the next three.
         ("raw", _) => BINARY,
         ("yaml" | "yml", _) => "application/yaml",
         ("gz" | "tgz", _) => "application/gzip",

@@ -13,10 +13,10 @@ use super::{Store, schemes};
 
 /// A folder, or `SCHEME://BUCKET/PREFIX` with the scheme `s3`, `gs`, `az` or `swift`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Destination(Place);
+pub struct Destination(Target);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-enum Place {
+enum Target {
     Folder(PathBuf),
     /// The prefix has no slash at either end.
     Bucket {
@@ -27,11 +27,11 @@ enum Place {
 }
 
 impl Destination {
-    /// The store behind it, which is yet to be surveyed.
+    /// Connects to the store. The caller must then call [`Store::survey`].
     pub(crate) async fn connect(&self, transfers: &Transfers) -> Result<Box<dyn Store>> {
         match &self.0 {
-            Place::Folder(path) => Ok(Box::new(Folder::new(path))),
-            Place::Bucket { scheme, bucket, prefix } => {
+            Target::Folder(path) => Ok(Box::new(Folder::new(path))),
+            Target::Bucket { scheme, bucket, prefix } => {
                 let connect = schemes::find(scheme).expect("no other scheme is read");
                 connect(transfers, bucket, prefix).await
             }
@@ -41,21 +41,21 @@ impl Destination {
     /// Its path, if it is a folder.
     pub fn folder(&self) -> Option<&Path> {
         match &self.0 {
-            Place::Folder(path) => Some(path),
-            Place::Bucket { .. } => None,
+            Target::Folder(path) => Some(path),
+            Target::Bucket { .. } => None,
         }
     }
 
     /// The destination that lies at the relative path `key` below this one.
     pub fn join(&self, key: &str) -> Self {
-        let mut place = self.0.clone();
-        match &mut place {
-            Place::Folder(path) => path.push(key),
-            Place::Bucket { prefix, .. } => {
+        let mut target = self.0.clone();
+        match &mut target {
+            Target::Folder(path) => path.push(key),
+            Target::Bucket { prefix, .. } => {
                 *prefix = format!("{prefix}/{key}").trim_start_matches('/').to_owned();
             }
         }
-        Self(place)
+        Self(target)
     }
 
     /// The path or address of `key`.
@@ -72,7 +72,7 @@ impl FromStr for Destination {
         let lower = text.to_ascii_lowercase();
         let start = lower.split_once(':').map(|(start, _)| start);
         let known = schemes::FEATURES.into_iter().find(|(scheme, _)| Some(*scheme) == start);
-        let place = match lower.split_once("://").map(|(scheme, _)| scheme) {
+        let target = match lower.split_once("://").map(|(scheme, _)| scheme) {
             Some(scheme) if schemes::find(scheme).is_some() => {
                 bucket(scheme, &text[scheme.len() + "://".len()..])?
             }
@@ -81,7 +81,7 @@ impl FromStr for Destination {
             ),
             Some("file") => {
                 let path = Url::parse(text).ok().and_then(|url| url.to_file_path().ok());
-                Place::Folder(path.context("write file:///PATH, or just the path")?)
+                Target::Folder(path.context("write file:///PATH, or just the path")?)
             }
             Some(scheme) => bail!(
                 "kbake does not upload to {scheme}://; name a folder, gs://, az://, swift:// or s3://BUCKET/PREFIX, \
@@ -90,14 +90,20 @@ impl FromStr for Destination {
             None if let Some((scheme, _)) = known => {
                 bail!("write {scheme}://BUCKET/PREFIX, with two slashes")
             }
-            None => Place::Folder(text.into()),
+            // scp and rsync read a colon before the first slash in this way too.
+            None if start.is_some_and(|start| !start.contains('/')) => {
+                bail!(
+                    "it looks like HOST:PATH, and kbake does not upload over SSH; for a local folder of this name, start it with ./"
+                )
+            }
+            None => Target::Folder(text.into()),
         };
-        Ok(Self(place))
+        Ok(Self(target))
     }
 }
 
 /// Reads `BUCKET/PREFIX`, which is not a URL: as in the AWS CLI, `%`, `?` and `#` are just text.
-fn bucket(scheme: &str, text: &str) -> Result<Place> {
+fn bucket(scheme: &str, text: &str) -> Result<Target> {
     let (bucket, prefix) = text.split_once('/').unwrap_or((text, ""));
     let plain = |c: char| c.is_ascii_alphanumeric();
     // Azure serves a static web site from this one.
@@ -114,7 +120,7 @@ fn bucket(scheme: &str, text: &str) -> Result<Place> {
         text.len() <= bucket.len() + 1 || is_key(prefix),
         "the prefix has a control character, or a segment that is empty, `.` or `..`"
     );
-    Ok(Place::Bucket {
+    Ok(Target::Bucket {
         scheme: scheme.to_owned(),
         bucket: bucket.to_owned(),
         prefix: prefix.to_owned(),
@@ -129,8 +135,8 @@ pub(crate) fn is_key(text: &str) -> bool {
 impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Place::Folder(path) => path.display().fmt(f),
-            Place::Bucket { scheme, bucket, prefix } => write!(f, "{scheme}://{bucket}/{prefix}"),
+            Target::Folder(path) => path.display().fmt(f),
+            Target::Bucket { scheme, bucket, prefix } => write!(f, "{scheme}://{bucket}/{prefix}"),
         }
     }
 }
@@ -149,8 +155,15 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Destination>().unwrap().to_string(), shown);
         }
-        let slips = ["", "s3://", "s3:/b", "s3://b//", "s3://b/a//c", "s3://b/..", "s3://h:9000/b"];
-        for text in slips.into_iter().chain(["ftp://b", "gs:/b", "https://me:secret@host/b"]) {
+        let mistakes =
+            ["", "s3://", "s3:/b", "s3://b//", "s3://b/a//c", "s3://b/..", "s3://h:9000/b"];
+        for text in mistakes.into_iter().chain([
+            "ftp://b",
+            "gs:/b",
+            "deploy@host:/srv",
+            "host:srv",
+            "https://me:secret@host/b",
+        ]) {
             assert!(!text.parse::<Destination>().unwrap_err().to_string().contains("secret"));
         }
     }

@@ -1,4 +1,4 @@
-//! A folder as a store. Copies keep a file's holes and whether it is executable.
+//! A folder as a store. A copy stays sparse and executable, and is no more readable than its source.
 
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::digest::Digest;
 use kbake_common::task::blocking;
-use kbake_common::{fail, sparse};
+use kbake_common::{fail, privacy, sparse};
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
@@ -61,6 +61,11 @@ impl Store for Folder {
         let (path, content, meter) = (self.0.join(key), content.clone(), meter.clone());
         blocking(move || write(&path, &content, &expect, &meter)).await
     }
+
+    fn restrict(&self, key: &str, mode: u32) -> Result<()> {
+        let Some(file) = open(&self.0.join(key))? else { return Ok(()) };
+        restrict(file.file(), mode).with_context(|| format!("cannot make {key} private"))
+    }
 }
 
 fn open(path: &Path) -> Result<Option<fs_err::File>> {
@@ -73,6 +78,17 @@ fn open(path: &Path) -> Result<Option<fs_err::File>> {
     }
 }
 
+/// Takes away the permissions that a source file with `source_mode` does not give.
+fn restrict(copy: &File, source_mode: u32) -> io::Result<()> {
+    let mode = copy.metadata()?.permissions().mode();
+    let restricted = privacy::restrict_mode(mode, source_mode);
+    if restricted == mode {
+        Ok(())
+    } else {
+        copy.set_permissions(Permissions::from_mode(restricted))
+    }
+}
+
 fn read_small_file(path: &Path) -> Result<Option<SmallFile>> {
     let Some(file) = open(path)? else { return Ok(None) };
     let mut bytes = Vec::new();
@@ -82,8 +98,8 @@ fn read_small_file(path: &Path) -> Result<Option<SmallFile>> {
 
 fn write(path: &Path, content: &Content, expect: &Expect, meter: &Meter) -> Result<bool> {
     path.parent().map(fs_err::create_dir_all).transpose()?;
-    // Holding the partial file keeps other runs away from the name until we are done.
-    let partial = Partial::open(path)?;
+    // Holding the partial file keeps other runs away from the name until this write ends.
+    let partial = Partial::open_restricted(path, content.mode)?;
     let as_expected = match expect {
         Expect::Nothing => open(path)?.is_none(),
         Expect::Revision(seen) => {
@@ -96,6 +112,9 @@ fn write(path: &Path, content: &Content, expect: &Expect, meter: &Meter) -> Resu
     }
 
     let copy = partial.file();
+    // An earlier run may have left the partial file, with other permissions.
+    restrict(copy, content.mode)
+        .with_context(|| format!("cannot make {} private", path.display()))?;
     let copied = fill(copy, content, meter).and_then(|()| sparse::digest(copy));
     if !copied.as_ref().is_ok_and(|copy| *copy == content.digest) {
         content.body.ensure_unchanged()?;
@@ -103,9 +122,8 @@ fn write(path: &Path, content: &Content, expect: &Expect, meter: &Meter) -> Resu
         partial.discard()?;
         fail!("the copy does not match the file"; "check the disk of {}", path.display());
     }
-    if let Body::File(_, source) = &content.body
-        && source.permissions().mode() & 0o100 != 0
-    {
+    if content.mode & 0o100 != 0 {
+        // Whoever may read the copy of a program may run it.
         let mode = copy.metadata()?.permissions().mode();
         copy.set_permissions(Permissions::from_mode(mode | (mode & 0o444) >> 2))?;
     }

@@ -1,4 +1,4 @@
-//! The little that an upload needs from a store.
+//! The interface that every kind of store implements.
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -7,13 +7,13 @@ use bytes::Bytes;
 use super::content::Content;
 use crate::net::Meter;
 
-/// The most that is read of a checksum file, a marker, a receipt or a lock.
+/// The size limit for a file that is read into memory: a checksum, a marker, a receipt or a lock.
 pub(crate) const LARGEST_SMALL_FILE: u64 = 32 << 20;
 
 /// Keys are paths under the destination. Each call retries by itself.
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
-    /// Comes first, and fails if the store cannot be used for `keys`.
+    /// Checks that the store can be used for `keys`. It must be called before the other methods.
     async fn survey(&mut self, keys: &[String], dry_run: bool) -> Result<()>;
 
     /// Compares what is under `key` with `content`, by digest.
@@ -22,10 +22,10 @@ pub(crate) trait Store: Send + Sync {
     /// Reads a checksum file or a marker.
     async fn read(&self, key: &str) -> Result<Option<SmallFile>>;
 
-    /// Stores `content` whole or not at all, going on from what a killed run left.
+    /// Stores `content` whole or not at all, and resumes what a killed run began.
     ///
-    /// `true` means that it is there and checked. After `false` the caller must look: the key was
-    /// not as expected, or the store could not say.
+    /// `true` means that it is there and checked. After `false` the caller must compare: the key
+    /// was not as expected, or the store did not confirm the content.
     async fn write(
         &self,
         key: &str,
@@ -33,6 +33,11 @@ pub(crate) trait Store: Send + Sync {
         expect: Expect,
         meter: &Meter,
     ) -> Result<bool>;
+
+    /// Makes `key`, if it exists, no more readable than a file with `mode`. A bucket has no modes.
+    fn restrict(&self, _key: &str, _mode: u32) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// How what is under a key compares with some content.

@@ -1,6 +1,6 @@
 //! Where files are kept: a folder, or a bucket of an object store.
 //!
-//! A further kind implements [`Store`], or just the calls of `rest::Service`, and gets a line in [`schemes`].
+//! To add a kind of store, implement [`Store`] or the smaller `rest::Service`, and list it in [`schemes`].
 
 #[cfg(feature = "azure")]
 pub(crate) mod azure;

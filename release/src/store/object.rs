@@ -19,7 +19,7 @@ pub(super) fn locate(prefix: &str, key: &str) -> Result<String> {
         if segment != ".." {
             path.push(segment);
         } else if path.pop().is_none() {
-            reject!("{key} would be outside the bucket"; "take a ../ away");
+            reject!("{key} would be outside the bucket"; "remove one ../ from it");
         }
     }
     let path = path.join("/");
@@ -29,7 +29,7 @@ pub(super) fn locate(prefix: &str, key: &str) -> Result<String> {
     Ok(path)
 }
 
-/// The digest of an object that another tool wrote, which only its bytes can tell.
+/// Hashes a download. An object that another tool wrote has no digest in its metadata.
 pub(super) async fn digest(mut bytes: Stream) -> Result<Digest, Fault> {
     let mut hasher = Hashing::new(io::sink());
     while let Some(chunk) = bytes.next().await? {

@@ -17,9 +17,10 @@ pub(super) fn parse(bytes: &[u8], key: &str) -> Option<Digest> {
     if let [(digest, _)] = entries[..] {
         return Some(digest);
     }
-    let is_ours = |name: &str| name.rsplit('/').next() == key.rsplit('/').next();
-    let mut ours = entries.into_iter().filter(|(_, name)| is_ours(name)).map(|(digest, _)| digest);
-    ours.next().filter(|first| ours.all(|other| other == *first))
+    let is_for_key = |name: &str| name.rsplit('/').next() == key.rsplit('/').next();
+    let mut digests =
+        entries.into_iter().filter(|(_, name)| is_for_key(name)).map(|(digest, _)| digest);
+    digests.next().filter(|first| digests.all(|other| other == *first))
 }
 
 fn parse_line(line: &str) -> Option<(Digest, &str)> {

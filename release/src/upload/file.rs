@@ -1,4 +1,4 @@
-//! One file's way to the store: hash it, look at what is there, send it, then send its checksum.
+//! Uploads one file: hashes it, compares it with the store's, sends it, and then sends its checksum.
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
@@ -9,24 +9,24 @@ use kbake_common::transfers::Transfers;
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 
-use super::sources::Source;
+use super::local_files::LocalFile;
 use super::{Sent, Status, Upload, checksum};
 use crate::net::Meter;
 use crate::setting_names::FORCE;
 use crate::store::content::Content;
 use crate::store::{Comparison, Expect, Store};
 
-/// The bar stands still for a second or more, so the user is told why.
+/// Hashing a larger file holds the progress bar up for seconds, so it is shown as a task of its own.
 const SLOW_TO_HASH: u64 = GIB;
 
-/// How often a write is begun that the store drops, or that another job gets ahead of.
+/// How many times to start a write that the store drops, or that another job gets ahead of.
 const ROUNDS: usize = 3;
 
-/// The hashing of the file with this key, under way.
+/// A file's key, and the background task that hashes the file.
 pub(super) struct Hasher(String, JoinHandle<Result<Content>>);
 
 impl Hasher {
-    pub(super) fn new(source: &Source) -> Self {
+    pub(super) fn new(source: &LocalFile) -> Self {
         let path = source.path.clone();
         Self(source.key.clone(), spawn_blocking(move || Content::of_file(&path)))
     }
@@ -37,9 +37,9 @@ pub(super) struct Sender<'a> {
     upload: &'a Upload,
     store: &'a dyn Store,
     meter: Meter,
-    /// Hashing every file at once would leave the network idle until all are done.
+    /// Limits how many files are hashed at once, so that the first ones are ready to send early.
     hashers: Semaphore,
-    /// Begun before the store had answered anything.
+    /// The hashing of the largest file, which starts while the store is still being surveyed.
     head_start: Mutex<Option<Hasher>>,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Sender<'a> {
         transfers: &'a Transfers,
         upload: &'a Upload,
         store: &'a dyn Store,
-        sources: &[Source],
+        sources: &[LocalFile],
         head_start: Option<Hasher>,
     ) -> Self {
         let verb = if upload.dry_run { "Comparing with" } else { "Uploading to" };
@@ -67,7 +67,7 @@ impl<'a> Sender<'a> {
 
     pub(super) async fn send(
         &self,
-        source: &Source,
+        source: &LocalFile,
         check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
     ) -> Sent {
         let mut digest = None;
@@ -82,13 +82,14 @@ impl<'a> Sender<'a> {
         Sent { key: source.key.clone(), size: source.size, digest, status: Status::of(result) }
     }
 
-    async fn hash(&self, source: &Source) -> Result<Content> {
+    async fn hash(&self, source: &LocalFile) -> Result<Content> {
         let _hasher = self.hashers.acquire().await?;
         let label = format!("Hashing {}", source.key);
         let _task =
             (source.size > SLOW_TO_HASH).then(|| self.transfers.progress().task(&label, None));
         let begun = self.head_start.lock().await.take_if(|it| it.0 == source.key);
-        let content = begun.unwrap_or_else(|| Hasher::new(source)).1.await??;
+        let mut content = begun.unwrap_or_else(|| Hasher::new(source)).1.await??;
+        content.mode &= source.folder_mode;
         if let Some((_, given)) = source.checksum
             && given != content.digest
         {
@@ -99,7 +100,7 @@ impl<'a> Sender<'a> {
         Ok(content)
     }
 
-    async fn place(&self, source: &Source, content: &Content) -> Result<Status> {
+    async fn place(&self, source: &LocalFile, content: &Content) -> Result<Status> {
         let Upload { force, dry_run, .. } = *self.upload;
         let file = self.store.compare(&source.key, content).await?;
         let (checksum, _) = self.look_at_checksum(source, content).await?;
@@ -113,6 +114,10 @@ impl<'a> Sender<'a> {
         }
         if file == Comparison::Same || dry_run {
             self.meter.advance(content.size);
+        }
+        if file == Comparison::Same && !dry_run {
+            // The file may have been made private since it was copied.
+            source.keys().try_for_each(|key| self.store.restrict(&key, content.mode))?;
         }
         if (file, checksum) == (Comparison::Same, Comparison::Same) {
             return Ok(Status::Present);
@@ -142,25 +147,32 @@ impl<'a> Sender<'a> {
         Ok(Status::written(clash.is_some(), false))
     }
 
-    /// How the stored checksum compares, and what a write in its place must expect.
+    /// Compares the stored checksum with `content`'s, and returns the condition for replacing it.
     async fn look_at_checksum(
         &self,
-        source: &Source,
+        source: &LocalFile,
         content: &Content,
     ) -> Result<(Comparison, Expect)> {
         let Some(key) = source.checksum_key() else { return Ok((Comparison::Same, Expect::Any)) };
         let Some(stored) = self.store.read(&key).await? else {
             return Ok((Comparison::Absent, Expect::Nothing));
         };
-        // Another tool's spelling of the same digest is as good as ours.
+        // The same digest in another tool's format counts as the same.
         let is_same = checksum::parse(&stored.bytes, &source.key) == Some(content.digest);
         let comparison = if is_same { Comparison::Same } else { Comparison::Different };
         Ok((comparison, Expect::Revision(stored.revision)))
     }
 
-    /// Another job may be replacing the same file. The checksum is written only while the file is
-    /// ours and the checksum as we saw it, so that of the job whose file stays comes last.
-    async fn replace_checksum(&self, key: &str, source: &Source, content: &Content) -> Result<()> {
+    /// Replaces the checksum while another job may be replacing the same file.
+    ///
+    /// Each job writes only while the stored file is its own and the checksum is as it last read it.
+    /// So the checksum that stays is that of the file that stays.
+    async fn replace_checksum(
+        &self,
+        key: &str,
+        source: &LocalFile,
+        content: &Content,
+    ) -> Result<()> {
         let text = checksum_text(source, content);
         for _ in 0..=ROUNDS {
             let (checksum, expect) = self.look_at_checksum(source, content).await?;
@@ -186,14 +198,14 @@ impl<'a> Sender<'a> {
             if self.store.write(key, content, expect.clone(), meter).await? {
                 return Ok(());
             }
-            // Whoever came first may be an attempt of our own whose reply was lost.
+            // The write that came first may be this run's own, whose reply was lost.
             match self.store.compare(key, content).await? {
                 Comparison::Same => return Ok(()),
                 Comparison::Different => {
                     fail!("{key} holds other content than was sent"; "is another job writing to it?")
                 }
                 Comparison::Absent => {
-                    self.transfers.progress().detail(&format!("starting {key} anew"))
+                    self.transfers.progress().detail(&format!("starting {key} again"))
                 }
             }
         }
@@ -201,9 +213,11 @@ impl<'a> Sender<'a> {
     }
 }
 
-fn checksum_text(source: &Source, content: &Content) -> Content {
-    match &source.checksum {
+fn checksum_text(source: &LocalFile, content: &Content) -> Content {
+    let text = match &source.checksum {
         Some((given, _)) => Content::of_bytes(given.clone()),
         None => Content::of_bytes(checksum::render(content.digest)),
-    }
+    };
+    // A short secret can be guessed from its digest, so the checksum is as private as the file.
+    Content { mode: content.mode & !0o111, ..text }
 }

@@ -14,8 +14,8 @@ use crate::store::content::Content;
 use crate::store::destination::is_key;
 use crate::store::{Expect, Store};
 
-/// How often to look again when other jobs move the marker between our look and our write.
-const RACES: usize = 5;
+/// How many times to try while other jobs move the marker between this job's read and its write.
+const MAX_ATTEMPTS: usize = 5;
 
 /// `KEY=VERSION`. The key may start with `../`, to lie above the destination.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -48,7 +48,8 @@ impl Marker {
         Sent { key: self.key.clone(), size, digest, status }
     }
 
-    /// Moves the marker, unless that is backwards. The write holds only if nobody came between.
+    /// Moves the marker, but to an older version only with `rollback`. The write is conditional on
+    /// the marker being as it was read.
     pub(super) async fn advance(
         &self,
         store: &dyn Store,
@@ -61,7 +62,7 @@ impl Marker {
                 Meter::silent(),
             );
             let mut status = Status::Present;
-            for _ in 0..RACES {
+            for _ in 0..MAX_ATTEMPTS {
                 let expect = match store.read(&self.key).await? {
                     None => Expect::Nothing,
                     Some(small_file) => match String::from_utf8_lossy(&small_file.bytes).trim() {
@@ -78,7 +79,7 @@ impl Marker {
                 if dry_run {
                     return Ok(status);
                 }
-                // Whether or not this holds, the next look tells what the marker says now.
+                // The next round reads the marker again, and so sees whether this write took effect.
                 store.write(&self.key, &content, expect, &meter).await?;
             }
             fail!("it keeps changing"; "is another job writing to it?")
@@ -120,7 +121,7 @@ mod tests {
     }
 
     #[test]
-    fn slips_are_refused() {
+    fn malformed_markers_are_refused() {
         for text in ["stable.txt", "=v1.2.3", "a=", "a=latest", "/a=v1.2.3", "a/../b=v1.2.3"] {
             assert!(text.parse::<Marker>().is_err(), "{text}");
         }

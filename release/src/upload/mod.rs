@@ -2,10 +2,10 @@
 
 mod checksum;
 mod file;
+mod local_files;
 mod marker;
 mod open_store;
 mod request;
-mod sources;
 mod status;
 
 use std::cmp::Reverse;
@@ -13,36 +13,49 @@ use std::cmp::Reverse;
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, stream};
 use kbake_common::digest::Digest;
+use kbake_common::progress::Silent;
 use kbake_common::transfers::Transfers;
 
 use self::file::{Hasher, Sender};
+use self::local_files::LocalFile;
 pub use self::marker::Marker;
 pub use self::open_store::{Item, OpenStore};
 pub use self::request::Upload;
-use self::sources::Source;
 pub use self::status::{Sent, Status};
 
 /// Carries out `upload`, and returns its files by key, then its markers.
 ///
 /// An error means that nothing was sent. A file that fails later does not stop the others.
 pub async fn upload(transfers: &Transfers, upload: &Upload) -> Result<Vec<Sent>> {
-    upload_checked(transfers, upload, &|_, _| Ok(())).await
+    send(transfers, upload, local_files::gather(upload, transfers.progress())?, &|_, _| Ok(()))
+        .await
 }
 
-/// The same, but a file is sent only if `check` accepts its key and the digest of what would go.
+/// Like [`upload`], but sends a file only if `check` accepts its key and digest.
+///
+/// It does not report the files that it leaves out, which [`OpenStore::inventory`] has done.
 pub async fn upload_checked(
     transfers: &Transfers,
     upload: &Upload,
     check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
 ) -> Result<Vec<Sent>> {
-    let mut sources = sources::gather(upload)?;
+    send(transfers, upload, local_files::gather(upload, &Silent)?, check).await
+}
+
+async fn send(
+    transfers: &Transfers,
+    upload: &Upload,
+    mut sources: Vec<LocalFile>,
+    check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
+) -> Result<Vec<Sent>> {
     let mut store = upload.destination.connect(transfers).await?;
-    let keys = Vec::from_iter(sources.iter().flat_map(Source::keys));
-    // The small files then fill the gaps, and no large one is left to finish alone.
+    let keys = Vec::from_iter(sources.iter().flat_map(LocalFile::keys));
+    // Largest first, so that the run does not end with one large file on a single connection.
     sources.sort_by_key(|source| Reverse(source.size));
     let head_start = sources.first().map(Hasher::new);
-    let surveyed = store.survey(&keys, upload.dry_run).await;
-    surveyed.with_context(|| format!("cannot upload to {}", upload.destination))?;
+    let prepared = store.survey(&keys, upload.dry_run).await;
+    prepared.with_context(|| format!("cannot upload to {}", upload.destination))?;
+    // A dry run, so that a marker that may not move stops the upload before anything is sent.
     for marker in &upload.markers {
         marker.advance(&*store, upload.rollback, true).await?;
     }
@@ -55,9 +68,10 @@ pub async fn upload_checked(
 
     let complete = !sent.iter().any(|file| matches!(file.status, Status::Failed(_)));
     for marker in &upload.markers {
-        let status = match complete {
-            true => Status::of(marker.advance(&*store, upload.rollback, upload.dry_run).await),
-            false => Status::Withheld,
+        let status = if complete {
+            Status::of(marker.advance(&*store, upload.rollback, upload.dry_run).await)
+        } else {
+            Status::Withheld
         };
         sent.push(marker.sent(status));
     }

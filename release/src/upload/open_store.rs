@@ -1,4 +1,4 @@
-//! A destination that is open for single looks and small writes, as receipts and pointers need.
+//! Reads and writes single small files at a destination, such as a release's receipts and markers.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use kbake_common::task::blocking;
 use kbake_common::transfers::Transfers;
 use serde::{Deserialize, Serialize};
 
-use super::{Marker, Upload, sources};
+use super::{Marker, Upload, local_files};
 use crate::net::Meter;
 use crate::store::content::Content;
 use crate::store::{Comparison, Destination, Expect, Store};
@@ -42,7 +42,7 @@ impl OpenStore {
     ) -> Result<Self> {
         let open = async {
             let mut store = destination.connect(transfers).await?;
-            // A key that is never read, since a store may remember that it was absent.
+            // A store may cache that the surveyed keys are absent, so this is one that is never read.
             let keys = [".kbake".to_owned()];
             store.survey(&keys, dry_run).await?;
             anyhow::Ok(Self {
@@ -54,7 +54,7 @@ impl OpenStore {
         open.await.with_context(|| format!("cannot use {destination}"))
     }
 
-    /// Where it is.
+    /// The destination that was opened.
     pub fn destination(&self) -> &Destination {
         &self.destination
     }
@@ -80,7 +80,7 @@ impl OpenStore {
         Ok(lacking.into_iter().flatten().next())
     }
 
-    /// Makes a small file say `text`, if `may_replace` accepts what it says now.
+    /// Writes `text` to the small file `key`. If that has other text, `may_replace` must accept it.
     pub async fn put(
         &self,
         key: &str,
@@ -115,15 +115,16 @@ impl OpenStore {
         moved.map(drop).with_context(|| format!("at {}", self.destination))
     }
 
-    /// What an upload of `paths` would store here, checksum files aside. Nothing is sent.
+    /// Lists what an upload of `paths` would store here, without the checksum files. Nothing is sent.
     pub async fn inventory(&self, paths: &[PathBuf]) -> Result<Vec<Item>> {
         let upload = Upload::new(paths.to_vec(), self.destination.clone());
+        let transfers = self.transfers.clone();
         blocking(move || {
-            let item = |source: sources::Source| {
+            let item = |source: local_files::LocalFile| {
                 let (digest, size) = Digest::of_file(&source.path)?;
                 Ok(Item { key: source.key, size, digest })
             };
-            sources::gather(&upload)?.into_iter().map(item).collect()
+            local_files::gather(&upload, transfers.progress())?.into_iter().map(item).collect()
         })
         .await
     }

@@ -10,7 +10,7 @@ use crate::store::Destination;
 pub struct Upload {
     /// Files, which keep their names, and folders, whose contents keep their relative paths.
     pub paths: Vec<PathBuf>,
-    /// Where they go.
+    /// The folder or bucket to upload to.
     pub destination: Destination,
     /// Written last, and only if every file has arrived.
     pub markers: Vec<Marker>,
@@ -18,7 +18,7 @@ pub struct Upload {
     pub force: bool,
     /// Whether a marker may move to an older version.
     pub rollback: bool,
-    /// Looks, and changes nothing.
+    /// Compares the files with the store's, and sends nothing.
     pub dry_run: bool,
 }
 

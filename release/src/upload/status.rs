@@ -14,12 +14,12 @@ pub struct Sent {
     pub size: u64,
     /// Its digest, if it could be read.
     pub digest: Option<Digest>,
-    /// How it stands at the destination.
+    /// Its state at the destination.
     #[serde(flatten)]
     pub status: Status,
 }
 
-/// How a key stands after a run.
+/// The state of a key after a run.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase", tag = "state", content = "error")]
 pub enum Status {
@@ -29,9 +29,9 @@ pub enum Status {
     Uploaded,
     /// It had other content, which has been replaced.
     Replaced,
-    /// It is missing, or its checksum is. Only a dry run leaves it so.
+    /// It is missing, or its checksum is. Only a dry run reports this.
     Missing,
-    /// It has other content, which would be replaced. Only a dry run leaves it so.
+    /// It has other content, which would be replaced. Only a dry run reports this.
     Outdated,
     /// It is a marker, and was left alone because something else failed.
     Withheld,
@@ -44,7 +44,7 @@ impl Status {
         result.unwrap_or_else(|error| Self::Failed(Report::from(&error)))
     }
 
-    /// The status after a write, or after a dry run has found one to be due.
+    /// The status after a write, or after a dry run has found that one is needed.
     pub(super) fn written(replaces: bool, dry_run: bool) -> Self {
         match (replaces, dry_run) {
             (false, false) => Self::Uploaded,

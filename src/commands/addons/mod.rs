@@ -5,6 +5,7 @@ mod output;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use kbake_manifests::Values;
 
 use self::output::OutputOptions;
 use super::Outcome;
@@ -22,6 +23,9 @@ pub(crate) struct Args {
     /// Files, folders, or - for standard input [default: the built-in DNS, logging and storage addons]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
+    /// With --output, also replace files that kbake did not write or that have been edited
+    #[arg(long, requires = "output")]
+    force: bool,
     #[command(flatten)]
     edits: EditOptions,
     #[command(flatten)]
@@ -31,9 +35,32 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let manifests =
-        addons::load(&args.edits, &args.paths, args.output.folder().as_slice(), printer)?;
-    args.output.check(&manifests.inputs)?;
-    let edited = manifests.edit(args.output.lists_images(), printer)?;
-    args.output.deliver(&manifests.inputs, &manifests.sources, &edited, args.json, printer).await
+    let Args { paths, force, edits, output, json } = args;
+    let loaded =
+        addons::load(&edits, &paths, output.folder().as_slice(), Values::default(), printer)?;
+    output.refuse_losses(&loaded.inputs)?;
+    let edited = loaded.edit()?;
+
+    let mut checked = Ok(());
+    if loaded.mapping.moves_any() || output.lists_images() {
+        checked = edits.checks.check_left_alone(&edited.findings, printer);
+    }
+    if output.lists_images() {
+        checked = checked.and(edits.checks.check_complete(&edited.findings.incomplete, printer));
+    }
+    // A report is printed even if the check fails, since it helps to find out why.
+    if !output.is_report()
+        && let Err(error) = checked
+    {
+        return Err(error);
+    }
+
+    match output.folder() {
+        Some(folder) => {
+            addons::update_folder(folder, &paths, &loaded, &edited, force, printer).await?
+        }
+        None => output.replace_inputs(&loaded, &edited).await?,
+    }
+    let outcome = output.print(&loaded, &edited, json, printer)?;
+    checked.map(|()| outcome)
 }

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
-use kbake_manifests::{Edited, Findings, Source};
+use kbake_manifests::{Edited, Findings, TextFile};
 use serde::Serialize;
 use similar::TextDiff;
 
 use crate::commands::Outcome;
-use crate::operations::addons::{Input, Placed, refuse_twins, write_all};
+use crate::operations::addons::{Input, Loaded, OutputFile, refuse_same_output, write_all};
 use crate::printer::Printer;
 
 #[derive(clap::Args)]
@@ -62,12 +62,18 @@ impl OutputOptions {
         self.list_images
     }
 
+    /// Whether the run describes the edits, and delivers no manifest.
+    pub(super) fn is_report(&self) -> bool {
+        self.diff || self.check || self.list_images
+    }
+
+    /// Whether the manifests go to standard output.
     fn streams(&self) -> bool {
-        self.output.is_none() && !(self.in_place || self.diff || self.check || self.list_images)
+        self.output.is_none() && !self.in_place && !self.is_report()
     }
 
     /// Refuses a run that would lose a template or a manifest.
-    pub(super) fn check(&self, inputs: &[Input]) -> Result<()> {
+    pub(super) fn refuse_losses(&self, inputs: &[Input]) -> Result<()> {
         for input in inputs {
             let name = &input.name;
             if self.in_place && input.path.is_none() {
@@ -79,7 +85,7 @@ impl OutputOptions {
         }
         if !self.list_images {
             // In a stream, `a/x.yaml` and `b/x.yaml` are two manifests, but `x.yaml` and `x.yaml.in` one.
-            refuse_twins(inputs, |input| match (&self.output, &input.path) {
+            refuse_same_output(inputs, |input| match (&self.output, &input.path) {
                 (None, Some(path)) => {
                     path.with_file_name(input.output.file_name().unwrap_or_default())
                 }
@@ -92,43 +98,36 @@ impl OutputOptions {
             inputs.iter().filter_map(|input| Some((real(input)?, input))).collect();
         for input in inputs {
             let target = folder.join(&input.output).canonicalize().ok();
-            let victim = target.and_then(|target| sources.get(&target));
-            if let Some(victim) =
-                victim.filter(|victim| victim.rendered || victim.name != input.name)
+            let replaced = target.and_then(|target| sources.get(&target));
+            if let Some(replaced) =
+                replaced.filter(|replaced| replaced.rendered || replaced.name != input.name)
             {
-                reject!("--output would replace the input {}", victim.name; "name another folder");
+                reject!("--output would replace the input {}", replaced.name; "name another folder");
             }
         }
         Ok(())
     }
 
-    /// Where the result for `input` is written, if anywhere.
-    fn place<'a>(&self, input: &Input, old: &'a Source, new: &'a Source) -> Option<Placed<'a>> {
-        let path = match &self.output {
-            Some(folder) => folder.join(&input.output),
-            None => input.path.clone().filter(|_| self.in_place && old.text() != new.text())?,
-        };
-        let real = |path: &PathBuf| path.canonicalize().ok();
-        let is_input = input.path.as_ref().and_then(real).is_some_and(|it| Some(it) == real(&path));
-        Some(Placed { path, new, old: is_input.then_some(old) })
+    /// With `--in-place`, replaces the inputs that have changed.
+    pub(super) async fn replace_inputs(&self, loaded: &Loaded, edited: &Edited) -> Result<()> {
+        let results = loaded.inputs.iter().zip(&loaded.sources).zip(&edited.manifests);
+        let changed = results.filter(|((_, old), new)| self.in_place && old.text() != new.text());
+        let files = changed.filter_map(|((input, old), new)| {
+            Some(OutputFile::replacing(input.path.clone()?, new, old))
+        });
+        write_all(files.collect()).await
     }
 
-    pub(super) async fn deliver(
+    /// Prints the manifests, the report or a summary, whichever the options ask for.
+    pub(super) fn print(
         &self,
-        inputs: &[Input],
-        before: &[Source],
+        loaded: &Loaded,
         edited: &Edited,
         json: bool,
         printer: &Printer,
     ) -> Result<Outcome> {
-        let results = || {
-            inputs
-                .iter()
-                .zip(before)
-                .zip(&edited.manifests)
-                .map(|((input, old), new)| (input, old, new))
-        };
-        let files = results().map(|(input, old, new)| File {
+        let results = loaded.inputs.iter().zip(&loaded.sources).zip(&edited.manifests);
+        let files = results.map(|((input, old), new)| File {
             name: &input.name,
             changed: old.text() != new.text(),
             text: match (self.diff, self.streams()) {
@@ -140,10 +139,8 @@ impl OutputOptions {
         let changed: Vec<_> =
             summary.files.iter().filter(|file| file.changed).map(|file| file.name).collect();
 
-        let files = results().filter_map(|(input, old, new)| self.place(input, old, new));
-        write_all(files.collect()).await?;
         if self.output.is_some() || self.in_place {
-            let (moved, all) = (edited.findings.moved, inputs.len());
+            let (moved, all) = (edited.findings.moved, loaded.inputs.len());
             printer.info(&format!(
                 "Files edited: {} of {all}. Image references moved: {moved}.",
                 changed.len()
@@ -165,7 +162,7 @@ impl OutputOptions {
         if json {
             printer.result(&summary, "")?;
         } else {
-            // Part by part, which spares a copy of everything.
+            // Written part by part, to avoid a copy of all the manifests in memory.
             parts
                 .iter()
                 .filter(|part| !part.is_empty())
@@ -175,7 +172,7 @@ impl OutputOptions {
     }
 }
 
-fn diff(name: &str, old: &Source, new: &Source) -> String {
+fn diff(name: &str, old: &TextFile, new: &TextFile) -> String {
     if old.text() == new.text() {
         return String::new();
     }
@@ -186,13 +183,15 @@ fn diff(name: &str, old: &Source, new: &Source) -> String {
 }
 
 /// Joins manifests into one stream of YAML documents, in UTF-8.
-fn stream(manifests: &[Source]) -> Vec<Cow<'_, str>> {
+fn stream(manifests: &[TextFile]) -> Vec<Cow<'_, str>> {
     if let [only] = manifests {
         return vec![only.as_utf8()];
     }
     let mut parts: Vec<&str> = Vec::new();
-    for text in
-        manifests.iter().flat_map(Source::unseparated).filter(|text| !text.trim().is_empty())
+    for text in manifests
+        .iter()
+        .flat_map(TextFile::split_json_stream)
+        .filter(|text| !text.trim().is_empty())
     {
         let line_break =
             if parts.last().is_some_and(|last| !last.ends_with('\n')) { "\n" } else { "" };

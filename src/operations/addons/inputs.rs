@@ -6,19 +6,20 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
-use kbake_common::reject;
 use kbake_common::setting::Setting;
-use kbake_manifests::{Source, Syntax, Values, builtin_addons};
+use kbake_common::{privacy, reject};
+use kbake_manifests::{Syntax, TextFile, Values, builtin_addons};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::options::addons::{Template, TemplateOptions};
 use crate::printer::Printer;
 
+const SET: Setting = Setting::new("set");
 const TEMPLATE: Setting = Setting::new("template");
 
-/// Where a manifest is from.
+/// One manifest of a run.
 pub(crate) struct Input {
-    /// What messages call it.
+    /// The name by which messages refer to it.
     pub(crate) name: String,
     /// Its file, unless it is built in or standard input.
     pub(crate) path: Option<PathBuf>,
@@ -28,47 +29,57 @@ pub(crate) struct Input {
 }
 
 impl TemplateOptions {
-    /// The inputs, and the rendered text of each. Folders are searched everywhere but in `skip`.
+    /// Returns the inputs, and the rendered text of each. Folders are searched everywhere but in `skip`.
     pub(crate) fn load(
         &self,
         paths: &[PathBuf],
         skip: &[&Path],
+        values: &Values,
         printer: &Printer,
-    ) -> Result<(Vec<Input>, Vec<Source>)> {
-        let values = self.values()?;
+    ) -> Result<(Vec<Input>, Vec<TextFile>)> {
         if paths.is_empty() {
-            let render = |source: Source| {
+            let render = |source: TextFile| {
                 let name = PathBuf::from(source.name());
-                self.render(source, None, &name, Some(Syntax::Jinja), &values, printer)
+                self.render(source, None, &name, Some(Syntax::Jinja), values, printer)
             };
-            return builtin_addons().into_iter().filter_map(|it| render(it).transpose()).collect();
+            let mut addons = builtin_addons()
+                .into_iter()
+                .filter_map(|addon| render(addon).transpose())
+                .collect::<Result<Vec<_>>>()?;
+            // Only the storage class can render to nothing.
+            if addons.extract_if(.., |(_, text)| text.text().is_empty()).count() > 0 {
+                printer.info(&format!("There is no default storage class, since no cloud is named; {SET} grains.cloud=NAME adds one"));
+            }
+            return Ok(addons.into_iter().unzip());
         }
 
         let files = self.find(paths, skip, printer)?;
         let on_disk = files.iter().map(|(path, _)| path.as_path()).filter(|path| !is_stdin(path));
-        let mut opened = Source::open_all(&Vec::from_iter(on_disk)).into_iter();
+        let mut opened = TextFile::open_all(&Vec::from_iter(on_disk)).into_iter();
         let load = |(path, relative): (PathBuf, PathBuf)| {
             if is_stdin(&path) {
-                let source = Source::read("<stdin>", std::io::stdin().lock())?;
+                let source = TextFile::read("<stdin>", std::io::stdin().lock())?;
                 let (name, syntax) = (Path::new("stdin.yaml"), self.syntax(|| None));
-                return self.render(source, None, name, syntax, &values, printer);
+                return self.render(source, None, name, syntax, values, printer);
             }
             let source = opened.next().expect("each file on disk was opened")?;
+            let argument = path.ancestors().nth(relative.iter().count()).unwrap_or(&path);
+            let source = source.restricted_to(privacy::readers_below(argument, &path));
             let detect = || Syntax::of_name(&path).or_else(|| Syntax::of_text(source.text()));
             let syntax = self.syntax(detect);
-            self.render(source, Some(path), &relative, syntax, &values, printer)
+            self.render(source, Some(path), &relative, syntax, values, printer)
         };
         files.into_iter().map(load).filter_map(Result::transpose).collect()
     }
 
-    /// Each file that `paths` name, once, with its path relative to the one that names it.
+    /// Lists each file under `paths` once, with its path relative to the argument that it is under.
     fn find(
         &self,
         paths: &[PathBuf],
         skip: &[&Path],
         printer: &Printer,
     ) -> Result<Vec<(PathBuf, PathBuf)>> {
-        // Values that lie among the manifests are not manifests.
+        // A file of values can lie among the manifests, and must not be read as one.
         let value_files = self.values.iter().chain(&self.pillar).map(PathBuf::as_path);
         let skipped = value_files.chain(skip.iter().copied());
         let skipped = skipped.filter_map(|path| path.canonicalize().ok()).collect();
@@ -81,25 +92,25 @@ impl TemplateOptions {
         Ok(found)
     }
 
-    /// With no `syntax`, `source` is a plain manifest, and stays as it is. A file of macros gives none.
+    /// Renders `source` if it has a `syntax`. Returns `None` for a file that only defines macros.
     fn render(
         &self,
-        source: Source,
+        source: TextFile,
         path: Option<PathBuf>,
         relative: &Path,
         syntax: Option<Syntax>,
         values: &Values,
         printer: &Printer,
-    ) -> Result<Option<(Input, Source)>> {
+    ) -> Result<Option<(Input, TextFile)>> {
         let name = source.name().to_owned();
         let Some(syntax) = syntax else {
-            self.warn_of_blanks(&source, values, printer);
+            self.warn_if_unrendered(&source, values, printer);
             return Ok(Some((
                 Input { name, path, output: relative.into(), rendered: false },
                 source,
             )));
         };
-        let rendered = syntax.render(&source, values, path.as_deref().and_then(Path::parent))?;
+        let rendered = syntax.render(&source, values)?;
         if syntax.is_library(&source, &rendered) {
             printer.detail(&format!("skipped {name}: it only defines macros"));
             return Ok(None);
@@ -108,8 +119,8 @@ impl TemplateOptions {
         Ok(Some((Input { name, path, output, rendered: true }, rendered)))
     }
 
-    /// Warns of a file that is taken as plain, though it seems to ask for a value that was given.
-    fn warn_of_blanks(&self, source: &Source, values: &Values, printer: &Printer) {
+    /// Warns if a file that is not treated as a template has `{{ name`, and `name` was given a value.
+    fn warn_if_unrendered(&self, source: &TextFile, values: &Values, printer: &Printer) {
         let given = !(self.values.is_empty() && self.pillar.is_empty() && self.set.is_empty());
         if given
             && matches!(self.template, Template::Auto)
@@ -132,40 +143,43 @@ impl TemplateOptions {
         }
     }
 
-    fn values(&self) -> Result<Values> {
-        let mut values = Values::default();
+    /// The user's values, merged over the `values` that are the defaults.
+    pub(crate) fn values_over(&self, mut values: Values) -> Result<Values> {
         let set =
             |values: &mut Values| self.set.iter().try_for_each(|assignment| values.set(assignment));
-        self.values.iter().try_for_each(|path| values.add_file(&Source::open(path)?))?;
-        // Before the pillar, which can read grains, and after it, which must not override them.
+        self.values.iter().try_for_each(|path| values.add_file(&TextFile::open(path)?))?;
+        // `--set` is applied twice: a pillar file can read its values, and must not override them.
         set(&mut values)?;
-        self.pillar.iter().try_for_each(|path| values.add_pillar(&Source::open(path)?))?;
+        self.pillar.iter().try_for_each(|path| values.add_pillar(&TextFile::open(path)?))?;
         set(&mut values)?;
         Ok(values)
     }
 }
 
-/// Refuses two inputs that would be written to one `place`.
-pub(crate) fn refuse_twins(inputs: &[Input], place: impl Fn(&Input) -> PathBuf) -> Result<()> {
+/// Refuses two inputs for which `place` gives the same path.
+pub(crate) fn refuse_same_output(
+    inputs: &[Input],
+    place: impl Fn(&Input) -> PathBuf,
+) -> Result<()> {
     let mut taken = HashMap::new();
     for input in inputs {
         if let Some(other) = taken.insert(place(input), &input.name) {
-            reject!("{other} and {} would both be written as {}", input.name, input.output.display(); "leave one out, or run them apart");
+            reject!("{other} and {} would both be written as {}", input.name, input.output.display(); "leave one out, or give each a run of its own");
         }
     }
     Ok(())
 }
 
 /// The manifests that `path` names, none of which may be a template.
-pub(crate) fn read_rendered(path: &Path, printer: &Printer) -> Result<Vec<Source>> {
+pub(crate) fn read_rendered(path: &Path, printer: &Printer) -> Result<Vec<TextFile>> {
     let read = |(path, _): (PathBuf, PathBuf)| {
         if is_stdin(&path) {
-            return Source::read("<stdin>", std::io::stdin().lock());
+            return TextFile::read("<stdin>", std::io::stdin().lock());
         }
         if Syntax::of_name(&path).is_some() {
             reject!("{} is a template", path.display(); "render it with `kbake addons --output DIR`, and name that folder");
         }
-        Source::open(&path)
+        TextFile::open(&path)
     };
     files(path, &HashSet::new(), printer)?.into_iter().map(read).collect()
 }
@@ -192,7 +206,7 @@ fn files(
         WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter().filter_entry(wanted)
     {
         let entry = match entry {
-            // A broken link or a loop matters only if it was to be a manifest.
+            // A broken link or a loop is an error only if it has the name of a manifest.
             Err(error)
                 if error.path().is_some_and(|path| path.is_symlink() && !is_manifest(path)) =>
             {
@@ -227,7 +241,7 @@ pub(crate) fn is_manifest(path: &Path) -> bool {
         })
     };
     let bare = without_template_extension(path);
-    // `Makefile.in` and `script.sed` are no manifests, but `service.j2` is.
+    // `Makefile.in` and `script.sed` are not manifests, but `service.j2` is.
     has_extension(&bare, &["yaml", "yml", "json", "manifest"])
         || bare.extension().is_none() && has_extension(path, &["j2", "jinja"])
 }

@@ -8,7 +8,7 @@ use kbake_bake::Verification;
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_manifests::Source;
+use kbake_manifests::TextFile;
 use kbake_release::Marker;
 
 use super::reader::Reader;
@@ -41,7 +41,7 @@ pub(crate) struct Addons {
 impl Config {
     /// Reads the file at `path`. `targets` are the clouds' tables, which it may have too.
     pub(crate) fn load(path: &Path, targets: &[Section]) -> Result<Self> {
-        let source = Source::open(path);
+        let source = TextFile::open(path);
         let source = if path.exists() { source } else { source.hint("`kbake init` writes one") }?;
         let sections = &[SECTIONS, targets].concat();
         let tables = Reader { name: source.name(), text: source.text(), sections }.tables()?;

@@ -11,18 +11,18 @@ use super::pinning::Pinning;
 use crate::pipeline::build::Build;
 use crate::pipeline::lock::{self, TAKE_EDITS, follow};
 
-/// So many fit in a receipt, even with the longest names that S3 takes.
+/// A receipt can list this many files, even with the longest names that S3 takes.
 const MOST_FILES: usize = 20_000;
 
 pub(super) struct FileSet {
     pub(super) paths: Vec<PathBuf>,
-    /// Below the build's folder.
+    /// Where the files go, relative to the build's folder.
     pub(super) folder: String,
 }
 
 impl FileSet {
     pub(super) async fn pin(&self, id: &str, pinning: &mut Pinning<'_>) -> Result<()> {
-        // Only a folder can lie inside the sources, which is refused.
+        // Prefer a destination that is a folder, since the inventory refuses one inside the sources.
         let stores = pinning.context.stores.iter();
         let store = stores.min_by_key(|store| store.destination().folder().is_none());
         let items = store.expect("a destination is required").inventory(&self.paths).await?;
@@ -46,7 +46,7 @@ impl FileSet {
         };
         let items =
             build.context.send(&self.paths, &folder, build.context.force, &is_pinned).await?;
-        // No receipt is to vouch for a set from which a file has gone since the plan.
+        // Fail if a pinned file has been deleted since the plan, so that no receipt is written.
         let sent = items.iter().map(|item| (item.key[folder.len() + 1..].to_owned(), item.digest));
         follow(pins, &sent.collect())?;
         Ok(items)

@@ -1,7 +1,6 @@
 //! The hyperkube image: builds it, and pushes it or uploads its archive.
 
 use anyhow::{Context as _, Result};
-use futures_util::future::try_join_all;
 use kbake_bake::{Hyperkube, HyperkubeLock};
 use kbake_common::architecture::Architecture;
 use kbake_common::oci::{Descriptor, Layout};
@@ -51,7 +50,7 @@ impl HyperkubeJob {
         Hyperkube::new(architecture, &release, &config.top.mirror, lock, transfers).await
     }
 
-    /// Its names at every registry, under the tag of `version`.
+    /// The image's names in every registry, with `version` as their tag.
     fn names(&self, version: &str) -> Result<Vec<Reference>> {
         let mut all = Vec::new();
         for registry in &self.keys.push {
@@ -71,9 +70,10 @@ impl HyperkubeJob {
                 .await?;
             pinning.new.set_hyperkube(id, hyperkube.lock());
         }
-        // A wrong login or host should not cost a build to find.
+        // Before the build, so that a wrong login or someone else's tag is found early.
         let names = self.names(&self.version)?;
-        try_join_all(names.iter().map(|name| context.registries.digest_of(name))).await.map(drop)
+        hyperkube::check_replaceable(&context.registries, &names, &self.version, context.force)
+            .await
     }
 
     pub(super) async fn run(&self, id: &str, build: &Build) -> Result<Outputs> {
@@ -90,7 +90,7 @@ impl HyperkubeJob {
         let images = hyperkube::build(&plans, &layout).await?;
         drop((turn, plans));
 
-        // The tag of the version is a pointer. Until it moves, the build has a tag of its own.
+        // The build is pushed under a tag of its own. The `finish` job moves the version's tag to it.
         let own = self.names(&format!("{}-{}", self.version, build.id()))?;
         let pointers = self.names(&self.version)?;
         let mut outputs = Outputs::default();
@@ -116,7 +116,7 @@ impl HyperkubeJob {
     }
 }
 
-/// What `release.lock` keeps the image of `architecture` under.
+/// The key of the image for `architecture` in `release.lock`.
 fn lock_id(job: &str, architecture: Architecture) -> String {
     if architecture == Architecture::Amd64 {
         job.to_owned()

@@ -11,12 +11,12 @@ use crate::support::Run;
 #[test]
 fn standard_input_is_plain_and_only_manifests_reach_standard_output() {
     let folder =
-        folder_of(&[("in", &format!("{POD}a: \"{{{{ pillar.x }}}}\"\nb: corp.example/c/d:1"))]);
+        folder_of(&[("in", &format!("{POD}a: \"{{{{ pillar.x }}}}\"\nb: corp.example/c:d"))]);
     let stdin = File::open(folder.path().join("in")).unwrap();
     let (stdout, stderr) = addons(&folder, "- --registry r.io").stdin(stdin).exits(0);
     assert_eq!(stdout, read(&folder, "in").replace(POD, MOVED));
     assert!(
-        stderr.starts_with("warning: <stdin>:6: left corp.example/c/d:1 alone: its host"),
+        stderr.starts_with("warning: <stdin>:6: left corp.example/c:d alone: its host"),
         "{stderr}"
     );
 }
@@ -176,19 +176,6 @@ fn a_file_past_the_size_limit_is_refused_unread() {
     let folder = folder_of(&[]);
     File::create(folder.path().join("huge.yaml")).unwrap().set_len(1 << 40).unwrap();
     addons(&folder, "huge.yaml").fails(2, &["limit of 256 MiB"]);
-}
-
-#[test]
-fn strict_fails_on_a_warning_until_the_reference_is_moved_or_kept() {
-    let folder = folder_of(&[("a.yaml", &format!("{POD}b: corp.example/c/d:1\n"))]);
-    let strict = |more: &str| addons(&folder, &format!("a.yaml --registry r.io --strict {more}"));
-    let said =
-        strict("--in-place").fails(1, &["a.yaml:5: left corp.example", "1 reference", "--allow"]);
-    assert!(read(&folder, "a.yaml").starts_with(POD), "{said}");
-    strict("--keep corp.example").succeeds();
-    strict("--allow corp.example/c/d:1").succeeds();
-    strict("--allow corp.example").exits(1);
-    assert!(strict("--map corp.example=r.io/corp").succeeds().contains("r.io/corp/c/d:1"));
 }
 
 #[test]

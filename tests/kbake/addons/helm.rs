@@ -65,7 +65,7 @@ fn helm_3_keeps_its_hooks_from_a_post_renderer() {
 #[test]
 fn both_fail_on_a_warning_and_show_it() {
     for (heading, helm) in [("## Helm 3", "helm-3"), ("## Helm 4", "helm-4")] {
-        let folder = chart("--plugin=corp.example/a/b:1");
-        as_documented(heading, helm, &folder).fails(1, &["left corp.example/a/b:1 alone"]);
+        let folder = chart("--plugin=corp.example/a:b");
+        as_documented(heading, helm, &folder).fails(1, &["left corp.example/a:b alone"]);
     }
 }

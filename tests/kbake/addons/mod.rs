@@ -3,6 +3,8 @@
 mod corpus;
 mod files;
 mod helm;
+mod left_alone;
+mod output_folder;
 mod servers;
 mod stops;
 mod templates;
@@ -41,10 +43,11 @@ fn read(folder: impl AsRef<Path>, name: &str) -> String {
     fs::read_to_string(folder.as_ref().join(name)).unwrap()
 }
 
-/// The relative paths of the files below `folder`, in order.
+/// The relative paths of the files below `folder`, in order, without the record of `--output`.
 fn names(folder: impl AsRef<Path>) -> Vec<String> {
     let entries =
         walkdir::WalkDir::new(&folder).sort_by_file_name().into_iter().map(Result::unwrap);
-    let files = entries.filter(|entry| !entry.file_type().is_dir());
+    let files =
+        entries.filter(|entry| !entry.file_type().is_dir() && entry.file_name() != ".kbake-addons");
     files.map(|file| file.path().strip_prefix(&folder).unwrap().display().to_string()).collect()
 }

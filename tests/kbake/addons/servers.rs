@@ -31,7 +31,7 @@ spec:
     };
     let stored = |options: &str| serde_json::from_str::<Value>(&apply(options).succeeds()).unwrap();
 
-    let list = stored("--registry r.io");
+    let list = stored("--registry r.io --set grains.cloud=aws");
     let pods = list["items"]
         .as_array()
         .unwrap()

@@ -62,8 +62,11 @@ fn the_extension_picks_the_syntax_and_the_option_overrides_it() {
         ("a.yaml.in", "--template none", text),
     ];
     for (name, option, expected) in cases {
-        let folder = folder_of(&[(name, text)]);
-        assert_eq!(addons(&folder, &format!("{name} --set x=1 {option}")).succeeds(), expected);
+        let folder = folder_of(&[(name, text), ("values", "x: 1")]);
+        assert_eq!(
+            addons(&folder, &format!("{name} --values values {option}")).succeeds(),
+            expected
+        );
     }
 }
 
@@ -98,7 +101,7 @@ fn the_builtin_addons_take_an_empty_value_for_none_and_a_quoted_count() {
 #[test]
 fn a_value_stays_one_value_in_the_builtin_addons() {
     let folder = folder_of(&[("values", r#"pillar: {storage_class: "a\"\nkind: Secret"}"#)]);
-    addons(&folder, "--values values --output out").succeeds();
+    addons(&folder, "--values values --set grains.cloud=aws --output out").succeeds();
     let output = folder.path().join("out");
     assert_eq!(names(&output), ["dns.yaml", "logging.yaml", "storage-class.yaml"]);
     assert!(read(&output, "storage-class.yaml").contains(r#"  name: "a\"\nkind: Secret""#));
@@ -112,14 +115,51 @@ fn a_value_stays_one_value_in_the_builtin_addons() {
 #[test]
 fn a_plain_file_that_reads_a_given_value_gets_a_warning() {
     let text = "# {{ note }}\na: '{{ port }}'\n";
-    let folder = folder_of(&[("a.yaml", text)]);
+    let folder =
+        folder_of(&[("a.yaml", text), ("port", "port: 1"), ("other", "{note: 1, por: 1}")]);
     let cases = [
-        ("--set port=1", true),
-        ("--set port=1 --template none", false),
-        ("--set note=1 --set por=1", false),
+        ("--values port", true),
+        ("--values port --template none", false),
+        ("--values other", false),
     ];
     for (options, warns) in cases {
         let (stdout, stderr) = addons(&folder, &format!("a.yaml {options}")).exits(0);
         assert_eq!((stdout.as_str(), stderr.contains("--template jinja")), (text, warns));
     }
+}
+
+#[test]
+fn a_set_value_that_no_template_reads_is_an_error() {
+    let folder = folder_of(&[
+        (
+            "loop.yaml.in",
+            "{% for key, value in labels.items() %}{{ key }}: {{ value }}{% endfor %}",
+        ),
+        ("a.yaml.sed", "a: $DNS_DOMAIN"),
+    ]);
+    for key in ["pillar.dns_replica", "dns_replicas"] {
+        addons(&folder, &format!("--set {key}=3"))
+            .fails(2, &[&format!("no template reads {key}"), "did you mean pillar.dns_replicas?"]);
+    }
+    addons(&folder, ". --set labels.a=1 --set pillar.dns_domain=b").succeeds();
+    addons(&folder, "a.yaml.sed --set labels.a=1 --set pillar.dns_domain=b")
+        .fails(2, &["labels.a"]);
+}
+
+#[test]
+fn salt_text_that_a_plain_manifest_carries_is_not_rendered() {
+    let text = "kind: ConfigMap\ndata:\n  top.sls: |\n    name: {{ pillar.get('a', 1) }}\n";
+    let folder = folder_of(&[("a.yaml", text)]);
+    assert_eq!(addons(&folder, "a.yaml").succeeds(), text);
+}
+
+#[test]
+fn there_is_a_storage_class_only_for_a_named_cloud() {
+    let (manifests, notes) = addons(".", "").exits(0);
+    assert!(
+        !manifests.contains("StorageClass") && notes.contains("--set grains.cloud="),
+        "{notes}"
+    );
+    assert!(addons(".", "--set grains.cloud=gce").succeeds().contains("pd.csi.storage.gke.io"));
+    addons(".", "--set pillar.storage_class=fast").fails(2, &["grains.cloud"]);
 }

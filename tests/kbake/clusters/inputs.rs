@@ -19,7 +19,10 @@ fn a_wrong_option_or_addon_is_refused_with_its_cause() {
         ("--addon=broken.yaml", &["broken.yaml:"]),
         ("--addon=empty.yaml", &["empty.yaml holds no object"]),
         // It is only a warning, and the run goes on to the image, which is not there.
-        ("--addon=blank.yaml", &["blank.yaml:4: no image is brought for REPLACE_ME", "image.json"]),
+        (
+            "--addon=blank.yaml",
+            &["blank.yaml:4: the cluster gets no image for REPLACE_ME", "image.json"],
+        ),
         ("--addon=folder", &["folder holds no manifest"]),
     ] {
         chain.verify(&[option]).fails(2, phrases);

@@ -54,7 +54,7 @@ impl Chain {
 
     /// Fetches kubeadm's images, and those of the built-in DNS, which it renders into `addons`.
     pub(crate) fn fetch_with_dns(&self) {
-        self.kbake(&["addons", "--output=public"]).succeeds();
+        self.kbake(&["addons", "--set=grains.cloud=aws", "--output=public"]).succeeds();
         // Leave out the logging addon, since the tests have no fluentd to build its image from.
         fs_err::remove_file(self.path("public/logging.yaml")).unwrap();
         self.fetch(&["public", "--kubernetes", self.kubernetes().to_str().unwrap()]);

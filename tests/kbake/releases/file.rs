@@ -60,7 +60,7 @@ fn a_slip_is_refused_with_its_line_and_the_remedy() {
         ),
         ("[hyperkube]\npush = [\n'r.test/a',\n'nohost',\n]", &[":4:1", "a host and a path"]),
         ("[[addons]]\nset = { a = 1 }", &[":2:7", "KEY=VALUE"]),
-        ("[[addons]]\nregistry = 'r.test/{region}'", &[":1:1", "{region} to fill"]),
+        ("[[addons]]\nregistry = 'r.test/{region}'", &[":1:1", "no region is given"]),
         ("[[addons]]\nkubeadm = true", &[":1:1", "add a `registry`"]),
         ("[[image]]\noverlay = ['a', '']", &[":2:17", "`overlay` is empty"]),
         ("[[image]]\nformat = 'raw,vmdk'", &[":2:10", "one of raw, raw.zst, qcow2"]),

@@ -1,7 +1,7 @@
 //! `kbake upload` to a folder, and the checks that come before any transfer.
 
 use std::fs::{self, File, Permissions};
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, symlink};
 use std::process::Command;
 
 use kbake_common::digest::Digest;
@@ -125,6 +125,7 @@ fn a_wrong_call_sends_nothing() {
         ("d out", "d/z.sha256 holds no SHA-256"),
         ("a/x b/x", "is a file"),
         (". out", "inside the source"),
+        ("a deploy@host:/srv", "does not upload over SSH"),
         ("a r2://out", "AWS_ENDPOINT_URL"),
         ("a out --jobs 0", "--jobs"),
         ("a out --timeout soon", "300s"),
@@ -143,7 +144,9 @@ fn mirror_needs_a_place_and_valid_images() {
         command
     };
     call(&["--image", "127.0.0.1:8/a:v1+b"]).fails(2, &["not an image reference"]);
-    call(&["--image", "127.0.0.1:9/a"]).fails(2, &["no image to copy"]);
+    call(&["--image", "127.0.0.1:8/a", "--keep", "127.0.0.1:8"]).fails(2, &["no image to copy"]);
+    let work = Work::with(&[("images.txt", "127.0.0.1:8/a:1\n127.0.0.1:8/b 2\n")]);
+    call(&["images.txt"]).current_dir(&work.0).fails(2, &["images.txt:2"]);
     call(&["--from-archive", "."]).fails(2, &["not an OCI layout"]);
     call(&["--image", "127.0.0.1:8/a", "--registry-ca", "Cargo.toml"])
         .fails(2, &["no certificate"]);
@@ -162,4 +165,53 @@ fn what_a_stopped_run_has_left_is_never_published() {
     assert_eq!(work.upload("in out").succeeds().lines().count(), 2, "a header and one file");
     write(work.0.path().join("in/.kbake-ready/SHA256SUMS"), "");
     work.upload("in out").fails(2, &["has not finished replacing the image in in"]);
+}
+
+#[test]
+fn secrets_and_links_that_lead_out_are_sent_only_if_they_are_named() {
+    let secrets = ["in/.env", "in/sub/.git/config", "in/.aws/credentials", "outside/key"];
+    let work = Work::with(&secrets.map(|name| (name, "secret")));
+    write(work.0.path().join("in/.well-known/file"), "public");
+    let links = [
+        ("../outside", "folder"),
+        ("../outside/key", "key"),
+        (".env", "env"),
+        (".well-known/file", "near"),
+    ];
+    for (target, name) in links {
+        symlink(target, work.0.path().join("in").join(name)).unwrap();
+    }
+    let (table, notes) = work.upload("in out").exits(0);
+    let keys = Vec::from_iter(table.lines().skip(1).filter_map(|row| row.split(' ').next_back()));
+    assert_eq!(keys, [".well-known/file", "near"]);
+    for name in [".env", "sub/.git", ".aws", "folder", "key", "env"] {
+        assert!(
+            notes.contains(&format!("left out in/{name}:")) && !work.has(&format!("out/{name}")),
+            "{notes}"
+        );
+    }
+    work.upload("in in/.env in/key out").fails(0, &["left out in/folder"]);
+    assert_eq!([work.read("out/.env").unwrap(), work.read("out/key").unwrap()], ["secret"; 2]);
+}
+
+#[test]
+fn a_copy_and_its_checksum_are_no_more_readable_than_the_source() {
+    let work = Work::with(&[("in/key", "a"), ("in/closed/inner", "b"), ("in/later", "c")]);
+    let set = |name, mode| {
+        fs::set_permissions(work.0.path().join(name), Permissions::from_mode(mode)).unwrap()
+    };
+    let mode = |name: &str| work.0.path().join(name).metadata().unwrap().mode() & 0o777;
+    set("in/key", 0o600);
+    set("in/closed", 0o700);
+    work.upload("in out").succeeds();
+    assert_eq!(mode("out/later"), mode("in/later"));
+    set("in/later", 0o600);
+    work.upload("in out").succeeds();
+    for name in ["key", "closed/inner", "later"] {
+        assert_eq!(
+            [mode(&format!("out/{name}")), mode(&format!("out/{name}.sha256"))],
+            [0o600; 2],
+            "{name}"
+        );
+    }
 }

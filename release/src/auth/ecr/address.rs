@@ -1,6 +1,6 @@
-//! Knows ECR by its host names.
+//! Recognises ECR's host names.
 
-/// What an ECR host name tells.
+/// The parts of an ECR host name.
 #[derive(Debug, PartialEq)]
 pub(crate) struct Address {
     pub(super) account: String,
@@ -9,7 +9,7 @@ pub(crate) struct Address {
 }
 
 impl Address {
-    /// `None` for any host that is not Amazon's, since it would be shown a token for the account.
+    /// Returns `None` unless the domain is Amazon's own, since an ECR host is sent the account's token.
     pub(crate) fn parse(host: &str) -> Option<Self> {
         let (account, service, region) = match host.split('.').collect::<Vec<_>>()[..] {
             [

@@ -41,7 +41,7 @@ impl Ecr {
         Ok(Self { aws, transfers: transfers.clone(), address, endpoint })
     }
 
-    /// A password for the registry, and when to get the next. This is a part of another attempt.
+    /// A password for the registry, and when to renew it. The caller retries this call.
     pub(crate) async fn token(&self) -> Result<(Secret, SystemTime), Fault> {
         let reply = self.call("GetAuthorizationToken", json!({})).await?;
         let reply = reply.map_err(|refusal| refusal.into_fault("ecr:GetAuthorizationToken"))?;
@@ -59,13 +59,13 @@ impl Ecr {
         Ok(self.describe(name).await?.is_some())
     }
 
-    /// Whether the repository lets no tag move. One with exceptions is taken to.
+    /// Whether all of the repository's tags are immutable. One with exclusions counts as mutable.
     pub(crate) async fn has_immutable_tags(&self, name: &str) -> Result<bool> {
         let found = self.describe(name).await?.unwrap_or_default();
         Ok(found["repositories"][0]["imageTagMutability"] == "IMMUTABLE")
     }
 
-    /// One name a call, because ECR fails a whole list on the first name that is missing.
+    /// Describes one repository. It takes no list, because ECR fails a whole list on the first name that is missing.
     async fn describe(&self, name: &str) -> Result<Option<Value>> {
         let input = json!({ "registryId": self.address.account, "repositoryNames": [name] });
         self.ask("DescribeRepositories", input, "RepositoryNotFoundException").await

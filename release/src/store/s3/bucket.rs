@@ -13,7 +13,7 @@ use url::Url;
 
 use crate::auth::aws::{self, Aws, Call, Payload, Refusal};
 
-/// All but what SigV4 leaves as it is. A bare `+` would be read as a space.
+/// The characters that SigV4 percent-encodes. They include `+`, which S3 would read as a space.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED.remove(b'/');
 
@@ -52,7 +52,7 @@ impl Bucket {
         Ok(Self { endpoint: aws.custom_endpoint("S3")?, aws, name: name.to_owned(), region })
     }
 
-    /// The region that `refusal` places the bucket in, if that is not where we asked.
+    /// The region that `refusal` places the bucket in, if the request went to another.
     pub(super) fn other_region(&self, refusal: &Refusal) -> Option<String> {
         refusal.region.clone().filter(|region| !region.is_empty() && *region != self.region)
     }
@@ -62,7 +62,7 @@ impl Bucket {
         Ok(())
     }
 
-    /// Makes one attempt.
+    /// Signs and sends `call` once. The inner error is S3's refusal.
     pub(super) async fn send(
         &self,
         call: Operation<'_>,
@@ -89,7 +89,7 @@ impl Bucket {
     }
 }
 
-/// A region becomes a part of a host name.
+/// Refuses a region that could not be part of a host name.
 fn checked_region(region: String) -> Result<String> {
     let plain = region.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
     anyhow::ensure!(plain, "{region:?} is not the name of a region");
@@ -100,7 +100,7 @@ fn amazon_root(bucket: &str, region: &str, fips: bool, dual_stack: bool) -> Stri
     let service = if fips { "s3-fips" } else { "s3" };
     let stack = if dual_stack { ".dualstack" } else { "" };
     let host = format!("{service}{stack}.{region}.{}", aws::domain(region));
-    // The certificate's wildcard covers one label, and old buckets have names that no host can.
+    // A name with a dot would not match Amazon's certificate, and an old name may be no valid host.
     match bucket.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
         true => format!("https://{bucket}.{host}"),
         false => format!("https://{host}/{bucket}"),

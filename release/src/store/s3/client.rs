@@ -26,7 +26,7 @@ pub(super) struct S3 {
     prefix: String,
     /// Whether to send S3's checksum headers, which some other stores refuse.
     pub(super) checksums: bool,
-    /// Whether the store takes conditions on a write, as far as we know.
+    /// Whether the store takes conditions on a write, which is assumed until it refuses one.
     conditions: AtomicBool,
     /// Keys that the survey did not find, which saves a request for each.
     pub(super) absent: Mutex<HashSet<String>>,
@@ -60,7 +60,7 @@ impl S3 {
         match self.bucket.send(Operation::new(method.clone(), key, &[])).await? {
             Ok(response) => Ok(Some(response)),
             Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(None),
-            // Only a body can tell expired credentials from missing rights.
+            // A reply to HEAD has no body to tell expired credentials from missing permissions.
             Err(refusal)
                 if method == Method::HEAD && matches!(refusal.status.as_u16(), 400 | 403) =>
             {
@@ -83,7 +83,7 @@ impl S3 {
         }
         let digest = match header_of(&head, headers::DIGEST).map(Digest::from_hex) {
             Some(Ok(digest)) => digest,
-            // Another tool wrote it, so only its bytes can tell.
+            // Another tool wrote the object without a digest, so download and hash it.
             _ => {
                 let Some(object) = self.fetch(Method::GET, key).await? else {
                     return Ok(Comparison::Absent);
@@ -117,8 +117,8 @@ impl S3 {
         reply
     }
 
-    /// Sends the request that gives an object its name, on condition that `key` is as expected.
-    pub(super) async fn guarded<F>(
+    /// Sends the request that creates the object, on condition that `key` is as expected.
+    pub(super) async fn conditionally<F>(
         &self,
         key: &str,
         expect: &Expect,
@@ -140,7 +140,7 @@ impl S3 {
                 }
                 Ok(reply)
             }
-            // Ceph's gateway compares the quotes too, with an ETag that it keeps without them.
+            // Ceph keeps an ETag without quotes and compares it literally, so try again without them.
             (Err(StatusCode::PRECONDITION_FAILED), Expect::Revision(tag)) => {
                 let head = self.fetch(Method::HEAD, key).await?;
                 if head.is_none_or(|head| header_of(&head, ETAG) != Some(tag)) {

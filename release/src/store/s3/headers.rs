@@ -14,7 +14,7 @@ use crate::store::content_type::content_type;
 pub(super) const DIGEST: &str = "x-amz-meta-sha256";
 pub(super) const CHECKSUM: &str = "x-amz-checksum-crc32";
 
-/// What an object is created with.
+/// The headers that a new object gets: its content type, its digest and its caching rule.
 pub(super) fn describe(key: &str, content: &Content) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     headers.insert(CONTENT_TYPE, content_type(key).parse()?);

@@ -1,4 +1,4 @@
-//! Learns which keys are free from a listing, which answers for a thousand at a time.
+//! Finds which keys do not exist by listing the bucket, which takes one request for a thousand keys.
 
 use std::collections::{BTreeSet, HashSet};
 
@@ -11,7 +11,7 @@ use url::form_urlencoded;
 
 use super::bucket::{Bucket, Operation};
 
-/// Pages come one after another, so each must save this many single looks to be worth it.
+/// Pages come one after another, so one is fetched only for each this many keys.
 const KEYS_FOR_A_PAGE: usize = 200;
 
 #[derive(Deserialize)]
@@ -30,7 +30,7 @@ struct Object {
     key: String,
 }
 
-/// Those of `keys` that are surely not there: none, if the bucket holds too much to list.
+/// Those of `keys` that are certainly absent. It is empty if the bucket holds too much to list.
 ///
 /// As the first request of a run, this also finds the bucket's region and proves the credentials.
 pub(super) async fn absent(
@@ -65,7 +65,7 @@ pub(super) async fn absent(
     Ok(HashSet::new())
 }
 
-/// A page, or else the region to ask in, if we `may_move`.
+/// Fetches a page. If the bucket is in another region and `may_move` is set, returns that region.
 async fn page(
     bucket: &Bucket,
     prefix: &str,

@@ -88,8 +88,8 @@ impl Store for S3 {
         };
         let tried = AtomicBool::new(false);
         let attempt = || async {
-            // A store that refuses a body midway may hang up before we have read why. So ask:
-            // the last attempt may have arrived, or the credentials may have expired.
+            // Before a retry, check the object: the last attempt may have arrived, or the store may
+            // have closed the connection before its refusal could be read.
             if tried.swap(true, Relaxed) {
                 match self.comparison(key, content).await? {
                     Comparison::Same => return Ok(true),
@@ -97,7 +97,7 @@ impl Store for S3 {
                     _ => {}
                 }
             }
-            match self.guarded(key, &expect, &send).await? {
+            match self.conditionally(key, &expect, &send).await? {
                 Ok(response) => Ok(headers::confirms(&response, part)),
                 Err(refusal) if refusal.is_overtaken() => Ok(false),
                 Err(refusal) => Err(refusal.into_fault("s3:PutObject")),

@@ -1,11 +1,11 @@
 //! Uploads in parts, which any machine can resume.
 //!
-//! S3 does not show what an unfinished upload was begun for. So each starts with a stamp, a few
-//! bytes that name the content, in the place of its last part. An upload with our stamp is for
-//! this very content, and its parts need not be sent again. The real last part goes last.
+//! S3 does not say which content an unfinished upload is for. So kbake first uploads a *stamp*, a
+//! few bytes with the content's digest, under the number of the last part. A later run that finds
+//! the same stamp keeps the parts that have arrived. The real last part replaces the stamp at the end.
 //!
-//! A stamp under a spare part number would be simpler, but Ceph completes no upload that has a
-//! part left over.
+//! A stamp under a spare part number would be simpler, but Ceph refuses to complete an upload that
+//! has an unused part.
 
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -20,7 +20,7 @@ use crate::net::Meter;
 use crate::store::Expect;
 use crate::store::content::{Content, Part};
 
-/// With 32 parts at once MinIO works a third harder than with 8, and a kill loses four times more.
+/// With 32 parts at once MinIO works a third harder than with 8, and a killed run loses four times as much.
 const PARTS_AT_ONCE: usize = 8;
 
 /// Sends the parts that the store lacks, and completes the upload if `key` is as expected.
@@ -34,8 +34,8 @@ pub(super) async fn upload(
     meter: &Meter,
 ) -> Result<bool> {
     let resumed = resume(s3, key, content).await?;
-    // One that was found may have lost its stamp, and only a look shows what it was begun with.
-    let is_ours = resumed.is_none();
+    // A resumed upload may have been begun with other metadata, so the caller must check the result.
+    let is_new = resumed.is_none();
     let (session, stored) = match resumed {
         Some(resumed) => resumed,
         None => begin(s3, key, content).await?,
@@ -60,7 +60,7 @@ pub(super) async fn upload(
             }
         };
         meter.advance(part.size);
-        // The checksum is ours and not the store's, so that completing compares the two.
+        // This is the local checksum, so that the store compares it with its own on completion.
         let checksum = s3.checksums.then(|| headers::checksum(part));
         anyhow::Ok(StoredPart { part_number: number, e_tag, checksum, size: part.size })
     };
@@ -78,12 +78,12 @@ pub(super) async fn upload(
         Err(_) if session.is_gone().await => Ok(false),
         sent => {
             let whole = session.complete(&sent?, expect).await?;
-            Ok(is_ours && whole == Some(headers::composite_checksum(&content.parts)))
+            Ok(is_new && whole == Some(headers::composite_checksum(&content.parts)))
         }
     }
 }
 
-/// Has one length for all content, by which a stamp for other content is known for a stamp.
+/// The stamp for `content`. All stamps have the same length, which tells them from real parts.
 fn stamp(s3: &S3, content: &Content) -> Content {
     let (part_size, checksums) = (content.parts[0].size, u8::from(s3.checksums));
     Content::of_bytes(format!("kbake upload 1 {} {part_size:020} {checksums}", content.digest))
@@ -97,7 +97,7 @@ async fn begin<'a>(s3: &'a S3, key: &'a str, content: &Content) -> Result<(Sessi
     Ok((session, [(number, stored)].into()))
 }
 
-/// Finds the upload of `content`, and drops those that were for the file as it used to be.
+/// Finds an unfinished upload of `content`, and aborts those of earlier versions of the file.
 async fn resume<'a>(
     s3: &'a S3,
     key: &'a str,

@@ -19,7 +19,7 @@ use crate::net::{Meter, header_of};
 use crate::store::Expect;
 use crate::store::content::{Body, Content, Part};
 
-/// An upload that has been begun.
+/// A multipart upload in progress.
 pub(super) struct Session<'a> {
     s3: &'a S3,
     key: &'a str,
@@ -126,7 +126,7 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// `after` must not be the last part that there is: listing past it crashes MinIO.
+    /// Lists the parts after the number `after`, which must not be the last: that crashes MinIO.
     async fn page(&self, after: &str) -> Result<Option<PartList>, Fault> {
         let query = [("uploadId", &*self.id), ("part-number-marker", after)];
         match self.s3.bucket.send(Operation::new(Method::GET, self.key, &query)).await? {
@@ -152,7 +152,8 @@ impl<'a> Session<'a> {
         let query = [("partNumber", &*part_number.to_string()), ("uploadId", &self.id)];
         let tried = AtomicBool::new(false);
         let attempt = || async {
-            // A refusal can be lost in the hang-up that follows it. One with no body to cut is not.
+            // The store may have refused the last attempt and closed the connection before its reply
+            // was read. A request with no body gets that refusal reliably.
             if tried.swap(true, Relaxed) {
                 self.page("0").await?.context("the upload has been ended")?;
             }
@@ -183,7 +184,7 @@ impl<'a> Session<'a> {
             self.s3.bucket.send(operation.with(headers, Some(Payload::of(list.clone())))).await
         };
         let attempt = || async {
-            let reply = match self.s3.guarded(self.key, expect, &send).await? {
+            let reply = match self.s3.conditionally(self.key, expect, &send).await? {
                 Ok(response) => {
                     let body = self.s3.bucket.aws.read(response).await?;
                     Refusal::in_body(&body).map_or(Ok(body), Err)
@@ -192,7 +193,7 @@ impl<'a> Session<'a> {
             };
             match reply {
                 Ok(body) => Ok(Some(quick_xml::de::from_reader(&body[..]).unwrap_or_default())),
-                // After a conflict, S3 completes this upload on no further call.
+                // After a conflict, S3 never completes this upload, so a retry cannot help.
                 Err(refusal) if refusal.is_overtaken() || refusal.is_conflict() => Ok(None),
                 Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
             }
@@ -204,7 +205,7 @@ impl<'a> Session<'a> {
         Ok(checksum)
     }
 
-    /// Frees the parts, which are paid for. Failing to is no reason to stop the upload.
+    /// Deletes the uploaded parts, which S3 bills for. A failure only gets a warning.
     pub(super) async fn abort(&self) {
         let query = [("uploadId", &*self.id)];
         let attempt = || async {

@@ -97,6 +97,15 @@ fn it_is_pushed_under_both_names_runs_and_shares_its_base() {
 
     // A developer's build, from when hyperkube was one program.
     tiny.write("dev/hyperkube", program(r#"puts("Kubernetes v1.5.0-alpha.1.23+0123abcd");"#));
+    let theirs = registry.seed("k8s/hyperkube:v1.5.0-alpha.1.23_0123abcd", &[(1, 100), (2, 100)]);
+    build(&tiny.path().join("dev")).arg(&push).fails(1, &["did not build", "--force"]);
+    assert_eq!(registry.verified_digest("k8s/hyperkube:v1.5.0-alpha.1.23_0123abcd"), theirs);
+    build(&tiny.path().join("dev")).arg(&push).arg("--force").succeeds();
+    // A later build of the same version replaces kbake's own image with no flag.
+    tiny.write(
+        "dev/hyperkube",
+        program(r#"puts("Kubernetes v1.5.0-alpha.1.23+0123abcd"); return 0;"#),
+    );
     build(&tiny.path().join("dev")).arg(&push).succeeds();
     let dev = registry.image("k8s/hyperkube:v1.5.0-alpha.1.23_0123abcd");
     assert_eq!(

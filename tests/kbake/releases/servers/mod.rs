@@ -76,7 +76,8 @@ fn each_region_gets_the_locked_images_although_their_tag_has_moved() {
     crane().args(["copy", &source.image("tool:1"), &target.image("west/app:1")]).succeeds();
     release(&project, &["--only=finish"])
         .fails(1, &["addons-west", "west/app:1 is missing or has changed"]);
-    let mended = states(&mut release(&project, &["--update=packages"]), 0);
+    release(&project, &["--update=packages"]).fails(1, &["someone else's image", "--force"]);
+    let mended = states(&mut release(&project, &["--update=packages", "--force"]), 0);
     assert_eq!(mended, ["addons-east present", "addons-west done", "finish done"]);
     assert_eq!(target.verified_digest("west/app:1"), app);
 

@@ -54,6 +54,7 @@ fn rewritten_manifests_really_pull() {
 fn check_reports_and_changes_nothing() {
     let (from, to) = (Registry::start(), Registry::start());
     let names = ["app-a:1", "app-b:1", "app-c:1"];
+    from.seed("app-b:1", &[(2, 100)]);
     let digests = names.map(|name| from.seed(name, &[(1, 100)]));
     to.seed("app-a:1", &[(1, 100)]);
     to.seed("app-b:1", &[(2, 100)]);
@@ -133,12 +134,17 @@ fn dockers_own_media_types_are_kept() {
 }
 
 #[test]
-fn a_dry_run_spends_no_pull() {
+fn a_dry_run_and_a_rerun_spend_no_pull() {
     let (from, to) = (Registry::start(), Registry::start());
     from.seed_index("app:1", (1, 100));
     let hub = Proxy::watching(&from.host);
     mirror(&hub.host, &["app:1"], &to.host).arg("--dry-run").fails(0, &["1 missing"]);
+    mirror(&from.host, &["app:1"], &to.host).succeeds();
+    for flag in ["--check", "--json"] {
+        mirror(&hub.host, &["app:1"], &to.host).arg(flag).fails(0, &["1 present"]);
+    }
     assert_eq!(hub.count("GET", "/manifests/"), 0);
+    assert!(hub.count("HEAD", ".sig") > 0, "signatures were not looked for");
 }
 
 #[test]

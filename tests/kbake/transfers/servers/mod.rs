@@ -7,6 +7,7 @@ mod ecr;
 mod kubeadm;
 mod logins;
 mod mirror;
+mod ownership;
 mod platforms;
 mod referrers;
 #[cfg(feature = "aws")]

@@ -1,4 +1,4 @@
-//! `kbake mirror --referrers`, held against the real cosign and oras.
+//! The referrers that `kbake mirror` copies, held against the real cosign and oras.
 
 use std::collections::BTreeSet;
 use std::process::Command;
@@ -74,7 +74,7 @@ impl Signer {
 
 fn with_referrers(from: &str, to: &str, flags: &[&str], status: i32) -> Vec<String> {
     let mut command = mirror(from, &["app:1"], to);
-    states(&command.args(["--json", "--referrers"]).args(flags).exits(status).0, "images")
+    states(&command.args(["--json"]).args(flags).exits(status).0, "images")
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn cosign_verifies_the_copy_also_across_an_air_gap() {
     for as_referrer in [false, true] {
         let (to, far, archive) = (Registry::start(), Registry::start(), folder());
         signer.sign(&from.image("app:1"), as_referrer);
-        mirror(&from.host, &["app:1"], &to.host).succeeds();
+        mirror(&from.host, &["app:1"], &to.host).arg("--referrers=false").succeeds();
         assert!(!signer.verifies(&to.image("app:1"), as_referrer));
 
         let run = |flags: &[&str], status| with_referrers(&from.host, &to.host, flags, status);
@@ -95,9 +95,7 @@ fn cosign_verifies_the_copy_also_across_an_air_gap() {
         assert!(signer.verifies(&to.image("app:1"), as_referrer));
 
         let mut pack = kbake("mirror");
-        pack.args(["--referrers", "--image", &from.image("app:1"), "--to-archive"])
-            .arg(archive.path())
-            .succeeds();
+        pack.args(["--image", &from.image("app:1"), "--to-archive"]).arg(archive.path()).succeeds();
         let mut unpack = kbake("mirror");
         unpack.args(["--referrers", "--registry", &far.host, "--from-archive"]).arg(archive.path());
         unpack.fails(0, &["1 copied"]);
@@ -117,7 +115,7 @@ fn referrers_of_children_and_of_referrers_go_too_and_the_copys_own_stay() {
     signer.attach(&sbom, "signature");
     signer.attach(&from.image("app:1"), "provenance");
     signer.sign(&from.image("app:1"), false);
-    mirror(&from.host, &["app:1"], &to.host).succeeds();
+    mirror(&from.host, &["app:1"], &to.host).arg("--referrers=false").succeeds();
     signer.attach(&to.image("app:1"), "scan");
     ours.sign(&to.image("app:1"), false);
 
@@ -128,6 +126,17 @@ fn referrers_of_children_and_of_referrers_go_too_and_the_copys_own_stay() {
     assert_eq!(attached(&to.image("app:1")), ["provenance", "scan"]);
     assert_eq!([attached(&child), attached(&sbom)], [["sbom"], ["signature"]]);
     assert!([ours, signer].iter().all(|it| it.verifies(&to.image("app:1"), false)));
+}
+
+#[test]
+fn an_sbom_that_was_attached_to_the_copy_stays() {
+    let (from, to) = (Registry::start(), Registry::start());
+    let tag = format!("app:{}.sbom", from.seed("app:1", &[(1, 100)]).replace(':', "-"));
+    let (upstream, own) = (from.seed(&tag, &[(2, 100)]), to.seed(&tag, &[(3, 100)]));
+    with_referrers(&from.host, &to.host, &[], 0);
+    assert_eq!(to.verified_digest(&tag), own);
+    with_referrers(&from.host, &to.host, &["--force"], 0);
+    assert_eq!(to.verified_digest(&tag), upstream);
 }
 
 #[test]

@@ -130,3 +130,13 @@ fn no_more_requests_are_under_way_than_jobs() {
     });
     assert_eq!(stalled().len(), 3);
 }
+
+#[test]
+fn a_dot_env_file_stays_out_of_the_bucket() {
+    let (minio, work) = (Minio::start(), folder());
+    write(work.path().join(".env"), "TOKEN=secret");
+    write(work.path().join("file"), "public");
+    upload(&minio.host).arg(work.path()).arg("s3://bucket").fails(0, &["left out"]);
+    minio.assert_holds("file", b"public");
+    assert_eq!(minio.get(".env"), None);
+}

@@ -9,8 +9,8 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, anyhow};
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use kbake_common::error::{Advise, odd_space};
-use kbake_common::reject;
 use kbake_common::size::{MIB, Size};
+use kbake_common::{privacy, reject};
 use rayon::prelude::*;
 
 use crate::problem::Problem;
@@ -23,17 +23,19 @@ const BOM: &str = "\u{feff}";
 
 /// The text of a manifest, a template or a file of values.
 #[derive(Debug, Clone)]
-pub struct Source {
+pub struct TextFile {
     name: String,
     text: String,
     /// The encoding that its byte order mark names, if it has one.
     mark: Option<&'static Encoding>,
-    /// That of the file, if it was read from one.
-    folder: Option<PathBuf>,
+    /// The file that it was read from, if any.
+    path: Option<PathBuf>,
+    /// The permissions that the files behind this text have in common, which no copy may exceed.
+    mode: u32,
     line_ends: OnceLock<Vec<usize>>,
 }
 
-/// A place in a source. Lines and columns count from 1.
+/// A position in a file. Lines and columns count from 1.
 #[derive(Debug)]
 pub(crate) struct Location {
     file: String,
@@ -41,20 +43,28 @@ pub(crate) struct Location {
     column: usize,
 }
 
-impl Source {
+impl TextFile {
     /// A text that messages will call `name`.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
         let (name, text) = (name.into(), text.into());
-        Self { name, text, mark: None, folder: None, line_ends: OnceLock::new() }
+        Self {
+            name,
+            text,
+            mark: None,
+            path: None,
+            mode: privacy::PUBLIC,
+            line_ends: OnceLock::new(),
+        }
     }
 
     /// Reads a file.
     pub fn open(path: &Path) -> Result<Self> {
         let (file, _) = fs_err::File::open(path).invalid()?.into_parts();
-        let (name, size) = (path.display().to_string(), file.metadata()?.len());
-        check_size(&name, size)?;
-        let source = Self::fill(name, file, Vec::with_capacity(size as usize))?;
-        Ok(Self { folder: path.parent().map(Path::to_owned), ..source })
+        let name = path.display().to_string();
+        let metadata = file.metadata()?;
+        check_size(&name, metadata.len())?;
+        let source = Self::fill(name, file, Vec::with_capacity(metadata.len() as usize))?;
+        Ok(Self { path: Some(path.to_owned()), mode: privacy::readers(&metadata), ..source })
     }
 
     /// Reads files in parallel, with a result for each, in order.
@@ -73,15 +83,16 @@ impl Source {
         let (mark, mark_length) = Encoding::for_bom(&bytes).unzip();
         let (text, is_malformed) =
             mark.unwrap_or(UTF_8).decode_without_bom_handling(&bytes[mark_length.unwrap_or(0)..]);
-        let fault = match is_malformed {
-            true => text.find(char::REPLACEMENT_CHARACTER),
+        let fault = if is_malformed {
+            text.find(char::REPLACEMENT_CHARACTER)
+        } else {
             // The parser takes a NUL for the end of its input, and would skip the rest unseen.
-            false => memchr::memchr(0, text.as_bytes()),
+            memchr::memchr(0, text.as_bytes())
         };
         let source = Self { mark, ..Self::new(name, text) };
         match fault {
             None => Ok(source),
-            Some(at) => Err(source.blame(Problem::new(
+            Some(at) => Err(source.error_for(Problem::new(
                 at,
                 "this is neither UTF-8 text nor UTF-16 with a byte order mark",
                 "save the file as UTF-8",
@@ -89,7 +100,7 @@ impl Source {
         }
     }
 
-    /// What messages call it.
+    /// The name by which messages refer to the text.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -111,7 +122,7 @@ impl Source {
         }
     }
 
-    /// The text as it was saved if that was UTF-8, byte order mark and all, and otherwise bare.
+    /// The text as UTF-8. It keeps its byte order mark only if it was saved as UTF-8.
     pub fn as_utf8(&self) -> Cow<'_, str> {
         match self.mark {
             Some(mark) if mark == UTF_8 => [BOM, &self.text].concat().into(),
@@ -120,19 +131,43 @@ impl Source {
     }
 
     /// The text, cut where one JSON object follows another with no `---` between, as jq writes them.
-    pub fn unseparated(&self) -> Vec<&str> {
+    pub fn split_json_stream(&self) -> Vec<&str> {
         let pieces = yaml::pieces(&self.text);
         let runs = pieces.chunk_by(|_, next| !self.text[next.start..].starts_with('{'));
         runs.map(|run| &self.text[run[0].start..run[run.len() - 1].end]).collect()
     }
 
-    pub(crate) fn folder(&self) -> Option<&Path> {
-        self.folder.as_deref()
+    /// The kind and name of each Kubernetes object in the text. A text that is not YAML has none.
+    pub fn objects(&self) -> Vec<(String, String)> {
+        let identify = |root: &yaml::Node<'_>| {
+            let name = root.get("metadata")?.get_text("name")?;
+            Some((root.get_text("kind")?.to_owned(), name.to_owned()))
+        };
+        yaml::parse(&self.text).unwrap_or_default().iter().filter_map(identify).collect()
     }
 
-    /// Another text under the same name and encoding.
+    /// The permissions that a copy may have at most. See [`privacy::restrict_mode`].
+    pub fn mode(&self) -> u32 {
+        self.mode
+    }
+
+    /// Takes away the permissions that `mode` lacks.
+    pub fn restricted_to(self, mode: u32) -> Self {
+        Self { mode: self.mode & mode, ..self }
+    }
+
+    pub(crate) fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
+    /// Another text with this one's name, path, encoding and permissions.
     pub(crate) fn with_text(&self, text: String) -> Self {
-        Self { mark: self.mark, ..Self::new(self.name.clone(), text) }
+        Self {
+            mark: self.mark,
+            path: self.path.clone(),
+            mode: self.mode,
+            ..Self::new(self.name.clone(), text)
+        }
     }
 
     pub(crate) fn renamed(self, name: String) -> Self {
@@ -151,8 +186,8 @@ impl Source {
         Location { file: self.name.clone(), line, column }
     }
 
-    /// Turns a fault in this text into an error that says where it is.
-    pub(crate) fn blame(&self, problem: Problem) -> anyhow::Error {
+    /// Turns a problem in this text into an error with its file, line and column.
+    pub(crate) fn error_for(&self, problem: Problem) -> anyhow::Error {
         let also =
             problem.also.map(|at| format!(" (see line {})", self.line(at))).unwrap_or_default();
         let error = anyhow!("{}: {}{also}", self.locate(problem.at), problem.message);

@@ -1,6 +1,7 @@
 //! Finds the files to send and their keys, and refuses a set that cannot be sent as it is.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -8,7 +9,8 @@ use bytes::Bytes;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
-use kbake_common::{atomic, reject};
+use kbake_common::progress::Progress;
+use kbake_common::{atomic, privacy, reject};
 use walkdir::{DirEntry, WalkDir};
 
 use super::{Upload, checksum};
@@ -16,17 +18,32 @@ use crate::partial::Partial;
 use crate::store::destination::is_key;
 use crate::store::{Destination, LARGEST_SMALL_FILE};
 
+/// Where other tools keep logins and keys. An image may need these, but a download never does.
+const CREDENTIALS: [&str; 9] = [
+    ".aws",
+    ".azure",
+    ".docker",
+    ".git-credentials",
+    ".gnupg",
+    ".kube",
+    ".netrc",
+    ".npmrc",
+    ".ssh",
+];
+
 /// A file to send.
-pub(super) struct Source {
+pub(super) struct LocalFile {
     pub(super) key: String,
     pub(super) path: PathBuf,
     pub(super) size: u64,
+    /// Who may enter the folders between the user's argument and the file.
+    pub(super) folder_mode: u32,
     /// The checksum file that came with it, and the digest in that.
     pub(super) checksum: Option<(Bytes, Digest)>,
 }
 
-impl Source {
-    /// Where its checksum goes. A checksum file gets none of its own.
+impl LocalFile {
+    /// The key of its checksum file. A checksum file gets none of its own.
     pub(super) fn checksum_key(&self) -> Option<String> {
         (!self.key.ends_with(checksum::SUFFIX)).then(|| format!("{}{}", self.key, checksum::SUFFIX))
     }
@@ -36,13 +53,17 @@ impl Source {
     }
 }
 
-/// The files under `upload`'s paths. Nothing but their checksum files is read.
-pub(super) fn gather(upload: &Upload) -> Result<Vec<Source>> {
-    let mut files = BTreeMap::<String, Source>::new();
+/// Lists the files under `upload`'s paths, and tells `progress` which it leaves out.
+///
+/// Only checksum files are read.
+pub(super) fn gather(upload: &Upload, progress: &dyn Progress) -> Result<Vec<LocalFile>> {
+    let mut files = BTreeMap::<String, LocalFile>::new();
+    let named: Vec<_> = upload.paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
     for path in &upload.paths {
         refuse_nesting(path, &upload.destination)?;
-        for source in walk(path)? {
-            if let Some(first) = files.get(&source.key) {
+        for source in walk(path, &named, progress)? {
+            // A link that the user names can also be found in a folder that they name.
+            if let Some(first) = files.get(&source.key).filter(|first| first.path != source.path) {
                 reject!("{} and {} would both be stored as {}",
                     first.path.display(), source.path.display(), source.key;
                     "upload them to different destinations, or name the folder that holds both");
@@ -60,15 +81,28 @@ pub(super) fn gather(upload: &Upload) -> Result<Vec<Source>> {
         sources.push(source);
     }
     let markers = upload.markers.iter().map(|marker| marker.key().to_owned());
-    refuse_clashes(sources.iter().flat_map(Source::keys).chain(markers).collect())?;
+    refuse_clashes(sources.iter().flat_map(LocalFile::keys).chain(markers).collect())?;
     Ok(sources)
 }
 
-fn walk(root: &Path) -> Result<Vec<Source>> {
+/// The files under `root`. `named` holds the real paths of all the user's arguments.
+fn walk(root: &Path, named: &[PathBuf], progress: &dyn Progress) -> Result<Vec<LocalFile>> {
     let mut found = Vec::new();
-    let is_finished = |entry: &DirEntry| entry.depth() == 0 || !atomic::is_draft(entry.file_name());
+    let is_wanted = |entry: &DirEntry| {
+        if entry.depth() == 0 {
+            return true;
+        }
+        let reason = reason_to_leave_out(entry, named);
+        if let Some(reason) = reason {
+            let path = entry.path().display();
+            progress.warn(&format!(
+                "left out {path}: {reason}; to upload it, name it as a path of its own"
+            ));
+        }
+        reason.is_none() && !atomic::is_draft(entry.file_name())
+    };
     let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
-    for entry in entries.filter_entry(is_finished) {
+    for entry in entries.filter_entry(is_wanted) {
         let entry = entry.map_err(|error| unreadable(&error)).invalid()?;
         let path = entry.path();
         if entry.file_type().is_dir() {
@@ -87,13 +121,37 @@ fn walk(root: &Path) -> Result<Vec<Source>> {
         };
         if !entry.file_name().to_str().is_some_and(Partial::is_named) {
             let size = fs_err::metadata(path)?.len();
-            found.push(Source { key: key.to_owned(), path: path.to_owned(), size, checksum: None });
+            let folder_mode = privacy::readers_below(root, path);
+            found.push(LocalFile {
+                key: key.to_owned(),
+                path: path.to_owned(),
+                size,
+                folder_mode,
+                checksum: None,
+            });
         }
     }
     if found.is_empty() {
-        reject!("{} holds no files", root.display(); "check that the build wrote to this folder");
+        reject!("{} holds no files to upload", root.display(); "check that the build wrote to this folder");
     }
     Ok(found)
+}
+
+/// Why an entry of a folder must not be uploaded along with it, if there is a reason.
+fn reason_to_leave_out(entry: &DirEntry, named: &[PathBuf]) -> Option<&'static str> {
+    let is_secret = |name: &OsStr| {
+        privacy::is_local_only(name) || CREDENTIALS.iter().any(|known| name == *known)
+    };
+    if is_secret(entry.file_name()) {
+        return Some("files of this name hold secrets or version control data");
+    }
+    if !entry.path_is_symlink() {
+        return None;
+    }
+    let target = entry.path().canonicalize().unwrap_or_default();
+    let mut within_arguments = named.iter().filter_map(|root| target.strip_prefix(root).ok());
+    let is_uploaded_anyway = within_arguments.any(|relative| !relative.iter().any(is_secret));
+    (!is_uploaded_anyway).then_some("it is a link to something outside this upload")
 }
 
 fn refuse_half_replaced(folder: &Path) -> Result<()> {
@@ -111,7 +169,7 @@ fn unreadable(error: &walkdir::Error) -> anyhow::Error {
     }
 }
 
-fn read_checksum(file: &Source, key: &str) -> Result<(Bytes, Digest)> {
+fn read_checksum(file: &LocalFile, key: &str) -> Result<(Bytes, Digest)> {
     let bytes = (file.size <= LARGEST_SMALL_FILE).then(|| fs_err::read(&file.path)).transpose()?;
     let parsed = bytes.and_then(|bytes| Some((checksum::parse(&bytes, key)?, bytes)));
     let (digest, bytes) = parsed
@@ -121,7 +179,7 @@ fn read_checksum(file: &Source, key: &str) -> Result<(Bytes, Digest)> {
     Ok((bytes.into(), digest))
 }
 
-/// Each run would otherwise upload what the last one wrote.
+/// Refuses a destination inside `source`, where each run would upload what the last one wrote.
 fn refuse_nesting(source: &Path, destination: &Destination) -> Result<()> {
     let Some(folder) = destination.folder() else { return Ok(()) };
     let folder = std::path::absolute(folder)?;

@@ -1,0 +1,153 @@
+//! What a run reports: the images that it found, and the references that it could not move.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use kbake_common::reference::Reference;
+use serde::Serialize;
+
+use crate::setting_names::{KEEP, MAP};
+
+/// What a run found in its manifests.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Findings {
+    /// Each image once, in order of name.
+    pub images: BTreeSet<FoundImage>,
+    /// How many references moved.
+    pub moved: usize,
+    /// The references that did not move, in the order of the files.
+    pub left_alone: Vec<LeftAlone>,
+    /// The references whose images are missing from `images`, as the manifests do not spell them out.
+    pub incomplete: Vec<Incomplete>,
+}
+
+/// An image that the manifests name.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct FoundImage {
+    /// The reference as the manifests write it.
+    pub source: String,
+    /// Its new name, if it moves.
+    pub destination: Option<String>,
+    /// Whether `source` is already in the registry that the rules move images to.
+    #[serde(skip)]
+    pub already_moved: bool,
+}
+
+impl FoundImage {
+    /// The source and the destination, parsed. `None` if either is not a valid reference.
+    pub fn references(&self) -> Option<(Reference, Option<Reference>)> {
+        let destination = self.destination.as_deref().map(str::parse).transpose();
+        Some((self.source.parse().ok()?, destination.ok()?))
+    }
+}
+
+/// Something that looks like an image reference, and did not move.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct LeftAlone {
+    pub file: String,
+    pub line: usize,
+    pub text: String,
+    pub reason: Reason,
+    pub severity: Severity,
+}
+
+/// A prefix of image names, or a name whose tag another program supplies.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Incomplete {
+    pub file: String,
+    pub line: usize,
+    pub text: String,
+    /// The registry and path that the edited manifest has in its place.
+    pub new_name: String,
+    pub is_prefix: bool,
+}
+
+impl fmt::Display for Incomplete {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, line, text, is_prefix, .. } = self;
+        let why = if *is_prefix {
+            "is a prefix, and another program names the images below it"
+        } else {
+            "has no tag that kbake can read, so another program may supply one"
+        };
+        write!(f, "{file}:{line}: {text} {why}")
+    }
+}
+
+/// How much it matters that a reference did not move. The most serious sorts first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// It is certainly an image, so the cluster would still pull from the old registry.
+    Error,
+    /// It may be an image.
+    Warning,
+    /// Nothing pulls it, or the user's rules do not ask for it to move.
+    Note,
+}
+
+impl Severity {
+    /// An error if `is_certain` that the reference is an image, and otherwise a warning.
+    pub(super) fn error_if(is_certain: bool) -> Self {
+        if is_certain { Self::Error } else { Self::Warning }
+    }
+}
+
+/// Why something that looks like an image reference did not move.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Reason {
+    UnknownHost,
+    NoHost,
+    LabelKey,
+    MappingKey,
+    Shared,
+    Split,
+    Prefix,
+    Placeholder,
+    Pattern,
+    Kustomization,
+    Pushed,
+    Policy,
+    Login,
+    Url,
+    Documentation,
+    Kept,
+    NoRule,
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::UnknownHost => {
+                return write!(f, "its host is not a known registry; if it is one, name it in {MAP}");
+            }
+            Self::NoHost => "it names no registry; if it is an image, write docker.io/NAME:TAG",
+            Self::LabelKey => {
+                "it could be a label key or an API version; if it is an image, give it a tag"
+            }
+            Self::MappingKey => "it is a key of a mapping, and kbake changes only values",
+            Self::Split => {
+                "the name is split over several fields, and kbake cannot find its registry and tag; write all of them in one mapping"
+            }
+            Self::Shared => {
+                "a YAML anchor shares it with other values, which would change too; write it without the anchor"
+            }
+            Self::Prefix => {
+                return write!(f, "it is only a prefix of image names; a {MAP} rule for it moves it");
+            }
+            Self::Placeholder => "it is a placeholder that another tool fills in",
+            Self::Pattern => "it is a pattern that matches images",
+            Self::Kustomization => {
+                "kustomize sets images from it that kbake cannot see; pass kbake the output of `kubectl kustomize`"
+            }
+            Self::Pushed => "it looks like the place that a build pushes to",
+            Self::Policy => "a policy compares images with it; check that the rule still fits",
+            Self::Login => "it stands beside a login, which would be sent to the new registry",
+            Self::Url => "it is a URL or the address of a chart",
+            Self::Documentation => "it is in documentation or a comment",
+            Self::Kept => return write!(f, "{KEEP} covers it"),
+            Self::NoRule => "no option asks for it to move",
+        })
+    }
+}
