@@ -153,6 +153,14 @@ fn a_console_whose_base64_is_wrapped_is_read() {
 }
 
 #[test]
+fn the_most_tags_that_a_user_may_give_leave_room_for_the_trials() {
+    let (aws, sample) = (StandIn::start(), Sample::any().signed_for("amd64"));
+    let tags = (0..35).map(|number| format!("--tag=key{number}=value"));
+    sample.publish(&aws, &[EU, US]).arg("--test").args(tags).succeeds();
+    assert_eq!(sole(&aws, EU).0.tags.len(), 50);
+}
+
+#[test]
 fn an_account_on_the_free_plan_gets_a_type_that_it_may_start() {
     let (aws, test) = published(&Sample::any());
     aws.with(EU, |it| it.is_on_free_plan = true);

@@ -52,7 +52,7 @@ impl BootNeeds {
 
     pub(super) fn of_ami(ami: &Ami) -> Self {
         // An AMI that kbake did not make lacks the tag. ENA is then the best sign that it supports NVMe too.
-        let nvme = ami.tags.get(NVME_TAG).map_or(ami.boot.ena, |value| value == "true");
+        let nvme = ami.image.tags.get(NVME_TAG).map_or(ami.boot.ena, |value| value == "true");
         Self { boot: ami.boot.clone(), nvme }
     }
 }

@@ -17,72 +17,22 @@ pub(super) const UPLOAD_TAG: &str = "kbake:upload";
 /// The tag of a snapshot that kbake copied from another region. Its value is the source AMI's id.
 pub(super) const COPY_TAG: &str = "kbake:copy";
 
+/// An AMI: what every cloud's images have, and what only EC2's do.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Ami {
-    pub(super) id: String,
-    pub(super) name: String,
-    /// EC2's word for the state, such as `pending`.
-    pub(super) state: String,
-    pub(super) failure_reason: Option<String>,
-    pub(super) registered: Option<Timestamp>,
-    pub(super) deprecated: Option<Timestamp>,
-    pub(super) public: bool,
-    /// Whether deregistration protection is on.
-    pub(super) protected: bool,
+    pub(super) image: CloudImage,
     pub(super) boot: BootAttributes,
-    /// The ids of its snapshots. EC2 may not list them while the AMI is pending.
-    pub(super) snapshots: Vec<String>,
-    pub(super) tags: Tags,
+    pub(super) failure_reason: Option<String>,
 }
 
 impl Ami {
-    pub(super) fn is_available(&self) -> bool {
-        self.state == "available"
-    }
-
+    /// Whether EC2 is still making it. A disabled AMI is not ready either, but never becomes so by waiting.
     pub(super) fn is_pending(&self) -> bool {
-        matches!(&*self.state, "pending" | "transient")
+        matches!(&*self.image.state, "pending" | "transient")
     }
 
     pub(super) fn has_failed(&self) -> bool {
-        matches!(&*self.state, "failed" | "error" | "invalid")
-    }
-
-    /// Backup tools and Packer copy kbake's tags to AMIs of the user's own, which have other names.
-    pub(super) fn is_from_kbake(&self) -> bool {
-        self.tags.get(label::NAME) == Some(&self.name)
-    }
-}
-
-impl From<Ami> for CloudImage {
-    fn from(mut ami: Ami) -> Self {
-        if !ami.is_from_kbake() {
-            ami.tags.retain(|key, _| !key.starts_with("kbake"));
-        }
-        let readiness = if ami.is_available() {
-            Readiness::Available
-        } else if ami.has_failed() {
-            Readiness::Failed
-        } else {
-            Readiness::Pending
-        };
-        let Ami {
-            id, name, state, tags, registered, protected, snapshots, public, deprecated, ..
-        } = ami;
-        let pointers = Vec::new();
-        Self {
-            id,
-            name,
-            readiness,
-            state,
-            tags,
-            registered,
-            pointers,
-            protected,
-            snapshots,
-            public,
-            deprecated,
-        }
+        self.image.readiness == Readiness::Failed
     }
 }
 

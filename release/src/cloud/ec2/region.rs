@@ -47,16 +47,6 @@ impl Ec2Region {
     async fn api(&self) -> Result<&Api> {
         self.api.get_or_try_init(|| self.account.api(&self.region)).await
     }
-
-    /// Prepares to make the AMI called `name`, with `tags` as kbake's own tags.
-    async fn start_import<'a>(
-        &'a self,
-        local: &'a LocalImage<'a>,
-        name: &str,
-        tags: Tags,
-    ) -> Result<Import<'a>> {
-        Import::start(self.api().await?, &self.settings, local, name, tags).await
-    }
 }
 
 #[async_trait]
@@ -66,7 +56,7 @@ impl Cloud for Ec2Region {
     }
 
     async fn images(&self) -> Result<Vec<CloudImage>> {
-        Ok(self.api().await?.images(&[]).await?.into_iter().map(CloudImage::from).collect())
+        Ok(self.api().await?.images(&[]).await?.into_iter().map(|ami| ami.image).collect())
     }
 
     async fn check_access(&self) -> Result<()> {
@@ -101,8 +91,9 @@ impl Cloud for Ec2Region {
         name: &str,
         _: &[CloudImage],
     ) -> Result<Option<CloudImage>> {
-        let import = self.start_import(local, name, local.tags(name)).await?;
-        Ok(import.earlier_ami()?.cloned().map(CloudImage::from))
+        let import =
+            Import::start(self.api().await?, &self.settings, local, name, local.tags(name)).await?;
+        Ok(import.earlier_ami()?.cloned())
     }
 
     async fn import(
@@ -111,12 +102,12 @@ impl Cloud for Ec2Region {
         name: &str,
         _: Option<&CloudImage>,
     ) -> Result<CloudImage> {
-        let import = self.start_import(local, name, local.tags(name)).await?;
-        let ami = match import.earlier_ami()? {
-            Some(_) => import.await_earlier_ami().await?,
-            None => import.register(&import.upload().await?).await?,
-        };
-        Ok(ami.into())
+        let import =
+            Import::start(self.api().await?, &self.settings, local, name, local.tags(name)).await?;
+        match import.earlier_ami()? {
+            Some(_) => import.await_earlier_ami().await,
+            None => import.register(&import.upload().await?).await,
+        }
     }
 
     fn blocks_to_upload(&self, image: &Image) -> Option<u64> {
@@ -141,14 +132,22 @@ impl Cloud for Ec2Region {
         let api = self.api().await?;
         let name = tags.get(label::NAME).context("the AMI has lost kbake's tags")?;
         let look = || async {
-            Ok(api.images(&[("name", name)]).await?.into_iter().find(|ami| ami.is_available()))
+            Ok(api
+                .images(&[("name", name)])
+                .await?
+                .into_iter()
+                .find(|ami| ami.image.is_available()))
         };
         let ami = until(LAG, look).await?.with_context(|| format!("EC2 does not list {name}"))?;
         Ok(Box::new(Instances::check(api, &self.settings.trial, &BootNeeds::of_ami(&ami)).await?))
     }
 
     async fn tag(&self, image: &CloudImage, tags: &Tags) -> Result<()> {
-        let ids = Vec::from_iter(image.snapshots.iter().chain([&image.id]).cloned());
+        let mut ids = vec![image.id.clone()];
+        // The snapshots get the user's tags too, but not a trial's, which could take them past the limit of 50.
+        if tags.keys().all(|key| self.users_tags.contains_key(key)) {
+            ids.extend_from_slice(&image.snapshots);
+        }
         self.api().await?.tag(&ids, tags).await
     }
 
@@ -174,7 +173,7 @@ impl Cloud for Ec2Region {
             None => Vec::new(),
             // A parameter whose AMI has been deregistered leads nowhere, and may be replaced.
             Some(id) if id.starts_with("ami-") => {
-                Vec::from_iter(api.image(&id).await?.map(CloudImage::from))
+                Vec::from_iter(api.image(&id).await?.map(|ami| ami.image))
             }
             // The value may be a secret, so it must not reach a message.
             Some(_) => vec![CloudImage {
@@ -238,12 +237,11 @@ impl Copier for Ec2Region {
     ) -> Result<CloudImage> {
         let name = self.settings.ami_name(&local.options.image);
         let tags = local.tags_in_state(&name, TrialState::NotRequested);
-        let import = self.start_import(local, &name, tags).await?;
-        let ami = match import.earlier_ami()? {
-            Some(_) => import.await_earlier_ami().await?,
-            None => import.copy_from(source, &image.id).await?,
-        };
-        Ok(ami.into())
+        let import = Import::start(self.api().await?, &self.settings, local, &name, tags).await?;
+        match import.earlier_ami()? {
+            Some(_) => import.await_earlier_ami().await,
+            None => import.copy_from(source, &image.id).await,
+        }
     }
 }
 
@@ -258,6 +256,8 @@ impl Renamer for Ec2Region {
         tags: &Tags,
     ) -> Result<CloudImage> {
         let snapshot = tested.snapshots.first().context("the tested AMI has no snapshot")?;
-        Ok(self.start_import(local, name, tags.clone()).await?.register(snapshot).await?.into())
+        let api = self.api().await?;
+        let import = Import::start(api, &self.settings, local, name, tags.clone()).await?;
+        import.register(snapshot).await
     }
 }

@@ -75,6 +75,6 @@ pub(super) async fn snapshots_without_ami(api: &Api) -> Result<Vec<CloudImage>> 
 
 /// A pending AMI may not list its snapshot yet, so the name that the snapshot was made for counts too.
 fn may_use(ami: &Ami, snapshot: &Snapshot) -> bool {
-    ami.snapshots.contains(&snapshot.id)
-        || ami.is_pending() && snapshot.tags.get(label::NAME) == Some(&ami.name)
+    ami.image.snapshots.contains(&snapshot.id)
+        || ami.is_pending() && snapshot.tags.get(label::NAME) == Some(&ami.image.name)
 }

@@ -196,10 +196,14 @@ fn share(region: &mut Region, id: &str, query: &mut Query) -> Answer<()> {
 fn tag(region: &mut Region, query: &mut Query) -> Answer {
     let tags = query.tags("Tag")?;
     for id in query.list("ResourceId") {
-        match id.starts_with("ami-") {
-            true => find(region, &id)?.tags.extend(tags.clone()),
-            false => snapshots::find(region, &id)?.tags.extend(tags.clone()),
-        }
+        let all = if id.starts_with("ami-") {
+            &mut find(region, &id)?.tags
+        } else {
+            &mut snapshots::find(region, &id)?.tags
+        };
+        let added = tags.keys().filter(|key| !all.contains_key(*key)).count();
+        require(all.len() + added <= 50, "TagLimitExceeded", "a resource has at most 50 tags")?;
+        all.extend(tags.clone());
     }
     Ok(text("return", true))
 }

@@ -14,14 +14,14 @@ use crate::cloud::ec2::model::InstanceType;
 impl Api {
     /// Whether the account has opted in to each region of the partition. A failure gives `None` and is
     /// not retried, because the region that is asked may itself be closed or not exist.
-    pub(in crate::cloud::ec2) async fn regions(&self) -> Option<BTreeMap<String, bool>> {
+    pub(crate) async fn regions(&self) -> Option<BTreeMap<String, bool>> {
         let call = Box::pin(self.ec2.describe_regions().all_regions(true).send());
         let regions = self.sdk.attempt(call).await.ok()?.ok()?.regions?.into_iter();
         let is_open = |status: Option<String>| status.as_deref() != Some("not-opted-in");
         regions.map(|region| Some((region.region_name?, is_open(region.opt_in_status)))).collect()
     }
 
-    pub(in crate::cloud::ec2) async fn encrypts_by_default(&self) -> Result<bool> {
+    pub(crate) async fn encrypts_by_default(&self) -> Result<bool> {
         let send = || self.ec2.get_ebs_encryption_by_default().send();
         let ask = || async {
             let reply = self.call("ec2:GetEbsEncryptionByDefault", send).await?;
@@ -31,7 +31,7 @@ impl Api {
     }
 
     /// Whether AWS manages `key`. With no key, it asks that of the region's default key for EBS.
-    pub(in crate::cloud::ec2) async fn is_managed_by_aws(&self, key: Option<&str>) -> Result<bool> {
+    pub(crate) async fn is_managed_by_aws(&self, key: Option<&str>) -> Result<bool> {
         let send = || self.ec2.get_ebs_default_kms_key_id().send();
         let key = match key {
             Some(key) => Some(key.to_owned()),
@@ -46,19 +46,19 @@ impl Api {
         Ok(manager == Some(KeyManagerType::Aws))
     }
 
-    pub(in crate::cloud::ec2) async fn blocks_public_images(&self) -> Result<bool> {
+    pub(crate) async fn blocks_public_images(&self) -> Result<bool> {
         let send = || self.ec2.get_image_block_public_access_state().send();
         let reply = self.call("ec2:GetImageBlockPublicAccessState", send).await?;
         Ok(text_of(reply.image_block_public_access_state) != "unblocked")
     }
 
-    pub(in crate::cloud::ec2) async fn blocks_public_snapshots(&self) -> Result<bool> {
+    pub(crate) async fn blocks_public_snapshots(&self) -> Result<bool> {
         let send = || self.ec2.get_snapshot_block_public_access_state().send();
         let reply = self.call("ec2:GetSnapshotBlockPublicAccessState", send).await?;
         Ok(text_of(reply.state) != "unblocked")
     }
 
-    pub(in crate::cloud::ec2) async fn instance_types(&self) -> Result<Vec<InstanceType>> {
+    pub(crate) async fn instance_types(&self) -> Result<Vec<InstanceType>> {
         let call = self.ec2.describe_instance_types().max_results(PAGE);
         let send = |token| call.clone().set_next_token(token).send();
         let found = self
@@ -67,9 +67,7 @@ impl Api {
     }
 
     /// The instance types that each zone offers.
-    pub(in crate::cloud::ec2) async fn offerings(
-        &self,
-    ) -> Result<BTreeMap<String, BTreeSet<String>>> {
+    pub(crate) async fn offerings(&self) -> Result<BTreeMap<String, BTreeSet<String>>> {
         let call = self.ec2.describe_instance_type_offerings().max_results(1000);
         let call = call.location_type(LocationType::AvailabilityZone);
         let send = |token| call.clone().set_next_token(token).send();

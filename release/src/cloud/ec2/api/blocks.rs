@@ -20,8 +20,8 @@ const SNAPSHOT_CLOSED: [&str; 3] = [UNKNOWN, "ConflictException", "ValidationExc
 
 /// EBS has refused a write to a snapshot, which may be too new, complete already, failed or deleted.
 pub(in crate::cloud::ec2) struct BlockRefusal {
-    pub(in crate::cloud::ec2) is_unknown_snapshot: bool,
-    pub(in crate::cloud::ec2) error: anyhow::Error,
+    pub(crate) is_unknown_snapshot: bool,
+    pub(crate) error: anyhow::Error,
 }
 
 impl From<ExpectedRefusal> for BlockRefusal {
@@ -32,7 +32,7 @@ impl From<ExpectedRefusal> for BlockRefusal {
 
 impl Api {
     /// Starts an empty snapshot, and returns its id.
-    pub(in crate::cloud::ec2) async fn start_snapshot(
+    pub(crate) async fn start_snapshot(
         &self,
         spec: &AmiSpec,
         tags: &Tags,
@@ -49,7 +49,7 @@ impl Api {
         reply.snapshot_id.context("EBS's reply names no snapshot")
     }
 
-    pub(in crate::cloud::ec2) async fn put_block(
+    pub(crate) async fn put_block(
         &self,
         snapshot: &str,
         index: u32,
@@ -70,7 +70,7 @@ impl Api {
     }
 
     /// Asks EBS to finish the snapshot if its blocks, in their order, have these `digests`.
-    pub(in crate::cloud::ec2) async fn complete_snapshot(
+    pub(crate) async fn complete_snapshot(
         &self,
         snapshot: &str,
         digests: &[Digest],

@@ -10,8 +10,9 @@ use aws_sdk_ec2::types::{
 use jiff::Timestamp;
 
 use super::{Api, from_tags, text_of, to_filters, to_tags};
+use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::ec2::model::{Ami, AmiSpec, BootAttributes, COPY_TAG, EVERYONE, Grantees};
-use crate::cloud::label::Tags;
+use crate::cloud::label::{self, Tags};
 
 /// The root volume's least size in gibibytes. A smaller image grows to fill it, which leaves room for pods.
 const SMALLEST_VOLUME: i32 = 8;
@@ -25,7 +26,7 @@ const ABSENT: [&str; 2] = ["InvalidAMIID.NotFound", "InvalidAMIID.Unavailable"];
 
 impl Api {
     /// The account's own images that match `filters`.
-    pub(in crate::cloud::ec2) async fn images(&self, filters: &[(&str, &str)]) -> Result<Vec<Ami>> {
+    pub(crate) async fn images(&self, filters: &[(&str, &str)]) -> Result<Vec<Ami>> {
         let call = self.ec2.describe_images().owners("self").set_filters(to_filters(filters));
         let call = call.include_deprecated(true).include_disabled(true).max_results(1000);
         let send = |token| call.clone().set_next_token(token).send();
@@ -35,7 +36,7 @@ impl Api {
     }
 
     /// The image with this id, whichever account owns it.
-    pub(in crate::cloud::ec2) async fn image(&self, id: &str) -> Result<Option<Ami>> {
+    pub(crate) async fn image(&self, id: &str) -> Result<Option<Ami>> {
         let call = self.ec2.describe_images().image_ids(id).include_disabled(true);
         let reply =
             self.call_expecting("ec2:DescribeImages", &ABSENT, || call.clone().send()).await?;
@@ -43,11 +44,7 @@ impl Api {
     }
 
     /// Returns the new image's id, or `None` if the name is taken, perhaps by an attempt whose reply was lost.
-    pub(in crate::cloud::ec2) async fn register(
-        &self,
-        spec: &AmiSpec,
-        snapshot: &str,
-    ) -> Result<Option<String>> {
+    pub(crate) async fn register(&self, spec: &AmiSpec, snapshot: &str) -> Result<Option<String>> {
         let AmiSpec { name, description, boot, gibibytes, .. } = spec;
         let size = SMALLEST_VOLUME.max(*gibibytes);
         let volume = EbsBlockDevice::builder().snapshot_id(snapshot).volume_size(size);
@@ -82,7 +79,7 @@ impl Api {
     }
 
     /// Returns the copy's id, or `None` while the region is at its limit of concurrent copies.
-    pub(in crate::cloud::ec2) async fn copy(
+    pub(crate) async fn copy(
         &self,
         spec: &AmiSpec,
         (region, source): (&str, &str),
@@ -108,37 +105,30 @@ impl Api {
         }
     }
 
-    pub(in crate::cloud::ec2) async fn deregister(&self, id: &str) -> Result<()> {
+    pub(crate) async fn deregister(&self, id: &str) -> Result<()> {
         let send = || self.ec2.deregister_image().image_id(id).send();
         self.call_expecting("ec2:DeregisterImage", &ABSENT, send).await.map(drop)
     }
 
-    pub(in crate::cloud::ec2) async fn deprecate(&self, id: &str, time: Timestamp) -> Result<()> {
+    pub(crate) async fn deprecate(&self, id: &str, time: Timestamp) -> Result<()> {
         let call = self.ec2.enable_image_deprecation().image_id(id);
         let call = call.deprecate_at(DateTime::from_secs(time.as_second()));
         self.call("ec2:EnableImageDeprecation", || call.clone().send()).await.map(drop)
     }
 
     /// The other accounts and organisations that may launch the image.
-    pub(in crate::cloud::ec2) async fn launch_permissions(&self, id: &str) -> Result<Grantees> {
+    pub(crate) async fn launch_permissions(&self, id: &str) -> Result<Grantees> {
         let call = self.ec2.describe_image_attribute().image_id(id);
         let call = call.attribute(ImageAttributeName::LaunchPermission);
         let reply = self.call("ec2:DescribeImageAttribute", || call.clone().send()).await?;
-        let member = |permission: LaunchPermission| {
-            let named = permission
-                .user_id
-                .or(permission.organization_arn)
-                .or(permission.organizational_unit_arn);
-            named.unwrap_or_else(|| text_of(permission.group))
+        let member = |grant: LaunchPermission| {
+            let named = grant.user_id.or(grant.organization_arn).or(grant.organizational_unit_arn);
+            named.unwrap_or_else(|| text_of(grant.group))
         };
         Ok(reply.launch_permissions.into_iter().flatten().map(member).collect())
     }
 
-    pub(in crate::cloud::ec2) async fn share_image(
-        &self,
-        id: &str,
-        grantees: &Grantees,
-    ) -> Result<()> {
+    pub(crate) async fn share_image(&self, id: &str, grantees: &Grantees) -> Result<()> {
         let mut change = LaunchPermissionModifications::builder();
         for member in grantees {
             let permission = LaunchPermission::builder();
@@ -174,24 +164,35 @@ fn ami(image: Image) -> Option<Ami> {
         None => (architecture != "arm64", architecture == "arm64"),
     };
     let (ena, imdsv2) = (image.ena_support == Some(true), image.imds_support.is_some());
-    let devices = image.block_device_mappings.into_iter().flatten();
-    let ami = Ami {
-        id: image.image_id?,
-        name: image.name.unwrap_or_default(),
-        state: text_of(image.state),
-        failure_reason: image.state_reason.and_then(|reason| reason.message),
-        registered: image.creation_date.and_then(|time| time.parse().ok()),
-        deprecated: image.deprecation_time.and_then(|time| time.parse().ok()),
-        public: image.public == Some(true),
-        protected: image
-            .deregistration_protection
-            .is_some_and(|protection| protection != "disabled"),
-        boot: BootAttributes { architecture, bios, uefi, ena, imdsv2 },
-        snapshots: devices
-            .filter_map(|device| device.ebs?.snapshot_id)
-            .filter(|id| !id.is_empty())
-            .collect(),
-        tags: from_tags(image.tags),
+    let (name, state) = (text_of(image.name), text_of(image.state));
+    let readiness = match &*state {
+        "deregistered" => return None,
+        "available" => Readiness::Available,
+        "failed" | "error" | "invalid" => Readiness::Failed,
+        _ => Readiness::Pending,
     };
-    (ami.state != "deregistered").then_some(ami)
+    let mut tags = from_tags(image.tags);
+    // Backup tools and Packer copy kbake's tags to AMIs of the user's own, which have other names.
+    if tags.get(label::NAME) != Some(&name) {
+        tags.retain(|key, _| !key.starts_with("kbake"));
+    }
+    let devices = image.block_device_mappings.into_iter().flatten();
+    let snapshots = devices.filter_map(|device| device.ebs?.snapshot_id);
+    Some(Ami {
+        image: CloudImage {
+            id: image.image_id?,
+            name,
+            readiness,
+            state,
+            tags,
+            registered: image.creation_date.and_then(|time| time.parse().ok()),
+            pointers: Vec::new(),
+            protected: image.deregistration_protection.is_some_and(|mode| mode != "disabled"),
+            snapshots: snapshots.filter(|id| !id.is_empty()).collect(),
+            public: image.public == Some(true),
+            deprecated: image.deprecation_time.and_then(|time| time.parse().ok()),
+        },
+        boot: BootAttributes { architecture, bios, uefi, ena, imdsv2 },
+        failure_reason: image.state_reason.and_then(|reason| reason.message),
+    })
 }

@@ -40,39 +40,33 @@ const OBSTACLES: [(&str, &str); 3] = [
 const UNKNOWN: [&str; 1] = ["InvalidInstanceID.NotFound"];
 
 pub(in crate::cloud::ec2) struct Subnet {
-    pub(in crate::cloud::ec2) id: String,
-    pub(in crate::cloud::ec2) zone: String,
-    pub(in crate::cloud::ec2) vpc: String,
+    pub(crate) id: String,
+    pub(crate) zone: String,
+    pub(crate) vpc: String,
 }
 
 /// One combination of instance type and subnet to ask for.
 pub(in crate::cloud::ec2) struct Placement {
-    pub(in crate::cloud::ec2) instance_type: String,
-    pub(in crate::cloud::ec2) subnet: String,
-    pub(in crate::cloud::ec2) security_groups: Vec<String>,
-    pub(in crate::cloud::ec2) spot: bool,
+    pub(crate) instance_type: String,
+    pub(crate) subnet: String,
+    pub(crate) security_groups: Vec<String>,
+    pub(crate) spot: bool,
 }
 
 impl Api {
-    pub(in crate::cloud::ec2) async fn subnets(&self, filter: (&str, &str)) -> Result<Vec<Subnet>> {
+    pub(crate) async fn subnets(&self, filter: (&str, &str)) -> Result<Vec<Subnet>> {
         let call = self.ec2.describe_subnets().set_filters(to_filters(&[filter])).max_results(PAGE);
         let send = |token| call.clone().set_next_token(token).send();
-        let found =
-            self.list("ec2:DescribeSubnets", send, |page| (page.subnets, page.next_token)).await?;
-        Ok(found
-            .into_iter()
-            .filter_map(|subnet| {
-                Some(Subnet {
-                    id: subnet.subnet_id?,
-                    zone: subnet.availability_zone?,
-                    vpc: subnet.vpc_id?,
-                })
-            })
-            .collect())
+        let found = self.list("ec2:DescribeSubnets", send, |page| (page.subnets, page.next_token));
+        let convert = |subnet: aws_sdk_ec2::types::Subnet| {
+            let (id, zone) = subnet.subnet_id.zip(subnet.availability_zone)?;
+            Some(Subnet { id, zone, vpc: subnet.vpc_id? })
+        };
+        Ok(found.await?.into_iter().filter_map(convert).collect())
     }
 
     /// The VPC of each of these security groups that exists, or `None` if the credentials may not ask.
-    pub(in crate::cloud::ec2) async fn security_groups(
+    pub(crate) async fn security_groups(
         &self,
         ids: &[String],
     ) -> Result<Option<BTreeMap<String, String>>> {
@@ -88,7 +82,7 @@ impl Api {
     }
 
     /// Returns the instance's id, or EC2's error code if another placement is worth trying.
-    pub(in crate::cloud::ec2) async fn run_instance(
+    pub(crate) async fn run_instance(
         &self,
         launch: &Launch,
         placement: &Placement,
@@ -129,43 +123,33 @@ impl Api {
         }
     }
 
-    async fn find_instances(&self, filter: (&str, &str)) -> Result<Vec<Instance>> {
-        let call =
-            self.ec2.describe_instances().set_filters(to_filters(&[filter])).max_results(PAGE);
+    /// The instances that match `filters`, including those that were terminated lately.
+    pub(super) async fn find_instances(&self, filters: &[(&str, &str)]) -> Result<Vec<Instance>> {
+        let call = self.ec2.describe_instances().set_filters(to_filters(filters)).max_results(PAGE);
         let send = |token| call.clone().set_next_token(token).send();
-        let found = self
-            .list("ec2:DescribeInstances", send, |page| (page.reservations, page.next_token))
-            .await?;
-        Ok(found
-            .into_iter()
-            .flat_map(|reservation| reservation.instances.unwrap_or_default())
-            .collect())
+        let groups =
+            self.list("ec2:DescribeInstances", send, |page| (page.reservations, page.next_token));
+        Ok(groups.await?.into_iter().filter_map(|group| group.instances).flatten().collect())
     }
 
     /// The instances of trials that are not terminated or shutting down.
-    pub(in crate::cloud::ec2) async fn trial_instances(&self) -> Result<Vec<Machine>> {
-        let live = self
-            .find_instances(("tag-key", MARK))
-            .await?
-            .into_iter()
-            .filter(|instance| !is_ending(instance));
-        Ok(live
-            .filter_map(|instance| {
-                Some(Machine {
-                    id: instance.instance_id?,
-                    name: from_tags(instance.tags).remove(MARK)?,
-                })
-            })
-            .collect())
+    pub(crate) async fn trial_instances(&self) -> Result<Vec<Machine>> {
+        let mut instances = self.find_instances(&[("tag-key", MARK)]).await?;
+        instances.retain(|instance| !is_ending(instance));
+        let convert = |instance: Instance| {
+            let name = from_tags(instance.tags).remove(MARK)?;
+            Some(Machine { id: instance.instance_id?, name })
+        };
+        Ok(instances.into_iter().filter_map(convert).collect())
     }
 
     /// Why the instance has ended, if it has.
-    pub(in crate::cloud::ec2) async fn why_ended(&self, id: &str) -> Result<Option<String>> {
-        let ended = self.find_instances(("instance-id", id)).await?.pop().filter(is_ending);
+    pub(crate) async fn why_ended(&self, id: &str) -> Result<Option<String>> {
+        let ended = self.find_instances(&[("instance-id", id)]).await?.pop().filter(is_ending);
         Ok(ended.map(|instance| text_of(instance.state_reason.and_then(|reason| reason.message))))
     }
 
-    pub(in crate::cloud::ec2) async fn console(&self, id: &str) -> Result<String> {
+    pub(crate) async fn console(&self, id: &str) -> Result<String> {
         // Only Nitro instances support `latest`. The others show their output some minutes after the boot.
         for latest in [Some(true), None] {
             let send = || self.ec2.get_console_output().instance_id(id).set_latest(latest).send();
@@ -186,15 +170,14 @@ impl Api {
     }
 
     /// Terminates the instance, which deletes its volume. Returns `false` if EC2 does not know the instance.
-    pub(in crate::cloud::ec2) async fn terminate(&self, id: &str) -> Result<bool> {
+    pub(crate) async fn terminate(&self, id: &str) -> Result<bool> {
         let send = || self.ec2.terminate_instances().instance_ids(id).send();
         Ok(self.call_expecting("ec2:TerminateInstances", &UNKNOWN, send).await?.is_ok())
     }
 }
 
-fn is_ending(instance: &Instance) -> bool {
-    matches!(
-        &*text_of(instance.state().and_then(|state| state.name())),
-        "shutting-down" | "terminated"
-    )
+/// Whether the instance is terminated or about to be. It can then never run again.
+pub(super) fn is_ending(instance: &Instance) -> bool {
+    let state = text_of(instance.state().and_then(|state| state.name()));
+    state == "shutting-down" || state == "terminated"
 }

@@ -1,8 +1,8 @@
 //! The calls that tell which images machines run on, or would be started from.
 
 use anyhow::Result;
-use aws_sdk_ec2::types::InstanceStateName;
 
+use super::instances::is_ending;
 use super::{Api, PAGE};
 
 /// EC2's codes for a `resolve:ssm:` alias whose parameter is gone, or holds no image.
@@ -10,22 +10,13 @@ const DANGLING: [&str; 2] = ["SsmInvalidParameter", "SsmParameterNotFound"];
 
 impl Api {
     /// A pair of image id and instance id for each instance that is not terminated.
-    pub(in crate::cloud::ec2) async fn instances(&self) -> Result<Vec<(String, String)>> {
-        let send =
-            |token| self.ec2.describe_instances().max_results(PAGE).set_next_token(token).send();
-        let found =
-            self.list("ec2:DescribeInstances", send, |page| (page.reservations, page.next_token));
-        let instances = found
-            .await?
-            .into_iter()
-            .flat_map(|reservation| reservation.instances.unwrap_or_default());
-        let live = instances.filter(|instance| {
-            instance.state().and_then(|state| state.name()) != Some(&InstanceStateName::Terminated)
-        });
+    pub(crate) async fn instances(&self) -> Result<Vec<(String, String)>> {
+        let live =
+            self.find_instances(&[]).await?.into_iter().filter(|instance| !is_ending(instance));
         Ok(live.filter_map(|instance| instance.image_id.zip(instance.instance_id)).collect())
     }
 
-    pub(in crate::cloud::ec2) async fn launch_templates(&self) -> Result<Vec<String>> {
+    pub(crate) async fn launch_templates(&self) -> Result<Vec<String>> {
         let call = self.ec2.describe_launch_templates().max_results(PAGE);
         let send = |token| call.clone().set_next_token(token).send();
         let found = self.list("ec2:DescribeLaunchTemplates", send, |page| {
@@ -35,7 +26,7 @@ impl Api {
     }
 
     /// The images and snapshots that any version of a launch template names, even through SSM.
-    pub(in crate::cloud::ec2) async fn named_by_template(&self, id: &str) -> Result<Vec<String>> {
+    pub(crate) async fn named_by_template(&self, id: &str) -> Result<Vec<String>> {
         let call = self.ec2.describe_launch_template_versions().launch_template_id(id);
         let send = |token| call.clone().max_results(PAGE).set_next_token(token).send();
         let versions = self.list("ec2:DescribeLaunchTemplateVersions", send, |page| {
@@ -67,9 +58,7 @@ impl Api {
     }
 
     /// The id of each image and snapshot that a launch configuration names, paired with that configuration.
-    pub(in crate::cloud::ec2) async fn launch_configurations(
-        &self,
-    ) -> Result<Vec<(String, String)>> {
+    pub(crate) async fn launch_configurations(&self) -> Result<Vec<(String, String)>> {
         let action = "autoscaling:DescribeLaunchConfigurations";
         let call = self.autoscaling.describe_launch_configurations().max_records(PAGE);
         let send = |token| call.clone().set_next_token(token).send();

@@ -11,21 +11,21 @@ const IMAGE: &str = "aws:ec2:image";
 const MOST_PER_CALL: usize = 10;
 
 impl Api {
-    pub(in crate::cloud::ec2) async fn parameter(&self, name: &str) -> Result<Option<String>> {
+    pub(crate) async fn parameter(&self, name: &str) -> Result<Option<String>> {
         let send = || self.ssm.get_parameter().name(name).send();
         let reply = self.call_expecting("ssm:GetParameter", &["ParameterNotFound"], send).await?;
         Ok(reply.ok().and_then(|reply| reply.parameter?.value))
     }
 
     /// SSM validates the image after it has answered, so success does not mean that the value was stored.
-    pub(in crate::cloud::ec2) async fn put_parameter(&self, name: &str, ami: &str) -> Result<()> {
+    pub(crate) async fn put_parameter(&self, name: &str, ami: &str) -> Result<()> {
         let call = self.ssm.put_parameter().name(name).value(ami).overwrite(true);
         let call = call.r#type(ParameterType::String).data_type(IMAGE);
         self.call("ssm:PutParameter", || call.clone().send()).await.map(drop)
     }
 
     /// The name and value of every parameter that is not encrypted, as any of them may hold an AMI's id.
-    pub(in crate::cloud::ec2) async fn text_parameters(&self) -> Result<Vec<(String, String)>> {
+    pub(crate) async fn text_parameters(&self) -> Result<Vec<(String, String)>> {
         let filter = ParameterStringFilter::builder().key("Type").option("Equals");
         let filter = filter.values("String").values("StringList").build()?;
         let call = self.ssm.describe_parameters().parameter_filters(filter).max_results(50);

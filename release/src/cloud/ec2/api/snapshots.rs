@@ -17,10 +17,7 @@ const IN_USE: &str = "InvalidSnapshot.InUse";
 
 impl Api {
     /// The account's own snapshots that match `filters`.
-    pub(in crate::cloud::ec2) async fn snapshots(
-        &self,
-        filters: &[(&str, &str)],
-    ) -> Result<Vec<Snapshot>> {
+    pub(crate) async fn snapshots(&self, filters: &[(&str, &str)]) -> Result<Vec<Snapshot>> {
         let call = self.ec2.describe_snapshots().owner_ids("self").set_filters(to_filters(filters));
         let send = |token| call.clone().max_results(PAGE).set_next_token(token).send();
         let found =
@@ -28,13 +25,13 @@ impl Api {
         Ok(found.await?.into_iter().filter_map(snapshot).collect())
     }
 
-    pub(in crate::cloud::ec2) async fn snapshot(&self, id: &str) -> Result<Option<Snapshot>> {
+    pub(crate) async fn snapshot(&self, id: &str) -> Result<Option<Snapshot>> {
         let send = || self.ec2.describe_snapshots().snapshot_ids(id).send();
         let reply = self.call_expecting("ec2:DescribeSnapshots", &ABSENT, send).await?;
         Ok(reply.ok().and_then(|reply| reply.snapshots?.pop()).and_then(snapshot))
     }
 
-    pub(in crate::cloud::ec2) async fn delete_snapshot(&self, id: &str) -> Result<()> {
+    pub(crate) async fn delete_snapshot(&self, id: &str) -> Result<()> {
         let send = || self.ec2.delete_snapshot().snapshot_id(id).send();
         // EC2 takes a while to notice that the snapshot's image has been deregistered.
         let is_deleted = || async {
@@ -47,7 +44,7 @@ impl Api {
     }
 
     /// The other accounts that may make a volume or a copy of the snapshot.
-    pub(in crate::cloud::ec2) async fn volume_permissions(&self, id: &str) -> Result<Grantees> {
+    pub(crate) async fn volume_permissions(&self, id: &str) -> Result<Grantees> {
         let call = self.ec2.describe_snapshot_attribute().snapshot_id(id);
         let call = call.attribute(SnapshotAttributeName::CreateVolumePermission);
         let reply = self.call("ec2:DescribeSnapshotAttribute", || call.clone().send()).await?;
@@ -57,11 +54,7 @@ impl Api {
         Ok(reply.create_volume_permissions.into_iter().flatten().map(member).collect())
     }
 
-    pub(in crate::cloud::ec2) async fn share_snapshot(
-        &self,
-        id: &str,
-        grantees: &Grantees,
-    ) -> Result<()> {
+    pub(crate) async fn share_snapshot(&self, id: &str, grantees: &Grantees) -> Result<()> {
         let mut change = CreateVolumePermissionModifications::builder();
         for member in grantees {
             change = change.add(match member.as_str() {

@@ -5,7 +5,7 @@ use kbake_common::fail;
 
 use crate::cloud::ec2::api::Api;
 use crate::cloud::ec2::model::{Ami, AmiSpec, BLOCKS_TAG, BootAttributes, Snapshot, UPLOAD_TAG};
-use crate::cloud::label::{self, Label};
+use crate::cloud::label;
 use crate::setting_names::NAME;
 
 /// What a region already has for one AMI.
@@ -46,12 +46,13 @@ impl Existing {
     pub(super) fn ami(&self, wanted: &AmiSpec) -> Result<Option<&Ami>> {
         for ami in &self.amis {
             if let Some(difference) = self.difference(ami, wanted) {
-                fail!("the name {:?} belongs to {}, which {difference}", ami.name, ami.id;
+                fail!("the name {:?} belongs to {}, which {difference}", ami.image.name, ami.image.id;
                     "give another {NAME}, or deregister that image");
             }
         }
         let usable = self.amis.iter().filter(|ami| !ami.has_failed());
-        Ok(usable.min_by_key(|ami| (!ami.is_available(), ami.registered, &ami.id)))
+        Ok(usable
+            .min_by_key(|ami| (!ami.image.is_available(), ami.image.registered, &ami.image.id)))
     }
 
     /// The snapshot to reuse or resume: of those with the same blocks and encryption, the one that has got furthest.
@@ -71,8 +72,8 @@ impl Existing {
 
     /// kbake's snapshots that are not `in_use` by the available AMI `id`, and that no other working AMI may use.
     pub(super) fn spare_snapshots(&self, id: &str, in_use: &[String]) -> Vec<&Snapshot> {
-        let others = self.amis.iter().filter(|ami| ami.id != id && !ami.has_failed());
-        let lists = Vec::from_iter(others.map(|ami| &ami.snapshots[..]).chain([in_use]));
+        let others = self.amis.iter().filter(|ami| ami.image.id != id && !ami.has_failed());
+        let lists = Vec::from_iter(others.map(|ami| &ami.image.snapshots[..]).chain([in_use]));
         let is_spare = |snapshot: &&Snapshot| {
             // An AMI that lists no snapshot yet may turn out to use any.
             let may_be_in = |list: &&[String]| list.is_empty() || list.contains(&snapshot.id);
@@ -83,22 +84,22 @@ impl Existing {
 
     /// How `ami` differs from what is `wanted`, worded to follow "which".
     fn difference(&self, ami: &Ami, wanted: &AmiSpec) -> Option<&'static str> {
-        let differs = |key| ami.tags.get(key) != wanted.tags.get(key);
+        let differs = |key| ami.image.tags.get(key) != wanted.tags.get(key);
         let wants_all_blocks = wanted.tags.get(BLOCKS_TAG).is_some_and(|blocks| blocks == "all");
         // kbake 0.2.0 also allowed BIOS for a signed image, and such an AMI is still reused.
         let boot =
             BootAttributes { bios: ami.boot.bios && !wanted.secure_boot, ..ami.boot.clone() };
         let mut snapshots =
-            self.snapshots.iter().filter(|snapshot| ami.snapshots.contains(&snapshot.id));
+            self.snapshots.iter().filter(|snapshot| ami.image.snapshots.contains(&snapshot.id));
         Some(match () {
-            () if !ami.is_from_kbake() => "kbake did not make",
-            () if Label::read(&ami.tags).is_none() => "has the tags of a newer kbake",
+            () if !ami.image.tags.contains_key(label::DIGEST) => "kbake did not make",
+            () if ami.image.label().is_none() => "has the tags of a newer kbake",
             () if differs(label::DIGEST) => "has other content",
             () if ami.has_failed() => return None,
-            () if !ami.is_available() && !ami.is_pending() => "is disabled",
+            () if !ami.image.is_available() && !ami.is_pending() => "is disabled",
             () if differs(BLOCKS_TAG) && wants_all_blocks => "lacks the free blocks",
             // A copy shows its attributes only once it is available, and is compared again then.
-            () if ami.is_available() && boot != wanted.boot => {
+            () if ami.image.is_available() && boot != wanted.boot => {
                 "has another architecture, boot mode, ENA or IMDS setting"
             }
             () if snapshots.any(|snapshot| !self.is_encrypted_as(snapshot, wanted)) => {
@@ -122,6 +123,7 @@ mod tests {
     use kbake_common::digest::Digest;
 
     use super::*;
+    use crate::cloud::cloud_image::{CloudImage, Readiness};
 
     fn snapshot(id: &str, state: &str, key: Option<&str>) -> Snapshot {
         Snapshot {
@@ -170,19 +172,16 @@ mod tests {
 
     #[test]
     fn no_snapshot_is_spare_while_an_ami_may_use_it() {
-        let spare_beside = |state: &str, snapshots: &[&str]| {
-            let twin = Ami {
-                id: "twin".into(),
-                state: state.into(),
-                snapshots: snapshots.iter().map(|&id| id.into()).collect(),
-                ..Ami::default()
-            };
+        let spare_beside = |readiness, snapshots: &[&str]| {
+            let snapshots = snapshots.iter().map(|&id| id.into()).collect();
+            let image = CloudImage { readiness, snapshots, ..CloudImage::default() };
+            let twin = Ami { image, ..Ami::default() };
             let snapshots = vec![snapshot("a", "completed", None), snapshot("b", "pending", None)];
             let existing = Existing { amis: vec![twin], snapshots, ..Existing::default() };
             existing.spare_snapshots("ours", &["a".into()]).len()
         };
-        assert_eq!(spare_beside("failed", &["b"]), 1);
-        assert_eq!(spare_beside("available", &["b"]), 0);
-        assert_eq!(spare_beside("pending", &[]), 0);
+        assert_eq!(spare_beside(Readiness::Failed, &["b"]), 1);
+        assert_eq!(spare_beside(Readiness::Available, &["b"]), 0);
+        assert_eq!(spare_beside(Readiness::Pending, &[]), 0);
     }
 }

@@ -23,7 +23,7 @@ pub(in crate::cloud::ec2) struct Journal {
 
 impl Journal {
     /// Returns the folder of all journals, and creates it if needed.
-    pub(in crate::cloud::ec2) fn folder() -> Result<PathBuf> {
+    pub(crate) fn folder() -> Result<PathBuf> {
         let folder = caller::cache_folder()?.join("journals");
         caller::create_folder(&folder)
             .with_context(|| format!("cannot make {}", folder.display()))?;

@@ -20,8 +20,8 @@ pub(super) async fn remove_leftovers(api: &Api, ami: &CloudImage) -> Result<()> 
     let Some(label) = ami.label() else { return Ok(()) };
     let existing = Existing::look_up(api, &ami.name, &ami.name, &label.digest.to_string()).await?;
     for failed in existing.failed_amis() {
-        if CloudImage::from(failed.clone()).holds_disk(label.digest) {
-            api.deregister(&failed.id).await?;
+        if failed.image.holds_disk(label.digest) {
+            api.deregister(&failed.image.id).await?;
         }
     }
     for spare in existing.spare_snapshots(&ami.id, &ami.snapshots) {

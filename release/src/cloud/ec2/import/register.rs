@@ -9,8 +9,9 @@ use tokio::time::Instant;
 
 use super::existing::Existing;
 use super::spec;
+use crate::cloud::cloud_image::CloudImage;
 use crate::cloud::ec2::api::Api;
-use crate::cloud::ec2::model::{Ami, AmiSpec};
+use crate::cloud::ec2::model::AmiSpec;
 use crate::cloud::ec2::settings::Ec2;
 use crate::cloud::label::Tags;
 use crate::cloud::local_image::LocalImage;
@@ -31,7 +32,7 @@ pub(in crate::cloud::ec2) struct Import<'a> {
 
 impl<'a> Import<'a> {
     /// Looks up what earlier runs have left of the AMI called `name`. `tags` are kbake's own tags for it.
-    pub(in crate::cloud::ec2) async fn start(
+    pub(crate) async fn start(
         api: &'a Api,
         settings: &'a Ec2,
         local: &'a LocalImage<'a>,
@@ -44,33 +45,33 @@ impl<'a> Import<'a> {
     }
 
     /// The available or pending AMI that an earlier run made. Fails if a different AMI has the name.
-    pub(in crate::cloud::ec2) fn earlier_ami(&self) -> Result<Option<&Ami>> {
-        self.existing.ami(&self.wanted)
+    pub(crate) fn earlier_ami(&self) -> Result<Option<&CloudImage>> {
+        Ok(self.existing.ami(&self.wanted)?.map(|ami| &ami.image))
     }
 
     /// Registers a complete snapshot as the AMI.
-    pub(in crate::cloud::ec2) async fn register(&self, snapshot: &str) -> Result<Ami> {
+    pub(crate) async fn register(&self, snapshot: &str) -> Result<CloudImage> {
         // A failed AMI still holds the name.
         for failed in self.existing.failed_amis() {
-            self.api.deregister(&failed.id).await?;
+            self.api.deregister(&failed.image.id).await?;
         }
         let Some(id) = self.api.register(&self.wanted, snapshot).await? else {
             return self.await_earlier_ami().await;
         };
         let ami =
             self.await_available(&id).await?.with_context(|| format!("{id} never appeared"))?;
-        Ok(Ami { snapshots: vec![snapshot.to_owned()], ..ami })
+        Ok(CloudImage { snapshots: vec![snapshot.to_owned()], ..ami })
     }
 
     /// Copies the AMI `source_id` from `source_region`.
     ///
     /// EC2 allows two copies with one name, and may not yet list a copy that a killed run has begun.
     /// So the client token is derived from the request, and a rerun on any machine gets the same copy back.
-    pub(in crate::cloud::ec2) async fn copy_from(
+    pub(crate) async fn copy_from(
         &self,
         source_region: &str,
         source_id: &str,
-    ) -> Result<Ami> {
+    ) -> Result<CloudImage> {
         let AmiSpec { name, encrypt, kms_key, tags, .. } = &self.wanted;
         let source = (source_region, source_id);
         let request =
@@ -81,7 +82,7 @@ impl<'a> Import<'a> {
                 .await?
                 .context("the region is still at its limit of copies or images")
                 .hint(format!("{VERBOSE} shows AWS's reason; run the command again later"))?;
-            if self.existing.failed_amis().any(|failed| failed.id == id) {
+            if self.existing.failed_amis().any(|failed| failed.image.id == id) {
                 continue;
             }
             if let Some(ami) = self.await_available(&id).await? {
@@ -92,9 +93,12 @@ impl<'a> Import<'a> {
     }
 
     /// Waits for the AMI that already has the name, and fails if it turns out to differ from the wanted one.
-    pub(in crate::cloud::ec2) async fn await_earlier_ami(&self) -> Result<Ami> {
+    pub(crate) async fn await_earlier_ami(&self) -> Result<CloudImage> {
         let look_up_and_compare = || async {
-            Ok(Existing::look_up_for(self.api, &self.wanted).await?.ami(&self.wanted)?.cloned())
+            Ok(Existing::look_up_for(self.api, &self.wanted)
+                .await?
+                .ami(&self.wanted)?
+                .map(|ami| ami.image.clone()))
         };
         let earlier = match self.earlier_ami()? {
             Some(ami) => Some(ami.clone()),
@@ -108,7 +112,7 @@ impl<'a> Import<'a> {
     }
 
     /// Returns `None` if EC2 still does not know the AMI after the time that a new one takes to appear.
-    async fn await_available(&self, id: &str) -> Result<Option<Ami>> {
+    async fn await_available(&self, id: &str) -> Result<Option<CloudImage>> {
         let _task =
             self.api.progress().task(&format!("Waiting for {id} in {}", self.api.region), None);
         let known_by = Instant::now() + self.lag();
@@ -119,11 +123,11 @@ impl<'a> Import<'a> {
             })
         });
         match settled.await?.ok_or_else(|| self.still_pending(id))? {
-            Some(ami) if !ami.is_available() => {
+            Some(ami) if !ami.image.is_available() => {
                 let reason = ami.failure_reason.as_deref().unwrap_or("EC2 gives no reason");
-                bail!("{id} is in the state {:?}: {reason}", ami.state)
+                bail!("{id} is in the state {:?}: {reason}", ami.image.state)
             }
-            ami => Ok(ami),
+            ami => Ok(ami.map(|ami| ami.image)),
         }
     }
 

@@ -39,7 +39,7 @@ impl From<anyhow::Error> for UploadError {
 
 impl Import<'_> {
     /// Returns the id of a complete snapshot of the disk.
-    pub(in crate::cloud::ec2) async fn upload(&self) -> Result<String> {
+    pub(crate) async fn upload(&self) -> Result<String> {
         let region = &self.api.region;
         self.local.raw_disk()?;
         let blocks = spec::blocks(&self.local.options.image.disk, self.settings.all_blocks);
