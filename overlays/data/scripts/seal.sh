@@ -8,7 +8,7 @@ script_files=/run/kbake/script-files
 
 # Filters paths that end in NUL.
 not_from_overlay() {
-    grep -zvxFf $overlay_paths || true
+    grep -azvxFf $overlay_paths || true
 }
 
 remove() {
@@ -17,7 +17,7 @@ remove() {
 
 # Lists those of the paths that a user's script wrote, so that kbake can warn of their removal.
 report() {
-    printf '%s\0' "$@" | not_from_overlay | tr '\0' '\n' | grep -xFf $script_files >>/run/kbake/removed-files || true
+    printf '%s\0' "$@" | not_from_overlay | tr '\0' '\n' | grep -axFf $script_files >>/run/kbake/removed-files || true
 }
 
 remove_and_report() {
@@ -51,7 +51,7 @@ remove /var/lib/cloud/data /var/lib/cloud/instance /var/lib/cloud/instances /var
 
 # Logs. Login records and the logs that a user's script made are only emptied, as programs may need them to exist.
 printf '/var/log/%s\n' btmp faillog lastlog wtmp | cat - $script_files >/run/kbake/kept-logs
-find /var/log -type f -print0 | not_from_overlay | grep -zvxFf /run/kbake/kept-logs | xargs -0r rm
+find /var/log -type f -print0 | not_from_overlay | grep -azvxFf /run/kbake/kept-logs | xargs -0r rm
 find /var/log -type f -print0 | not_from_overlay | xargs -0r truncate -s 0
 
 # Temporary files and backups.
