@@ -26,7 +26,7 @@ pub(crate) struct PlaceFlags {
 
 #[derive(Default, clap::Args)]
 pub(crate) struct ImageFlags {
-    /// The image definition, which is created if it does not exist [default: kbake-MINOR-DISTRO-ARCH]
+    /// The image definition, which is created if it does not exist [default: kbake-MINOR-DISTRO-ARCH, with -secureboot for a signed image]
     #[arg(long, value_name = "NAME")]
     definition: Option<String>,
     /// The image version's three numbers [default: 132.3.0 for the first image of Kubernetes 1.32.3]

@@ -28,19 +28,6 @@ impl Region {
         Self { glance: Glance { session }, settings }
     }
 
-    /// Adds the config drive properties that `image` lacks, as one from kbake 0.2.0 does.
-    /// Returns whether it lacked any.
-    async fn add_boot_properties(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
-        let mut missing = config_drive_properties(&image.tags);
-        missing.retain(|key, _| {
-            !image.tags.contains_key(key) && !self.settings.properties.contains_key(key)
-        });
-        if !missing.is_empty() && !dry_run {
-            self.glance.set(&image.id, &json!(missing)).await?;
-        }
-        Ok(!missing.is_empty())
-    }
-
     /// Widens the image's visibility and adds its missing members. It never takes access away.
     /// Returns whether anything was missing.
     async fn grant_access(&self, id: &str, dry_run: bool) -> Result<bool> {
@@ -97,8 +84,18 @@ impl Cloud for Region {
         Upload { glance: &self.glance, settings: &self.settings, local, name }.run().await
     }
 
+    /// Adds the config drive properties, which kbake 0.2.0 did not set.
     async fn repair(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
-        self.add_boot_properties(image, dry_run).await
+        let mut missing = config_drive_properties(&image.tags);
+        missing.retain(|key, _| !image.tags.contains_key(key));
+        // The user's values win, as they do in a new image.
+        for (key, value) in &mut missing {
+            *value = self.settings.properties.get(key).unwrap_or(value).clone();
+        }
+        if !missing.is_empty() && !dry_run {
+            self.glance.set(&image.id, &json!(missing)).await?;
+        }
+        Ok(!missing.is_empty())
     }
 
     async fn machines<'a>(&'a self, tags: &Tags) -> Result<Box<dyn Machines + 'a>> {

@@ -35,7 +35,7 @@ pub(crate) struct Compute {
 pub(crate) struct Image {
     pub(crate) described: Value,
     pub(crate) policy: Value,
-    tarball: Vec<u8>,
+    pub(crate) tarball: Vec<u8>,
 }
 
 impl Image {

@@ -6,7 +6,7 @@
 pub(super) mod arm;
 pub(super) mod azure;
 pub(super) mod ceph;
-mod compute;
+pub(super) mod compute;
 pub(super) mod gcs;
 pub(super) mod google;
 mod nova;

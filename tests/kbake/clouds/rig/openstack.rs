@@ -125,6 +125,14 @@ impl OpenStack {
         call(method, &format!("http://{}/v2/images{path}", SERVERS.glance), &self.token, body)
     }
 
+    /// Uploads `file` as the data of the image `id`.
+    pub(crate) fn upload_image(&self, id: &str, file: &Path) {
+        let url = format!("http://{}/v2/images/{id}/file", SERVERS.glance);
+        let mut put = curl("PUT", &url, &self.token);
+        put.args(["--header", "Content-Type: application/octet-stream", "--upload-file"]);
+        put.arg(file).succeeds();
+    }
+
     /// The project's entry in `clouds.yaml`.
     pub(crate) fn entry(&self) -> Value {
         let auth = json!({

@@ -5,6 +5,7 @@ mod azure_versions;
 mod google;
 mod images;
 mod openstack;
+mod released;
 mod safety;
 mod stores;
 mod trials;
