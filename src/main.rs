@@ -1,13 +1,13 @@
-//! The `kbake` command: reads the call, runs it, and turns the outcome into an exit status.
+//! The `kbake` program: parses the command line, runs the command, and sets the exit status.
 //!
-//! A module imports only from those below it.
+//! A module imports only from those that are listed below it.
 //!
 //! | module | holds |
 //! |---|---|
-//! | [`commands`] | a file for each command: flags in, one call, the result printed |
+//! | [`commands`] | each command: its flags, the call that does its work, and its output |
 //! | [`clouds`] | each cloud's flags, and the release's job that publishes to it |
 //! | [`pipeline`] | `kbake release`: `kbake.toml`, the lock, the jobs, their receipts and the record |
-//! | [`operations`] | work that joins the libraries, for a command and a job alike |
+//! | [`operations`] | work that needs several libraries, and that commands and jobs share |
 //! | [`options`] | the settings that a command and a table of `kbake.toml` share |
 //! | [`printer`] | all output |
 

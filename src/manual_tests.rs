@@ -1,4 +1,4 @@
-//! The real parser against every call that the help and the docs show.
+//! Checks that the command line's parser accepts every example in the help and the docs.
 
 #[path = "../tests/kbake/manual/commands.rs"]
 mod commands;
@@ -24,7 +24,7 @@ fn every_help_has_an_example_and_every_example_is_accepted() {
     }
 }
 
-/// A call within a sentence may leave out what it needs, but not name what does not exist.
+/// A command that is quoted in a sentence may lack required arguments, but its flags must exist.
 #[test]
 fn the_docs_mention_only_commands_and_flags_that_exist() {
     let is_unknown = |call: &str| {

@@ -30,8 +30,10 @@ Examples:
   kbake image --preload kubeadm --preload manifests/ --registry registry.example/k8s
   kbake image --lock kbake.lock --update packages --dry-run")]
 pub(crate) struct Args {
-    /// One of `kbake distros`, or a recipe file [default: trixie]
-    #[arg(long, value_name = "NAME|FILE")]
+    #[arg(long, value_name = "NAME|FILE", help = format!(
+        "One of `kbake distros`, or a recipe file [default: {}]",
+        Request::default().distro
+    ))]
     distro: Option<String>,
     /// A version (v1.32.3), a marker (1.32, stable), a URL, a release tarball or a folder of
     /// binaries [default: the distro's, which is `stable` for a current one]

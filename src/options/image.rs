@@ -22,8 +22,10 @@ pub(crate) struct Contents {
     /// Bake without Kubernetes' source
     #[arg(long, conflicts_with = "source")]
     no_source: bool,
-    /// The disk's size, or `fit` for the smallest; the root grows to fill a larger volume [default: 8GiB]
-    #[arg(long, value_name = "SIZE|fit")]
+    #[arg(long, value_name = "SIZE|fit", help = format!(
+        "The disk's size, or `fit` for the smallest; the root grows to fill a larger volume [default: {}]",
+        Request::default().size.to_string().replace(' ', "")
+    ))]
     size: Option<DiskSize>,
     /// The disk formats to write and for a release to upload; disk.raw is always written
     #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]

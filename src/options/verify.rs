@@ -17,8 +17,10 @@ pub(crate) struct VerifyOptions {
     /// Enforce Secure Boot, as is always done for an image that was baked for it
     #[arg(long)]
     secure_boot: bool,
-    /// Give up on a boot, or on a check of the cluster, after this long [default: 15m]
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", help = format!(
+        "Give up on a boot, or on a check of the cluster, after this long [default: {}]",
+        Time::from(Verification::default().time_limit)
+    ))]
     timeout: Option<Time>,
     #[command(flatten)]
     pub(crate) cluster: ClusterOptions,
@@ -30,8 +32,10 @@ pub(crate) struct ClusterOptions {
     /// Form a cluster with the image's own kubeadm, and check that it works
     #[arg(long)]
     pub(crate) cluster: bool,
-    /// How many nodes the cluster has, the control plane included [default: 2]
-    #[arg(long, value_name = "COUNT", requires = "cluster")]
+    #[arg(long, value_name = "COUNT", requires = "cluster", help = format!(
+        "How many nodes the cluster has, the control plane included [default: {}]",
+        Cluster::default().nodes
+    ))]
     pub(crate) nodes: Option<Nodes>,
     /// Apply these manifests, as `kbake addons` wrote them, and wait for their workloads
     #[arg(long, value_name = "PATH", requires = "cluster")]

@@ -1,7 +1,8 @@
-//! The cache: blobs named by their digest, and notes that remember the result of slow work.
+//! The cache. It holds *blobs*, which are files named by their digest, and *notes*, which are the
+//! JSON results of slow work. A *draft* is a blob that is still being written.
 //!
-//! Nothing in it is trusted: a blob is hashed before each use, and a note that does not parse is
-//! ignored. So nothing needs to be synced, and any number of bakes can share it.
+//! A blob is hashed before each use, and a damaged note is ignored. So nothing needs to be synced
+//! to the disk, and any number of bakes can share the cache.
 
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -20,9 +21,9 @@ use serde::{Deserialize, Serialize};
 use super::leases::{LEASES, Lease};
 use crate::unpack::tarball;
 
-/// The cache's format version, and the folder that holds it.
+/// The name of the subfolder for this version of the cache's format.
 const FORMAT: &str = "v1";
-/// Each folder of entries, and what a user is told that it holds.
+/// Each folder of entries, and its description in the output of `kbake cache`.
 pub(super) const KINDS: [(&str, &str); 5] = [
     ("blobs", "packages, releases and installed trees"),
     ("images", "pulled images"),
@@ -46,17 +47,17 @@ impl From<(Digest, u64)> for Blob {
     }
 }
 
-/// Names a piece of work by all that its result depends on.
+/// The cache key for the `work` with these `inputs`. It differs between versions of kbake.
 pub(crate) fn key(work: &str, inputs: &impl Serialize) -> Digest {
     fingerprint(&(env!("CARGO_PKG_VERSION"), work, inputs))
 }
 
-/// The digest of a value, which unlike a key is the same for every version of kbake.
+/// The digest of a value's JSON. Unlike a [`key`], it is the same in every version of kbake.
 pub(crate) fn fingerprint(value: &impl Serialize) -> Digest {
     Digest::of(serde_json::to_vec(value).expect("it is plain data"))
 }
 
-/// Makes what is missing of the cache in `folder`, and returns the folder of this format.
+/// Creates the cache's folders in `folder`, and returns the one that holds this format.
 pub(super) fn create(folder: &Path) -> Result<PathBuf> {
     let root = std::path::absolute(folder.join(FORMAT))?;
     let mut names = KINDS.iter().map(|(name, _)| *name).chain([LEASES, "mount"]);
@@ -64,13 +65,13 @@ pub(super) fn create(folder: &Path) -> Result<PathBuf> {
         .try_for_each(|name| caller::create_folder(&root.join(name)))
         .context("cannot set up the cache")
         .hint(UNWRITABLE)?;
-    // It holds private images, packages and installed trees. Only its owner can change the mode,
-    // and a file system such as FAT has none.
+    // Keep other users out, since the cache holds private images, packages and installed trees.
+    // Ignore a failure: the folder may be another user's, or on a file system without modes.
     let _ = fs_err::set_permissions(&root, PermissionsExt::from_mode(0o700));
     Ok(root)
 }
 
-/// While one is open, nothing that it has found or stored is pruned.
+/// An open cache. Until it is dropped, no entry that it has read or stored is pruned.
 #[derive(Debug, Clone)]
 pub(crate) struct Cache {
     root: PathBuf,
@@ -84,7 +85,7 @@ impl Cache {
         Ok(Self { lease: Arc::new(lease), root })
     }
 
-    /// A folder that stays empty, for each sandbox to mount its own memory on.
+    /// An empty folder on which each sandbox mounts its own tmpfs.
     pub(crate) fn mount_point(&self) -> PathBuf {
         self.root.join("mount")
     }
@@ -102,7 +103,7 @@ impl Cache {
         Ok(file)
     }
 
-    /// An empty folder for the logs of a cluster of that disk.
+    /// An empty folder for the logs of a cluster that boots from the disk with `digest`.
     pub(crate) fn cluster_logs(&self, digest: Digest) -> Result<PathBuf> {
         let folder = self.root.join("logs").join(format!("{}-cluster", &digest.hex()[..12]));
         if folder.exists() {
@@ -116,7 +117,7 @@ impl Cache {
         self.root.join("blobs").join(blob.digest.hex())
     }
 
-    /// Counts the blob as used just now.
+    /// Marks the blob as in use, so that it is not pruned.
     pub(crate) fn claim(&self, blob: &Blob) {
         self.lease.claim(&self.path(blob));
     }
@@ -133,7 +134,7 @@ impl Cache {
             .is_ok_and(|found| Blob::from(found) == *blob)
     }
 
-    /// Copies a user's file in.
+    /// Copies a user's file into the cache.
     pub(crate) fn import(&self, path: &Path) -> Result<Blob> {
         let blob = Digest::of_file(path).invalid()?.into();
         if self.has(&blob) {
@@ -142,19 +143,19 @@ impl Cache {
         self.store(blob.digest, File::open(path)?)
     }
 
-    /// The same for a file that must be a tarball.
+    /// Like [`Self::import`], but first checks that the file starts like a tarball.
     pub(crate) fn import_tarball(&self, path: &Path) -> Result<Blob> {
         tarball::check_start(path)?;
         self.import(path)
     }
 
-    /// Keeps all that `reader` yields. `key` names the draft.
+    /// Stores the content of `reader` as a blob. `key` names the draft while it is written.
     pub(crate) fn store(&self, key: Digest, reader: impl Read) -> Result<Blob> {
         let mut reader = BufReader::with_capacity(1 << 18, reader);
         self.store_with(key, |output| Ok(io::copy(&mut reader, output).map(drop)?))
     }
 
-    /// Keeps all that `write` writes.
+    /// Stores the bytes that `write` writes as a blob. `key` names the draft while it is written.
     pub(crate) fn store_with(
         &self,
         key: Digest,
@@ -170,17 +171,18 @@ impl Cache {
         Ok(blob)
     }
 
-    /// Opens the draft for `key` as a killed run left it, once no other run is writing it.
+    /// Opens and locks the draft for `key`. It holds whatever a killed run had written to it.
     pub(crate) fn draft(&self, key: Digest) -> Result<Draft> {
         let file = open_locked(&self.claimed("drafts", key))?;
         caller::hand_over(file.path())?;
         Ok(Draft { file })
     }
 
-    /// The same, without what a killed run left.
+    /// Like [`Self::draft`], but empties the draft.
     pub(crate) fn empty_draft(&self, key: Digest) -> Result<Draft> {
         let draft = self.draft(key)?;
-        // ext4 writes out a file that was truncated, even an empty one, as soon as it is closed.
+        // Truncate only if needed: ext4 flushes a truncated file to the disk when it is closed,
+        // which is slow.
         if draft.file.metadata()?.len() > 0 {
             draft.file.set_len(0)?;
         }
@@ -189,12 +191,12 @@ impl Cache {
 
     /// Turns a finished draft into `blob`.
     pub(crate) fn keep(&self, draft: Draft, blob: &Blob) -> Result<()> {
-        // A pruning that has already chosen a damaged copy must not take the new one.
+        // Claim first, so that a prune which is removing a damaged copy cannot remove the new one.
         self.claim(blob);
         Ok(fs_err::rename(draft.file.path(), self.path(blob))?)
     }
 
-    /// The result that was noted under `key`.
+    /// The note that is stored under `key`, unless it is missing or damaged.
     pub(crate) fn recall<T: DeserializeOwned>(&self, key: Digest) -> Option<T> {
         let text = fs_err::read_to_string(self.claimed("notes", key)).ok()?;
         let (digest, json) = text.split_once('\n')?;
@@ -209,7 +211,7 @@ impl Cache {
     }
 }
 
-/// A file on its way into the cache, locked against other runs.
+/// A blob that is still being written. It is locked against other runs.
 pub(crate) struct Draft {
     pub(crate) file: File,
 }

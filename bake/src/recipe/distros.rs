@@ -8,7 +8,6 @@ use super::{Origin, Variant};
 
 /// A built-in distro, as `kbake distros` shows it.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Distro {
     /// What a request calls it.
     pub name: String,

@@ -104,10 +104,7 @@ impl Origin {
     }
 
     pub(crate) fn read_text(&self) -> Result<String> {
-        match self {
-            Self::File(path) => data::read_text(path),
-            Self::BuiltIn(_) => Ok(String::from_utf8(self.read()?)?),
-        }
+        data::to_text(&self.read()?, self)
     }
 }
 

@@ -20,11 +20,12 @@ use crate::pipeline::stored;
 /// The id of the job that forms a cluster of each image.
 pub(super) const CLUSTER_JOB: &str = "cluster";
 
-/// The record that a disk has passed. It counts only for the same firmware and version of kbake.
+/// The record that a disk has passed. It counts only for the same way to boot, and the same kbake.
 #[derive(Serialize, Clone, Copy)]
 struct Passed {
     digest: Digest,
     firmware: Option<Firmware>,
+    secure_boot: bool,
     kbake: &'static str,
     /// For a cluster's verdict, the build whose lock pins the cluster's addons and images.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -32,6 +33,16 @@ struct Passed {
 }
 
 impl Passed {
+    fn new(digest: Digest, verification: &Verification, build: BuildId) -> Self {
+        Self {
+            digest,
+            firmware: verification.firmware,
+            secure_boot: verification.secure_boot,
+            kbake: env!("CARGO_PKG_VERSION"),
+            cluster: verification.cluster.as_ref().map(|_| build),
+        }
+    }
+
     fn path(self, build: &Build) -> PathBuf {
         folder(build).join(format!("{}{}.json", self.digest.hex(), self.suffix()))
     }
@@ -61,12 +72,7 @@ pub(super) async fn verify(
     build: &Build,
 ) -> Result<()> {
     let printer = &build.context.printer;
-    let passed = Passed {
-        digest: baked.image.disk.digest,
-        firmware: verification.firmware,
-        kbake: env!("CARGO_PKG_VERSION"),
-        cluster: verification.cluster.as_ref().map(|_| build.id()),
-    };
+    let passed = Passed::new(baked.image.disk.digest, verification, build.id());
     let has_failed_since =
         VerifyRecord::load(&baked.output, &baked.image)?.first_failure().is_some();
     if passed.is_recorded(build)? && !has_failed_since {
@@ -110,4 +116,19 @@ fn refuse(verdict: Verdict, baked: &Baked) -> Result<()> {
         (None, None) => retry,
     };
     fail!("the image failed verify, and was not published:{failures}"; "{hint}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pass_without_secure_boot_is_not_a_pass_with_it() {
+        let build = "20260102T150405Z-1a2b3c4d".parse().unwrap();
+        let [plain, secure] = [false, true].map(|secure_boot| {
+            let verification = Verification { secure_boot, ..Verification::default() };
+            stored::render(&Passed::new(Digest::of("disk"), &verification, build)).unwrap()
+        });
+        assert_ne!(plain, secure);
+    }
 }

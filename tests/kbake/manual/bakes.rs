@@ -20,18 +20,18 @@ use crate::transfers::rig::minio::{Minio, point_at};
 use crate::transfers::rig::registry::Registry;
 use crate::transfers::rig::without_settings;
 
-/// How a call is tried: what is added to it, and the exit statuses that are right.
+/// How to run an example: the arguments to add to it, and the exit statuses that count as success.
 fn trial(arguments: &[String]) -> (&'static [&'static str], &'static [i32]) {
     let has = |flag: &str| arguments.iter().any(|it| it == flag);
     match &*arguments[0] {
-        // Its own containerd would be replaced by one from GitHub.
+        // Use the distro's containerd, since this one would otherwise be downloaded from GitHub.
         "image" if has("bookworm") => (&["--containerd=distro"], &[0]),
         "init" if !has("--force") => (&["--force"], &[0]),
         "diff" if has("old.lock") => (&[], &[0]),
         // The two images differ, and neither is fit to boot.
         "diff" | "verify" => (&[], &[1]),
         "ami" if has("publish") => (&["--ignore-failed-checks"], &[0]),
-        // These tell by their status what they found.
+        // These commands exit with 1 when they find something, which is no failure of the example.
         _ if ["doctor", "check", "--check", "--diff"].into_iter().any(has) => (&[], &[0, 1]),
         _ => (&[], &[0]),
     }
@@ -102,7 +102,8 @@ impl World {
     fn start_a_release(&self) {
         shell(self.folder.path(), "rm -rf kbake.toml release.lock releases");
         self.command(&["init".into()]).succeeds();
-        // This kubelet is fit for no boot. The tests of releases boot a real one.
+        // Skip verification, since the stand-in kubelet cannot run. The tests of releases boot a
+        // real one.
         shell(self.folder.path(), "sed -i '/^distro/a verify = false' kbake.toml");
     }
 
@@ -135,7 +136,8 @@ impl World {
         command.stdin(std::fs::File::open(self.folder.path().join("input")).unwrap());
         point_at(&mut command, &self.minio.host).env("KBAKE_KUBERNETES_URL", self.site.url(""));
         self.aws.point(&mut command);
-        // These read Debian's archive, and gain by the shared cache, which nothing may prune.
+        // The commands in this list read Debian's archive, so they keep the shared cache. The
+        // others get their own, since one of them prunes it.
         if !["image", "hyperkube", "doctor", "release"].contains(&&*arguments[0]) {
             command.env("KBAKE_CACHE_DIR", self.folder.path().join("cache"));
             // Any other host that an example names leads to the site, which has no such page.
