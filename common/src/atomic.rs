@@ -13,15 +13,15 @@ use tempfile::{NamedTempFile, TempPath};
 
 use crate::{caller, privacy};
 
-/// How the name of every unfinished file and folder starts.
+/// The prefix of every draft: a file or folder that kbake has not finished writing.
 const DRAFT_PREFIX: &str = ".kbake-";
 
-/// Whether `name` is that of something that kbake has not finished writing.
+/// Whether `name` is the name of a draft.
 pub fn is_draft(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes())
 }
 
-/// Removes the drafts in `folder` whose process is gone. What cannot be removed stays.
+/// Removes the drafts in `folder` whose process has ended. It skips any that it cannot remove.
 pub fn remove_abandoned(folder: &Path) {
     for entry in Path::new(".").join(folder).read_dir().into_iter().flatten().flatten() {
         if writer_of(&entry.file_name()).is_some_and(has_ended) {
@@ -30,7 +30,8 @@ pub fn remove_abandoned(folder: &Path) {
     }
 }
 
-/// An empty draft. Its name has the id of this process, as no lock would outlast closing it.
+/// Creates an empty draft. Its name holds this process's id, which shows that it is still in use. A
+/// lock could not show that, because a draft can be closed before it is committed.
 pub(crate) fn draft_in(folder: &Path) -> io::Result<NamedTempFile> {
     private_draft_in(folder, privacy::PUBLIC)
 }
@@ -74,7 +75,7 @@ impl AtomicFile {
                     return Err(io::Error::other("it is there already, and not a file"));
                 }
                 Ok(old) => {
-                    // No one but root can give a file away.
+                    // Ignore a failure, since only root can change a file's owner.
                     let _ = fchown(draft.as_file(), Some(old.uid()), Some(old.gid()));
                     let mode = privacy::restrict_mode(old.mode(), source_mode);
                     draft.as_file().set_permissions(Permissions::from_mode(mode))?;
@@ -87,7 +88,7 @@ impl AtomicFile {
         Ok(Self { draft, path: path.to_owned() })
     }
 
-    /// The draft, for seeking and the like.
+    /// The open draft, for operations that `Write` lacks, such as seeking.
     pub fn as_file(&self) -> &File {
         self.draft.as_file()
     }
@@ -105,14 +106,14 @@ impl AtomicFile {
     }
 }
 
-/// A whole file that waits for its final name. Dropping it leaves nothing behind.
+/// A finished draft that has not been renamed yet. Dropping it removes it.
 pub struct ClosedFile {
     draft: TempPath,
     path: PathBuf,
 }
 
 impl ClosedFile {
-    /// Gives it its final name.
+    /// Renames the draft to its final name.
     pub fn commit(self) -> Result<()> {
         let Self { draft, path } = self;
         draft.persist(&path).with_context(|| format!("cannot write {}", path.display()))
@@ -145,7 +146,7 @@ mod tests {
     fn only_the_draft_of_a_process_that_has_ended_is_removed() {
         let folder = tempfile::tempdir().unwrap();
         let live = draft_in(folder.path()).unwrap();
-        // No id is as high.
+        // No process can have the id 99999999.
         let [dead, other] = [".kbake-99999999-a", ".kbake-notes"].map(|it| folder.path().join(it));
         for path in [&dead, &other] {
             fs_err::write(path, "").unwrap();

@@ -1,4 +1,5 @@
-//! A file that grows under a hidden name, over several runs if need be, and is renamed when whole.
+//! A file that is written under a hidden name, over several runs if necessary, and renamed when
+//! complete.
 
 use std::fs::File;
 use std::io;
@@ -13,7 +14,8 @@ use tempfile::TempPath;
 
 const SUFFIX: &str = ".kbake-partial";
 
-/// The unfinished form of a file. It holds only the file's own bytes, which a rerun checks.
+/// An unfinished file. It holds only the content so far, with no metadata, and a rerun checks that
+/// content.
 pub(crate) struct Partial {
     file: File,
     hidden: PathBuf,

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::interface::{Cloud, TransferFlags};
 use super::publish_flags::PublishFlags;
-use crate::pipeline::config::{ANY_VERSION, Section, Table, version_blanks};
+use crate::pipeline::config::{ANY_VERSION, Section, Table, version_placeholders};
 use crate::pipeline::first_of;
 use crate::pipeline::target::{ImageId, MachineImage, Target, TargetKind};
 use crate::printer::Printer;
@@ -36,7 +36,7 @@ impl<C: Cloud> Keys<C> {
     /// Parses and validates `table`, with its placeholders filled in for `image`.
     fn read(table: &Table, image: &ImageId) -> Result<Self> {
         let own = [("name", &*image.name), ("build", &*image.build)];
-        let placeholders = version_blanks(&image.version).into_iter().chain(own);
+        let placeholders = version_placeholders(&image.version).into_iter().chain(own);
         let legal = Vec::from_iter(placeholders.map(|(name, text)| (name, C::legal(text))));
         let borrowed = Vec::from_iter(legal.iter().map(|(name, text)| (*name, &**text)));
         let keys: Self = table.fill(&borrowed).parse()?;

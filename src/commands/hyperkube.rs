@@ -16,7 +16,6 @@ use super::Outcome;
 use crate::operations::hyperkube::{build, check_replaceable, names, push, save};
 use crate::options::architecture;
 use crate::options::transfers::AccessOptions;
-use crate::options::values::Parsed;
 use crate::printer::Printer;
 
 /// Build the hyperkube container image from any release, without Docker
@@ -34,7 +33,7 @@ pub(crate) struct Args {
     kubernetes: String,
     /// amd64, arm64, or both with a comma [default: amd64]
     #[arg(long, value_delimiter = ',')]
-    arch: Vec<Parsed<Architecture>>,
+    arch: Vec<Architecture>,
     /// Push it as REGISTRY/hyperkube-ARCH:VERSION and REGISTRY/hyperkube:VERSION
     #[arg(long, value_name = "REGISTRY", group = "destination")]
     push: Option<String>,

@@ -36,7 +36,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     // The report's path is checked first, so that a problem with it does not show only after the boots.
     args.junit.as_deref().map(AtomicFile::create).transpose().invalid()?;
 
-    let verification = cluster::read_trial(&args.options, printer)?;
+    let verification = cluster::read_verification(&args.options, printer)?;
     let verdict = verification.run(&args.image_dir, printer).await;
     let verdict = verdict.map_err(|error| {
         cluster::advise(error, verification.cluster.as_ref(), "--images images")

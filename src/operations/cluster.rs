@@ -1,5 +1,7 @@
 //! Reads a cluster's addons, and says how to fetch the images that it lacks.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use kbake_bake::{Addon, Cluster, MissingImages, Verification};
 use kbake_common::error::{Advise, find};
@@ -10,24 +12,28 @@ use kbake_manifests::{Layout, LeftAlone, Mapping, ResourcePolicy, Rules, Severit
 
 use super::addons;
 use super::mirror::spellings;
-use crate::options::verify::VerifyOptions;
+use crate::options::verify::{ClusterOptions, VerifyOptions};
 use crate::printer::Printer;
 
 /// The verification that `options` ask for, including the cluster. It reads the addons' manifests.
-pub(crate) fn read_trial(options: &VerifyOptions, printer: &Printer) -> Result<Verification> {
-    let (mut trial, options) = (options.boots(), &options.cluster);
-    if !options.cluster {
-        return Ok(trial);
+pub(crate) fn read_verification(
+    options: &VerifyOptions,
+    printer: &Printer,
+) -> Result<Verification> {
+    let ClusterOptions { cluster: wants_cluster, nodes, addon: paths, images } = &options.cluster;
+    if !wants_cluster {
+        return Ok(options.boots());
     }
-    let cluster = trial.cluster.insert(Cluster::default());
-    cluster.nodes = options.nodes.as_ref().map_or(cluster.nodes, |nodes| nodes.count);
-    cluster.images = options.images.clone();
-    cluster.is_mirror_of = is_mirror_of;
-    for path in &options.addon {
-        let sources = addons::read_rendered(path, printer)?;
-        cluster.addons.push(addon(path.display().to_string(), &sources, printer)?);
-    }
-    Ok(trial)
+    let read_addon = |path: &PathBuf| {
+        addon(path.display().to_string(), &addons::read_rendered(path, printer)?, printer)
+    };
+    let cluster = Cluster {
+        nodes: nodes.as_ref().map_or(Cluster::default().nodes, |nodes| nodes.count),
+        addons: paths.iter().map(read_addon).collect::<Result<_>>()?,
+        images: images.clone(),
+        is_mirror_of,
+    };
+    Ok(Verification { cluster: Some(cluster), ..options.boots() })
 }
 
 fn addon(name: String, sources: &[TextFile], printer: &Printer) -> Result<Addon> {

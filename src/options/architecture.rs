@@ -2,8 +2,6 @@
 
 use kbake_common::architecture::Architecture;
 
-use super::values::Parsed;
-
 /// The placeholder for the architecture in the path or URL of a Kubernetes release.
 pub(crate) const PLACEHOLDER: &str = "{arch}";
 
@@ -12,8 +10,8 @@ pub(crate) fn fill(release: &str, architecture: Architecture) -> String {
 }
 
 /// The named architectures, sorted and without repeats. It is amd64 alone if none is named.
-pub(crate) fn distinct(named: &[Parsed<Architecture>]) -> Vec<Architecture> {
-    let mut all = Vec::from_iter(named.iter().map(Parsed::get));
+pub(crate) fn distinct(named: &[Architecture]) -> Vec<Architecture> {
+    let mut all = named.to_vec();
     all.sort_by_key(|it| it.as_str());
     all.dedup();
     if all.is_empty() { vec![Architecture::Amd64] } else { all }

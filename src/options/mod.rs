@@ -11,5 +11,4 @@ pub(crate) mod mirror;
 pub(crate) mod registry;
 pub(crate) mod release;
 pub(crate) mod transfers;
-pub(crate) mod values;
 pub(crate) mod verify;

@@ -112,15 +112,16 @@ impl Pins {
 }
 
 /// Fails, and names the differences, unless the digests that were `found` are the `locked` ones.
-pub(super) fn follow(
+pub(super) fn require_unchanged(
     locked: &BTreeMap<String, Digest>,
     found: &BTreeMap<String, Digest>,
 ) -> Result<()> {
     let Some(listed) = list_differing(locked, found) else { return Ok(()) };
-    reject!("{listed} changed since {FILE} was written"; "{TAKE_EDITS}")
+    reject!("{listed} changed since {FILE} was written"; "{UPDATE_HINT}")
 }
 
-pub(super) const TAKE_EDITS: &str =
+/// The hint for an input that no longer matches the lock.
+pub(super) const UPDATE_HINT: &str =
     "`kbake release --update edits` makes a new build with the change";
 
 /// A build's id: the time when its lock was written, and the start of the lock's digest, as in

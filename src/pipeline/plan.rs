@@ -13,7 +13,7 @@ use super::build::Build;
 use super::changes::Changes;
 use super::context::Context;
 use super::jobs::{self, Job, Pinning};
-use super::lock::{self, BuildId, Pins, ReleaseLock, TAKE_EDITS};
+use super::lock::{self, BuildId, Pins, ReleaseLock, UPDATE_HINT};
 use super::setting_names::{ONLY, PLAN};
 use super::{finish, stored, versions};
 use crate::options::release::{RunOptions, Update};
@@ -41,7 +41,7 @@ impl Plan {
         let settings = context.config.settings();
         if let (Some(old), None) = (&old, update) {
             old.check_unedited()?;
-            lock::follow(&old.pins.settings, &settings)
+            lock::require_unchanged(&old.pins.settings, &settings)
                 .with_context(|| format!("{} does not fit its lock", options.file.display()))?;
         }
         let kept = old.as_ref().filter(|_| update != Some(Update::All));
@@ -128,7 +128,7 @@ async fn check_inputs(jobs: &mut [Job], build: &Build, options: &RunOptions) -> 
 /// Replaces the hint to make a new build, which is not what a user who is rolling back wants.
 fn advise_restoring(error: anyhow::Error) -> anyhow::Error {
     let mut report = Report::from(&error);
-    for hint in report.hints.iter_mut().filter(|hint| *hint == TAKE_EDITS) {
+    for hint in report.hints.iter_mut().filter(|hint| *hint == UPDATE_HINT) {
         *hint =
             format!("to go back to the build in {}, restore that input as it was then", lock::FILE);
     }

@@ -69,7 +69,7 @@ impl<'a> Record<'a> {
         let mut record = Self {
             version: &build.version,
             build: build.id(),
-            destinations: destinations.iter().map(|it| it.get().to_string()).collect(),
+            destinations: destinations.iter().map(ToString::to_string).collect(),
             images: Vec::new(),
             files: Vec::new(),
             containers: Vec::new(),

@@ -144,21 +144,22 @@ impl Config {
     }
 
     /// How to verify an image by booting it, without a cluster.
-    pub(crate) fn trial(&self) -> Result<Verification> {
-        Ok(self.trial_options()?.map(|options| options.boots()).unwrap_or_default())
+    pub(crate) fn boot_verification(&self) -> Result<Verification> {
+        Ok(self.verify_options()?.map(|options| options.boots()).unwrap_or_default())
     }
 
     /// How to verify an image, including the cluster. It reads the addons' manifests.
-    pub(crate) fn whole_trial(&self, printer: &Printer) -> Result<Verification> {
-        self.trial_options()?
-            .map_or(Ok(Verification::default()), |options| cluster::read_trial(&options, printer))
+    pub(crate) fn cluster_verification(&self, printer: &Printer) -> Result<Verification> {
+        self.verify_options()?.map_or(Ok(Verification::default()), |options| {
+            cluster::read_verification(&options, printer)
+        })
     }
 
     pub(crate) fn wants_cluster(&self) -> Result<bool> {
-        Ok(self.trial_options()?.is_some_and(|options| options.cluster.cluster))
+        Ok(self.verify_options()?.is_some_and(|options| options.cluster.cluster))
     }
 
-    fn trial_options(&self) -> Result<Option<VerifyOptions>> {
+    fn verify_options(&self) -> Result<Option<VerifyOptions>> {
         self.find("verify").map(Table::parse).transpose()
     }
 
@@ -173,7 +174,7 @@ impl Config {
                     "list several as [\"a\", \"b\"]",
                 )
             })?;
-            let mut placeholders = Vec::from(version_blanks(version));
+            let mut placeholders = Vec::from(version_placeholders(version));
             placeholders.extend(region.as_deref().map(|region| ("region", region)));
             let keys: AddonKeys = table.fill(&placeholders).parse()?;
             let mapping = keys.edits.registry.mapping();
@@ -204,7 +205,7 @@ impl Config {
 
     /// The markers that `[upload]` asks for, with their keys, filled in for `version`.
     pub(crate) fn markers(&self, version: &str) -> Result<Vec<(String, Marker)>> {
-        let table = self.table("upload").fill(&version_blanks(version));
+        let table = self.table("upload").fill(&version_placeholders(version));
         let read = |key: String| {
             let wrong = |cause: &str| {
                 let hint = "name a file, such as stable.txt or stable-{minor}.txt";
@@ -223,7 +224,7 @@ impl Config {
 }
 
 /// The placeholders `{version}`, such as v1.32.3, and `{minor}`, such as 1.32.
-pub(crate) fn version_blanks(version: &str) -> [(&'static str, &str); 2] {
+pub(crate) fn version_placeholders(version: &str) -> [(&'static str, &str); 2] {
     let end = version.match_indices('.').nth(1).map_or(version.len(), |(at, _)| at);
     [("version", version), ("minor", version[..end].trim_start_matches('v'))]
 }

@@ -14,7 +14,7 @@ mod types;
 mod unknown_keys;
 
 #[cfg(feature = "any-cloud")]
-pub(crate) use self::file::{ANY_VERSION, version_blanks};
+pub(crate) use self::file::{ANY_VERSION, version_placeholders};
 pub(crate) use self::file::{Addons, Config, without_secrets};
 pub(crate) use self::schema::{key_names, schema};
 pub(crate) use self::section::Section;

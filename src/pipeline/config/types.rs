@@ -15,7 +15,6 @@ use crate::options::addons::EditOptions;
 use crate::options::image::Contents;
 use crate::options::mirror::PartOptions;
 use crate::options::transfers::AccessOptions;
-use crate::options::values::Parsed;
 use crate::options::verify::VerifyOptions;
 
 pub(super) static TOP: Section = Section::of::<TopKeys>("", "What `kbake release` makes");
@@ -63,7 +62,7 @@ pub(crate) struct ImageKeys {
     /// The image's name, which must differ from those of other images of the same version [default:
     /// the distro's name]
     #[arg(long)]
-    pub(crate) name: Option<Parsed<Name>>,
+    pub(crate) name: Option<Name>,
     /// Boot the image, and publish it only if it passes
     #[arg(long, action = ArgAction::Set, default_value_t = true)]
     pub(crate) verify: bool,
@@ -114,20 +113,20 @@ pub(crate) struct AddonKeys {
 pub(crate) struct HyperkubeKeys {
     /// amd64, arm64, or both for an index [default: amd64]
     #[arg(long, value_delimiter = ',')]
-    pub(crate) arch: Vec<Parsed<Architecture>>,
+    pub(crate) arch: Vec<Architecture>,
     /// Push it to these registries, as HOST/PATH
     #[arg(long)]
-    pub(crate) push: Vec<Parsed<Registry>>,
+    pub(crate) push: Vec<Registry>,
     /// Upload an archive of this name [default: hyperkube.tar, if it is not pushed]
     #[arg(long)]
-    pub(crate) output: Option<Parsed<Name>>,
+    pub(crate) output: Option<Name>,
 }
 
 #[derive(clap::Args)]
 pub(crate) struct UploadKeys {
     /// Folders, or BUCKET/PREFIX after s3://, gs://, az:// or swift://; each gets the whole release
     #[arg(long, required = true)]
-    pub(crate) destination: Vec<Parsed<Destination>>,
+    pub(crate) destination: Vec<Destination>,
     /// Also upload these files, and the contents of these folders
     #[arg(long)]
     pub(crate) path: Vec<PathBuf>,

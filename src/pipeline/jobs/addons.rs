@@ -17,7 +17,7 @@ use crate::operations::addons::{self, OutputFile};
 use crate::operations::mirror::MirrorList;
 use crate::pipeline::build::Build;
 use crate::pipeline::config::{AddonKeys, Addons};
-use crate::pipeline::lock::{self, TAKE_EDITS};
+use crate::pipeline::lock::{self, UPDATE_HINT};
 use crate::pipeline::receipt::{Container, Outputs};
 
 /// The tables of `kbake.toml` that publish to a cloud, and that cloud's value of `grains.cloud`.
@@ -132,7 +132,7 @@ impl AddonsJob {
             && let Some(Route { source, .. }) =
                 self.routes.iter().find(|it| pin(&it.source).is_none())
         {
-            reject!("{source} is not in {}", lock::FILE; "{TAKE_EDITS}");
+            reject!("{source} is not in {}", lock::FILE; "{UPDATE_HINT}");
         }
         // The lock does not pin referrers, and they take many requests to list.
         let options =

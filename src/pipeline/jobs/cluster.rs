@@ -11,7 +11,7 @@ use super::pinning::Pinning;
 use super::verdict::CLUSTER_JOB;
 use crate::operations::cluster::advise;
 use crate::pipeline::build::Build;
-use crate::pipeline::lock::follow;
+use crate::pipeline::lock::require_unchanged;
 use crate::pipeline::receipt::Outputs;
 use crate::printer::count;
 
@@ -19,12 +19,12 @@ pub(super) struct ClusterJob {
     /// Each image that is to be verified, with the id of its own job.
     images: Vec<(String, ImageJob)>,
     /// The cluster to form. [`Self::pin`] fills it in, when it reads the addons.
-    trial: Verification,
+    verification: Verification,
 }
 
 impl ClusterJob {
     pub(super) fn new(images: Vec<(String, ImageJob)>) -> Self {
-        Self { images, trial: Verification::default() }
+        Self { images, verification: Verification::default() }
     }
 
     pub(super) fn image_jobs(&self) -> impl Iterator<Item = &str> {
@@ -40,12 +40,16 @@ impl ClusterJob {
 
     /// Reads and pins the addons, so that the cluster is formed again if they change.
     pub(super) fn pin(&mut self, pinning: &mut Pinning<'_>) -> Result<()> {
-        self.trial = pinning.context.config.whole_trial(&pinning.context.printer)?;
-        let addons = self.trial.cluster.iter().flat_map(|cluster| &cluster.addons);
+        self.verification =
+            pinning.context.config.cluster_verification(&pinning.context.printer)?;
+        let addons = self.verification.cluster.iter().flat_map(|cluster| &cluster.addons);
         let found =
             BTreeMap::from_iter(addons.map(|it| (it.name.clone(), Digest::of(&it.manifests))));
         if pinning.update.is_none() {
-            follow(pinning.old.files.get(CLUSTER_JOB).unwrap_or(&BTreeMap::new()), &found)?;
+            require_unchanged(
+                pinning.old.files.get(CLUSTER_JOB).unwrap_or(&BTreeMap::new()),
+                &found,
+            )?;
         }
         pinning.new.files.insert(CLUSTER_JOB.to_owned(), found);
         Ok(())
@@ -54,12 +58,13 @@ impl ClusterJob {
     pub(super) async fn run(&self, build: &Build) -> Result<Outputs> {
         // Form the cluster before the plain boots, since it reports missing container images
         // without booting.
-        let trials = [self.trial.clone(), build.context.config.trial()?];
+        let verifications = [self.verification.clone(), build.context.config.boot_verification()?];
         let mut outputs = Outputs::default();
         for (id, image) in &self.images {
-            let baked = image.bake(id, &trials, build).await;
+            let baked = image.bake(id, &verifications, build).await;
             let how_to_pass = "`images = \"images\"` to [verify]";
-            let baked = baked.map_err(|it| advise(it, self.trial.cluster.as_ref(), how_to_pass))?;
+            let baked =
+                baked.map_err(|it| advise(it, self.verification.cluster.as_ref(), how_to_pass))?;
             outputs.clustered.push(baked.image.disk.digest);
         }
         Ok(outputs)

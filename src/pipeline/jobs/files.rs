@@ -9,7 +9,7 @@ use kbake_release::Item;
 
 use super::pinning::Pinning;
 use crate::pipeline::build::Build;
-use crate::pipeline::lock::{self, TAKE_EDITS, follow};
+use crate::pipeline::lock::{self, UPDATE_HINT, require_unchanged};
 
 /// A receipt can list this many files, even with the longest names that S3 takes.
 const MOST_FILES: usize = 20_000;
@@ -31,7 +31,7 @@ impl FileSet {
         }
         let found = BTreeMap::from_iter(items.into_iter().map(|item| (item.key, item.digest)));
         if pinning.update.is_none() {
-            follow(pinning.old.files.get(id).unwrap_or(&BTreeMap::new()), &found)?;
+            require_unchanged(pinning.old.files.get(id).unwrap_or(&BTreeMap::new()), &found)?;
         }
         pinning.new.files.insert(id.to_owned(), found);
         Ok(())
@@ -42,13 +42,13 @@ impl FileSet {
         let pins = &build.lock.pins.files[id];
         let is_pinned = |key: &str, digest| match pins.get(key) == Some(&digest) {
             true => Ok(()),
-            false => reject!("{key} changed since {} was written", lock::FILE; "{TAKE_EDITS}"),
+            false => reject!("{key} changed since {} was written", lock::FILE; "{UPDATE_HINT}"),
         };
         let items =
             build.context.send(&self.paths, &folder, build.context.force, &is_pinned).await?;
         // Fail if a pinned file has been deleted since the plan, so that no receipt is written.
         let sent = items.iter().map(|item| (item.key[folder.len() + 1..].to_owned(), item.digest));
-        follow(pins, &sent.collect())?;
+        require_unchanged(pins, &sent.collect())?;
         Ok(items)
     }
 }

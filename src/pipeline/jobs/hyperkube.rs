@@ -30,7 +30,7 @@ impl HyperkubeJob {
     }
 
     pub(super) fn describe(&self) -> String {
-        let pushes = self.keys.push.iter().map(|registry| format!(", push to {registry}"));
+        let pushes = self.keys.push.iter().map(|registry| format!(", push to {}", registry.path));
         let upload = self.archive().map(|name| format!(", upload {name}"));
         format!("build{}", String::from_iter(pushes.chain(upload)))
     }

@@ -72,7 +72,7 @@ impl ImageJob {
     }
 
     fn verification(&self, context: &Context) -> Result<Option<Verification>> {
-        self.verify.then(|| context.config.trial()).transpose()
+        self.verify.then(|| context.config.boot_verification()).transpose()
     }
 
     pub(super) async fn pin(&self, id: &str, pinning: &mut Pinning<'_>) -> Result<()> {

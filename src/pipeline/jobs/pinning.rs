@@ -9,7 +9,7 @@ use kbake_common::reject;
 
 use crate::options::release::Update;
 use crate::pipeline::context::Context;
-use crate::pipeline::lock::{Pins, TAKE_EDITS};
+use crate::pipeline::lock::{Pins, UPDATE_HINT};
 
 pub(in crate::pipeline) struct Pinning<'a> {
     pub(in crate::pipeline) context: &'a Context,
@@ -33,7 +33,7 @@ impl Pinning<'_> {
             return planned;
         };
         if self.update.is_none() {
-            reject!("{mismatch}"; "{TAKE_EDITS}");
+            reject!("{mismatch}"; "{UPDATE_HINT}");
         }
         let planned = plan(None).await?;
         self.context.printer.info(&format!("{id} has changed, so its packages were chosen again"));
