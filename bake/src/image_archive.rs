@@ -29,7 +29,7 @@ pub(crate) struct Archive {
 /// One image of an archive.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Named {
-    /// The name in the archive, and then the others that the image is to get.
+    /// The image's name in the archive, followed by the aliases that a node adds.
     pub(crate) names: Vec<String>,
     /// The digest of its manifest. An archive in Docker's format has no manifests.
     pub(crate) digest: Option<Digest>,

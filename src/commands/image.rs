@@ -7,6 +7,7 @@ use kbake_bake::{Baked, Change, Lock, Plan, Request, Summary};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::size::Size;
+use kbake_manifests::Values;
 
 use super::Outcome;
 use crate::operations::image;
@@ -108,10 +109,14 @@ impl Args {
 
         if request.preload.iter().any(|it| preload::names_images(it)) {
             let naming = Naming { templates: &self.templates, mapping: self.registry.mapping()? };
-            preload::expand(&mut request, &[naming], printer)?;
+            let values = preload::expand(&mut request, &[naming], printer)?;
+            values.iter().try_for_each(Values::check_all_read)?;
         } else if self.registry.is_given() {
             reject!("the registry options rename the images of preloaded manifests and lists, but --preload names no manifest or list";
                 "to have the node pull from a mirror, use --registry-mirror");
+        } else {
+            // Only preloaded manifests read template values, so any `--set` is unread here.
+            self.templates.values_over(Values::default())?.check_all_read()?;
         }
         Ok((request, self.access))
     }

@@ -256,7 +256,7 @@ fn destination(option: &dyn Display, text: &str) -> Result<String> {
     let remedy = if let Some((_, bare)) = trimmed.split_once("://") {
         format!("leave out the scheme: {bare}")
     } else if host.starts_with('[') {
-        // Unquoted, the bracket would open a YAML list.
+        // In an unquoted image field, an IPv6 address's bracket would start a YAML list.
         "name the registry by a host name, not by an IPv6 address".into()
     } else if !is_registry(host) {
         "write it as HOST[:PORT][/PATH], as in registry.example:5000/mirror".into()

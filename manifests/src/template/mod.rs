@@ -69,7 +69,7 @@ impl Syntax {
             Self::Pillar => fill(placeholders::find_pillar(template.text()))?,
             Self::Env => fill(placeholders::find_env(template.text()))?,
         };
-        // From here on, lines are those of the result, and messages must say so.
+        // Later messages give line numbers of the rendered text, so its name must say that.
         Ok(rendered.restricted_to(values.mode()).renamed(format!("{} (rendered)", template.name())))
     }
 }

@@ -44,7 +44,7 @@ pub(super) fn make_mutable(value: Value) -> Value {
     } else if value.kind() == ValueKind::Iterable
         && let Ok(items) = value.try_iter()
     {
-        // The sum of two lists is lazy, and Python's is a list.
+        // minijinja adds two lists into a lazy iterator, where Python gives a list that can change.
         Value::from_object(List(Mutex::new(items.map(make_mutable).collect())))
     } else {
         value

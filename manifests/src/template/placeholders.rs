@@ -141,7 +141,7 @@ pub(super) fn find_env(text: &str) -> Vec<Placeholder> {
 }
 
 fn look_up(name: &str, values: &Values) -> Option<Value> {
-    // The scripts' variable and the pillar's key differ in this one case.
+    // Kubernetes' scripts call the pillar's `dns_server` `DNS_SERVER_IP`.
     let alias = if name == "dns_server_ip" { "dns_server" } else { name };
     let upper = name.to_ascii_uppercase();
     [&[&*upper][..], &["pillar", name], &["pillar", alias], &[name]]
@@ -155,7 +155,7 @@ pub(super) fn federations(values: &Values) -> Option<String> {
     let pair = |name: Value| Some(format!("{name}={}", value.get_item(&name).ok()?));
     let map = match value.kind() {
         ValueKind::Map => value.try_iter().ok()?.filter_map(pair).collect::<Vec<_>>().join(","),
-        // Salt's pillar held the finished list item.
+        // An old Salt pillar holds the whole list item, with its dash and flag.
         _ => value.to_string().trim().trim_start_matches(FEDERATIONS_FLAG).to_owned(),
     };
     Some(map).filter(|map| !map.is_empty())

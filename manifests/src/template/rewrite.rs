@@ -8,7 +8,7 @@ use crate::yaml::{self, Splice};
 pub(super) const ASSIGNED: &str = "__assigned";
 /// The function that counts the arguments of each macro call against the limit of steps.
 pub(super) const PASSED: &str = "__passed";
-/// The filter that stands for Python's `%` on a string.
+/// The name of the filter that implements Python's `%` on a string.
 pub(super) const PERCENT: &str = "__percent";
 
 /// A token, and where it starts and ends.

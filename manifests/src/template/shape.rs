@@ -3,7 +3,7 @@
 use minijinja::machinery::{Token, tokenize};
 use minijinja::{Error, ErrorKind};
 
-// The compiler recurses for each of these, with no limit of its own.
+// minijinja's compiler recurses for each term and each `elif`, and has no limit of its own.
 const MAX_TERMS: usize = 1000;
 const MAX_BRANCHES: usize = 200;
 

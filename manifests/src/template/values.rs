@@ -40,7 +40,7 @@ enum Data {
 }
 
 impl Default for Values {
-    /// Salt always has a pillar and grains, if empty ones.
+    /// Starts with an empty `pillar` and `grains`, since Salt always defines both.
     fn default() -> Self {
         let empty = ["pillar", "grains"].map(|name| (name.into(), Data::Mapping(IndexMap::new())));
         let (assigned_keys, reads) = Default::default();
@@ -88,7 +88,7 @@ impl Values {
         {
             Some(near) => format!("did you mean {near}?"),
             None => format!(
-                "leave it out, or pass {TEMPLATE} jinja if a plain file is meant to be a template"
+                "leave it out, or pass {TEMPLATE} jinja if a plain manifest is meant to be a template"
             ),
         };
         reject!("no template reads {key}, which {SET} gives a value"; "{hint}")

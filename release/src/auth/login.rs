@@ -127,7 +127,7 @@ fn look_up(config: &str, registry: &str) -> Result<Secret> {
     // Parsed here first, since `docker_credential`'s error gives no line.
     let mut config: serde_json::Value = serde_json::from_str(config).hint("correct the JSON")?;
     drop_empty_strings(&mut config);
-    // Docker files Docker Hub under the address of its first API.
+    // `docker login` stores Docker Hub's credentials under the address of its old v1 API.
     let server = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { registry };
     let find = |server| {
         docker_credential::get_credential_from_reader(config.to_string().as_bytes(), server)

@@ -76,7 +76,7 @@ impl Repository {
             (status, _) if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
                 Err(self.host.refusal(response).await)
             }
-            // Only a body can give the digest, or say why we were refused.
+            // The reply to HEAD had no digest and has no body, so GET the manifest or the error.
             _ => Ok(Some(Digest::of(self.manifest(version).await?))),
         }
     }
@@ -220,7 +220,7 @@ impl Repository {
                     StatusCode::CREATED => return Ok(None),
                     StatusCode::ACCEPTED => return Ok(Some(location(&response)?)),
                     _ => match self.host.refusal(response).await {
-                        // Not everyone who may push may mount.
+                        // A login that may push can lack the right to mount, so fall back to an upload.
                         Fault::Permanent(_) => {}
                         temporary => return Err(temporary),
                     },

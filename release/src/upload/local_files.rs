@@ -73,7 +73,7 @@ pub(super) fn gather(upload: &Upload, progress: &dyn Progress) -> Result<Vec<Loc
     }
 
     let mut sources = Vec::new();
-    // A file sorts before its checksum.
+    // Pair each file with its `.sha256` file, which sorts after it and so is still in the map.
     while let Some((_, mut source)) = files.pop_first() {
         if let Some(given) = source.checksum_key().and_then(|key| files.remove(&key)) {
             source.checksum = Some(read_checksum(&given, &source.key)?);

@@ -36,6 +36,7 @@ fn a_wrong_list_or_a_registry_with_nothing_to_name_is_refused() {
         ("--preload=empty.txt", "empty.txt names no image"),
         ("--preload=notes", "notes holds no manifest"),
         ("--preload=absent.yaml", "check the path"),
+        ("--set=tag=v2", "no template reads tag"),
         ("--registry=m.example", "use --registry-mirror"),
     ] {
         tiny.dry_run(&[argument]).fails(2, &[phrase]);

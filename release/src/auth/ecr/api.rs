@@ -83,7 +83,7 @@ impl Ecr {
     ) -> Result<Vec<&'a str>> {
         let mut input = json!({});
         while !names.is_empty() {
-            // Whoever uses no template need not be allowed to list them.
+            // A denial counts as no templates, so that an account without any needs no permission.
             let page =
                 self.ask("DescribeRepositoryCreationTemplates", input, "AccessDeniedException");
             let page = page.await?.unwrap_or_default();

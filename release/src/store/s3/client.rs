@@ -28,7 +28,7 @@ pub(super) struct S3 {
     pub(super) checksums: bool,
     /// Whether the store takes conditions on a write, which is assumed until it refuses one.
     conditions: AtomicBool,
-    /// Keys that the survey did not find, which saves a request for each.
+    /// The keys that the first listing did not find, which need no request of their own.
     pub(super) absent: Mutex<HashSet<String>>,
 }
 
