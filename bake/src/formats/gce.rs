@@ -13,7 +13,7 @@ use kbake_common::size::{GIB, MIB};
 use tar::{EntryType, GnuExtSparseHeader, GnuSparseHeader, Header};
 
 use super::raw;
-use super::source::{Sink, Source, in_parallel};
+use super::source::{DiskReader, DiskWriter, in_parallel};
 
 /// An instance's disk has the size of its image unless the user asks for more, and this is GCE's
 /// minimum for a boot disk. The added zeros take no room in a sparse tar.
@@ -25,7 +25,7 @@ const GZIP_HEADER: [u8; 10] = [0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 3];
 const TAR_END: usize = 1024;
 const TAR_RECORD: usize = 10_240;
 
-pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {
+pub(super) fn write(source: &DiskReader, file: &File) -> Result<Digest> {
     let starts = source.pieces_with_data(PIECE)?;
     let headers = tar_headers(source, &starts)?;
     let length = headers.len() + starts.len() * PIECE as usize;
@@ -68,7 +68,7 @@ impl Deflated {
 }
 
 /// The tar's headers, which list where each run of data belongs in the sparse file.
-fn tar_headers(source: &Source, starts: &[u64]) -> io::Result<Vec<u8>> {
+fn tar_headers(source: &DiskReader, starts: &[u64]) -> io::Result<Vec<u8>> {
     let size = source.size().next_multiple_of(GIB).max(SMALLEST_DISK);
     let rows = starts.chunk_by(|before, after| before + PIECE == *after);
     let mut runs = Vec::from_iter(rows.map(|row| row[0]..row[row.len() - 1] + PIECE));
@@ -108,7 +108,7 @@ fn list_runs<'a>(slots: &mut [GnuSparseHeader], runs: &'a [Range<u64>]) -> &'a [
     &runs[runs.len().min(slots.len())..]
 }
 
-pub(super) fn read(file: &File, disk: &Sink) -> Result<()> {
+pub(super) fn read(file: &File, disk: &DiskWriter) -> Result<()> {
     let mut archive = tar::Archive::new(GzDecoder::new(file));
     disk.fill(archive.entries()?.next().context("the archive is empty")??)
 }

@@ -11,7 +11,7 @@ use kbake_common::reject;
 use kbake_common::size::Size;
 use serde::{Deserialize, Serialize};
 
-use super::source::{Sink, Source};
+use super::source::{DiskReader, DiskWriter};
 use super::{gce, ova, qcow2, raw, vhd, zst};
 use crate::setting_names::SIZE;
 
@@ -50,9 +50,9 @@ pub(crate) const ALL: [Format; 7] = [
 /// The functions that convert the raw disk to a format, and back.
 pub(super) struct Conversion {
     /// Writes the disk to an empty file, and returns that file's digest.
-    pub(super) write: fn(&Source, &File) -> Result<Digest>,
+    pub(super) write: fn(&DiskReader, &File) -> Result<Digest>,
     /// Restores the raw disk from a file that `write` has written.
-    pub(super) read: fn(&File, &Sink) -> Result<()>,
+    pub(super) read: fn(&File, &DiskWriter) -> Result<()>,
 }
 
 impl Format {
@@ -93,7 +93,7 @@ impl Format {
     }
 
     /// Writes the disk in this format into `folder`, which already holds the raw disk.
-    pub(crate) fn write(self, source: &Source, folder: &Path) -> Result<DiskFile> {
+    pub(crate) fn write(self, source: &DiskReader, folder: &Path) -> Result<DiskFile> {
         let path = folder.join(self.file());
         let digest = match self.conversion() {
             None => source.image.disk.digest,

@@ -24,4 +24,4 @@ mod zst;
 pub(crate) use self::list::ALL;
 pub use self::list::Format;
 pub use self::restore::RawDisk;
-pub(crate) use self::source::Source;
+pub(crate) use self::source::DiskReader;

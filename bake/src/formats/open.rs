@@ -11,7 +11,7 @@ use kbake_common::{reject, sparse};
 
 use super::list::Format;
 use super::restore::{NO_ROOM, RawDisk, unnamed_file};
-use super::source::Source;
+use super::source::DiskReader;
 use crate::host::Environment;
 
 impl Format {
@@ -43,7 +43,7 @@ impl Format {
         let Some(conversion) = self.conversion() else { return Ok(raw) };
         self.check_size(image.disk.size)?;
         let file = unnamed_file(&Environment::read()?.cache_folder)?;
-        let written = (conversion.write)(&Source::new(raw, image.clone()), &file);
+        let written = (conversion.write)(&DiskReader::new(raw, image.clone()), &file);
         written.with_context(|| format!("cannot make {self}")).hint(NO_ROOM)?;
         Ok(file)
     }

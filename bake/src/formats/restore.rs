@@ -11,7 +11,7 @@ use kbake_common::progress::Progress;
 use kbake_common::{caller, sparse};
 
 use super::list::{ALL, Conversion};
-use super::source::Sink;
+use super::source::DiskWriter;
 use crate::host::{self, Environment};
 
 pub(super) const NO_ROOM: &str = "name a folder with room for the disk in KBAKE_CACHE_DIR";
@@ -83,7 +83,7 @@ fn restore(
     file: &File,
 ) -> Result<()> {
     file.set_len(image.disk.size)?;
-    read(fs_err::File::open(from)?.file(), &Sink { file, size: image.disk.size })?;
+    read(fs_err::File::open(from)?.file(), &DiskWriter { file, size: image.disk.size })?;
     ensure!(sparse::is_disk(file, &image.disk)?, "it is not the disk that image.json describes");
     Ok(())
 }

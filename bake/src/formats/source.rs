@@ -20,12 +20,12 @@ const MOST_THREADS: usize = 24;
 
 /// A raw disk to convert. Only the ranges that `image.json` lists as used are read: the rest is
 /// zeros.
-pub(crate) struct Source {
+pub(crate) struct DiskReader {
     file: File,
     pub(super) image: Image,
 }
 
-impl Source {
+impl DiskReader {
     pub(crate) fn open(folder: &Path, image: Image) -> Result<Self> {
         Ok(Self::new(fs_err::File::open(folder.join(&image.disk.file))?.into_file(), image))
     }
@@ -84,12 +84,12 @@ pub(super) fn in_parallel<T: Send>(
 }
 
 /// A raw disk that is being restored, as a new sparse file of the disk's size.
-pub(super) struct Sink<'a> {
+pub(super) struct DiskWriter<'a> {
     pub(super) file: &'a File,
     pub(super) size: u64,
 }
 
-impl Sink<'_> {
+impl DiskWriter<'_> {
     /// Writes `bytes` at `start`, unless they are all zeros. Bytes past the disk's end are padding,
     /// and are dropped.
     pub(super) fn write(&self, start: u64, bytes: &[u8]) -> io::Result<()> {

@@ -64,8 +64,8 @@ impl Sample {
         self.folder.path().join(name)
     }
 
-    pub(super) fn source(&self) -> Source {
-        Source::open(self.folder.path(), self.image.clone()).unwrap()
+    pub(super) fn source(&self) -> DiskReader {
+        DiskReader::open(self.folder.path(), self.image.clone()).unwrap()
     }
 
     fn write(&self, format: Format) -> DiskFile {

@@ -10,7 +10,7 @@ use kbake_common::size::{GIB, MIB};
 use kbake_common::sparse;
 
 use super::raw::SECTOR;
-use super::source::{Sink, Source, in_parallel};
+use super::source::{DiskReader, DiskWriter, in_parallel};
 
 /// The largest VHD that Azure boots from.
 pub(super) const LARGEST: u64 = 1023 * GIB;
@@ -19,7 +19,7 @@ const EPOCH: i64 = 946_684_800;
 /// The checksum's offset in the footer.
 const CHECKSUM: usize = 64;
 
-pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {
+pub(super) fn write(source: &DiskReader, file: &File) -> Result<Digest> {
     let read = |start| Ok(source.read(start, MIB)?);
     let write = |start, piece: Vec<u8>| Ok(file.write_all_at(&piece, start)?);
     in_parallel(&source.pieces_with_data(MIB)?, read, write)?;
@@ -54,6 +54,6 @@ fn footer(image: &Image, size: u64) -> Vec<u8> {
     footer
 }
 
-pub(super) fn read(file: &File, disk: &Sink) -> Result<()> {
+pub(super) fn read(file: &File, disk: &DiskWriter) -> Result<()> {
     disk.fill(file)
 }

@@ -12,7 +12,7 @@ use kbake_common::digest::{Digest, Hashing};
 use kbake_common::size::MIB;
 use zstd::bulk::Compressor;
 
-use super::source::{Sink, Source, in_parallel};
+use super::source::{DiskReader, DiskWriter, in_parallel};
 
 /// The compression level, which is the `zstd` command's default.
 const LEVEL: i32 = 3;
@@ -20,7 +20,7 @@ const LEVEL: i32 = 3;
 /// space.
 const PIECE: u64 = 4 * MIB;
 
-pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {
+pub(super) fn write(source: &DiskReader, file: &File) -> Result<Digest> {
     let (with_data, empty) = (source.pieces_with_data(PIECE)?, frame(&vec![0; PIECE as usize])?);
     let compress = |start| {
         let length = PIECE.min(source.size() - start);
@@ -41,6 +41,6 @@ fn frame(piece: &[u8]) -> Result<Vec<u8>> {
     Ok(compressor.compress(piece)?)
 }
 
-pub(super) fn read(file: &File, disk: &Sink) -> Result<()> {
+pub(super) fn read(file: &File, disk: &DiskWriter) -> Result<()> {
     disk.fill(zstd::Decoder::new(file)?)
 }

@@ -13,7 +13,7 @@ use kbake_common::image::Image;
 use kbake_common::size::{GIB, Size};
 use minijinja::{AutoEscape, Environment, context};
 
-use super::source::{Sink, Source};
+use super::source::{DiskReader, DiskWriter};
 use crate::data;
 
 const OVF: &str = "disk.ovf";
@@ -27,7 +27,7 @@ const SMALLEST_CAPACITY: u64 = 8 * GIB;
 
 /// The OVF and the manifest must come first, but hold the disk's size and digest. Their lengths are
 /// fixed, so the disk is written first, after a gap that they fill in afterwards.
-pub(super) fn write(source: &Source, mut file: &File) -> Result<Digest> {
+pub(super) fn write(source: &DiskReader, mut file: &File) -> Result<Digest> {
     let image = &source.image;
     let gap = before_disk(image, LARGEST_MEMBER, image.disk.digest)?.len() as u64;
     file.seek(SeekFrom::Start(gap))?;
@@ -90,7 +90,7 @@ fn header(image: &Image, name: &str, size: u64) -> io::Result<tar::Header> {
     Ok(header)
 }
 
-pub(super) fn read(file: &File, disk: &Sink) -> Result<()> {
+pub(super) fn read(file: &File, disk: &DiskWriter) -> Result<()> {
     let mut archive = tar::Archive::new(BufReader::with_capacity(1 << 20, file));
     let member = archive.entries()?.nth(2).context("the archive has no disk")??;
     vmdk::read(member, disk)

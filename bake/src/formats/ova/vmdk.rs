@@ -11,7 +11,7 @@ use flate2::read::ZlibDecoder;
 use flate2::write::ZlibEncoder;
 
 use crate::formats::raw::SECTOR;
-use crate::formats::source::{Sink, Source, bounded, in_parallel};
+use crate::formats::source::{DiskReader, DiskWriter, bounded, in_parallel};
 
 pub(super) const FILE: &str = "disk.vmdk";
 const MAGIC: &[u8] = b"KDMV";
@@ -37,7 +37,7 @@ enum Metadata {
 }
 
 /// Writes `source` as the start of a disk of `capacity` bytes, and returns the file's length.
-pub(super) fn write(source: &Source, capacity: u64, output: impl Write) -> Result<u64> {
+pub(super) fn write(source: &DiskReader, capacity: u64, output: impl Write) -> Result<u64> {
     let mut stream = Stream { output, sectors: 0 };
     let mut start =
         [header(capacity, SEE_FOOTER), descriptor(source, capacity).into_bytes()].concat();
@@ -89,7 +89,7 @@ fn as_bytes(sectors: &[u32]) -> Vec<u8> {
 }
 
 /// The compressed grain at `start`, after a marker with its sector on the disk and its compressed length.
-fn grain(source: &Source, start: u64) -> Result<Vec<u8>> {
+fn grain(source: &DiskReader, start: u64) -> Result<Vec<u8>> {
     let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
     encoder.write_all(&source.read(start, GRAIN)?)?;
     let data = encoder.finish()?;
@@ -118,7 +118,7 @@ fn header(capacity: u64, directory: u64) -> Vec<u8> {
     header
 }
 
-fn descriptor(source: &Source, capacity: u64) -> String {
+fn descriptor(source: &DiskReader, capacity: u64) -> String {
     let (sectors, id) = (capacity / SECTOR, &source.image.disk.digest.hex()[..8]);
     let cylinders = (sectors / (255 * 63)).clamp(1, 65_535);
     // A descriptor has no name for the paravirtual adapter. VMware takes the adapter from the OVF.
@@ -140,7 +140,7 @@ fn descriptor(source: &Source, capacity: u64) -> String {
 }
 
 /// Unpacks a VMDK into `disk` by following its markers, as VMware's importers do. It ignores the tables.
-pub(super) fn read(mut stream: impl Read, disk: &Sink) -> Result<()> {
+pub(super) fn read(mut stream: impl Read, disk: &DiskWriter) -> Result<()> {
     let mut take = |length| {
         let mut bytes = vec![0; length];
         stream.read_exact(&mut bytes).map(|()| bytes)

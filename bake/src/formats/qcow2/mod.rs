@@ -16,23 +16,23 @@ use flate2::{Compress, Compression, FlushCompress, Status};
 use kbake_common::digest::Digest;
 
 use self::tables::{Header, Location, Tables};
-use super::source::{Sink, Source, in_parallel};
+use super::source::{DiskReader, DiskWriter, in_parallel};
 
 /// The cluster size, which is QEMU's default. One second-level table then maps 512 MiB.
 const CLUSTER: u64 = 1 << 16;
 /// The deflate window. QEMU decompresses with a window of only 4 KiB, so it must not be larger.
 const WINDOW_BITS: u8 = 12;
 
-pub(super) fn write(source: &Source, file: &File) -> Result<Digest> {
+pub(super) fn write(source: &DiskReader, file: &File) -> Result<Digest> {
     convert(source, file, CLUSTER, false)
 }
 
 /// Writes the disk with each cluster deflated. That is the only compression that every QEMU reads.
-pub(super) fn write_compressed(source: &Source, file: &File) -> Result<Digest> {
+pub(super) fn write_compressed(source: &DiskReader, file: &File) -> Result<Digest> {
     convert(source, file, CLUSTER, true)
 }
 
-fn convert(source: &Source, mut file: &File, cluster: u64, compress: bool) -> Result<Digest> {
+fn convert(source: &DiskReader, mut file: &File, cluster: u64, compress: bool) -> Result<Digest> {
     let starts = source.pieces_with_data(cluster)?;
     let tables = Tables::plan(source.size(), cluster, &starts);
     let encode = |start| {
@@ -62,7 +62,7 @@ fn deflate(plain: &[u8]) -> Result<Option<Vec<u8>>> {
     Ok((status == Status::StreamEnd && packed.len() < plain.len()).then_some(packed))
 }
 
-pub(super) fn read(file: &File, disk: &Sink) -> Result<()> {
+pub(super) fn read(file: &File, disk: &DiskWriter) -> Result<()> {
     let header = Header::read(file)?;
     ensure!(header.size >= disk.size, "it holds a smaller disk than image.json describes");
     let (mut plain, length) = (vec![0; header.cluster as usize], file.metadata()?.len());

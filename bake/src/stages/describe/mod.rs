@@ -13,7 +13,7 @@ use kbake_common::sparse;
 use kbake_common::task::blocking;
 
 pub(crate) use self::licences::Licences;
-use crate::formats::{Format, Source};
+use crate::formats::{DiskReader, Format};
 use crate::lock::Lock;
 use crate::sandbox::PublicDigests;
 
@@ -48,7 +48,7 @@ pub(crate) async fn convert(
     for &format in formats {
         let _task =
             (format != Format::Raw).then(|| progress.task(&format!("Writing {format}"), None));
-        let (source, folder) = (Source::open(folder, image.clone())?, folder.to_owned());
+        let (source, folder) = (DiskReader::open(folder, image.clone())?, folder.to_owned());
         files.push(blocking(move || format.write(&source, &folder)).await?);
     }
     Ok(files)
