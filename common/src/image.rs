@@ -13,8 +13,17 @@ use crate::{small_file, stored};
 
 /// The files that `publish` and `verify` write into an image's folder. Each is about one disk, so a
 /// bake that replaces the disk removes them.
-pub const RESULT_FILES: [&str; 5] =
-    ["amis.json", "azure.json", "gce.json", "openstack.json", VERIFY_FAILED_FILE];
+pub const RESULT_FILES: [&str; 9] = [
+    "amis.json",
+    "azure.json",
+    "gce.json",
+    "openstack.json",
+    "amis-trial-failed.json",
+    "azure-trial-failed.json",
+    "gce-trial-failed.json",
+    "openstack-trial-failed.json",
+    VERIFY_FAILED_FILE,
+];
 /// The file that records a failed `verify` until the image passes.
 pub const VERIFY_FAILED_FILE: &str = "verify-failed.json";
 

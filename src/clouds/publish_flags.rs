@@ -77,6 +77,7 @@ impl<C: Cloud> PublishFlags<C> {
             open_disk,
             test: self.test,
             test_timeout: self.test_timeout.test_timeout.duration,
+            trial_record: folder.join(format!("{}-trial-failed.json", C::RESULT_NAME)),
             keep_going: C::keep_going(&self.image),
             overrides: self.overrides(rollback),
             dry_run: false,

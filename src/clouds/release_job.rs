@@ -99,6 +99,7 @@ impl<C: Cloud> Target for CloudTarget<C> {
         for result in publication.places.values_mut() {
             result.state = State::Present;
             result.blocks = None;
+            result.account = None;
         }
         Ok(serde_json::to_value(C::ResultFile::from(publication))?)
     }

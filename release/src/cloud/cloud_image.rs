@@ -10,6 +10,8 @@ use super::label::{Label, Tags, TrialState};
 pub(super) struct CloudImage {
     pub(super) id: String,
     pub(super) name: String,
+    /// The part of the name before the version number. Only Azure fills this in.
+    pub(super) definition: Option<String>,
     pub(super) readiness: Readiness,
     /// The state in the cloud's own words, such as `active`.
     pub(super) state: String,
@@ -20,6 +22,8 @@ pub(super) struct CloudImage {
     pub(super) pointers: Vec<String>,
     /// Whether the user has protected it from removal.
     pub(super) protected: bool,
+    /// Whether kbake has hidden it for its trial, and it still is hidden. Only OpenStack fills this in.
+    pub(super) hidden_for_trial: bool,
     /// The snapshots that hold its disk, in a cloud that keeps them apart from the image.
     pub(super) snapshots: Vec<String>,
     /// Whether everyone may use it. Only EC2 fills this in.

@@ -1,6 +1,6 @@
 //! The calls that each cloud supplies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use async_trait::async_trait;
@@ -19,6 +19,11 @@ use super::trial::Machines;
 pub(super) trait Cloud: Send + Sync {
     /// The name of the region, project or gallery.
     fn place(&self) -> &str;
+
+    /// Tells this place from others of the same name, in another account or installation. It makes no call.
+    fn account(&self) -> Option<String> {
+        None
+    }
 
     /// All of the account's own images, including those that kbake did not publish.
     async fn images(&self) -> Result<Vec<CloudImage>>;
@@ -73,7 +78,7 @@ pub(super) trait Cloud: Send + Sync {
         None
     }
 
-    /// Gives an existing image the boot settings that an older kbake left out. Returns whether it lacked any.
+    /// Gives an existing image the boot settings that it lacks, before any trial. Returns whether it lacked any.
     async fn repair(&self, _image: &CloudImage, _dry_run: bool) -> Result<bool> {
         Ok(false)
     }
@@ -129,6 +134,11 @@ pub(super) trait Cloud: Send + Sync {
     /// The disks and snapshots that kbake has uploaded, and that belong to no image.
     async fn uploads(&self) -> Result<Vec<CloudImage>> {
         Ok(Vec::new())
+    }
+
+    /// The ids of the snapshots that have kbake's label. No other snapshot is removed with its image.
+    async fn labelled_snapshots(&self) -> Result<BTreeSet<String>> {
+        Ok(BTreeSet::new())
     }
 
     /// Removes an image or an upload with its snapshots, if it is still there.

@@ -7,6 +7,7 @@ use kbake_common::digest::Digest;
 use kbake_common::image::Image;
 use kbake_common::size::GIB;
 use semver::Version;
+use serde::{Deserialize, Serialize};
 
 pub(crate) type Tags = BTreeMap<String, String>;
 
@@ -57,7 +58,8 @@ impl Label {
 }
 
 /// How far an image has got with its trial.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub(crate) enum TrialState {
     NotRequested,
     /// The image was imported for a trial, which has not reached a verdict.

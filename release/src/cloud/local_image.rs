@@ -1,6 +1,7 @@
 //! The baked image that one run publishes, and the options that are the same for every cloud.
 
 use std::fs::File;
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use tokio::sync::OnceCell;
 
 use super::label::{self, Tags, TrialState};
 use super::raw_disk::RawDiskFile;
+use super::trial_record::TrialRecord;
 use crate::store::content::Content;
 
 /// What to publish, and how.
@@ -31,6 +33,8 @@ pub struct Publish {
     pub test: bool,
     /// How long the trial's machine has to give its verdict.
     pub test_timeout: Duration,
+    /// The file that remembers the trials in this cloud that the disk has not passed.
+    pub trial_record: PathBuf,
     /// Publishes to the places that pass their checks, even if others fail theirs.
     pub keep_going: bool,
     /// The refusals that the user has lifted.
@@ -53,14 +57,21 @@ pub struct Overrides {
 /// The options of one run, with the work on the disk that all places share.
 pub(super) struct LocalImage<'a> {
     pub(super) options: &'a Publish,
+    pub(super) trial_record: TrialRecord,
     converted_disk: OnceCell<Content>,
     /// The comparison of the raw disk with its digest, which runs beside an upload of that disk.
     verification: OnceLock<Shared<BoxFuture<'static, Result<(), Report>>>>,
 }
 
 impl<'a> LocalImage<'a> {
-    pub(super) fn new(options: &'a Publish) -> Self {
-        Self { options, converted_disk: OnceCell::new(), verification: OnceLock::new() }
+    pub(super) fn new(options: &'a Publish) -> Result<Self> {
+        let trial_record = TrialRecord::load(&options.trial_record, options.image.disk.digest)?;
+        Ok(Self {
+            options,
+            trial_record,
+            converted_disk: OnceCell::new(),
+            verification: OnceLock::new(),
+        })
     }
 
     /// The disk in the cloud's format, which the first call converts and verifies.

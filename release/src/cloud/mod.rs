@@ -7,6 +7,7 @@
 //! |---|---|
 //! | `publish` | check, import, test, copy to other regions, and share |
 //! | `trial` | start a machine from an image, read its verdict, and remove it |
+//! | `trial_record` | remember beside the disk that it has not passed a trial |
 //! | `pointer` | move the name under which users find the current image |
 //! | `list`, `prune` | show kbake's images, and remove the old ones |
 //! | `publication` | the result of publishing, and the file that stores it |
@@ -36,6 +37,7 @@ mod raw_disk;
 mod state;
 mod test_image;
 mod trial;
+mod trial_record;
 
 #[cfg(feature = "azure")]
 pub use self::azure::Azure;

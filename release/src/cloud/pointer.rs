@@ -98,7 +98,11 @@ pub(super) fn must_move(
     for image in &to_leave {
         check_move(pointer, image, new, overrides)?;
     }
-    Ok(current.is_empty() || !to_leave.is_empty())
+    // An Azure version that has only a region's pointer is not yet the `latest` of the others.
+    let is_only_regional = |image: &CloudImage| {
+        !image.pointers.is_empty() && !image.pointers.iter().any(|name| name == pointer)
+    };
+    Ok(current.iter().all(is_only_regional) || !to_leave.is_empty())
 }
 
 fn check_move(

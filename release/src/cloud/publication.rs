@@ -42,6 +42,9 @@ pub struct PlaceResult {
     pub id: Option<String>,
     /// The image's name.
     pub name: Option<String>,
+    /// Tells places of the same name apart: an OpenStack project, an Azure resource group or an AWS profile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
     /// The id of an AMI's snapshot.
     #[serde(skip)]
     pub snapshot: Option<String>,
@@ -65,6 +68,11 @@ impl PlaceResult {
     pub(super) fn fail(&mut self, error: &anyhow::Error) {
         self.state = State::Failed;
         self.error = Some(error.into());
+    }
+
+    /// Whether `other`, whose place has the same name, is in the same account too.
+    fn has_account_of(&self, other: &Self) -> bool {
+        self.account == other.account || self.id.is_some() && self.id == other.id
     }
 }
 
@@ -108,15 +116,33 @@ impl Publication {
     pub fn save<F: ResultFile>(&self, path: &Path) -> Result<()> {
         let earlier = Self::load::<F>(path)?.filter(|earlier| earlier.digest == self.digest);
         let mut merged = self.clone();
-        for (place, earlier) in earlier.into_iter().flat_map(|earlier| earlier.places) {
-            let now = merged.places.entry(place).or_insert_with(|| earlier.clone());
+        for (key, result) in earlier.into_iter().flat_map(|earlier| earlier.places) {
+            merged.keep_earlier(&key, result);
+        }
+        atomic::write(path, serde_json::to_string_pretty(&F::from(merged))? + "\n")
+    }
+
+    /// Adds what an earlier run stored under `key`, unless this run has replaced it.
+    ///
+    /// A place's plain name is the key of the latest run there. Other accounts move to `PLACE@ACCOUNT`.
+    fn keep_earlier(&mut self, key: &str, earlier: PlaceResult) {
+        let suffix = format!("@{}", earlier.account.as_deref().unwrap_or("unknown"));
+        let place = key.strip_suffix(&suffix).unwrap_or(key);
+        match self.places.get_mut(place) {
+            None => {
+                self.places.insert(key.to_owned(), earlier);
+            }
+            Some(_) if earlier.id.is_none() => {}
+            Some(now) if !now.has_account_of(&earlier) => {
+                self.places.insert(format!("{place}{suffix}"), earlier);
+            }
             // A run that failed before it found the image has not learnt that the image is gone.
-            if now.id.is_none() && earlier.id.is_some() {
+            Some(now) if now.id.is_none() => {
                 now.id = earlier.id;
                 now.name = earlier.name;
                 now.snapshot = earlier.snapshot;
             }
+            Some(_) => {}
         }
-        atomic::write(path, serde_json::to_string_pretty(&F::from(merged))? + "\n")
     }
 }

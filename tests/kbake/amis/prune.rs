@@ -29,7 +29,7 @@ fn fill(region: &mut Region, image: &Image, snapshot: &Snapshot) {
                  in-text in-json shared copyable public lent other-minor other-distro foreign derived newer-format";
     for (place, name) in (0..).zip(names.split_whitespace()) {
         let (mut image, mut snapshot) = (image.clone(), snapshot.clone());
-        (image.name, image.snapshot) = (format!("nodes-{place}"), format!("snap-{name}"));
+        (image.name, image.snapshot) = (format!("nodes-build{place}"), format!("snap-{name}"));
         snapshot.tags.insert("kbake:name".into(), image.name.clone());
         snapshot.description.clone_from(&image.name);
         (image.created, snapshot.started) =
@@ -175,7 +175,9 @@ fn a_prune_that_was_cut_short_is_finished_by_the_next() {
     history(&aws);
     let gone = removed(&aws, EU, || {
         aws.deny("DeleteSnapshot");
-        prune(&aws, &[EU]).arg("--yes").fails(1, &["cannot remove nodes-4", "ec2:DeleteSnapshot"]);
+        prune(&aws, &[EU])
+            .arg("--yes")
+            .fails(1, &["cannot remove nodes-build4", "ec2:DeleteSnapshot"]);
         aws.heal();
         prune(&aws, &[EU]).arg("--yes").succeeds();
     });
@@ -268,4 +270,26 @@ fn the_snapshot_of_a_copy_whose_ami_is_gone_is_removed() {
     });
     prune(&aws, &[US]).arg("--yes").succeeds();
     assert!(aws.with(US, |it| it.snapshots.is_empty()));
+}
+
+#[test]
+fn names_that_differ_by_a_number_keep_their_own_newest() {
+    let aws = StandIn::start();
+    for (day, driver) in [(1, 535), (2, 550), (3, 550)] {
+        let name = format!("--name=gpu-{driver}-2026010{day}");
+        sample_of(day).publish(&aws, &[EU]).arg(name).succeeds();
+    }
+    assert_eq!(days_after_pruning(&aws, EU), [1, 3]);
+}
+
+#[test]
+fn a_snapshot_goes_with_its_ami_only_if_it_has_kbakes_label() {
+    let aws = StandIn::start();
+    Sample::any().publish(&aws, &[EU, US]).succeeds();
+    aws.with(EU, |it| it.snapshots.values_mut().for_each(|snapshot| snapshot.tags.clear()));
+    // kbake 0.2.0 did not mark its copies.
+    aws.with(US, |it| it.snapshots.values_mut().next().unwrap().tags.remove("kbake:copy").unwrap());
+    ami(&aws, "prune", &[EU, US]).args(["--keep=0", "--older-than=0d", "--yes"]).succeeds();
+    let left = [EU, US].map(|region| aws.with(region, |it| (it.images.len(), it.snapshots.len())));
+    assert_eq!(left, [(0, 1), (0, 0)]);
 }

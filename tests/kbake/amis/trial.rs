@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use super::rig::{EU, FRIEND, Sample, US, ami, sole, states};
+use super::rig::{ASIA, EU, FRIEND, Sample, US, ami, sole, states};
 use super::stand_in::{Fault, Image, Rule, StandIn};
 use crate::support::Run;
 use crate::support::process::kill_when;
@@ -251,4 +251,39 @@ fn the_instance_of_a_killed_run_is_terminated_by_the_next_and_a_lost_reply_start
     aws.inject(Rule::once("RunInstances", Fault::LoseReply));
     test(&aws).succeeds();
     assert_eq!((running(&aws), aws.with(EU, |it| it.started.len())), (0, 2));
+}
+
+#[test]
+fn a_disk_that_has_not_passed_in_one_region_is_refused_in_the_others_until_it_passes() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    let elsewhere = || {
+        let mut command = sample.publish(&aws, &[US]);
+        command.args(["--share", FRIEND, "--ssm-parameter=/node"]);
+        command
+    };
+    aws.state().behaviour = Behaviour::StaysSilent;
+    kill_when(sample.publish(&aws, &[EU]).arg("--test"), || running(&aws) == 1);
+    elsewhere().fails(1, &["has not yet passed the trial", EU]);
+
+    aws.state().behaviour = Behaviour::Fails;
+    sample.publish(&aws, &[EU]).arg("--test").exits(1);
+    elsewhere().fails(1, &["has failed its trial", EU, "--ignore-failed-checks"]);
+    assert_eq!((aws.amis(US).len(), aws.parameter(US, "/node")), (0, None));
+    elsewhere().args(["--ignore-failed-checks", "--dry-run"]).succeeds();
+
+    aws.state().behaviour = Behaviour::Passes;
+    sample.publish(&aws, &[ASIA]).arg("--test").succeeds();
+    assert!(!sample.folder().join("amis-trial-failed.json").exists());
+    elsewhere().succeeds();
+}
+
+#[test]
+fn a_pass_by_the_test_command_clears_the_record_at_the_next_publish_there() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    aws.state().behaviour = Behaviour::Fails;
+    sample.publish(&aws, &[EU]).arg("--test").exits(1);
+    aws.state().behaviour = Behaviour::Passes;
+    ami(&aws, "test", &[EU]).arg(&aws.amis(EU)[0]).succeeds();
+    sample.publish(&aws, &[EU]).succeeds();
+    sample.publish(&aws, &[US]).succeeds();
 }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use jiff::Timestamp;
+use kbake_common::digest::Digest;
 use kbake_common::fail;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
@@ -13,7 +14,7 @@ use reqwest::Request;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
-use url::Url;
+use url::{Position, Url};
 
 use super::catalog::{Catalog, Service};
 use super::credentials;
@@ -68,6 +69,21 @@ impl Session {
     /// The same login in another region.
     pub(crate) fn in_region(&self, region: &str) -> Self {
         Self { region: Some(region.to_owned()), ..self.clone() }
+    }
+
+    /// `HOST/PROJECT`, as the settings name them, so that it is known even if the login fails.
+    pub(crate) fn account(&self) -> String {
+        let Keystone { settings, url, .. } = &*self.keystone;
+        let keys = ["project_domain_id", "project_domain_name", "project_name", "project_id"];
+        let mut project =
+            Vec::from_iter(keys.into_iter().filter_map(|key| settings.get(key))).join("/");
+        // An application credential implies its project. Its id is half of a login, so it is hashed.
+        let credential = settings.get("application_credential_id");
+        if let Some(credential) = credential.or_else(|| settings.get("application_credential_name"))
+        {
+            project = format!("credential-{}", &Digest::of(credential).hex()[..8]);
+        }
+        format!("{}/{project}", &url[Position::BeforeHost..Position::AfterPort])
     }
 
     /// The project's id.

@@ -124,6 +124,11 @@ impl Cloud for Gallery {
         &self.settings.gallery
     }
 
+    fn account(&self) -> Option<String> {
+        let (group, _) = self.id.split_once("/providers/")?;
+        Some(group.to_lowercase())
+    }
+
     async fn images(&self) -> Result<Vec<CloudImage>> {
         self.resource().await?;
         let definitions = self.arm.list::<Named>(&format!("{}/images", self.id)).await?;
@@ -214,6 +219,10 @@ impl Cloud for Gallery {
 
     fn pointer(&self, name: &str) -> Option<String> {
         (!self.settings.exclude_from_latest).then(|| latest::pointer(definition_of(name)))
+    }
+
+    async fn pointed_at(&self, pointer: &str, all: &[CloudImage]) -> Result<Vec<CloudImage>> {
+        Ok(latest::targets(pointer, all))
     }
 
     async fn point(&self, _: &str, image: &CloudImage, _: &[CloudImage]) -> Result<()> {

@@ -50,6 +50,24 @@ pub(super) fn with_pointers(definition: &str, versions: &[Version]) -> Vec<Cloud
     images
 }
 
+/// The versions that `pointer` may lead to: the one that has it, and any higher one that is a region's `latest`.
+///
+/// `all` must list each definition's versions highest first.
+pub(super) fn targets(pointer: &str, all: &[CloudImage]) -> Vec<CloudImage> {
+    let regional = format!("{pointer} in ");
+    let mut targets = Vec::new();
+    for version in all {
+        if version.pointers.iter().any(|name| name == pointer) {
+            targets.push(version.clone());
+            break;
+        }
+        if version.pointers.iter().any(|name| name.starts_with(&regional)) {
+            targets.push(version.clone());
+        }
+    }
+    targets
+}
+
 /// Makes `latest` resolve to the version `id`, by excluding the higher versions of its definition.
 ///
 /// The version is first replicated to each region that uses one of those. Otherwise such a region

@@ -1,6 +1,6 @@
 //! The virtual machine for a trial in Azure. Its network card and its disk are deleted with it.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::reject;
@@ -187,14 +187,21 @@ impl<'a> VirtualMachines<'a> {
         Ok(String::from_utf8_lossy(&log.unwrap_or_default()).replace('\0', ""))
     }
 
-    /// Azure's reason for failing to start the machine.
-    async fn failure_reason(&self, id: &str) -> Result<String> {
+    /// The error for a machine that Azure has failed to start, and that has printed `log`.
+    ///
+    /// Only a failure of the guest's provisioning is the image's fault. A lack of capacity is not.
+    async fn start_failure(&self, id: &str, log: &str) -> Result<Error> {
         let view = self.arm.get::<InstanceView>(&format!("{id}/instanceView")).await?;
         let mut statuses = view.into_iter().flat_map(|view| view.statuses);
-        Ok(match statuses.find(|status| status.level == "Error") {
-            Some(Status { code, message, .. }) => quote(&format!("{code}: {message}"), None),
-            None => "it gave no reason".to_owned(),
-        })
+        let what = "Azure could not start the trial's machine";
+        let Some(Status { code, message, .. }) = statuses.find(|status| status.level == "Error")
+        else {
+            return Ok(anyhow!("{what}, and gave no reason"));
+        };
+        let what = format!("{what}: {}", quote(&format!("{code}: {message}"), None));
+        // A code is like `ProvisioningState/failed/OSProvisioningTimedOut`.
+        let is_guests_fault = code.split('/').any(|part| part.starts_with("OSProvisioning"));
+        Ok(if is_guests_fault { blame(&what, log) } else { anyhow!(what) })
     }
 }
 
@@ -228,11 +235,7 @@ impl Machines for VirtualMachines<'_> {
             self.arm.get(id).await?.context("the trial's machine has been deleted")?;
         let log = self.serial_log(id).await?;
         if machine.state() == "Failed" {
-            let reason = self.failure_reason(id).await?;
-            return Err(blame(
-                &format!("Azure could not start the trial's machine: {reason}"),
-                &log,
-            ));
+            return Err(self.start_failure(id, &log).await?);
         }
         Ok(log)
     }

@@ -87,9 +87,16 @@ impl Version {
         let was_created = !profile.exclude_from_latest || profile.target_regions.len() > 1;
         let is_before_end_of_life =
             profile.end_of_life_date.is_some_and(|end| Timestamp::now() < end);
+        let name = format!("{definition}/{}", self.name);
+        let mut tags = self.tags.clone().unwrap_or_default();
+        // Users copy kbake's tags to versions of their own. Azure's names ignore letter case.
+        if !tags.get(label::NAME).is_some_and(|tagged| tagged.eq_ignore_ascii_case(&name)) {
+            tags.retain(|key, _| !key.starts_with("kbake"));
+        }
         CloudImage {
             id: self.id.clone(),
-            name: format!("{definition}/{}", self.name),
+            name,
+            definition: Some(definition.to_owned()),
             readiness: match self.state() {
                 "Succeeded" => Readiness::Available,
                 "Failed" if was_created => Readiness::Available,
@@ -97,7 +104,7 @@ impl Version {
                 _ => Readiness::Pending,
             },
             state: self.state().to_lowercase(),
-            tags: self.tags.clone().unwrap_or_default(),
+            tags,
             registered: profile.published_date,
             pointers,
             protected: is_before_end_of_life

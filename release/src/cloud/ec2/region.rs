@@ -1,6 +1,6 @@
 //! Implements [`Cloud`] for one region of EC2.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -16,11 +16,11 @@ use super::fit::BootNeeds;
 use super::import::{self, Import, Journal};
 use super::settings::Ec2;
 use super::trial::Instances;
-use super::values::Region;
+use super::values::{Profile, Region};
 use super::{share, usage};
 use crate::cloud::cloud_image::CloudImage;
 use crate::cloud::interface::{Cloud, Copier, Renamer};
-use crate::cloud::label::{self, Tags, TrialState};
+use crate::cloud::label::{self, Label, Tags, TrialState};
 use crate::cloud::local_image::{LocalImage, Publish};
 use crate::cloud::trial::Machines;
 use crate::wait::{LAG, until};
@@ -53,6 +53,12 @@ impl Ec2Region {
 impl Cloud for Ec2Region {
     fn place(&self) -> &str {
         self.region.as_str()
+    }
+
+    /// The profile stands for the account, whose id only a call could tell.
+    fn account(&self) -> Option<String> {
+        let profile = Profile::choose(&self.settings.profiles, self.region.partition());
+        profile.map(str::to_owned).or_else(|| std::env::var("AWS_PROFILE").ok())
     }
 
     async fn images(&self) -> Result<Vec<CloudImage>> {
@@ -204,6 +210,13 @@ impl Cloud for Ec2Region {
 
     async fn uploads(&self) -> Result<Vec<CloudImage>> {
         usage::snapshots_without_ami(self.api().await?).await
+    }
+
+    /// The label is all that can be asked for, since the copies that kbake 0.2.0 made have no other mark.
+    async fn labelled_snapshots(&self) -> Result<BTreeSet<String>> {
+        let tagged = self.api().await?.snapshots(&[("tag-key", label::DIGEST)]).await?;
+        let labelled = tagged.into_iter().filter(|snapshot| Label::read(&snapshot.tags).is_some());
+        Ok(labelled.map(|snapshot| snapshot.id).collect())
     }
 
     /// If this is interrupted, the next `prune` finds the snapshots among the `uploads`.

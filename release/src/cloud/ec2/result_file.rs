@@ -28,6 +28,8 @@ struct RegionResult {
     /// Only for an AMI whose name differs from the one at the top of the file.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    profile: Option<String>,
     snapshot: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     blocks: Option<u64>,
@@ -45,11 +47,20 @@ impl From<Publication> for AmisFile {
     ) -> Self {
         let common_name = name.unwrap_or_default();
         let regions = places.into_iter().map(|(region, result)| {
-            let PlaceResult { state, id, name, snapshot, blocks, pointer, error } = result;
+            let PlaceResult { state, id, name, account, snapshot, blocks, pointer, error } = result;
             let name = name.filter(|name| *name != common_name);
             (
                 region,
-                RegionResult { state, ami: id, name, snapshot, blocks, parameter: pointer, error },
+                RegionResult {
+                    state,
+                    ami: id,
+                    name,
+                    profile: account,
+                    snapshot,
+                    blocks,
+                    parameter: pointer,
+                    error,
+                },
             )
         });
         Self { regions: regions.collect(), format, name: common_name, digest, kubernetes, created }
@@ -61,11 +72,21 @@ impl From<AmisFile> for Publication {
         AmisFile { format, name: common_name, digest, kubernetes, created, regions }: AmisFile,
     ) -> Self {
         let places = regions.into_iter().map(|(region, result)| {
-            let RegionResult { state, ami, name, snapshot, blocks, parameter, error } = result;
+            let RegionResult { state, ami, name, profile, snapshot, blocks, parameter, error } =
+                result;
             let name = name.or_else(|| Some(common_name.clone()));
             (
                 region,
-                PlaceResult { state, id: ami, name, snapshot, blocks, pointer: parameter, error },
+                PlaceResult {
+                    state,
+                    id: ami,
+                    name,
+                    account: profile,
+                    snapshot,
+                    blocks,
+                    pointer: parameter,
+                    error,
+                },
             )
         });
         Self {

@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use super::settings::Visibility;
+use super::upload::HIDDEN_FOR_TRIAL;
 use crate::auth::openstack::{Service, Session};
 use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::label::{self, Tags};
@@ -25,6 +26,8 @@ pub(super) struct GlanceImage {
     status: String,
     pub(super) visibility: Visibility,
     protected: bool,
+    #[serde(default)]
+    os_hidden: bool,
     tags: Vec<String>,
     created_at: Timestamp,
     os_hash_algo: Option<String>,
@@ -148,6 +151,8 @@ impl From<GlanceImage> for CloudImage {
             "killed" => (Readiness::Failed, "killed"),
             status => (Readiness::Pending, status),
         };
+        let hidden_for_trial =
+            image.os_hidden && tags.get(HIDDEN_FOR_TRIAL).is_some_and(|value| value == "true");
         Self {
             id: image.id,
             // Glance allows an image without a name. kbake's own always have one.
@@ -158,6 +163,7 @@ impl From<GlanceImage> for CloudImage {
             registered: Some(image.created_at),
             pointers: image.tags,
             protected: image.protected,
+            hidden_for_trial,
             ..Self::default()
         }
     }

@@ -14,7 +14,7 @@ use super::usage;
 use crate::auth::openstack::Session;
 use crate::cloud::cloud_image::CloudImage;
 use crate::cloud::interface::Cloud;
-use crate::cloud::label::{self, Tags};
+use crate::cloud::label::{self, Tags, TrialState};
 use crate::cloud::local_image::{LocalImage, Publish};
 use crate::cloud::trial::Machines;
 
@@ -61,6 +61,10 @@ impl Cloud for Region {
         self.glance.session.region.as_deref().unwrap_or("default")
     }
 
+    fn account(&self) -> Option<String> {
+        Some(self.glance.session.account())
+    }
+
     async fn images(&self) -> Result<Vec<CloudImage>> {
         Ok(self.glance.images().await?.into_iter().map(CloudImage::from).collect())
     }
@@ -84,13 +88,19 @@ impl Cloud for Region {
         Upload { glance: &self.glance, settings: &self.settings, local, name }.run().await
     }
 
-    /// Adds the config drive properties, which kbake 0.2.0 did not set.
+    /// Adds the config drive properties, which kbake 0.2.0 did not set. An image that has not passed
+    /// a trial also gets the user's properties now, because they may decide how the trial's server boots.
     async fn repair(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
         let mut missing = config_drive_properties(&image.tags);
         missing.retain(|key, _| !image.tags.contains_key(key));
         // The user's values win, as they do in a new image.
         for (key, value) in &mut missing {
             *value = self.settings.properties.get(key).unwrap_or(value).clone();
+        }
+        if image.trial_state() != TrialState::Passed {
+            let mut changed = self.settings.properties.clone();
+            changed.retain(|key, value| image.tags.get(key) != Some(value));
+            missing.extend(changed);
         }
         if !missing.is_empty() && !dry_run {
             self.glance.set(&image.id, &json!(missing)).await?;

@@ -15,7 +15,7 @@ use sha2::Sha512;
 use super::glance::{Glance, GlanceImage, hash_property};
 use super::settings::OpenStack;
 use crate::cloud::cloud_image::{CloudImage, Readiness};
-use crate::cloud::label::{Label, Tags, gibibytes, has_secure_boot};
+use crate::cloud::label::{Label, Tags, TrialState, gibibytes, has_secure_boot};
 use crate::cloud::local_image::LocalImage;
 use crate::net::Meter;
 use crate::net::rest::{Call, Tolerate};
@@ -55,6 +55,17 @@ pub(super) fn config_drive_properties(tags: &Tags) -> Tags {
     properties.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
 }
 
+/// Adds the `fields` of an image that waits for its trial.
+///
+/// No look-up by name or by property finds a hidden image, but the trial can start it by its id.
+fn hide_for_trial(fields: &mut Value) {
+    fields["os_hidden"] = true.into();
+    fields[HIDDEN_FOR_TRIAL] = "true".into();
+    for (key, value) in TrialState::Pending.tags() {
+        fields[key] = value.into();
+    }
+}
+
 impl Upload<'_> {
     pub(super) async fn run(&self) -> Result<CloudImage> {
         let disk = self.local.disk().await?;
@@ -90,10 +101,8 @@ impl Upload<'_> {
             "os_type": "linux",
             "os_admin_user": image.user,
         });
-        // No look-up by name or by property finds a hidden image, but the trial can start it by its id.
         if options.test {
-            record["os_hidden"] = true.into();
-            record[HIDDEN_FOR_TRIAL] = "true".into();
+            hide_for_trial(&mut record);
         }
         // Not every hypervisor has UEFI, so it is asked for only where it is needed.
         if has_secure_boot(&tags) || !image.hardware.boot_modes.contains(&Firmware::Bios) {
@@ -139,6 +148,19 @@ impl Upload<'_> {
         fail!("Glance refuses all {MOST_IDS} ids that kbake derives for this image"; "give another {NAME}")
     }
 
+    /// Corrects the record of a killed run, which may have had another disk format, or no trial.
+    async fn update_record(&self, queued: &CloudImage, file_fields: &Tags) -> Result<()> {
+        let mut fields = json!(file_fields);
+        let must_hide = self.local.options.test && !queued.hidden_for_trial;
+        if must_hide {
+            hide_for_trial(&mut fields);
+        }
+        if must_hide || file_fields.iter().any(|(key, value)| queued.tags.get(key) != Some(value)) {
+            self.glance.set(&queued.id, &fields).await?;
+        }
+        Ok(())
+    }
+
     /// Sends the file unless Glance has it, and returns the image once it is available or has failed.
     async fn send_and_wait(
         &self,
@@ -155,10 +177,7 @@ impl Upload<'_> {
                     fail!("the image {id} has been deactivated"; "ask the cloud's administrator why")
                 }
                 "queued" => {
-                    // The killed run that created the record may have had the disk in another format.
-                    if file_fields.iter().any(|(key, value)| image.tags.get(key) != Some(value)) {
-                        self.glance.set(id, &json!(file_fields)).await?;
-                    }
+                    self.update_record(&image, file_fields).await?;
                     self.send(id, disk).await.map(|()| None)
                 }
                 // An upload in progress looks the same as one that Glance has lost track of.

@@ -79,6 +79,7 @@ impl Images {
 
 async fn prune(cloud: &dyn Cloud, rules: &PruneRules) -> Result<Vec<PrunedItem>> {
     let (all, uploads, users) = tokio::try_join!(cloud.images(), cloud.uploads(), cloud.users())?;
+    let labelled_snapshots = cloud.labelled_snapshots().await?;
     let ours = all.iter().filter(|image| image.label().is_some());
     let images = ours
         .map(async |image| anyhow::Ok(Candidate::new(image, &users, cloud.sharing(image).await?)));
@@ -92,7 +93,9 @@ async fn prune(cloud: &dyn Cloud, rules: &PruneRules) -> Result<Vec<PrunedItem>>
 
     let decisions = rules.decide(images, uploads, Timestamp::now());
     let removals = decisions.into_iter().map(|(image, decision)| {
-        carry_out(cloud, image.without_snapshots_of(&all), decision, rules.dry_run)
+        let mut image = image.without_snapshots_of(&all);
+        image.snapshots.retain(|snapshot| labelled_snapshots.contains(snapshot));
+        carry_out(cloud, image, decision, rules.dry_run)
     });
     Ok(join_all(removals).await)
 }

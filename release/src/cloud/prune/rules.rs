@@ -95,8 +95,9 @@ impl PruneRules {
 
         let decide = |candidate: &Candidate<'a>| {
             let image = candidate.image;
-            let is_unfinished =
-                image.readiness == Readiness::Pending || image.trial_state() == TrialState::Pending;
+            let is_unfinished = image.readiness == Readiness::Pending
+                || image.trial_state() == TrialState::Pending
+                || image.trial_state() == TrialState::Passed && is_kept_from_users(image);
             let decision = if newest.contains(&&image.id) {
                 Decision::Keep(format!("among the newest {}", self.keep))
             } else if newest_tested == Some(&image.id) {
@@ -133,9 +134,12 @@ impl PruneRules {
 
 /// Whether users could run nodes on `image`. Only such an image counts towards `keep`.
 fn is_usable(image: &CloudImage) -> bool {
-    image.is_available()
-        && image.trial_state().objection().is_none()
-        && !image.name.starts_with(label::TEMPORARY_PREFIX)
+    image.is_available() && image.trial_state().objection().is_none() && !is_kept_from_users(image)
+}
+
+/// Whether `image` is still hidden or under its temporary name, as it is until a publish after its trial.
+fn is_kept_from_users(image: &CloudImage) -> bool {
+    image.hidden_for_trial || image.name.starts_with(label::TEMPORARY_PREFIX)
 }
 
 /// An image whose creation time the cloud does not give is never old.

@@ -120,6 +120,29 @@ impl<'a> CheckedPlace<'a> {
     }
 }
 
+/// Fails if the disk has failed a trial in a place that this run does not look at, and has passed in none of `places`.
+pub(super) fn check_recorded_trials(places: &[CheckedPlace<'_>]) -> Result<()> {
+    let Some(&CheckedPlace { local, progress, .. }) = places.first() else { return Ok(()) };
+    let (options, record) = (local.options, &local.trial_record);
+    // The `test` command does not know the image's folder, so its passes are recorded here.
+    for image in places.iter().flat_map(|place| &place.same_disk) {
+        if has_passed(Some(image)) && record.lists(&image.id) && !options.dry_run {
+            record.passed(&image.id, progress);
+        }
+    }
+    if options.test
+        || options.overrides.ignore_failed_checks
+        || places.iter().any(|place| has_passed(place.found()))
+    {
+        return Ok(());
+    }
+    if let Some(objection) = record.objection() {
+        fail!("{objection}";
+            "run the trial again with {TEST}, or publish the image anyway with {IGNORE_FAILED_CHECKS}");
+    }
+    Ok(())
+}
+
 fn has_passed(image: Option<&CloudImage>) -> bool {
     image.is_some_and(|image| image.trial_state() == TrialState::Passed)
 }

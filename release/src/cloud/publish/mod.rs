@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use futures_util::future::join_all;
 
-use self::checks::{CheckedPlace, cannot_publish};
+use self::checks::{CheckedPlace, cannot_publish, check_recorded_trials};
 use super::images::Images;
 use super::interface::Cloud;
 use super::local_image::{LocalImage, Publish};
@@ -34,9 +34,10 @@ impl Images {
     ///
     /// A failure in one place is part of the result. An error means that the image is unfit for any place.
     pub async fn publish(&self, options: &Publish) -> Result<Publication> {
-        let local = LocalImage::new(options);
+        let local = LocalImage::new(options)?;
         let (checked, mut results) = self.check_places(&local).await;
         checked.iter().try_for_each(CheckedPlace::check_earlier_trials)?;
+        check_recorded_trials(&checked)?;
 
         if results.is_empty() || options.keep_going {
             let groups = copy_groups(checked);
@@ -51,6 +52,11 @@ impl Images {
             local.raw_disk_verified().await?;
         } else {
             results.extend(checked.iter().map(CheckedPlace::withheld));
+        }
+        for cloud in &self.places {
+            if let Some(result) = results.get_mut(cloud.place()) {
+                result.account = cloud.account();
+            }
         }
         let name = self.places.first().and_then(|cloud| cloud.common_name(&options.image));
         Ok(Publication::new(&options.image, name, results))

@@ -9,6 +9,7 @@ use crate::cloud::label::TrialState;
 use crate::cloud::publication::PlaceResult;
 use crate::cloud::state::State;
 use crate::cloud::test_image::test_and_record;
+use crate::cloud::trial::BadImage;
 
 /// A place's name, and its result.
 type Report = (String, PlaceResult);
@@ -97,8 +98,7 @@ impl CheckedPlace<'_> {
         if self.needs_trial(&work.image, is_source) {
             // Remove the staging upload first: a failed trial ends the publish before its clean-up.
             self.sweep(&work.image).await;
-            let timeout = self.local.options.test_timeout;
-            test_and_record(self.cloud, &work.image, timeout, self.progress).await?;
+            self.run_trial(&work.image).await?;
             trial_state = TrialState::Passed;
             work.state = work.state.changed();
         }
@@ -111,6 +111,24 @@ impl CheckedPlace<'_> {
             work.state = work.state.changed();
         }
         Ok(())
+    }
+
+    /// Runs the trial, and keeps the record beside the disk in step with the image's tags.
+    async fn run_trial(&self, image: &CloudImage) -> Result<()> {
+        let (record, place) = (&self.local.trial_record, self.cloud.place());
+        if image.trial_state().objection().is_some() {
+            record.not_passed(&image.id, place, image.trial_state(), self.progress);
+        }
+        let timeout = self.local.options.test_timeout;
+        let result = test_and_record(self.cloud, image, timeout, self.progress).await;
+        match &result {
+            Ok(_) => record.passed(&image.id, self.progress),
+            Err(failure) if kbake_common::error::find::<BadImage>(failure).is_some() => {
+                record.not_passed(&image.id, place, TrialState::Failed, self.progress);
+            }
+            Err(_) => {}
+        }
+        result.map(drop)
     }
 
     /// Shares the image, and removes what was needed only to make it.

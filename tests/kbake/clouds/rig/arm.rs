@@ -112,6 +112,11 @@ impl Arm {
                 require(is_region, 400, "NoRegisteredProviderFound")?;
                 Vec::new()
             }
+            "instanceView" => {
+                let code = format!("ProvisioningState/failed/{}", self.machines.failure.unwrap());
+                let status = json!({ "level": "Error", "code": code, "message": "It failed." });
+                return Ok(Reply::json(&json!({ "statuses": [status] })));
+            }
             "skus" => virtual_machines::sizes(),
             "roleAssignments" => {
                 require(!self.hides_roles, 403, "AuthorizationFailed")?;
@@ -286,7 +291,9 @@ impl Arm {
             _ => {}
         }
         (new["id"], new["name"]) = (json!(id), json!(id.rsplit('/').next()));
-        new["properties"]["provisioningState"] = "Succeeded".into();
+        let has_failed = id.contains("/virtualMachines/") && self.machines.failure.is_some();
+        new["properties"]["provisioningState"] =
+            if has_failed { "Failed" } else { "Succeeded" }.into();
         Ok(new)
     }
 

@@ -43,6 +43,8 @@ pub(super) fn sizes() -> Vec<Value> {
 pub(crate) struct VirtualMachines {
     pub(crate) behaviour: Behaviour,
     pub(crate) started: usize,
+    /// The error code with which each new machine fails.
+    pub(crate) failure: Option<&'static str>,
     pub(super) running: BTreeMap<String, Machine>,
 }
 

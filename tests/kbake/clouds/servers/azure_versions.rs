@@ -116,3 +116,32 @@ fn the_number_of_a_soft_deleted_version_is_not_used_again() {
         .fails(1, &["soft delete", "--image-version"]);
     assert!(publish_sample(&cloud, 3, &[]).ends_with("/132.3.1"));
 }
+
+#[test]
+fn a_rollback_excludes_a_version_that_is_only_a_regions_latest() {
+    let cloud = Azure::new();
+    let [_, newer] = [1, 2].map(|patch| publish_sample(&cloud, patch, &["--region=westus2"]));
+    edit_properties(&cloud, &newer, |properties| {
+        properties["publishingProfile"]["excludeFromLatest"] = true.into();
+        properties["publishingProfile"]["targetRegions"][1]["excludeFromLatest"] = false.into();
+    });
+    cloud.publish(&sample(1)).fails(1, &["which is newer", "--rollback"]);
+    assert_eq!(place(cloud.publish(&sample(1)).arg("--rollback"), 0)["state"], "updated");
+    assert_eq!(place(&mut cloud.verb("list"), 0)["images"][0]["pointers"], json!([]));
+}
+
+#[test]
+fn a_version_with_copies_of_kbakes_tags_is_neither_adopted_nor_pruned() {
+    let cloud = Azure::new();
+    let ours = publish_sample(&cloud, 3, &["--exclude-from-latest"]);
+    let theirs = ours.replace("132.3.0", "1.0.0");
+    let mut copy = cloud.0.state().resources[&ours].clone();
+    (copy["id"], copy["name"]) = (json!(theirs), json!("1.0.0"));
+    cloud.0.state().resources.insert(theirs.clone(), copy);
+    cloud.0.state().resources.get_mut(&ours).unwrap()["tags"]["kbake:name"] =
+        format!("{}/132.3.0", DEFINITION.to_uppercase()).into();
+
+    prune_all(&cloud, &[]);
+    assert_eq!(cloud.images(), [theirs]);
+    assert_eq!(publish_sample(&cloud, 3, &[]), ours);
+}

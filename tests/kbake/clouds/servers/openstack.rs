@@ -265,3 +265,66 @@ fn the_image_of_a_boot_volume_is_spared() {
     cloud.nova.state().volumes = vec![json!({ "id": "a" }), json!({ "id": "b" }), boot];
     assert_eq!(prune_all(&cloud, &[])[&old], "named by the volume c");
 }
+
+#[test]
+fn a_second_trial_has_the_new_properties_and_a_hidden_image_takes_no_place() {
+    let (cloud, sample) = (OpenStack::new(), sample(3));
+    let visible = publish_sample(&cloud, 2, &[]);
+    cloud.behave(Behaviour::Fails);
+    let try_with = |property: &str| {
+        let mut publish = cloud.publish(&sample);
+        let id = text(&place(publish.args(["--test", property]).args(OpenStack::TRIAL), 1)["id"]);
+        cloud.glance("GET", &format!("/{id}"), Value::Null)
+    };
+    try_with("--property=hw_disk_bus=ide");
+    let hidden = try_with("--property=hw_disk_bus=scsi");
+    assert_eq!(hidden["hw_disk_bus"], "scsi");
+
+    cloud.behave(Behaviour::Passes);
+    cloud.verb("test").arg(text(&hidden["id"])).args(OpenStack::TRIAL).succeeds();
+    let plan = place(cloud.verb("prune").args(["--keep=1", "--older-than=0d"]), 0);
+    for item in plan["items"].as_array().unwrap() {
+        let reason = if item["id"] == visible { "among the newest 1" } else { "pending" };
+        assert_eq!(item["reason"], reason, "{plan}");
+    }
+}
+
+#[test]
+fn an_upload_that_is_resumed_with_a_trial_is_hidden() {
+    let (cloud, sample) = (OpenStack::new(), sample(3));
+    let proxy = Proxy::scripted(
+        &cloud.host(),
+        |request| request.method == "PUT",
+        vec![Action::status(403)],
+    );
+    cloud.publish_through(&proxy.host, &sample).exits(1);
+    assert_eq!(cloud.leftovers(), 1);
+
+    // The trial reaches no verdict, so it changes no property itself.
+    cloud.nova.state().is_full = true;
+    let id = text(&place(cloud.publish(&sample).arg("--test").args(OpenStack::TRIAL), 1)["id"]);
+    let image = cloud.glance("GET", &format!("/{id}"), Value::Null);
+    assert_eq!(
+        [&image["status"], &image["os_hidden"], &image["kbake-trial-state"]],
+        [&json!("active"), &json!(true), &json!("pending")]
+    );
+}
+
+#[test]
+fn the_result_file_keeps_two_accounts_whose_regions_have_one_name() {
+    let (lab, prod, sample) = (OpenStack::new(), OpenStack::new(), sample(3));
+    let stored_ids = || {
+        let file = sample.json("openstack.json");
+        let places = file["places"].as_object().unwrap();
+        let others = places.iter().filter(|(key, _)| key.starts_with("north@"));
+        let results = [&places["north"]].into_iter().chain(others.map(|(_, result)| result));
+        Value::from_iter(results.map(|result| result["id"].clone()))
+    };
+    let in_lab = place(&mut lab.publish(&sample), 0)["id"].take();
+    prod.publish(&sample).args(["--test", "--flavor=huge"]).exits(1);
+    assert_eq!(stored_ids(), json!([null, in_lab]));
+    let in_prod = place(&mut prod.publish(&sample), 0)["id"].take();
+    assert_eq!(stored_ids(), json!([in_prod, in_lab]));
+    lab.publish(&sample).succeeds();
+    assert_eq!(stored_ids(), json!([in_lab, in_prod]));
+}

@@ -64,3 +64,19 @@ fn a_killed_trials_machine_is_removed_by_the_next<C: Cloud>() {
     assert_eq!(result(&mut test(&id), 0)["image"], id);
     assert_eq!(cloud.machines(), (with_the_users_own - 1, 2));
 }
+
+#[test]
+fn azure_blames_the_image_only_if_the_guests_provisioning_has_failed() {
+    use crate::clouds::rig::azure::Azure;
+
+    let cloud = Azure::new();
+    let id = text(&place(&mut cloud.publish(&sample(3)), 0)["id"]);
+    for (code, verdict, is_blamed) in [
+        ("AllocationFailed", "cannot complete the trial", false),
+        ("OSProvisioningTimedOut", "has failed its trial", true),
+    ] {
+        cloud.0.state().machines.failure = Some(code);
+        cloud.verb("test").arg(&id).args(Azure::TRIAL).fails(1, &[code, verdict]);
+        assert_eq!(place(&mut cloud.verb("list"), 0)["images"][0]["failed_trial"], is_blamed);
+    }
+}

@@ -191,6 +191,7 @@ fn ami(image: Image) -> Option<Ami> {
             snapshots: snapshots.filter(|id| !id.is_empty()).collect(),
             public: image.public == Some(true),
             deprecated: image.deprecation_time.and_then(|time| time.parse().ok()),
+            ..CloudImage::default()
         },
         boot: BootAttributes { architecture, bios, uefi, ena, imdsv2 },
         failure_reason: image.state_reason.and_then(|reason| reason.message),
