@@ -132,7 +132,12 @@ impl Write for AtomicFile {
 
 /// Replaces `path` with `contents`.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
-    let mut file = AtomicFile::create(path)?;
+    write_restricted(path, contents, privacy::PUBLIC)
+}
+
+/// Like [`write()`], for a file that only the readers of a file with `source_mode` may read.
+pub fn write_restricted(path: &Path, contents: impl AsRef<[u8]>, source_mode: u32) -> Result<()> {
+    let mut file = AtomicFile::create_restricted(path, source_mode)?;
     file.write_all(contents.as_ref())
         .with_context(|| format!("cannot write {}", path.display()))?;
     file.commit()

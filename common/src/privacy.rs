@@ -46,10 +46,15 @@ fn with_group_check(mode: u32, metadata: &Metadata) -> u32 {
     if is_other_group && mode & 0o004 == 0 { mode & !0o070 } else { mode }
 }
 
-/// What the folders between `root` and the file at `path` allow, to pass to [`restrict_mode`].
+/// What the folders that lead to the file at `path` allow, to pass to [`restrict_mode`].
+///
+/// `root` is the user's argument. It counts, and so do the folders below it and those that a
+/// relative `root` names on its way. The folders further up do not: a home folder or a checkout
+/// from `mktemp -d` is closed whether or not its files are secret.
 pub fn readers_below(root: &Path, path: &Path) -> u32 {
+    let is_on_the_way = |folder: &Path| root.is_relative() && folder.file_name().is_some();
     let folders =
-        path.ancestors().skip(1).take_while(|folder| folder.starts_with(root) && *folder != root);
+        path.ancestors().skip(1).filter(|folder| folder.starts_with(root) || is_on_the_way(folder));
     let modes = folders.filter_map(|folder| folder.metadata().ok()).map(|folder| readers(&folder));
     modes.fold(PUBLIC, |all, mode| all & mode)
 }

@@ -9,9 +9,11 @@
 //! | `template` | Renders Jinja, pillar and `$NAME` templates with their [`Values`]. |
 //! | `images` | Finds image references, and moves them as a [`Mapping`] says. |
 //! | `resources` | Sets limits and requests as a [`ResourcePolicy`] says. |
+//! | `earlier_output` | Tells an earlier output of a manifest from a copy that was edited by hand. |
 //! | `pieces`, `text_file` | Hold a file's text, and cut it into documents for all cores. |
 //! | `yaml` | Parses a document into a tree that knows where each node stands. |
 
+mod earlier_output;
 mod images;
 mod pieces;
 mod problem;
@@ -25,6 +27,7 @@ mod yaml;
 
 use anyhow::Result;
 
+pub use self::earlier_output::differs_only_in_edits;
 pub use self::images::{
     Findings, FoundImage, Incomplete, Layout, LeftAlone, Mapping, Reason, Rules, Severity,
 };

@@ -137,15 +137,6 @@ impl TextFile {
         runs.map(|run| &self.text[run[0].start..run[run.len() - 1].end]).collect()
     }
 
-    /// The kind and name of each Kubernetes object in the text. A text that is not YAML has none.
-    pub fn objects(&self) -> Vec<(String, String)> {
-        let identify = |root: &yaml::Node<'_>| {
-            let name = root.get("metadata")?.get_text("name")?;
-            Some((root.get_text("kind")?.to_owned(), name.to_owned()))
-        };
-        yaml::parse(&self.text).unwrap_or_default().iter().filter_map(identify).collect()
-    }
-
     /// The permissions that a copy may have at most. See [`privacy::restrict_mode`].
     pub fn mode(&self) -> u32 {
         self.mode

@@ -5,7 +5,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use kbake_common::progress::Progress;
 use kbake_common::scratch::Scratch;
-use kbake_common::{atomic, caller, fail};
+use kbake_common::{atomic, caller, fail, privacy};
 use kbake_release::{MirrorOptions, Route};
 
 use super::build::{Build, build_marker};
@@ -91,7 +91,10 @@ async fn point_at_build(build: &Build, dry_run: bool) -> Result<()> {
     let text = id.to_string();
     for key in build.versions().map(build_marker) {
         let stores = build.context.stores.iter();
-        try_join_all(stores.map(|store| store.put(&key, &text, dry_run, may_replace))).await?;
+        try_join_all(
+            stores.map(|store| store.put(&key, &text, privacy::PUBLIC, dry_run, may_replace)),
+        )
+        .await?;
     }
     Ok(())
 }
@@ -103,6 +106,19 @@ async fn move_markers(build: &Build, dry_run: bool) -> Result<()> {
             .await?;
     }
     Ok(())
+}
+
+/// The permissions that the lock and the published files have in common.
+///
+/// The record lists each file's digest, from which a short secret could be guessed.
+fn record_readers(build: &Build, receipts: &[Receipt]) -> Result<u32> {
+    let mut readers = privacy::readers(&fs_err::metadata(lock::FILE)?);
+    for store in &build.context.stores {
+        for receipt in receipts {
+            readers &= store.readers_of(&receipt.outputs.files)?;
+        }
+    }
+    Ok(readers)
 }
 
 async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
@@ -119,12 +135,14 @@ async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
     // Upload from a scratch folder, since `output` may hold other files, or be the folder of the
     // lock.
     let staged = Scratch::new()?;
-    fs_err::write(staged.path().join(lock::FILE), stored::render(&build.lock)?)?;
+    let readers = record_readers(build, receipts)?;
+    let lock_text = stored::render(&build.lock)?;
+    atomic::write_restricted(&staged.path().join(lock::FILE), lock_text, readers)?;
     caller::create_folder(folder)?;
     for (name, text) in [(record::JSON, stored::render(&record)?), (record::NOTES, record.notes())]
     {
-        fs_err::write(staged.path().join(name), &text)?;
-        atomic::write(&folder.join(name), text)?;
+        atomic::write_restricted(&staged.path().join(name), &text, readers)?;
+        atomic::write_restricted(&folder.join(name), text, readers)?;
     }
     // Replace any earlier upload: `release.json` changes if a rerun has had to publish a lost image
     // again.

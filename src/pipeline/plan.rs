@@ -2,12 +2,14 @@
 //! them runs.
 
 use std::collections::HashMap;
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context as _, Result};
 use kbake_common::error::{Report, nearest};
 use kbake_common::progress::Progress;
-use kbake_common::{atomic, reject};
+use kbake_common::{atomic, privacy, reject};
 
 use super::build::Build;
 use super::changes::Changes;
@@ -57,19 +59,21 @@ impl Plan {
         check_claims(&context, &jobs)?;
 
         let old_build = old.as_ref().map(|old| old.build);
-        let build = if let (Some(lock), None) = (old.clone(), update) {
+        let (build, readers) = if let (Some(lock), None) = (old.clone(), update) {
             let build = Build { context, lock, version };
-            check_inputs(&mut jobs, &build, options).await?;
-            build
+            let readers = check_inputs(&mut jobs, &build, options).await?;
+            (build, readers)
         } else {
             let other_versions = others.into_iter().map(|(version, _)| version).collect();
             let new = Pins { settings, kubernetes: versions.0, other_versions, ..Pins::default() };
-            let mut pinning = Pinning { context: &context, old: &kept, update, new };
+            let mut pinning =
+                Pinning { context: &context, old: &kept, update, new, readers: privacy::PUBLIC };
             for job in &mut jobs {
                 job.pin(&mut pinning).await?;
             }
+            let readers = pinning.readers;
             let lock = ReleaseLock::new(pinning.new, old_build)?;
-            Build { context, lock, version }
+            (Build { context, lock, version }, readers)
         };
         let is_new = old_build != Some(build.id());
         let changes = old.filter(|_| is_new).map(|old| Changes::between(&old, &build.lock));
@@ -77,7 +81,10 @@ impl Plan {
         finish::check_markers(&build).await?;
         let is_unsaved = is_new && options.dry_run && Path::new(lock::FILE).exists();
         if update.is_some() && !is_unsaved {
-            save_lock(&build, old_build)?;
+            save_lock(&build, old_build, readers)?;
+        }
+        if !options.dry_run {
+            restrict_lock(readers)?;
         }
         Ok(Self { build, jobs, changes, is_unsaved })
     }
@@ -101,28 +108,46 @@ fn read_lock(options: &RunOptions) -> Result<Option<ReleaseLock>> {
     Ok(lock)
 }
 
-fn save_lock(build: &Build, old_build: Option<BuildId>) -> Result<()> {
+fn save_lock(build: &Build, old_build: Option<BuildId>, readers: u32) -> Result<()> {
     let printer = &build.context.printer;
     if old_build == Some(build.id()) {
         printer.info(&format!("Nothing has changed since {}", build.folder()));
     } else {
-        atomic::write(Path::new(lock::FILE), stored::render(&build.lock)?)?;
+        atomic::write_restricted(Path::new(lock::FILE), stored::render(&build.lock)?, readers)?;
         printer.info(&format!("Wrote {} for {}", lock::FILE, build.folder()));
     }
     Ok(())
 }
 
-/// Checks that the inputs of the jobs that are to run are those that the build's lock pins.
-async fn check_inputs(jobs: &mut [Job], build: &Build, options: &RunOptions) -> Result<()> {
+/// Takes away the permissions of the lock that `readers` lacks, which a fresh checkout gives it.
+fn restrict_lock(readers: u32) -> Result<()> {
+    let mode = fs_err::metadata(lock::FILE)?.permissions().mode();
+    let restricted = privacy::restrict_mode(mode, readers);
+    if restricted != mode {
+        fs_err::set_permissions(lock::FILE, Permissions::from_mode(restricted))
+            .with_context(|| format!("{} lists the digest of a private file", lock::FILE))?;
+    }
+    Ok(())
+}
+
+/// Checks that the inputs of the jobs that are to run are those that the build's lock pins, and
+/// returns the permissions that their files have in common.
+async fn check_inputs(jobs: &mut [Job], build: &Build, options: &RunOptions) -> Result<u32> {
     let Build { context, lock, .. } = build;
-    let mut pinning = Pinning { context, old: &lock.pins, update: None, new: Pins::default() };
+    let mut pinning = Pinning {
+        context,
+        old: &lock.pins,
+        update: None,
+        new: Pins::default(),
+        readers: privacy::PUBLIC,
+    };
     for job in jobs.iter_mut().filter(|job| options.only.as_ref().is_none_or(|id| *id == job.id)) {
         // Going back to a published build only moves pointers, so it needs none of its old inputs.
         if !(options.rollback && job.is_done(build).await?) {
             job.pin(&mut pinning).await?;
         }
     }
-    Ok(())
+    Ok(pinning.readers)
 }
 
 /// Replaces the hint to make a new build, which is not what a user who is rolling back wants.

@@ -86,8 +86,12 @@ impl Receipt {
         }
         let receipt = Self { build: build.id(), job: job.to_owned(), outputs };
         let (key, text) = (key(build, job), stored::render(&receipt)?);
-        let stores = build.context.stores.iter();
-        try_join_all(stores.map(|store| store.put(&key, &text, false, |_| Ok(())))).await?;
+        let puts = build.context.stores.iter().map(async |store| {
+            // A short secret could be guessed from its digest, so the receipt is as private as its files.
+            let readers = store.readers_of(&receipt.outputs.files)?;
+            store.put(&key, &text, readers, false, |_| Ok(())).await
+        });
+        try_join_all(puts).await?;
         Ok(receipt)
     }
 

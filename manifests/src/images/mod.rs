@@ -16,6 +16,7 @@ mod words;
 mod zone;
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use anyhow::Result;
 use kbake_common::reject;
@@ -65,6 +66,14 @@ pub(crate) fn relocate(
     }
     let edited = pieces::each(pieces, |index, text| rewrite(text, &moves[index]))?;
     Ok((edited, planner.finish()))
+}
+
+/// The bytes of `text` that spell the names of images, without their tags and digests.
+pub(crate) fn name_spans(text: &str) -> Vec<Range<usize>> {
+    let is_likely_image =
+        |found: &Candidate| found.evidence <= Evidence::Pulled || found.text.contains('/');
+    let found = walk::candidates(text).unwrap_or_default();
+    found.into_iter().filter(is_likely_image).map(|found| found.span).collect()
 }
 
 /// A candidate, and where in which file it stands.

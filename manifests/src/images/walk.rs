@@ -78,7 +78,10 @@ impl<'t> Walk<'t> {
         // Most nodes hold no reference, so the purpose is worked out only for those that do.
         if self.found.len() > first {
             let purposes = [Purpose::of_collection(node), Purpose::of_name(around.label)];
+            let push_targets = Purpose::of_build_fields(node);
             for candidate in &mut self.found[first..] {
+                candidate.purpose =
+                    push_targets.get(&candidate.scalar).copied().or(candidate.purpose);
                 purposes.into_iter().for_each(|purpose| set_purpose(candidate, purpose));
             }
         }

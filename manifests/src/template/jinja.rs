@@ -42,7 +42,7 @@ pub(super) fn render(template: &TextFile, values: &Values) -> Result<TextFile> {
     let (names, texts) = printed.names_and_texts();
     if let Some(index) = structure::find_misread(&model, &texts, &text) {
         // The message leaves the value out, since it can be a password.
-        reject!("{}: the value of {} would change the structure of the YAML around it", template.name(), names[index];
+        reject!("{}: the value of {} would change the structure of the YAML around it, or be read as a number, a boolean or null", template.name(), names[index];
             "write `| yaml_dquote` after it in the template to quote it, or `| safe` if it is meant to be YAML");
     }
     Ok(template.with_text(text).restricted_to(included_mode.load(Relaxed)))

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 use minijinja::{Environment, Value, escape_formatter};
 
 use super::mutable::lock;
-use super::structure::{is_risky, stand_in};
+use super::structure::{has_punctuation, is_risky, stand_in};
 
 /// The name and the text of each risky value that was printed, in the order of their stand-ins.
 #[derive(Clone, Default)]
@@ -48,7 +48,7 @@ impl PrintedValues {
         let mut lower = text.to_ascii_lowercase();
         // A separator such as `,` would also match the template's own punctuation.
         for (name, value) in risky.iter().filter(|(_, value)| has_word(value) || value == text) {
-            while let Some(start) = lower.find(value.as_str()).filter(|_| is_risky(value)) {
+            while let Some(start) = lower.find(value.as_str()).filter(|_| has_punctuation(value)) {
                 let range = start..start + value.len();
                 let stand_in = self.add(name, &model[range.clone()]);
                 model.replace_range(range.clone(), &stand_in);
@@ -56,7 +56,11 @@ impl PrintedValues {
             }
         }
         // The template may have cut the text out of a value, as `split` does.
-        let whole = risky.iter().find(|(_, value)| model == text && value.contains(&lower));
+        // A word such as `no` is part of too many values, so it must equal one.
+        let is_source = |value: &str| {
+            if has_punctuation(text) { value.contains(&lower) } else { value == lower }
+        };
+        let whole = risky.iter().find(|(_, value)| model == text && is_source(value));
         match whole {
             Some((name, _)) if has_word(text) => self.add(name, text),
             _ => model,

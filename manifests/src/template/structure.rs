@@ -3,13 +3,44 @@
 //! The *model* is the rendered template with a harmless word, a *stand-in*, for each risky value.
 //! The real result must parse to the same tree, with each value in place of its stand-in.
 
-use crate::yaml::{self, IntendedChange, Node};
+use crate::yaml::{self, IntendedChange, Node, Style};
 
 const STAND_IN_START: &str = "kbake0value";
 const STAND_IN_END: &str = "0end";
 
-/// Whether `value` has a character that can mean something to YAML.
+/// The words that kubectl's YAML parser reads as null, a boolean or a number, besides `true` and `false`.
+const TYPED_WORDS: [&str; 12] =
+    ["~", "null", "y", "yes", "on", "n", "no", "off", ".inf", "+.inf", "-.inf", ".nan"];
+
+/// Whether YAML could read `value` as something other than its text.
 pub(super) fn is_risky(value: &str) -> bool {
+    has_punctuation(value) || loses_spelling(value)
+}
+
+/// Whether `text` without quotes gets a type that is spelled differently, as `0123` becomes 83.
+fn loses_spelling(text: &str) -> bool {
+    let is_canonical = text.parse::<i64>().is_ok_and(|integer| integer.to_string() == text)
+        || text
+            .parse::<f64>()
+            .is_ok_and(|float| text.contains('.') && format!("{float:?}") == text);
+    let is_word = TYPED_WORDS.iter().any(|word| text.eq_ignore_ascii_case(word));
+    is_word || is_number(text) && !is_canonical
+}
+
+/// Whether `text` without quotes is a number in YAML 1.1 or 1.2.
+fn is_number(text: &str) -> bool {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let digits = unsigned.replace('_', "").to_ascii_lowercase();
+    let has_radix = |(prefix, radix): (&str, u32)| {
+        digits.strip_prefix(prefix).is_some_and(|rest| u64::from_str_radix(rest, radix).is_ok())
+    };
+    unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.')
+        && (digits.parse::<f64>().is_ok()
+            || [("0x", 16), ("0o", 8), ("0b", 2)].into_iter().any(has_radix))
+}
+
+/// Whether `value` has a character that can mean something to YAML.
+pub(super) fn has_punctuation(value: &str) -> bool {
     !value.chars().all(|c| c.is_ascii_alphanumeric() || "._/".contains(c))
 }
 
@@ -62,6 +93,9 @@ struct FilledIn<'v>(&'v [String]);
 
 impl IntendedChange for FilledIn<'_> {
     fn scalar(&self, old: &Node<'_>) -> Option<String> {
-        old.text().map(|text| fill(text, self.0, None))
+        let (text, style) = old.scalar()?;
+        let filled = fill(text, self.0, None);
+        // A value that YAML would give another type is not an intended change.
+        (style != Style::Plain || !loses_spelling(&filled)).then_some(filled)
     }
 }

@@ -215,3 +215,25 @@ fn a_template_too_deep_for_the_compiler_is_refused_and_one_at_the_limit_is_not()
     assert_refused(render(Syntax::Jinja, &sum(100_000), &[]), "limit of 1000 names");
     assert_refused(render(Syntax::Jinja, &choice(20_000), &[]), "limit of 200 `elif`s");
 }
+
+#[test]
+fn a_text_that_yaml_would_give_another_type_needs_quotes() {
+    for (syntax, placeholder) in [
+        (Syntax::Jinja, "{{ pillar.pw }}"),
+        (Syntax::Pillar, "__PILLAR__PW__"),
+        (Syntax::Env, "$PW"),
+    ] {
+        let fill = |template: &str, value: &str| {
+            render(syntax, &template.replace('@', placeholder), &[&format!("pillar.pw='{value}'")])
+        };
+        for value in ["null", "~", "0123", "1.10", "1e3", "no", "N", "0x1F", "1_000", "+1", ".5"] {
+            assert_refused(fill("a: @", value), "or be read as a number");
+            for template in ["a: '@'", "a: app-@", "a: |\n  @\n"] {
+                assert_eq!(fill(template, value).unwrap(), template.replace('@', value));
+            }
+        }
+        for value in ["0", "53", "-1", "0.5", "true", "false", "1.2.3", "100m", "nan", "none"] {
+            assert_eq!(fill("a: @", value).unwrap(), format!("a: {value}"));
+        }
+    }
+}

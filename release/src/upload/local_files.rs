@@ -13,6 +13,7 @@ use kbake_common::progress::Progress;
 use kbake_common::{atomic, privacy, reject};
 use walkdir::{DirEntry, WalkDir};
 
+use super::arguments::{Argument, Arguments};
 use super::{Upload, checksum};
 use crate::partial::Partial;
 use crate::store::destination::is_key;
@@ -36,7 +37,7 @@ pub(super) struct LocalFile {
     pub(super) key: String,
     pub(super) path: PathBuf,
     pub(super) size: u64,
-    /// Who may enter the folders between the user's argument and the file.
+    /// Who may enter the folders that lead from the user's argument to the file.
     pub(super) folder_mode: u32,
     /// The checksum file that came with it, and the digest in that.
     pub(super) checksum: Option<(Bytes, Digest)>,
@@ -53,16 +54,35 @@ impl LocalFile {
     }
 }
 
+/// What to do about a symbolic link that leads out of the upload.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OutsideLinks {
+    LeaveOut,
+    /// A marker or a release says that the upload is complete, so no file may be missing from it.
+    Refuse,
+}
+
+/// Why an entry of a folder is not uploaded along with it.
+#[derive(Clone, Copy, PartialEq)]
+enum Exclusion {
+    Secret,
+    OutsideLink,
+}
+
 /// Lists the files under `upload`'s paths, and tells `progress` which it leaves out.
 ///
 /// Only checksum files are read.
-pub(super) fn gather(upload: &Upload, progress: &dyn Progress) -> Result<Vec<LocalFile>> {
+pub(super) fn gather(
+    upload: &Upload,
+    links: OutsideLinks,
+    progress: &dyn Progress,
+) -> Result<Vec<LocalFile>> {
     let mut files = BTreeMap::<String, LocalFile>::new();
-    let named: Vec<_> = upload.paths.iter().filter_map(|path| path.canonicalize().ok()).collect();
-    for path in &upload.paths {
-        refuse_nesting(path, &upload.destination)?;
-        for source in walk(path, &named, progress)? {
-            // A link that the user names can also be found in a folder that they name.
+    let arguments = Arguments::new(&upload.paths);
+    for argument in &arguments.all {
+        refuse_nesting(&argument.path, &upload.destination)?;
+        for source in walk(argument, &arguments, links, progress)? {
+            // The user may have given one path twice.
             if let Some(first) = files.get(&source.key).filter(|first| first.path != source.path) {
                 reject!("{} and {} would both be stored as {}",
                     first.path.display(), source.path.display(), source.key;
@@ -85,23 +105,41 @@ pub(super) fn gather(upload: &Upload, progress: &dyn Progress) -> Result<Vec<Loc
     Ok(sources)
 }
 
-/// The files under `root`. `named` holds the real paths of all the user's arguments.
-fn walk(root: &Path, named: &[PathBuf], progress: &dyn Progress) -> Result<Vec<LocalFile>> {
+/// The files under `argument`, except those under another argument inside it.
+fn walk(
+    argument: &Argument,
+    arguments: &Arguments,
+    links: OutsideLinks,
+    progress: &dyn Progress,
+) -> Result<Vec<LocalFile>> {
+    let root = &argument.root;
     let mut found = Vec::new();
+    let mut holds_argument = false;
+    let mut refused_link = None;
     let is_wanted = |entry: &DirEntry| {
         if entry.depth() == 0 {
             return true;
         }
-        let reason = reason_to_leave_out(entry, named);
-        if let Some(reason) = reason {
-            let path = entry.path().display();
-            progress.warn(&format!(
-                "left out {path}: {reason}; to upload it, name it as a path of its own"
-            ));
+        if arguments.names_inside(root, entry.path()) {
+            holds_argument = true;
+            return false;
         }
-        reason.is_none() && !atomic::is_draft(entry.file_name())
+        let reason = match exclusion(entry, &arguments.real_paths) {
+            None => return !atomic::is_draft(entry.file_name()),
+            Some(Exclusion::OutsideLink) if links == OutsideLinks::Refuse => {
+                refused_link.get_or_insert_with(|| entry.path().to_owned());
+                return false;
+            }
+            Some(Exclusion::OutsideLink) => "it is a link to something outside this upload",
+            Some(Exclusion::Secret) => "files of this name hold secrets or version control data",
+        };
+        let path = entry.path().display();
+        progress.warn(&format!(
+            "left out {path}: {reason}; to upload it, name it as a path of its own"
+        ));
+        false
     };
-    let entries = WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter();
+    let entries = WalkDir::new(&argument.path).follow_links(true).sort_by_file_name().into_iter();
     for entry in entries.filter_entry(is_wanted) {
         let entry = entry.map_err(|error| unreadable(&error)).invalid()?;
         let path = entry.path();
@@ -112,10 +150,8 @@ fn walk(root: &Path, named: &[PathBuf], progress: &dyn Progress) -> Result<Vec<L
         if !entry.file_type().is_file() {
             reject!("{} is not a regular file", path.display(); "write its content to a file first");
         }
-        let relative = match entry.depth() {
-            0 => Path::new(entry.file_name()),
-            _ => path.strip_prefix(root)?,
-        };
+        let relative =
+            if path == root { Path::new(entry.file_name()) } else { path.strip_prefix(root)? };
         let Some(key) = relative.to_str().filter(|key| is_key(key)) else {
             reject!("the name of {path:?} is not plain UTF-8 text"; "rename the file");
         };
@@ -131,19 +167,25 @@ fn walk(root: &Path, named: &[PathBuf], progress: &dyn Progress) -> Result<Vec<L
             });
         }
     }
-    if found.is_empty() {
-        reject!("{} holds no files to upload", root.display(); "check that the build wrote to this folder");
+    if let Some(link) = refused_link {
+        reject!("{} is a link to something outside this upload, which would be incomplete without it", link.display();
+            "to upload it, name it as a path of its own; otherwise remove the link");
+    }
+    if found.is_empty() && !holds_argument {
+        reject!("{} holds no files to upload", argument.path.display(); "check that the build wrote to this folder");
     }
     Ok(found)
 }
 
 /// Why an entry of a folder must not be uploaded along with it, if there is a reason.
-fn reason_to_leave_out(entry: &DirEntry, named: &[PathBuf]) -> Option<&'static str> {
+///
+/// `named` holds the real paths of all the user's arguments.
+fn exclusion(entry: &DirEntry, named: &[PathBuf]) -> Option<Exclusion> {
     let is_secret = |name: &OsStr| {
         privacy::is_local_only(name) || CREDENTIALS.iter().any(|known| name == *known)
     };
     if is_secret(entry.file_name()) {
-        return Some("files of this name hold secrets or version control data");
+        return Some(Exclusion::Secret);
     }
     if !entry.path_is_symlink() {
         return None;
@@ -151,7 +193,7 @@ fn reason_to_leave_out(entry: &DirEntry, named: &[PathBuf]) -> Option<&'static s
     let target = entry.path().canonicalize().unwrap_or_default();
     let mut within_arguments = named.iter().filter_map(|root| target.strip_prefix(root).ok());
     let is_uploaded_anyway = within_arguments.any(|relative| !relative.iter().any(is_secret));
-    (!is_uploaded_anyway).then_some("it is a link to something outside this upload")
+    (!is_uploaded_anyway).then_some(Exclusion::OutsideLink)
 }
 
 fn refuse_half_replaced(folder: &Path) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Uploads files with their checksums, and moves markers once all of them have arrived.
 
+mod arguments;
 mod checksum;
 mod file;
 mod local_files;
@@ -17,7 +18,7 @@ use kbake_common::progress::Silent;
 use kbake_common::transfers::Transfers;
 
 use self::file::{Hasher, Sender};
-use self::local_files::LocalFile;
+use self::local_files::{LocalFile, OutsideLinks};
 pub use self::marker::Marker;
 pub use self::open_store::{Item, OpenStore};
 pub use self::request::Upload;
@@ -27,19 +28,23 @@ pub use self::status::{Sent, Status};
 ///
 /// An error means that nothing was sent. A file that fails later does not stop the others.
 pub async fn upload(transfers: &Transfers, upload: &Upload) -> Result<Vec<Sent>> {
-    send(transfers, upload, local_files::gather(upload, transfers.progress())?, &|_, _| Ok(()))
-        .await
+    let links =
+        if upload.markers.is_empty() { OutsideLinks::LeaveOut } else { OutsideLinks::Refuse };
+    let sources = local_files::gather(upload, links, transfers.progress())?;
+    send(transfers, upload, sources, &|_, _| Ok(())).await
 }
 
 /// Like [`upload`], but sends a file only if `check` accepts its key and digest.
 ///
 /// It does not report the files that it leaves out, which [`OpenStore::inventory`] has done.
+/// A link that leads out of the upload is an error.
 pub async fn upload_checked(
     transfers: &Transfers,
     upload: &Upload,
     check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
 ) -> Result<Vec<Sent>> {
-    send(transfers, upload, local_files::gather(upload, &Silent)?, check).await
+    send(transfers, upload, local_files::gather(upload, OutsideLinks::Refuse, &Silent)?, check)
+        .await
 }
 
 async fn send(

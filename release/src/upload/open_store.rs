@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::digest::Digest;
-use kbake_common::fail;
 use kbake_common::task::blocking;
 use kbake_common::transfers::Transfers;
+use kbake_common::{fail, privacy};
 use serde::{Deserialize, Serialize};
 
-use super::{Marker, Upload, local_files};
+use super::local_files::{self, OutsideLinks};
+use super::{Marker, Upload};
 use crate::net::Meter;
 use crate::store::content::Content;
 use crate::store::{Comparison, Destination, Expect, Store};
@@ -80,19 +81,33 @@ impl OpenStore {
         Ok(lacking.into_iter().flatten().next())
     }
 
+    /// The permissions that the stored `items` have in common. A bucket's files have none of their own.
+    pub fn readers_of(&self, items: &[Item]) -> Result<u32> {
+        let Some(folder) = self.destination.folder() else { return Ok(privacy::PUBLIC) };
+        items.iter().try_fold(privacy::PUBLIC, |mode, item| {
+            Ok(mode & privacy::readers(&fs_err::metadata(folder.join(&item.key))?))
+        })
+    }
+
     /// Writes `text` to the small file `key`. If that has other text, `may_replace` must accept it.
+    ///
+    /// In a folder, the file is no more readable than one with `source_mode`.
     pub async fn put(
         &self,
         key: &str,
         text: &str,
+        source_mode: u32,
         dry_run: bool,
         may_replace: impl Fn(&str) -> Result<()>,
     ) -> Result<()> {
-        let content = Content { mutable: true, ..Content::of_bytes(text.to_owned()) };
+        let mode = privacy::restrict_mode(0o666, source_mode);
+        let content = Content { mutable: true, mode, ..Content::of_bytes(text.to_owned()) };
         let put = async {
             let expect = match self.store.read(key).await? {
                 None => Expect::Nothing,
-                Some(small_file) if small_file.bytes == text => return Ok(()),
+                Some(small_file) if small_file.bytes == text => {
+                    return if dry_run { Ok(()) } else { self.store.restrict(key, mode) };
+                }
                 Some(small_file) => {
                     may_replace(&String::from_utf8_lossy(&small_file.bytes))?;
                     Expect::Revision(small_file.revision)
@@ -116,15 +131,21 @@ impl OpenStore {
     }
 
     /// Lists what an upload of `paths` would store here, without the checksum files. Nothing is sent.
-    pub async fn inventory(&self, paths: &[PathBuf]) -> Result<Vec<Item>> {
+    ///
+    /// Also returns the permissions that the files have in common.
+    pub async fn inventory(&self, paths: &[PathBuf]) -> Result<(Vec<Item>, u32)> {
         let upload = Upload::new(paths.to_vec(), self.destination.clone());
         let transfers = self.transfers.clone();
         blocking(move || {
-            let item = |source: local_files::LocalFile| {
+            let mut items = Vec::new();
+            let mut mode = privacy::PUBLIC;
+            for source in local_files::gather(&upload, OutsideLinks::Refuse, transfers.progress())?
+            {
                 let (digest, size) = Digest::of_file(&source.path)?;
-                Ok(Item { key: source.key, size, digest })
-            };
-            local_files::gather(&upload, transfers.progress())?.into_iter().map(item).collect()
+                mode &= source.folder_mode & privacy::readers(&fs_err::metadata(&source.path)?);
+                items.push(Item { key: source.key, size, digest });
+            }
+            Ok((items, mode))
         })
         .await
     }

@@ -62,3 +62,11 @@ fn draft(path: &Path, text: &TextFile, in_place: bool) -> Result<ClosedFile> {
     file.write_all(&text.bytes()).with_context(failed)?;
     file.close()
 }
+
+/// The absolute form of `path`, with links resolved as far as it exists.
+pub(super) fn real_path(path: &Path) -> PathBuf {
+    let absolute = std::path::absolute(path).unwrap_or(path.to_owned());
+    let resolve =
+        |start: &Path| Some(start.canonicalize().ok()?.join(absolute.strip_prefix(start).ok()?));
+    absolute.ancestors().find_map(resolve).unwrap_or(absolute.clone()).components().collect()
+}

@@ -11,6 +11,7 @@ use kbake_common::{privacy, reject};
 use kbake_manifests::{Syntax, TextFile, Values, builtin_addons};
 use walkdir::{DirEntry, WalkDir};
 
+use super::files::real_path;
 use crate::options::addons::{Template, TemplateOptions};
 use crate::printer::Printer;
 
@@ -26,6 +27,8 @@ pub(crate) struct Input {
     /// Its path below the output folder.
     pub(crate) output: PathBuf,
     pub(crate) rendered: bool,
+    /// The text before it was rendered. It is empty for a plain manifest.
+    pub(super) template: String,
 }
 
 impl TemplateOptions {
@@ -63,8 +66,9 @@ impl TemplateOptions {
                 return self.render(source, None, name, syntax, values, printer);
             }
             let source = opened.next().expect("each file on disk was opened")?;
-            let argument = path.ancestors().nth(relative.iter().count()).unwrap_or(&path);
-            let source = source.restricted_to(privacy::readers_below(argument, &path));
+            let is_named = paths.contains(&path);
+            let top = if is_named { path.as_path() } else { top_folder(&path, &relative, skip) };
+            let source = source.restricted_to(privacy::readers_below(top, &path));
             let detect = || Syntax::of_name(&path).or_else(|| Syntax::of_text(source.text()));
             let syntax = self.syntax(detect);
             self.render(source, Some(path), &relative, syntax, values, printer)
@@ -106,7 +110,13 @@ impl TemplateOptions {
         let Some(syntax) = syntax else {
             self.warn_if_unrendered(&source, values, printer);
             return Ok(Some((
-                Input { name, path, output: relative.into(), rendered: false },
+                Input {
+                    name,
+                    path,
+                    output: relative.into(),
+                    rendered: false,
+                    template: String::new(),
+                },
                 source,
             )));
         };
@@ -116,7 +126,8 @@ impl TemplateOptions {
             return Ok(None);
         }
         let output = without_template_extension(relative);
-        Ok(Some((Input { name, path, output, rendered: true }, rendered)))
+        let template = source.text().to_owned();
+        Ok(Some((Input { name, path, output, rendered: true, template }, rendered)))
     }
 
     /// Warns if a file that is not treated as a template has `{{ name`, and `name` was given a value.
@@ -154,6 +165,19 @@ impl TemplateOptions {
         set(&mut values)?;
         Ok(values)
     }
+}
+
+/// The highest folder whose mode counts for the file at `path`, which is `relative` to an argument.
+///
+/// That is the argument, unless it also holds one of the `outputs`, as a checkout does. Then it
+/// protects the copy just as it protects the source.
+fn top_folder<'p>(path: &'p Path, relative: &Path, outputs: &[&Path]) -> &'p Path {
+    let above = |levels| path.ancestors().nth(levels).unwrap_or(path);
+    let depth = relative.iter().count();
+    let is_in_argument = |output: &&Path| {
+        !output.is_file() && real_path(output).starts_with(real_path(above(depth)))
+    };
+    if outputs.iter().any(is_in_argument) { above(depth.saturating_sub(1)) } else { above(depth) }
 }
 
 /// Refuses two inputs for which `place` gives the same path.

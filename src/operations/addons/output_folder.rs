@@ -1,20 +1,31 @@
 //! Updates the folder of `kbake addons --output`, and touches only what kbake wrote there.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::progress::Progress;
 use kbake_common::{fail, privacy};
-use kbake_manifests::{Edited, TextFile};
+use kbake_manifests::{Edited, TextFile, differs_only_in_edits};
 use walkdir::WalkDir;
 
-use super::files::{OutputFile, write_all};
+use super::files::{OutputFile, real_path, write_all};
 use super::inputs::{Input, is_manifest};
 use super::record::{self, Origin, Record, WrittenFile};
 use super::{Loaded, references};
 use crate::printer::Printer;
+
+/// The only built-in addon that a run can leave out.
+const STORAGE_CLASS: &str = "storage-class.yaml";
+
+/// The SHA-256 of that file as kbake 0.2 wrote it for AWS (its default), Azure, GCE and OpenStack.
+const RELEASED_STORAGE_CLASSES: [&str; 4] = [
+    "7be1067203d5aa6beccf48f4d33a8b11f10d18797253f01cb9cef877b9025351",
+    "0518c7c02372b66f6cda4b30bc1331f8cb62d633b32f8d15e31cd1d257a31af1",
+    "8a78cb0f13b95c78aafeea3726b2ead8be76231548c68592f174791339bf06ee",
+    "99841f31797b7ccb6e2758b92326266209c447eae7d18a9d4fdf53d42e6106b5",
+];
 
 /// Writes the `edited` manifests into `folder`, and removes the output of inputs that are gone.
 ///
@@ -28,6 +39,9 @@ pub(crate) async fn update_folder(
     printer: &Printer,
 ) -> Result<()> {
     let mut record = Record::read(folder)?.unwrap_or_else(|| Record::new(manifests_in(folder)));
+    if paths.is_empty() {
+        adopt_released_storage_class(folder, &mut record)?;
+    }
     let real_folder = real_path(folder);
     let mut files = Vec::new();
     let mut written = Vec::new();
@@ -41,22 +55,34 @@ pub(crate) async fn update_folder(
             files.push(OutputFile::replacing(path, new, old));
             continue;
         }
+        let digest = Digest::of(new.bytes());
+        let origin = origin(input, paths, &real_folder);
+        if !force
+            && path.is_file()
+            && let Some(recorded) = record.files.get(&name).filter(|file| file.digest != digest)
+            && let Some(other) = other_input(&recorded.input, &origin, &real_folder)
+        {
+            fail!("{} is the output of {other}, and {} would replace it", path.display(), input.name;
+                "rename one of the inputs or choose another folder; --force replaces the file");
+        }
         if !force && !is_replaceable(&path, record.files.get(&name), new)? {
             let earlier = TextFile::open(&path).ok().filter(|_| record.unrecorded.contains(&name));
-            let Some(earlier) = earlier.filter(|earlier| resembles(earlier, new)) else {
+            let is_output = |earlier: &TextFile| {
+                differs_only_in_edits(earlier.text(), new.text(), &input.template)
+            };
+            let Some(earlier) = earlier.filter(is_output) else {
                 fail!("{} was not written by kbake, or has been edited since", path.display();
                     "--force replaces it");
             };
             backups.push((path.clone(), earlier.restricted_to(new.mode())));
         }
-        let digest = Digest::of(new.bytes());
-        written.push((name, WrittenFile { digest, input: origin(input, paths, &real_folder) }));
+        written.push((name, WrittenFile { digest, input: origin }));
         files.push(OutputFile::new(path, new));
     }
     for (path, earlier) in &backups {
         let name = path.file_name().unwrap_or_default().display();
         let backup = path.with_file_name(format!(".kbake-old-{name}.bak"));
-        printer.info(&format!(
+        printer.warn(&format!(
             "{} looks like the output of an earlier kbake, so it is replaced; its text is kept in {}",
             path.display(),
             backup.display()
@@ -96,17 +122,31 @@ fn is_replaceable(path: &Path, recorded: Option<&WrittenFile>, new: &TextFile) -
     Ok(recorded.is_some_and(|file| file.digest == digest) || digest == Digest::of(new.bytes()))
 }
 
-/// Whether `earlier` could be the output that `new` updates, from before kbake kept a record.
-///
-/// It must define one of the same objects, and at least half of the longer text's lines must be in both.
-fn resembles(earlier: &TextFile, new: &TextFile) -> bool {
-    let (old_objects, new_objects) = (earlier.objects(), new.objects());
-    let shares_an_object =
-        old_objects == new_objects || old_objects.iter().any(|object| new_objects.contains(object));
-    let [old_lines, new_lines] =
-        [earlier, new].map(|file| HashSet::<_>::from_iter(file.text().lines()));
-    let shared_lines = old_lines.intersection(&new_lines).count();
-    shares_an_object && shared_lines * 2 >= old_lines.len().max(new_lines.len())
+/// Records the storage class that a released kbake wrote, so that it can be replaced or removed.
+fn adopt_released_storage_class(folder: &Path, record: &mut Record) -> Result<()> {
+    let path = folder.join(STORAGE_CLASS);
+    if !record.unrecorded.contains(STORAGE_CLASS) || !path.is_file() {
+        return Ok(());
+    }
+    let (digest, _) = Digest::of_file(&path)?;
+    if RELEASED_STORAGE_CLASSES.contains(&digest.hex().as_str()) {
+        record.unrecorded.remove(STORAGE_CLASS);
+        record.files.insert(STORAGE_CLASS.into(), WrittenFile { digest, input: Origin::BuiltIn });
+    }
+    Ok(())
+}
+
+/// The name of the `recorded` input, if it still exists and is not the `current` one.
+fn other_input(recorded: &Origin, current: &Origin, real_folder: &Path) -> Option<String> {
+    let file_of = |origin: &Origin| match origin {
+        Origin::File(relative) => real_folder.join(relative).canonicalize().ok(),
+        Origin::BuiltIn | Origin::Stream => None,
+    };
+    if *recorded == Origin::BuiltIn && *current != Origin::BuiltIn {
+        return Some("a built-in addon".into());
+    }
+    let file = file_of(recorded)?;
+    (file_of(current).as_ref() != Some(&file)).then(|| file.display().to_string())
 }
 
 fn remove_stale(folder: &Path, name: &str, file: &WrittenFile, printer: &Printer) -> Result<()> {
@@ -165,14 +205,6 @@ fn origin(input: &Input, paths: &[PathBuf], real_folder: &Path) -> Origin {
     Origin::File(
         PathBuf::from_iter(up.chain(path.components().skip(shared))).to_string_lossy().into(),
     )
-}
-
-/// The absolute form of `path`, with links resolved as far as it exists.
-fn real_path(path: &Path) -> PathBuf {
-    let absolute = std::path::absolute(path).unwrap_or(path.to_owned());
-    let resolve =
-        |start: &Path| Some(start.canonicalize().ok()?.join(absolute.strip_prefix(start).ok()?));
-    absolute.ancestors().find_map(resolve).unwrap_or(absolute.clone()).components().collect()
 }
 
 /// The relative paths of the manifests in `folder`.

@@ -25,7 +25,9 @@ impl FileSet {
         // Prefer a destination that is a folder, since the inventory refuses one inside the sources.
         let stores = pinning.context.stores.iter();
         let store = stores.min_by_key(|store| store.destination().folder().is_none());
-        let items = store.expect("a destination is required").inventory(&self.paths).await?;
+        let (items, mode) =
+            store.expect("a destination is required").inventory(&self.paths).await?;
+        pinning.readers &= mode;
         if items.len() > MOST_FILES {
             reject!("{} files pass the limit of {MOST_FILES} in one job", items.len(); "pack some of them into a tarball");
         }

@@ -17,6 +17,9 @@ pub(in crate::pipeline) struct Pinning<'a> {
     /// What may change. If it is `None`, the inputs must match `old`, and `new` is thrown away.
     pub(in crate::pipeline) update: Option<Update>,
     pub(in crate::pipeline) new: Pins,
+    /// The permissions that the pinned files have in common. The lock holds their digests, from
+    /// which a short secret could be guessed, so it must be no more readable.
+    pub(in crate::pipeline) readers: u32,
 }
 
 impl Pinning<'_> {

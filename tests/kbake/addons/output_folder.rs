@@ -107,3 +107,48 @@ fn no_output_is_more_readable_than_what_went_into_it() {
         fs::remove_dir_all(folder.path().join("out")).unwrap();
     }
 }
+
+#[test]
+fn a_closed_argument_keeps_its_files_private_unless_it_holds_the_output() {
+    let folder = folder_of(&[("closed/a.yaml", POD)]);
+    let closed = folder.path().join("closed");
+    fs::set_permissions(&closed, Permissions::from_mode(0o700)).unwrap();
+    let mode = |name: &str| folder.path().join(name).metadata().unwrap().mode() & 0o777;
+    addons(&folder, "closed --output whole").succeeds();
+    addons(&folder, "closed/a.yaml --output one").succeeds();
+    assert_eq!([mode("whole/a.yaml"), mode("one/a.yaml")], [0o600; 2]);
+    addons(&closed, ". --output out").succeeds();
+    assert_eq!(mode("closed/out/a.yaml"), mode("closed/a.yaml"));
+}
+
+#[test]
+fn without_a_record_an_edited_file_needs_force_and_the_old_storage_class_goes() {
+    let folder = folder_of(&[]);
+    let out = folder.path().join("out");
+    // These options give the bytes that 0.2.0 wrote by default.
+    addons(&folder, "--set grains.cloud=aws --output out").succeeds();
+    fs::remove_file(out.join(".kbake-addons")).unwrap();
+    let original = read(&out, "dns.yaml");
+    for edited in [original.replace("cache 30", "cache 60"), format!("{original}# Mine.\n")] {
+        write(out.join("dns.yaml"), &edited);
+        addons(&folder, "--output out").fails(1, &["out/dns.yaml", "--force"]);
+        assert_eq!(read(&out, "dns.yaml"), edited);
+    }
+    write(out.join("dns.yaml"), &original);
+    let options = "--registry r.io --set pillar.dns_domain=new.local --drop-cpu-limits";
+    addons(&folder, &format!("{options} --output out")).fails(0, &["Removed"]);
+    assert!(read(&out, "dns.yaml").contains("new.local"));
+    assert!(!out.join("storage-class.yaml").exists());
+}
+
+#[test]
+fn the_output_of_another_input_that_still_exists_needs_force() {
+    let folder = folder_of(&[("one/a.yaml", POD), ("two/a.yaml", MOVED)]);
+    addons(&folder, "one/a.yaml --output out").succeeds();
+    addons(&folder, "two --output out").fails(1, &["one/a.yaml", "--force"]);
+    assert_eq!(read(&folder, "out/a.yaml"), POD);
+    addons(&folder, "two --output out --force").succeeds();
+    fs::remove_file(folder.path().join("two/a.yaml")).unwrap();
+    addons(&folder, "one --output out").succeeds();
+    assert_eq!(read(&folder, "out/a.yaml"), POD);
+}

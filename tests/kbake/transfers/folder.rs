@@ -215,3 +215,34 @@ fn a_copy_and_its_checksum_are_no_more_readable_than_the_source() {
         );
     }
 }
+
+#[test]
+fn a_closed_argument_keeps_its_files_private_and_a_closed_checkout_does_not() {
+    let work = Work::with(&[("closed/a", "a"), ("open/a", "a")]);
+    for name in [".", "closed"] {
+        fs::set_permissions(work.0.path().join(name), Permissions::from_mode(0o700)).unwrap();
+    }
+    let mode = |name: &str| work.0.path().join(name).metadata().unwrap().mode() & 0o777;
+    for arguments in ["closed whole", "closed/a one", "./open public"] {
+        work.upload(arguments).succeeds();
+    }
+    assert_eq!([mode("whole/a"), mode("one/a"), mode("public/a")], [0o600, 0o600, mode("open/a")]);
+}
+
+#[test]
+fn a_marker_needs_every_link_and_a_named_path_keeps_its_place() {
+    let work = Work::with(&[("in/a", "a"), ("in/sub/.env", "secret"), ("disk", "disk")]);
+    symlink("../../disk", work.0.path().join("in/sub/disk")).unwrap();
+    work.upload("in out --marker stable.txt=v1.0.0").fails(2, &["in/sub/disk", "path of its own"]);
+    assert!(!work.has("out"));
+
+    let (_, notes) =
+        work.upload("in ./in/sub/.env in/sub/disk out --marker stable.txt=v1.0.0").exits(0);
+    assert!(
+        !notes.contains("left out") && !work.has("out/.env") && !work.has("out/disk"),
+        "{notes}"
+    );
+    let stored =
+        ["out/sub/.env", "out/sub/disk", "out/stable.txt"].map(|name| work.read(name).unwrap());
+    assert_eq!(stored, ["secret", "disk", "v1.0.0"]);
+}

@@ -13,12 +13,26 @@ use crate::identity;
 /// The sandbox and the node both mount other file systems on these, so the disk has nothing in them.
 const MOUNT_POINTS: [&str; 4] = ["/dev", "/proc", "/run", "/tmp"];
 
+/// Users put files here that only a script of the bake should see, but an overlay's files stay.
+const TEMPORARY_FOLDER: &str = "/var/tmp";
+
 impl Overlay {
     /// Fails if a file would be lost or would not work, and warns of settings with no effect.
     pub(in crate::stages::node) fn check(&self, progress: &dyn Progress) -> Result<()> {
         let stated = self.settings.by_absolute_path();
         for item in &self.items {
             self.check_no_identity(item)?;
+            if item.has_data()
+                && item.path.starts_with(TEMPORARY_FOLDER)
+                && !stated.contains_key(&item.path)
+            {
+                let path = item.path.display().to_string();
+                reject!(
+                    "the overlay {} has {path}, which looks temporary but would stay in the image", self.name;
+                    "move it to /tmp if only a script of the bake needs it; to keep it in the image, add `{path:?} = {{}}` under [paths] in {}",
+                    self.settings_file()
+                );
+            }
             if let Content::File(_, source) = &item.content {
                 let mode = stated.get(&item.path).and_then(|settings| settings.mode());
                 let is_executable = mode.map_or(item.is_executable(), |mode| mode & 0o111 != 0);

@@ -212,6 +212,26 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_file_in_var_tmp_is_refused_unless_it_is_empty_or_named() {
+        let [folder, cache] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let cache = Cache::open(cache.path()).unwrap();
+        fs_err::create_dir_all(folder.path().join("var/tmp")).unwrap();
+        let check = |token: &str, paths: &str| {
+            fs_err::write(folder.path().join("var/tmp/token"), token).unwrap();
+            let text = format!("private = false\n[paths]\n{paths}");
+            fs_err::write(folder.path().join(settings::FILE), text).unwrap();
+            Overlay::on_host(folder.path(), &cache).unwrap().check(&kbake_common::progress::Silent)
+        };
+        let error = check("secret", "").unwrap_err();
+        assert!(
+            format!("{error:#}").contains("/var/tmp/token, which looks temporary"),
+            "{error:#}"
+        );
+        check("", "").unwrap();
+        check("secret", "'/var/tmp/token' = {}").unwrap();
+    }
+
+    #[test]
     fn the_lock_notices_a_change_to_a_private_file_and_none_to_a_file_that_is_left_out() {
         let [folder, cache] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let cache = Cache::open(cache.path()).unwrap();
