@@ -7,6 +7,9 @@ use anyhow::Result;
 use console::style;
 use kbake_bake::doctor::{Checkup, Diagnosis, Finding, Health};
 use kbake_common::architecture::Architecture;
+use kbake_common::reference::Reference;
+use kbake_common::transfers::Transfers;
+use kbake_release::{Access, Registries};
 
 use super::Outcome;
 use crate::printer::{Printer, table};
@@ -37,12 +40,15 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let mut checkup = Checkup::default();
-    checkup.distro = args.distro;
-    checkup.architecture = args.arch;
-    checkup.mirrors = args.mirror;
-    checkup.output = args.output;
-    let diagnosis = checkup.run(Arc::new(printer.clone())).await?;
+    let Args { distro, arch: architecture, mirror: mirrors, output } = args;
+    let checkup = Checkup { distro, architecture, mirrors, output };
+    let progress = Arc::new(printer.clone());
+    let image_exists = async |image: &Reference| {
+        let transfers = Transfers::with_defaults(progress.clone());
+        let registries = Registries::new(&transfers, Access::default())?;
+        Ok(registries.digest_of(image).await?.is_some())
+    };
+    let diagnosis = checkup.run(progress.clone(), image_exists).await?;
     printer.result(&diagnosis, describe(&diagnosis))?;
     Ok(if diagnosis.passed { Outcome::Success } else { Outcome::Failure })
 }

@@ -1,5 +1,6 @@
 //! Whether this machine can bake and boot images. Each check does what a bake or a boot would.
 
+mod downloads;
 mod finding;
 mod machine;
 mod network;
@@ -12,10 +13,12 @@ use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
 use kbake_common::image::Firmware;
 use kbake_common::progress::Progress;
+use kbake_common::reference::Reference;
 use kbake_common::size::GIB;
 use kbake_common::transfers::Transfers;
 use serde::Serialize;
 
+use self::downloads::Downloads;
 pub use self::finding::{Finding, Health};
 use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
@@ -26,20 +29,19 @@ use crate::sandbox;
 use crate::setting_names::OUTPUT;
 use crate::vm::{Qemu, Uefi};
 
-/// What one bake of a built-in distro takes, rounded up.
+/// The disk space and memory that one bake of a built-in distro needs, rounded up.
 const CACHE_SPACE: u64 = 3 * GIB;
 const OUTPUT_SPACE: u64 = 2 * GIB;
 const MEMORY: u64 = 3 * GIB;
 
 /// The bake to check for.
 #[derive(Debug, Clone)]
-#[non_exhaustive]
 pub struct Checkup {
-    /// As in a [`Request`].
+    /// The name of a built-in recipe, or the path of a recipe file.
     pub distro: String,
-    /// As in a [`Request`].
+    /// The image's architecture, if it is not the recipe's default.
     pub architecture: Option<Architecture>,
-    /// As in a [`Request`].
+    /// The mirrors to use, each as `[ARCHIVE=]URL`.
     pub mirrors: Vec<String>,
     /// Where images will go. It need not exist.
     pub output: PathBuf,
@@ -58,17 +60,22 @@ impl Default for Checkup {
 
 /// What a checkup found.
 #[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
 pub struct Diagnosis {
     /// Whether no check failed.
     pub passed: bool,
-    /// Less those that an earlier failure made pointless.
+    /// Every check that ran. A check is left out if one that it builds on has failed.
     pub checks: Vec<Finding>,
 }
 
 impl Checkup {
     /// Runs every check. An error means that the checkup itself, or a setting, is wrong.
-    pub async fn run(&self, progress: Arc<dyn Progress>) -> Result<Diagnosis> {
+    ///
+    /// `image_exists` asks a registry for a container image, which this crate cannot do itself.
+    pub async fn run(
+        &self,
+        progress: Arc<dyn Progress>,
+        image_exists: impl AsyncFn(&Reference) -> Result<bool>,
+    ) -> Result<Diagnosis> {
         let _task = progress.task("Checking this machine", None);
         let variant = Variant { architecture: self.architecture, ..Variant::default() };
         let (environment, recipe) = (Environment::read()?, Recipe::load(&self.distro, variant)?);
@@ -89,7 +96,7 @@ impl Checkup {
                         ));
                     }
                 }
-                checks.extend(network::check(&context, &recipe, &mirrors).await?);
+                checks.extend(servers(&context, &recipe, &mirrors, image_exists).await?);
                 let room = machine::room(cache, CACHE_SPACE);
                 let hint = "run `kbake cache prune`, or name another place in KBAKE_CACHE_DIR";
                 checks.push(Finding::needed("cache", room.hint(hint)));
@@ -106,6 +113,34 @@ impl Checkup {
     }
 }
 
+/// The checks of all that a bake downloads.
+async fn servers(
+    context: &Context,
+    recipe: &Recipe,
+    mirrors: &Mirrors,
+    image_exists: impl AsyncFn(&Reference) -> Result<bool>,
+) -> Result<Vec<Finding>> {
+    let (mut checks, site) = tokio::join!(
+        network::repositories(context, recipe, mirrors),
+        network::kubernetes_site(context)
+    );
+    let has_repositories = checks.iter().all(|check| check.health == Health::Ok);
+    checks.push(site);
+    if let Some(downloads) = Downloads::of(context, recipe) {
+        let (kubernetes, assets, pause) = tokio::join!(
+            downloads.kubernetes(),
+            downloads.github_assets(),
+            downloads.pause_image(image_exists)
+        );
+        checks.extend([kubernetes].into_iter().chain(assets).chain(pause?));
+        if has_repositories {
+            checks.extend(downloads.runtime_package(mirrors).await);
+        }
+    }
+    Ok(checks)
+}
+
+/// The checks of all that `kbake verify` needs to boot an image.
 async fn booting(recipe: &Recipe) -> Vec<Finding> {
     let working = async {
         let qemu = Qemu::locate(recipe.architecture, Firmware::Bios)?;

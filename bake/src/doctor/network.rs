@@ -1,4 +1,4 @@
-//! The checks of the servers that a bake downloads from.
+//! Checks that the servers which a bake downloads from can be reached.
 
 use std::time::Duration;
 
@@ -16,38 +16,44 @@ use crate::debian::{Repository, Suite};
 use crate::kubernetes::official;
 use crate::recipe::Recipe;
 use crate::setting_names::{MIRROR, VERBOSE};
+use crate::stages::resolve;
 
-/// A bake would wait for longer, but someone is watching this.
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The time that each server gets. A bake waits longer, but here a person waits for the result.
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 
-pub(super) async fn check(
+/// Checks that each of the recipe's repositories has a signed and current `Release` file.
+pub(super) async fn repositories(
     context: &Context,
     recipe: &Recipe,
     mirrors: &Mirrors,
-) -> Result<Vec<Finding>> {
-    let client = &http::client().build()?;
-    let repository = async |repository: &Repository| {
+) -> Vec<Finding> {
+    let check = async |repository: &Repository| {
         let url = mirrors.url(repository);
-        let trusted = async {
+        let open = async {
             let hint = format!("or name another with {MIRROR} {}=URL", repository.archive);
-            reach(client, url).await.hint(hint)?;
+            reach(url).await.hint(hint)?;
             Suite::open(&context.downloader, repository, url).await?;
             Ok(format!("signed and current at {}", redact(url)))
         };
-        Finding::needed(&format!("mirror of {}", repository.name), in_time(url, trusted).await)
+        let mut outcome = in_time(&redact(url), open).await;
+        if recipe.runtime.repository.as_ref() == Some(&repository.name) {
+            outcome = outcome.hint(resolve::runtime_hint(recipe));
+        }
+        Finding::needed(&format!("mirror of {}", repository.name), outcome)
     };
-    let site = &context.environment.kubernetes_site;
-    let (mut checks, kubernetes) = tokio::join!(
-        join_all(recipe.repositories.iter().map(repository)),
-        in_time(site, reach(client, site))
-    );
-    checks.push(Finding::helpful("Kubernetes' site", kubernetes.hint(official::do_without())));
-    Ok(checks)
+    join_all(recipe.repositories.iter().map(check)).await
 }
 
-/// One attempt, as retries would only put off the news. Any answer will do.
-async fn reach(client: &reqwest::Client, url: &Url) -> Result<String> {
-    match client.get(url.clone()).send().await.map_err(http::transport_fault) {
+pub(super) async fn kubernetes_site(context: &Context) -> Finding {
+    let site = &context.environment.kubernetes_site;
+    let outcome = in_time(&redact(site), reach(site)).await;
+    Finding::helpful("Kubernetes' site", outcome.hint(official::do_without()))
+}
+
+/// Sends one request, with no retry. Any HTTP status shows that the server can be reached.
+async fn reach(url: &Url) -> Result<String> {
+    let response = http::client().build()?.get(url.clone()).send().await;
+    match response.map_err(http::transport_fault) {
         Ok(_) => Ok(format!("{} answers", redact(url))),
         Err(Fault::Temporary { error, .. } | Fault::Permanent(error)) => {
             Err(error.context(redact(url)))
@@ -55,9 +61,10 @@ async fn reach(client: &reqwest::Client, url: &Url) -> Result<String> {
     }
 }
 
-async fn in_time(url: &Url, check: impl Future<Output = Result<String>>) -> Result<String> {
-    let outcome = tokio::time::timeout(PATIENCE, check).await.ok();
+/// Runs `check`, and fails with an error about `subject` once the time limit has passed.
+pub(super) async fn in_time<T>(subject: &str, check: impl Future<Output = Result<T>>) -> Result<T> {
+    let outcome = tokio::time::timeout(TIME_LIMIT, check).await.ok();
     outcome
-        .with_context(|| format!("{} gave no good answer in {PATIENCE:?}", redact(url)))
+        .with_context(|| format!("{subject} gave no good answer in {TIME_LIMIT:?}"))
         .hint(format!("check the network and HTTP(S)_PROXY; {VERBOSE} shows each attempt"))?
 }

@@ -51,6 +51,16 @@ impl Downloader {
         blocking(move || Ok(cache.has(&blob))).await
     }
 
+    /// Whether the server has `url`. It asks once, and does not read the file.
+    pub(crate) async fn is_served(&self, url: &Url) -> Result<bool> {
+        match self.client.get(url, 0, Proof::Content).await {
+            Ok(response) => Ok(response.is_some()),
+            Err(Fault::Temporary { error, .. } | Fault::Permanent(error)) => {
+                Err(error.context(redact(url)))
+            }
+        }
+    }
+
     /// A small file whose signature or fingerprint the caller will check, such as a `Release`.
     /// Returns `None` if the server lacks it.
     pub(crate) async fn bytes(&self, url: &Url) -> Result<Option<Vec<u8>>> {

@@ -43,6 +43,28 @@ pub(crate) async fn resolve(context: &Context, name: &Name) -> Result<Version> {
     fail!("{} is not there", redact(&urls[0]); "check that this version of Kubernetes has been released")
 }
 
+/// Each URL at which the version's tarball may be, the best first, with the folder that holds it.
+fn tarball_urls(
+    context: &Context,
+    version: &Version,
+    program_set: ProgramSet,
+    architecture: Architecture,
+) -> Vec<(Url, Url)> {
+    let mut kinds = vec!["server"];
+    if program_set == ProgramSet::Node && version_rules::of(version).node_tarball {
+        kinds.insert(0, "node");
+    }
+    let mut urls = Vec::new();
+    for root in roots(context) {
+        let folder = join(&root, &version.to_string());
+        for kind in &kinds {
+            let url = join(&folder, &format!("kubernetes-{kind}-linux-{architecture}.tar.gz"));
+            urls.push((folder.clone(), url));
+        }
+    }
+    urls
+}
+
 /// Downloads the version's tarball. Returns the version's folder on the site, and the tarball.
 pub(super) async fn tarball(
     context: &Context,
@@ -50,23 +72,31 @@ pub(super) async fn tarball(
     program_set: ProgramSet,
     architecture: Architecture,
 ) -> Result<(Url, Blob)> {
-    let mut kinds = vec!["server"];
-    if program_set == ProgramSet::Node && version_rules::of(version).node_tarball {
-        kinds.insert(0, "node");
-    }
-    let folders = roots(context).map(|root| join(&root, &version.to_string()));
-    for folder in &folders {
-        for kind in &kinds {
-            let url = join(folder, &format!("kubernetes-{kind}-linux-{architecture}.tar.gz"));
-            if let Some(blob) = checked(context, &url).await.hint(do_without())? {
-                return Ok((folder.clone(), blob));
-            }
+    let urls = tarball_urls(context, version, program_set, architecture);
+    for (folder, url) in &urls {
+        if let Some(blob) = checked(context, url).await.hint(do_without())? {
+            return Ok((folder.clone(), blob));
         }
     }
     fail!(
-        "{} has no tarball for {architecture} with a checksum file", redact(&folders[0]);
-        "check that Kubernetes {version} has been released"
+        "{} has no tarball for {architecture} with a checksum file", redact(&urls[0].0);
+        "check that Kubernetes {version} has been released; if it has been withdrawn, give {KUBERNETES} a tarball"
     )
+}
+
+/// Whether the site has a tarball of the version, and a checksum file beside it.
+pub(crate) async fn is_served(
+    context: &Context,
+    version: &Version,
+    program_set: ProgramSet,
+    architecture: Architecture,
+) -> Result<bool> {
+    for (_, url) in tarball_urls(context, version, program_set, architecture) {
+        if context.downloader.is_served(&url).await? {
+            return Ok(find_checksum_file(context, &url).await?.is_some());
+        }
+    }
+    Ok(false)
 }
 
 /// Downloads `url` and checks it. Returns `None` if there is no checksum file beside it.

@@ -17,6 +17,9 @@ use crate::recipe::{Engine, Recipe};
 use crate::setting_names::{CONTAINERD, DEB, OVERLAY};
 
 const CRICTL: &str = "crictl";
+/// Kubernetes' own packages of the CNI plugins and of crictl. Each makes a download needless.
+const CNI_PACKAGE: &str = "kubernetes-cni";
+const CRICTL_PACKAGE: &str = "cri-tools";
 
 /// Which containerd the user asks for.
 #[derive(Debug, Clone, Serialize)]
@@ -131,6 +134,8 @@ pub(crate) struct RuntimeNeeds<'a> {
     /// The best that the archives have of [`package`].
     pub(crate) offered: Option<&'a Pinned>,
     pub(crate) debs: &'a [Package],
+    /// Every package that the recipe or the user asks for, `debs` included.
+    pub(crate) packages: &'a [Wanted],
 }
 
 impl RuntimeNeeds<'_> {
@@ -190,11 +195,18 @@ impl RuntimeNeeds<'_> {
                 runtime.version
             ));
         }
-        if rules.needs_cni && runtime.cni_folder.is_none() {
-            runtime.downloads.push(asset("cni-plugins", Some(rules.cni_plugins.clone())));
+        let has_package = |name| self.packages.iter().any(|package| package.name == name);
+        if has_package(CNI_PACKAGE) {
+            // The package installs straight into /opt/cni/bin.
+            runtime.cni_folder = None;
+        } else if rules.needs_cni && runtime.cni_folder.is_none() {
+            runtime.downloads.push(cni_plugins(&rules, recipe.architecture));
+        }
+        if has_package(CRICTL_PACKAGE) {
+            return Ok(runtime);
         }
         if self.takes_crictl(&runtime, &rules) {
-            runtime.downloads.push(asset(CRICTL, Some(crictl_version(kubernetes, &rules))));
+            runtime.downloads.push(crictl(kubernetes, &rules, recipe.architecture));
         } else if rules.kubeadm_needs_crictl {
             progress.warn(&format!(
                 "kubeadm {kubernetes} needs crictl; add it with {DEB} or {OVERLAY}"
@@ -216,12 +228,32 @@ impl RuntimeNeeds<'_> {
     }
 }
 
-/// crictl follows Kubernetes' minor versions, some weeks later, and works with newer ones.
-fn crictl_version(kubernetes: &Version, rules: &VersionRules) -> String {
+/// The downloads from GitHub without which the recipe's node cannot run `kubernetes`, each with the
+/// package that can take its place.
+pub(crate) fn required_assets(recipe: &Recipe, kubernetes: &Version) -> Vec<(Asset, &'static str)> {
+    let rules = version_rules::of(kubernetes);
+    let mut assets = Vec::new();
+    if rules.needs_cni && recipe.runtime.cni_folder.is_none() {
+        assets.push((cni_plugins(&rules, recipe.architecture), CNI_PACKAGE));
+    }
+    if rules.kubeadm_needs_crictl {
+        assets.push((crictl(kubernetes, &rules, recipe.architecture), CRICTL_PACKAGE));
+    }
+    assets
+}
+
+fn cni_plugins(rules: &VersionRules, architecture: Architecture) -> Asset {
+    Asset::new("cni-plugins", Some(rules.cni_plugins.clone()), architecture)
+}
+
+/// crictl is released for each minor version of Kubernetes, some weeks later, and also works with
+/// newer ones.
+fn crictl(kubernetes: &Version, rules: &VersionRules, architecture: Architecture) -> Asset {
     let known = version_rules::outdated_by(kubernetes).unwrap_or_else(|| kubernetes.clone());
-    // The first with a checksum file.
+    // crictl 1.21 is the first that was published with a checksum file.
     let minor = known.minor().max(21);
-    rules.crictl.clone().unwrap_or_else(|| format!("{}.{minor}.0", known.major()))
+    let version = rules.crictl.clone().unwrap_or_else(|| format!("{}.{minor}.0", known.major()));
+    Asset::new(CRICTL, Some(version), architecture)
 }
 
 impl Asset {

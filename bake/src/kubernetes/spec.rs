@@ -69,6 +69,11 @@ impl Spec {
         }
     }
 
+    /// The version, if this names one release on the official site.
+    pub(crate) fn official_version(self) -> Option<Version> {
+        if let Self::Official(Name::Version(version)) = self { Some(version) } else { None }
+    }
+
     /// The version, or the first of a marker's minor line, where the name alone tells.
     pub(super) fn foreseen(&self) -> Option<Version> {
         match self {

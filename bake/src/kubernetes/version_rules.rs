@@ -17,7 +17,7 @@ pub(crate) struct VersionRules {
     pub(crate) kubeadm_reads_v1beta4: bool,
     pub(super) can_use_docker: bool,
     pub(super) needs_cni: bool,
-    pub(super) pause_image: String,
+    pub(crate) pause_image: String,
     pub(crate) preload_pause: bool,
     pub(crate) cgroup_driver: String,
     pub(crate) kubelet_arguments: Vec<String>,

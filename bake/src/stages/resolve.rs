@@ -1,15 +1,20 @@
 //! The resolve stage: verifies each repository and chooses the packages.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context as _, Result};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
+use kbake_common::fail;
+use kbake_common::http::redact;
 use kbake_common::task::blocking;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
+use url::Url;
 
 use crate::cache::key;
 use crate::context::Context;
@@ -21,6 +26,7 @@ use crate::lock::{AptSource, Resolved};
 use crate::recipe::{PackageSet, Recipe};
 use crate::setting_names::DEB;
 use crate::stages::disk::tools;
+use crate::urls::join;
 
 /// What the archives offer to a node of any Kubernetes version.
 pub(crate) struct Available<'a> {
@@ -57,19 +63,46 @@ impl<'a> Available<'a> {
         let progress = &*archives.context.progress;
         let _task = progress.task("Resolving the packages", None);
         let offered = self.runtime.as_ref();
-        let runtime = RuntimeNeeds { recipe, kubernetes, choice: containerd, offered, debs }
-            .choose(progress)?;
         let own: Vec<_> = debs.iter().map(|deb| deb.pinned.wanted()).collect();
-        let (base, added) = ([&recipe.packages[..], &runtime.packages], [packages, &own]);
+        let added = [packages, &own].concat();
+        let packages = &[&recipe.packages[..], &added].concat();
+        let needs =
+            RuntimeNeeds { recipe, kubernetes, choice: containerd, offered, debs, packages };
+        let runtime = needs.choose(progress)?;
+        let base = [&recipe.packages[..], &runtime.packages].concat();
+        let selection = archives.select(&base, &added).await?;
+        self.fetch_runtime_package(&selection).await?;
         Ok(Resolved {
             time: archives.image_time()?,
             released: archives.released(),
             apt_sources: archives.apt_sources()?,
-            packages: archives.select(&base.concat(), &added.concat()).await?,
+            packages: selection,
             runtime,
             tools: self.tools.clone(),
         })
     }
+
+    /// Downloads the runtime's package now if it has a repository of its own. Such a repository can
+    /// list a package that has been withdrawn, which should not take half an install to find out.
+    async fn fetch_runtime_package(&self, selection: &Selection) -> Result<()> {
+        let Self { recipe, archives, .. } = self;
+        let package = selection.packages().find(|it| it.name == recipe.runtime.package.name);
+        let Some(package) = package.filter(|_| recipe.runtime.repository.is_some()) else {
+            return Ok(());
+        };
+        let Some(url) = archives.url_of(package) else { return Ok(()) };
+        let is_there = archives.context.downloader.pinned(&url, package.blob, None).await;
+        if !is_there.hint(runtime_hint(recipe))? {
+            fail!("{} is not there, although the index lists it", redact(&url); "{}", runtime_hint(recipe));
+        }
+        Ok(())
+    }
+}
+
+/// The remedy for when the runtime's package cannot be downloaded from its own repository.
+pub(crate) fn runtime_hint(recipe: &Recipe) -> String {
+    let package = &recipe.runtime.package.name;
+    format!("if the package {package} or its repository is gone, give it as a file with {DEB}")
 }
 
 async fn choose_tools(
@@ -87,6 +120,8 @@ async fn choose_tools(
 pub(crate) struct Archives<'a> {
     context: &'a Context,
     suites: Vec<Suite<'a>>,
+    /// The URL of each archive, by its name.
+    urls: BTreeMap<String, Url>,
     debs: &'a [Package],
     architecture: Architecture,
     /// Read only for a question that has not been answered before, as that takes seconds.
@@ -106,23 +141,23 @@ impl<'a> Archives<'a> {
         let replaced = runtime::replacement(recipe, debs).is_some();
         let open = async |repository: &'a Repository| {
             let suite = Suite::open(&context.downloader, repository, mirrors.url(repository)).await;
-            if !for_runtime(repository) {
-                return suite;
-            }
-            let package = &recipe.runtime.package.name;
-            suite.hint(format!(
-                "if this repository is gone, give the package {package} as a file with {DEB}"
-            ))
+            if for_runtime(repository) { suite.hint(runtime_hint(recipe)) } else { suite }
         };
         let needed = recipe.repositories.iter().filter(|&it| !(replaced && for_runtime(it)));
         let suites = try_join_all(needed.map(open)).await?;
         Ok(Self {
             context,
             suites,
+            urls: mirrors.urls(&recipe.repositories),
             debs,
             architecture: recipe.architecture,
             index: OnceCell::new(),
         })
+    }
+
+    /// Where `package` is downloaded from. Returns `None` for the user's own `.deb`.
+    pub(crate) fn url_of(&self, package: &Pinned) -> Option<Url> {
+        Some(join(self.urls.get(package.archive.as_ref()?)?, &package.path))
     }
 
     /// The date of the newest `Release` that is not in the future.

@@ -1,6 +1,6 @@
 //! OpenStack, Google's cloud and Azure: their stores, their images and their trials.
 
 mod bakes;
-mod rig;
+pub(crate) mod rig;
 mod servers;
 mod trial_script;

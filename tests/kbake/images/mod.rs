@@ -11,3 +11,4 @@ mod recipes;
 mod releases;
 pub(crate) mod rig;
 mod runtimes;
+mod withdrawn;

@@ -29,7 +29,7 @@ fn doctor<'a>(tiny: &Tiny, command: &'a mut Command) -> &'a mut Command {
 
 /// Asserts a check's health, that it says each of `phrases`, and that the exit status follows.
 #[track_caller]
-fn assert_finds(command: &mut Command, name: &str, health: &str, phrases: &[&str]) {
+pub(crate) fn assert_finds(command: &mut Command, name: &str, health: &str, phrases: &[&str]) {
     let output = command.arg("--json").output().unwrap();
     let report: Value =
         serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));

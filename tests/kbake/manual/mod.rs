@@ -6,5 +6,9 @@ mod bakes;
 mod commands;
 mod completions;
 mod diff;
-mod doctor;
+pub(crate) mod doctor;
 mod installs;
+#[cfg(all(feature = "aws", feature = "openstack"))]
+mod public_registries;
+#[cfg(all(feature = "aws", feature = "openstack"))]
+mod readme_bakes;

@@ -4,13 +4,13 @@
 //! get is checked against its cloud's API description.
 
 pub(super) mod arm;
-pub(super) mod azure;
+pub(crate) mod azure;
 pub(super) mod ceph;
 pub(super) mod compute;
 pub(super) mod gcs;
-pub(super) mod google;
+pub(crate) mod google;
 mod nova;
-pub(super) mod openstack;
+pub(crate) mod openstack;
 pub(super) mod server;
 mod virtual_machines;
 
@@ -54,7 +54,7 @@ pub(super) trait Bucket: Sync + Sized {
 }
 
 /// A cloud project that belongs to one test.
-pub(super) trait Cloud: Sized {
+pub(crate) trait Cloud: Sized {
     const NAME: &str;
     /// The flags that select the project, which every subcommand gets.
     const PLACE: &[&str];

@@ -13,20 +13,22 @@ const MAKE_DISKS: &str = "
 truncate -s 32M {blank,lvm,table,luks,unnamed,ec2,gce,persistent}.img
 mkdir files && echo survives >files/data
 mkfs.ext4 -q -d files good.img 32M
-mkfs.ext4 -q -d files corrupt.img 32M
+mkfs.ext4 -q -d files -L kbake-scratch corrupt.img 32M
 printf 'clri <2>\\nssv state 2\\n' | debugfs -w corrupt.img
 printf key | cryptsetup luksFormat -q --pbkdf pbkdf2 --pbkdf-force-iterations 1000 luks.img -
+cp corrupt.img theirs.img && e2label theirs.img theirs
+head -c 32M /dev/urandom >raw.img
 sgdisk -n 1 table.img
 mkfs.fat -C fat.img 8192
 cp good.img headless.img && dd if=/dev/zero of=headless.img bs=4k count=1 conv=notrunc
 cp good.img newer.img && debugfs -w -R 'feature FEATURE_R29' newer.img
-sha256sum {luks,table,fat,unnamed,headless,newer}.img >untouched
+sha256sum {luks,table,fat,unnamed,headless,newer,theirs}.img >untouched
 ";
-const VIRTIO: [&str; 11] = [
+const VIRTIO: [&str; 13] = [
     "blank", "good", "corrupt", "luks", "table", "fat", "unnamed", "ec2", "lvm", "headless",
-    "newer",
+    "newer", "theirs", "raw",
 ];
-const SCRATCH: &str = "virtio-blank virtio-missing virtio-good virtio-corrupt virtio-luks virtio-table virtio-fat virtio-newer";
+const SCRATCH: &str = "virtio-blank virtio-missing virtio-good virtio-corrupt virtio-luks virtio-table virtio-fat virtio-newer virtio-theirs virtio-raw";
 /// QEMU can give a disk GCE's names, but not EC2's.
 const GCE: &str = "-drive if=none,id=gce,format=raw,file=gce.img -device virtio-scsi-pci \
                    -device scsi-hd,drive=gce,vendor=Google,product=EphemeralDisk,device_id=local-ssd-0";
@@ -76,16 +78,17 @@ fn disks_and_the_bootstrap_script_are_handled_as_documented() {
     guest.assert_healthy();
     assert_eq!(
         guest.run(MOUNTS),
-        "/mnt/disks/ssd0 blank\n/mnt/disks/ssd2 good data\n/mnt/disks/ssd3 corrupt\n\
-         /mnt/disks/ssd8 ec2\n/mnt/disks/ssd9\n/mnt/master-pd persistent\n"
+        "/mnt/disks/ssd0 blank\n/mnt/disks/ssd10 ec2\n/mnt/disks/ssd11\n/mnt/disks/ssd2 good data\n\
+         /mnt/disks/ssd3 corrupt\n/mnt/disks/ssd9 raw\n/mnt/master-pd persistent\n"
     );
     guest.run(
         "timeout 120 sh -c 'until grep first /var/log/bootstrapped; do sleep 1; done'
          export BOOTSTRAP_URL=http://10.0.2.100/boot BOOTSTRAP_SHA256=00
          timeout 12 /usr/local/lib/kbake/bootstrap | grep 'should be 00'
-         touch /mnt/disks/ssd{0,9}/kept /mnt/master-pd/etcd
+         touch /mnt/disks/ssd{0,11}/kept /mnt/master-pd/etcd
          pvcreate /dev/disk/by-id/virtio-lvm
-         sed -i '/SHA256/d; s/virtio-missing/virtio-lvm/' /etc/default/kbake
+         sed -i 's/virtio-missing/virtio-lvm/' /etc/default/kbake
+         umount /mnt/disks/ssd9
 
          mount='/usr/local/lib/kbake/persistent-disk mount'
          PERSISTENT_DISK=virtio-persistent $mount
@@ -97,25 +100,46 @@ fn disks_and_the_bootstrap_script_are_handled_as_documented() {
     );
     guest.power_off();
 
-    // Every device name changes, and the persistent disk comes late.
-    site.put("/boot", script("second"));
+    // Every device name changes, a program such as Ceph has taken one disk for its raw data, and
+    // the persistent disk comes late.
+    shell(guest.path(), "head -c 32M /dev/urandom >raw.img; sha256sum raw.img >>untouched");
     guest.boot(&format!("{seeded}{}", disks(VIRTIO.iter().rev())), &[(80, site.port)]);
     let waiting = guest.run(
-        "timeout 300 sh -c 'until grep -q second /var/log/bootstrapped; do sleep 1; done'
-         cat /var/log/bootstrapped; systemctl is-active containerd kubelet || true
+        "timeout 300 sh -c 'until systemctl -q is-active kbake-await-disk; do sleep 1; done'
+         cat /var/log/bootstrapped; systemctl is-active containerd kubelet kbake-bootstrap || true
          journalctl -b -o cat -u kbake-scratch-disks | grep -o 'it holds .*'",
     );
     assert_eq!(
         waiting,
-        "first\nsecond\ninactive\ninactive\n\
-         it holds LVM2_member\nit holds crypto_LUKS\nit holds a partition table\nit holds vfat\nit holds unchecked ext4\n"
+        "first\ninactive\ninactive\ninactive\n\
+         it holds LVM2_member\nit holds crypto_LUKS\nit holds a partition table\nit holds vfat\nit holds unchecked ext4\n\
+         it holds broken ext4\nit holds data with no known signature\n"
     );
     guest.monitor(&format!("device_add {PERSISTENT}"));
     guest.run("timeout 300 sh -c 'until systemctl is-active containerd && systemctl show -P NRestarts kubelet | grep -vx 0; do sleep 2; done'");
     assert_eq!(
         guest.run(MOUNTS),
-        "/mnt/disks/ssd0 blank kept\n/mnt/disks/ssd2 good data\n/mnt/disks/ssd3 corrupt\n\
-         /mnt/disks/ssd8 ec2\n/mnt/disks/ssd9 kept\n/mnt/master-pd persistent etcd\n"
+        "/mnt/disks/ssd0 blank kept\n/mnt/disks/ssd10 ec2\n/mnt/disks/ssd11 kept\n\
+         /mnt/disks/ssd2 good data\n/mnt/disks/ssd3 corrupt\n/mnt/master-pd persistent etcd\n"
     );
+    guest
+        .run("timeout 120 sh -c 'until [ $(wc -l </var/log/bootstrapped) = 2 ]; do sleep 1; done'");
+    assert_leaves_other_disks_alone(&guest, &site);
     shell(guest.path(), "sha256sum -c untouched");
+}
+
+/// Runs the script again with a blank disk that looks first like GCE's local SSD, and then like a
+/// volume that was attached to a Xen instance under the name of instance store.
+fn assert_leaves_other_disks_alone(guest: &Guest, site: &Site) {
+    site.put("/latest/meta-data/block-device-mapping/", "ephemeral0");
+    site.put("/latest/meta-data/block-device-mapping/ephemeral0", "sdc");
+    guest.run(&format!(
+        "scratch=/usr/local/lib/kbake/scratch-disks blank=$(readlink -f /dev/disk/by-id/virtio-unnamed)
+         ln -s $blank /dev/disk/by-id/google-local-ssd-7
+         SCRATCH_DISCOVERY=no $scratch
+         rm /dev/disk/by-id/google-local-ssd-7
+         ln -s $blank /dev/xvdc
+         EC2_METADATA_URL=http://{SERVERS} $scratch 2>&1 | grep 'leaving /dev/xvdc alone'
+         cmp --bytes 32M $blank /dev/zero"
+    ));
 }

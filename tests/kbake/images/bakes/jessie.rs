@@ -22,6 +22,7 @@ const RECIPE: &str = r#"
 extends = "jessie"
 # Unlike jessie's, this kernel turns AppArmor on, and Docker then needs its parser.
 packages = ["KERNEL", "apparmor"]
+overlays = ["old"]
 without.packages = ["aufs-tools", "linux-image-amd64"]
 kubernetes.versions = "=1.23.6"
 runtime.package = "docker.io"
@@ -30,13 +31,20 @@ repositories.security.keys = ["key.asc"]
 repositories.docker.fingerprint = "FINGERPRINT"
 "#;
 
-/// Gives bullseye's cloud-init the default that jessie's has, and takes away Debian's own cure.
+/// Gives bullseye's cloud-init the default mount options of jessie's, and a `cloud-init-per` that
+/// forgets a name with a hyphen. It also checks the initramfs, which was made with [`OLD_FSCK_HOOK`].
 const THE_FAULT: &str = r#"
 file=/usr/lib/python3/dist-packages/cloudinit/config/cc_mounts.py
 grep '"defaults,nofail' $file
 sed -i 's/"defaults,nofail[^"]*"/"defaults,nobootwait"/' $file
 sed -i /^mount_default_fields/d /etc/cloud/cloud.cfg.d/00_debian.cfg
+grep '^name=.*s/-/_/' /usr/bin/cloud-init-per
+sed -i '/^name=.*s.-._./c name=$2' /usr/bin/cloud-init-per
+lsinitramfs /boot/initrd.img-* | grep sbin/fsck.ext4
 "#;
+
+/// Makes initramfs-tools look for the root's type in fstab alone, as jessie's does.
+const OLD_FSCK_HOOK: &str = "FSTYPE=auto\n";
 
 /// A unit that systemd never counts as failed. It shares the boots of the image that has the fault.
 const RESTLESS: &str = "
@@ -96,6 +104,7 @@ static FIXTURE: LazyLock<Fixture> = LazyLock::new(|| {
     );
     write(folder.join("restless/etc/systemd/system/restless.service"), RESTLESS);
     write(folder.join("restless/kbake-overlay.toml"), "enable = ['restless.service']");
+    write(folder.join("old/etc/initramfs-tools/conf.d/old"), OLD_FSCK_HOOK);
     write(folder.join("fault"), THE_FAULT);
     write(folder.join("source.tar.gz"), source());
     write(folder.join("pause.tar"), containers::docker_archive(&["k8s.gcr.io/pause:3.6"]));

@@ -1,5 +1,7 @@
 //! Releases into MinIO and docker-registry, and other makers' checks of the examples.
 
+#[cfg(all(feature = "azure", feature = "gce", feature = "openstack"))]
+mod of_0_2_0;
 mod pointers;
 
 use super::{Project, docs, list, pod, states, text};
