@@ -19,7 +19,7 @@ pub(crate) fn import(cache: &Cache, path: &Path, architecture: Architecture) -> 
     let blob = cache.import(path)?;
     let file_name = path.file_name().unwrap_or_default().to_string_lossy().into();
     let read = || {
-        // Find a cut-off download now, not a minute into the bake.
+        // Read the whole package now, so that a truncated file is reported before the bake starts.
         with_member(File::open(cache.path(&blob))?, "data.tar", |data| {
             Ok(io::copy(data, &mut io::sink())?)
         })?;
@@ -38,7 +38,7 @@ pub(crate) fn import(cache: &Cache, path: &Path, architecture: Architecture) -> 
     Ok(package)
 }
 
-/// A wrong file can be gigabytes, which should not be copied to find that out.
+/// Checks the file's first bytes, so that a wrong file of gigabytes is refused before it is copied.
 fn check_signature(path: &Path) -> Result<()> {
     const SIGNATURE: &[u8] = b"!<arch>\n";
     let mut start = Vec::new();

@@ -1,4 +1,4 @@
-//! The rules that the fuzzer holds this folder's parsers to.
+//! The properties that the fuzzer checks for this folder's parsers.
 
 use std::io::Cursor;
 
@@ -9,7 +9,7 @@ use super::{Package, Version, Wanted, deb, relation, release};
 use crate::cache::Cache;
 use crate::unpack;
 
-/// The order must be total, or sorting panics.
+/// Checks that versions have a total order, without which sorting would panic.
 pub(crate) fn versions(text: &str) {
     let mut versions: Vec<_> = text.split(' ').take(8).map(Version::from).collect();
     versions.sort();
@@ -50,7 +50,7 @@ pub(crate) fn package_file(bytes: &[u8]) {
 }
 
 pub(crate) fn sources(text: &str) {
-    // This would have it open whichever of the machine's files the fuzzer thinks of.
+    // With `mirror+file:`, the parser would open any file of this machine that the fuzzer names.
     if text.contains("mirror+file:") {
         return;
     }

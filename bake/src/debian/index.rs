@@ -30,7 +30,8 @@ impl Index {
         let mut providers = HashMap::<_, Vec<_>>::new();
         for (id, package) in packages.iter().enumerate() {
             versions.entry(package.pinned.name.clone()).or_default().push(id);
-            // One stranger's broken field must not stop a bake that does not use the package.
+            // A broken `Provides` field is ignored here, as it must not stop bakes that never use
+            // the package.
             let provided = relation::parse(&package.provides, architecture).unwrap_or_default();
             for relation in provided.into_iter().flatten() {
                 providers.entry(relation.name.clone()).or_default().push((id, relation));
@@ -53,7 +54,7 @@ impl Index {
         Self { architecture, packages, versions, providers }
     }
 
-    /// The package that would be chosen for `wanted` if nothing stood against it.
+    /// The preferred version of `wanted`, with no regard to dependencies or conflicts.
     pub(crate) fn best(&self, wanted: &Wanted) -> Option<&Pinned> {
         let relation = Relation::new(&wanted.name, wanted.version.clone());
         self.matching(&relation).first().map(|&id| &self[id].pinned)
@@ -97,7 +98,7 @@ impl Index {
         names.into_iter().map(|name| Wanted { name, version: None }).collect()
     }
 
-    /// `wanted` as a relation that some package meets.
+    /// Turns `wanted` into a relation for the solver. Fails if no package meets it.
     pub(super) fn require(&self, wanted: &Wanted) -> Result<Relation> {
         let Wanted { name, version } = wanted;
         let relation = Relation::new(name, version.clone());

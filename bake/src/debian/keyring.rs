@@ -18,9 +18,9 @@ use crate::setting_names::MIRROR;
 /// When a key must be valid for its signature to count.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Validity {
-    /// When it signed, and still at this time.
+    /// The key must have been valid when it signed, and must still be valid at this time.
     At(Timestamp),
-    /// Only when it signed: the rule for an archived suite.
+    /// The key need only have been valid when it signed. This is the rule for an archived suite.
     WhenSigned,
 }
 
@@ -52,7 +52,7 @@ impl Keyring {
         Ok(())
     }
 
-    /// The binary form, which every apt reads.
+    /// Returns the keys in binary form, which every version of apt can read.
     pub(super) fn export(&self) -> Result<Vec<u8>> {
         Ok(self.0.iter().map(Serialize::to_bytes).collect::<Result<Vec<_>, _>>()?.concat())
     }
@@ -80,7 +80,8 @@ impl Keyring {
         self.verify(&signatures, data, validity)
     }
 
-    /// One good signature is enough: archives also sign with keys that older systems know.
+    /// Succeeds if any one signature is good, because archives also sign with keys that kbake
+    /// lacks.
     fn verify(&self, signatures: &[Signature], data: &[u8], validity: Validity) -> Result<()> {
         let mut faults = Vec::new();
         for signature in signatures {
@@ -130,7 +131,8 @@ struct Signed<'a> {
 }
 
 impl Signed<'_> {
-    /// `None` if neither this key nor a subkey of it claims to have signed.
+    /// Checks the signature against one key and its subkeys. Returns `None` if none of them made
+    /// it.
     fn check_certificate(&self, certificate: &SignedPublicKey) -> Option<Result<()>> {
         let primary = &certificate.primary_key;
         let subkey = certificate.public_subkeys.iter().find(|subkey| self.names(&subkey.key));
@@ -177,7 +179,7 @@ impl Signed<'_> {
         Ok(self.signature.created().context("the signature has no date")?.as_secs().into())
     }
 
-    /// The latest time at which key and signature must still be good.
+    /// The time up to which the key and the signature must be valid, in seconds since 1970.
     fn horizon(&self) -> Result<i64> {
         Ok(match self.validity {
             Validity::At(now) => now.as_second().max(self.signed_at()?),
@@ -215,7 +217,7 @@ impl Signed<'_> {
     }
 }
 
-/// The self-signature that is in force.
+/// The newest of a key's self-signatures, which is the one that counts.
 fn newest<'a>(signatures: impl Iterator<Item = &'a Signature>) -> Result<&'a Signature> {
     let newest = signatures.max_by_key(|signature| signature.created().map(|at| at.as_secs()));
     newest.context("the key has no valid self-signature")

@@ -1,4 +1,5 @@
-//! Where each archive is fetched from. A mirror is transport only, and reaches no output.
+//! Chooses the URL from which each archive is downloaded. A mirror's URL never appears in an
+//! output.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -18,9 +19,9 @@ use crate::urls::parse_url;
 #[serde(deny_unknown_fields)]
 pub(crate) struct Archive {
     pub(crate) url: Url,
-    /// The site that keeps its past, in a folder of the archive's name.
+    /// The snapshot service that keeps old packages, in a folder with the archive's name.
     pub(crate) snapshots: Option<Url>,
-    /// What marks one of the host's apt sources as a mirror of it.
+    /// How to recognise a mirror of this archive among the host's apt sources.
     host: Option<Marks>,
 }
 
@@ -44,7 +45,7 @@ pub(crate) struct Mirrors {
 }
 
 impl Mirrors {
-    /// `choices` come after those of `KBAKE_MIRROR`.
+    /// Reads the mirrors in `KBAKE_MIRROR`, and then `choices`, which override them.
     pub(crate) fn new(
         environment: &Environment,
         choices: &[String],
@@ -83,7 +84,8 @@ impl Mirrors {
         let on_host = |(name, archive): (String, Archive)| {
             let marks = archive.host?;
             let mirrors = sources.iter().filter(|source| marks.fit(source));
-            // A vendor's repository can look like Debian's; only the keyring rules that out.
+            // Prefer a source with `signed-by`: a vendor's repository can have the same suite as
+            // Debian's.
             Some((name, mirrors.min_by_key(|source| source.signed_by.is_none())?.url.clone()))
         };
         Ok(Self { chosen, host: known.into_iter().filter_map(on_host).collect() })
@@ -95,7 +97,8 @@ impl Mirrors {
     }
 
     pub(crate) fn url<'a>(&'a self, repository: &'a Repository) -> &'a Url {
-        // The host's mirror has dropped a suite that is archived.
+        // The host's mirror is not used for an archived suite, which ordinary mirrors no longer
+        // carry.
         let host = self.host.get(&repository.archive).filter(|_| !repository.archived);
         self.chosen.get(&repository.archive).or(host).unwrap_or(&repository.url)
     }

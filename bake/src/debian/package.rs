@@ -18,27 +18,29 @@ pub(crate) struct Pinned {
     pub(crate) name: String,
     pub(crate) version: Version,
     pub(crate) architecture: String,
-    /// `None` for the user's own `.deb`.
+    /// The name of the archive that has the package, or `None` for the user's own `.deb`.
     pub(crate) archive: Option<String>,
-    /// Relative to the archive.
+    /// The package file's path, relative to the archive's URL.
     pub(crate) path: String,
     #[serde(flatten)]
     pub(crate) blob: Blob,
     pub(crate) installed_size: u64,
 }
 
-/// A package and its relations. They stay text until the solver needs them; most it never does.
+/// A package and its relations. The relations are parsed only when the solver needs them, which for
+/// most packages it never does.
 #[derive(Debug, Clone)]
 pub(crate) struct Package {
     pub(crate) pinned: Pinned,
     pub(super) essential: bool,
-    /// Lower for a more basic package. It decides between providers of one virtual name.
+    /// The rank of its `Priority`, lowest for `required`. It decides between providers of a virtual
+    /// package.
     pub(super) priority: usize,
-    /// From a suite such as backports, which is used only where nothing else will do.
+    /// Whether it is from a suite such as backports, which is used only if no other version fits.
     pub(super) last_resort: bool,
     pub(super) pre_depends: String,
     pub(super) depends: String,
-    /// `Conflicts` and `Breaks`, which are the same to a fresh install.
+    /// `Conflicts` and `Breaks` together, since a fresh install treats both alike.
     pub(super) conflicts: String,
     pub(super) provides: String,
 }
@@ -118,14 +120,14 @@ impl Fields<'_> {
     }
 }
 
-/// What dpkg accepts, which is a little more than Debian Policy does.
+/// Whether dpkg accepts `name` for a package. It accepts a little more than Debian Policy allows.
 fn is_name(name: &str) -> bool {
     name.starts_with(|c: char| c.is_ascii_alphanumeric())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+-._".contains(&byte))
 }
 
 impl Pinned {
-    /// A request for just this version.
+    /// A request for exactly this version of the package.
     pub(crate) fn wanted(&self) -> Wanted {
         Wanted { name: self.name.clone(), version: Some(self.version.clone()) }
     }
@@ -146,7 +148,7 @@ pub(crate) struct Wanted {
 }
 
 impl Wanted {
-    /// `all`, less each that a later one for the same package replaces.
+    /// Returns `all` with only the last request for each package name.
     pub(crate) fn latest(all: &[Self]) -> Vec<Self> {
         let mut latest = Vec::<Self>::new();
         for wanted in all {

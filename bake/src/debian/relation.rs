@@ -1,4 +1,4 @@
-//! What one package says of others: `Depends`, `Conflicts`, `Provides` and their kin.
+//! Relations between packages, as in `Depends`, `Conflicts` and `Provides`.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -15,10 +15,10 @@ pub(super) struct Relation {
     bound: Option<(Operator, Version)>,
 }
 
-/// Relations of which one must hold.
+/// The alternatives of `a | b`, of which at least one must hold.
 pub(super) type Alternatives = Vec<Relation>;
 
-/// A spelling, and the comparisons that satisfy it.
+/// An operator such as `>=`, and the results of a version comparison that satisfy it.
 type Operator = (&'static str, &'static [Ordering]);
 
 const EXACTLY: Operator = ("=", &[Ordering::Equal]);
@@ -38,7 +38,8 @@ impl Relation {
         Self { name: name.to_owned(), bound: exactly.map(|version| (EXACTLY, version)) }
     }
 
-    /// Whether `version` will do. A `Provides` with no version meets only a relation with none.
+    /// Whether `version` satisfies the relation. A `Provides` with no version satisfies only a
+    /// relation that names no version.
     pub(super) fn admits(&self, version: Option<&Version>) -> bool {
         self.bound.as_ref().is_none_or(|((_, accepted), bound)| {
             version.is_some_and(|version| accepted.contains(&version.cmp(bound)))
@@ -63,7 +64,7 @@ impl Relation {
             Some((name, bound)) => (name.trim(), Some(parse_bound(bound)?)),
             None => (text.trim(), None),
         };
-        // A foreign architecture stays in the name, which then matches no package.
+        // In `name:arch` for another architecture, the suffix is kept, so that no package matches.
         let name = match name.split_once(':') {
             Some((bare, of)) if ["any", "native", architecture.as_str()].contains(&of) => bare,
             _ => name,

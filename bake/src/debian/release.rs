@@ -1,4 +1,4 @@
-//! A suite's `Release` file: who it says it is, until when, and the hashes of its indexes.
+//! A suite's `Release` file: the suite's names, its expiry, and the hashes of its indexes.
 
 use std::collections::HashMap;
 
@@ -19,7 +19,8 @@ pub(super) struct Release {
     pub(super) date: Option<Timestamp>,
     valid_until: Option<Timestamp>,
     pub(super) by_hash: bool,
-    /// A suite such as backports, whose versions are not upgrades.
+    /// Whether the suite is `NotAutomatic`, like backports, whose newer versions apt does not
+    /// prefer.
     pub(super) not_automatic: bool,
     /// Whether `binary-all` holds packages that the other indexes leave out.
     pub(super) separate_all: bool,
@@ -45,9 +46,11 @@ impl Release {
         })
     }
 
-    /// Refuses another suite's file, which the same key may well have signed.
+    /// Refuses the `Release` of another suite. The signature cannot tell, as one key signs many
+    /// suites.
     pub(super) fn check_suite(&self, suite: &str) -> Result<()> {
-        // The file of jessie/updates calls itself jessie.
+        // Only the part before a slash counts, because the `Release` of jessie/updates says
+        // `jessie`.
         let stem = suite.split('/').next().unwrap_or(suite);
         if !self.names.is_empty() && !self.names.iter().any(|name| name == suite || name == stem) {
             fail!(

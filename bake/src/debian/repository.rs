@@ -1,4 +1,4 @@
-//! Where a distro has its packages, and the keys that vouch for them.
+//! An apt repository of a recipe, and the keys that sign it.
 
 use serde::Serialize;
 use url::Url;
@@ -24,13 +24,14 @@ pub(crate) struct Key {
     pub(crate) name: String,
     #[serde(with = "hex")]
     pub(crate) bytes: Vec<u8>,
-    /// Such a key is in the distro's own keyring package, which keeps it up to date.
+    /// Whether the key ships with kbake. The distro's keyring package then has it too, and updates
+    /// it.
     pub(crate) built_in: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
 pub(crate) struct FetchedKey {
-    /// Absolute, or relative to the archive.
+    /// The key file's URL, either absolute or relative to the archive.
     #[serde(skip)]
     pub(crate) url: String,
     pub(crate) fingerprint: String,
@@ -46,7 +47,8 @@ impl Repository {
         if self.is_flat() { self.suite.clone() } else { format!("dists/{}", self.suite) }
     }
 
-    /// Whether the image's apt must be given the key.
+    /// Whether the repository has a key that the distro lacks, which must be added to the image for
+    /// apt.
     pub(crate) fn has_own_key(&self) -> bool {
         self.fetched_key.is_some() || self.keys.iter().any(|key| !key.built_in)
     }

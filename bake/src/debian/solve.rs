@@ -1,4 +1,4 @@
-//! Debian's relations, put to resolvo's SAT solver.
+//! Solves package dependencies and conflicts with resolvo's SAT solver.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;
@@ -26,7 +26,8 @@ pub(super) fn solve(index: &Index, roots: &[Relation]) -> Result<BTreeSet<Id>> {
     match solver.solve(problem) {
         Ok(chosen) => Ok(chosen.into_iter().map(|one| solver.provider().id(one)).collect()),
         Err(UnsolvableOrCancelled::Unsolvable(conflict)) => {
-            // A relation with no bound leaves a space after its name.
+            // resolvo prints a trailing space after a relation with no version, which is removed
+            // below.
             let chain = conflict.display_user_friendly(&solver).to_string();
             let chain = chain.replace(" ,", ",").replace("  c", " c").replace("  |", " |");
             reject!(
@@ -92,7 +93,7 @@ impl Provider<'_> {
         }
     }
 
-    /// A conflict becomes a limit to the versions that it does not name.
+    /// Expresses a conflict as a constraint: only the versions that it does not name are allowed.
     fn none_of(&self, owner: Id, relation: &Relation) -> Vec<VersionSetId> {
         let matching = self.index.matching(relation);
         let names: BTreeSet<_> = matching.iter().map(|&id| self.name(id)).collect();
@@ -132,7 +133,7 @@ impl DependencyProvider for Provider<'_> {
         Some(Candidates { candidates, ..Candidates::default() })
     }
 
-    /// The index has already put them in order.
+    /// Does nothing, as the index already lists the preferred version first.
     async fn sort_candidates(&self, _: &SolverCache<Self>, _: &mut [SolvableId]) {}
 
     async fn get_dependencies(&self, solvable: SolvableId) -> Dependencies {

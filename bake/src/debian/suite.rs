@@ -1,4 +1,5 @@
-//! Opens a repository: its keys, its signed `Release`, and the indexes that this vouches for.
+//! Opens a repository: reads its keys, verifies its `Release`, and downloads the indexes listed
+//! there.
 
 use std::io::Read;
 
@@ -21,7 +22,7 @@ use crate::setting_names::{MIRROR, OFFLINE};
 use crate::unpack::compression::decompress;
 use crate::urls::join;
 
-/// The smallest first.
+/// The names that an index can have, with the best compression first.
 const INDEX_NAMES: [&str; 5] =
     ["Packages.xz", "Packages.zst", "Packages.bz2", "Packages.gz", "Packages"];
 
@@ -111,13 +112,15 @@ impl<'a> Suite<'a> {
         paths.filter_map(|path| self.release.files.get(&path).map(|&blob| (path, blob)))
     }
 
-    /// A `Release` also lists forms that the archive does not serve, so each is tried.
+    /// Downloads the index. A `Release` can list compressions that the server lacks, so each is
+    /// tried.
     async fn fetch_index(&self, downloader: &Downloader, folder: &str) -> Result<Blob> {
         for (path, blob) in self.listed(folder) {
             if downloader.offline && !downloader.cached(blob).await? {
                 continue;
             }
-            // By hash, an index stays the same while the mirror is being updated.
+            // The `by-hash` URL keeps its content while the mirror is being updated, unlike the
+            // plain name.
             let by_hash = format!("{folder}by-hash/SHA256/{}", blob.digest.hex());
             for path in self.release.by_hash.then_some(by_hash).into_iter().chain([path]) {
                 if downloader.pinned(&join(&self.folder, &path), blob, None).await? {

@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// `[EPOCH:]UPSTREAM[-REVISION]`. Two spellings can be equal, so this is not `Hash`.
+/// A version, `[EPOCH:]UPSTREAM[-REVISION]`. It does not implement `Hash`, because different texts
+/// such as `1.0` and `1.00` are equal.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Version(Box<str>);
@@ -36,7 +37,8 @@ impl Ord for Version {
     }
 }
 
-/// Compares runs of other characters and runs of digits, in turn.
+/// Compares two parts of a version as dpkg does: first the leading non-digits, then the digits, and
+/// so on.
 fn compare(left: &str, right: &str) -> Ordering {
     let (mut left, mut right) = (left.as_bytes(), right.as_bytes());
     while !left.is_empty() || !right.is_empty() {

@@ -37,7 +37,7 @@ pub(super) async fn emulator(context: &Context, architecture: Architecture) -> R
     Ok(format!("{whose} runs {architecture}'s programs"))
 }
 
-/// Whether `needed` bytes can be written to `folder`, which is not made.
+/// Checks that `folder` is writable and has `needed` bytes free, without creating it.
 pub(super) fn room(folder: &Path, needed: u64) -> Result<String> {
     let (there, name) = (nearest_existing(folder)?, folder.display());
     ensure!(there.is_dir(), "{} is not a folder", there.display());

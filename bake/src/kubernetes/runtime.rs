@@ -1,4 +1,4 @@
-//! Chooses the container runtime, and what the distro cannot supply of it.
+//! Chooses the container runtime, and the programs to download because the distro lacks them.
 
 use std::path::{Path, PathBuf};
 
@@ -63,7 +63,7 @@ impl ContainerdChoice {
             reject!("it has no containerd in it"; "give containerd-VERSION-linux-{architecture}.tar.gz");
         };
         let output = probe::run(context, containerd, &["containerd", "--version"]).await?;
-        // A distro's build says 1.7.24~ds1.
+        // A distro's build prints a version such as 1.7.24~ds1, whose suffix is not semver.
         Ok(Self::Tarball(probe::version_in(&output.replace('~', " "))?, programs))
     }
 
@@ -78,7 +78,7 @@ impl ContainerdChoice {
 pub(crate) struct Runtime {
     pub(crate) engine: Engine,
     pub(crate) version: semver::Version,
-    /// Whether a package supplies it, and with it a unit.
+    /// Whether a package supplies the runtime, and so its systemd unit too.
     pub(crate) packaged: bool,
     pub(crate) packages: Vec<Wanted>,
     /// Where `packages` put the CNI plugins, if they do.
@@ -99,7 +99,7 @@ impl Runtime {
     /// The upstream project that the program at `path` is from, and its version.
     pub(crate) fn supplier(&self, path: &str) -> (String, String) {
         let name = path.rsplit('/').next().unwrap_or(path);
-        // containerd and crictl share a folder.
+        // Match by name first, because containerd and crictl are installed in the same folder.
         let by_name = self.downloads.iter().find(|asset| asset.name == name);
         let by_place = || {
             let mut others = self.downloads.iter().filter(|asset| asset.name != CRICTL);
@@ -131,7 +131,7 @@ pub(crate) struct RuntimeNeeds<'a> {
     pub(crate) recipe: &'a Recipe,
     pub(crate) kubernetes: &'a Version,
     pub(crate) choice: &'a ContainerdChoice,
-    /// The best that the archives have of [`package`].
+    /// The preferred version of [`package`] in the archives, if they have it.
     pub(crate) offered: Option<&'a Pinned>,
     pub(crate) debs: &'a [Package],
     /// Every package that the recipe or the user asks for, `debs` included.
@@ -215,10 +215,11 @@ impl RuntimeNeeds<'_> {
         Ok(runtime)
     }
 
-    /// crictl is only on GitHub, which a bake does not turn to for a mere convenience.
+    /// Whether to download crictl. If kubeadm does not need it, it comes only when the bake uses
+    /// GitHub anyway.
     fn takes_crictl(&self, runtime: &Runtime, rules: &VersionRules) -> bool {
         let uses_github = !runtime.downloads.is_empty();
-        // These are how a user does without GitHub.
+        // With these choices of containerd, the user has asked for a bake that needs no GitHub.
         let avoids_github =
             matches!(self.choice, ContainerdChoice::Distro | ContainerdChoice::Tarball(..));
         if rules.kubeadm_needs_crictl {
@@ -257,7 +258,7 @@ fn crictl(kubernetes: &Version, rules: &VersionRules, architecture: Architecture
 }
 
 impl Asset {
-    /// Whether a node of `kubernetes` works without it.
+    /// Whether a node of this Kubernetes version works without the download.
     pub(crate) fn is_optional(&self, kubernetes: &Version) -> bool {
         self.name == CRICTL && !version_rules::of(kubernetes).kubeadm_needs_crictl
     }

@@ -1,4 +1,4 @@
-//! What a recipe's values must be like.
+//! Checks of the values in a recipe.
 
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
@@ -9,12 +9,13 @@ pub(super) fn required<T>(key: &str, value: Option<T>) -> Result<T> {
     value.with_context(|| format!("it has no `{key}`")).hint(hint)
 }
 
-/// A name that also goes into paths and configuration files.
+/// Checks that a name is a plain word, because it goes into paths and configuration files.
 pub(super) fn word(key: &str, text: String) -> Result<String> {
     restricted(key, text, "-._")
 }
 
-/// GRUB's and the shell's quoting differ, and an argument passes through both.
+/// Refuses a kernel argument that would need quoting. It passes through both the shell and GRUB,
+/// which quote differently.
 pub(super) fn kernel_argument(text: String) -> Result<String> {
     restricted("kernel argument", text, "+,-./:=@_")
 }

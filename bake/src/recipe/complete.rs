@@ -1,4 +1,4 @@
-//! A recipe with all that it extends folded in, and every value checked.
+//! A recipe that has been merged with the recipes that it extends, and checked.
 
 use anyhow::{Context, Result};
 use jiff::civil::Date;
@@ -14,7 +14,7 @@ use super::variant::{Condition, Variant};
 use super::{Engine, Origin, repositories};
 use crate::debian::{Repository, Wanted};
 
-/// A recipe, with all that it extends folded in.
+/// A recipe, merged with the recipes that it extends.
 #[derive(Debug, Clone)]
 pub(crate) struct Recipe {
     pub(crate) name: String,
@@ -22,7 +22,7 @@ pub(crate) struct Recipe {
     pub(crate) features: Features,
     pub(crate) user: String,
     pub(crate) security_fixes_until: Option<Date>,
-    /// `main` comes first.
+    /// The apt repositories, starting with the one named `main`.
     pub(crate) repositories: Vec<Repository>,
     pub(crate) packages: Vec<Wanted>,
     pub(crate) merged_usr: bool,
@@ -42,13 +42,13 @@ pub(crate) struct Recipe {
 pub(crate) struct RuntimeRecipe {
     pub(crate) engine: Engine,
     pub(crate) package: Wanted,
-    /// The repository that is there only for `package`.
+    /// The name of a repository that is needed only for `package`.
     pub(crate) repository: Option<String>,
     /// A user's package with one of these names takes the place of `package`.
     pub(crate) replaced_by: Vec<String>,
-    /// runc and the CNI plugins.
+    /// The packages of runc and the CNI plugins.
     pub(crate) helpers: Vec<Wanted>,
-    /// Where `helpers` put the CNI plugins. With none, they come from upstream.
+    /// The folder in which `helpers` install the CNI plugins. If it is `None`, they are downloaded.
     pub(crate) cni_folder: Option<String>,
     /// Whether the distro's C library is too old for upstream's usual containerd.
     pub(crate) static_upstream: bool,
@@ -122,7 +122,8 @@ impl Recipe {
     }
 }
 
-/// Fails if the recipe has nothing for a part of `variant`, and so would quietly bake a plain node.
+/// Fails if `variant` asks for something, such as Secure Boot, for which the recipe has no `[when]`
+/// table. The bake would otherwise silently make a plain node.
 fn check_variant(file: &RecipeFile, variant: Variant) -> Result<()> {
     const REMEDY: &str =
         "trixie, bookworm and noble have it; docs/recipes.md says how to add it under [when]";

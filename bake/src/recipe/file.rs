@@ -40,9 +40,9 @@ pub(super) struct RecipeFile {
     pub(super) archives: BTreeMap<String, String>,
     pub(super) repositories: BTreeMap<String, RepositoryFile>,
     without: Without,
-    /// Each is laid over this file if its condition holds.
+    /// The `[when]` tables. Each is merged into this file if its condition holds.
     when: BTreeMap<Condition, RecipeFile>,
-    /// The conditions for which that has been done, here or in a base.
+    /// The conditions whose tables have been merged, in this file or in one that it extends.
     #[serde(skip)]
     pub(super) met: Vec<Condition>,
 }
@@ -144,14 +144,15 @@ impl RecipeFile {
             _format: Format,
         }
 
-        // A newer format's new keys must not be reported as slips.
+        // Check the format's version first, so that a newer format's keys are not reported as
+        // typos.
         parse_toml::<Header>(text, &origin.to_string())?;
         let mut file: Self = parse_toml(text, &origin.to_string())?;
         file.anchor(origin);
         Ok(file)
     }
 
-    /// Makes the names of keys, overlays and scripts whole.
+    /// Resolves the paths of keys, overlays and scripts against the recipe's own location.
     fn anchor(&mut self, origin: &Origin) {
         let keys = self.repositories.values_mut().flat_map(|it| it.keys.iter_mut().flatten());
         let without = self.without.overlays.iter_mut().map(|it| ("files", it));
@@ -189,7 +190,7 @@ impl RecipeFile {
         inherit!(self, parent; security_fixes_until, architecture, user, merged_usr);
         inherit!(self, parent; apt_key_folder, ext4_features, hardware);
         inherit!(self.kubernetes, parent.kubernetes; versions, default);
-        // One engine's packages mean nothing to another.
+        // A recipe that changes the engine inherits nothing of its parent's `[runtime]`.
         if self.runtime.engine.is_none_or(|engine| Some(engine) == parent.runtime.engine) {
             inherit!(self.runtime, parent.runtime; engine, package, repository, replaced_by);
             inherit!(self.runtime, parent.runtime; helpers, cni_folder, static_upstream);
@@ -199,7 +200,8 @@ impl RecipeFile {
 }
 
 impl RepositoryFile {
-    /// A new address or key replaces the old in whichever form that was given.
+    /// Merges the parent's repository into this one. A `url` or `archive` here replaces both of the
+    /// parent's, and the same holds for `keys` and `key_url`.
     fn lay_over(&mut self, parent: Self) {
         inherit!(self, parent; suite, components, archived);
         if self.archive.is_none() && self.url.is_none() {
@@ -214,7 +216,8 @@ impl RepositoryFile {
     }
 }
 
-/// A name that matches nothing is an error, as what it was meant to remove would stay.
+/// Removes the items with these `names`. An unknown name is an error, since a typo would otherwise
+/// keep the item silently.
 fn remove<T, N>(items: &mut Vec<T>, names: &[N], name_of: fn(&T) -> &N) -> Result<()>
 where
     N: PartialEq + std::fmt::Display,

@@ -1,4 +1,4 @@
-//! The package lists of kbake's own helpers.
+//! The built-in package lists for kbake's own use, such as the tools that write a disk.
 
 use anyhow::Result;
 use kbake_common::architecture::Architecture;
@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{Recipe, Variant};
 use crate::debian::Wanted;
 
-/// A built-in list of packages that is no node, and the distro that they come from.
+/// One such list, and the recipe of the distro that its packages come from.
 pub(crate) struct PackageSet {
     pub(crate) recipe: Recipe,
     pub(crate) packages: Vec<Wanted>,

@@ -1,4 +1,4 @@
-//! What is asked of a recipe, and the conditions under `[when]` by which it answers.
+//! The variant of a recipe that a bake asks for, and the `[when]` conditions that it turns on.
 
 use kbake_common::architecture::Architecture;
 use kbake_common::image::Features;
@@ -6,7 +6,8 @@ use serde::Deserialize;
 
 use super::Released;
 
-/// With no architecture, the recipe's own.
+/// The options that select a recipe's `[when]` tables. Without an architecture, the recipe's
+/// default is used.
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Variant {
     pub(crate) architecture: Option<Architecture>,
@@ -15,7 +16,7 @@ pub(crate) struct Variant {
     pub(crate) released: Option<Released>,
 }
 
-/// In the order in which their tables are laid over a recipe.
+/// A condition under `[when]`. Their tables are merged into a recipe in this order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Condition {

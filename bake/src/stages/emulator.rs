@@ -16,7 +16,7 @@ use crate::debian::mirrors::Mirrors;
 use crate::recipe::PackageSet;
 use crate::unpack::deb;
 
-/// Does nothing unless the context has a foreign architecture.
+/// Provides the sandbox with an emulator if the image is for another architecture than the host's.
 pub(crate) async fn prepare(context: &Context, mirrors: &Mirrors) -> Result<()> {
     let Some(architecture) = context.foreign else { return Ok(()) };
     if !can_have_own(context, architecture).await? {
@@ -28,7 +28,8 @@ pub(crate) async fn prepare(context: &Context, mirrors: &Mirrors) -> Result<()> 
     context.sandbox().await?.add_emulator(architecture, context.cache().path(&program)).await
 }
 
-/// Whether the sandbox can have an emulator of its own. Fails if it cannot, and the host has none either.
+/// Whether the kernel lets the sandbox register its own emulator. If it does not, and the host has
+/// no usable emulator either, this fails.
 pub(crate) async fn can_have_own(context: &Context, architecture: Architecture) -> Result<bool> {
     if context.sandbox().await?.open_emulators().await? {
         return Ok(true);
@@ -42,7 +43,7 @@ pub(crate) async fn can_have_own(context: &Context, architecture: Architecture) 
     Ok(false)
 }
 
-/// The flag F makes the host's emulator work in a tree that does not hold it.
+/// Whether the host's binfmt_misc entry works inside the image's tree, which takes the flag F.
 fn is_usable(entry: &str) -> bool {
     entry.starts_with("enabled")
         && entry.lines().any(|line| line.starts_with("flags:") && line.contains('F'))

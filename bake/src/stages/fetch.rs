@@ -20,16 +20,17 @@ use crate::sandbox::Root;
 use crate::setting_names::{MIRROR, UPDATE};
 use crate::urls::join;
 
-/// Enough to fill a fast link, and few enough that mirrors do not mind.
+/// How many packages download at once: enough to fill a fast link without overloading a mirror.
 const PARALLEL_DOWNLOADS: usize = 8;
-/// A snapshot is taken some hours after a `Release` is dated, and a package stays for longer than this.
+/// How long after a `Release` was dated to look in a snapshot archive. Snapshots lag by some hours,
+/// and an archive keeps a replaced package for longer than this.
 const SNAPSHOT_LAG: SignedDuration = SignedDuration::from_hours(24);
 
-/// Where packages can be had.
+/// Where packages are downloaded from.
 pub(crate) struct Sources {
     /// The URL of each archive.
     pub(crate) archives: BTreeMap<String, Url>,
-    /// When the archives had the packages, if these come from a lock.
+    /// For packages from a lock, the time at which to look for them in a snapshot archive.
     pub(crate) snapshot: Option<Timestamp>,
 }
 
@@ -102,7 +103,8 @@ impl<'a> PackageFetcher<'a> {
         fail!("{} or a snapshot archive", gone(); "{hint}")
     }
 
-    /// The archive as it was at `released`, in the layout of snapshot.debian.org.
+    /// The URLs of snapshots of the archive near the time `released`, in the layout of
+    /// snapshot.debian.org.
     fn snapshots(&self, archive: &str, released: Timestamp) -> Vec<Url> {
         let public = || known_archives().remove(archive)?.snapshots;
         let Some(site) = self.context.environment.snapshots.clone().or_else(public) else {

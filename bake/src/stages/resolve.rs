@@ -28,7 +28,8 @@ use crate::setting_names::DEB;
 use crate::stages::disk::tools;
 use crate::urls::join;
 
-/// What the archives offer to a node of any Kubernetes version.
+/// The part of resolving that does not depend on the Kubernetes version, so can run during its
+/// download.
 pub(crate) struct Available<'a> {
     recipe: &'a Recipe,
     archives: Archives<'a>,
@@ -124,12 +125,14 @@ pub(crate) struct Archives<'a> {
     urls: BTreeMap<String, Url>,
     debs: &'a [Package],
     architecture: Architecture,
-    /// Read only for a question that has not been answered before, as that takes seconds.
+    /// The package indexes. Reading them takes seconds, so it happens only if an answer is not in
+    /// the cache.
     index: OnceCell<Index>,
 }
 
 impl<'a> Archives<'a> {
-    /// Opens the recipe's repositories, less the runtime's if one of `debs` takes its place.
+    /// Opens the recipe's repositories. The runtime's is skipped if one of `debs` replaces its
+    /// package.
     pub(crate) async fn open(
         context: &'a Context,
         recipe: &'a Recipe,
@@ -179,7 +182,8 @@ impl<'a> Archives<'a> {
         self.suites.iter().map(source).collect()
     }
 
-    /// The essential packages, `base`, `added` and all that they need. A later entry replaces an earlier.
+    /// Chooses the essential packages, `base`, `added` and their dependencies. If a package is
+    /// named twice, the later version wins.
     pub(crate) async fn select(&self, base: &[Wanted], added: &[Wanted]) -> Result<Selection> {
         let (base, all) = (Wanted::latest(base), Wanted::latest(&[base, added].concat()));
         let choose = |index: &Index| match added {
@@ -189,12 +193,13 @@ impl<'a> Archives<'a> {
         self.ask("select", &(&base, &all), choose).await
     }
 
-    /// The one package that is `wanted`, without what it depends on.
+    /// The preferred version of `wanted`, with no regard to its dependencies.
     pub(crate) async fn best(&self, wanted: &Wanted) -> Result<Option<Pinned>> {
         self.ask("best", wanted, |index| Ok(index.best(wanted).cloned())).await
     }
 
-    /// The `answer` to a question about `subject`, which stands while no `Release` changes.
+    /// Runs `answer` on the index, and caches its result under `question` and `subject` until a
+    /// `Release` changes.
     async fn ask<T: Serialize + DeserializeOwned>(
         &self,
         question: &str,

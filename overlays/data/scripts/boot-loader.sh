@@ -1,5 +1,6 @@
 #!/bin/sh
-# Does what grub-install and update-grub would, which both insist on a block device.
+# Installs GRUB and writes grub.cfg. grub-install and update-grub cannot be used, as both need a
+# block device.
 set -eu
 
 root_uuid=$1 efi_serial=$2 root_partition=$3 platform=$4-efi loader=$5 signing=$6
@@ -20,8 +21,8 @@ copy_modules() {
         -exec cp -t "/boot/grub/$1" {} +
 }
 
-# The firmware starts the distro's shim, and that the GRUB beside it, which looks for its settings
-# in the distro's own folder.
+# With Secure Boot, the firmware starts the distro's shim, and the shim starts the GRUB beside it.
+# That GRUB looks for its configuration in the distro's own folder.
 copy_signed() {
     suffix=$(echo "${loader#BOOT}" | tr '[:upper:]' '[:lower:]')
     # shellcheck source=/dev/null

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Undoes hold-back.sh, and does side by side what it put off.
+# Restores the programs that hold-back.sh disabled, and runs the postponed jobs in parallel.
 set -eu
 
 for program in /usr/sbin/update-initramfs /usr/bin/py3compile; do
@@ -7,11 +7,12 @@ for program in /usr/sbin/update-initramfs /usr/bin/py3compile; do
     dpkg-divert --quiet --local --rename --remove $program
 done
 
-# One call after another, as the bytes of compiled Python depend on which call writes them.
+# The py3compile calls run in their recorded order, as a compiled file's bytes depend on which call
+# writes it.
 if [ -e /usr/bin/py3compile ]; then sh -e /run/kbake/py3compile; fi &
 python=$!
 
-# Before the initramfs, into which a hook may copy them.
+# Build the certificate bundle before the initramfs, because an initramfs hook may copy it.
 if [ -e /run/kbake/bin/update-ca-certificates ]; then
     rm /run/kbake/bin/update-ca-certificates
     [ ! -e /usr/sbin/update-ca-certificates ] || update-ca-certificates
@@ -28,7 +29,7 @@ fi
 for kernel in /boot/vmlinuz-*; do
     if [ -e "$kernel" ]; then
         version=${kernel#/boot/vmlinuz-}
-        # That of an earlier layer lacks what this one's packages add.
+        # Remove the initramfs of an earlier layer, which lacks what this layer's packages add.
         rm -f "/boot/initrd.img-$version" "/var/lib/initramfs-tools/$version"
         update-initramfs -c -k "$version"
     fi

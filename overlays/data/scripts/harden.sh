@@ -2,7 +2,7 @@
 # The part of hardening that changes the packages' own files. The overlay `harden` has the rest.
 set -eu
 
-# Makes the line of the file $1 that sets $2, or a new one, read $3.
+# In the file $1, replaces the line that sets $2 with the text $3, or appends that text.
 set_line() {
     sed -i -E "/^#? ?$2([[:space:]]|=)/d" "$1"
     printf '%s\n' "$3" >>"$1"
@@ -16,11 +16,11 @@ set_line /etc/security/faillock.conf unlock_time 'unlock_time = 900'
 sed -i 's/ nullok//' /usr/share/pam-configs/unix
 pam-auth-update --package --enable kbake-faillock kbake-faillock-check kbake-faillock-reset kbake-pwhistory
 
-# Nobody is in this group, so sudo is the only way to another account.
+# su is limited to a group with no members, so sudo is the only way to another account.
 groupadd --system --force sugroup
 sed -i '/pam_rootok/a auth required pam_wheel.so use_uid group=sugroup' /etc/pam.d/su
 
-# What a user makes is closed to others. Services keep systemd's umask.
+# Users' new files are not readable by others. Services keep systemd's umask.
 set_line /etc/login.defs UMASK 'UMASK 027'
 set_line /etc/login.defs HOME_MODE 'HOME_MODE 0750'
 for file in /etc/profile /etc/bash.bashrc /root/.bashrc /root/.profile; do
@@ -31,11 +31,11 @@ find /root /etc/skel -maxdepth 1 -type f -name '.*' -exec chmod g-wx,o= {} +
 # Debian lets a user raise the limit on core dumps.
 rm -f /etc/security/limits.d/10-coredump-debian.conf
 
-# The boot loader's step fills grub.cfg in, and keeps its mode.
+# Create grub.cfg as private. boot-loader.sh writes its content later, and keeps this mode.
 mkdir -p /boot/grub
 touch /boot/grub/grub.cfg
 chmod 600 /boot/grub/grub.cfg /etc/crontab
 chmod 700 /etc/cron.*/
 
-# A node may send its journal, and takes nobody else's.
+# A node may upload its journal, but does not receive those of other machines.
 systemctl mask systemd-journal-remote.socket

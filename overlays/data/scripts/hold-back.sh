@@ -1,13 +1,15 @@
 #!/bin/sh
-# Puts off slow jobs that packages start while dpkg has only one core. catch-up.sh does them.
+# Postpones the slow jobs that maintainer scripts start, because dpkg runs them one at a time.
+# catch-up.sh runs them later, in parallel.
 set -eu
 
-# Several packages each rebuild the initramfs.
+# Disable update-initramfs, which several packages would each run.
 dpkg-divert --quiet --local --rename --add /usr/sbin/update-initramfs
 ln -s /bin/true /usr/sbin/update-initramfs
 
-# ca-certificates does all its work twice: when it is configured, and again for its own trigger.
-# Any other package that asks for the bundle is about to read it.
+# ca-certificates would build its bundle twice: when it is configured, and again for its own
+# trigger. Skip both. A call from any other package goes through, as that package is about to read
+# the bundle.
 if [ ! -e /usr/sbin/update-ca-certificates ]; then
     cat >/run/kbake/bin/update-ca-certificates <<'END'
 #!/bin/sh
@@ -17,7 +19,7 @@ END
     chmod 755 /run/kbake/bin/update-ca-certificates
 fi
 
-# Each Python package compiles its modules. The calls are written down, as words for sh.
+# Each Python package calls py3compile. Record the calls as a shell script, for catch-up.sh to run.
 dpkg-divert --quiet --local --rename --add /usr/bin/py3compile
 cat >/usr/bin/py3compile <<'END'
 #!/bin/sh

@@ -3,5 +3,5 @@
 
 grep -lsZ -m 1 -E '^Format: .*(copyright-format|dep5)' /usr/share/doc/*/copyright |
     xargs -0 -r grep -aH '^License:'
-# An image whose overlay has removed its documentation is no fault.
+# grep fails if an overlay has removed the documentation, which is not an error.
 exit 0

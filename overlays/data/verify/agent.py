@@ -17,7 +17,7 @@ from typing import Any
 Message = dict[str, Any]
 
 speaking = threading.Lock()
-# A handshake costs more than a request, so connections are kept.
+# Connections are reused, because a TLS handshake takes longer than a request.
 idle_connections: list[http.client.HTTPSConnection] = []
 
 

@@ -2,7 +2,8 @@
 # Runs in the guest at each boot of `kbake verify`, and reports on a port of its own.
 set -u
 
-# cloud-init starts this, and cannot finish until it returns.
+# cloud-init starts this script and waits for it, while the script waits for cloud-init. So it
+# detaches.
 [ $# = 1 ] || exec systemd-run --unit=kbake-verify "$0" detached
 
 # Each file here holds one thing that image.json says.
@@ -12,14 +13,15 @@ cd /var/lib/kbake-verify || exit
 
 report=/dev/virtio-ports/kbake-report
 
-# Reports the check named $1: whether the rest succeeds as a command, and what that printed.
+# Usage: check NAME COMMAND... Reports whether the command succeeds, and what it printed.
 check() {
     local output verdict=pass
     output=$("${@:2}" 2>&1) || verdict=fail
     printf '%s\t%s\t%s\n' $verdict "$1" "$(tr -s '\n\t ' ' ' <<<"$output" | cut -c -600)" >$report
 }
 
-# Newer versions keep their warnings apart, and `cloud-init status` takes those for a failure too.
+# Newer versions of cloud-init list warnings apart from errors. `cloud-init status` fails for
+# either, and so does this check.
 cloud_init_is_clean() {
     cloud_init_has_finished && ! grep -A 2 -E '"(WARNING|ERROR|CRITICAL)": \[' /run/cloud-init/status.json
 }
@@ -37,7 +39,8 @@ has_started() {
 
 no_unit_failed() {
     await 400 has_started || { systemctl list-jobs --no-legend && return 1; }
-    # One that keeps restarting never counts as failed. Only kubelet should, until the node has joined.
+    # systemd never calls a unit that keeps restarting failed, so look for that state too. Only
+    # kubelet is meant to restart, until the node has joined a cluster.
     ! systemctl --state=failed,auto-restart --no-legend --plain | cut -d ' ' -f 1 | grep -vx kubelet.service
 }
 
@@ -48,22 +51,25 @@ root_has_grown() {
     ((size > $(<root-size)))
 }
 
-# Runs `kubeadm init` beside a stray file, at which it stops once all of its checks have run.
-# Before 1.13 there is no other way to run just those, and later ones would go on to pull images.
+# Runs only kubeadm's preflight checks: a file in /var/lib/etcd makes `kubeadm init` stop after
+# them. Before 1.13 there is no command for just those checks, and in later versions it also pulls
+# images.
 kubeadm_preflight() {
     local version output errors
     command -v kubeadm >/dev/null || { echo "the image has no kubeadm" && return; }
     version=--kubernetes-version=$(<kubernetes)
     [[ $version != *=v1.5.* ]] || version=--use-${version#--}
     mkdir -p /var/lib/etcd && touch /var/lib/etcd/kbake-verify
-    # kubeadm finds its address by the default route. This one leads nowhere.
+    # kubeadm needs a default route to find the node's address. The guest's network is closed, so
+    # nothing gets out.
     ip route add default via 10.0.2.2 2>/dev/null
     output=$(HOME=/root timeout 300 kubeadm init "$version" 2>&1)
     rm /var/lib/etcd/kbake-verify
 
     grep -q '/var/lib/etcd is not empty' <<<"$output" || { tail -n 5 <<<"$output" && return 1; }
     errors=$(sed -n '/Some fatal errors occurred/,$p' <<<"$output" | grep $'^\t')
-    # These are about the size or the state of this machine, and not about the image.
+    # Ignore the errors that are about this virtual machine's size or state, and not about the
+    # image.
     ! grep -Ev 'ERROR (NumCPU|Mem)|is not empty|is in use|already exists' <<<"$errors"
 }
 

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# What must hold of every node, under `kbake verify` and in a cloud's trial. The files `runtime` and
-# `kubernetes` in the current folder say what to expect.
+# The checks that both `kbake verify` and a cloud's trial run. The files `runtime` and `kubernetes`
+# in the current folder say what to expect.
 
 await() {
     local end=$((SECONDS + $1))

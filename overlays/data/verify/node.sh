@@ -28,15 +28,16 @@ run_kubeadm() {
     cat kubeadm.log
 }
 
-# Prints the last of kubelet's complaints if it has made $1 that match $2.
+# Prints kubelet's last log line that matches $2, if there are at least $1 such lines.
 keeps_saying() {
     grep -E "$2" complaints | tail -n "+$1" | tail -n 1 | grep .
 }
 
-# Prints why the node will never work, if it can tell. kubeadm itself only waits.
+# Prints the cause if the node has a fault that it cannot recover from. kubeadm itself would only
+# wait.
 why_stuck() {
     local found exits='command failed|Failed to start ContainerManager' no_pod='Failed to create sandbox for pod'
-    # Until kubeadm has written this, kubelet is meant to exit.
+    # kubelet is meant to exit until kubeadm has written this file.
     local settings=/var/lib/kubelet/config.yaml
     [ -e $settings ] || return 0
 
@@ -78,7 +79,8 @@ bridge_pods() {
         ip route replace "$1" via "$2"
         shift 2
     done
-    # In place, because containerd does not notice a file that is moved in from another folder.
+    # Write the file in place, because containerd does not notice one that is moved in from another
+    # folder.
     cat >/etc/cni/net.d/10-kbake-verify.conflist
 }
 
@@ -92,7 +94,7 @@ bridge_fault() {
     fi
 }
 
-# After a moment, so that the reply gets out.
+# Wait a moment first, so that the agent can send its reply.
 restart() {
     systemd-run --quiet --on-active=1 --timer-property=AccuracySec=1ms systemctl reboot
 }

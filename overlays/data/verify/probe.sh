@@ -5,11 +5,11 @@ set -eu
 
 port=8080
 
-# Tells every caller the pod's name. Perl's base is the one server that every Debian has.
+# Serves the pod's name over TCP. It uses Perl, which every Debian system has.
 serve() {
     echo "$HOSTNAME"
-    # The first process of a container ignores any signal that it does not handle.
-    # node.sh finds it by its last argument.
+    # The script handles SIGTERM, because the first process of a container ignores unhandled
+    # signals. The last argument lets node.sh find this process.
     exec perl -MIO::Socket::INET - $port "$HOSTNAME" <<'END'
 $SIG{TERM} = sub { exit };
 $SIG{PIPE} = "IGNORE";

@@ -23,10 +23,11 @@ pub(crate) struct Selection {
     /// One run of dpkg each. The first holds the essential packages, except [`INIT`], and their
     /// dependencies.
     pub(crate) batches: Vec<Vec<Pinned>>,
-    /// How many of the last batches add the user's packages to a system that is whole without them.
+    /// How many batches at the end hold the user's own packages. The base system is complete
+    /// without them.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     added_batches: Option<usize>,
-    /// Those that are there only because another needs them, by name.
+    /// The names of the packages that are installed only as dependencies.
     pub(crate) automatic: BTreeSet<String>,
 }
 
@@ -37,8 +38,9 @@ impl Selection {
         Ok(Self { batches, added_batches: None, automatic })
     }
 
-    /// The same packages. If they include all that `base` alone would get, those come first and
-    /// just as they then would, so that their installed tree can be shared.
+    /// Like [`Selection::choose`], but installs the packages of `base` first, in the batches that
+    /// they would get alone. The cached tree of the base can then be reused. If `wanted` replaces
+    /// any package of the base, there is only one layer.
     pub(crate) fn choose_on_base(
         index: &Index,
         essential: &[Wanted],
@@ -68,7 +70,7 @@ impl Selection {
 struct Solution<'a> {
     index: &'a Index,
     members: BTreeSet<Id>,
-    /// The members that were asked for.
+    /// The members that are essential. `wanted` has those that the recipe or the user names.
     essential: Vec<Id>,
     wanted: Vec<Id>,
 }
@@ -83,7 +85,8 @@ impl<'a> Solution<'a> {
         let [essential, wanted] = [essential, wanted]
             .map(|roots| Vec::from_iter(roots.iter().flat_map(|root| solved.meeting(root).next())));
 
-        // The solver may take an alternative that another choice later makes needless.
+        // Drop the alternatives that the solver chose early and that a later choice made
+        // unnecessary.
         let members = solved.closure(&[&essential[..], &wanted].concat(), &BTreeSet::new())?;
         Ok(Self { index, members, essential, wanted })
     }
@@ -102,7 +105,7 @@ impl<'a> Solution<'a> {
         alternatives.iter().flat_map(|relation| self.meeting(relation)).collect()
     }
 
-    /// `roots` and the least that they need beyond `installed`.
+    /// Returns `roots` with their dependencies, leaving out whatever `installed` already satisfies.
     fn closure(&self, roots: &[Id], installed: &BTreeSet<Id>) -> Result<BTreeSet<Id>> {
         let mut closure = BTreeSet::new();
         let mut open: VecDeque<_> = roots.iter().map(|&id| vec![id]).collect();
@@ -112,7 +115,8 @@ impl<'a> Solution<'a> {
             }
             closure.insert(choices[0]);
             for need in self.index.needs(choices[0])? {
-                // Real choices wait, as a package that must come anyway may settle them.
+                // Handle a dependency with several alternatives last, as another package may bring
+                // one in anyway.
                 match self.choices(&need) {
                     choices if choices.len() == 1 => open.push_front(choices),
                     choices => open.push_back(choices),
@@ -140,7 +144,8 @@ impl<'a> Solution<'a> {
         Ok(batches)
     }
 
-    /// As few runs as `Pre-Depends` allow, with as much as possible in the last.
+    /// Splits the members that are not `installed` into as few runs of dpkg as `Pre-Depends` allow,
+    /// with as many packages as possible in the last run.
     fn batches_after(&self, mut installed: BTreeSet<Id>) -> Result<Vec<Vec<Pinned>>> {
         let mut batches = Vec::new();
         loop {
@@ -177,7 +182,8 @@ impl<'a> Solution<'a> {
         }
     }
 
-    /// `batch` with each package after those that it needs, circles aside, and otherwise by name.
+    /// Sorts `batch` so that each package follows its dependencies, except in a cycle, and
+    /// otherwise by name.
     fn needs_first(&self, batch: &BTreeSet<Id>) -> Result<Vec<Pinned>> {
         let mut by_name: Vec<_> = batch.iter().copied().collect();
         by_name.sort_by_key(|&id| &self.index[id].pinned.name);

@@ -18,7 +18,7 @@ use super::excerpt::Excerpt;
 use crate::sandbox::protocol::Message;
 
 const ENVIRONMENT: [(&str, &str); 10] = [
-    // A stage can put a stand-in for one of the tree's programs into the first.
+    // A stage can override one of the tree's programs by putting a script into /run/kbake/bin.
     ("PATH", "/run/kbake/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"),
     ("HOME", "/root"),
     ("LC_ALL", "C.UTF-8"),
@@ -26,12 +26,14 @@ const ENVIRONMENT: [(&str, &str); 10] = [
     ("DEBIAN_FRONTEND", "noninteractive"),
     ("DEBCONF_NONINTERACTIVE_SEEN", "true"),
     ("SYSTEMD_OFFLINE", "1"),
-    // Else the order of sets in compiled Python, and which modules get compiled, would vary.
+    // Without these, the order of sets in compiled Python, and which modules get compiled, would
+    // vary.
     ("PYTHONHASHSEED", "0"),
     ("PYTHONDONTWRITEBYTECODE", "1"),
     ("PERL_HASH_SEED", "0"),
 ];
-/// Enough to own and install files. A command cannot mount, make devices or leave its root.
+/// The capabilities that commands keep: enough to own and install files, but not to mount, make
+/// devices or leave the root.
 const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
@@ -43,7 +45,8 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::SETFCAP)
     .union(CapabilitySet::AUDIT_WRITE)
     .union(CapabilitySet::NET_RAW);
-/// Old apt and Python close every possible descriptor before each fork.
+/// The limit on open files. It is low because old apt and Python close every possible descriptor
+/// before each fork.
 const OPEN_FILES: u64 = 1024;
 
 /// How many commands are running.

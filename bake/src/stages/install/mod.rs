@@ -34,11 +34,12 @@ const SCRIPTS: [&str; 4] = ["uname", "hold-back.sh", "catch-up.sh", "reproducibl
 #[derive(Default)]
 pub(crate) struct EarlyFiles {
     pub(crate) built_in: Vec<Entry>,
-    /// With the user's own, which may need the user's packages.
+    /// The built-in files and the user's. They go into the last layer, as they may need the user's
+    /// packages.
     pub(crate) all: Vec<Entry>,
 }
 
-/// Runs of dpkg, after which an initramfs is made.
+/// One layer of the install: some runs of dpkg, followed by making the initramfs.
 #[derive(Serialize)]
 struct Layer<'a> {
     batches: &'a [Vec<Pinned>],
@@ -55,7 +56,7 @@ pub(crate) struct Install<'a> {
 }
 
 impl Install<'_> {
-    /// Names the tree that [`Install::run`] leaves.
+    /// A digest of all inputs of the tree that [`Install::run`] makes.
     pub(crate) fn key(&self) -> Digest {
         key("installed", &(self.cache_key(&self.layers()), &self.selection.automatic))
     }
@@ -90,12 +91,12 @@ impl Install<'_> {
         root.place(vec![Entry::file("/var/lib/apt/extended_states", self.automatic_marks())]).await
     }
 
-    /// Makes this install's tree the next guess for `recipe`.
+    /// Records this tree as the one to restore early at the next bake of `recipe`. See [`Guess`].
     pub(crate) fn remember(&self, context: &Context, recipe: &Recipe) -> Result<()> {
         Guess::set_next(context, recipe, self.cache_key(&self.layers()))
     }
 
-    /// Fills the empty `root`, from the cache as far as the same has been installed before.
+    /// Fills the empty `root`. It restores as many layers as the cache has, and installs the rest.
     async fn fill(&self, fetcher: &PackageFetcher<'_>, root: &Root) -> Result<()> {
         let (context, layers) = (fetcher.context, self.layers());
         let mut done = layers.len();
@@ -185,7 +186,8 @@ impl Install<'_> {
         for path in essential {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;
         }
-        // They depend on each other in circles, and their files are all there now.
+        // The essential packages have dependency cycles. Ignoring them is safe, as all their files
+        // are extracted.
         dpkg(root, &["--force-depends"], essential).await
     }
 
@@ -205,6 +207,6 @@ async fn dpkg(root: &Root, options: &[&str], paths: &[String]) -> Result<()> {
     installed.context("cannot install the packages").hint(format!(
         "{VERBOSE} shows all that dpkg printed; a package's scripts have no network"
     ))?;
-    // They are in memory.
+    // Remove the package files, because the tree is in memory.
     root.run(&[&["rm"], &paths[..]].concat()).await
 }

@@ -28,7 +28,8 @@ await_device() {
     device_of "$1"
 }
 
-# What is on the device $1: a type as blkid names it, or `nothing`. Any doubt counts as content.
+# Prints what is on the device $1: a type as blkid names it, or `nothing`. A device that cannot be
+# read, or has several signatures, does not count as `nothing`.
 content_of() {
     local found status=0
     # blkid gives the same status for a blank device and for one that it cannot read.
@@ -57,7 +58,8 @@ check_ext() {
     echo "$output" >&2
     if ((status < 4)); then
         echo sound
-    # An e2fsck that was killed, or is older than the file system, has found no fault in it.
+    # If e2fsck was killed, or is too old for the file system, its failure says nothing about
+    # damage.
     elif ((status >= 16)) || [[ $output == *"unsupported feature"* ]]; then
         echo unchecked
     else
@@ -68,6 +70,7 @@ check_ext() {
 # Makes an ext4 file system on the device $1, with the label $2 if one is given.
 format() {
     echo "formatting $1"
-    # Discarding a large instance store takes many minutes, and it comes trimmed.
+    # Skip the discard, which takes many minutes on a large instance store. The cloud has already
+    # trimmed it.
     mkfs.ext4 -q -F -m 0 -E nodiscard -L "${2:-}" "$1"
 }

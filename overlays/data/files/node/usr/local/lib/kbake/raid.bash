@@ -4,7 +4,7 @@
 raid_name=kbake-scratch
 # Marks the file systems that scratch-disks has made, which it may format again if they are damaged.
 scratch_label=kbake-scratch
-# Not below /mnt/disks, where a volume provisioner would hand it to a pod.
+# The array is not mounted below /mnt/disks, where a volume provisioner would hand it to a pod.
 raid_folder=/mnt/scratch
 # The device of the array, once it is running.
 raid_device=
@@ -13,7 +13,8 @@ wants_raid() {
     is_on SCRATCH_RAID no
 }
 
-# Whether the device $1 is part of an array that this script made. mdadm puts a host before its name.
+# Whether the device $1 is part of an array that this script made. mdadm may prefix the array's name
+# with a host name.
 is_member() {
     [ "$(content_of "$1")" = linux_raid_member ] &&
         blkid -p -o value -s LABEL "$1" | grep -Eqx "(.*:)?$raid_name"
@@ -50,7 +51,8 @@ create_raid() {
     udevadm settle --timeout=30
     arrays_of "$@" | xargs -r mdadm --quiet --stop
     echo "making a RAID 0 of $*"
-    # Without --force, one disk is refused. With `any`, a new host name does not make it foreign.
+    # --force allows an array of one disk. --homehost=any keeps the array usable after the host's
+    # name changes.
     mdadm --create /dev/md/$raid_name --run --force --level=0 --metadata=1.2 --homehost=any \
         --name=$raid_name --raid-devices=$# "$@" </dev/null || return
     raid_device=$(arrays_of "$@")
