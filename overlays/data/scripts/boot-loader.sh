@@ -37,6 +37,13 @@ configfile \$prefix/grub.cfg
 END
 }
 
+# The grub-mkimage of 2015 puts the current time into the header of the EFI program $1. This writes
+# the fixed date that later versions use, 2015-01-01, so that two bakes give the same bytes.
+fix_date() {
+    header=$(od -An -tu4 -j60 -N4 "$1")
+    printf '\000\216\244\124' | dd of="$1" bs=1 seek=$((header + 8)) conv=notrunc status=none
+}
+
 # With no disk named, GRUB takes the one that it was started from.
 prefix="(,gpt$root_partition)/boot/grub"
 if [ "$platform" = x86_64-efi ]; then
@@ -48,6 +55,7 @@ if [ "$signing" = signed ]; then
     copy_signed
 else
     grub-mkimage -O "$platform" -p "$prefix" -o "$efi/BOOT/$loader" part_gpt ext2
+    fix_date "$efi/BOOT/$loader"
 fi
 
 # The same settings that update-grub reads when the node gets a new kernel.

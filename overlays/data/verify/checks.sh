@@ -41,7 +41,14 @@ no_unit_failed() {
     await 400 has_started || { systemctl list-jobs --no-legend && return 1; }
     # systemd never calls a unit that keeps restarting failed, so look for that state too. Only
     # kubelet is meant to restart, until the node has joined a cluster.
-    ! systemctl --state=failed,auto-restart --no-legend --plain | cut -d ' ' -f 1 | grep -vx kubelet.service
+    local units unit
+    units=$(systemctl --state=failed,auto-restart --no-legend --plain | cut -d ' ' -f 1 | grep -vx kubelet.service) ||
+        return 0
+    echo "$units"
+    for unit in $units; do
+        journalctl --boot --no-pager --output=cat --lines=4 --unit="$unit"
+    done
+    return 1
 }
 
 root_has_grown() {

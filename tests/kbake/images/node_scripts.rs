@@ -126,3 +126,16 @@ fn a_bootstrap_script_with_no_checksum_comes_only_over_https() {
     let checksum = Digest::of(script).hex();
     assert_eq!(run(&https("redirect"), &checksum, 0), "bootstrapped\n");
 }
+
+#[test]
+fn the_machine_id_is_saved_while_other_programs_still_see_it() {
+    let script = r#"
+        mount -t tmpfs none /etc
+        touch /etc/machine-id; echo id >/run/machine-id
+        mount --bind /run/machine-id /etc/machine-id
+        sh "$SCRIPTS/../../../../../2015/usr/local/lib/kbake/save-machine-id"
+        mountpoint /etc/machine-id
+        umount /etc/machine-id; cat /etc/machine-id"#;
+    let output = as_node(folder().path(), script).succeeds();
+    assert_eq!(output, "/etc/machine-id is a mountpoint\nid\n");
+}

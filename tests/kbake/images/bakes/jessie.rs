@@ -31,8 +31,9 @@ repositories.security.keys = ["key.asc"]
 repositories.docker.fingerprint = "FINGERPRINT"
 "#;
 
-/// Gives bullseye's cloud-init the default mount options of jessie's, and a `cloud-init-per` that
-/// forgets a name with a hyphen. It also checks the initramfs, which was made with [`OLD_FSCK_HOOK`].
+/// Gives bullseye's programs the habits of jessie's: cloud-init's default mount options, a
+/// `cloud-init-per` that forgets a name with a hyphen, and a `grub-mkimage` that dates its EFI
+/// programs. It also checks the initramfs, which was made with [`OLD_FSCK_HOOK`].
 const THE_FAULT: &str = r#"
 file=/usr/lib/python3/dist-packages/cloudinit/config/cc_mounts.py
 grep '"defaults,nofail' $file
@@ -41,6 +42,14 @@ sed -i /^mount_default_fields/d /etc/cloud/cloud.cfg.d/00_debian.cfg
 grep '^name=.*s/-/_/' /usr/bin/cloud-init-per
 sed -i '/^name=.*s.-._./c name=$2' /usr/bin/cloud-init-per
 lsinitramfs /boot/initrd.img-* | grep sbin/fsck.ext4
+
+mv /usr/bin/grub-mkimage /usr/bin/grub-mkimage.real
+cat >/usr/bin/grub-mkimage <<'END'
+#!/bin/sh -e
+grub-mkimage.real "$@"
+[ "$2" = i386-pc ] || printf NOW! | dd of="$6" bs=1 seek=136 conv=notrunc
+END
+chmod 755 /usr/bin/grub-mkimage
 "#;
 
 /// Makes initramfs-tools look for the root's type in fstab alone, as jessie's does.
@@ -159,6 +168,9 @@ fn it_has_jessies_shape_and_passes_verify() {
     assert!(
         stats.contains("uninit_bg") && !stats.contains("metadata_csum") && !stats.contains("64bit")
     );
+
+    let loader = "mcopy -i disk.raw@@2M ::EFI/BOOT/BOOTX64.EFI - | od -An -tu4 -j136 -N4";
+    assert_eq!(shell(&baked.folder, loader).trim(), "1420070400");
 
     let verdict = verify(&baked.folder, &[], 0);
     let checks = verdict["checks"].as_array().unwrap();

@@ -76,8 +76,7 @@ fn its_lock_and_receipts_are_adopted_down_to_each_clouds_image() {
         // The disk is too large to keep among the tests' files.
         outputs["files"] = json!([]);
         for other in clouds.into_iter().filter(|&other| other != cloud) {
-            let places = if other == "amis" { "regions" } else { "places" };
-            outputs[other][places] = json!({});
+            outputs[other] = Value::Null;
         }
         project.write(&format!("releases/{BUILD}/{IMAGE_RECEIPT}"), receipt.to_string());
         release("--only=finish").fails(1, &[text(&record[cloud][0]["id"]), "is missing"]);
