@@ -125,6 +125,8 @@ fn mirror() -> bool {
         let image = |delay: &Delay, name: &str| format!("{}/{name}", delay.host);
         let cost = if is_kbake {
             let mut command = kbake("mirror");
+            // crane copies no signatures either.
+            command.arg("--referrers=false");
             command.args(["--registry", &target.host]);
             command.args(names.iter().map(|name| format!("--image={}", image(&source, name))));
             measure([command])
