@@ -151,7 +151,7 @@ async fn keyring(
         let url = Url::parse(&pin.url).unwrap_or_else(|_| join(mirror, &pin.url));
         let context = || format!("cannot use the key at {}", redact(&url));
         let file =
-            downloader.bytes(&url).await?.context("it is not there").with_context(context)?;
+            downloader.signed_file(&url).await?.context("it is not there").with_context(context)?;
         keyring.add_pinned(&file, &pin.fingerprint).with_context(context)?;
     }
     Ok(keyring)
@@ -165,7 +165,7 @@ async fn release(
 ) -> Result<Release> {
     let now = Timestamp::now();
     let validity = if repository.archived { Validity::WhenSigned } else { Validity::At(now) };
-    let get = async |name| downloader.bytes(&join(folder, name)).await;
+    let get = async |name| downloader.signed_file(&join(folder, name)).await;
     let text = if let Some(file) = get("InRelease").await? {
         keyring.verify_inline(&file, validity).context("its InRelease cannot be trusted")?
     } else {

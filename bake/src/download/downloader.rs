@@ -63,7 +63,7 @@ impl Downloader {
 
     /// A small file whose signature or fingerprint the caller will check, such as a `Release`.
     /// Returns `None` if the server lacks it.
-    pub(crate) async fn bytes(&self, url: &Url) -> Result<Option<Vec<u8>>> {
+    pub(crate) async fn signed_file(&self, url: &Url) -> Result<Option<Vec<u8>>> {
         self.small_file(url, Proof::Content).await
     }
 

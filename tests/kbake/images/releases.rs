@@ -205,7 +205,7 @@ fn images_are_preloaded_from_the_release_and_from_archives() {
 
     tiny.write("nameless.tar", containers::docker_archive(&[]));
     tiny.dry_run(&["--preload=nameless.tar"]).fails(2, &["no image with a name", "docker save"]);
-    tiny.dry_run(&["--preload=mistyped.tar"]).fails(2, &["no archive"]);
+    tiny.dry_run(&["--preload=mistyped.tar"]).fails(2, &["is not an archive"]);
 }
 
 mod servers {
