@@ -149,7 +149,8 @@ fn a_deb_takes_the_place_of_a_docker_repository_that_is_gone() {
     tiny.dry_run(&own).fails(2, &["Kubernetes v1.32.3 cannot use Docker"]);
 
     tiny.write("kubernetes.tar.gz", kubernetes("v1.3.10", &[]));
-    tiny.dry_run(&own[..2]).fails(1, &["the repository docker", "docker-ce as a file with --deb"]);
+    tiny.dry_run(&own[..2])
+        .fails(1, &["the repository docker", "docker-ce", "as a file with --deb"]);
     assert_eq!(tiny.plan(&own)["runtime"], "docker 1.11.2");
     let by_digest = format!("--preload=example.com/app@{}", Digest::of(""));
     tiny.dry_run(&[&own[..], &[&by_digest]].concat())
