@@ -169,8 +169,8 @@ fn it_has_jessies_shape_and_passes_verify() {
         stats.contains("uninit_bg") && !stats.contains("metadata_csum") && !stats.contains("64bit")
     );
 
-    let loader = "mcopy -i disk.raw@@2M ::EFI/BOOT/BOOTX64.EFI - | od -An -tu4 -j136 -N4";
-    assert_eq!(shell(&baked.folder, loader).trim(), "1420070400");
+    let loaders_date = "mcopy -n -i disk.raw@@2M ::EFI/BOOT/BOOTX64.EFI ../loader; od -An -tu4 -j136 -N4 ../loader";
+    assert_eq!(shell(&baked.folder, loaders_date).trim(), "1420070400");
 
     let verdict = verify(&baked.folder, &[], 0);
     let checks = verdict["checks"].as_array().unwrap();
