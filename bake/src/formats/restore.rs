@@ -10,7 +10,7 @@ use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::{caller, sparse};
 
-use super::list::{ALL, Conversion};
+use super::list::{ALL, Conversion, Format};
 use super::source::DiskWriter;
 use crate::host::{self, Environment};
 
@@ -70,7 +70,10 @@ pub(super) fn unnamed_file(folder: &Path) -> Result<File> {
 /// since any other may be the user's own. An `image.json` of kbake 0.1.0 lists none.
 fn other_format(folder: &Path, image: &Image) -> Option<(PathBuf, Conversion)> {
     let mut formats = ALL.to_vec();
-    formats.sort_by_key(|&format| !image.formats.iter().any(|listed| listed.file == format.file()));
+    let is_listed = |format: Format| {
+        image.formats.iter().any(|listed| serde_json::json!(format) == listed.format)
+    };
+    formats.sort_by_key(|&format| !is_listed(format));
     let mut others =
         formats.iter().filter_map(|it| Some((folder.join(it.file()), it.conversion()?)));
     others.find(|(file, _)| file.exists())

@@ -51,7 +51,10 @@ fn the_main_commands_work_in_order_and_the_mirror_has_every_image_of_the_manifes
         aws.point(point_at(&mut command, &minio.host));
         match &*arguments[0] {
             "mirror" => public.point(&mut command),
-            "openstack" => openstack.point(&mut command, &openstack.host()),
+            "openstack" => {
+                // This project has two networks, so the trial must be told which to use.
+                openstack.point(command.args(OpenStack::TRIAL), &openstack.host());
+            }
             _ => {}
         }
         command.succeeds();
