@@ -8,7 +8,6 @@ use serde_json::{Map, Value, json};
 use url::Url;
 
 use super::settings::Visibility;
-use super::upload::HIDDEN_FOR_TRIAL;
 use crate::auth::openstack::{Service, Session};
 use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::label::{self, Tags};
@@ -52,6 +51,10 @@ struct Members {
 struct Member {
     member_id: String,
 }
+
+/// The property that is `true` while kbake hides an image until it has passed its trial. `os_hidden`
+/// alone would not tell, because users may hide an image too.
+pub(super) const HIDDEN_FOR_TRIAL: &str = "kbake:hidden-for-trial";
 
 /// The property in which kbake records the hash that the uploaded file must have by `algorithm`.
 pub(super) fn hash_property(algorithm: &str) -> String {

@@ -6,10 +6,10 @@ use anyhow::Result;
 use async_trait::async_trait;
 use serde_json::json;
 
-use super::glance::Glance;
+use super::glance::{Glance, HIDDEN_FOR_TRIAL};
 use super::nova::Nova;
 use super::settings::{LONGEST_NAME, OpenStack, Visibility};
-use super::upload::{HIDDEN_FOR_TRIAL, Upload, config_drive_properties};
+use super::upload::{Upload, config_drive_properties};
 use super::usage;
 use crate::auth::openstack::Session;
 use crate::cloud::cloud_image::CloudImage;

@@ -12,7 +12,7 @@ use kbake_common::retry::Fault;
 use serde_json::{Value, json};
 use sha2::Sha512;
 
-use super::glance::{Glance, GlanceImage, hash_property};
+use super::glance::{Glance, GlanceImage, HIDDEN_FOR_TRIAL, hash_property};
 use super::settings::OpenStack;
 use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::label::{Label, Tags, TrialState, gibibytes, has_secure_boot};
@@ -24,8 +24,6 @@ use crate::setting_names::NAME;
 use crate::store::content::{Content, changed};
 use crate::wait::await_ready;
 
-/// Is `true` while kbake hides an image until it has passed its trial. Users may hide one too.
-pub(super) const HIDDEN_FOR_TRIAL: &str = "kbake:hidden-for-trial";
 /// How often the file is sent if it keeps arriving damaged.
 const ATTEMPTS: usize = 3;
 /// How many ids are tried. Each time that the same image is published and deleted uses one up.

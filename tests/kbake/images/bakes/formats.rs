@@ -76,7 +76,10 @@ fn a_folder_without_the_raw_disk_is_verified_and_compared() {
     // The checks of the disk have passed if it comes to a boot.
     let failures = failed(&verify(copy.path(), &["--timeout=1s"], 1));
     assert!(failures.starts_with("first boot: it comes up: it had not finished"), "{failures}");
-    assert_eq!(shell(copy.path(), "ls -A"), "disk.qcow2\ndisk.raw.zst\nimage.json\n");
+    assert_eq!(
+        shell(copy.path(), "ls -A"),
+        "disk.qcow2\ndisk.raw.zst\nimage.json\nverify-failed.json\n"
+    );
 
     shell(copy.path(), "truncate -s 100M disk.raw.zst");
     kbake().arg("verify").arg(copy.path()).fails(2, &["disk.raw.zst", "fetch it again"]);
