@@ -22,7 +22,7 @@ sgdisk -n 1 table.img
 mkfs.fat -C fat.img 8192
 cp good.img headless.img && dd if=/dev/zero of=headless.img bs=4k count=1 conv=notrunc
 cp good.img newer.img && debugfs -w -R 'feature FEATURE_R29' newer.img
-sha256sum {luks,table,fat,unnamed,headless,newer,theirs}.img >untouched
+sha256sum {luks,table,fat,unnamed,headless,newer}.img >untouched
 ";
 const VIRTIO: [&str; 13] = [
     "blank", "good", "corrupt", "luks", "table", "fat", "unnamed", "ec2", "lvm", "headless",
@@ -126,6 +126,8 @@ fn disks_and_the_bootstrap_script_are_handled_as_documented() {
         .run("timeout 120 sh -c 'until [ $(wc -l </var/log/bootstrapped) = 2 ]; do sleep 1; done'");
     assert_leaves_other_disks_alone(&guest, &site);
     shell(guest.path(), "sha256sum -c untouched");
+    // The attempt to repair this one has written to it, but it has not been formatted.
+    assert_eq!(shell(guest.path(), "e2label theirs.img"), "theirs\n");
 }
 
 /// Runs the script again with a blank disk that looks first like GCE's local SSD, and then like a
