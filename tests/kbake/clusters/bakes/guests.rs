@@ -22,7 +22,7 @@ exec /usr/bin/qemu-system-x86_64 "$@"
 /// The shared image has preloaded all of kubeadm's images.
 fn verify(chain: &Chain, options: &[&str]) -> Command {
     chain.write("bin/qemu-system-x86_64", QEMU);
-    let mut verify = chain.verify_image(&IMAGE.folder, options);
+    let mut verify = chain.verify_image(&IMAGE.linked_into(&chain.path("image")), options);
     verify.env("PATH", format!("{}:/usr/bin:/bin", chain.path("bin").display()));
     verify
 }

@@ -56,10 +56,9 @@ fn an_image_with_an_identity_fails_and_the_files_are_named() {
 
 #[test]
 fn a_boot_that_takes_too_long_ends_with_the_console_and_its_log() {
-    let (_turn, baked) = (turn(), &*IMAGE);
-    let verdict = verify(&baked.folder, &["--timeout=1s", "--firmware=uefi"], 1);
-    // Other tests publish the shared image, which the record of this failure would forbid.
-    fs_err::remove_file(baked.folder.join("verify-failed.json")).unwrap();
+    let (_turn, baked, folder) = (turn(), &*IMAGE, folder());
+    let image = baked.linked_into(folder.path());
+    let verdict = verify(&image, &["--timeout=1s", "--firmware=uefi"], 1);
     let failures = failed(&verdict);
     assert!(
         failures.starts_with(
@@ -92,7 +91,11 @@ fn one_boot_is_by_bios_and_one_by_uefi_unless_a_firmware_is_named() {
         let folder = folder();
         write(folder.path().join("qemu-system-x86_64"), QEMU);
         let mut verify = kbake();
-        verify.current_dir(&folder).arg("verify").arg(&baked.folder).args(options);
+        verify
+            .current_dir(&folder)
+            .arg("verify")
+            .arg(baked.linked_into(folder.path()))
+            .args(options);
         verify.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
         verify.env("FAILURES", "0").succeeds();
 
@@ -110,7 +113,7 @@ fn only_the_emulators_known_race_earns_one_more_try() {
         let folder = folder();
         write(folder.path().join("qemu-system-x86_64"), QEMU);
         let mut verify = kbake();
-        verify.current_dir(&folder).arg("verify").arg(&baked.folder);
+        verify.current_dir(&folder).arg("verify").arg(baked.linked_into(folder.path()));
         verify.env("PATH", format!("{}:/usr/bin:/bin", folder.path().display()));
         let (_, said) =
             verify.env("OOPS", oops).env("FAILURES", failures.to_string()).exits(status);
@@ -120,6 +123,4 @@ fn only_the_emulators_known_race_earns_one_more_try() {
         assert_eq!(calls.lines().count(), boots, "{calls}");
         assert!(calls.lines().skip(1).all(|call| call.contains("-smp 1 ")), "{calls}");
     }
-    // Other tests publish the shared image, which the record of these failures would forbid.
-    fs_err::remove_file(baked.folder.join("verify-failed.json")).unwrap();
 }

@@ -17,6 +17,14 @@ impl Baked {
         Self { folder: folder.to_owned(), image: Image::load(folder).unwrap() }
     }
 
+    /// Fills `folder` with links to the image's files, and returns it. `verify` records a failure
+    /// beside the image, so a test that makes it fail must not give it a folder that others share.
+    pub(crate) fn linked_into(&self, folder: &Path) -> PathBuf {
+        fs_err::create_dir_all(folder).unwrap();
+        shell(folder, &format!("ln -sf '{}'/* .", self.folder.display()));
+        folder.to_owned()
+    }
+
     /// The root file system, as e2fsprogs name it.
     pub(crate) fn root(&self) -> String {
         format!("'disk.raw?offset={}'", self.image.disk.root.start)
