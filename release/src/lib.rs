@@ -8,6 +8,7 @@
 //! | modules | hold |
 //! |---|---|
 //! | `cloud` | where a disk becomes a machine image: one flow, and a folder for each cloud |
+//! | `signing` | keys, and the Sigstore bundles that sign files and container images |
 //! | `upload`, `images` | files to stores, and container images to registries |
 //! | `store` | a folder or a bucket, behind one interface |
 //! | `registry`, `auth` | the registry protocol, and the credentials of registries and clouds |
@@ -33,6 +34,7 @@ mod partial;
 mod random;
 mod registry;
 mod setting_names;
+pub mod signing;
 mod store;
 mod upload;
 #[cfg(feature = "any-cloud")]

@@ -1,6 +1,10 @@
-//! The flags of `kbake release`. They are choices for one run, so none is a key of `kbake.toml`.
+//! The flags of `kbake release`. They are choices for one run, and only `--sign-key` is also a key
+//! of `kbake.toml`.
 
 use std::path::PathBuf;
+
+use anyhow::Result;
+use kbake_release::signing::KeyLocation;
 
 pub(crate) const FILE: &str = "kbake.toml";
 
@@ -28,6 +32,18 @@ pub(crate) struct RunOptions {
     /// Replace this build's files where they have other content, and tags that hold someone else's image
     #[arg(long)]
     pub(crate) force: bool,
+    /// Sign the release with this key: a PEM file, cosign's encrypted key with its password in
+    /// COSIGN_PASSWORD, or awskms:///ARN
+    #[arg(long, value_name = "KEY", value_parser = absolute_key_location)]
+    pub(crate) sign_key: Option<KeyLocation>,
+}
+
+/// Parses `--sign-key`. A path is made absolute, since a release runs in the folder of its file.
+fn absolute_key_location(text: &str) -> Result<KeyLocation> {
+    Ok(match text.parse()? {
+        KeyLocation::File(path) => KeyLocation::File(std::path::absolute(path)?),
+        remote => remote,
+    })
 }
 
 impl RunOptions {

@@ -8,6 +8,7 @@ use kbake_common::digest::Digest;
 use kbake_common::error::Report;
 use kbake_common::task::cores;
 use kbake_common::transfers::Transfers;
+use kbake_release::signing::SigningKey;
 use kbake_release::{
     Item, MirrorOptions, Mirrored, OpenStore, Registries, Route, Sent, Status, Upload,
 };
@@ -33,6 +34,8 @@ pub(crate) struct Context {
     pub(super) targets: Vec<(&'static TargetKind, Box<dyn Target>)>,
     /// The destinations. The list is empty until [`Context::open_stores`] has run.
     pub(super) stores: Vec<OpenStore>,
+    /// The key that `finish` signs with. It is `None` until the plan has opened it.
+    pub(super) signing_key: Option<SigningKey>,
     pub(super) rollback: bool,
     pub(super) force: bool,
     turns: Semaphore,
@@ -62,6 +65,7 @@ impl Context {
             target_kinds,
             targets,
             stores: Vec::new(),
+            signing_key: None,
             rollback: options.rollback,
             force: options.force,
             turns: Semaphore::new((cores() / CORES_FOR_A_BAKE).max(1)),

@@ -14,7 +14,7 @@ use super::lock::{self, BuildId};
 use super::receipt::{Lookup, Receipt};
 use super::record::{self, Record};
 use super::setting_names::{ONLY, ROLLBACK};
-use super::{previous, stored};
+use super::{previous, signatures, stored};
 
 pub(crate) const ID: &str = "finish";
 pub(crate) const DESCRIPTION: &str = "check every receipt, write release.json, move the pointers";
@@ -139,9 +139,12 @@ async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
     let lock_text = stored::render(&build.lock)?;
     atomic::write_restricted(&staged.path().join(lock::FILE), lock_text, readers)?;
     caller::create_folder(folder)?;
-    for (name, text) in [(record::JSON, stored::render(&record)?), (record::NOTES, record.notes())]
-    {
-        atomic::write_restricted(&staged.path().join(name), &text, readers)?;
+    let texts = [(record::JSON, stored::render(&record)?), (record::NOTES, record.notes())];
+    for (name, text) in &texts {
+        atomic::write_restricted(&staged.path().join(name), text, readers)?;
+    }
+    signatures::sign(build, receipts, staged.path(), readers).await?;
+    for (name, text) in texts {
         atomic::write_restricted(&folder.join(name), text, readers)?;
     }
     // Replace any earlier upload: `release.json` changes if a rerun has had to publish a lost image

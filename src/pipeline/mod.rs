@@ -3,7 +3,8 @@
 //! [`plan`] checks the [`config`] and reads or writes the [`lock`]. [`schedule`] then runs the
 //! [`jobs`] in parallel, and each stores a [`receipt`] of what it has published. Once every receipt
 //! has been checked, [`finish`] writes the [`record`], with the [`changes`] since the [`previous`]
-//! build, and moves the pointers. Each cloud implements [`target`].
+//! build, adds the [`signatures`] and the [`provenance`], and moves the pointers. Each cloud
+//! implements [`target`].
 //!
 //! docs/glossary.md defines build, marker, pointer and receipt.
 
@@ -16,10 +17,12 @@ mod jobs;
 mod lock;
 mod plan;
 mod previous;
+mod provenance;
 mod receipt;
 pub(crate) mod record;
 pub(crate) mod schedule;
 mod setting_names;
+pub(crate) mod signatures;
 mod stored;
 pub(crate) mod target;
 mod versions;

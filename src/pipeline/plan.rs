@@ -17,7 +17,7 @@ use super::context::Context;
 use super::jobs::{self, Job, Pinning};
 use super::lock::{self, BuildId, Pins, ReleaseLock, UPDATE_HINT};
 use super::setting_names::{ONLY, PLAN};
-use super::{finish, stored, versions};
+use super::{finish, signatures, stored, versions};
 use crate::options::release::{RunOptions, Update};
 
 pub(crate) struct Plan {
@@ -36,6 +36,8 @@ impl Plan {
     }
 
     async fn settle(mut context: Context, options: &RunOptions) -> Result<Self> {
+        let is_finishing = options.only.as_ref().is_none_or(|id| id == finish::ID);
+        context.signing_key = signatures::open_key(&context, options, is_finishing).await?;
         let old = read_lock(options)?;
         // A release without a lock pins everything afresh. So below, `None` means that a lock is
         // being followed.

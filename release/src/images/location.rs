@@ -28,6 +28,9 @@ const MAX_MANIFESTS: u64 = 1000;
 const MAX_LEVELS: usize = 8;
 const MAX_MANIFEST_BYTES: u64 = 64 * MIB;
 
+/// An image's configuration or signature is rarely above 100 KiB.
+const MAX_SMALL_BLOB: u64 = 4 * MIB;
+
 const REPAIR: &str = "copy the archive again, or repair it with `kbake mirror --to-archive`";
 
 /// Where images are read from or written to.
@@ -184,6 +187,25 @@ impl Location {
                 Ok(open().context("the archive is incomplete").hint(REPAIR)?)
             }
         }
+    }
+
+    /// Reads a configuration or a signature into memory. One that is past the limit is cut off.
+    pub(super) async fn read_small_blob(
+        &self,
+        transfers: &Transfers,
+        blob: &Descriptor,
+    ) -> Result<Vec<u8>> {
+        let download = || async {
+            let mut content = self.open(blob, 0).await?;
+            let mut bytes = Vec::new();
+            while bytes.len() as u64 <= MAX_SMALL_BLOB
+                && let Some(chunk) = content.next().await?
+            {
+                bytes.extend(chunk);
+            }
+            Ok(bytes)
+        };
+        transfers.retry(download).await
     }
 
     /// The error for a blob from here that does not match its digest. Only a download is retried.

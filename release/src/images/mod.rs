@@ -1,5 +1,6 @@
 //! Copies images between registries and OCI layouts, byte for byte, so that digests are kept.
 
+mod attachments;
 mod copier;
 mod download;
 mod location;
@@ -16,15 +17,11 @@ use kbake_common::digest::Digest;
 use kbake_common::fail;
 use kbake_common::oci::{Descriptor, Document, Layout, Platform};
 use kbake_common::reference::Reference;
-use kbake_common::size::MIB;
 
 use self::copier::Copier;
 use self::location::Location;
 pub use self::route::{MirrorOptions, Mirrored, Route, State};
 use crate::registry::{Intent, Registries};
-
-/// A configuration lists an image's settings and build steps, and is rarely above 100 KiB.
-const MAX_CONFIGURATION: u64 = 4 * MIB;
 
 impl Registries {
     fn location(&self, name: &Reference, intent: Intent) -> Location {
@@ -41,21 +38,12 @@ impl Registries {
     pub async fn configurations(&self, name: &Reference) -> Result<Option<Vec<Vec<u8>>>> {
         let Some(digest) = self.digest_of(name).await? else { return Ok(None) };
         let location = self.location(name, Intent::Pull);
-        let download = async |blob: &Descriptor| {
-            let mut content = location.open(blob, 0).await?;
-            let mut bytes = Vec::new();
-            while bytes.len() as u64 <= MAX_CONFIGURATION
-                && let Some(chunk) = content.next().await?
-            {
-                bytes.extend(chunk);
-            }
-            Ok(bytes)
-        };
         let read_all = async {
             let mut configurations = Vec::new();
             for part in location.load(&self.transfers, digest).await?.with_descendants() {
                 if let Document::Manifest(manifest) = &part.document {
-                    configurations.push(self.transfers.retry(|| download(&manifest.config)).await?);
+                    configurations
+                        .push(location.read_small_blob(&self.transfers, &manifest.config).await?);
                 }
             }
             anyhow::Ok(Some(configurations))

@@ -49,8 +49,8 @@ struct Attached {
 }
 
 /// The referrers of one subject, at one end.
-struct Listing {
-    entries: Vec<ImageIndexEntry>,
+pub(super) struct Listing {
+    pub(super) entries: Vec<ImageIndexEntry>,
     /// Whether the registry keeps the list itself, so that no tag is needed.
     is_automatic: bool,
 }
@@ -133,7 +133,7 @@ impl Referrers<'_> {
     }
 
     /// Lists the referrers of `subject` in `location`, where the image is called `name`.
-    async fn list(
+    pub(super) async fn list(
         &self,
         location: &Location,
         name: &Reference,
@@ -206,7 +206,7 @@ impl Referrers<'_> {
 }
 
 /// The tag that stands in for the referrers API, and that cosign's tags start with.
-fn tag_for(subject: Digest) -> String {
+pub(super) fn tag_for(subject: Digest) -> String {
     format!("sha256-{}", subject.hex())
 }
 

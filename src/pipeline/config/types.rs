@@ -8,6 +8,7 @@ use clap::ArgAction;
 use kbake_bake::Request;
 use kbake_common::architecture::Architecture;
 use kbake_release::Destination;
+use kbake_release::signing::KeyLocation;
 
 use super::section::Section;
 use crate::operations::hyperkube;
@@ -53,6 +54,9 @@ pub(crate) struct TopKeys {
     /// Create the ECR repositories that are missing
     #[arg(long)]
     pub(crate) create_repositories: bool,
+    /// Sign the release with this key: a PEM file, cosign's encrypted key, or awskms:///ARN
+    #[arg(long)]
+    pub(crate) sign_key: Option<KeyLocation>,
     #[command(flatten)]
     pub(crate) access: AccessOptions,
 }

@@ -37,13 +37,14 @@ fn trial(arguments: &[String]) -> (&'static [&'static str], &'static [i32]) {
     }
 }
 
-/// Whether a call needs another cloud, an image that boots, a release for arm64, jessie's archive or
-/// the built-in addons' images. Those have tests of their own, and the binary's tests parse every
-/// example.
+/// Whether a call needs another cloud, an image that boots, a release for arm64, jessie's archive, a
+/// signing key or the built-in addons' images. Those have tests of their own, and the binary's tests
+/// parse every example.
 fn is_beyond_this_world(arguments: &[String]) -> bool {
     let words = ["openstack", "gce", "azure", "test", "--test", "arm64", "amd64,arm64", "jessie"];
     arguments.iter().any(|it| words.contains(&it.as_str()))
         || arguments.starts_with(&["mirror".into(), "addons".into()])
+        || arguments.contains(&"--sign-key".into())
 }
 
 struct World {

@@ -8,6 +8,7 @@ mod plans;
 mod released;
 #[cfg(feature = "aws")]
 mod servers;
+mod signatures;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};

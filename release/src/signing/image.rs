@@ -1,0 +1,57 @@
+//! Signs a container image in its registry as cosign 3 does: with a bundle that is an OCI referrer.
+
+use anyhow::{Context, Result};
+use kbake_common::digest::Digest;
+use kbake_common::fail;
+use kbake_common::reference::Reference;
+use serde_json::json;
+
+use super::bundle::MEDIA_TYPE;
+use super::key::{PublicKey, SigningKey};
+use super::statement::{Resource, Statement};
+use crate::registry::Registries;
+
+/// The predicate of a statement that only says "I sign this image".
+const PREDICATE_TYPE: &str = "https://sigstore.dev/cosign/sign/v1";
+
+impl Registries {
+    /// Signs `image`, which must name its digest, unless `key` has signed it already.
+    pub async fn sign(&self, image: &Reference, key: &SigningKey) -> Result<()> {
+        let sign = async {
+            if self.is_signed(image, key.public_key()).await? {
+                return Ok(());
+            }
+            // The subject has no name, so that the signature also holds for a copy elsewhere.
+            let subject = Resource::new("", pinned_digest(image)?);
+            let statement = Statement::new(vec![subject], PREDICATE_TYPE, json!({}));
+            let bundle = key.sign_statement(&statement).await?;
+            let annotations = json!({
+                "dev.sigstore.bundle.content": "dsse-envelope",
+                "dev.sigstore.bundle.predicateType": PREDICATE_TYPE,
+            });
+            self.attach(image, MEDIA_TYPE, bundle.as_bytes(), annotations).await
+        };
+        sign.await.with_context(|| format!("cannot sign {image}"))
+    }
+
+    /// Fails unless `key` has signed `image`, which must name its digest.
+    pub async fn verify_signature(&self, image: &Reference, key: &PublicKey) -> Result<()> {
+        let is_signed = self.is_signed(image, key).await;
+        if !is_signed.with_context(|| format!("cannot read the signatures of {image}"))? {
+            fail!("{image} has no signature of this key";
+                "check the key, and that the image was copied with its referrers");
+        }
+        Ok(())
+    }
+
+    async fn is_signed(&self, image: &Reference, key: &PublicKey) -> Result<bool> {
+        let digest = pinned_digest(image)?;
+        let bundles = self.attachments(image, MEDIA_TYPE).await?;
+        let mut statements = bundles.iter().flat_map(|bundle| key.signed_statement(digest, bundle));
+        Ok(statements.any(|statement| statement.predicate_type == PREDICATE_TYPE))
+    }
+}
+
+fn pinned_digest(image: &Reference) -> Result<Digest> {
+    image.digest().context("only an image that is named by its digest has a signature")
+}
