@@ -11,7 +11,6 @@ use super::Finding;
 use super::network::in_time;
 use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
-use crate::host::KUBERNETES_SITE;
 use crate::kubernetes::upstream::Asset;
 use crate::kubernetes::{ProgramSet, Spec, Version, official, runtime, version_rules};
 use crate::recipe::Recipe;
@@ -76,12 +75,13 @@ impl<'a> Downloads<'a> {
         image_exists: impl AsyncFn(&Reference) -> Result<bool>,
     ) -> Result<Option<Finding>> {
         let rules = version_rules::of(&self.kubernetes);
-        let site = self.context.environment.kubernetes_site.as_str().trim_end_matches('/');
-        if site != KUBERNETES_SITE || !rules.preload_pause {
+        if !rules.pulls_pause(&self.context.environment) {
             return Ok(None);
         }
-        let name = rules.pause_image.replace("{arch}", self.recipe.architecture.as_str());
-        let exists = in_time(&name, image_exists(&name.parse()?)).await;
+        let image =
+            version_rules::image(&rules.pause_image, &self.kubernetes, self.recipe.architecture)?;
+        let name = image.to_string();
+        let exists = in_time(&name, image_exists(&image)).await;
         let remedy = format!(
             "give the image as an archive with {PRELOAD}, or name another with {PAUSE_IMAGE}"
         );

@@ -6,7 +6,6 @@ use anyhow::{Context as _, Result};
 use futures_util::future::join_all;
 use kbake_common::error::Advise;
 use kbake_common::http::{self, redact};
-use kbake_common::retry::Fault;
 use url::Url;
 
 use super::Finding;
@@ -53,12 +52,8 @@ pub(super) async fn kubernetes_site(context: &Context) -> Finding {
 /// Sends one request, with no retry. Any HTTP status shows that the server can be reached.
 async fn reach(url: &Url) -> Result<String> {
     let response = http::client().build()?.get(url.clone()).send().await;
-    match response.map_err(http::transport_fault) {
-        Ok(_) => Ok(format!("{} answers", redact(url))),
-        Err(Fault::Temporary { error, .. } | Fault::Permanent(error)) => {
-            Err(error.context(redact(url)))
-        }
-    }
+    response.map_err(|error| http::transport_fault(error).into_error().context(redact(url)))?;
+    Ok(format!("{} answers", redact(url)))
 }
 
 /// Runs `check`, and fails with an error about `subject` once the time limit has passed.

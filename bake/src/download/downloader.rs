@@ -53,12 +53,8 @@ impl Downloader {
 
     /// Whether the server has `url`. It asks once, and does not read the file.
     pub(crate) async fn is_served(&self, url: &Url) -> Result<bool> {
-        match self.client.get(url, 0, Proof::Content).await {
-            Ok(response) => Ok(response.is_some()),
-            Err(Fault::Temporary { error, .. } | Fault::Permanent(error)) => {
-                Err(error.context(redact(url)))
-            }
-        }
+        let response = self.client.get(url, 0, Proof::Content).await;
+        Ok(response.map_err(|fault| fault.into_error().context(redact(url)))?.is_some())
     }
 
     /// A small file whose signature or fingerprint the caller will check, such as a `Release`.

@@ -56,6 +56,11 @@ pub(super) struct Conversion {
 }
 
 impl Format {
+    /// The format's name on the command line and in `image.json`.
+    pub(super) fn name(self) -> String {
+        serde_json::json!(self).as_str().expect("serde writes a unit variant as its name").into()
+    }
+
     /// The name of the format's file in an image's folder.
     pub fn file(self) -> &'static str {
         match self {
@@ -103,8 +108,7 @@ impl Format {
             }
         };
         let size = fs_err::metadata(path)?.len();
-        let name = serde_json::from_value(serde_json::to_value(self)?)?;
-        Ok(DiskFile { format: name, file: self.file().into(), size, digest })
+        Ok(DiskFile { format: self.name(), file: self.file().into(), size, digest })
     }
 }
 

@@ -70,9 +70,8 @@ pub(super) fn unnamed_file(folder: &Path) -> Result<File> {
 /// since any other may be the user's own. An `image.json` of kbake 0.1.0 lists none.
 fn other_format(folder: &Path, image: &Image) -> Option<(PathBuf, Conversion)> {
     let mut formats = ALL.to_vec();
-    let is_listed = |format: Format| {
-        image.formats.iter().any(|listed| serde_json::json!(format) == listed.format)
-    };
+    let is_listed =
+        |format: Format| image.formats.iter().any(|listed| listed.format == format.name());
     formats.sort_by_key(|&format| !is_listed(format));
     let mut others =
         formats.iter().filter_map(|it| Some((folder.join(it.file()), it.conversion()?)));

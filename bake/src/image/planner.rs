@@ -13,7 +13,6 @@ use super::inputs::Inputs;
 use super::{Request, older_lock, tree};
 use crate::context::Context;
 use crate::data::Format;
-use crate::host::KUBERNETES_SITE;
 use crate::kubernetes::runtime::ContainerdChoice;
 use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{
@@ -208,10 +207,7 @@ impl<'a> Planner<'a> {
         if let Some(lock) = self.lock {
             return lock.pulled.contains_key(pause_image);
         }
-        // A user who needs a mirror of the download site probably cannot reach the official
-        // registry either, so the default pause image is not pulled for them.
-        let site = self.context.environment.kubernetes_site.as_str().trim_end_matches('/');
-        let can_pull = site == KUBERNETES_SITE && version_rules::of(&release.version).preload_pause;
+        let can_pull = version_rules::of(&release.version).pulls_pause(&self.context.environment);
         release.official.is_some() && (can_pull || self.inputs.pause_image.is_some())
     }
 

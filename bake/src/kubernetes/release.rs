@@ -84,7 +84,7 @@ impl Release {
     pub(crate) async fn kubeadm_images(&self, context: &Context) -> Result<Vec<Reference>> {
         let (version, rules) = (&self.version, version_rules::of(&self.version));
         if let Some(images) = &rules.kubeadm_images {
-            return images.iter().map(|image| self.fill(image)).collect();
+            return images.iter().map(|image| self.image(image)).collect();
         }
         let kubeadm = self.contents.binaries.get("kubeadm");
         let Some(&kubeadm) = kubeadm.filter(|_| rules.kubeadm_lists_images) else {
@@ -99,13 +99,11 @@ impl Release {
     pub(crate) async fn pause_image(&self, context: &Context) -> Result<Reference> {
         let named =
             self.kubeadm_images(context).await.unwrap_or_default().into_iter().find(is_pause);
-        named.map_or_else(|| self.fill(&version_rules::of(&self.version).pause_image), Ok)
+        named.map_or_else(|| self.image(&version_rules::of(&self.version).pause_image), Ok)
     }
 
-    /// Fills in `{arch}` and `{version}` in an image name from kubernetes.toml.
-    fn fill(&self, image: &str) -> Result<Reference> {
-        let tag = self.version.to_string().replace('+', "_");
-        image.replace("{arch}", self.architecture.as_str()).replace("{version}", &tag).parse()
+    fn image(&self, name: &str) -> Result<Reference> {
+        version_rules::image(name, &self.version, self.architecture)
     }
 }
 

@@ -1,9 +1,13 @@
 //! Looks up the settings that depend on Kubernetes' version in overlays/data/kubernetes.toml.
 
+use anyhow::Result;
+use kbake_common::architecture::Architecture;
+use kbake_common::reference::Reference;
 use semver::VersionReq;
 use serde::Deserialize;
 
 use super::Version;
+use crate::host::{Environment, KUBERNETES_SITE};
 
 /// The settings for one version of Kubernetes.
 #[derive(Debug, Deserialize)]
@@ -18,7 +22,7 @@ pub(crate) struct VersionRules {
     pub(super) can_use_docker: bool,
     pub(super) needs_cni: bool,
     pub(crate) pause_image: String,
-    pub(crate) preload_pause: bool,
+    preload_pause: bool,
     pub(crate) cgroup_driver: String,
     pub(crate) kubelet_arguments: Vec<String>,
     pub(crate) credential_provider_api: Option<String>,
@@ -28,6 +32,25 @@ pub(crate) struct VersionRules {
     pub(super) cni_plugins: String,
     /// The version of crictl. The default is the `.0` release of the same minor version.
     pub(super) crictl: Option<String>,
+}
+
+impl VersionRules {
+    /// Whether a bake of an official release pulls the pause image unasked. A user who needs a
+    /// mirror of the download site probably cannot reach the official registry either.
+    pub(crate) fn pulls_pause(&self, environment: &Environment) -> bool {
+        let site = environment.kubernetes_site.as_str().trim_end_matches('/');
+        self.preload_pause && site == KUBERNETES_SITE
+    }
+}
+
+/// Fills in `{arch}` and `{version}` in an image name from the rules.
+pub(crate) fn image(
+    name: &str,
+    version: &Version,
+    architecture: Architecture,
+) -> Result<Reference> {
+    let tag = version.to_string().replace('+', "_");
+    name.replace("{arch}", architecture.as_str()).replace("{version}", &tag).parse()
 }
 
 #[derive(Deserialize)]

@@ -149,8 +149,8 @@ impl Lock {
         self.kubernetes.version.to_string()
     }
 
-    /// The image's timestamp, which comes from the archives or `SOURCE_DATE_EPOCH`, never the
-    /// clock.
+    /// The image's timestamp, which is the date of the apt repositories or `SOURCE_DATE_EPOCH`,
+    /// never the clock.
     pub fn time(&self) -> Timestamp {
         self.resolved.time
     }

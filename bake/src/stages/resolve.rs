@@ -1,15 +1,11 @@
 //! The resolve stage: verifies each repository and chooses the packages.
 
-use std::collections::BTreeMap;
-
 use anyhow::{Context as _, Result};
 use futures_util::future::try_join_all;
 use jiff::Timestamp;
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
-use kbake_common::fail;
-use kbake_common::http::redact;
 use kbake_common::task::blocking;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -26,6 +22,7 @@ use crate::lock::{AptSource, Resolved};
 use crate::recipe::{PackageSet, Recipe};
 use crate::setting_names::DEB;
 use crate::stages::disk::tools;
+use crate::stages::fetch::{PackageFetcher, Sources};
 use crate::urls::join;
 
 /// The part of resolving that does not depend on the Kubernetes version, so can run during its
@@ -91,12 +88,8 @@ impl<'a> Available<'a> {
         let Some(package) = package.filter(|_| recipe.runtime.repository.is_some()) else {
             return Ok(());
         };
-        let Some(url) = archives.url_of(package) else { return Ok(()) };
-        let is_there = archives.context.downloader.pinned(&url, package.blob, None).await;
-        if !is_there.hint(runtime_hint(recipe))? {
-            fail!("{} is not there, although the index lists it", redact(&url); "{}", runtime_hint(recipe));
-        }
-        Ok(())
+        let fetcher = PackageFetcher::new(archives.context, &archives.sources);
+        fetcher.fetch(package, None).await.hint(runtime_hint(recipe))
     }
 }
 
@@ -121,8 +114,7 @@ async fn choose_tools(
 pub(crate) struct Archives<'a> {
     context: &'a Context,
     suites: Vec<Suite<'a>>,
-    /// The URL of each archive, by its name.
-    urls: BTreeMap<String, Url>,
+    sources: Sources,
     debs: &'a [Package],
     architecture: Architecture,
     /// The package indexes. Reading them takes seconds, so it happens only if an answer is not in
@@ -151,7 +143,7 @@ impl<'a> Archives<'a> {
         Ok(Self {
             context,
             suites,
-            urls: mirrors.urls(&recipe.repositories),
+            sources: Sources { archives: mirrors.urls(&recipe.repositories), snapshot: None },
             debs,
             architecture: recipe.architecture,
             index: OnceCell::new(),
@@ -160,7 +152,7 @@ impl<'a> Archives<'a> {
 
     /// Where `package` is downloaded from. Returns `None` for the user's own `.deb`.
     pub(crate) fn url_of(&self, package: &Pinned) -> Option<Url> {
-        Some(join(self.urls.get(package.archive.as_ref()?)?, &package.path))
+        Some(join(self.sources.archives.get(package.archive.as_ref()?)?, &package.path))
     }
 
     /// The date of the newest `Release` that is not in the future.

@@ -41,7 +41,8 @@ pub(super) trait Cloud: Send + Sync {
         local.disk().await.map(drop)
     }
 
-    /// The name for the new image, given the images that are `there`. Fails if it cannot run here.
+    /// The name for the new image, given the images that are `there`. Fails if the image conflicts
+    /// with what the cloud has, such as another family in GCE or another definition in Azure.
     async fn name_for(&self, options: &Publish, there: &[CloudImage]) -> Result<String>;
 
     /// The image's name, in a cloud whose result file states one name for all places.
