@@ -8,8 +8,9 @@ use super::settings::Settings;
 
 pub(super) fn request(settings: &Settings) -> Result<Value> {
     let implied = match (settings.get("application_credential_secret"), settings.get("token")) {
+        _ if settings.get("password").is_some() => "password",
         (Some(_), _) => "applicationcredential",
-        (None, Some(_)) if settings.get("password").is_none() => "token",
+        (None, Some(_)) => "token",
         _ => "password",
     };
     let kind = settings.get("auth_type").unwrap_or(implied).to_lowercase();
@@ -62,11 +63,12 @@ fn scope(settings: &Settings) -> Result<Value> {
     Ok(json!({ "project": project }))
 }
 
-/// The user's or the project's domain, else the one that is given for both, else Keystone's default.
+/// The user's or the project's domain, else the one that is given for both, else the default one.
+/// As in the OpenStack client, any id comes before any name.
 fn domain(settings: &Settings, owner: &str) -> Value {
-    let keys = [(owner, "id"), (owner, "name"), ("", "id"), ("", "name")];
+    let keys = [(owner, "id"), ("", "id"), (owner, "name"), ("", "name")];
     let given = keys.into_iter().find_map(|(owner, field)| {
         Some(json!({ field: settings.get(&format!("{owner}domain_{field}"))? }))
     });
-    given.unwrap_or_else(|| json!({ "id": "default" }))
+    given.unwrap_or_else(|| json!({ "id": settings.get("default_domain").unwrap_or("default") }))
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
@@ -49,9 +50,24 @@ struct Login {
 impl Session {
     /// Reads the settings of `cloud`, or of the default one. This sends no request yet.
     pub(crate) fn new(transfers: &Transfers, cloud: Option<&str>) -> Result<Self> {
-        let settings = Settings::load(cloud)?;
+        Self::in_region(transfers, cloud, None)
+    }
+
+    /// The same for `region`, if one is named. A region can have a login of its own in `clouds.yaml`.
+    pub(crate) fn in_region(
+        transfers: &Transfers,
+        cloud: Option<&str>,
+        region: Option<&str>,
+    ) -> Result<Self> {
+        let settings = Settings::load(cloud, region)?;
+        let ca_file = settings.get("cacert").map(|path| {
+            match path.strip_prefix("~/").zip(std::env::home_dir()) {
+                Some((below, home)) => home.join(below),
+                None => path.into(),
+            }
+        });
         let mut rest = Rest::unsigned(transfers)?;
-        rest.http = Http::new(transfers, settings.get("cacert").as_slice())?.into();
+        rest.http = Http::new(transfers, ca_file.as_slice())?.into();
         let address = settings.require("auth_url")?.trim().trim_end_matches('/');
         let root =
             endpoint(address.trim_end_matches("/v3").trim_end_matches("/v2.0"), "`auth_url`")?;
@@ -64,11 +80,6 @@ impl Session {
         });
         let region = keystone.settings.get("region_name").map(str::to_owned);
         Ok(Self { rest: rest.signed_by(keystone.clone()), region, keystone })
-    }
-
-    /// The same login in another region.
-    pub(crate) fn in_region(&self, region: &str) -> Self {
-        Self { region: Some(region.to_owned()), ..self.clone() }
     }
 
     /// `HOST/PROJECT`, as the settings name them, so that it is known even if the login fails.
@@ -94,9 +105,9 @@ impl Session {
     /// The base URL of `service`, or `None` if the region lacks that service.
     pub(crate) async fn find(&self, service: Service) -> Result<Option<Url>> {
         let (settings, login) = (&self.keystone.settings, self.login().await?);
-        let overridden =
-            settings.get(&format!("{}_endpoint_override", service.kind().replace('-', "_")));
-        let interface = settings.get("interface").unwrap_or("public");
+        let own = |key| settings.get(&format!("{}_{key}", service.kind().replace('-', "_")));
+        let overridden = own("endpoint_override").or(own("endpoint"));
+        let interface = own("interface").or(settings.get("interface")).unwrap_or("public");
         let address = match overridden {
             None => login.catalog.find(service, self.region.as_deref(), interface)?,
             overridden => overridden,
@@ -124,10 +135,18 @@ impl Keystone {
         if let Some(login) = cached.as_ref().filter(|login| SystemTime::now() < login.renewal) {
             return Ok(login.clone());
         }
-        let login = self
-            .request_token()
-            .await
-            .map_err(|fault| fault.map(|error| error.context("cannot log in to OpenStack")))?;
+        let explain = |error: anyhow::Error| {
+            let error = error.context("cannot log in to OpenStack");
+            let is = |key, word: &str| {
+                self.settings.get(key).is_some_and(|value| value.eq_ignore_ascii_case(word))
+            };
+            if is("verify", "false") || is("insecure", "true") {
+                error.hint("kbake checks certificates in spite of `verify` and `insecure`; name the CA in `cacert`")
+            } else {
+                error
+            }
+        };
+        let login = self.request_token().await.map_err(|fault| fault.map(explain))?;
         Ok(cached.insert(login.into()).clone())
     }
 

@@ -1,6 +1,7 @@
 //! Logs in to an OpenStack cloud, and finds the URLs of its services.
 
 mod catalog;
+mod cloud;
 mod clouds_yaml;
 mod credentials;
 mod keystone;

@@ -21,12 +21,12 @@ impl OpenStack {
     /// A client for the regions. This reads the credentials, but sends no request.
     pub fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
-        let session = Session::new(transfers, self.cloud.as_deref())?;
+        let cloud = self.cloud.as_deref();
         let regions = std::collections::BTreeSet::from_iter(&self.regions);
-        let mut sessions =
-            Vec::from_iter(regions.into_iter().map(|region| session.in_region(region)));
+        let open = |region: &String| Session::in_region(transfers, cloud, Some(region));
+        let mut sessions = regions.into_iter().map(open).collect::<Result<Vec<_>>>()?;
         if sessions.is_empty() {
-            sessions.push(session);
+            sessions.push(Session::new(transfers, cloud)?);
         }
         let place = |session| Box::new(Region::new(session, self.clone())) as Box<dyn Cloud>;
         Ok(Images::new(transfers, sessions.into_iter().map(place).collect()))
