@@ -41,6 +41,6 @@ mod upload;
 mod wait;
 
 pub use crate::images::{MirrorOptions, Mirrored, Route, State};
-pub use crate::registry::{Access, Registries};
-pub use crate::store::Destination;
+pub use crate::registry::{Access, PullThrough, Registries};
+pub use crate::store::{Destination, Encryption};
 pub use crate::upload::{Item, Marker, OpenStore, Sent, Status, Upload, upload, upload_checked};

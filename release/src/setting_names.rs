@@ -36,6 +36,7 @@ pub(crate) const RETARGET_POINTER: Setting = Setting::new("retarget-pointer");
 pub(crate) const ROLLBACK: Setting = Setting::new("rollback");
 pub(crate) const SECURITY_GROUP: Setting = Setting::new("security-group");
 pub(crate) const SHARE: Setting = Setting::new("share");
+pub(crate) const SSE: Setting = Setting::new("sse");
 pub(crate) const SUBNET: Setting = Setting::new("subnet");
 pub(crate) const SUBSCRIPTION: Setting = Setting::new("subscription");
 pub(crate) const TEST: Setting = Setting::new("test");

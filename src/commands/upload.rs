@@ -10,6 +10,7 @@ use serde_json::json;
 
 use super::Outcome;
 use super::summary::conclude;
+use crate::options::encryption::EncryptionOptions;
 use crate::options::transfers::TransferOptions;
 use crate::printer::{Printer, table};
 
@@ -40,13 +41,17 @@ pub(crate) struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
+    encryption: EncryptionOptions,
+    #[command(flatten)]
     limits: TransferOptions,
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let Args { paths, destination, markers, rollback, force, dry_run, limits } = args;
+    let Args { paths, destination, markers, rollback, force, dry_run, encryption, limits } = args;
     // Parsed here, since clap's error would repeat the value, and a URL can hold a password.
-    let destination = destination.parse::<Destination>().context("bad destination").invalid()?;
+    let mut destination =
+        destination.parse::<Destination>().context("bad destination").invalid()?;
+    encryption.apply(std::slice::from_mut(&mut destination))?;
     let upload = Upload { paths, destination, markers, force, rollback, dry_run };
     let sent = kbake_release::upload(&limits.transfers(printer), &upload).await?;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
-use kbake_common::oci::Layout;
+use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::progress::Progress;
 use kbake_common::reference::{DOCKER_HUB, Reference};
 use kbake_common::transfers::Transfers;
@@ -177,14 +177,18 @@ impl MirrorList {
 
     /// Records in `archive` who pulls each image, so that `--from-archive` alone gives it the right names.
     pub(crate) fn label(&self, archive: &Layout) -> Result<()> {
+        let named = |entry: Descriptor| Some((entry.name()?.with_default_tag(), entry));
+        let mut entries: BTreeMap<_, _> = archive.images()?.into_iter().filter_map(named).collect();
+        let mut labelled = BTreeSet::new();
         for (Route { source, .. }, puller) in &self.0 {
-            if let Some(mut entry) = archive.find(source)?
+            let name = source.clone().with_default_tag();
+            if let Some(entry) = entries.get_mut(&name)
                 && entry.annotations.insert(puller.annotation().into(), "true".into()).is_none()
             {
-                archive.set_name(source, &entry)?;
+                labelled.insert(name);
             }
         }
-        Ok(())
+        archive.set_names(entries.into_iter().filter(|(name, _)| labelled.contains(name)))
     }
 }
 

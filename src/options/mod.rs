@@ -6,6 +6,7 @@
 pub(crate) mod addons;
 pub(crate) mod architecture;
 pub(crate) mod duration;
+pub(crate) mod encryption;
 pub(crate) mod image;
 pub(crate) mod mirror;
 pub(crate) mod registry;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use kbake_common::reference::is_registry;
 use kbake_common::transfers::Transfers;
-use kbake_release::Access;
+use kbake_release::{Access, PullThrough};
 
 use super::duration::Time;
 use crate::printer::Printer;
@@ -37,12 +37,8 @@ impl TransferOptions {
 pub(crate) struct AccessOptions {
     #[command(flatten)]
     limits: TransferOptions,
-    /// Use plain HTTP for this registry; one on loopback needs no flag
-    #[arg(long, value_name = "HOST[:PORT]")]
-    plain_http: Vec<Host>,
-    /// Also trust the CA certificates in this PEM file for registries
-    #[arg(long, value_name = "FILE")]
-    registry_ca: Vec<PathBuf>,
+    #[command(flatten)]
+    registries: RegistryAccessOptions,
 }
 
 impl AccessOptions {
@@ -52,8 +48,33 @@ impl AccessOptions {
 
     /// How to reach registries. `create_repositories` lets a push create a missing ECR repository.
     pub(crate) fn access(&self, create_repositories: bool) -> Access {
-        let plain_http = self.plain_http.iter().map(|host| host.name.clone()).collect();
-        Access { plain_http, ca_files: self.registry_ca.clone(), create_repositories }
+        Access { create_repositories, ..self.registries.access() }
+    }
+}
+
+/// How to reach registries.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Transfers")]
+pub(crate) struct RegistryAccessOptions {
+    /// Use plain HTTP for this registry; one on loopback needs no flag
+    #[arg(long, value_name = "HOST[:PORT]")]
+    plain_http: Vec<Host>,
+    /// Also trust the CA certificates in this PEM file for registries
+    #[arg(long, value_name = "FILE")]
+    registry_ca: Vec<PathBuf>,
+    /// Read what is on REGISTRY through a pull-through cache, as in docker.io=cache.example/hub
+    #[arg(long, value_name = "REGISTRY=CACHE")]
+    pull_through: Vec<PullThrough>,
+}
+
+impl RegistryAccessOptions {
+    pub(crate) fn access(&self) -> Access {
+        Access {
+            plain_http: self.plain_http.iter().map(|host| host.name.clone()).collect(),
+            ca_files: self.registry_ca.clone(),
+            create_repositories: false,
+            pull_through: self.pull_through.clone(),
+        }
     }
 }
 

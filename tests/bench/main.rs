@@ -4,6 +4,7 @@
 mod addons;
 #[cfg(feature = "aws")]
 mod amis;
+mod archive;
 mod bakes;
 mod boot;
 mod build;
@@ -26,6 +27,7 @@ fn main() {
         ("addons", addons::run),
         #[cfg(feature = "aws")]
         ("amis", amis::run),
+        ("archive", archive::run),
         ("arm64", bakes::foreign::run),
         ("bake", bakes::native::run),
         ("boot", boot::run),

@@ -1,5 +1,6 @@
 //! An OCI image layout: a folder of blobs under their digests, and an index of named images.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -116,12 +117,24 @@ impl Layout {
 
     /// Lists `image` in the index as `name`, in place of any image that had the name.
     pub fn set_name(&self, name: &Reference, image: &Descriptor) -> Result<()> {
+        self.set_names([(name.clone(), image.clone())])
+    }
+
+    /// Does [`Self::set_name`] for many images, with one reading and one writing of the index.
+    pub fn set_names(
+        &self,
+        named: impl IntoIterator<Item = (Reference, Descriptor)>,
+    ) -> Result<()> {
         // containerd looks an image up by its exact name, in which `latest` is never left out.
-        let name = &name.clone().with_default_tag();
+        let named: HashMap<_, _> =
+            named.into_iter().map(|(name, image)| (name.with_default_tag(), image)).collect();
+        if named.is_empty() {
+            return Ok(());
+        }
         let _lock = lock(&self.folder)?;
         let mut images = self.images()?;
-        images.retain(|image| image.name().as_ref() != Some(name));
-        images.push(image.clone().named(name));
+        images.retain(|image| image.name().is_none_or(|name| !named.contains_key(&name)));
+        images.extend(named.into_iter().map(|(name, image)| image.named(&name)));
         // Sorted, so that the index does not depend on the order in which parallel pulls end.
         images.sort_by_cached_key(Descriptor::name);
         self.write_index(images)

@@ -37,7 +37,8 @@ const NAME_ANNOTATIONS: [&str; 2] =
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Descriptor {
-    /// What kind of content it is.
+    /// What kind of content it is. Some tools leave it out for the blobs of an artifact.
+    #[serde(default)]
     pub media_type: String,
     /// The content's digest.
     pub digest: Digest,
@@ -63,6 +64,12 @@ impl Descriptor {
     pub fn new(media_type: &str, digest: Digest, size: u64) -> Self {
         let (urls, platform, annotations) = Default::default();
         Self { media_type: media_type.to_owned(), digest, size, urls, platform, annotations }
+    }
+
+    /// Whether it is a layer that registries do not hold. Another blob with `urls` only has a second source.
+    pub fn is_foreign(&self) -> bool {
+        let may_stay_out = [".foreign.", ".nondistributable."];
+        !self.urls.is_empty() && may_stay_out.iter().any(|kind| self.media_type.contains(kind))
     }
 
     /// The image's full name in a layout's index. `None` if it has no name, or only a bare tag.
@@ -146,7 +153,7 @@ impl Manifest {
 
     /// The configuration and the layers that travel with the image.
     pub fn blobs(&self) -> impl Iterator<Item = &Descriptor> {
-        [&self.config].into_iter().chain(&self.layers).filter(|blob| blob.urls.is_empty())
+        [&self.config].into_iter().chain(&self.layers).filter(|blob| !blob.is_foreign())
     }
 }
 

@@ -62,6 +62,8 @@ pub(super) struct Copier<'a> {
     /// For each store and blob, the repository that has it. An entry is locked while its blob is
     /// sent, so that other repositories wait and then mount the blob.
     holders: HashMap<(&'a str, Digest), Mutex<Option<String>>>,
+    /// The images that have arrived in an archive, with the names that they are to have there.
+    archived: Mutex<Vec<(Reference, Descriptor)>>,
 }
 
 impl<'a> Copier<'a> {
@@ -79,10 +81,11 @@ impl<'a> Copier<'a> {
         }
         let total = sizes.values().fold(0, |total, &size| size.saturating_add(total));
         let holders = sizes.into_keys().map(|key| (key, Mutex::default())).collect();
-        Self { transfers, meter: Meter::new(transfers.progress(), label, total), holders }
+        let meter = Meter::new(transfers.progress(), label, total);
+        Self { transfers, meter, holders, archived: Mutex::default() }
     }
 
-    /// Copies an image, and gives it its name.
+    /// Copies an image. A registry gets its name at once, and an archive by [`Self::into_archived`].
     pub(super) async fn deliver(
         &self,
         source: &Location,
@@ -90,10 +93,15 @@ impl<'a> Copier<'a> {
         target: &'a Location,
     ) -> Result<()> {
         self.copy(source, image, target, version).await?;
-        match target {
-            Location::Archive(layout, _) => layout.set_name(name, &image.descriptor),
-            Location::Registry(_) => Ok(()),
+        if !target.is_registry() {
+            self.archived.lock().await.push((name.clone(), image.descriptor.clone()));
         }
+        Ok(())
+    }
+
+    /// The names to add to the archive's index, which is written once for all of them.
+    pub(super) fn into_archived(self) -> Vec<(Reference, Descriptor)> {
+        self.archived.into_inner()
     }
 
     /// Copies `image`. In a registry it ends up under `version`, a tag or its digest.

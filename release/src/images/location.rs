@@ -107,14 +107,14 @@ impl Location {
         transfers: &Transfers,
         name: &Reference,
     ) -> Result<Bytes> {
-        let (layout, digests) = match self {
+        let layout = match self {
             Self::Registry(repository) => {
                 let version = name.version();
                 return transfers.retry(|| repository.manifest(&version)).await;
             }
-            Self::Archive(layout, digests) => (layout, digests),
+            Self::Archive(layout, _) => layout,
         };
-        let pinned = name.digest().filter(|pin| digests.values().any(|digest| digest == pin));
+        let pinned = name.digest().filter(|&pin| layout.blob_path(pin).exists());
         let Some(digest) = self.resolve(transfers, name).await?.or(pinned) else {
             fail!("it is not in {}", layout.path().display(); "add it with `kbake mirror --to-archive`");
         };

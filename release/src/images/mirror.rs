@@ -30,13 +30,12 @@ impl Registries {
         let planner = |route| {
             let intent =
                 if is_pushed(route) && !options.dry_run { Intent::Push } else { Intent::Pull };
-            let source =
-                from_archive.clone().unwrap_or_else(|| self.location(&route.source, Intent::Pull));
+            let source = from_archive.clone().map_or_else(|| self.source(&route.source), Ok)?;
             let target =
                 to_archive.clone().unwrap_or_else(|| self.location(&route.destination, intent));
-            Planner { registries: self, route, options, source, target }
+            Ok(Planner { registries: self, route, options, source, target })
         };
-        let planners: Vec<_> = routes.iter().map(planner).collect();
+        let planners = routes.iter().map(planner).collect::<Result<Vec<_>>>()?;
 
         let looking = self.transfers.progress().task("Looking at the images", None);
         let plans = planners
@@ -65,7 +64,11 @@ impl Registries {
             let digest = plan.as_ref().ok().and_then(|plan| plan.digest);
             Mirrored { route: planner.route.clone(), digest, state }
         });
-        Ok(join_all(results).await)
+        let results = join_all(results).await;
+        if let (Some(archive), Some(copier)) = (&options.to_archive, copier) {
+            archive.set_names(copier.into_archived())?;
+        }
+        Ok(results)
     }
 }
 

@@ -21,11 +21,21 @@ use kbake_common::reference::Reference;
 use self::copier::Copier;
 use self::location::Location;
 pub use self::route::{MirrorOptions, Mirrored, Route, State};
-use crate::registry::{Intent, Registries};
+use crate::registry::{Intent, PullThrough, Registries};
 
 impl Registries {
     fn location(&self, name: &Reference, intent: Intent) -> Location {
         Location::Registry(self.repository(name, intent))
+    }
+
+    /// Where to read the source `name`: its pull-through cache, or else its own registry.
+    fn source(&self, name: &Reference) -> Result<Location> {
+        Ok(self.location(&PullThrough::locate(&self.pull_through, name)?, Intent::Pull))
+    }
+
+    /// Like [`Self::digest_of`], but it asks the pull-through cache of `name`, if there is one.
+    pub async fn digest_of_source(&self, name: &Reference) -> Result<Option<Digest>> {
+        self.digest_of(&PullThrough::locate(&self.pull_through, name)?).await
     }
 
     /// The digest that `name` has now, if it is there.
@@ -62,7 +72,7 @@ impl Registries {
         layout: &Layout,
     ) -> Result<Descriptor> {
         let pull = async {
-            let source = self.location(reference, Intent::Pull);
+            let source = self.source(reference)?;
             let root = source.read_named(&self.transfers, reference).await?;
             let root = source.load_below(&self.transfers, root, Some(architecture)).await?;
             let single = root.first_manifest();

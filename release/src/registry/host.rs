@@ -32,11 +32,12 @@ pub(super) struct Host {
 impl Host {
     pub(super) fn new(
         name: &str,
+        login_scope: &str,
         plain_http: bool,
         transfers: &Transfers,
         http: &Arc<Http>,
     ) -> Self {
-        let auth = Auth::new(Login::new(name, transfers), http, plain_http);
+        let auth = Auth::new(Login::new(name, login_scope, transfers), http, plain_http);
         let (name, http) = (name.to_owned(), http.clone());
         Self { name, http, plain_http, base: OnceCell::new(), auth }
     }

@@ -1,7 +1,7 @@
 //! The registries of a run, and redirects from one of them to another.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Context;
 use kbake_common::reference::canonical_registry;
@@ -12,12 +12,15 @@ use reqwest::{Request, Response, StatusCode};
 use url::{Position, Url};
 
 use super::host::Host;
+use crate::auth::paths_with_logins;
 use crate::net::{Http, Stream};
 
 pub(super) struct Hosts {
     transfers: Transfers,
     http: Arc<Http>,
     plain_http: Vec<String>,
+    paths_with_logins: OnceLock<Vec<String>>,
+    /// By the scope of their login, since the tokens of two logins must not mix.
     known: Mutex<HashMap<String, Arc<Host>>>,
 }
 
@@ -27,15 +30,21 @@ impl Hosts {
             transfers: transfers.clone(),
             http: http.into(),
             plain_http,
+            paths_with_logins: OnceLock::new(),
             known: Mutex::default(),
         }
     }
 
-    pub(super) fn get(&self, name: &str) -> Arc<Host> {
+    /// The registry `name`, with the login whose path has the most in common with `repository`.
+    pub(super) fn get(&self, name: &str, repository: &str) -> Arc<Host> {
+        let full = format!("{name}/{repository}/");
+        let paths = self.paths_with_logins.get_or_init(paths_with_logins).iter();
+        let covering = paths.filter(|path| full.starts_with(&format!("{path}/")));
+        let scope = covering.max_by_key(|path| path.len()).map_or(name, String::as_str);
         let mut known = self.known.lock().expect("no holder panics");
-        let host = known.entry(name.to_owned()).or_insert_with(|| {
+        let host = known.entry(scope.to_owned()).or_insert_with(|| {
             let plain = self.plain_http.iter().any(|host| canonical_registry(host) == name);
-            Arc::new(Host::new(name, plain, &self.transfers, &self.http))
+            Arc::new(Host::new(name, scope, plain, &self.transfers, &self.http))
         });
         host.clone()
     }
@@ -58,7 +67,8 @@ impl Hosts {
         let Some(repository) = repository_of(url).filter(|_| is_elsewhere) else {
             return Ok(response);
         };
-        let other = self.get(&canonical_registry(&url[Position::BeforeHost..Position::AfterPort]));
+        let name = canonical_registry(&url[Position::BeforeHost..Position::AfterPort]);
+        let other = self.get(&name, repository);
         other.url("").await?;
         *again.url_mut() = url.clone();
         other.send(&format!("repository:{repository}:pull"), again, None).await

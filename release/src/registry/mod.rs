@@ -5,6 +5,7 @@
 
 mod host;
 mod hosts;
+mod pull_through;
 mod refusal;
 mod repository;
 mod tokens;
@@ -20,11 +21,12 @@ use kbake_common::reference::Reference;
 use kbake_common::transfers::Transfers;
 
 use self::hosts::Hosts;
+pub use self::pull_through::PullThrough;
 pub(crate) use self::repository::{Intent, Repository};
 use crate::net::Http;
 use crate::setting_names::CREATE_REPOSITORIES;
 
-/// How to reach registries, beyond what Docker's `config.json` and the AWS settings say.
+/// How to reach registries, beyond what the stored logins and the AWS settings say.
 #[derive(Debug, Clone, Default)]
 pub struct Access {
     /// Registries that speak plain HTTP. One on loopback need not be named.
@@ -33,11 +35,14 @@ pub struct Access {
     pub ca_files: Vec<PathBuf>,
     /// Whether to create the ECR repositories that are missing.
     pub create_repositories: bool,
+    /// The caches through which sources are read.
+    pub pull_through: Vec<PullThrough>,
 }
 
 /// The registries of one run, with their connections and tokens.
 pub struct Registries {
     pub(crate) transfers: Transfers,
+    pub(crate) pull_through: Vec<PullThrough>,
     hosts: Arc<Hosts>,
     create_repositories: bool,
 }
@@ -45,9 +50,9 @@ pub struct Registries {
 impl Registries {
     /// Reads the CA files, and contacts nothing yet.
     pub fn new(transfers: &Transfers, access: Access) -> Result<Self> {
-        let Access { plain_http, ca_files, create_repositories } = access;
+        let Access { plain_http, ca_files, create_repositories, pull_through } = access;
         let hosts = Hosts::new(transfers, Http::new(transfers, &ca_files)?, plain_http).into();
-        Ok(Self { transfers: transfers.clone(), hosts, create_repositories })
+        Ok(Self { transfers: transfers.clone(), pull_through, hosts, create_repositories })
     }
 
     pub(crate) fn repository(&self, reference: &Reference, intent: Intent) -> Repository {
@@ -56,7 +61,7 @@ impl Registries {
 
     /// Fails if the registry says that the tag of `name` cannot move. Only ECR says so beforehand.
     pub(crate) async fn check_movable(&self, name: &Reference) -> Result<()> {
-        if let Some(ecr) = self.hosts.get(name.registry()).ecr().await
+        if let Some(ecr) = self.hosts.get(name.registry(), name.repository()).ecr().await
             && ecr.has_immutable_tags(name.repository()).await?
         {
             fail!("{name} holds another image, and its tag is immutable"; "{}", refusal::IMMUTABLE);
@@ -77,7 +82,7 @@ impl Registries {
         }
         let mut missing = Vec::new();
         for (registry, names) in wanted {
-            let Some(ecr) = self.hosts.get(registry).ecr().await else { continue };
+            let Some(ecr) = self.hosts.get(registry, "").ecr().await else { continue };
             let look = async {
                 let found = try_join_all(names.iter().map(|name| ecr.has_repository(name))).await?;
                 let absent = names.into_iter().zip(found).filter(|(_, found)| !found);

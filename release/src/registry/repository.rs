@@ -49,7 +49,8 @@ pub(crate) struct Repository {
 
 impl Repository {
     pub(super) fn new(hosts: &Arc<Hosts>, reference: &Reference, intent: Intent) -> Self {
-        let (host, name) = (hosts.get(reference.registry()), reference.repository());
+        let name = reference.repository();
+        let host = hosts.get(reference.registry(), name);
         let actions = match intent {
             Intent::Pull => "pull",
             Intent::Push => "pull,push",
@@ -180,7 +181,8 @@ impl Repository {
         let response = self.send(request, None).await?;
         match response.status() {
             StatusCode::OK => {
-                let size = header_of(&response, CONTENT_LENGTH);
+                // Some proxies give every reply to HEAD the length of its body, which is 0.
+                let size = header_of(&response, CONTENT_LENGTH).filter(|size| *size != "0");
                 Ok(size.is_none_or(|size| size.parse() == Ok(blob.size)))
             }
             StatusCode::NOT_FOUND => Ok(false),

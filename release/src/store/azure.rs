@@ -1,13 +1,16 @@
 //! Azure's block blobs. Azure itself deletes the blocks that are never committed to a blob.
 
+use std::collections::{HashMap, HashSet};
 use std::convert::identity;
+use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use base64::prelude::{BASE64_STANDARD, Engine};
+use kbake_common::digest::Digest;
 use kbake_common::error::find;
-use kbake_common::fail;
 use kbake_common::transfers::Transfers;
+use kbake_common::{fail, reject};
 use reqwest::Method;
 use serde::Deserialize;
 use url::Url;
@@ -27,6 +30,8 @@ pub(super) struct Container {
     rest: Rest,
     name: String,
     url: Url,
+    /// For each blob that has uncommitted blocks, the length of their ids.
+    id_lengths: Mutex<HashMap<String, usize>>,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +63,8 @@ pub(crate) fn blob_call(method: Method, url: Url) -> Call {
 impl Service for Container {
     async fn connect(transfers: &Transfers, name: &str) -> Result<Self> {
         let StorageAccount { rest, url } = StorageAccount::from_environment(transfers)?;
-        Ok(Self { rest, name: name.to_owned(), url: below(&url, [name]) })
+        let id_lengths = Mutex::default();
+        Ok(Self { rest, name: name.to_owned(), url: below(&url, [name]), id_lengths })
     }
 
     fn rest(&self) -> &Rest {
@@ -66,6 +72,7 @@ impl Service for Container {
     }
 
     async fn check(&self, prefix: &str) -> Result<()> {
+        check_name(prefix)?;
         // A shared access signature for a container allows listing it, but not reading its properties.
         let list = blob_call(Method::GET, self.url.clone())
             .query("restype", "container")
@@ -80,6 +87,7 @@ impl Service for Container {
     }
 
     async fn head(&self, name: &str) -> Result<Option<Object>> {
+        check_name(name)?;
         let found = self.rest.send(self.blob(Method::HEAD, name)).await.tolerate(&[404])?;
         found.map(|reply| Object::from_headers(&reply, DIGEST)).transpose()
     }
@@ -100,6 +108,10 @@ impl Service for Container {
         let Some(reply) = found else { return Ok(Vec::new()) };
         let list: BlockList =
             quick_xml::de::from_reader(&*reply.body).context("cannot read the list of blocks")?;
+        let first = list.uncommitted_blocks.blocks.first();
+        if let Some(id) = first.and_then(|block| BASE64_STANDARD.decode(&block.name).ok()) {
+            self.id_lengths.lock().expect("no holder panics").insert(write.name.into(), id.len());
+        }
         let part = |Block { name, size }| {
             let id = String::from_utf8(BASE64_STANDARD.decode(name).ok()?).ok()?;
             Some(StoredPart { id, size, md5: None, written: None })
@@ -109,14 +121,17 @@ impl Service for Container {
 
     async fn put_part(&self, write: &Write<'_>, piece: &Piece) -> Result<()> {
         let call = self.blob(Method::PUT, write.name).query("comp", "block");
-        let call = call.query("blockid", &BASE64_STANDARD.encode(&piece.id));
+        let call = call.query("blockid", &self.block_id(write, piece));
         self.rest.send(with_bytes(call, write, piece)).await.map(drop)
     }
 
     async fn join(&self, write: &Write<'_>, pieces: &[Piece], _: &[StoredPart]) -> Result<bool> {
-        let blocks = pieces
-            .iter()
-            .map(|piece| format!("<Latest>{}</Latest>", BASE64_STANDARD.encode(&piece.id)));
+        let ids = Vec::from_iter(pieces.iter().map(|piece| self.block_id(write, piece)));
+        if ids.iter().collect::<HashSet<_>>().len() < ids.len() {
+            fail!("another tool has left blocks under this name whose ids are too short for this file";
+                "upload an empty file of that name and delete it, which drops those blocks");
+        }
+        let blocks = ids.iter().map(|id| format!("<Latest>{id}</Latest>"));
         let list = format!(
             r#"<?xml version="1.0" encoding="utf-8"?><BlockList>{}</BlockList>"#,
             String::from_iter(blocks)
@@ -129,6 +144,20 @@ impl Service for Container {
 impl Container {
     fn blob(&self, method: Method, name: &str) -> Call {
         blob_call(method, below(&self.url, name.split('/')))
+    }
+
+    /// The id of the block for `piece`, in Base64.
+    ///
+    /// All of a blob's uncommitted blocks must have ids of one length. Another tool's killed upload
+    /// leaves its blocks for a week, so kbake then makes ids of that tool's length.
+    fn block_id(&self, write: &Write<'_>, piece: &Piece) -> String {
+        match self.id_lengths.lock().expect("no holder panics").get(write.name) {
+            Some(&length) if length != piece.id.len() => {
+                let hash = *Digest::of(&piece.id).as_bytes();
+                BASE64_STANDARD.encode(Vec::from_iter(hash.into_iter().cycle().take(length)))
+            }
+            _ => BASE64_STANDARD.encode(&piece.id),
+        }
     }
 
     /// Sends `call`, which gives the blob its content. Returns `false` if the stored blob was not as expected.
@@ -152,6 +181,14 @@ impl Container {
             sent => sent.map(|_| true),
         }
     }
+}
+
+/// Refuses a name that Azure would silently change.
+fn check_name(name: &str) -> Result<()> {
+    if name.contains('\\') {
+        reject!("{name} has a backslash, which Azure would store as a slash"; "give it a name without one");
+    }
+    Ok(())
 }
 
 /// Makes `piece` the body of `call`, with an MD5 for Azure to check.

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use kbake_common::transfers::Transfers;
 use url::Url;
 
+use super::encryption::Encryption;
 use super::folder::Folder;
 use super::{Store, schemes};
 
@@ -23,6 +24,7 @@ enum Target {
         scheme: String,
         bucket: String,
         prefix: String,
+        encryption: Option<Encryption>,
     },
 }
 
@@ -31,10 +33,28 @@ impl Destination {
     pub(crate) async fn connect(&self, transfers: &Transfers) -> Result<Box<dyn Store>> {
         match &self.0 {
             Target::Folder(path) => Ok(Box::new(Folder::new(path))),
-            Target::Bucket { scheme, bucket, prefix } => {
+            #[cfg(feature = "aws")]
+            Target::Bucket { bucket, prefix, encryption: Some(encryption), .. } => {
+                super::s3::connect_encrypted(transfers, bucket, prefix, encryption).await
+            }
+            Target::Bucket { scheme, bucket, prefix, .. } => {
                 let connect = schemes::find(scheme).expect("no other scheme is read");
                 connect(transfers, bucket, prefix).await
             }
+        }
+    }
+
+    /// Whether it is in S3, or in a store that speaks its protocol.
+    pub fn is_s3(&self) -> bool {
+        matches!(&self.0, Target::Bucket { scheme, .. } if scheme == "s3")
+    }
+
+    /// Asks for `wanted` in each write, if the destination [is in S3](Self::is_s3).
+    pub fn encrypt_with(&mut self, wanted: Encryption) {
+        if self.is_s3()
+            && let Target::Bucket { encryption, .. } = &mut self.0
+        {
+            *encryption = Some(wanted);
         }
     }
 
@@ -124,6 +144,7 @@ fn bucket(scheme: &str, text: &str) -> Result<Target> {
         scheme: scheme.to_owned(),
         bucket: bucket.to_owned(),
         prefix: prefix.to_owned(),
+        encryption: None,
     })
 }
 
@@ -136,7 +157,9 @@ impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Target::Folder(path) => path.display().fmt(f),
-            Target::Bucket { scheme, bucket, prefix } => write!(f, "{scheme}://{bucket}/{prefix}"),
+            Target::Bucket { scheme, bucket, prefix, .. } => {
+                write!(f, "{scheme}://{bucket}/{prefix}")
+            }
         }
     }
 }

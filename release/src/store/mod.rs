@@ -8,6 +8,7 @@ pub(crate) mod content;
 #[cfg(feature = "any-cloud")]
 mod content_type;
 pub(crate) mod destination;
+mod encryption;
 mod folder;
 #[cfg(feature = "gce")]
 pub(crate) mod gcs;
@@ -23,4 +24,5 @@ mod schemes;
 mod swift;
 
 pub use self::destination::Destination;
+pub use self::encryption::Encryption;
 pub(crate) use self::interface::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store};

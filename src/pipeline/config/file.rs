@@ -52,7 +52,9 @@ impl Config {
         let mut top: TopKeys = tables[0].parse()?;
         let kubernetes = top.kubernetes.clone();
         top.kubernetes = architecture::fill(&kubernetes, Architecture::HOST);
-        let file = Self { top, kubernetes, upload: upload.parse()?, tables };
+        let mut upload: UploadKeys = upload.parse()?;
+        upload.encryption.apply(&mut upload.destination)?;
+        let file = Self { top, kubernetes, upload, tables };
         file.check(targets)?;
         Ok(file)
     }

@@ -13,6 +13,7 @@ use kbake_release::signing::KeyLocation;
 use super::section::Section;
 use crate::operations::hyperkube;
 use crate::options::addons::EditOptions;
+use crate::options::encryption::EncryptionOptions;
 use crate::options::image::Contents;
 use crate::options::mirror::PartOptions;
 use crate::options::transfers::AccessOptions;
@@ -137,6 +138,8 @@ pub(crate) struct UploadKeys {
     /// Write the version to these files last of all, as in stable-{minor}.txt
     #[arg(long)]
     pub(crate) marker: Vec<String>,
+    #[command(flatten)]
+    pub(crate) encryption: EncryptionOptions,
 }
 
 /// A name that is safe in a file's name, and in a job's id that a CI system passes to a shell.

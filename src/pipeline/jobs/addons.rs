@@ -144,7 +144,7 @@ impl AddonsJob {
             let digest = if copies_all_platforms {
                 look.digest
             } else {
-                context.registries.digest_of(&look.route.source).await?
+                context.registries.digest_of_source(&look.route.source).await?
             };
             pinning.new.tags.extend(digest.map(|digest| (route.source.clone(), digest)));
         }

@@ -54,6 +54,12 @@ impl<S: Service> Store for RestStore<S> {
         if found.size != content.size {
             return Ok(Comparison::Different);
         }
+        // Such an object is as good as absent, and writing it again sends the parts that it lacks.
+        if found.digest == Some(content.digest)
+            && !self.service.has_all_parts(&name, found.size).await?
+        {
+            return Ok(Comparison::Absent);
+        }
         let download = self.service.download(&name, &found);
         let hash = || async {
             object::digest(rest.http.stream(rest.open(&download).await?, found.size)).await

@@ -28,6 +28,11 @@ pub(in crate::store) trait Service: Sized + Send + Sync {
     /// Describes the object `name`, or returns `None` if there is none.
     async fn head(&self, name: &str) -> Result<Option<Object>>;
 
+    /// Whether the object `name` can still be read to its end. Only one that refers to its parts can fail that.
+    async fn has_all_parts(&self, _name: &str, _size: u64) -> Result<bool> {
+        Ok(true)
+    }
+
     /// The request for the bytes of this revision of `object`. It gets 404 or 412 once that is replaced.
     fn download(&self, name: &str, object: &Object) -> Call;
 

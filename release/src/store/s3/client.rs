@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Result;
 use aws_types::sdk_config::RequestChecksumCalculation;
 use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
 use reqwest::header::{CONTENT_LENGTH, ETAG, HeaderMap};
@@ -17,6 +18,7 @@ use super::bucket::{Bucket, Operation};
 use super::headers;
 use crate::auth::aws::{Payload, Refusal};
 use crate::net::{Meter, header_of};
+use crate::setting_names::SSE;
 use crate::store::content::{Body, Content, Part};
 use crate::store::{Comparison, Expect, object};
 
@@ -26,6 +28,8 @@ pub(super) struct S3 {
     prefix: String,
     /// Whether to send S3's checksum headers, which some other stores refuse.
     pub(super) checksums: bool,
+    /// The headers that ask for each new object to be encrypted, if the user wants that.
+    pub(super) encryption: HeaderMap,
     /// Whether the store takes conditions on a write, which is assumed until it refuses one.
     conditions: AtomicBool,
     /// The keys that the first listing did not find, which need no request of their own.
@@ -41,6 +45,7 @@ impl S3 {
             bucket,
             prefix: prefix.to_owned(),
             checksums: setting != Some(RequestChecksumCalculation::WhenRequired),
+            encryption: HeaderMap::new(),
             conditions: true.into(),
             absent: Mutex::default(),
         })
@@ -53,6 +58,18 @@ impl S3 {
 
     pub(super) fn known_absent(&self, key: &str) -> bool {
         self.absent.lock().expect("no holder panics").contains(key)
+    }
+
+    /// Explains the refusal to create an object. S3 does not say which part of a policy denied it.
+    pub(super) fn refused_write(&self, refusal: Refusal) -> Fault {
+        let may_want_header = refusal.code == "AccessDenied" && self.encryption.is_empty();
+        let fault = refusal.into_fault("s3:PutObject");
+        if !may_want_header {
+            return fault;
+        }
+        fault.map(|error| {
+            error.hint(format!("if the bucket's policy demands encryption, ask for it with {SSE}"))
+        })
     }
 
     /// A GET or HEAD of an object that may not be there.

@@ -1,14 +1,14 @@
 //! The headers that describe an object, and those that guard a write.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::Response;
 use reqwest::header::{CACHE_CONTROL, CONTENT_TYPE, HeaderMap, IF_MATCH, IF_NONE_MATCH};
 
 use crate::net::header_of;
-use crate::store::Expect;
 use crate::store::content::{Content, Part};
 use crate::store::content_type::content_type;
+use crate::store::{Encryption, Expect};
 
 /// Holds the digest of the whole object, which S3 itself knows only for a single part.
 pub(super) const DIGEST: &str = "x-amz-meta-sha256";
@@ -21,6 +21,17 @@ pub(super) fn describe(key: &str, content: &Content) -> Result<HeaderMap> {
     headers.insert(DIGEST, content.digest.hex().parse()?);
     if content.mutable {
         headers.insert(CACHE_CONTROL, "no-cache".parse()?);
+    }
+    Ok(headers)
+}
+
+/// The headers that ask for a new object to be encrypted.
+pub(super) fn encryption(Encryption { kind, kms_key }: &Encryption) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    headers.insert("x-amz-server-side-encryption", kind.parse()?);
+    if let Some(key) = kms_key {
+        let key = key.trim().parse().context("the KMS key has a control character")?;
+        headers.insert("x-amz-server-side-encryption-aws-kms-key-id", key);
     }
     Ok(headers)
 }

@@ -20,7 +20,7 @@ use reqwest::header::{ETAG, HeaderMap};
 
 use self::bucket::Operation;
 use self::client::S3;
-use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store};
+use super::{Comparison, Encryption, Expect, LARGEST_SMALL_FILE, SmallFile, Store};
 use crate::net::{Meter, damaged, header_of};
 use crate::store::content::Content;
 
@@ -32,6 +32,17 @@ pub(super) fn connect<'a>(
     Box::pin(async move {
         Ok(Box::new(S3::connect(transfers, bucket, prefix).await?) as Box<dyn Store>)
     })
+}
+
+pub(super) async fn connect_encrypted(
+    transfers: &Transfers,
+    bucket: &str,
+    prefix: &str,
+    encryption: &Encryption,
+) -> Result<Box<dyn Store>> {
+    let mut s3 = S3::connect(transfers, bucket, prefix).await?;
+    s3.encryption = headers::encryption(encryption)?;
+    Ok(Box::new(s3))
 }
 
 #[async_trait]
@@ -83,6 +94,7 @@ impl Store for S3 {
         let key = key.as_str();
         let send = |mut headers: HeaderMap| async move {
             headers.extend(headers::describe(key, content)?);
+            headers.extend(self.encryption.clone());
             let operation = Operation::new(Method::PUT, key, &[]).with(headers, None);
             self.put(operation, &content.body, part, Some(content.digest), meter).await
         };
@@ -100,7 +112,7 @@ impl Store for S3 {
             match self.conditionally(key, &expect, &send).await? {
                 Ok(response) => Ok(headers::confirms(&response, part)),
                 Err(refusal) if refusal.is_overtaken() => Ok(false),
-                Err(refusal) => Err(refusal.into_fault("s3:PutObject")),
+                Err(refusal) => Err(self.refused_write(refusal)),
             }
         };
         self.transfers.retry(attempt).await.inspect(|_| meter.advance(content.size))

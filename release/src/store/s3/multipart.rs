@@ -11,6 +11,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::digest::Digest;
 use md5::Md5;
+use reqwest::header::HeaderValue;
 use sha2::Sha256;
 
 use super::client::S3;
@@ -86,7 +87,12 @@ pub(super) async fn upload(
 /// The stamp for `content`. All stamps have the same length, which tells them from real parts.
 fn stamp(s3: &S3, content: &Content) -> Content {
     let (part_size, checksums) = (content.parts[0].size, u8::from(s3.checksums));
-    Content::of_bytes(format!("kbake upload 1 {} {part_size:020} {checksums}", content.digest))
+    // An upload keeps the encryption that it began with, so a run that wants another starts again.
+    let with_header = |digest: Digest, value: &HeaderValue| {
+        Digest::of([&digest.as_bytes()[..], value.as_bytes()].concat())
+    };
+    let digest = s3.encryption.values().fold(content.digest, with_header);
+    Content::of_bytes(format!("kbake upload 1 {digest} {part_size:020} {checksums}"))
 }
 
 async fn begin<'a>(s3: &'a S3, key: &'a str, content: &Content) -> Result<(Session<'a>, Parts)> {
@@ -107,7 +113,10 @@ async fn resume<'a>(
     for session in Session::unfinished(s3, key).await? {
         let parts = session.parts().await?;
         let Some(last) = parts.values().next_back() else { continue };
-        if is_same(last, &stamp, stamp.parts[0]).await? || is_whole(&parts, content).await? {
+        // Once its stamp is replaced, nothing tells which encryption an upload has.
+        if is_same(last, &stamp, stamp.parts[0]).await?
+            || s3.encryption.is_empty() && is_whole(&parts, content).await?
+        {
             resumed.get_or_insert((session, parts));
         } else if last.size == stamp.size {
             s3.transfers.progress().info(&format!("{key} has changed since its upload began"));

@@ -80,6 +80,7 @@ struct Completed {
 impl<'a> Session<'a> {
     pub(super) async fn begin(s3: &'a S3, key: &'a str, content: &Content) -> Result<Self> {
         let mut headers = headers::describe(key, content)?;
+        headers.extend(s3.encryption.clone());
         if s3.checksums {
             headers.insert("x-amz-checksum-algorithm", "CRC32".parse()?);
         }
@@ -87,7 +88,7 @@ impl<'a> Session<'a> {
             let operation = Operation::new(Method::POST, key, &[("uploads", "")]);
             let reply =
                 s3.bucket.send(operation.with(headers.clone(), Some(Payload::of("")))).await?;
-            let response = reply.map_err(|refusal| refusal.into_fault("s3:PutObject"))?;
+            let response = reply.map_err(|refusal| s3.refused_write(refusal))?;
             s3.bucket.parse::<Begun>(response).await
         };
         Ok(Self { s3, key, id: s3.transfers.retry(attempt).await?.upload_id })

@@ -15,7 +15,7 @@ use crate::random;
 use crate::store::rest::Service;
 use crate::wait::until;
 
-/// A job holds a lock for only two requests. One that stays this long was left by a killed job.
+/// A job holds a lock for only a few requests. One that stays this long was left by a killed job.
 const STALE_AFTER: Duration = Duration::from_mins(1);
 
 impl Container {
@@ -34,8 +34,20 @@ impl Container {
         self.honours_create_only.get_or_try_init(probe).await.copied()
     }
 
+    /// Does `work` while this job holds the lock on the object `name`.
+    pub(super) async fn while_locked<T>(
+        &self,
+        name: &str,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let lock = self.lock(name).await?;
+        let outcome = work.await;
+        self.delete(&lock).await?;
+        outcome
+    }
+
     /// Waits for the lock on the object `name`. Returns the object to delete in order to release it.
-    pub(super) async fn lock(&self, name: &str) -> Result<String> {
+    async fn lock(&self, name: &str) -> Result<String> {
         let lock = format!("{name}.kbake-lock");
         if self.honours_create_only(name).await? {
             self.create_lock(&lock).await?;

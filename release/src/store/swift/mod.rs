@@ -9,6 +9,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 use kbake_common::digest::Digest;
 use kbake_common::fail;
+use kbake_common::size::MIB;
 use kbake_common::transfers::Transfers;
 use reqwest::{Method, StatusCode};
 use serde::Deserialize;
@@ -23,6 +24,9 @@ use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, below};
 
 const DIGEST: &str = "x-object-meta-sha256";
+
+/// kbake stores a file of up to this size in one piece.
+const LARGEST_PLAIN_OBJECT: u64 = 8 * MIB;
 
 pub(super) struct Container {
     rest: Rest,
@@ -80,6 +84,29 @@ impl Service for Container {
         reply.map(|reply| Object::from_headers(&reply, DIGEST)).transpose()
     }
 
+    async fn has_all_parts(&self, name: &str, size: u64) -> Result<bool> {
+        #[derive(Deserialize)]
+        struct Segment {
+            /// `/CONTAINER/OBJECT`
+            name: String,
+        }
+
+        if size <= LARGEST_PLAIN_OBJECT {
+            return Ok(true);
+        }
+        let call = Call::get(self.object_url(name)).query("multipart-manifest", "get");
+        let head = Call::new(Method::HEAD, self.object_url(name));
+        if self.rest.send(head).await?.header("x-static-large-object").is_none() {
+            return Ok(true);
+        }
+        let segments: Vec<Segment> = self.rest.send(call.header("x-newest", true)).await?.json()?;
+        // A listing can still show a part that has been deleted, so each is asked for.
+        let in_container = format!("/{}/", self.name);
+        let names = segments.iter().filter_map(|segment| segment.name.strip_prefix(&in_container));
+        let found = try_join_all(Vec::from_iter(names.map(|name| self.head(name)))).await?;
+        Ok(found.iter().all(Option::is_some))
+    }
+
     fn download(&self, name: &str, object: &Object) -> Call {
         let call = Call::get(self.object_url(name)).header("x-newest", true);
         call.header("if-match", &object.revision)
@@ -123,7 +150,12 @@ impl Service for Container {
         earlier_parts: &[StoredPart],
     ) -> Result<bool> {
         let replaced = self.digest_to_be_replaced(write).await?;
-        let is_written = self.send_if_as_expected(write, self.put_manifest(write, pieces)).await?;
+        let put = self.put_manifest(write, pieces);
+        let is_written = match write.expect {
+            // This job may have adopted old parts, which another is about to delete.
+            Expect::Any => self.while_locked(write.name, put).await?,
+            _ => self.send_if_as_expected(write, put).await?,
+        };
         self.delete_unused_parts(write, earlier_parts, replaced).await?;
         Ok(is_written)
     }
@@ -199,14 +231,11 @@ impl Container {
             Expect::Nothing => None,
             Expect::Revision(revision) => Some(revision),
         };
-        let lock = self.lock(write.name).await?;
         let check_and_send = async {
             let present = self.head(write.name).await?.map(|object| object.revision);
             anyhow::Ok(present.as_ref() == expected && send.await?)
         };
-        let is_written = check_and_send.await;
-        self.delete(&lock).await?;
-        is_written
+        self.while_locked(write.name, check_and_send).await
     }
 
     /// The digest of the object that a forced write is about to replace.
@@ -232,12 +261,17 @@ impl Container {
         if obsolete.is_empty() {
             return Ok(());
         }
-        let Some(present) = self.head(write.name).await?.and_then(|object| object.digest) else {
-            return Ok(());
+        let check_and_delete = async {
+            let Some(present) = self.head(write.name).await?.and_then(|object| object.digest)
+            else {
+                return Ok(());
+            };
+            let unused = obsolete.iter().filter(|part| !part.belongs_to(present));
+            let names = Vec::from_iter(unused.map(|part| write.part_name(&part.id)));
+            try_join_all(Vec::from_iter(names.iter().map(|name| self.delete(name)))).await.map(drop)
         };
-        let unused = obsolete.iter().filter(|part| !part.belongs_to(present));
-        let names = Vec::from_iter(unused.map(|part| write.part_name(&part.id)));
-        try_join_all(Vec::from_iter(names.iter().map(|name| self.delete(name)))).await.map(drop)
+        // A job that joins these parts does so before the check, or finds them gone and fails.
+        self.while_locked(write.name, check_and_delete).await
     }
 
     /// Deletes the object `name`, if it exists.

@@ -2,11 +2,13 @@
 
 mod azure;
 mod azure_versions;
+mod clouds_yaml;
 mod google;
 mod images;
 mod openstack;
 mod released;
 mod safety;
+mod store_quirks;
 mod stores;
 mod trials;
 

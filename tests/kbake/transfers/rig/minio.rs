@@ -28,6 +28,7 @@ impl Minio {
         command
             .args(["server", "--quiet", "--address", &host, "--certs-dir"])
             .args([folder.path().join("certs"), folder.path().join("data")])
+            .env("MINIO_KMS_SECRET_KEY", format!("test-key:{}=", "A".repeat(43)))
             .envs([("MINIO_ROOT_USER", KEY), ("MINIO_ROOT_PASSWORD", SECRET)])
             .envs(["MINIO_UPDATE", "MINIO_BROWSER", "MINIO_CALLHOME_ENABLE"].map(|it| (it, "off")));
         let daemon = Daemon::start(&mut command, &folder.path().join("log"));
@@ -84,9 +85,25 @@ impl Minio {
 
     /// Temporary credentials for `actions` alone, as a `credential_process` prints them.
     pub(crate) fn session(&self, actions: &[&str]) -> Value {
+        self.session_under(&allow(actions))
+    }
+
+    /// The same for everything but a write that does not ask for encryption.
+    pub(crate) fn session_that_must_encrypt(&self) -> Value {
+        let mut policy = allow(&["s3:*"]);
+        policy["Statement"].as_array_mut().unwrap().push(json!({
+            "Effect": "Deny",
+            "Action": ["s3:PutObject"],
+            "Resource": ["arn:aws:s3:::bucket/*"],
+            "Condition": { "Null": { "s3:x-amz-server-side-encryption": ["true"] } },
+        }));
+        self.session_under(&policy)
+    }
+
+    fn session_under(&self, policy: &Value) -> Value {
         let mut curl = self.curl("");
         curl.args(["--aws-sigv4", "aws:amz:us-east-1:sts", "--user", &format!("{KEY}:{SECRET}")]);
-        let policy = escape(&allow(actions).to_string());
+        let policy = escape(&policy.to_string());
         let form = format!("Action=AssumeRole&Version=2011-06-15&Policy={policy}");
         let reply = curl.args(["--data", &form]).succeeds();
         let field = |name| reply.split(&format!("{name}>")).nth(1).unwrap().trim_end_matches("</");

@@ -37,6 +37,9 @@ pub(crate) fn without_settings(command: &mut Command) -> &mut Command {
             command.env_remove(name);
         }
     }
+    for name in ["REGISTRY_AUTH_FILE", "XDG_CONFIG_HOME", "XDG_RUNTIME_DIR"] {
+        command.env_remove(name);
+    }
     isolate(command).env("HOME", scratch().join("no-home")).env_remove("DOCKER_CONFIG")
 }
 

@@ -243,3 +243,33 @@ fn a_second_registry_behind_a_redirect_gets_its_own_login() {
     let is_leak = |shown: &str| shown.ends_with(&basic("first"));
     assert!(second.requests(|it| it.header("authorization").is_some_and(is_leak)).is_empty());
 }
+
+#[test]
+fn podmans_files_are_read_and_a_path_has_its_own_login() {
+    let (from, to) = (Registry::start(), Registry::start());
+    let names = ["team/app:1", "teammate/app:1"];
+    names.iter().for_each(|name| drop(from.seed(name, &[(1, 100)])));
+    let front = Proxy::start(&to.host, |request| {
+        let password = if request.target.starts_with("/v2/team/") { "team's" } else { PASSWORD };
+        if request.header("authorization") == Some(&format!("Basic {}", basic(password))) {
+            return Action::Pass;
+        }
+        Action::Reply(401, vec![r#"WWW-Authenticate: Basic realm="test""#.into()], String::new())
+    });
+    let run = |variable: &str, value: &str, file: &str, registry_key: &str| {
+        let home = folder();
+        let auths = json!({
+            format!("{}{registry_key}", front.host): { "auth": basic(PASSWORD) },
+            format!("{}/team", front.host): { "auth": basic("team's") },
+        });
+        write(home.path().join(file), json!({ "auths": auths }).to_string());
+        let mut command = mirror(&from.host, &names, &front.host);
+        command.env(variable, home.path().join(value)).output().unwrap().status.success()
+    };
+    assert!(run("REGISTRY_AUTH_FILE", "logins", "logins", ""));
+    assert!(run("XDG_RUNTIME_DIR", "", "containers/auth.json", ""));
+    assert!(run("HOME", "", ".config/containers/auth.json", ""));
+    // To Docker a key with any path is a login for the registry, and to Podman it is not.
+    assert!(run("DOCKER_CONFIG", "", "config.json", "/any/"));
+    assert!(!run("XDG_RUNTIME_DIR", "", "containers/auth.json", "/any/"));
+}

@@ -4,6 +4,7 @@ mod archive;
 mod bad_network;
 #[cfg(feature = "aws")]
 mod ecr;
+mod habits;
 mod kubeadm;
 mod logins;
 mod mirror;
@@ -14,6 +15,8 @@ mod referrers;
 mod s3;
 #[cfg(feature = "aws")]
 mod s3_credentials;
+#[cfg(feature = "aws")]
+mod s3_encryption;
 #[cfg(feature = "aws")]
 mod s3_faults;
 #[cfg(feature = "aws")]
