@@ -186,6 +186,20 @@ fn each_region_encrypts_with_its_own_key() {
 }
 
 #[test]
+fn an_ami_that_boots_otherwise_is_refused_with_each_setting_that_differs() {
+    let (aws, sample) = (StandIn::start(), Sample::any());
+    sample.publish(&aws, &[EU]).succeeds();
+    aws.with(EU, |region| {
+        let attributes = &mut region.images.values_mut().next().unwrap().attributes;
+        attributes.insert("BootMode".into(), "legacy-bios".into());
+        attributes.insert("EnaSupport".into(), "false".into());
+    });
+    let both = "which has the boot mode legacy-bios where the image needs uefi-preferred, \
+                and ENA support off where the image needs on\n";
+    sample.publish(&aws, &[EU]).fails(1, &[both]);
+}
+
+#[test]
 fn a_region_that_encrypts_by_default_does_not_pass_that_on() {
     let (aws, sample) = (StandIn::start(), Sample::any());
     aws.with(EU, |region| region.encrypts_by_default = true);

@@ -48,6 +48,32 @@ pub(super) struct BootAttributes {
 }
 
 impl BootAttributes {
+    /// Each attribute that is not as `wanted`, with both values, worded to follow "has".
+    pub(super) fn differences(&self, wanted: &Self) -> Vec<String> {
+        let pairs = self.described().into_iter().zip(wanted.described());
+        let unequal = pairs.filter(|(found, wanted)| found != wanted);
+        unequal
+            .map(|((name, found), (_, wanted))| {
+                format!("{name} {found} where the image needs {wanted}")
+            })
+            .collect()
+    }
+
+    /// Each attribute's name, and its value as EC2 shows it.
+    fn described(&self) -> [(&'static str, &str); 4] {
+        let boot_mode = match (self.bios, self.uefi) {
+            (true, true) => "uefi-preferred",
+            (false, true) => "uefi",
+            (_, false) => "legacy-bios",
+        };
+        [
+            ("the architecture", &self.architecture),
+            ("the boot mode", boot_mode),
+            ("ENA support", if self.ena { "on" } else { "off" }),
+            ("IMDSv2", if self.imdsv2 { "required" } else { "optional" }),
+        ]
+    }
+
     pub(super) fn of(image: &Image) -> Self {
         let hardware = &image.hardware;
         Self {

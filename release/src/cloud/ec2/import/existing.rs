@@ -83,7 +83,7 @@ impl Existing {
     }
 
     /// How `ami` differs from what is `wanted`, worded to follow "which".
-    fn difference(&self, ami: &Ami, wanted: &AmiSpec) -> Option<&'static str> {
+    fn difference(&self, ami: &Ami, wanted: &AmiSpec) -> Option<String> {
         let differs = |key| ami.image.tags.get(key) != wanted.tags.get(key);
         let wants_all_blocks = wanted.tags.get(BLOCKS_TAG).is_some_and(|blocks| blocks == "all");
         // kbake 0.2.0 also allowed BIOS for a signed image, and such an AMI is still reused.
@@ -91,7 +91,7 @@ impl Existing {
             BootAttributes { bios: ami.boot.bios && !wanted.secure_boot, ..ami.boot.clone() };
         let mut snapshots =
             self.snapshots.iter().filter(|snapshot| ami.image.snapshots.contains(&snapshot.id));
-        Some(match () {
+        let difference = match () {
             () if !ami.image.tags.contains_key(label::DIGEST) => "kbake did not make",
             () if ami.image.label().is_none() => "has the tags of a newer kbake",
             () if differs(label::DIGEST) => "has other content",
@@ -100,13 +100,14 @@ impl Existing {
             () if differs(BLOCKS_TAG) && wants_all_blocks => "lacks the free blocks",
             // A copy shows its attributes only once it is available, and is compared again then.
             () if ami.image.is_available() && boot != wanted.boot => {
-                "has another architecture, boot mode, ENA or IMDS setting"
+                return Some(format!("has {}", boot.differences(&wanted.boot).join(", and ")));
             }
             () if snapshots.any(|snapshot| !self.is_encrypted_as(snapshot, wanted)) => {
                 "differs in its encryption"
             }
             () => return None,
-        })
+        };
+        Some(difference.to_owned())
     }
 
     fn is_encrypted_as(&self, snapshot: &Snapshot, wanted: &AmiSpec) -> bool {
