@@ -7,7 +7,7 @@
 //!
 //! | modules | hold |
 //! |---|---|
-//! | `verify`, `diff`, `doctor`, `hyperkube` | the commands other than the bake itself |
+//! | `verify`, `diff`, `doctor`, `hyperkube`, `packages` | the commands other than the bake itself |
 //! | `vm` | running guests under QEMU |
 //! | `image` | the request, the plan, the list of stages and the output folder |
 //! | `stages` | each stage of a bake |
@@ -36,6 +36,7 @@ mod image;
 mod image_archive;
 mod kubernetes;
 mod lock;
+mod packages;
 mod recipe;
 mod sandbox;
 mod saved_images;
@@ -54,6 +55,7 @@ pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
 pub use crate::image::{Baked, Plan, Request, Summary};
 pub use crate::kubernetes::{ResolvedKubernetes, SourceCode, kubeadm_images, resolve_kubernetes};
 pub use crate::lock::{Change, DiskSize, Lock, LockMismatch};
+pub use crate::packages::{PackageQuery, PackageUpdate, UpdateSearch};
 pub use crate::recipe::{Distro, distros};
 pub use crate::sandbox::run_if_sandbox;
 pub use crate::saved_images::unpack_images;

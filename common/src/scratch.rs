@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use crate::error::Advise;
 
 const PREFIX: &str = "kbake-scratch-";
+const SET_TMPDIR: &str = "set TMPDIR to a folder that you can write to";
 
 /// A folder in `TMPDIR` that only its owner can enter, since it may hold secrets.
 ///
@@ -26,11 +27,24 @@ pub struct Scratch {
 impl Scratch {
     /// Makes a folder, and removes those that killed runs have left.
     pub fn new() -> Result<Self> {
-        let parent = std::env::temp_dir();
-        remove_abandoned(&parent);
-        Self::within(&parent)
-            .context("cannot make a temporary folder")
-            .hint("set TMPDIR to a folder that you can write to")
+        Self::create(&std::env::temp_dir())
+    }
+
+    /// Like [`Self::new`], for files as large as a disk.
+    pub fn for_large_files() -> Result<Self> {
+        Self::create(&folder_for_large_files())
+    }
+
+    /// A file that may grow as large as a disk. It has no name, so it goes however kbake ends.
+    pub fn unnamed_file() -> Result<File> {
+        tempfile::tempfile_in(folder_for_large_files())
+            .context("cannot make a temporary file")
+            .hint(SET_TMPDIR)
+    }
+
+    fn create(parent: &Path) -> Result<Self> {
+        remove_abandoned(parent);
+        Self::within(parent).context("cannot make a temporary folder").hint(SET_TMPDIR)
     }
 
     fn within(parent: &Path) -> io::Result<Self> {
@@ -58,6 +72,11 @@ impl Scratch {
     pub fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// `TMPDIR`, or else `/var/tmp`, because many systems keep `/tmp` in memory.
+fn folder_for_large_files() -> PathBuf {
+    std::env::var_os("TMPDIR").filter(|path| !path.is_empty()).unwrap_or("/var/tmp".into()).into()
 }
 
 /// Removes the scratch folders that no run has locked. It skips any that it cannot remove.

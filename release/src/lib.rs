@@ -42,5 +42,7 @@ mod wait;
 
 pub use crate::images::{MirrorOptions, Mirrored, Route, State};
 pub use crate::registry::{Access, PullThrough, Registries};
-pub use crate::store::{Destination, Encryption};
-pub use crate::upload::{Item, Marker, OpenStore, Sent, Status, Upload, upload, upload_checked};
+pub use crate::store::{Comparison, Destination, Encryption, StoredFile};
+pub use crate::upload::{
+    CopyOptions, Item, Marker, OpenStore, Sent, Status, Upload, upload, upload_checked,
+};

@@ -1,6 +1,6 @@
 //! Azure's flags, which are also the keys of its table.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use kbake_bake::Format;
 use kbake_common::transfers::Transfers;
 use kbake_release::cloud::{self, Images, Publication};
@@ -8,6 +8,7 @@ use kbake_release::cloud::{self, Images, Publication};
 use super::interface::{Cloud, CloudFlags, Example};
 use super::key_value::{KeyValue, to_map};
 use crate::options::transfers::TransferOptions;
+use crate::pipeline::target::MachineImage;
 
 pub(crate) struct Azure;
 
@@ -95,6 +96,20 @@ impl Cloud for Azure {
 
     fn images(settings: &Self::Settings, transfers: &Transfers) -> Result<Images> {
         settings.images(transfers)
+    }
+
+    fn flags_of(image: &MachineImage) -> Result<(PlaceFlags, ImageFlags)> {
+        // The id starts with /subscriptions/ID/resourceGroups/NAME.
+        let ["", _, subscription, _, group, ..] = Vec::from_iter(image.id.split('/'))[..] else {
+            bail!("that is not the id of a version in a gallery");
+        };
+        let place = PlaceFlags {
+            subscription: Some(subscription.to_owned()),
+            resource_group: group.to_owned(),
+            gallery: image.region.clone(),
+        };
+        let exclude_from_latest = image.parameter.is_none();
+        Ok((place, ImageFlags { exclude_from_latest, ..ImageFlags::default() }))
     }
 
     fn claims(settings: &Self::Settings) -> Vec<String> {

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use super::interface::{Cloud, CloudFlags, Example, TransferFlags, cell, state_cell};
 use crate::options::duration::{Age, Time};
+use crate::pipeline::target::MachineImage;
 use crate::printer::{Printer, table};
 
 /// A block upload is many short requests, so it needs more of them at once and a shorter timeout than a file.
@@ -158,6 +159,12 @@ impl Cloud for Ec2 {
 
     fn images(settings: &ec2::Ec2, transfers: &Transfers) -> Result<Images> {
         settings.images(transfers)
+    }
+
+    fn flags_of(image: &MachineImage) -> Result<(PlaceFlags, ImageFlags)> {
+        let place = PlaceFlags { region: vec![image.region.parse()?], profile: Vec::new() };
+        let ssm_parameter = image.parameter.as_deref().map(str::parse).transpose()?;
+        Ok((place, ImageFlags { ssm_parameter, ..ImageFlags::default() }))
     }
 
     fn claims(settings: &ec2::Ec2) -> Vec<String> {

@@ -8,6 +8,7 @@ use kbake_release::cloud::{self, Images, Publication};
 use super::interface::{Cloud, CloudFlags, Example};
 use super::key_value::{KeyValue, to_map};
 use crate::options::transfers::TransferOptions;
+use crate::pipeline::target::MachineImage;
 
 pub(crate) struct Gce;
 
@@ -97,6 +98,11 @@ impl Cloud for Gce {
 
     fn images(settings: &Self::Settings, transfers: &Transfers) -> Result<Images> {
         settings.images(transfers)
+    }
+
+    fn flags_of(image: &MachineImage) -> Result<(PlaceFlags, ImageFlags)> {
+        let place = PlaceFlags { project: Some(image.region.clone()) };
+        Ok((place, ImageFlags { family: image.parameter.clone(), ..ImageFlags::default() }))
     }
 
     fn claims(settings: &Self::Settings) -> Vec<String> {

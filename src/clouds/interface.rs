@@ -11,6 +11,7 @@ use kbake_release::cloud::{
 use serde_json::{Value, json};
 
 use crate::options::transfers::TransferOptions;
+use crate::pipeline::target::MachineImage;
 use crate::printer::{Printer, table};
 
 /// A cloud as the command line and `kbake.toml` present it.
@@ -46,6 +47,9 @@ pub(crate) trait Cloud: Sized + 'static {
     fn settings(flags: CloudFlags<'_, Self>) -> Result<Self::Settings>;
 
     fn images(settings: &Self::Settings, transfers: &Transfers) -> Result<Images>;
+
+    /// The flags that lead to the place of an image in `release.json`, and that name its pointer.
+    fn flags_of(image: &MachineImage) -> Result<(Self::PlaceFlags, Self::ImageFlags)>;
 
     /// The names and pointers that only one image of a release may use, each worded for a message.
     fn claims(settings: &Self::Settings) -> Vec<String>;

@@ -16,8 +16,11 @@ pub(crate) mod openstack;
 #[cfg(feature = "any-cloud")]
 pub(crate) mod publish_flags;
 #[cfg(feature = "any-cloud")]
+mod recorded_image;
+#[cfg(feature = "any-cloud")]
 mod release_job;
 
+use crate::pipeline::config::Section;
 use crate::pipeline::target::TargetKind;
 
 /// Every cloud that `kbake.toml` can have a table for, including those that this build leaves out.
@@ -39,3 +42,8 @@ pub(crate) static ALL: &[TargetKind] = &[
     #[cfg(not(feature = "azure"))]
     TargetKind::lacking("azure", "azure", "azure"),
 ];
+
+/// The clouds' tables.
+pub(crate) fn sections() -> Vec<Section> {
+    ALL.iter().map(|kind| kind.section).collect()
+}

@@ -8,6 +8,7 @@ use kbake_release::cloud::{self, Images, Publication};
 use super::interface::{Cloud, CloudFlags, Example};
 use super::key_value::{KeyValue, to_map};
 use crate::options::transfers::TransferOptions;
+use crate::pipeline::target::MachineImage;
 
 pub(crate) struct OpenStack;
 
@@ -107,6 +108,13 @@ impl Cloud for OpenStack {
 
     fn images(settings: &Self::Settings, transfers: &Transfers) -> Result<Images> {
         settings.images(transfers)
+    }
+
+    fn flags_of(image: &MachineImage) -> Result<(PlaceFlags, ImageFlags)> {
+        // The place is called `default` where neither the user nor the credentials named a region.
+        let region = Vec::from_iter(Some(image.region.clone()).filter(|name| name != "default"));
+        let flags = ImageFlags { pointer: image.parameter.clone(), ..ImageFlags::default() };
+        Ok((PlaceFlags { cloud: None, region }, flags))
     }
 
     fn claims(settings: &Self::Settings) -> Vec<String> {

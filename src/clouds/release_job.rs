@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::interface::{Cloud, TransferFlags};
 use super::publish_flags::PublishFlags;
+use super::recorded_image::locate;
 use crate::pipeline::config::{ANY_VERSION, Section, Table, version_placeholders};
 use crate::pipeline::first_of;
 use crate::pipeline::target::{ImageId, MachineImage, Target, TargetKind};
@@ -20,7 +21,7 @@ use crate::printer::Printer;
 pub(super) const fn kind<C: Cloud>() -> TargetKind {
     let section =
         Section { required: C::REQUIRED_KEYS, ..Section::of::<Keys<C>>(C::NAME, C::ABOUT) };
-    TargetKind { section, key: C::RESULT_NAME, noun: C::NOUN, open: open::<C> }
+    TargetKind { section, key: C::RESULT_NAME, noun: C::NOUN, open: open::<C>, locate: locate::<C> }
 }
 
 /// The keys of a cloud's table.
@@ -74,6 +75,11 @@ impl<C: Cloud> CloudTarget<C> {
         C::images(&self.flags(image)?.settings()?, &self.transfers)
     }
 
+    async fn options(&self, image: &ImageId, folder: &Path, rollback: bool) -> Result<Publish> {
+        let options = self.flags(image)?.open_image(folder, rollback, &self.printer).await?;
+        Ok(Publish { release_name: Some(image.name.clone()), ..options })
+    }
+
     /// Reads what [`Target::publish`] has put into a receipt.
     fn parse(published: &Value) -> Result<Publication> {
         Ok(serde_json::from_value::<C::ResultFile>(published.clone())?.into())
@@ -90,9 +96,13 @@ impl<C: Cloud> Target for CloudTarget<C> {
         self.images(image)?.check_access().await
     }
 
+    async fn needs_disk(&self, image: &ImageId, folder: &Path, rollback: bool) -> Result<bool> {
+        let options = self.options(image, folder, rollback).await?;
+        self.images(image)?.needs_disk(&options).await
+    }
+
     async fn publish(&self, image: &ImageId, folder: &Path, rollback: bool) -> Result<Value> {
-        let options = self.flags(image)?.open_image(folder, rollback, &self.printer).await?;
-        let options = Publish { release_name: Some(image.name.clone()), ..options };
+        let options = self.options(image, folder, rollback).await?;
         let mut publication = self.images(image)?.publish(&options).await?;
         first_of(publication.failures())?;
         // A rerun must write the same receipt, so it says what exists and not what this run did.

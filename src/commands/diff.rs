@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::Outcome;
 use crate::pipeline::Changes;
+use crate::pipeline::builds::image::ImageFolder;
 use crate::printer::{Printer, count, table};
 
 /// Show the versions, packages and files that differ between two images or two locks
@@ -25,16 +26,16 @@ Examples:
   kbake diff out/old out/node --no-files --json
   kbake diff old.lock kbake.lock")]
 pub(crate) struct Args {
-    /// A folder that `kbake image` wrote, a kbake.lock or a release.lock
+    /// A folder that `kbake image` wrote, a build's image as s3://BUCKET/PREFIX/VERSION/BUILD/images/NAME, a kbake.lock or a release.lock
     before: PathBuf,
-    /// A second folder or lock, of the same kind
+    /// A second image or lock, of the same kind
     after: PathBuf,
     /// Compare only the versions and packages, which is much quicker
     #[arg(long)]
     no_files: bool,
 }
 
-pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
+pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let is_lock = |path: &Path| path.exists() && !path.is_dir();
     let difference = if is_lock(&args.before) || is_lock(&args.after) {
         let (before, after) = (LockFile::read(&args.before)?, LockFile::read(&args.after)?);
@@ -46,8 +47,10 @@ pub(super) fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         let before = Lock::parse(&before.bytes, &before.path)?;
         Difference::of_locks(&before, &Lock::parse(&after.bytes, &after.path)?)
     } else {
+        let before = ImageFolder::open(&args.before, printer).await?;
+        let after = ImageFolder::open(&args.after, printer).await?;
         let _task = printer.task("Reading the disks", None);
-        Difference::between(&args.before, &args.after, !args.no_files)?
+        Difference::between(before.path(), after.path(), !args.no_files)?
     };
     printer.result(&difference, describe(&difference))?;
     printer.info(&summary(&difference));

@@ -1,6 +1,7 @@
 //! The commands. Each has a module of its own, except that the four clouds share one.
 
 mod addons;
+mod builds;
 mod cache;
 #[cfg(feature = "any-cloud")]
 mod cloud;
@@ -48,6 +49,7 @@ pub(crate) enum Command {
     #[cfg(feature = "azure")]
     Azure(Box<cloud::Args<crate::clouds::azure::Azure>>),
     Release(release::Args),
+    Builds(Box<builds::Args>),
     Init(init::Args),
     Distros(distros::Args),
     Doctor(doctor::Args),
@@ -62,14 +64,15 @@ impl Command {
         definition: fn() -> clap::Command,
         printer: &Printer,
     ) -> Result<Outcome> {
-        setting::spell_with(match self {
+        setting::spell_with(match &self {
             Self::Release(_) => release::spell,
+            Self::Builds(args) if args.has_config() => release::spell,
             _ => |name| format!("--{name}"),
         });
         match self {
             Self::Image(args) => interruptible(image::run(*args, printer)),
             Self::Verify(args) => interruptible(verify::run(args, printer)),
-            Self::Diff(args) => diff::run(args, printer),
+            Self::Diff(args) => interruptible(diff::run(args, printer)),
             Self::Addons(args) => interruptible(addons::run(args, printer)),
             Self::Mirror(args) => interruptible(mirror::run(args, printer)),
             Self::Hyperkube(args) => interruptible(hyperkube::run(args, printer)),
@@ -83,6 +86,7 @@ impl Command {
             #[cfg(feature = "azure")]
             Self::Azure(args) => interruptible(cloud::run(*args, printer)),
             Self::Release(args) => interruptible(release::run(args, printer)),
+            Self::Builds(args) => interruptible(builds::run(*args, printer)),
             Self::Init(args) => init::run(args, printer),
             Self::Distros(_) => distros::run(printer),
             Self::Doctor(args) => interruptible(doctor::run(args, printer)),

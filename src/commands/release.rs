@@ -4,16 +4,15 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use futures_util::future::try_join_all;
-use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
 use serde_json::json;
 
 use super::Outcome;
 use crate::clouds;
 use crate::options::release::RunOptions;
-use crate::pipeline::config::{self, Config, Section};
+use crate::pipeline::config::{self, Config};
 use crate::pipeline::schedule::{self, JobResult};
 use crate::pipeline::{Context, Plan, State, finish, record};
 use crate::printer::{Printer, table};
@@ -38,31 +37,22 @@ pub(crate) struct Args {
     schema: bool,
 }
 
-fn target_sections() -> Vec<Section> {
-    clouds::ALL.iter().map(|kind| kind.section).collect()
-}
-
 /// How messages of `kbake release` write the setting `name`: as a key of kbake.toml, or else as a
 /// flag.
 pub(super) fn spell(name: &str) -> String {
     static KEYS: LazyLock<HashSet<String>> =
-        LazyLock::new(|| config::key_names(&target_sections()));
+        LazyLock::new(|| config::key_names(&clouds::sections()));
     if KEYS.contains(name) { format!("`{name}`") } else { format!("--{name}") }
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     if args.schema {
-        printer.write(format!("{:#}\n", config::schema(&target_sections())).as_bytes())?;
+        printer.write(format!("{:#}\n", config::schema(&clouds::sections())).as_bytes())?;
         return Ok(Outcome::Success);
     }
     let options = &args.run;
-    let config = Config::load(&options.file, &target_sections())?;
-    let home = options.file.parent().unwrap_or(Path::new(""));
-    // Change folder, rather than rewrite each path: keys such as `distro` can hold either a name or
-    // a path.
-    std::env::set_current_dir(Path::new(".").join(home))
-        .with_context(|| format!("cannot enter {}", home.display()))
-        .invalid()?;
+    let config = Config::load(&options.file, &clouds::sections())?;
+    let home = config::enter_folder_of(&options.file)?;
 
     let context = Context::new(config, clouds::ALL, options, printer)?;
     let plan = Plan::new(context, options).await?;

@@ -11,6 +11,7 @@ use super::Outcome;
 use crate::operations::verify_record::VerifyRecord;
 use crate::operations::{cluster, junit};
 use crate::options::verify::VerifyOptions;
+use crate::pipeline::builds::image::ImageFolder;
 use crate::printer::{Printer, table};
 
 /// Verify an image: check that its disk has no password or machine identity, then boot it twice under QEMU
@@ -23,7 +24,7 @@ Examples:
   kbake verify out/trixie-v1.32.3-amd64 --firmware uefi --junit verify.xml
   kbake verify out/node --cluster --addon manifests/ --images images")]
 pub(crate) struct Args {
-    /// A folder that `kbake image` wrote
+    /// A folder that `kbake image` wrote, or a build's image as s3://BUCKET/PREFIX/VERSION/BUILD/images/NAME
     image_dir: PathBuf,
     /// Also write the checks to this file as JUnit XML
     #[arg(long, value_name = "FILE")]
@@ -37,11 +38,12 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     args.junit.as_deref().map(AtomicFile::create).transpose().invalid()?;
 
     let verification = cluster::read_verification(&args.options, printer)?;
-    let verdict = verification.run(&args.image_dir, printer).await;
+    let image = ImageFolder::open(&args.image_dir, printer).await?;
+    let verdict = verification.run(image.path(), printer).await;
     let verdict = verdict.map_err(|error| {
         cluster::advise(error, verification.cluster.as_ref(), "--images images")
     })?;
-    VerifyRecord::update(&args.image_dir, &verdict, verification.cluster.is_some(), printer);
+    VerifyRecord::update(image.path(), &verdict, verification.cluster.is_some(), printer);
     printer.result(&verdict, describe(&verdict))?;
     if let Some(path) = &args.junit {
         atomic::write(path, junit::render(&args.image_dir.to_string_lossy(), &verdict.checks))?;

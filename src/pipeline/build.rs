@@ -1,10 +1,12 @@
 //! The build that a run publishes: its lock, its id, and its folders and markers at a destination.
 
 use anyhow::Result;
-use kbake_release::Marker;
+use kbake_common::{fail, privacy};
+use kbake_release::{Marker, OpenStore};
 
 use super::context::Context;
 use super::lock::{BuildId, ReleaseLock};
+use super::setting_names::ROLLBACK;
 use super::target::ImageId;
 
 pub(crate) struct Build {
@@ -53,4 +55,22 @@ impl Build {
 /// The file that names the current build of `version`.
 pub(super) fn build_marker(version: &str) -> String {
     format!("{version}/build.txt")
+}
+
+/// Makes `id` the current build of `version` in `store`. Only `rollback` lets it replace a newer one.
+pub(super) async fn point_at_build(
+    store: &OpenStore,
+    version: &str,
+    id: BuildId,
+    rollback: bool,
+    dry_run: bool,
+) -> Result<()> {
+    let may_replace = |current: &str| match current.trim().parse::<BuildId>() {
+        _ if rollback => Ok(()),
+        Ok(current) if current.time <= id.time => Ok(()),
+        Ok(current) => fail!("it says {current}, which is newer than {id}";
+            "use the newer build, or {ROLLBACK} to go back to this one"),
+        Err(_) => fail!("it holds no build to compare with"; "{ROLLBACK} replaces it anyway"),
+    };
+    store.put(&build_marker(version), &id.to_string(), privacy::PUBLIC, dry_run, may_replace).await
 }

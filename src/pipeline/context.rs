@@ -15,7 +15,7 @@ use kbake_release::{
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::config::Config;
-use super::target::{Target, TargetKind};
+use super::target::{TargetKind, Targets, open_targets};
 use crate::options::release::RunOptions;
 use crate::printer::Printer;
 
@@ -31,7 +31,7 @@ pub(crate) struct Context {
     /// Every cloud that kbake knows.
     pub(super) target_kinds: &'static [TargetKind],
     /// The clouds that `kbake.toml` has a table for.
-    pub(super) targets: Vec<(&'static TargetKind, Box<dyn Target>)>,
+    pub(super) targets: Targets,
     /// The destinations. The list is empty until [`Context::open_stores`] has run.
     pub(super) stores: Vec<OpenStore>,
     /// The key that `finish` signs with. It is `None` until the plan has opened it.
@@ -49,12 +49,7 @@ impl Context {
         options: &RunOptions,
         printer: &Printer,
     ) -> Result<Self> {
-        let mut targets = Vec::new();
-        for kind in target_kinds {
-            if let Some(table) = config.find(kind.section.name) {
-                targets.push((kind, (kind.open)(table, printer)?));
-            }
-        }
+        let targets = open_targets(&config, target_kinds, printer)?;
         let transfers = config.top.access.transfers(printer);
         let access = config.top.access.access(config.top.create_repositories);
         Ok(Self {
@@ -125,17 +120,25 @@ impl Context {
         routes: &[Route],
         options: MirrorOptions,
     ) -> Result<Vec<Mirrored>> {
-        if routes.is_empty() {
-            return Ok(Vec::new());
-        }
-        let options = MirrorOptions { force: self.force, ..options };
-        let images = self.registries.mirror(routes, &options).await?;
-        first_of(images.iter().filter_map(|image| match &image.state {
-            kbake_release::State::Failed(report) => Some(report),
-            _ => None,
-        }))?;
-        Ok(images)
+        mirror_all(&self.registries, routes, &MirrorOptions { force: self.force, ..options }).await
     }
+}
+
+/// Copies container images, and fails if any copy does.
+pub(super) async fn mirror_all(
+    registries: &Registries,
+    routes: &[Route],
+    options: &MirrorOptions,
+) -> Result<Vec<Mirrored>> {
+    if routes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let images = registries.mirror(routes, options).await?;
+    first_of(images.iter().filter_map(|image| match &image.state {
+        kbake_release::State::Failed(report) => Some(report),
+        _ => None,
+    }))?;
+    Ok(images)
 }
 
 /// Fails with the first of `failures`, and says how many more there are. Succeeds if there are

@@ -3,17 +3,18 @@
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
+use kbake_common::digest::Digest;
 use kbake_common::progress::Progress;
 use kbake_common::scratch::Scratch;
 use kbake_common::{atomic, caller, fail, privacy};
-use kbake_release::{MirrorOptions, Route};
+use kbake_release::{Item, MirrorOptions, Route};
 
-use super::build::{Build, build_marker};
+use super::build::{Build, point_at_build};
 use super::jobs::Job;
-use super::lock::{self, BuildId};
+use super::lock;
 use super::receipt::{Lookup, Receipt};
 use super::record::{self, Record};
-use super::setting_names::{ONLY, ROLLBACK};
+use super::setting_names::ONLY;
 use super::{previous, signatures, stored};
 
 pub(crate) const ID: &str = "finish";
@@ -44,18 +45,19 @@ pub(super) async fn run(build: &Build, receipts: &[Receipt]) -> Result<()> {
     check_markers(build).await?;
     point_at_images(build, receipts, true).await?;
     move_tags(build, receipts, true).await?;
+    try_join_all(receipts.iter().map(|receipt| receipt.check_stored(build))).await?;
     publish_record(build, receipts).await?;
 
     // Move the tags first: most registries reveal that a tag is immutable only when it is pushed.
     move_tags(build, receipts, false).await?;
-    point_at_build(build, false).await?;
+    move_build_markers(build, false).await?;
     point_at_images(build, receipts, false).await?;
     move_markers(build, false).await
 }
 
 /// Fails if `build.txt` or a marker names a newer build or version than this one.
 pub(super) async fn check_markers(build: &Build) -> Result<()> {
-    tokio::try_join!(point_at_build(build, true), move_markers(build, true)).map(drop)
+    tokio::try_join!(move_build_markers(build, true), move_markers(build, true)).map(drop)
 }
 
 async fn move_tags(build: &Build, receipts: &[Receipt], dry_run: bool) -> Result<()> {
@@ -79,22 +81,12 @@ async fn point_at_images(build: &Build, receipts: &[Receipt], dry_run: bool) -> 
     try_join_all(moves).await.map(drop)
 }
 
-async fn point_at_build(build: &Build, dry_run: bool) -> Result<()> {
-    let id = build.id();
-    let may_replace = |current: &str| match current.trim().parse::<BuildId>() {
-        _ if build.context.rollback => Ok(()),
-        Ok(current) if current.time <= id.time => Ok(()),
-        Ok(current) => fail!("it says {current}, which is newer than {id}";
-            "use the newer {}, or {ROLLBACK} to go back to this build", lock::FILE),
-        Err(_) => fail!("it holds no build to compare with"; "{ROLLBACK} replaces it anyway"),
-    };
-    let text = id.to_string();
-    for key in build.versions().map(build_marker) {
+async fn move_build_markers(build: &Build, dry_run: bool) -> Result<()> {
+    let (id, rollback) = (build.id(), build.context.rollback);
+    for version in build.versions() {
         let stores = build.context.stores.iter();
-        try_join_all(
-            stores.map(|store| store.put(&key, &text, privacy::PUBLIC, dry_run, may_replace)),
-        )
-        .await?;
+        try_join_all(stores.map(|store| point_at_build(store, version, id, rollback, dry_run)))
+            .await?;
     }
     Ok(())
 }
@@ -122,7 +114,7 @@ fn record_readers(build: &Build, receipts: &[Receipt]) -> Result<u32> {
 }
 
 async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
-    let record = Record::new(build, receipts, previous::find(build).await?)?;
+    let mut record = Record::new(build, receipts, previous::find(build).await?)?;
     if let Some(changes) = record.changes.as_ref().filter(|changes| !changes.is_empty()) {
         let tables = changes.tables();
         build.context.printer.info(&format!(
@@ -137,9 +129,14 @@ async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
     let staged = Scratch::new()?;
     let readers = record_readers(build, receipts)?;
     let lock_text = stored::render(&build.lock)?;
-    atomic::write_restricted(&staged.path().join(lock::FILE), lock_text, readers)?;
+    atomic::write_restricted(&staged.path().join(lock::FILE), &lock_text, readers)?;
+    let notes = record.notes();
+    for (name, text) in [(lock::FILE, &lock_text), (record::NOTES, &notes)] {
+        let key = format!("{}/{name}", build.folder());
+        record.documents.push(Item { key, size: text.len() as u64, digest: Digest::of(text) });
+    }
     caller::create_folder(folder)?;
-    let texts = [(record::JSON, stored::render(&record)?), (record::NOTES, record.notes())];
+    let texts = [(record::JSON, stored::render(&record)?), (record::NOTES, notes)];
     for (name, text) in &texts {
         atomic::write_restricted(&staged.path().join(name), text, readers)?;
     }

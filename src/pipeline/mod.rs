@@ -6,9 +6,12 @@
 //! build, adds the [`signatures`] and the [`provenance`], and moves the pointers. Each cloud
 //! implements [`target`].
 //!
+//! [`builds`] works on what a release has published.
+//!
 //! docs/glossary.md defines build, marker, pointer and receipt.
 
 mod build;
+pub(crate) mod builds;
 mod changes;
 pub(crate) mod config;
 mod context;

@@ -17,6 +17,7 @@ use super::context::Context;
 use super::jobs::{self, Job, Pinning};
 use super::lock::{self, BuildId, Pins, ReleaseLock, UPDATE_HINT};
 use super::setting_names::{ONLY, PLAN};
+use super::target::check_claims;
 use super::{finish, signatures, stored, versions};
 use crate::options::release::{RunOptions, Update};
 
@@ -58,7 +59,7 @@ impl Plan {
         others.retain(|(version, _)| update.is_some() || kept.other_versions.contains(version));
         let mut jobs = jobs::list(&context.config, &versions, &others)?;
         check_ids(&jobs, options.only.as_deref())?;
-        check_claims(&context, &jobs)?;
+        check_claims(&context.targets, &Vec::from_iter(jobs.iter().filter_map(Job::image)))?;
 
         let old_build = old.as_ref().map(|old| old.build);
         let (build, readers) = if let (Some(lock), None) = (old.clone(), update) {
@@ -176,20 +177,4 @@ fn check_ids(jobs: &[Job], only: Option<&str>) -> Result<()> {
         Some(near) => reject!("there is no job {unknown:?}"; "did you mean {near}?"),
         None => reject!("there is no job {unknown:?}"; "the jobs are {}", ids.join(", ")),
     }
-}
-
-/// Fails if two images would get the same name or the same pointer in a cloud.
-fn check_claims(context: &Context, jobs: &[Job]) -> Result<()> {
-    for (kind, target) in &context.targets {
-        let mut taken = HashMap::new();
-        for (id, image) in jobs.iter().filter_map(|job| Some((&job.id, job.image()?))) {
-            for claim in target.claims(&image)? {
-                if let Some(first) = taken.insert(claim.clone(), id) {
-                    reject!("{first} and {id} would both have the {claim}";
-                        "tell them apart in {} with {{name}}, and {{minor}} or {{version}}", kind.section.title());
-                }
-            }
-        }
-    }
-    Ok(())
 }

@@ -7,6 +7,7 @@ use anyhow::Result;
 use futures_util::future::try_join_all;
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
+use kbake_common::fail;
 use kbake_common::reference::Reference;
 use kbake_release::Item;
 use serde::{Deserialize, Serialize};
@@ -93,6 +94,19 @@ impl Receipt {
         });
         try_join_all(puts).await?;
         Ok(receipt)
+    }
+
+    /// Fails if the receipt has gone since it was read or left. `kbake builds prune` removes the
+    /// receipts of an abandoned build first, and may have done so while this run was resuming it.
+    pub(super) async fn check_stored(&self, build: &Build) -> Result<()> {
+        let key = key(build, &self.job);
+        for store in &build.context.stores {
+            if store.read(&key).await?.is_none() {
+                fail!("{} was removed during this run, so no pointer has moved", store.destination().locate(&key);
+                    "run again, to publish what is missing");
+            }
+        }
+        Ok(())
     }
 
     /// Reads the job's receipt, and checks that everything that it lists is still published.

@@ -1,11 +1,12 @@
 //! `release.json`, with every output's digest and place, and `release.md` for the release notes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::size::Size;
+use kbake_release::Item;
 use serde::Serialize;
 
 use super::build::{Build, build_marker};
@@ -26,6 +27,8 @@ pub(super) struct Record<'a> {
     destinations: Vec<String>,
     images: Vec<&'a NodeImage>,
     files: Vec<File<'a>>,
+    /// `release.lock` and `release.md`, so that the record's signature covers them too.
+    pub(super) documents: Vec<Item>,
     containers: Vec<&'a Container>,
     /// The machine images by their cloud's key. A cloud that is not used has an empty list.
     #[serde(flatten)]
@@ -72,6 +75,7 @@ impl<'a> Record<'a> {
             destinations: destinations.iter().map(ToString::to_string).collect(),
             images: Vec::new(),
             files: Vec::new(),
+            documents: Vec::new(),
             containers: Vec::new(),
             machine_images: target_kinds.iter().map(|kind| (kind.key, Vec::new())).collect(),
             target_kinds,
@@ -81,12 +85,16 @@ impl<'a> Record<'a> {
         };
         let of_builds = build.versions().map(|it| marker(build_marker(it), build.id().to_string()));
         record.markers.extend(of_builds);
+        let mut listed = BTreeSet::new();
         for Receipt { job, outputs, .. } in receipts {
             record.images.extend(&outputs.image);
-            record.containers.extend(&outputs.containers);
+            // The addons of two versions of Kubernetes can have the same image.
+            record
+                .containers
+                .extend(outputs.containers.iter().filter(|it| listed.insert(&it.name)));
             for Published { kind, target, image, value } in outputs.published(build) {
-                let listed = record.machine_images.entry(kind.key).or_default();
-                listed.extend(target.list(&image, value)?);
+                let in_cloud = record.machine_images.entry(kind.key).or_default();
+                in_cloud.extend(target.list(&image, value)?);
             }
             record.files.extend(outputs.files.iter().map(|item| File {
                 job,

@@ -2,6 +2,7 @@
 
 use kbake_common::setting::Setting;
 
+pub(super) const FORCE: Setting = Setting::new("force");
 pub(super) const ONLY: Setting = Setting::new("only");
 pub(super) const PLAN: Setting = Setting::new("plan");
 pub(super) const ROLLBACK: Setting = Setting::new("rollback");

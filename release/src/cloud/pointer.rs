@@ -1,6 +1,6 @@
 //! Moves a pointer: the name under which users find the current image, such as an SSM parameter.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures_util::future::join_all;
 use kbake_common::fail;
 
@@ -33,6 +33,24 @@ impl Images {
             }
         });
         join_all(moves).await;
+    }
+
+    /// Moves the pointer to the image `id`, which is called `name`, in each place.
+    pub async fn point_at(
+        &self,
+        id: &str,
+        name: &str,
+        overrides: Overrides,
+        dry_run: bool,
+    ) -> Result<()> {
+        for cloud in &self.places {
+            let Some(pointer) = cloud.pointer(name) else { continue };
+            let id = Some(id.to_owned());
+            let mut result = PlaceResult { state: State::Present, id, ..PlaceResult::default() };
+            let moved = move_pointer(&**cloud, &pointer, &mut result, overrides, dry_run).await;
+            moved.with_context(|| format!("cannot move {pointer} in {}", cloud.place()))?;
+        }
+        Ok(())
     }
 }
 

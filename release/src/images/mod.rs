@@ -8,6 +8,7 @@ mod manifest_tree;
 mod mirror;
 mod plan;
 mod platforms;
+mod read_back;
 mod referrers;
 mod route;
 

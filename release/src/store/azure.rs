@@ -1,5 +1,7 @@
 //! Azure's block blobs. Azure itself deletes the blocks that are never committed to a blob.
 
+mod listing;
+
 use std::collections::{HashMap, HashSet};
 use std::convert::identity;
 use std::sync::Mutex;

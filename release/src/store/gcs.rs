@@ -16,8 +16,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::rest::{Object, Piece, RestStore, Service, StoredPart, Write};
-use super::{Expect, Store};
+use super::rest::{Listing, Object, Piece, RestStore, Service, StoredPart, Write};
+use super::{Expect, Store, StoredFile};
 use crate::auth::google;
 use crate::net::Stream;
 use crate::net::rest::{Call, Rest, Tolerate, below};
@@ -96,24 +96,17 @@ impl Service for Bucket {
     }
 
     async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<StoredPart>> {
-        let (prefix, mut parts, mut token) = (write.part_name(""), Vec::new(), None);
-        loop {
-            let call = Call::get(self.objects.clone()).query("prefix", &prefix);
-            let page: Page = self.rest.json(call.query_if("pageToken", token.as_deref())).await?;
-            for item in page.items {
-                let Some(id) = item.name.strip_prefix(&prefix) else { continue };
-                parts.push(StoredPart {
-                    id: id.to_owned(),
-                    size: item.size.parse()?,
-                    md5: item.md5_hash.and_then(|it| BASE64_STANDARD.decode(it).ok()),
-                    written: item.time_created,
-                });
-            }
-            token = page.next_page_token;
-            if token.is_none() {
-                return Ok(parts);
-            }
+        let (prefix, mut parts) = (write.part_name(""), Vec::new());
+        for item in self.list(&prefix).await? {
+            let Some(id) = item.name.strip_prefix(&prefix) else { continue };
+            parts.push(StoredPart {
+                id: id.to_owned(),
+                size: item.size.parse()?,
+                md5: item.md5_hash.and_then(|it| BASE64_STANDARD.decode(it).ok()),
+                written: item.time_created,
+            });
         }
+        Ok(parts)
     }
 
     async fn put_part(&self, write: &Write<'_>, piece: &Piece) -> Result<()> {
@@ -149,6 +142,20 @@ impl Service for Bucket {
     }
 }
 
+#[async_trait]
+impl Listing for Bucket {
+    async fn list_objects(&self, prefix: &str) -> Result<Vec<StoredFile>> {
+        let as_file = |GcsObject { name, size, time_created, .. }| {
+            Ok(StoredFile { key: name, size: size.parse()?, written: time_created })
+        };
+        self.list(prefix).await?.into_iter().map(as_file).collect()
+    }
+
+    async fn delete_object(&self, name: &str) -> Result<()> {
+        self.delete(name).await
+    }
+}
+
 impl Bucket {
     pub(crate) fn new(rest: Rest, name: &str) -> Result<Self> {
         let objects = below(&google::endpoint_of("storage", "storage/v1/")?, ["b", name, "o"]);
@@ -164,6 +171,20 @@ impl Bucket {
 
     pub(crate) async fn delete(&self, name: &str) -> Result<()> {
         self.rest.send(Call::delete(self.object(name))).await.tolerate(&[404]).map(drop)
+    }
+
+    /// All objects whose names start with `prefix`.
+    async fn list(&self, prefix: &str) -> Result<Vec<GcsObject>> {
+        let (mut objects, mut token) = (Vec::new(), None);
+        loop {
+            let call = Call::get(self.objects.clone()).query("prefix", prefix);
+            let page: Page = self.rest.json(call.query_if("pageToken", token.as_deref())).await?;
+            objects.extend(page.items);
+            token = page.next_page_token;
+            if token.is_none() {
+                return Ok(objects);
+            }
+        }
     }
 
     fn object(&self, name: &str) -> Url {

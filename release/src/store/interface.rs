@@ -4,6 +4,7 @@ use anyhow::Result;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use super::browse::Browse;
 use super::content::Content;
 use crate::net::Meter;
 
@@ -12,7 +13,7 @@ pub(crate) const LARGEST_SMALL_FILE: u64 = 32 << 20;
 
 /// Keys are paths under the destination. Each call retries by itself.
 #[async_trait]
-pub(crate) trait Store: Send + Sync {
+pub(crate) trait Store: Browse {
     /// Checks that the store can be used for `keys`. It must be called before the other methods.
     async fn survey(&mut self, keys: &[String], dry_run: bool) -> Result<()>;
 
@@ -41,10 +42,13 @@ pub(crate) trait Store: Send + Sync {
 }
 
 /// How what is under a key compares with some content.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Comparison {
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Comparison {
+    /// Nothing is there.
     Absent,
+    /// It has the same digest.
     Same,
+    /// It has other content.
     Different,
 }
 

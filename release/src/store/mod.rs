@@ -1,9 +1,11 @@
 //! Where files are kept: a folder, or a bucket of an object store.
 //!
-//! To add a kind of store, implement [`Store`] or the smaller `rest::Service`, and list it in [`schemes`].
+//! To add a kind of store, implement [`Store`] and [`Browse`], or the smaller `rest::Service` and
+//! `rest::Listing`, and list it in [`schemes`].
 
 #[cfg(feature = "azure")]
 pub(crate) mod azure;
+mod browse;
 pub(crate) mod content;
 #[cfg(feature = "any-cloud")]
 mod content_type;
@@ -23,6 +25,9 @@ mod schemes;
 #[cfg(feature = "openstack")]
 mod swift;
 
+pub use self::browse::StoredFile;
+pub(crate) use self::browse::{Browse, Download};
 pub use self::destination::Destination;
 pub use self::encryption::Encryption;
-pub(crate) use self::interface::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store};
+pub use self::interface::Comparison;
+pub(crate) use self::interface::{Expect, LARGEST_SMALL_FILE, SmallFile, Store};

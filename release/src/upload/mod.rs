@@ -1,6 +1,7 @@
 //! Uploads files with their checksums, and moves markers once all of them have arrived.
 
 mod arguments;
+mod between_stores;
 mod checksum;
 mod file;
 mod local_files;
@@ -8,6 +9,7 @@ mod marker;
 mod open_store;
 mod request;
 mod status;
+mod stored_files;
 
 use std::cmp::Reverse;
 
@@ -17,6 +19,7 @@ use kbake_common::digest::Digest;
 use kbake_common::progress::Silent;
 use kbake_common::transfers::Transfers;
 
+pub use self::between_stores::CopyOptions;
 use self::file::{Hasher, Sender};
 use self::local_files::{LocalFile, OutsideLinks};
 pub use self::marker::Marker;

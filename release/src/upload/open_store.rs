@@ -29,9 +29,9 @@ pub struct Item {
 
 /// An open destination.
 pub struct OpenStore {
-    transfers: Transfers,
-    destination: Destination,
-    store: Box<dyn Store>,
+    pub(super) transfers: Transfers,
+    pub(super) destination: Destination,
+    pub(super) store: Box<dyn Store>,
 }
 
 impl OpenStore {

@@ -41,6 +41,20 @@ pub(crate) struct Addons {
 impl Config {
     /// Reads the file at `path`. `targets` are the clouds' tables, which it may have too.
     pub(crate) fn load(path: &Path, targets: &[Section]) -> Result<Self> {
+        let file = Self::read(path, targets)?;
+        file.check(targets)?;
+        Ok(file)
+    }
+
+    /// Reads the file of a promotion, which says where a build goes and need not make anything.
+    pub(crate) fn load_site(path: &Path, targets: &[Section]) -> Result<Self> {
+        let file = Self::read(path, targets)?;
+        file.addons(ANY_VERSION)?;
+        file.markers(ANY_VERSION)?;
+        Ok(file)
+    }
+
+    fn read(path: &Path, targets: &[Section]) -> Result<Self> {
         let source = TextFile::open(path);
         let source = if path.exists() { source } else { source.hint("`kbake init` writes one") }?;
         let sections = &[SECTIONS, targets].concat();
@@ -54,9 +68,7 @@ impl Config {
         top.kubernetes = architecture::fill(&kubernetes, Architecture::HOST);
         let mut upload: UploadKeys = upload.parse()?;
         upload.encryption.apply(&mut upload.destination)?;
-        let file = Self { top, kubernetes, upload, tables };
-        file.check(targets)?;
-        Ok(file)
+        Ok(Self { top, kubernetes, upload, tables })
     }
 
     fn check(&self, targets: &[Section]) -> Result<()> {
@@ -223,6 +235,16 @@ impl Config {
         };
         table.parse::<UploadKeys>()?.marker.into_iter().map(read).collect()
     }
+}
+
+/// Changes into the folder of the file at `path`, to which the paths in it are relative. Rewriting
+/// each path would not do: keys such as `distro` can hold either a name or a path.
+pub(crate) fn enter_folder_of(path: &Path) -> Result<&Path> {
+    let home = path.parent().unwrap_or(Path::new(""));
+    std::env::set_current_dir(Path::new(".").join(home))
+        .with_context(|| format!("cannot enter {}", home.display()))
+        .invalid()?;
+    Ok(home)
 }
 
 /// The placeholders `{version}`, such as v1.32.3, and `{minor}`, such as 1.32.

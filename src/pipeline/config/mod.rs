@@ -14,8 +14,10 @@ mod types;
 mod unknown_keys;
 
 #[cfg(feature = "any-cloud")]
-pub(crate) use self::file::{ANY_VERSION, version_placeholders};
-pub(crate) use self::file::{Addons, Config, without_secrets};
+pub(crate) use self::file::ANY_VERSION;
+pub(crate) use self::file::{
+    Addons, Config, enter_folder_of, version_placeholders, without_secrets,
+};
 pub(crate) use self::schema::{key_names, schema};
 pub(crate) use self::section::Section;
 pub(crate) use self::table::{Position, Table};

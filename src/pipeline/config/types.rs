@@ -58,6 +58,9 @@ pub(crate) struct TopKeys {
     /// Sign the release with this key: a PEM file, cosign's encrypted key, or awskms:///ARN
     #[arg(long)]
     pub(crate) sign_key: Option<KeyLocation>,
+    /// For `kbake builds promote`: require a signature by this public key, in PEM form
+    #[arg(long)]
+    pub(crate) key: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) access: AccessOptions,
 }

@@ -19,7 +19,7 @@ const TREE: &str = "
 
 /// Makes an image's folder. `packages` are `NAME VERSION ARCHITECTURE STATE`, `script` changes the
 /// tree, and `requests` are debugfs's.
-pub(super) fn image(
+pub(crate) fn image(
     path: &Path,
     kubernetes: &str,
     packages: &[&str],

@@ -5,7 +5,7 @@ mod bakes;
 #[cfg(feature = "aws")]
 mod commands;
 mod completions;
-mod diff;
+pub(crate) mod diff;
 pub(crate) mod doctor;
 mod installs;
 #[cfg(all(feature = "aws", feature = "openstack"))]

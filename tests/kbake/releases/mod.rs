@@ -1,6 +1,7 @@
 //! `kbake init` and `kbake release`.
 
 mod bakes;
+pub(crate) mod builds;
 mod changes;
 mod file;
 mod local;

@@ -30,6 +30,17 @@ impl Images {
         Ok(())
     }
 
+    /// Makes the checks of [`Self::publish`], and says whether it would have to import the disk.
+    pub async fn needs_disk(&self, options: &Publish) -> Result<bool> {
+        let local = LocalImage::new(options)?;
+        let (checked, failed) = self.check_places(&local).await;
+        if let Some(report) = failed.into_values().find_map(|result| result.error) {
+            return Err(report.into());
+        }
+        checked.iter().try_for_each(CheckedPlace::check_earlier_trials)?;
+        Ok(copy_groups(checked).iter().any(|group| group[0].needs_disk()))
+    }
+
     /// Checks every place, and does there what is missing. It moves no pointer: [`Self::point`] does that.
     ///
     /// A failure in one place is part of the result. An error means that the image is unfit for any place.

@@ -3,6 +3,8 @@
 //! A large object is sent in parts, which are named after the content. So any machine can resume an
 //! upload, and none mixes the parts of two files. The service checks each part against its MD5.
 
+mod browse;
+mod listing;
 mod service;
 
 use anyhow::{Result, ensure};
@@ -14,6 +16,7 @@ use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
 use md5::Md5;
 
+pub(super) use self::listing::Listing;
 pub(super) use self::service::{Object, Piece, Service, StoredPart, Write};
 use super::content::{Content, Part};
 use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store, object};

@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use kbake_common::digest::Digest;
 use kbake_common::transfers::Transfers;
 
+use super::listing::Listing;
 use crate::net::rest::{Call, Reply, Rest};
 use crate::net::{Meter, Stream};
 use crate::store::Expect;
@@ -17,7 +18,7 @@ const ABANDONED: SignedDuration = SignedDuration::from_hours(24);
 
 /// One bucket or container. Every `name` is an object's full path in it.
 #[async_trait]
-pub(in crate::store) trait Service: Sized + Send + Sync {
+pub(in crate::store) trait Service: Listing + Sized {
     async fn connect(transfers: &Transfers, bucket: &str) -> Result<Self>;
 
     fn rest(&self) -> &Rest;

@@ -10,17 +10,18 @@ use serde::Deserialize;
 use url::form_urlencoded;
 
 use super::bucket::{Bucket, Operation};
+use crate::store::StoredFile;
 
 /// Pages come one after another, so one is fetched only for each this many keys.
 const KEYS_FOR_A_PAGE: usize = 200;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Page {
+pub(super) struct Page {
     #[serde(default)]
     contents: Vec<Object>,
-    is_truncated: bool,
-    next_continuation_token: Option<String>,
+    pub(super) is_truncated: bool,
+    pub(super) next_continuation_token: Option<String>,
     encoding_type: Option<String>,
 }
 
@@ -28,6 +29,21 @@ struct Page {
 #[serde(rename_all = "PascalCase")]
 struct Object {
     key: String,
+    #[serde(default)]
+    size: u64,
+    last_modified: Option<String>,
+}
+
+impl Page {
+    /// The page's objects, each under its full name in the bucket.
+    pub(super) fn files(&self) -> impl Iterator<Item = StoredFile> {
+        let is_encoded = self.encoding_type.as_deref() == Some("url");
+        self.contents.iter().map(move |object| StoredFile {
+            key: if is_encoded { decode(&object.key) } else { object.key.clone() },
+            size: object.size,
+            written: object.last_modified.as_ref().and_then(|time| time.parse().ok()),
+        })
+    }
 }
 
 /// Those of `keys` that are certainly absent. It is empty if the bucket holds too much to list.
@@ -47,18 +63,14 @@ pub(super) async fn absent(
         reply = transfers.retry(|| page(bucket, &prefix, None, false)).await?;
     }
     let mut pages_left = absent.len() / KEYS_FOR_A_PAGE;
-    while let Ok(Page { contents, is_truncated, next_continuation_token, encoding_type }) = reply {
-        for Object { key } in contents {
-            absent.remove(&if encoding_type.as_deref() == Some("url") {
-                decode(&key)
-            } else {
-                key
-            });
+    while let Ok(listed) = reply {
+        for file in listed.files() {
+            absent.remove(&file.key);
         }
-        if !is_truncated {
+        if !listed.is_truncated {
             return Ok(absent);
         }
-        let Some(token) = next_continuation_token.filter(|_| pages_left > 0) else { break };
+        let Some(token) = listed.next_continuation_token.filter(|_| pages_left > 0) else { break };
         pages_left -= 1;
         reply = transfers.retry(|| page(bucket, &prefix, Some(&token), false)).await?;
     }
@@ -66,7 +78,7 @@ pub(super) async fn absent(
 }
 
 /// Fetches a page. If the bucket is in another region and `may_move` is set, returns that region.
-async fn page(
+pub(super) async fn page(
     bucket: &Bucket,
     prefix: &str,
     token: Option<&str>,

@@ -1,5 +1,6 @@
 //! S3, and the stores that speak its protocol.
 
+mod browse;
 mod bucket;
 mod client;
 mod headers;

@@ -96,16 +96,29 @@ impl<'a> Session<'a> {
 
     /// The uploads to `key` that were begun and have not ended.
     pub(super) async fn unfinished(s3: &'a S3, key: &'a str) -> Result<Vec<Self>> {
-        let query = [("uploads", ""), ("prefix", key)];
+        let ours = Self::begun(s3, key).await?.into_iter().filter(|it| it.key == key);
+        Ok(ours.map(|begun| Self { s3, key, id: begun.upload_id }).collect())
+    }
+
+    /// Aborts the unfinished uploads to every key that starts with `prefix`.
+    pub(super) async fn abort_all(s3: &S3, prefix: &str) -> Result<()> {
+        for Begun { key, upload_id } in Session::begun(s3, prefix).await? {
+            if key.starts_with(prefix) {
+                Session { s3, key: &key, id: upload_id }.abort().await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn begun(s3: &S3, prefix: &str) -> Result<Vec<Begun>> {
+        let query = [("uploads", ""), ("prefix", prefix)];
         let attempt = || async {
             match s3.bucket.send(Operation::new(Method::GET, "", &query)).await? {
                 Ok(response) => s3.bucket.parse::<BegunList>(response).await,
                 Err(refusal) => Err(refusal.into_fault("s3:ListBucketMultipartUploads")),
             }
         };
-        let ours =
-            s3.transfers.retry(attempt).await?.uploads.into_iter().filter(|it| it.key == key);
-        Ok(ours.map(|begun| Self { s3, key, id: begun.upload_id }).collect())
+        Ok(s3.transfers.retry(attempt).await?.uploads)
     }
 
     /// The parts that have arrived: none, if the upload has ended meanwhile.

@@ -1,5 +1,6 @@
 //! OpenStack's Swift. A large object is a manifest that lists its parts, which stay in the container.
 
+mod listing;
 mod lock;
 
 use std::convert::identity;

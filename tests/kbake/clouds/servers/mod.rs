@@ -2,6 +2,7 @@
 
 mod azure;
 mod azure_versions;
+mod builds;
 mod clouds_yaml;
 mod google;
 mod images;

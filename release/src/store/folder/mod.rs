@@ -1,5 +1,7 @@
 //! A folder as a store. A copy stays sparse and executable, and is no more readable than its source.
 
+mod browse;
+
 use std::fs::{File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, PermissionsExt};

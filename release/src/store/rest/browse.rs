@@ -1,0 +1,33 @@
+//! Lists, downloads and deletes objects in a REST store.
+
+use anyhow::Result;
+use async_trait::async_trait;
+
+use super::{RestStore, Service};
+use crate::store::{Browse, Download, StoredFile, object};
+
+#[async_trait]
+impl<S: Service> Browse for RestStore<S> {
+    async fn list(&self, prefix: &str) -> Result<Vec<StoredFile>> {
+        let root = object::locate(&self.prefix, "")?;
+        let objects = self.service.list_objects(&object::locate(&self.prefix, prefix)?).await?;
+        let below_root = |file: StoredFile| {
+            Some(StoredFile { key: file.key.strip_prefix(&root)?.to_owned(), ..file })
+        };
+        Ok(objects.into_iter().filter_map(below_root).collect())
+    }
+
+    async fn download(&self, key: &str, download: &Download<'_>) -> Result<bool> {
+        let (name, rest) = (object::locate(&self.prefix, key)?, self.service.rest());
+        let Some(found) = self.service.head(&name).await? else { return Ok(false) };
+        let attempt = || async {
+            let call = self.service.download(&name, &found).header_if("range", download.range());
+            download.receive_reply(&rest.http, rest.open(&call).await?).await
+        };
+        rest.transfers.retry(attempt).await.map(|()| true)
+    }
+
+    async fn delete(&self, key: &str) -> Result<()> {
+        self.service.delete_object(&object::locate(&self.prefix, key)?).await
+    }
+}

@@ -1,0 +1,173 @@
+//! Copies a build's container images and charts, and moves their tags.
+//!
+//! An image is copied by its digest, and takes its tag only if that is free. A tag that holds
+//! another image is a pointer: running clusters follow it, so it moves with the other pointers.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, stream};
+use kbake_common::digest::Digest;
+use kbake_common::error::Advise;
+use kbake_common::fail;
+use kbake_common::oci::Layout;
+use kbake_common::reference::Reference;
+use kbake_release::{MirrorOptions, Route, State};
+
+use super::delivery::{Copied, Delivery};
+use super::task::Task;
+use crate::pipeline::builds::inventory::Source;
+use crate::pipeline::builds::placement::{self, Holder, PlacedContainer, Placement};
+use crate::pipeline::builds::stored_build::StoredBuild;
+use crate::pipeline::context::mirror_all;
+use crate::pipeline::setting_names::FORCE;
+
+pub(super) struct Containers<'a> {
+    task: &'a Task<'a>,
+    /// The name under which each image can be read, by its name in `release.json` and its digest.
+    sources: BTreeMap<(&'a Reference, Digest), &'a Reference>,
+    /// The layout to read them from, if the build has been carried in a folder.
+    archive: Option<Layout>,
+}
+
+/// A tag, and the image in its repository that it is to name.
+pub(super) type Tags = BTreeMap<Reference, Digest>;
+
+impl<'a> Containers<'a> {
+    pub(super) fn new(task: &'a Task<'a>, origin: &'a Placement) -> Result<Self> {
+        let sources = origin.containers.iter().map(|it| ((&it.original, it.digest), &it.name));
+        Ok(Self { task, sources: sources.collect(), archive: task.build.archive(origin)? })
+    }
+
+    /// Fails unless the images that are not copied are in their registries, under the names that
+    /// the manifests have.
+    pub(super) async fn check_uncopied(&self, placement: &Placement) -> Result<()> {
+        const HINT: &str = "give the destination its own copy, with a kbake.toml that has a `registry` in [[addons]]";
+        let looks = placement.held_by(Holder::OtherRegistry).map(async |container| {
+            let PlacedContainer { name, digest, .. } = container;
+            match self.task.registries.digest_of(name).await.hint(HINT)? {
+                Some(found) if found == *digest => Ok(()),
+                Some(found) => {
+                    fail!("{name} now holds {found}, and the build's image is {digest}"; "{HINT}")
+                }
+                None => fail!("{name} is no longer in its registry"; "{HINT}"),
+            }
+        });
+        try_join_all(looks).await.map(drop)
+    }
+
+    /// Fails if an image that is to be copied from a registry is no longer there, as after that
+    /// registry's own clean-up. An archive's images are checked while they are copied.
+    pub(super) async fn check_sources(&self, placement: &Placement) -> Result<()> {
+        if self.archive.is_some() {
+            return Ok(());
+        }
+        let routes = [Holder::OwnRegistry, Holder::Archive].map(|it| self.routes(placement, it));
+        let looks = routes.iter().flatten().map(async |Route { source, .. }| {
+            if self.task.registries.digest_of(source).await?.is_none() {
+                fail!("{source} is no longer in its registry";
+                    "promote the build from a store that still has its images");
+            }
+            Ok(())
+        });
+        try_join_all(looks).await.map(drop)
+    }
+
+    /// Copies the images that the destination lacks, with their signatures.
+    pub(super) async fn copy(&self, delivery: &Delivery<'_>) -> Result<Copied> {
+        let (placement, dry_run) = (&delivery.placement, self.task.options.dry_run);
+        let from_archive = self.archive.clone();
+        let options =
+            MirrorOptions { from_archive, referrers: true, dry_run, ..Default::default() };
+        let to_registries = self.routes(placement, Holder::OwnRegistry);
+        let mut copied = self.count_copies(&to_registries, &options).await?;
+
+        let to_archive = self.routes(placement, Holder::Archive);
+        let archive = delivery.store().destination().join(&self.task.build.folder());
+        let path = archive.folder().map(|folder| folder.join(placement::ARCHIVE));
+        match path.filter(|_| !to_archive.is_empty()) {
+            Some(path) if dry_run && !path.exists() => copied += to_archive.len(),
+            Some(path) => {
+                let options = MirrorOptions { to_archive: Some(Layout::create(&path)?), ..options };
+                copied += self.count_copies(&to_archive, &options).await?;
+            }
+            None => {}
+        }
+        Ok(Copied { total: to_registries.len() + to_archive.len(), copied })
+    }
+
+    fn routes(&self, placement: &Placement, holder: Holder) -> Vec<Route> {
+        let route = |PlacedContainer { original, name, digest, .. }: &PlacedContainer| {
+            let source = self.sources[&(original, *digest)].clone().with_digest(*digest);
+            let destination = match holder {
+                Holder::Archive => name.clone(),
+                _ => name.clone().with_default_tag().with_digest(*digest),
+            };
+            (destination, source)
+        };
+        let by_destination = BTreeMap::from_iter(placement.held_by(holder).map(route));
+        by_destination
+            .into_iter()
+            .map(|(destination, source)| Route { source, destination })
+            .collect()
+    }
+
+    async fn count_copies(&self, routes: &[Route], options: &MirrorOptions) -> Result<usize> {
+        let copies = mirror_all(self.task.registries, routes, options).await?;
+        Ok(copies.iter().filter(|copy| copy.state != State::Present).count())
+    }
+}
+
+/// The tags of the site's own registries: those that manifests name, and hyperkube's version tags.
+pub(super) fn tags_of(placement: &Placement) -> Tags {
+    let mut tags = Tags::new();
+    for PlacedContainer { name, pointer, digest, .. } in placement.held_by(Holder::OwnRegistry) {
+        let names = [name].into_iter().chain(pointer).filter(|name| name.digest().is_none());
+        tags.extend(names.map(|name| (name.clone(), *digest)));
+    }
+    tags
+}
+
+/// Moves those of `tags` that name another image, or none. A dry run only checks that they may move.
+pub(super) async fn move_tags(task: &Task<'_>, tags: &Tags, dry_run: bool) -> Result<()> {
+    let found = try_join_all(tags.keys().map(|tag| task.registries.digest_of(tag))).await?;
+    let outdated = tags.iter().zip(found).filter(|((_, digest), found)| *found != Some(**digest));
+    let outdated = Vec::from_iter(outdated);
+    if !dry_run {
+        let routes = outdated.iter().map(|&((tag, digest), _)| Route {
+            source: tag.clone().with_digest(*digest),
+            destination: tag.clone(),
+        });
+        let options = MirrorOptions { force: true, ..MirrorOptions::default() };
+        return mirror_all(task.registries, &Vec::from_iter(routes), &options).await.map(drop);
+    }
+
+    let replaced = outdated.iter().filter_map(|&((tag, _), found)| Some((tag.clone(), found?)));
+    let mut foreign = BTreeSet::from_iter(replaced.filter(|_| !task.options.force));
+    for destination in &task.site.destinations {
+        if !foreign.is_empty() {
+            foreign = &foreign - &tags_of_all_builds(destination).await?;
+        }
+    }
+    if let Some((tag, digest)) = foreign.first() {
+        fail!("{tag} holds {digest}, which no build at the destination lists, so it may be someone else's image";
+            "{FORCE} replaces it");
+    }
+    Ok(())
+}
+
+/// Every tag that a build in `store` has set, with the image that it named.
+async fn tags_of_all_builds(store: &Source) -> Result<BTreeSet<(Reference, Digest)>> {
+    let inventory = store.inventory().await?;
+    let reads = stream::iter(inventory.builds.values()).map(async |files| {
+        let read = async {
+            let build = StoredBuild::open(store, files.version_with_record()?, files.id).await;
+            Some(tags_of(&build.ok()??.placement().await.ok()?))
+        };
+        // A build that cannot be read vouches for no tag, and must not stop a rollback to another.
+        read.await.unwrap_or_default()
+    });
+    let all: Vec<Tags> = reads.buffer_unordered(store.transfers.jobs()).collect().await;
+    Ok(all.into_iter().flatten().collect())
+}

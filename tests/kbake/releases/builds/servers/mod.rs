@@ -1,0 +1,5 @@
+//! Builds in MinIO, with their images in docker-registry and in the stand-in for EC2.
+
+mod air_gap;
+mod amis;
+mod strain;
