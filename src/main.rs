@@ -57,6 +57,7 @@ fn main() -> ExitCode {
         Ok(Outcome::Success) => ExitCode::SUCCESS,
         Ok(Outcome::Failure) => ExitCode::FAILURE,
         Ok(Outcome::Interrupted(signal)) => ExitCode::from(128 + signal),
+        Ok(Outcome::Exited(status)) => ExitCode::from(status),
         Err(error) => {
             let report = Report::from(&error);
             printer.error(&report);

@@ -7,7 +7,7 @@
 //!
 //! | modules | hold |
 //! |---|---|
-//! | `verify`, `diff`, `doctor`, `hyperkube`, `packages` | the commands other than the bake itself |
+//! | `verify`, `shell`, `diff`, `doctor`, `hyperkube`, `packages` | the commands other than the bake itself |
 //! | `vm` | running guests under QEMU |
 //! | `image` | the request, the plan, the list of stages and the output folder |
 //! | `stages` | each stage of a bake |
@@ -41,6 +41,7 @@ mod recipe;
 mod sandbox;
 mod saved_images;
 mod setting_names;
+mod shell;
 mod stages;
 mod unpack;
 mod urls;
@@ -59,6 +60,8 @@ pub use crate::packages::{PackageQuery, PackageUpdate, UpdateSearch};
 pub use crate::recipe::{Distro, distros};
 pub use crate::sandbox::run_if_sandbox;
 pub use crate::saved_images::unpack_images;
+pub use crate::shell::Shell;
+pub use crate::stages::node::OwnValues;
 pub use crate::stages::preload::Pull;
 pub use crate::verify::{
     Addon, Check, Cluster, MissingImages, Verdict, Verification, check_without_booting,

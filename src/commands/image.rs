@@ -107,17 +107,16 @@ impl Args {
         request.mirrors = self.mirror;
         request.dry_run = self.dry_run;
 
-        if request.preload.iter().any(|it| preload::names_images(it)) {
+        let values = if request.preload.iter().any(|it| preload::names_images(it)) {
             let naming = Naming { templates: &self.templates, mapping: self.registry.mapping()? };
-            let values = preload::expand(&mut request, &[naming], printer)?;
-            values.iter().try_for_each(Values::check_all_read)?;
+            preload::expand(&mut request, &[naming], printer)?.remove(0)
         } else if self.registry.is_given() {
             reject!("the registry options rename the images of preloaded manifests and lists, but --preload names no manifest or list";
                 "to have the node pull from a mirror, use --registry-mirror");
         } else {
-            // Only preloaded manifests read template values, so any `--set` is unread here.
-            self.templates.values_over(Values::default())?.check_all_read()?;
-        }
+            self.templates.values_over(Values::default())?
+        };
+        request.values = image::own_values(&values)?;
         Ok((request, self.access))
     }
 }

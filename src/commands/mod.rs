@@ -15,6 +15,7 @@ mod init;
 mod mirror;
 mod outcome;
 mod release;
+mod shell;
 mod signals;
 mod summary;
 mod upload;
@@ -31,6 +32,7 @@ use crate::printer::Printer;
 pub(crate) enum Command {
     Image(Box<image::Args>),
     Verify(verify::Args),
+    Shell(shell::Args),
     Diff(diff::Args),
     Addons(addons::Args),
     Mirror(mirror::Args),
@@ -73,6 +75,7 @@ impl Command {
             Self::Image(args) => interruptible(image::run(*args, printer)),
             Self::Verify(args) => interruptible(verify::run(args, printer)),
             Self::Diff(args) => interruptible(diff::run(args, printer)),
+            Self::Shell(args) => interruptible(shell::run(args, printer)),
             Self::Addons(args) => interruptible(addons::run(args, printer)),
             Self::Mirror(args) => interruptible(mirror::run(args, printer)),
             Self::Hyperkube(args) => interruptible(hyperkube::run(args, printer)),

@@ -7,4 +7,6 @@ pub(crate) enum Outcome {
     /// Part of the work failed, or a check found something.
     Failure,
     Interrupted(u8),
+    /// The user's own command has ended with this status.
+    Exited(u8),
 }

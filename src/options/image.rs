@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use kbake_bake::{DiskSize, Request, SourceCode};
 use kbake_common::architecture::Architecture;
 
+use super::addons::TemplateOptions;
+
 #[derive(Default, clap::Args)]
 pub(crate) struct Contents {
     /// amd64 or arm64 [default: the recipe's, which is amd64 for a built-in one]
@@ -30,8 +32,13 @@ pub(crate) struct Contents {
     /// The disk formats to write and for a release to upload; disk.raw is always written
     #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
     format: Vec<Format>,
+    /// If a script fails, open a shell in the image as it is at that moment
+    #[arg(long)]
+    shell_on_failure: bool,
     #[command(flatten)]
     additions: Additions,
+    #[command(flatten)]
+    drivers: Drivers,
     #[command(flatten)]
     containers: Containers,
 }
@@ -71,6 +78,9 @@ struct Additions {
     /// Also install this package file, with what it depends on
     #[arg(long, value_name = "FILE")]
     deb: Vec<PathBuf>,
+    /// Answer packages' questions from this file, which is as debconf-set-selections takes it
+    #[arg(long, value_name = "FILE")]
+    debconf: Vec<PathBuf>,
     /// Trust this CA certificate
     #[arg(long, value_name = "FILE")]
     ca_cert: Vec<PathBuf>,
@@ -80,6 +90,38 @@ struct Additions {
     /// Run this script in the image, as root and with no network
     #[arg(long, value_name = "SCRIPT")]
     run: Vec<PathBuf>,
+    /// Give the scripts this file as /run/secrets/ID, and keep it out of the image
+    #[arg(long, value_name = "ID=FILE")]
+    secret: Vec<String>,
+}
+
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Drivers")]
+struct Drivers {
+    /// Sign the kernel modules that the distro does not ship with this RSA key
+    #[arg(long, value_name = "FILE")]
+    module_key: Option<PathBuf>,
+    /// That key's certificate [default: the one in the key's file]
+    #[arg(long, value_name = "FILE", requires = "module_key")]
+    module_cert: Option<PathBuf>,
+}
+
+/// The keys of `[[image]]` for its overlays' templates. `kbake image` has these flags among its
+/// [`TemplateOptions`], since its preloaded manifests read them too.
+#[derive(Clone, clap::Args)]
+pub(crate) struct OverlayValues {
+    /// Take values for the overlays' templates from a YAML or JSON file
+    #[arg(long, value_name = "FILE")]
+    values: Vec<PathBuf>,
+    /// Set one value for the overlays' templates, as in proxy.port=3128
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl From<OverlayValues> for TemplateOptions {
+    fn from(OverlayValues { values, set }: OverlayValues) -> Self {
+        Self { values, set, ..Self::default() }
+    }
 }
 
 #[derive(Default, clap::Args)]
@@ -113,7 +155,7 @@ impl Contents {
         request.architecture = self.architecture().or(request.architecture);
         request.features.secure_boot |= self.secure_boot;
         request.features.hardened |= self.harden;
-        let Self { additions, containers, .. } = self;
+        let Self { additions, drivers, containers, .. } = self;
         request.source = match self.source {
             Some(path) => SourceCode::Tarball(path),
             None if self.no_source => SourceCode::None,
@@ -126,6 +168,11 @@ impl Contents {
         request.ca_certificates = additions.ca_cert;
         request.overlays = additions.overlay;
         request.scripts = additions.run;
+        request.debconf = additions.debconf;
+        request.secrets = additions.secret;
+        request.shell_on_failure = self.shell_on_failure;
+        request.module_key = drivers.module_key;
+        request.module_certificate = drivers.module_cert;
         request.containerd = containers.containerd.or(request.containerd);
         request.preload.extend(containers.preload);
         request.pause_image = containers.pause_image;

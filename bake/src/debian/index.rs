@@ -18,7 +18,7 @@ pub(super) type Id = usize;
 pub(crate) struct Index {
     architecture: Architecture,
     packages: Vec<Package>,
-    /// The most preferred version first.
+    /// By name in lower case, as apt and dpkg compare names. The most preferred version is first.
     versions: HashMap<String, Vec<Id>>,
     providers: HashMap<String, Vec<(Id, Relation)>>,
 }
@@ -29,12 +29,12 @@ impl Index {
         let mut versions = HashMap::<_, Vec<_>>::with_capacity(packages.len());
         let mut providers = HashMap::<_, Vec<_>>::new();
         for (id, package) in packages.iter().enumerate() {
-            versions.entry(package.pinned.name.clone()).or_default().push(id);
+            versions.entry(package.pinned.name.to_lowercase()).or_default().push(id);
             // A broken `Provides` field is ignored here, as it must not stop bakes that never use
             // the package.
             let provided = relation::parse(&package.provides, architecture).unwrap_or_default();
             for relation in provided.into_iter().flatten() {
-                providers.entry(relation.name.clone()).or_default().push((id, relation));
+                providers.entry(relation.name.to_lowercase()).or_default().push((id, relation));
             }
         }
         let preference = |id: Id| {
@@ -46,7 +46,8 @@ impl Index {
             ids.dedup_by_key(|id| &packages[*id].pinned.version);
         }
         for offers in providers.values_mut() {
-            offers.retain(|(id, _)| versions[&packages[*id].pinned.name].contains(id));
+            offers
+                .retain(|(id, _)| versions[&packages[*id].pinned.name.to_lowercase()].contains(id));
             offers.sort_by_key(|&(id, _)| {
                 (packages[id].priority, &packages[id].pinned.name, preference(id))
             });
@@ -61,14 +62,14 @@ impl Index {
     }
 
     pub(super) fn versions(&self, name: &str) -> &[Id] {
-        self.versions.get(name).map_or(&[], Vec::as_slice)
+        self.versions.get(&name.to_lowercase()).map_or(&[], Vec::as_slice)
     }
 
     /// The packages that meet `relation`, the most preferred first.
     pub(super) fn matching(&self, relation: &Relation) -> Vec<Id> {
         let real = self.versions(&relation.name).iter().copied();
         let real = real.filter(|&id| relation.admits(Some(&self[id].pinned.version)));
-        let offers = self.providers.get(&relation.name).into_iter().flatten();
+        let offers = self.providers.get(&relation.name.to_lowercase()).into_iter().flatten();
         let offers = offers.filter(|(_, offer)| relation.admits(offer.version()));
         real.chain(offers.map(|&(id, _)| id)).collect()
     }
@@ -114,7 +115,7 @@ impl Index {
                 Some(near) => reject!("no repository has a package {name}"; "did you mean {near}?"),
                 None => reject!(
                     "no repository has a package {name}";
-                    "add its repository to a recipe, or give the file with {DEB}"
+                    "add its repository, or its component such as non-free, to a recipe, or give the file with {DEB}"
                 ),
             },
         }
@@ -140,8 +141,5 @@ pub(super) fn fixture(lines: &[&str]) -> Index {
         )
     };
     let text: String = lines.iter().map(paragraph).collect();
-    Index::new(
-        Package::parse_index(&text, "test", Architecture::Amd64).unwrap(),
-        Architecture::Amd64,
-    )
+    Index::new(Package::parse_index(&text, "test", Architecture::Amd64), Architecture::Amd64)
 }

@@ -9,7 +9,8 @@ use kbake_common::error::Advise;
 use kbake_common::fail;
 use pgp::composed::{CleartextSignedMessage, Deserializable, DetachedSignature, SignedPublicKey};
 use pgp::crypto::hash::HashAlgorithm;
-use pgp::packet::{Signature, SignatureType, SubpacketData};
+use pgp::crypto::public_key::PublicKeyAlgorithm;
+use pgp::packet::{Signature, SignatureType, SignatureVersion, SubpacketData};
 use pgp::ser::Serialize;
 use pgp::types::{KeyDetails, Tag, VerifyingKey};
 
@@ -22,6 +23,15 @@ pub(super) enum Validity {
     At(Timestamp),
     /// The key need only have been valid when it signed. This is the rule for an archived suite.
     WhenSigned,
+}
+
+/// Why the apt of a node might refuse a signature that is good enough for the bake.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Objection {
+    /// It uses this feature, which gpgv takes and Sequoia's sqv refuses.
+    Outdated(&'static str),
+    /// The key or the signature has expired since.
+    Expired,
 }
 
 /// The keys that may sign one repository.
@@ -58,14 +68,18 @@ impl Keyring {
     }
 
     /// Checks an `InRelease` and returns the text that was signed, and nothing else of the file.
-    pub(super) fn verify_inline(&self, file: &[u8], validity: Validity) -> Result<String> {
+    pub(super) fn verify_inline(
+        &self,
+        file: &[u8],
+        validity: Validity,
+    ) -> Result<(String, Option<Objection>)> {
         let (message, _) =
             CleartextSignedMessage::from_armor(file).context("it is not a signed message").hint(
                 format!("a proxy may have answered in the mirror's place; try another {MIRROR}"),
             )?;
         let text = message.signed_text();
-        self.verify(message.signatures(), text.as_bytes(), validity)?;
-        Ok(text.replace("\r\n", "\n"))
+        let objection = self.verify(message.signatures(), text.as_bytes(), validity)?;
+        Ok((text.replace("\r\n", "\n"), objection))
     }
 
     /// Checks a `Release` against its `Release.gpg`.
@@ -74,23 +88,40 @@ impl Keyring {
         data: &[u8],
         file: &[u8],
         validity: Validity,
-    ) -> Result<()> {
+    ) -> Result<Option<Objection>> {
         let signatures = read_all::<DetachedSignature>(file).context("its signature is damaged")?;
         let signatures: Vec<_> = signatures.into_iter().map(|it| it.signature).collect();
         self.verify(&signatures, data, validity)
     }
 
     /// Succeeds if any one signature is good, because archives also sign with keys that kbake
-    /// lacks.
-    fn verify(&self, signatures: &[Signature], data: &[u8], validity: Validity) -> Result<()> {
-        let mut faults = Vec::new();
+    /// lacks. Returns the objection to the best of them.
+    fn verify(
+        &self,
+        signatures: &[Signature],
+        data: &[u8],
+        validity: Validity,
+    ) -> Result<Option<Objection>> {
+        let (mut faults, mut objections) = (Vec::new(), Vec::new());
         for signature in signatures {
-            let signed = Signed { signature, data, validity };
-            match self.0.iter().find_map(|key| signed.check_certificate(key)) {
-                Some(Ok(())) => return Ok(()),
+            let check = |validity| {
+                let signed = Signed { signature, data, validity };
+                self.0.iter().find_map(|key| signed.check_certificate(key))
+            };
+            let has_expired = || {
+                matches!(validity, Validity::WhenSigned)
+                    && !matches!(check(Validity::At(Timestamp::now())), Some(Ok(_)))
+            };
+            match check(validity) {
+                Some(Ok(_)) if has_expired() => objections.push(Objection::Expired),
+                Some(Ok(Some(objection))) => objections.push(objection),
+                Some(Ok(None)) => return Ok(None),
                 Some(Err(fault)) => faults.push(format!("{}: {fault}", issuer(signature))),
                 None => faults.push(format!("{}: not a key of the recipe", issuer(signature))),
             }
+        }
+        if !objections.is_empty() {
+            return Ok(objections.into_iter().min());
         }
         fail!(
             "it has no good signature\n{}", faults.join("\n");
@@ -133,7 +164,10 @@ struct Signed<'a> {
 impl Signed<'_> {
     /// Checks the signature against one key and its subkeys. Returns `None` if none of them made
     /// it.
-    fn check_certificate(&self, certificate: &SignedPublicKey) -> Option<Result<()>> {
+    fn check_certificate(
+        &self,
+        certificate: &SignedPublicKey,
+    ) -> Option<Result<Option<Objection>>> {
         let primary = &certificate.primary_key;
         let subkey = certificate.public_subkeys.iter().find(|subkey| self.names(&subkey.key));
         if subkey.is_none() && !self.names(primary) {
@@ -149,10 +183,13 @@ impl Signed<'_> {
                         && it.verify_certification(primary, Tag::UserId, &user.id).is_ok()
                 })
             });
-            let own = newest(self_signatures)?;
+            let direct = details.direct_signatures.iter();
+            let direct = direct.filter(|it| it.verify_key(primary).is_ok());
+            let own = newest(self_signatures).or_else(|_| newest(direct))?;
             self.check_lifetime(primary, own)?;
             let Some(subkey) = subkey else {
-                return self.check_signer(primary, own);
+                self.check_signer(primary, own)?;
+                return Ok(self.objection(primary, &[own]));
             };
 
             let genuine = |it: &&Signature| it.verify_subkey_binding(primary, &subkey.key).is_ok();
@@ -165,9 +202,29 @@ impl Signed<'_> {
             let consent = consent.map(|it| it.verify_primary_key_binding(&subkey.key, primary));
             ensure!(matches!(consent, Some(Ok(()))), "the subkey is not bound to its key");
             self.check_lifetime(&subkey.key, binding)?;
-            self.check_signer(&subkey.key, binding)
+            self.check_signer(&subkey.key, binding)?;
+            Ok(self.objection(&subkey.key, &[own, binding]))
         };
         Some(check())
+    }
+
+    /// What Debian's policy for sqv, /usr/share/apt/default-sequoia.config, holds against the
+    /// signature of `key`, or against the `bindings` that make that key valid.
+    fn objection(&self, key: &impl KeyDetails, bindings: &[&Signature]) -> Option<Objection> {
+        const RSA_2048_BYTES: usize = 256;
+        let is_weak = match key.algorithm() {
+            PublicKeyAlgorithm::RSA => key.public_params().write_len() < RSA_2048_BYTES,
+            other => other == PublicKeyAlgorithm::DSA,
+        };
+        let has_sha1 = bindings.iter().any(|it| it.hash_alg() == Some(HashAlgorithm::Sha1));
+        let features = [
+            (is_weak, "a DSA key or a short RSA key"),
+            (has_sha1, "a key that is self-signed with SHA-1"),
+            (self.signature.version() == SignatureVersion::V3, "a signature of OpenPGP version 3"),
+        ];
+        features
+            .into_iter()
+            .find_map(|(is_used, name)| is_used.then_some(Objection::Outdated(name)))
     }
 
     fn names(&self, key: &impl KeyDetails) -> bool {

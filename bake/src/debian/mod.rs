@@ -1,6 +1,7 @@
 //! Debian archives: from a signed `Release` to the packages to install, in order.
 
 pub(crate) mod deb;
+mod fields;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod index;
@@ -18,8 +19,10 @@ mod suite;
 mod version;
 
 pub(crate) use self::index::Index;
+pub(crate) use self::keyring::Objection;
 pub(crate) use self::order::Selection;
-pub(crate) use self::package::{Package, Pinned, Wanted};
+pub(crate) use self::package::{OtherHash, Package, Pinned, Wanted};
+pub(crate) use self::release::parse_sha512;
 pub(crate) use self::repository::{FetchedKey, Key, Repository};
 pub(crate) use self::suite::Suite;
 pub(crate) use self::version::Version;

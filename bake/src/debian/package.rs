@@ -4,12 +4,12 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
-use deb822_fast::borrowed::{BorrowedParagraph, iter_paragraphs_borrowed};
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use serde::{Deserialize, Serialize};
 
 use super::Version;
+use super::fields::{Fields, map_paragraphs};
 use crate::cache::Blob;
 
 /// All that is needed to fetch a package and to name it.
@@ -25,6 +25,18 @@ pub(crate) struct Pinned {
     #[serde(flatten)]
     pub(crate) blob: Blob,
     pub(crate) installed_size: u64,
+    /// Set if the index has no SHA-256 for the package, which makes the digest in `blob` a mere
+    /// placeholder. The resolve stage replaces that, so a lock never has this field.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) other_hash: Option<OtherHash>,
+}
+
+/// What an index has for a package in place of a SHA-256.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum OtherHash {
+    Sha512(String),
+    /// MD5, SHA-1 or nothing.
+    Weak,
 }
 
 /// A package and its relations. The relations are parsed only when the solver needs them, which for
@@ -46,32 +58,31 @@ pub(crate) struct Package {
 }
 
 impl Package {
-    /// Reads a `Packages` index, and keeps what runs on `architecture`.
-    pub(super) fn parse_index(
-        text: &str,
-        archive: &str,
-        architecture: Architecture,
-    ) -> Result<Vec<Self>> {
-        let mut packages = Vec::new();
-        for (number, paragraph) in (1..).zip(iter_paragraphs_borrowed(text)) {
-            let read = || {
-                let fields = Fields(paragraph?);
-                let blob = Blob {
-                    digest: Digest::from_hex(&fields.required("SHA256")?)?,
-                    size: fields.required("Size")?.parse().context("its Size is no number")?,
-                };
-                fields.package(Some(archive), fields.required("Filename")?, blob)
-            };
-            packages.push(read().with_context(|| format!("entry {number} is damaged"))?);
-        }
-        packages.retain(|package| package.runs_on(architecture));
-        Ok(packages)
+    /// Reads a `Packages` index, and keeps what runs on `architecture`. Like apt, it passes over an
+    /// entry that cannot be installed.
+    pub(super) fn parse_index(text: &str, archive: &str, architecture: Architecture) -> Vec<Self> {
+        let entries = map_paragraphs(text, |fields| Self::of_entry(fields, archive).ok());
+        entries.into_iter().flatten().filter(|package| package.runs_on(architecture)).collect()
+    }
+
+    fn of_entry(fields: &Fields, archive: &str) -> Result<Self> {
+        let (digest, other_hash) = match Digest::from_hex(&fields.optional("SHA256")) {
+            Ok(digest) => (digest, None),
+            Err(_) => {
+                let other = fields.required("SHA512").map_or(OtherHash::Weak, OtherHash::Sha512);
+                (Digest::of(""), Some(other))
+            }
+        };
+        let blob = Blob { digest, size: fields.required("Size")?.parse()? };
+        let mut package = fields.package(Some(archive), fields.required("Filename")?, blob)?;
+        package.pinned.other_hash = other_hash;
+        Ok(package)
     }
 
     /// Reads the `control` file of the `.deb` that is `blob`.
     pub(super) fn parse_control(text: &str, file_name: String, blob: Blob) -> Result<Self> {
-        let paragraph = iter_paragraphs_borrowed(text).next().context("it is empty")?;
-        Fields(paragraph?).package(None, file_name, blob)
+        let packages = map_paragraphs(text, |fields| fields.package(None, file_name.clone(), blob));
+        packages.into_iter().next().context("it is empty")?
     }
 
     pub(super) fn runs_on(&self, architecture: Architecture) -> bool {
@@ -79,22 +90,11 @@ impl Package {
     }
 }
 
-struct Fields<'a>(BorrowedParagraph<'a>);
-
 impl Fields<'_> {
-    fn optional(&self, name: &str) -> String {
-        self.0.get_field(name).map(|field| field.join()).unwrap_or_default()
-    }
-
-    fn required(&self, name: &str) -> Result<String> {
-        let field = self.0.get_field(name).with_context(|| format!("it has no {name} field"))?;
-        Ok(field.join().trim().to_owned())
-    }
-
     fn package(&self, archive: Option<&str>, path: String, blob: Blob) -> Result<Package> {
         let name = self.required("Package")?;
         ensure!(is_name(&name), "{name:?} is not a package name");
-        let kibibytes: u64 = self.optional("Installed-Size").trim().parse().unwrap_or(0);
+        let kibibytes: u64 = self.optional("Installed-Size").parse().unwrap_or(0);
         let priority = self.optional("Priority");
         Ok(Package {
             pinned: Pinned {
@@ -105,8 +105,9 @@ impl Fields<'_> {
                 path,
                 blob,
                 installed_size: kibibytes.saturating_mul(1024),
+                other_hash: None,
             },
-            essential: self.optional("Essential") == "yes",
+            essential: self.is_yes("Essential"),
             priority: ["required", "important", "standard"]
                 .iter()
                 .take_while(|&&level| level != priority)
@@ -127,6 +128,14 @@ fn is_name(name: &str) -> bool {
 }
 
 impl Pinned {
+    /// The `uname -r` of the kernel in this package, if it is the image of one.
+    pub(crate) fn kernel_release(&self) -> Option<&str> {
+        let release = self.name.strip_prefix("linux-image-")?;
+        let release = release.trim_start_matches("unsigned-").trim_end_matches("-unsigned");
+        let is_image = release.starts_with(|c: char| c.is_ascii_digit());
+        (is_image && !release.ends_with("-dbg")).then_some(release)
+    }
+
     /// A request for exactly this version of the package.
     pub(crate) fn wanted(&self) -> Wanted {
         Wanted { name: self.name.clone(), version: Some(self.version.clone()) }

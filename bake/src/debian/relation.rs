@@ -77,7 +77,9 @@ impl Relation {
 fn parse_bound(text: &str) -> Result<(Operator, Version)> {
     let text = text.trim().strip_suffix(')').context("no closing parenthesis")?;
     let read = |operator: Operator| Some((operator, text.strip_prefix(operator.0)?.into()));
-    OPERATORS.into_iter().find_map(read).context("no operator")
+    // apt and dpkg take a version with no operator to mean exactly that version.
+    let bare = || text.starts_with(char::is_alphanumeric).then(|| (EXACTLY, text.into()));
+    OPERATORS.into_iter().find_map(read).or_else(bare).context("no operator")
 }
 
 /// Reads a whole field.
@@ -110,7 +112,7 @@ mod tests {
         let shown: Vec<Vec<_>> =
             field.iter().map(|item| item.iter().map(Relation::to_string).collect()).collect();
         assert_eq!(shown, [vec!["a (>= 1:2)", "b"], vec!["c (<< 3)"], vec!["d:i386"]]);
-        for bad in ["a (>= 1", "a (1)", "a b", "a |", ":any", ":amd64 (<< 3)"] {
+        for bad in ["a (>= 1", "a (~ 1)", "a b", "a |", ":any", ":amd64 (<< 3)"] {
             assert!(read(bad).is_err(), "{bad}");
         }
     }
@@ -124,6 +126,7 @@ mod tests {
         assert_eq!(admitted("a (<< 2)"), [true, false, false]);
         assert_eq!(admitted("a (< 2)"), [true, true, false]);
         assert_eq!(admitted("a (= 2)"), [false, true, false]);
+        assert_eq!(admitted("a (2)"), [false, true, false]);
         assert_eq!(admitted("a (>= 2)"), [false, true, true]);
         assert_eq!(admitted("a (>> 2)"), [false, false, true]);
         assert!(!read("a (>= 2)").unwrap()[0][0].admits(None));

@@ -47,6 +47,11 @@ impl Repository {
         if self.is_flat() { self.suite.clone() } else { format!("dists/{}", self.suite) }
     }
 
+    /// Whether it is a third party's, and not the distro's.
+    pub(crate) fn is_vendors(&self) -> bool {
+        self.name != "main" && self.has_own_key()
+    }
+
     /// Whether the repository has a key that the distro lacks, which must be added to the image for
     /// apt.
     pub(crate) fn has_own_key(&self) -> bool {

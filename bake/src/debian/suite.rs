@@ -10,11 +10,12 @@ use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::http::redact;
+use kbake_common::progress::Progress;
 use kbake_common::task::blocking;
 use url::Url;
 
-use super::keyring::{Keyring, Validity};
-use super::release::Release;
+use super::keyring::{Keyring, Objection, Validity};
+use super::release::{ListedFile, Release};
 use super::{Package, Repository};
 use crate::cache::Blob;
 use crate::download::Downloader;
@@ -33,6 +34,8 @@ pub(crate) struct Suite<'a> {
     folder: Url,
     keyring: Keyring,
     release: Release,
+    /// Why the node's apt might refuse the signature of the `Release`.
+    pub(crate) objection: Option<Objection>,
 }
 
 impl<'a> Suite<'a> {
@@ -50,8 +53,23 @@ impl<'a> Suite<'a> {
         let opened = open.await.with_context(|| {
             format!("cannot use the repository {} at {}", repository.name, redact(&folder))
         });
-        let (keyring, release) = opened?;
-        Ok(Self { repository, folder, keyring, release })
+        let (keyring, (release, objection)) = opened?;
+        Ok(Self { repository, folder, keyring, release, objection })
+    }
+
+    /// Gives the warnings that apt has for a vendor's repository that it uses all the same.
+    pub(crate) fn warn(&self, architecture: Architecture, progress: &dyn Progress) {
+        let Repository { name, suite, components, .. } = self.repository;
+        if let (Err(error), false) = (self.release.check_suite(suite), self.repository.is_flat()) {
+            progress.warn(&format!("the Release of the repository {name} is suspect: {error}"));
+        }
+        for component in components {
+            if self.folders_of(component, architecture).is_empty() {
+                progress.warn(&format!(
+                    "the repository {name} has no component {component} for {architecture}"
+                ));
+            }
+        }
     }
 
     pub(crate) fn digest(&self) -> Digest {
@@ -80,7 +98,7 @@ impl<'a> Suite<'a> {
                 let mut bytes = Vec::new();
                 decompress(fs_err::File::open(path)?)?.read_to_end(&mut bytes)?;
                 // Old indexes have descriptions in Latin-1.
-                Package::parse_index(&String::from_utf8_lossy(&bytes), &archive, architecture)
+                Ok(Package::parse_index(&String::from_utf8_lossy(&bytes), &archive, architecture))
             });
             let url = redact(&join(&self.folder, &folder));
             packages
@@ -96,34 +114,34 @@ impl<'a> Suite<'a> {
         if self.repository.is_flat() {
             return vec![String::new()];
         }
-        let mut folders = Vec::new();
-        for component in &self.repository.components {
-            folders.push(format!("{component}/binary-{architecture}/"));
-            let all = format!("{component}/binary-all/");
-            if self.release.separate_all && self.listed(&all).next().is_some() {
-                folders.push(all);
-            }
-        }
-        folders
+        let components = self.repository.components.iter();
+        components.flat_map(|component| self.folders_of(component, architecture)).collect()
     }
 
-    fn listed(&self, folder: &str) -> impl Iterator<Item = (String, Blob)> {
+    /// The folders of a component's indexes. A vendor may have none for `architecture`.
+    fn folders_of(&self, component: &str, architecture: Architecture) -> Vec<String> {
+        let own = format!("{component}/binary-{architecture}/");
+        let all = format!("{component}/binary-all/");
+        let is_listed = |folder| self.listed(folder).next().is_some();
+        let has_all = is_listed(&all) && (self.release.separate_all || !is_listed(&own));
+        let has_own = is_listed(&own) || !self.repository.is_vendors();
+        has_own.then_some(own).into_iter().chain(has_all.then_some(all)).collect()
+    }
+
+    fn listed(&self, folder: &str) -> impl Iterator<Item = (String, &ListedFile)> {
         let paths = INDEX_NAMES.map(|name| format!("{folder}{name}")).into_iter();
-        paths.filter_map(|path| self.release.files.get(&path).map(|&blob| (path, blob)))
+        paths.filter_map(|path| self.release.files.get(&path).map(|file| (path, file)))
     }
 
     /// Downloads the index. A `Release` can list compressions that the server lacks, so each is
     /// tried.
     async fn fetch_index(&self, downloader: &Downloader, folder: &str) -> Result<Blob> {
-        for (path, blob) in self.listed(folder) {
-            if downloader.offline && !downloader.cached(blob).await? {
-                continue;
-            }
+        for (path, file) in self.listed(folder) {
             // The `by-hash` URL keeps its content while the mirror is being updated, unlike the
             // plain name.
-            let by_hash = format!("{folder}by-hash/SHA256/{}", blob.digest.hex());
+            let by_hash = format!("{folder}by-hash/{}", file.by_hash());
             for path in self.release.by_hash.then_some(by_hash).into_iter().chain([path]) {
-                if downloader.pinned(&join(&self.folder, &path), blob, None).await? {
+                if let Some(blob) = fetch(downloader, &join(&self.folder, &path), file).await? {
                     return Ok(blob);
                 }
             }
@@ -135,6 +153,22 @@ impl<'a> Suite<'a> {
             "{} has no index {folder}Packages", redact(&self.folder);
             "check the components of the repository {}, or use another {MIRROR}", self.repository.name
         )
+    }
+}
+
+/// Returns `None` if the server lacks the file or, when the bake is offline, if the cache does.
+async fn fetch(downloader: &Downloader, url: &Url, file: &ListedFile) -> Result<Option<Blob>> {
+    match file {
+        &ListedFile::Sha256(blob) => {
+            let can_have = !downloader.offline || downloader.cached(blob).await?;
+            Ok((can_have && downloader.pinned(url, blob, None).await?).then_some(blob))
+        }
+        ListedFile::Sha512 { checksum, .. } => {
+            match downloader.published(url, Some(checksum)).await {
+                Err(_) if downloader.offline || !downloader.is_served(url).await? => Ok(None),
+                downloaded => downloaded.map(Some),
+            }
+        }
     }
 }
 
@@ -162,11 +196,11 @@ async fn release(
     repository: &Repository,
     folder: &Url,
     keyring: &Keyring,
-) -> Result<Release> {
+) -> Result<(Release, Option<Objection>)> {
     let now = Timestamp::now();
     let validity = if repository.archived { Validity::WhenSigned } else { Validity::At(now) };
     let get = async |name| downloader.signed_file(&join(folder, name)).await;
-    let text = if let Some(file) = get("InRelease").await? {
+    let (text, objection) = if let Some(file) = get("InRelease").await? {
         keyring.verify_inline(&file, validity).context("its InRelease cannot be trusted")?
     } else {
         let (Some(file), Some(signature)) = (get("Release").await?, get("Release.gpg").await?)
@@ -176,20 +210,21 @@ async fn release(
                 "check the URL and the suite, or name another with {MIRROR} {}=URL", repository.archive
             );
         };
-        keyring
+        let objection = keyring
             .verify_detached(&file, &signature, validity)
             .context("its Release cannot be trusted")?;
-        String::from_utf8_lossy(&file).into()
+        (String::from_utf8_lossy(&file).into(), objection)
     };
     let check = || {
         let release = Release::parse(&text)?;
-        if !repository.is_flat() {
+        // Many vendors serve one `Release` under several names, which apt only warns of.
+        if !repository.is_flat() && !repository.is_vendors() {
             release.check_suite(&repository.suite)?;
         }
         if !repository.archived {
             release.check_fresh(now)?;
         }
-        anyhow::Ok(release)
+        anyhow::Ok((release, objection))
     };
     check().context("its Release is refused")
 }

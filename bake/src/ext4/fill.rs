@@ -19,8 +19,8 @@ use super::volume::Volume;
 use super::{folder, xattrs};
 use crate::host::XattrReader;
 
-/// ext4's limit on an inode's hard links. It also limits a folder's subfolders, as each links to
-/// it.
+/// ext4's limit on an inode's hard links. Without the feature `dir_nlink`, it also limits a folder's
+/// subfolders, as each links to it.
 const MOST_LINKS: u16 = 65_000;
 
 /// A file system to fill.
@@ -75,6 +75,8 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn write(&mut self, node: &Node) -> Result<()> {
         let links = u16::try_from(node.links).ok().filter(|&links| links <= MOST_LINKS);
+        // A count of 1 marks a folder with more subfolders than can be counted.
+        let links = links.or((node.metadata.is_dir() && self.volume.has_dir_nlink()).then_some(1));
         let links = links.with_context(|| format!("ext4 allows it only {MOST_LINKS} links"))?;
         let time = node.metadata.mtime().clamp(0, self.time);
         let mut inode = Inode::new(&node.metadata, links, time);

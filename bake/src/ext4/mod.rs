@@ -28,6 +28,7 @@ pub(crate) use self::fill::{Full, Job, fill};
 pub(crate) use self::inode::INODE;
 pub(crate) use self::survey::{Usage, measure};
 pub(crate) use self::volume::free_blocks;
+pub(crate) use self::xattrs::xattr_from_stored;
 
 /// The ext4 features that [`fill`] requires.
 const NEEDED: [&str; 4] = ["ext_attr", "extent", "filetype", "large_file"];

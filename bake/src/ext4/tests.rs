@@ -183,3 +183,13 @@ fn a_swap_file_has_no_holes() {
     work.fill(FEWEST, "64M").unwrap();
     assert!(work.shell("debugfs -R 'stat swap' own").contains("Blockcount: 8192\n"));
 }
+
+#[test]
+fn a_folder_has_any_number_of_subfolders_only_with_dir_nlink() {
+    let work =
+        Work::new("mkdir -p tree/lost+found tree/many; cd tree/many; seq 65100 | xargs mkdir");
+    let error = work.fill(FEWEST, "-N 70000 400M").unwrap_err();
+    assert!(format!("{error:#}").contains("/many: ext4 allows it only 65000 links"), "{error:#}");
+    work.fill(&format!("{FEWEST},dir_nlink"), "-N 70000 400M").unwrap();
+    assert!(work.passes_e2fsck(), "{}", work.shell("e2fsck -fn own || true"));
+}

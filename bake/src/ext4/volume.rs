@@ -25,6 +25,7 @@ mod superblock {
     pub(super) const CHECKSUM: usize = 0x3fc;
 
     pub(super) const UNINIT_BG: u32 = 0x10;
+    pub(super) const DIR_NLINK: u32 = 0x20;
     pub(super) const METADATA_CSUM: u32 = 0x400;
 }
 
@@ -105,6 +106,10 @@ impl<'a> Volume<'a> {
 
     pub(super) fn checksums(&self) -> Option<Checksums> {
         self.has(superblock::METADATA_CSUM).then(|| Checksums { uuid: self.uuid() })
+    }
+
+    pub(super) fn has_dir_nlink(&self) -> bool {
+        self.has(superblock::DIR_NLINK)
     }
 
     pub(super) fn inodes(&self) -> u32 {

@@ -82,12 +82,31 @@ pub(super) fn block(
 /// Converts an ACL from the form that `getxattr` returns to ext4's form on disk, in which only the
 /// rules for a named user or group have an id.
 fn stored_acl(acl: &[u8]) -> Vec<u8> {
-    const NAMED_USER: u16 = 2;
-    const NAMED_GROUP: u16 = 8;
     let mut stored = 1u32.to_le_bytes().to_vec();
     for rule in acl[4..].chunks_exact(8) {
-        let has_id = matches!(rule.u16_at(0), NAMED_USER | NAMED_GROUP);
-        stored.extend(if has_id { rule } else { &rule[..4] });
+        stored.extend(&rule[..stored_length(rule)]);
     }
     stored
+}
+
+/// The value of the attribute `name` as `setxattr` takes it, from its bytes on the disk.
+pub(crate) fn xattr_from_stored(name: &str, stored: Vec<u8>) -> Vec<u8> {
+    if !name.starts_with(ACL) {
+        return stored;
+    }
+    let (mut acl, mut rest) = (2u32.to_le_bytes().to_vec(), stored.get(4..).unwrap_or_default());
+    while rest.len() >= 4
+        && let Some((rule, after)) = rest.split_at_checked(stored_length(rest))
+    {
+        acl.extend(rule.iter().chain(&[0xff; 4]).take(8));
+        rest = after;
+    }
+    acl
+}
+
+/// How many bytes ext4 stores of the ACL's `rule`.
+fn stored_length(rule: &[u8]) -> usize {
+    const NAMED_USER: u16 = 2;
+    const NAMED_GROUP: u16 = 8;
+    if matches!(rule.u16_at(0), NAMED_USER | NAMED_GROUP) { 8 } else { 4 }
 }

@@ -2,13 +2,17 @@
 //! zeros, and getting a path to an unnamed file.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::sparse;
+
+pub(crate) const LONG_PATH_HINT: &str = "Linux limits a path to 4,096 bytes, which includes the \
+    folder that kbake reads it from; shorten it, or nest its folders less deeply";
 
 /// Linux's limit for a list of attribute names, and for a value.
 const XATTR_LIMIT: usize = 1 << 16;
@@ -48,6 +52,36 @@ pub(crate) fn path_of_open(file: &File) -> PathBuf {
 
 pub(crate) fn is_zero(bytes: &[u8]) -> bool {
     bytes.chunks(ZEROS.len()).all(|part| *part == ZEROS[..part.len()])
+}
+
+/// Fills an empty file, and leaves a hole for each write of nothing but zeros. A sparse file then
+/// takes no more memory in a tree than it took on the disk.
+pub(crate) struct SparseWriter<'a> {
+    file: &'a File,
+    length: u64,
+}
+
+impl<'a> SparseWriter<'a> {
+    pub(crate) fn new(file: &'a File) -> Self {
+        Self { file, length: 0 }
+    }
+}
+
+impl Write for SparseWriter<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let end = self.length + bytes.len() as u64;
+        if is_zero(bytes) {
+            self.file.set_len(end)?;
+        } else {
+            self.file.write_all_at(bytes, self.length)?;
+        }
+        self.length = end;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Whether any of the bytes in `range` is not zero.

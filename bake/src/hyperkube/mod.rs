@@ -173,6 +173,7 @@ impl Hyperkube {
             selection: packages,
             merged_usr: recipe.merged_usr,
             early_files: &EarlyFiles::default(),
+            answers: &[],
             time: *time,
         };
         let key = key(

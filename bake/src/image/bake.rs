@@ -13,8 +13,10 @@ use super::{Plan, tree};
 use crate::formats::raw;
 use crate::image_archive::Archive;
 use crate::lock::Lock;
+use crate::sandbox::Root;
 use crate::stages::describe::{self, Licences};
 use crate::stages::disk::{self, BootLoader, Disk, Ids};
+use crate::stages::drivers::ModuleKey;
 use crate::stages::fetch::PackageFetcher;
 use crate::stages::install::Install;
 use crate::stages::{preload, seal};
@@ -58,7 +60,8 @@ impl Plan {
 
         let files = output.files();
         let stamp = Stamp::new(cache, &lock, &self.formats, &self.folder, &files)?;
-        let unchanged = stamp.is_current();
+        // The lock does not know a secret's content, which may have changed since the last bake.
+        let unchanged = stamp.is_current() && self.node.secrets().is_empty();
         if !unchanged {
             let holds_secrets = self.stages(&lock, &output).await? || self.has_private_input;
             let output = blocking(move || output.commit(holds_secrets).map(|()| output)).await?;
@@ -92,25 +95,35 @@ impl Plan {
             selection: &lock.resolved.packages,
             merged_usr: recipe.merged_usr,
             early_files: &node.early_files()?,
+            answers: &self.answers,
             time,
         };
-        let ((), images, tools) = tokio::try_join!(
+        let installed = tokio::try_join!(
             install.run(&fetcher, &root, self.guess.as_ref()),
             preload::files(context, lock),
             disk::tools::unpack(sandbox, &fetcher, &lock.resolved.tools)
-        )?;
+        );
+        let ((), images, tools) = self.or_shell(&root, installed).await?;
         install.remember(context, recipe)?;
         // Read the licences before the user's scripts run, as those may delete the copyright files.
         let licences = Licences::read(&root).await?;
 
         // Node.
-        let written = node.apply(&root, images, progress).await?;
+        let mut secrets = node.secrets();
+        secrets.extend(self.module_key.as_ref().map(ModuleKey::secret));
+        let written =
+            self.or_shell(&root, node.apply(&root, images, secrets, progress).await).await?;
         node.check_runtime(context, &root).await?;
+
+        // Drivers.
+        let finished = self.drivers().run(&root, &written.by_user_overlays, progress).await;
+        self.or_shell(&root, finished).await?;
 
         // Seal.
         let task = progress.task("Sealing the image", None);
         let boot_loader = &BootLoader::install(&root, &ids, recipe).await?;
         seal::run(&root, &written, progress).await?;
+        root.check_no_secret().await?;
         drop(task);
 
         // Disk.
@@ -144,6 +157,21 @@ impl Plan {
         describe::write(&output.draft(), &image, lock, &licences, &own_files)?;
         let mut users_files = written.by_user_overlays.union(&written.by_user_scripts);
         Ok(users_files.any(|path| own_files.get(path).is_some_and(Option::is_none)))
+    }
+
+    /// Passes on the `outcome` of a stage that runs scripts. If that has failed, and the request
+    /// asks for it, the user first gets a shell in the tree as it is.
+    async fn or_shell<T>(&self, root: &Root, outcome: Result<T>) -> Result<T> {
+        // A tree that cannot be prepared has no shell yet, and the stage's error says why.
+        if let (Err(error), true) = (&outcome, self.shell_on_failure)
+            && let Ok(root) = self.node.for_scripts(root).await
+        {
+            self.context.progress.warn(&format!(
+                "{error:#}\nThis shell is in the image as that left it, with your scripts in /run/kbake. The bake fails when you exit."
+            ));
+            let _ = root.interact(&[]).await;
+        }
+        outcome
     }
 
     fn describe(&self, lock: &Lock, kernel: String, disk: image::Disk) -> Image {

@@ -18,9 +18,11 @@ use crate::kubernetes::Documents;
 use crate::lock::{self, Change, Lock, Resolved};
 use crate::recipe::Recipe;
 use crate::stages::disk::Layout;
+use crate::stages::drivers::{Drivers, ModuleKey};
 use crate::stages::emulator;
 use crate::stages::fetch::{PackageFetcher, Sources};
 use crate::stages::install::Guess;
+use crate::stages::install::debconf::Answer;
 use crate::stages::node::Node;
 use crate::stages::preload::{Preload, Pull};
 
@@ -31,6 +33,9 @@ pub struct Plan {
     pub(super) documents: Documents,
     pub(super) sources: Sources,
     pub(super) node: Node,
+    pub(super) answers: Vec<Answer>,
+    pub(super) module_key: Option<ModuleKey>,
+    pub(super) shell_on_failure: bool,
     pub(super) guess: Option<Guess>,
     preload: Preload,
     /// The image's lock without its preloaded images, some of which have not been pulled yet.
@@ -56,7 +61,7 @@ pub struct Summary {
     pub kubernetes: String,
     /// The container runtime and its version.
     pub runtime: String,
-    /// The version of each package.
+    /// The version of each package that the image keeps.
     pub packages: BTreeMap<String, String>,
     /// The container images to preload.
     pub preload: Vec<String>,
@@ -96,7 +101,11 @@ impl Plan {
         let plan = Self {
             folder: request.output.clone().unwrap_or_else(|| default_folder(&draft)),
             formats: inputs.formats,
-            has_private_input: request.has_private_file(),
+            has_private_input: request.has_private_file()
+                || (request.values.are_private && !inputs.extras.values.is_empty()),
+            answers: inputs.answers,
+            module_key: inputs.module_key,
+            shell_on_failure: request.shell_on_failure,
             given: request.lock.clone(),
             recipe: inputs.recipe,
             documents: kubernetes.documents,
@@ -109,7 +118,13 @@ impl Plan {
             output,
         };
         plan.check_size()?;
+        plan.drivers().check()?;
         Ok(plan)
+    }
+
+    pub(super) fn drivers(&self) -> Drivers<'_> {
+        let (packages, key) = (&self.draft.resolved.packages, self.module_key.as_ref());
+        Drivers { packages, key, secure_boot: self.recipe.features.secure_boot }
     }
 
     /// Fails if the disk is sure to be too small for the files, or too large for a format.
@@ -164,6 +179,7 @@ impl Plan {
             runtime: format!("{} {}", runtime.engine, runtime.version_text()),
             packages: packages
                 .packages()
+                .filter(|it| !packages.build_only.contains(&it.name))
                 .map(|it| (it.name.clone(), it.version.to_string()))
                 .collect(),
             preload: self.preload.names(),

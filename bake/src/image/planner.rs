@@ -61,7 +61,7 @@ impl<'a> Planner<'a> {
     ) -> Result<Self> {
         let containerd = request.containerd.as_deref();
         let containerd = ContainerdChoice::read(context, containerd, &inputs.recipe).await?;
-        let asked = inputs.asked(&containerd);
+        let asked = inputs.asked(context.cache(), &containerd)?;
         Ok(Self { context, request, inputs, lock: request.lock.as_ref(), containerd, asked })
     }
 
@@ -314,4 +314,5 @@ fn hint_without_github(engine: Engine) -> String {
 fn packages_differ(locked: &Resolved, fresh: &Resolved) -> bool {
     !lock::changes(&locked.packages, &fresh.packages).is_empty()
         || locked.packages.automatic != fresh.packages.automatic
+        || locked.packages.build_only != fresh.packages.build_only
 }

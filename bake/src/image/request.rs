@@ -16,6 +16,7 @@ use crate::kubernetes::SourceCode;
 use crate::lock::{DiskSize, Lock, Requested, TARBALL};
 use crate::recipe::Variant;
 use crate::setting_names::FORMAT;
+use crate::stages::node::OwnValues;
 
 /// The inputs of one image.
 #[derive(Debug, Clone)]
@@ -41,6 +42,18 @@ pub struct Request {
     pub overlays: Vec<PathBuf>,
     /// Scripts to run in the image, in order.
     pub scripts: Vec<PathBuf>,
+    /// Values for the overlays' templates.
+    pub values: OwnValues,
+    /// Files that only the scripts can read, each as `ID=FILE`.
+    pub secrets: Vec<String>,
+    /// Files of answers to packages' questions.
+    pub debconf: Vec<PathBuf>,
+    /// The private key that signs the kernel modules which the distro does not ship.
+    pub module_key: Option<PathBuf>,
+    /// That key's certificate, unless it is in the key's file.
+    pub module_certificate: Option<PathBuf>,
+    /// Whether to open a shell in the tree, on this process's standard streams, if a script fails.
+    pub shell_on_failure: bool,
     /// Certificates for the image to trust.
     pub ca_certificates: Vec<PathBuf>,
     /// Container images: references, archives, or `kubeadm`.
@@ -85,6 +98,12 @@ impl Default for Request {
             debs: Vec::new(),
             overlays: Vec::new(),
             scripts: Vec::new(),
+            values: OwnValues::default(),
+            secrets: Vec::new(),
+            debconf: Vec::new(),
+            module_key: None,
+            module_certificate: None,
+            shell_on_failure: false,
             ca_certificates: Vec::new(),
             preload: Vec::new(),
             preload_aliases: Vec::new(),
@@ -108,11 +127,11 @@ impl Request {
         Variant { architecture: self.architecture, features: self.features, released: None }
     }
 
-    /// Whether other users of the host cannot read one of the packages, scripts or archives.
+    /// Whether other users of the host cannot read one of the packages, scripts, answers or archives.
     pub(super) fn has_private_file(&self) -> bool {
         let archives = self.preload.iter().map(Path::new);
         let files = self.debs.iter().chain(&self.scripts).chain(&self.credential_provider);
-        (files.map(PathBuf::as_path).chain(archives))
+        (files.chain(&self.debconf).map(PathBuf::as_path).chain(archives))
             .any(|file| file.metadata().is_ok_and(|metadata| metadata.mode() & 0o004 == 0))
     }
 

@@ -18,11 +18,15 @@ use url::Url;
 use crate::cache::{Blob, Cache, key};
 use crate::{debian, recipe};
 
-/// The keys of a lock's `inputs`, besides `overlay N` and `script N`.
+/// The keys of a lock's `inputs`, besides `overlay N`, `script N` and `secret ID`.
 pub(crate) const RECIPE: &str = "the recipe";
 pub(crate) const BUILT_IN: &str = "the built-in overlays and scripts";
 pub(crate) const CERTIFICATES: &str = "--ca-cert";
 pub(crate) const REGISTRIES: &str = "--registry-mirror and --credential-provider";
+/// These keys are there only if the request has such an input.
+pub(crate) const VALUES: &str = "the values of the templates";
+pub(crate) const ANSWERS: &str = "the debconf answers";
+pub(crate) const MODULE_CERTIFICATE: &str = "the certificate of the kernel modules";
 
 pub(super) fn of(stored: &impl Serialize) -> Digest {
     Digest::of(serde_json::to_vec(stored).expect("it is plain data"))
@@ -103,6 +107,13 @@ pub(crate) fn of_user_overlay(
 
 pub(crate) fn of_user_script(cache: &Cache, content: &[u8]) -> Result<Digest> {
     slow_digest(cache, Digest::of(content), Digest::of("kbake script"))
+}
+
+/// Hashes the user's template values or debconf answers, which may hold a password.
+pub(crate) fn of_user_values(cache: &Cache, values: &impl Serialize) -> Result<Digest> {
+    let mut values = serde_json::to_value(values)?;
+    values.sort_all_objects();
+    slow_digest(cache, of(&values), Digest::of("kbake values"))
 }
 
 /// Hashes `secret` as a password is hashed, so that a published lock is no quick way to test

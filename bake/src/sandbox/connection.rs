@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,11 +15,11 @@ use kbake_common::error::{Advise, Report};
 use kbake_common::progress::Progress;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio::process::{Child, ChildStdin, Command};
 use tokio::sync::oneshot;
 
 use super::protocol::{self, Answer, Call, Failure, Full, Message, Request};
-use super::{ids, rights};
+use super::{descriptors, ids, rights};
 use crate::setting_names::SIZE;
 
 /// The name of the folder where the list of emulators is mounted.
@@ -31,6 +33,8 @@ pub(crate) struct Sandbox(Arc<Connection>);
 
 struct Connection {
     input: tokio::sync::Mutex<ChildStdin>,
+    /// The other end of the child's standard output.
+    socket: UnixStream,
     waiting: Waiting,
     next_id: AtomicU64,
     mount_point: PathBuf,
@@ -65,11 +69,13 @@ impl Sandbox {
         has_user_namespace: bool,
         progress: Arc<dyn Progress>,
     ) -> Result<Self> {
+        let (socket, childs_end) = UnixStream::pair()?;
+        socket.set_nonblocking(true)?;
         let mut child = Command::new("/proc/self/exe")
             .arg(protocol::UNSHARE)
             .args(has_user_namespace.then_some(protocol::USER_NAMESPACE))
             .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
+            .stdout(OwnedFd::from(childs_end))
             // Keep Ctrl-C from reaching the child. Otherwise the user would see dpkg's error and
             // not "interrupted".
             .process_group(0)
@@ -77,7 +83,8 @@ impl Sandbox {
         let mut input = child.stdin.take().expect("it is piped");
         let (unshared, answer) = oneshot::channel();
         let waiting = Arc::new(Mutex::new(Some(HashMap::from([(protocol::STARTUP_ID, unshared)]))));
-        tokio::spawn(listen(child.stdout.take().expect("it is piped"), waiting.clone(), progress));
+        let output = tokio::net::UnixStream::from_std(socket.try_clone()?)?;
+        tokio::spawn(listen(output, waiting.clone(), progress));
 
         receive::<()>(answer).await?;
         if has_user_namespace {
@@ -86,6 +93,7 @@ impl Sandbox {
         input.write_all(b"\n").await?;
         let sandbox = Self(Arc::new(Connection {
             input: input.into(),
+            socket,
             waiting,
             next_id: AtomicU64::new(protocol::STARTUP_ID + 1),
             mount_point: mount_point.to_owned(),
@@ -117,6 +125,11 @@ impl Sandbox {
     /// Where the tree called `name` is mounted, as the child sees it.
     pub(super) fn path_of(&self, name: &str) -> PathBuf {
         self.0.mount_point.join(name)
+    }
+
+    /// Hands over the open `files` that the next call takes. Only one such call can be under way.
+    pub(super) fn hand_over<const N: usize>(&self, files: [OwnedFd; N]) -> Result<()> {
+        descriptors::send(&self.0.socket, files)
     }
 
     /// Sends a call and waits for its answer. Calls run concurrently, each on a thread of the
@@ -159,7 +172,7 @@ fn rebuild(Failure { report, full }: Failure) -> anyhow::Error {
     }
 }
 
-async fn listen(output: ChildStdout, waiting: Waiting, progress: Arc<dyn Progress>) {
+async fn listen(output: tokio::net::UnixStream, waiting: Waiting, progress: Arc<dyn Progress>) {
     let mut lines = BufReader::new(output).lines();
     while let Ok(Some(line)) = lines.next_line().await {
         match serde_json::from_str(&line) {

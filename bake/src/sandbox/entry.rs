@@ -1,12 +1,15 @@
 //! A file, folder or link to be put into a tree.
 
 use std::io::{self, BufReader, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::digest::{Digest, Hashing};
 use kbake_common::fail;
+use kbake_common::size::MIB;
 use serde::{Deserialize, Serialize};
+
+use crate::host::has_data;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -92,12 +95,12 @@ impl Entry {
         Ok(Self { kind: Kind::File(Content::Bytes(content.bytes()?)), ..self.clone() })
     }
 
+    /// A low estimate of the bytes that the entry takes on the disk.
     pub(crate) fn size(&self) -> u64 {
         match &self.kind {
             Kind::File(Content::Bytes(bytes)) => bytes.len() as u64,
-            Kind::File(Content::Copy(source) | Content::Pinned(source, _)) => {
-                source.metadata().map_or(0, |it| it.len())
-            }
+            Kind::File(Content::Copy(source)) => source.metadata().map_or(0, |it| it.len()),
+            Kind::File(Content::Pinned(source, _)) => size_without_holes(source).unwrap_or(0),
             _ => 0,
         }
     }
@@ -105,4 +108,12 @@ impl Entry {
     pub(crate) fn executable(self) -> Self {
         Self { mode: Some(0o755), ..self }
     }
+}
+
+/// The length of a file, without each MiB of zeros, for which the disk has a hole.
+fn size_without_holes(path: &Path) -> io::Result<u64> {
+    let file = std::fs::File::open(path)?;
+    let length = file.metadata()?.len();
+    let parts = (0..length).step_by(MIB as usize).map(|start| start..length.min(start + MIB));
+    parts.map(|part| Ok(if has_data(&file, &part)? { part.end - part.start } else { 0 })).sum()
 }

@@ -5,15 +5,18 @@
 //! The kernel then kills what it started and frees the trees, so there is never anything to clean.
 
 mod connection;
+mod descriptors;
 mod entry;
 pub(crate) mod ids;
 mod protocol;
 mod rights;
 mod root;
+mod tar_writer;
 mod worker;
 
 pub(crate) use self::connection::Sandbox;
 pub(crate) use self::entry::{Entry, Kind};
-pub(crate) use self::protocol::PublicDigests;
+pub(crate) use self::protocol::{PublicDigests, Secret};
 pub(crate) use self::root::Root;
+pub(crate) use self::tar_writer::{Body, TarWriter};
 pub use self::worker::run_if_sandbox;

@@ -40,14 +40,27 @@ pub(super) enum Call {
     Inflate { deb: PathBuf, path: PathBuf },
     UnpackDeb { deb: PathBuf },
     Unpack { tar: PathBuf },
+    UnpackStream,
     Pack { tar: PathBuf, with_run: bool },
     Run { command: Vec<String>, variables: Vec<(String, String)>, capture: bool },
+    Interact { command: Vec<String>, variables: Vec<(String, String)> },
+    Conceal { secrets: Vec<Secret> },
+    CheckNoSecret,
     Read { path: PathBuf },
     Stamps,
     PublicDigests { files: BTreeSet<String> },
     Clamp { time: i64 },
     Measure { folder: PathBuf },
     FillExt4 { folder: PathBuf, disk: PathBuf, job: ext4::Job },
+}
+
+/// Bytes that must appear in no output and in no file of the image.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Secret {
+    /// What messages call it.
+    pub(crate) name: String,
+    #[serde(with = "hex")]
+    pub(crate) content: Vec<u8>,
 }
 
 /// The path of each regular file, with its inode and the time at which that last changed.

@@ -1,16 +1,17 @@
 //! One tree in the sandbox, and all that the stages can do to it.
 
 use std::collections::BTreeSet;
+use std::io::PipeReader;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 
-use super::protocol::{BindMount, Call, PublicDigests, Stamps};
+use super::protocol::{BindMount, Call, PublicDigests, Secret, Stamps};
 use super::{Entry, Sandbox};
 use crate::cache::Blob;
-use crate::ext4;
+use crate::{ext4, host};
 
 /// A root file system with its own `/dev`, `/proc`, `/run` and `/tmp`, none of which is part of it.
 #[derive(Clone)]
@@ -33,7 +34,13 @@ impl Sandbox {
 impl Root {
     /// Sets `SOURCE_DATE_EPOCH` to `time` for the commands that run in this tree.
     pub(crate) fn at(self, time: Timestamp) -> Self {
-        Self { variables: vec![("SOURCE_DATE_EPOCH".into(), time.as_second().to_string())], ..self }
+        self.with_variable("SOURCE_DATE_EPOCH", time.as_second().to_string())
+    }
+
+    /// Sets an environment variable for the commands that run in this tree.
+    pub(crate) fn with_variable(mut self, name: &str, value: impl Into<String>) -> Self {
+        self.variables.push((name.into(), value.into()));
+        self
     }
 
     /// Removes everything from the tree.
@@ -61,6 +68,12 @@ impl Root {
         self.call(Call::Unpack { tar }).await
     }
 
+    /// Extracts the tar file that comes through a pipe.
+    pub(crate) async fn unpack_stream(&self, tar: PipeReader) -> Result<()> {
+        self.sandbox.hand_over([tar.into()])?;
+        self.call(Call::UnpackStream).await
+    }
+
     /// Writes the whole tree as a tar to an empty file of the host, in an order that never varies.
     pub(crate) async fn pack(&self, tar: PathBuf) -> Result<Blob> {
         self.call(Call::Pack { tar, with_run: false }).await
@@ -79,6 +92,29 @@ impl Root {
     /// Runs a command and returns what it printed, on either stream.
     pub(crate) async fn output(&self, command: &[impl AsRef<str>]) -> Result<String> {
         self.execute(command, true).await
+    }
+
+    /// Runs a command, or bash if it is empty, on kbake's own standard streams. Returns its exit
+    /// status.
+    pub(crate) async fn interact(&self, command: &[String]) -> Result<u8> {
+        let command = if command.is_empty() { vec!["bash".into()] } else { command.to_vec() };
+        let mut variables = self.variables.clone();
+        variables.extend(std::env::var("TERM").map(|term| ("TERM".into(), term)));
+        let (streams, terminal) = host::standard_streams()?;
+        self.sandbox.hand_over(streams)?;
+        let status = self.call(Call::Interact { command, variables }).await?;
+        terminal.into_iter().for_each(host::Terminal::drain);
+        Ok(status)
+    }
+
+    /// From now on, masks `secrets` in what commands print. It can be called once.
+    pub(crate) async fn conceal(&self, secrets: Vec<Secret>) -> Result<()> {
+        self.call(Call::Conceal { secrets }).await
+    }
+
+    /// Fails if a file that has changed since [`Root::conceal`] holds one of its secrets.
+    pub(crate) async fn check_no_secret(&self) -> Result<()> {
+        self.call(Call::CheckNoSecret).await
     }
 
     /// Runs one of overlays/data/scripts.

@@ -6,7 +6,9 @@ use jiff::Timestamp;
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
+use kbake_common::progress::Silent;
 use kbake_common::task::blocking;
+use kbake_common::{fail, reject};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::OnceCell;
@@ -15,13 +17,17 @@ use url::Url;
 use crate::cache::key;
 use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
-use crate::debian::{Index, Package, Pinned, Repository, Selection, Suite, Wanted};
+use crate::debian::{
+    Index, Objection, OtherHash, Package, Pinned, Repository, Selection, Suite, Wanted,
+    parse_sha512,
+};
 use crate::kubernetes::Version;
 use crate::kubernetes::runtime::{self, ContainerdChoice, RuntimeNeeds};
 use crate::lock::{AptSource, Resolved};
 use crate::recipe::{PackageSet, Recipe};
 use crate::setting_names::DEB;
 use crate::stages::disk::tools;
+use crate::stages::drivers;
 use crate::stages::fetch::{PackageFetcher, Sources};
 use crate::urls::join;
 
@@ -60,24 +66,47 @@ impl<'a> Available<'a> {
         let debs = archives.debs;
         let progress = &*archives.context.progress;
         let _task = progress.task("Resolving the packages", None);
-        let offered = self.runtime.as_ref();
         let own: Vec<_> = debs.iter().map(|deb| deb.pinned.wanted()).collect();
         let added = [packages, &own].concat();
         let packages = &[&recipe.packages[..], &added].concat();
+        let offered = self.runtime.as_ref();
         let needs =
             RuntimeNeeds { recipe, kubernetes, choice: containerd, offered, debs, packages };
-        let runtime = needs.choose(progress)?;
+        let installed = self.runtime_package(&needs, &added).await?;
+        let offered = installed.as_ref().or(offered);
+        let runtime = RuntimeNeeds { offered, ..needs }.choose(progress)?;
         let base = [&recipe.packages[..], &runtime.packages].concat();
-        let selection = archives.select(&base, &added).await?;
+        let selection = archives.select_with_build_tools(&base, &added).await?;
         self.fetch_runtime_package(&selection).await?;
         Ok(Resolved {
             time: archives.image_time()?,
             released: archives.released(),
-            apt_sources: archives.apt_sources()?,
+            apt_sources: archives.apt_sources(&selection)?,
             packages: selection,
             runtime,
             tools: self.tools.clone(),
         })
+    }
+
+    /// The package that would really supply the runtime. The user's packages can pin another
+    /// version than the newest, or bring in a replacement such as Docker's containerd.io.
+    async fn runtime_package(
+        &self,
+        needs: &RuntimeNeeds<'_>,
+        added: &[Wanted],
+    ) -> Result<Option<Pinned>> {
+        let (runtime, offer) = (needs.choose(&Silent)?, &self.recipe.runtime);
+        let base = [&self.recipe.packages[..], &runtime.packages].concat();
+        let selection = self.archives.select(&base, added).await?;
+        let mut names = std::iter::once(&offer.package.name).chain(&offer.replaced_by);
+        let installed = names.find_map(|name| selection.find(name));
+        if runtime.packaged && installed.is_none() {
+            reject!(
+                "another package takes the place of {}, so the runtime's version is unknown", offer.package.name;
+                "list that package under `runtime.replaced_by` in a recipe"
+            );
+        }
+        Ok(installed.cloned())
     }
 
     /// Downloads the runtime's package now if it has a repository of its own. Such a repository can
@@ -97,6 +126,18 @@ impl<'a> Available<'a> {
 pub(crate) fn runtime_hint(recipe: &Recipe) -> String {
     let package = &recipe.runtime.package.name;
     format!("if the package {package} or its repository is gone, give it as a file with {DEB}")
+}
+
+/// What the apt among `packages` would refuse in a signature with this `objection`, if anything.
+fn refusal(objection: Objection, packages: &Selection) -> Option<&'static str> {
+    match objection {
+        Objection::Outdated(feature) => packages.find("sqv").and(Some(feature)),
+        // The recipes of 2015, whose apt is older, set it up to take expired keys.
+        Objection::Expired => packages
+            .find("apt")
+            .filter(|apt| apt.version >= "1.1".into())
+            .and(Some("an expired key")),
+    }
 }
 
 async fn choose_tools(
@@ -140,6 +181,7 @@ impl<'a> Archives<'a> {
         };
         let needed = recipe.repositories.iter().filter(|&it| !(replaced && for_runtime(it)));
         let suites = try_join_all(needed.map(open)).await?;
+        suites.iter().for_each(|suite| suite.warn(recipe.architecture, &*context.progress));
         Ok(Self {
             context,
             suites,
@@ -166,12 +208,23 @@ impl<'a> Archives<'a> {
             .hint("check this machine's clock, or set SOURCE_DATE_EPOCH")
     }
 
-    fn apt_sources(&self) -> Result<Vec<AptSource>> {
-        let source = |suite: &Suite| {
-            let key = if suite.repository.has_own_key() { suite.keys()? } else { Vec::new() };
-            Ok(AptSource { name: suite.repository.name.clone(), key })
-        };
-        self.suites.iter().map(source).collect()
+    /// The repositories for the node's apt. One that it would refuse is left out, because
+    /// `apt-get update` would fail on every node.
+    fn apt_sources(&self, selection: &Selection) -> Result<Vec<AptSource>> {
+        let mut sources = Vec::new();
+        for suite in &self.suites {
+            let name = suite.repository.name.clone();
+            if !suite.repository.has_own_key() {
+                sources.push(AptSource { name, key: Vec::new() });
+            } else if let Some(reason) = suite.objection.and_then(|it| refusal(it, selection)) {
+                self.context.progress.warn(&format!(
+                    "the repository {name} is left out of the node's apt sources, because that apt refuses {reason}"
+                ));
+            } else {
+                sources.push(AptSource { name, key: suite.keys()? });
+            }
+        }
+        Ok(sources)
     }
 
     /// Chooses the essential packages, `base`, `added` and their dependencies. If a package is
@@ -182,7 +235,48 @@ impl<'a> Archives<'a> {
             [] => Selection::choose(index, &index.essential(), &all),
             _ => Selection::choose_on_base(index, &index.essential(), &base, &all),
         };
-        self.ask("select", &(&base, &all), choose).await
+        let mut selection = self.ask("select", &(&base, &all), choose).await?;
+        for package in selection.batches.iter_mut().flatten() {
+            self.ensure_sha256(package).await?;
+        }
+        Ok(selection)
+    }
+
+    /// Like [`Self::select`], and adds what it takes to build the selection's kernel modules.
+    async fn select_with_build_tools(
+        &self,
+        base: &[Wanted],
+        added: &[Wanted],
+    ) -> Result<Selection> {
+        let asked_for = self.select(base, added).await?;
+        let tools = drivers::build_tools(&asked_for);
+        if tools.is_empty() {
+            return Ok(asked_for);
+        }
+        let whole = self.select(base, &[added, &tools].concat()).await;
+        let mut whole = whole.context("cannot add the compiler and headers that DKMS needs")?;
+        let extra = whole.packages().filter(|package| asked_for.find(&package.name).is_none());
+        whole.build_only = extra.map(|package| package.name.clone()).collect();
+        whole.automatic = asked_for.automatic;
+        Ok(whole)
+    }
+
+    /// A lock pins each package by its SHA-256. If the index has only a SHA-512, the package is
+    /// downloaded and checked against that, to learn it.
+    async fn ensure_sha256(&self, package: &mut Pinned) -> Result<()> {
+        let checksum = match package.other_hash.take() {
+            None => return Ok(()),
+            Some(OtherHash::Sha512(hex)) => parse_sha512(&hex),
+            Some(OtherHash::Weak) => None,
+        };
+        let (Some(checksum), Some(url)) = (checksum, self.url_of(package)) else {
+            fail!(
+                "the index has no SHA-256 or SHA-512 for {package}, and weaker hashes prove nothing";
+                "choose another version, or check the file yourself and give it with {DEB}"
+            );
+        };
+        package.blob = self.context.downloader.published(&url, Some(&checksum)).await?;
+        Ok(())
     }
 
     /// The preferred version of `wanted`, with no regard to its dependencies.

@@ -94,6 +94,17 @@ impl Values {
         reject!("no template reads {key}, which {SET} gives a value"; "{hint}")
     }
 
+    /// The keys of [`Self::set`] that no template has read.
+    pub fn unread_keys(&self) -> Vec<String> {
+        let reads = lock(&self.reads);
+        self.assigned_keys.iter().filter(|key| !reads.contains(*key)).cloned().collect()
+    }
+
+    /// All the variables, for templates that another crate renders.
+    pub fn variables(&self) -> impl serde::Serialize + use<> {
+        self.root.to_value()
+    }
+
     /// A variable that was given a value, and that `text` would print if it were Jinja.
     pub fn printed_by<'t>(&self, text: &'t str) -> Option<&'t str> {
         let Data::Mapping(variables) = &self.root else { return None };
@@ -121,7 +132,8 @@ impl Values {
         Ok(())
     }
 
-    pub(super) fn mode(&self) -> u32 {
+    /// The permissions that the files of values have in common.
+    pub fn mode(&self) -> u32 {
         self.mode
     }
 

@@ -29,6 +29,10 @@ copy_signed() {
     distro=$(. /etc/os-release && echo "$ID")
     cp "/usr/lib/shim/shim$suffix.signed" "$efi/BOOT/$loader"
     cp "/usr/lib/grub/$platform-signed/grub$suffix.signed" "$efi/BOOT/grub$suffix"
+    # After `mokutil --import`, the shim does not boot without MokManager, which enrols the key.
+    for manager in "/usr/lib/shim/mm$suffix" "/usr/lib/shim/mm$suffix.signed"; do
+        [ ! -e "$manager" ] || cp "$manager" "$efi/BOOT/mm$suffix"
+    done
     mkdir -p "$efi/$distro"
     cat >"$efi/$distro/grub.cfg" <<END
 search.fs_uuid $root_uuid root

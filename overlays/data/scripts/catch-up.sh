@@ -36,4 +36,4 @@ for kernel in /boot/vmlinuz-*; do
 done
 [ ! -e /run/kbake/cpio.real ] || mv /run/kbake/cpio.real /bin/cpio
 wait $python
-rm /run/kbake/py3compile /run/kbake/bin/uname /run/kbake/reproducible-cpio
+rm /run/kbake/py3compile /run/kbake/reproducible-cpio

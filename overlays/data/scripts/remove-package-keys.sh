@@ -40,10 +40,6 @@ generated_keys | sort -u | while read -r key; do
     stem=${key%.key}
     remove_generated "$key" "$key.pub" "$stem.pub" "$stem.crt" "$stem.cert" "$stem.pem"
     case $key in
-    /var/lib/dkms/mok.key)
-        # DKMS makes a new key when it next builds a module.
-        continue
-        ;;
     /etc/ssl/private/ssl-cert-snakeoil.key)
         package=ssl-cert
         remove_generated /etc/ssl/certs/ssl-cert-snakeoil.pem

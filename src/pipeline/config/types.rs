@@ -14,7 +14,7 @@ use super::section::Section;
 use crate::operations::hyperkube;
 use crate::options::addons::EditOptions;
 use crate::options::encryption::EncryptionOptions;
-use crate::options::image::Contents;
+use crate::options::image::{Contents, OverlayValues};
 use crate::options::mirror::PartOptions;
 use crate::options::transfers::AccessOptions;
 use crate::options::verify::VerifyOptions;
@@ -82,6 +82,8 @@ pub(crate) struct ImageKeys {
     pub(crate) kubernetes: Option<String>,
     #[command(flatten)]
     contents: Contents,
+    #[command(flatten)]
+    pub(crate) values: OverlayValues,
 }
 
 impl ImageKeys {

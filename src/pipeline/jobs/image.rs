@@ -9,7 +9,7 @@ use kbake_bake::{Baked, Cluster, Lock, Plan, Request, Verification};
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::progress::Progress;
-use kbake_manifests::Mapping;
+use kbake_manifests::{Mapping, Values};
 use serde_json::Value;
 
 use super::pinning::Pinning;
@@ -17,6 +17,7 @@ use super::verdict;
 use crate::operations::image;
 use crate::operations::preload::{self, Naming};
 use crate::options::addons::TemplateOptions;
+use crate::options::image::OverlayValues;
 use crate::options::release::Update;
 use crate::pipeline::build::Build;
 use crate::pipeline::config::{Addons, ImageKeys, TopKeys};
@@ -30,6 +31,7 @@ pub(super) struct ImageJob {
     pub(super) version: String,
     pub(super) verify: bool,
     request: Request,
+    values: OverlayValues,
     /// The release's addon settings, which decide the names of the images in a preloaded manifest.
     addons: Arc<[Addons]>,
 }
@@ -42,11 +44,11 @@ impl ImageJob {
         top: &TopKeys,
         addons: Arc<[Addons]>,
     ) -> Self {
-        let (verify, mut request) = (keys.verify, keys.request());
+        let (verify, values, mut request) = (keys.verify, keys.values.clone(), keys.request());
         request.kubernetes = Some(release);
         request.mirrors = top.mirror.clone();
         request.output = Some(top.output.join("images").join(format!("{name}-{version}")));
-        Self { name, version, verify, request, addons }
+        Self { name, version, verify, request, values, addons }
     }
 
     /// The request, with each preloaded manifest or list replaced by the images that it names.
@@ -60,6 +62,8 @@ impl ImageJob {
             namings.push(Naming { templates: &no_templates, mapping: Mapping::default() });
         }
         let mut request = self.request.clone();
+        let values = TemplateOptions::from(self.values.clone()).values_over(Values::default())?;
+        request.values = image::own_values(&values)?;
         preload::expand(&mut request, &namings, &context.printer)?;
         Ok(request)
     }

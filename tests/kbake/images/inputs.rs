@@ -24,7 +24,7 @@ fn a_wrong_flag_or_file_is_named_with_its_remedy() {
     tiny.write("bare-date.toml", "extends = 'tiny.toml'\nsecurity_fixes_until = 30/06/2028");
     shell(
         tiny.path(),
-        "openssl genrsa -out key.pem; mkdir pipe; mkfifo pipe/a; mkdir large; truncate -s 300M large/a; truncate -s 8G disk.raw",
+        "openssl genrsa -out key.pem; mkdir pipe; mkfifo pipe/a; mkdir large; head -c 300M <(yes) >large/a; truncate -s 8G disk.raw",
     );
 
     let cases: [(&str, &[&str]); _] = [

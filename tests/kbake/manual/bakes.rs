@@ -42,7 +42,8 @@ fn trial(arguments: &[String]) -> (&'static [&'static str], &'static [i32]) {
 /// parse every example.
 fn is_beyond_this_world(arguments: &[String]) -> bool {
     let words = ["openstack", "gce", "azure", "test", "--test", "arm64", "amd64,arm64", "jessie"];
-    arguments.iter().any(|it| words.contains(&it.as_str()))
+    let need_more = ["builds", "shell", "--nvidia", "vendor-driver-dkms.deb"];
+    arguments.iter().any(|it| words.contains(&it.as_str()) || need_more.contains(&it.as_str()))
         || arguments.starts_with(&["mirror".into(), "addons".into()])
         || arguments.contains(&"--sign-key".into())
 }
@@ -70,6 +71,9 @@ impl World {
             write(path.join(name), &pod);
         }
         write(path.join("site/etc/motd"), "Hello");
+        write(path.join("proxied/etc/proxy.j2"), "{{ proxy }}");
+        write(path.join("register.sh"), "test -s /run/secrets/token");
+        write(path.join("secrets/token"), "a token for the examples");
         write(path.join("out/v1.32.3/kubelet"), any_program());
         write(path.join("ecr-credential-provider-linux-amd64"), any_program());
         write(path.join("kubernetes-src.tar.gz"), source());

@@ -29,13 +29,17 @@ pub(crate) struct Selection {
     added_batches: Option<usize>,
     /// The names of the packages that are installed only as dependencies.
     pub(crate) automatic: BTreeSet<String>,
+    /// The names of the packages that are installed only to build kernel modules, and are purged
+    /// afterwards.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) build_only: BTreeSet<String>,
 }
 
 impl Selection {
     pub(crate) fn choose(index: &Index, essential: &[Wanted], wanted: &[Wanted]) -> Result<Self> {
         let solution = Solution::find(index, essential, wanted)?;
         let (batches, automatic) = (solution.all_batches()?, solution.automatic());
-        Ok(Self { batches, added_batches: None, automatic })
+        Ok(Self { batches, added_batches: None, automatic, build_only: BTreeSet::new() })
     }
 
     /// Like [`Selection::choose`], but installs the packages of `base` first, in the batches that
@@ -54,11 +58,16 @@ impl Selection {
             None => (whole.all_batches()?, Vec::new()),
         };
         let added_batches = Some(added.len()).filter(|&count| count > 0);
-        Ok(Self { batches: [base, added].concat(), added_batches, automatic: whole.automatic() })
+        let (batches, automatic) = ([base, added].concat(), whole.automatic());
+        Ok(Self { batches, added_batches, automatic, build_only: BTreeSet::new() })
     }
 
     pub(crate) fn packages(&self) -> impl Iterator<Item = &Pinned> {
         self.batches.iter().flatten()
+    }
+
+    pub(crate) fn find(&self, name: &str) -> Option<&Pinned> {
+        self.packages().find(|package| package.name == name)
     }
 
     /// The batches of the base system, and those that are added to it.

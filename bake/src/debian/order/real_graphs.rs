@@ -23,7 +23,7 @@ fn read_index(name: &str) -> Index {
         }
         text += "\n\n";
     }
-    let packages = Package::parse_index(&text, "test", Architecture::Amd64).unwrap();
+    let packages = Package::parse_index(&text, "test", Architecture::Amd64);
     Index::new(packages, Architecture::Amd64)
 }
 

@@ -1,11 +1,12 @@
 //! Runs a command inside a tree, the same way for root and for an ordinary user.
 
 use std::ffi::CString;
-use std::io::{self, BufRead, BufReader, PipeReader};
+use std::io::{self, BufRead, BufReader, IsTerminal, PipeReader};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::process::CommandExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitStatus, Stdio};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
@@ -15,6 +16,7 @@ use rustix::process::{Resource, Rlimit, WaitOptions};
 use rustix::thread::CapabilitySet;
 
 use super::excerpt::Excerpt;
+use super::secrets;
 use crate::sandbox::protocol::Message;
 
 const ENVIRONMENT: [(&str, &str); 10] = [
@@ -74,17 +76,11 @@ pub(super) fn run(
     };
     let name = name.rsplit('/').next().unwrap_or(name);
     let (output, input) = io::pipe()?;
-    let mut command = Command::new(&words[0]);
-    command.args(&words[1..]).env_clear().envs(ENVIRONMENT).envs(variables.iter().cloned());
-    command.envs(super::emulators::VARIABLE.get().copied());
+    let mut command = confined(tree, words, variables, None)?;
     command.stdin(Stdio::null()).stdout(input.try_clone()?).stderr(input);
-    confine(&mut command, CString::new(tree.as_os_str().as_bytes())?);
 
     let reader = std::thread::spawn(move || read_output(output, capture));
-    *RUNNING.lock().expect("no holder panics") += 1;
-    let status = command.status();
-    drop(command);
-    end_strays();
+    let status = run_to_end(command);
     let (captured, excerpt) = reader.join().expect("a panic ends the process");
 
     let status = status.with_context(|| format!("cannot start {name} in the image"))?;
@@ -97,13 +93,48 @@ pub(super) fn run(
     Ok(captured.join("\n"))
 }
 
+/// Runs a command on the user's standard streams, and returns its exit status as a shell gives it.
+pub(super) fn interact(
+    tree: &Path,
+    words: &[String],
+    variables: &[(String, String)],
+    [input, output, errors]: [OwnedFd; 3],
+) -> Result<u8> {
+    // If both are terminals, they are the pseudo-terminal that kbake has made for this command.
+    let has_terminal = input.is_terminal() && output.is_terminal();
+    let terminal = has_terminal.then(|| input.try_clone()).transpose()?;
+    let mut command = confined(tree, words, variables, terminal)?;
+    command.stdin(input).stdout(output).stderr(errors);
+    let status = run_to_end(command);
+    let status = status.with_context(|| format!("cannot start {} in the image", words[0]))?;
+    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}
+
+fn run_to_end(mut command: Command) -> io::Result<ExitStatus> {
+    *RUNNING.lock().expect("no holder panics") += 1;
+    let status = command.status();
+    drop(command);
+    end_strays();
+    status
+}
+
 #[expect(unsafe_code)]
-fn confine(command: &mut Command, root: CString) {
+fn confined(
+    tree: &Path,
+    words: &[String],
+    variables: &[(String, String)],
+    terminal: Option<OwnedFd>,
+) -> Result<Command> {
+    let mut command = Command::new(&words[0]);
+    command.args(&words[1..]).env_clear().envs(ENVIRONMENT).envs(variables.iter().cloned());
+    command.envs(super::emulators::VARIABLE.get().copied());
+    let root = CString::new(tree.as_os_str().as_bytes())?;
     let enter = move || {
         rustix::process::chroot(&*root)?;
         rustix::process::chdir(c"/")?;
         // Without a terminal, nothing can stop to ask a question.
         rustix::process::setsid()?;
+        terminal.as_ref().map(rustix::process::ioctl_tiocsctty).transpose()?;
         for capability in CapabilitySet::all().difference(CAPABILITIES) {
             // This fails only for a capability that is newer than the kernel.
             let _ = rustix::thread::remove_capability_from_bounding_set(capability);
@@ -112,6 +143,7 @@ fn confine(command: &mut Command, root: CString) {
     };
     // SAFETY: between fork and exec, `enter` makes only system calls, and allocates nothing.
     unsafe { command.pre_exec(enter) };
+    Ok(command)
 }
 
 /// Reads a command's output to its end. The lines are returned if `capture` is set, and are
@@ -120,13 +152,13 @@ fn read_output(output: PipeReader, capture: bool) -> (Vec<String>, Excerpt) {
     let mut captured = Vec::new();
     let mut excerpt = Excerpt::default();
     for line in BufReader::new(output).split(b'\n').map_while(Result::ok) {
-        let line = String::from_utf8_lossy(&line).trim_end().to_owned();
+        let shown = secrets::mask(&line).trim_end().to_owned();
         if capture {
-            captured.push(line.clone());
+            captured.push(String::from_utf8_lossy(&line).trim_end().to_owned());
         } else {
-            super::reply::send(&Message::Output(line.clone()));
+            super::reply::send(&Message::Output(shown.clone()));
         }
-        excerpt.add(line);
+        excerpt.add(shown);
     }
     (captured, excerpt)
 }

@@ -7,6 +7,7 @@ mod excerpt;
 mod mounts;
 mod place;
 mod reply;
+mod secrets;
 mod survey;
 mod tree;
 
@@ -21,6 +22,7 @@ use serde_json::{Value, to_value};
 
 use self::reply::answer;
 use self::tree::Tree;
+use super::descriptors;
 use super::protocol::{self, Call, Request};
 use crate::unpack::deb;
 use crate::{ext4, host};
@@ -134,10 +136,19 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
             done(deb::with_member(package, "data.tar", |data| archive::unpack(&tree, data)))
         }
         Call::Unpack { tar } => done(archive::unpack(&tree()?, fs_err::File::open(tar)?)),
+        Call::UnpackStream => {
+            let [pipe] = descriptors::receive()?;
+            done(archive::unpack(&tree()?, io::PipeReader::from(pipe)))
+        }
         Call::Pack { tar, with_run } => Ok(to_value(archive::pack(path, &tar, with_run)?)?),
         Call::Run { command, variables, capture } => {
             command::run(path, &command, &variables, capture).map(Value::from)
         }
+        Call::Interact { command, variables } => {
+            command::interact(path, &command, &variables, descriptors::receive()?).map(Value::from)
+        }
+        Call::Conceal { secrets } => done(secrets::conceal(path, &secrets)),
+        Call::CheckNoSecret => done(secrets::check_none_in(path)),
         Call::Read { path } => {
             let mut bytes = Vec::new();
             tree()?.open_file(&path)?.read_to_end(&mut bytes)?;

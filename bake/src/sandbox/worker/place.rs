@@ -9,6 +9,8 @@ use kbake_common::reject;
 use rustix::fs::{AtFlags, FileType, Stat};
 
 use super::tree::Tree;
+use crate::host::SparseWriter;
+use crate::sandbox::entry::Content;
 use crate::sandbox::{Entry, Kind};
 
 pub(super) fn all(tree: &Tree, entries: &[Entry]) -> Result<()> {
@@ -34,7 +36,11 @@ fn one(tree: &Tree, Entry { path, kind, mode, owner }: &Entry) -> Result<()> {
         Kind::File(content) => {
             let replaced = private_file_at(tree, path)?;
             let mut file = tree.create_file(path)?;
-            content.write_to(&mut file)?;
+            match content {
+                Content::Pinned(..) => content.write_to(&mut SparseWriter::new(&file))?,
+                // Without a writer in between, the kernel copies kbake's large programs by itself.
+                _ => content.write_to(&mut file)?,
+            }
             if let Some(old) = replaced {
                 std::os::unix::fs::fchown(&file, Some(old.st_uid), Some(old.st_gid))?;
                 let is_executable = mode.is_some_and(|mode| mode & 0o100 != 0);

@@ -25,8 +25,12 @@ pub(super) fn walk(root: &Path) -> Result<Vec<(PathBuf, Metadata)>> {
     Ok(paths)
 }
 
-fn name_in_image(root: &Path, path: &Path) -> String {
-    format!("/{}", path.strip_prefix(root).expect("the walk starts there").display())
+/// A byte that is not UTF-8 is written as `\xNN`, so that two such names stay different.
+pub(super) fn name_in_image(root: &Path, path: &Path) -> String {
+    let name = path.strip_prefix(root).expect("the walk starts there").as_os_str();
+    let chunks = name.as_encoded_bytes().utf8_chunks();
+    let text = chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii()));
+    format!("/{}", String::from_iter(text))
 }
 
 pub(super) fn stamps(root: &Path) -> Result<Stamps> {
@@ -70,6 +74,15 @@ pub(super) fn times(seconds: i64) -> Timestamps {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn names_that_are_not_utf_8_stay_apart() {
+        use std::os::unix::ffi::OsStrExt;
+
+        let name =
+            |bytes| name_in_image("/r".as_ref(), std::ffi::OsStr::from_bytes(bytes).as_ref());
+        assert_eq!([name(b"/r/\xc3\xa9\xfe"), name(b"/r/\xff")], ["/é\\xfe", "/\\xff"]);
+    }
 
     #[test]
     fn a_file_that_others_cannot_read_or_reach_has_no_digest() {

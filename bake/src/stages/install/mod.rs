@@ -3,6 +3,7 @@
 //! dpkg starts on a batch while later ones are still downloading and decompressing. The user's own
 //! packages are a layer on top of the base system, and the tree is cached after each layer.
 
+pub(crate) mod debconf;
 mod saved;
 
 use anyhow::{Context as _, Result, ensure};
@@ -14,6 +15,7 @@ use kbake_common::error::Advise;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
+use self::debconf::Answer;
 pub(crate) use self::saved::Guess;
 use self::saved::{restore, save};
 use crate::cache::key;
@@ -24,11 +26,12 @@ use crate::recipe::Recipe;
 use crate::sandbox::{Entry, Kind, Root};
 use crate::setting_names::VERBOSE;
 use crate::stages::fetch::PackageFetcher;
+use crate::stages::{drivers, shims};
 
 const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--install"];
 /// The scripts that decide what the installed tree holds.
-const SCRIPTS: [&str; 4] = ["uname", "hold-back.sh", "catch-up.sh", "reproducible-cpio"];
+const SCRIPTS: [&str; 3] = ["hold-back.sh", "catch-up.sh", "reproducible-cpio"];
 
 /// The files that the initramfs is made from.
 #[derive(Default)]
@@ -44,6 +47,7 @@ pub(crate) struct EarlyFiles {
 struct Layer<'a> {
     batches: &'a [Vec<Pinned>],
     early_files: &'a [Entry],
+    answers: Vec<&'a Answer>,
     is_first: bool,
 }
 
@@ -52,6 +56,7 @@ pub(crate) struct Install<'a> {
     pub(crate) selection: &'a Selection,
     pub(crate) merged_usr: bool,
     pub(crate) early_files: &'a EarlyFiles,
+    pub(crate) answers: &'a [Answer],
     pub(crate) time: Timestamp,
 }
 
@@ -62,19 +67,26 @@ impl Install<'_> {
     }
 
     fn cache_key(&self, layers: &[Layer]) -> Digest {
-        let scripts = SCRIPTS.map(|name| data::text(&format!("scripts/{name}")));
+        let names = SCRIPTS.iter().chain(&shims::SCRIPTS);
+        let scripts = Vec::from_iter(names.map(|name| data::text(&format!("scripts/{name}"))));
         key("installed tree", &(layers, self.merged_usr, self.time, scripts))
     }
 
     fn layers(&self) -> Vec<Layer<'_>> {
         let EarlyFiles { built_in, all } = self.early_files;
-        match self.selection.layers() {
-            (base, []) => vec![Layer { batches: base, early_files: all, is_first: true }],
-            (base, added) => vec![
-                Layer { batches: base, early_files: built_in, is_first: true },
-                Layer { batches: added, early_files: all, is_first: false },
-            ],
+        let (base, added) = self.selection.layers();
+        if added.is_empty() {
+            let answers = self.answers.iter().collect();
+            return vec![Layer { batches: base, early_files: all, answers, is_first: true }];
         }
+        // The base gets only the answers for its own packages, so that the others leave it cached.
+        let is_for_base =
+            |answer: &&Answer| base.iter().flatten().any(|it| it.name == answer.owner);
+        let (for_base, for_added) = self.answers.iter().partition(is_for_base);
+        vec![
+            Layer { batches: base, early_files: built_in, answers: for_base, is_first: true },
+            Layer { batches: added, early_files: all, answers: for_added, is_first: false },
+        ]
     }
 
     /// Installs into `root`, which is empty or has the tree of `guess`.
@@ -128,8 +140,10 @@ impl Install<'_> {
             1 => "1 package".to_owned(),
             count => format!("{count} packages"),
         };
-        let uname = Entry::file("/run/kbake/bin/uname", data::text("scripts/uname")).executable();
-        root.place(vec![uname, Entry::new("/run/lock", Kind::Folder)]).await?;
+        let kernels = layer.batches.iter().flatten().filter_map(Pinned::kernel_release);
+        let kernels = Vec::from_iter(kernels);
+        root.place(["/run/kbake/bin", "/run/lock"].map(|it| Entry::new(it, Kind::Folder)).into())
+            .await?;
 
         let (delivered, mut ready) = mpsc::unbounded_channel();
         let fetching = format!("Fetching {packages}");
@@ -151,10 +165,12 @@ impl Install<'_> {
             if layer.is_first
                 && let Some(essential) = ready.recv().await
             {
-                self.bootstrap(root, &essential).await?;
+                self.bootstrap(root, &essential, &kernels).await?;
             }
+            debconf::preseed(root, &layer.answers).await?;
             root.script("hold-back.sh", &[]).await?;
             while let Some(paths) = ready.recv().await {
+                shims::place(root, &kernels).await?;
                 dpkg(root, &[], &paths).await?;
             }
             anyhow::Ok(())
@@ -169,7 +185,7 @@ impl Install<'_> {
     }
 
     /// dpkg and its scripts need the essential packages, so those are first extracted by hand.
-    async fn bootstrap(&self, root: &Root, essential: &[String]) -> Result<()> {
+    async fn bootstrap(&self, root: &Root, essential: &[String], kernels: &[&str]) -> Result<()> {
         let mut entries = vec![
             Entry::file("/var/lib/dpkg/status", ""),
             Entry::file("/var/lib/dpkg/available", ""),
@@ -186,6 +202,7 @@ impl Install<'_> {
         for path in essential {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;
         }
+        shims::place(root, kernels).await?;
         // The essential packages have dependency cycles. Ignoring them is safe, as all their files
         // are extracted.
         dpkg(root, &["--force-depends"], essential).await
@@ -204,6 +221,7 @@ impl Install<'_> {
 async fn dpkg(root: &Root, options: &[&str], paths: &[String]) -> Result<()> {
     let paths: Vec<_> = paths.iter().map(String::as_str).collect();
     let installed = root.run(&[&DPKG[..], options, &paths].concat()).await;
+    let installed = drivers::with_build_log(root, installed).await;
     installed.context("cannot install the packages").hint(format!(
         "{VERBOSE} shows all that dpkg printed; a package's scripts have no network"
     ))?;

@@ -10,7 +10,9 @@ use kbake_common::maps::list_differing;
 
 use super::certificates;
 use super::overlay::Overlay;
+use super::own_values::OwnValues;
 use super::registries::Registries;
+use super::secrets::Secrets;
 use crate::cache::{Cache, key};
 use crate::context::Context;
 use crate::data::to_text;
@@ -21,6 +23,8 @@ use crate::recipe::{Origin, Recipe};
 pub(crate) struct Customization<'a> {
     pub(crate) overlays: &'a [PathBuf],
     pub(crate) scripts: &'a [PathBuf],
+    pub(crate) values: &'a OwnValues,
+    pub(crate) secrets: &'a [String],
     pub(crate) ca_certificates: &'a [PathBuf],
     pub(crate) registry_mirrors: &'a [String],
     pub(crate) credential_provider: Option<&'a Path>,
@@ -29,6 +33,9 @@ pub(crate) struct Customization<'a> {
 pub(crate) struct Extras {
     pub(super) overlays: Vec<Overlay>,
     pub(super) scripts: Vec<Script>,
+    /// Those of the user's values that the overlays' templates read.
+    pub(crate) values: serde_json::Map<String, serde_json::Value>,
+    pub(crate) secrets: Secrets,
     /// Each certificate's path in the image, and its text.
     pub(super) certificates: Vec<(String, String)>,
     pub(crate) registries: Registries,
@@ -59,7 +66,10 @@ impl Extras {
             overlay.check(&*context.progress)?;
             cache.note(listing_key(overlay.digest), &overlay.listing())?;
         }
+        let own_overlays = overlays.iter().filter(|overlay| !overlay.is_built_in);
         Ok(Self {
+            values: given.values.used_by(&own_overlays.flat_map(Overlay::variables).collect())?,
+            secrets: Secrets::read(given.secrets)?,
             overlays,
             scripts: scripts
                 .iter()

@@ -7,11 +7,13 @@ mod containerd;
 mod extras;
 mod needs;
 mod overlay;
+mod own_values;
 mod package_search;
 mod parts;
 mod registries;
 mod registry_files;
 mod rendering;
+mod secrets;
 mod template;
 mod values;
 
@@ -25,14 +27,17 @@ use self::extras::Script;
 pub(crate) use self::extras::{Customization, Extras};
 use self::needs::Need;
 use self::overlay::Overlay;
+pub use self::own_values::OwnValues;
 pub(crate) use self::parts::Parts;
 use self::rendering::Rendered;
+use self::secrets::Secrets;
 use crate::context::Context;
 use crate::debian::Selection;
-use crate::sandbox::{Entry, Root};
+use crate::sandbox::{Entry, Root, Secret};
 use crate::setting_names::VERBOSE;
 use crate::stages::fetch::PackageFetcher;
 use crate::stages::install::EarlyFiles;
+use crate::stages::{drivers, shims};
 
 /// Overlay files in these folders are placed before the initramfs is built, as they configure it.
 const EARLY_FOLDERS: [&str; 2] = ["/etc/initramfs-tools", "/etc/modprobe.d"];
@@ -54,6 +59,9 @@ pub(crate) struct Node {
     cni_folder: Option<String>,
     new_certificates: bool,
     scripts: Vec<Script>,
+    /// What the scripts are told about the image, apart from its kernel.
+    variables: [(&'static str, String); 3],
+    secrets: Secrets,
 }
 
 /// The paths of the files that the node stage has written, apart from kbake's own programs.
@@ -100,6 +108,12 @@ impl Node {
             cni_folder: parts.runtime.cni_folder.clone(),
             new_certificates: !extras.certificates.is_empty(),
             scripts: extras.scripts.clone(),
+            variables: [
+                ("KBAKE_DISTRO", parts.recipe.name.clone()),
+                ("KBAKE_ARCH", parts.recipe.architecture.to_string()),
+                ("KBAKE_KUBERNETES", release.version.to_string()),
+            ],
+            secrets: extras.secrets.clone(),
         })
     }
 
@@ -144,11 +158,25 @@ impl Node {
         Ok(EarlyFiles { built_in: read(&self.built_in_overlays)?, all })
     }
 
-    /// Adds everything to `root`. `images` are the files of the preloaded container images.
+    pub(crate) fn secrets(&self) -> Vec<Secret> {
+        self.secrets.to_conceal()
+    }
+
+    /// `root` as a script sees it: with the shims, the secrets and the variables.
+    pub(crate) async fn for_scripts(&self, root: &Root) -> Result<Root> {
+        shims::place(root, &[]).await?;
+        root.place(self.secrets.files()).await?;
+        let root = root.clone().with_variable("KBAKE_KERNEL", root.output(&["uname", "-r"]).await?);
+        Ok(self.variables.iter().fold(root, |root, (name, value)| root.with_variable(name, value)))
+    }
+
+    /// Adds everything to `root`. `images` are the files of the preloaded container images, and
+    /// `secrets` are all that the overlays and scripts must not leave in the image.
     pub(crate) async fn apply(
         &self,
         root: &Root,
         images: Vec<Entry>,
+        secrets: Vec<Secret>,
         progress: &dyn Progress,
     ) -> Result<Written> {
         let task = progress.task("Setting up the node", None);
@@ -158,11 +186,15 @@ impl Node {
         self.warn_of_replaced_programs(root, progress).await?;
         root.place([self.base.clone(), images].concat()).await?;
 
+        if !secrets.is_empty() {
+            root.conceal(secrets).await?;
+        }
         let mut written = Written::default();
         let customize = async {
             written.by_user_overlays = self.place_overlays(root).await?;
             drop(task);
             for script in &self.scripts {
+                let root = &self.for_scripts(root).await?;
                 let run = run_script(root, script, progress);
                 if script.is_built_in {
                     run.await?;
@@ -223,7 +255,7 @@ async fn run_script(root: &Root, script: &Script, progress: &dyn Progress) -> Re
     let _task = progress.task(&format!("Running {name}"), None);
     let path = format!("/run/kbake/{}", name.rsplit('/').next().unwrap_or(name));
     root.place(vec![Entry::file(&path, script.content.clone()).executable()]).await?;
-    (root.run(&[path]).await)
+    (drivers::with_build_log(root, root.run(&[path]).await).await)
         .with_context(|| format!("the script {name} failed"))
         .hint(format!("it runs as root in the image, with no network and no services; {VERBOSE} shows all of its output"))
 }

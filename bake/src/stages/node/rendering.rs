@@ -8,7 +8,7 @@ use kbake_common::progress::Progress;
 use super::containerd::{self, DropIns};
 use super::overlay::Overlay;
 use super::template::Renderer;
-use super::{Parts, values};
+use super::{Parts, own_values, values};
 use crate::recipe::Engine;
 use crate::sandbox::{Entry, Kind};
 
@@ -69,7 +69,8 @@ fn render_each<'a>(
     parts: &Parts,
     config_version: u8,
 ) -> Result<Vec<Entry>> {
-    let renderer = Renderer::new(&values::of(parts, config_version))?;
+    let values = own_values::add(&parts.extras.values, values::of(parts, config_version))?;
+    let renderer = Renderer::new(&values)?;
     let render = |overlay: &Overlay| overlay.render(&renderer);
     Ok(overlays.map(render).collect::<Result<Vec<_>>>()?.concat())
 }

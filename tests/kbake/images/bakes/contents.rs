@@ -95,7 +95,7 @@ fn nothing_of_the_bake_or_its_machine_is_left() {
     ] {
         assert_eq!(baked.stat(path), None, "{path}");
     }
-    assert_eq!(baked.read("/usr/share/own-kernel"), "5.6.0\n");
+    assert_eq!(baked.read("/usr/share/own-kernel"), format!("{}\n", baked.image.kernel));
     assert_eq!(baked.stat("/usr/sbin/update-initramfs").unwrap(), "regular 0755 0:0");
     let sources = baked.read("/etc/apt/sources.list");
     assert!(sources.starts_with("deb http://ftp.debian.org/debian trixie main\n"), "{sources}");

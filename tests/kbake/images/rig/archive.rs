@@ -20,11 +20,16 @@ pub(crate) struct Signer {
 impl Signer {
     /// `lifetime` is `never`, or a span from 2019 such as `1y`.
     pub(crate) fn new(lifetime: &str) -> Self {
+        Self::with_options("", lifetime)
+    }
+
+    /// Like [`Signer::new`], with more `options` for the gpg that makes the key.
+    pub(crate) fn with_options(options: &str, lifetime: &str) -> Self {
         // A short path, as the agent's socket is in it.
         let mut signer = Self { home: tempfile::tempdir().unwrap(), fingerprint: String::new() };
         signer.gpg(
             MADE,
-            &format!("--quick-generate-key archive@example.com rsa2048 sign {lifetime}"),
+            &format!("{options} --quick-generate-key archive@example.com rsa2048 sign {lifetime}"),
         );
         let listing = String::from_utf8(signer.gpg(MADE, "--with-colons --list-keys")).unwrap();
         let line = listing.lines().find(|line| line.starts_with("fpr")).unwrap();

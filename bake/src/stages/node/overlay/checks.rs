@@ -1,6 +1,6 @@
 //! Mistakes in an overlay that can be found before anything is installed.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::progress::Progress;
@@ -40,6 +40,13 @@ impl Overlay {
                 check_no_capability(source)?;
             }
         }
+        let has_acl = |item: &&Item| has_xattr(&self.source_of(item), "system.posix_acl_access");
+        if let Some(item) = self.items.iter().find(has_acl) {
+            progress.warn(&format!(
+                "{} has an ACL, which an overlay cannot carry; if the node needs it, run `setfacl` in a script",
+                self.source_of(item).display()
+            ));
+        }
         let file = self.settings_file();
         for (path, settings) in stated.iter().filter(|(_, settings)| settings.link.is_some()) {
             if settings.mode().is_some() || settings.owner.is_some() || settings.folder {
@@ -69,6 +76,13 @@ impl Overlay {
         Ok(())
     }
 
+    fn source_of(&self, item: &Item) -> PathBuf {
+        match &item.content {
+            Content::Template { name, .. } => name.into(),
+            _ => Path::new(&self.name).join(item.path.strip_prefix("/").unwrap_or(&item.path)),
+        }
+    }
+
     fn check_no_identity(&self, item: &Item) -> Result<()> {
         let (overlay, path) = (&self.name, item.path.display());
         if item.has_data() && identity::is_identity_file(&item.path) {
@@ -81,9 +95,13 @@ impl Overlay {
     }
 }
 
+fn has_xattr(file: &Path, name: &str) -> bool {
+    rustix::fs::lgetxattr(file, name, &mut [0u8; 0][..]).is_ok()
+}
+
 /// Only a file's content and mode are copied, and a program may not work without its capabilities.
 fn check_no_capability(file: &Path) -> Result<()> {
-    if rustix::fs::getxattr(file, "security.capability", &mut [0u8; 0][..]).is_ok() {
+    if has_xattr(file, "security.capability") {
         reject!(
             "{} has file capabilities, which an overlay cannot carry", file.display();
             "remove them with `setcap -r`, and run `setcap` in a script of the bake"

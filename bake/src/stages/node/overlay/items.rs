@@ -1,15 +1,18 @@
 //! Reads the files, folders, links and templates of an overlay, built in or on the host.
 
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
+use kbake_common::error::{Advise, find};
 use kbake_common::reject;
 use walkdir::{DirEntry, WalkDir};
 
 use super::settings;
 use crate::data;
+use crate::host::LONG_PATH_HINT;
 
 pub(super) struct Item {
     /// The absolute path that it gets in the image.
@@ -81,10 +84,16 @@ pub(super) fn on_host(folder: &Path, mut include: impl FnMut(&Path) -> bool) -> 
     let mut items = Vec::new();
     let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name().into_iter();
     for entry in walk.filter_entry(is_part_of_overlay) {
-        let entry = entry?;
-        items.push(read_item(&entry, path_in_image(&entry))?);
+        let item = entry.map_err(Into::into).and_then(|it| read_item(&it, path_in_image(&it)));
+        items.push(item.map_err(explain_long_path)?);
     }
     Ok(items)
+}
+
+fn explain_long_path(error: anyhow::Error) -> anyhow::Error {
+    let is_too_long =
+        find::<io::Error>(&error).is_some_and(|it| it.kind() == io::ErrorKind::InvalidFilename);
+    if is_too_long { error.hint(LONG_PATH_HINT) } else { error }
 }
 
 fn read_item(entry: &DirEntry, mut path: PathBuf) -> Result<Item> {

@@ -18,12 +18,13 @@ use kbake_common::reject;
 
 use self::items::{Content, Item};
 use self::settings::Settings;
-use super::template::Renderer;
+use super::template::{Renderer, variables_in};
 use crate::cache::Cache;
 use crate::data::{self, parse_toml};
 use crate::lock::digests::{self, OverlayContent, OverlayItem, OverlayPath};
 use crate::recipe::Origin;
 use crate::sandbox::{Entry, Kind};
+use crate::setting_names::SET;
 
 pub(super) struct Overlay {
     items: Vec<Item>,
@@ -127,6 +128,14 @@ impl Overlay {
         self.items.iter().map(of_item).chain([settings]).collect()
     }
 
+    /// The dotted names of the values that its templates read.
+    pub(super) fn variables(&self) -> impl Iterator<Item = String> {
+        self.items.iter().flat_map(|item| match &item.content {
+            Content::Template { text, .. } => variables_in(text),
+            _ => BTreeSet::new(),
+        })
+    }
+
     pub(super) fn units(&self) -> &[String] {
         &self.settings.enable
     }
@@ -160,7 +169,7 @@ impl Overlay {
                 Content::Template { text, name } => {
                     let text = (renderer.render(name, text))
                         .context("cannot render a template")
-                        .hint("docs/images.md lists the values that templates can use")
+                        .hint(format!("docs/images.md lists the values that templates can use, and {SET} adds your own"))
                         .invalid()?;
                     if text.trim().is_empty() {
                         continue;

@@ -1,10 +1,9 @@
 //! Packs a tree into a tar and unpacks one, keeping owners, hard links, capabilities and ACLs.
 
-use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read};
-use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::{Path, PathBuf};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Hashing;
@@ -14,11 +13,9 @@ use tar::{EntryType, Header, HeaderMode};
 use super::survey::{times, walk};
 use super::tree::Tree;
 use crate::cache::Blob;
-use crate::host::{XattrReader, is_zero};
+use crate::host::{SparseWriter, XattrReader};
+use crate::sandbox::tar_writer::{Body, HEX_XATTR_PREFIX, TarWriter, XATTR_PREFIX};
 
-const XATTR_PREFIX: &str = "SCHILY.xattr.";
-/// For a value with a line feed in it, which the tar crate can write but cannot read back.
-const HEX_XATTR_PREFIX: &str = "KBAKE.hex-xattr.";
 const BUFFER: usize = 1 << 18;
 
 /// Unpacks `tar` into `tree`. The tar crate's own `unpack` would resolve links against the host's
@@ -87,16 +84,12 @@ fn unpack_entry(
     Ok(())
 }
 
-/// Leaves holes for long runs of zeros, so that a sparse file takes no more memory than it did.
 fn copy_sparsely(entry: &mut tar::Entry<impl Read>, file: &File, buffer: &mut [u8]) -> Result<()> {
-    let size = entry.size();
+    let (size, mut output) = (entry.size(), SparseWriter::new(file));
     for offset in (0..size).step_by(BUFFER) {
         let chunk = &mut buffer[..(size - offset).min(BUFFER as u64) as usize];
         entry.read_exact(chunk).context("the archive ends in this file")?;
-        let is_last = offset + chunk.len() as u64 == size;
-        if is_last || !is_zero(chunk) {
-            file.write_all_at(chunk, offset)?;
-        }
+        output.write_all(chunk)?;
     }
     Ok(())
 }
@@ -148,60 +141,35 @@ pub(super) fn pack(root: &Path, tar: &Path, with_run: bool) -> Result<Blob> {
         paths.extend(in_run.filter(|(path, _)| !path.starts_with(root.join("run/kbake"))));
     }
     let file = fs_err::OpenOptions::new().append(true).open(tar)?;
-    let mut builder = tar::Builder::new(BufWriter::with_capacity(BUFFER, Hashing::new(&file)));
-    let mut first_names = HashMap::<_, PathBuf>::new();
+    let mut writer = TarWriter::new(BufWriter::with_capacity(BUFFER, Hashing::new(&file)));
     let mut xattr_reader = XattrReader::new();
     for (path, metadata) in &paths {
-        let name = path.strip_prefix(root)?;
-        // tar cannot hold a socket, and the process that listened on it has ended anyway.
-        if FileType::from_raw_mode(metadata.mode()).is_socket() {
-            continue;
-        }
+        let body = match FileType::from_raw_mode(metadata.mode()) {
+            FileType::RegularFile => Body::Data(File::open(path)?),
+            FileType::Symlink => Body::Target(fs_err::read_link(path)?),
+            FileType::Directory | FileType::Fifo => Body::None,
+            // tar cannot hold a socket, and the process that listened on it has ended anyway.
+            _ => continue,
+        };
         let mut header = Header::new_gnu();
         header.set_metadata_in_mode(metadata, HeaderMode::Complete);
         header.set_mode(metadata.mode() & 0o7777);
-        if !metadata.is_dir() && metadata.nlink() > 1 {
-            let first = first_names
-                .entry((metadata.dev(), metadata.ino()))
-                .or_insert_with(|| name.to_owned());
-            if first != name {
-                header.set_entry_type(EntryType::Link);
-                header.set_size(0);
-                builder.append_link(&mut header, name, first)?;
-                continue;
-            }
-        }
-        let mut xattrs = xattr_reader.read(path)?;
-        for (name, value) in &mut xattrs {
-            if value.contains(&b'\n') {
-                name.insert_str(0, HEX_XATTR_PREFIX);
-                *value = hex::encode(&value).into();
-            } else {
-                name.insert_str(0, XATTR_PREFIX);
-            }
-        }
-        builder.append_pax_extensions(xattrs.iter().map(|(name, value)| (&**name, &**value)))?;
-        match FileType::from_raw_mode(metadata.mode()) {
-            FileType::RegularFile => builder.append_data(&mut header, name, File::open(path)?)?,
-            FileType::Directory | FileType::Fifo => {
-                builder.append_data(&mut header, name, io::empty())?
-            }
-            FileType::Symlink => {
-                // Store a short target literally, because `append_link` would normalise one such as
-                // `a//b`.
-                let target = fs_err::read_link(path)?;
-                match header.set_link_name_literal(target.as_os_str().as_encoded_bytes()) {
-                    Ok(()) => builder.append_data(&mut header, name, io::empty())?,
-                    Err(_) => builder.append_link(&mut header, name, target)?,
-                }
-            }
-            _ => {}
-        }
+        let has_links = !metadata.is_dir() && metadata.nlink() > 1;
+        let shared_inode = has_links.then(|| (metadata.dev(), metadata.ino()));
+        writer.add(
+            path.strip_prefix(root)?,
+            header,
+            shared_inode,
+            xattr_reader.read(path)?,
+            body,
+        )?;
     }
-    let digest =
-        builder.into_inner()?.into_inner().map_err(io::IntoInnerError::into_error)?.digest();
+    let digest = writer.finish()?.into_inner().map_err(io::IntoInnerError::into_error)?.digest();
     Ok(Blob { digest, size: file.metadata()?.len() })
 }
+
+#[cfg(test)]
+mod properties;
 
 #[cfg(test)]
 mod tests {
