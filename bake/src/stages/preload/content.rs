@@ -7,6 +7,7 @@ use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::oci::{Descriptor, Document, Layout};
+use kbake_common::reference::Reference;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};
 
@@ -52,7 +53,8 @@ impl Content {
     ) -> Result<Self> {
         let mut all = Self::default();
         for archive in archives {
-            let (key, archive) = (key("content", &(archive, architecture)), archive.clone());
+            let archive = with_digest_names(archive.clone())?;
+            let key = key("content", &(&archive, architecture));
             let read = context.with_cache(move |cache| read(cache, archive, architecture));
             let content = context.remember(key, read).await?;
             all.images.extend(content.images);
@@ -60,6 +62,21 @@ impl Content {
         }
         Ok(all)
     }
+}
+
+/// Names each image `NAME@DIGEST` too, as a pull does, so that a pod which pins the digest finds it.
+fn with_digest_names(mut archive: Archive) -> Result<Archive> {
+    for Named { names, digest } in &mut archive.images {
+        // An archive in Docker's format does not say which digest a registry has for the image.
+        let Some(digest) = *digest else { continue };
+        for name in names.clone() {
+            let pinned = image_archive::whole_name(&name.parse::<Reference>()?.with_digest(digest));
+            if !names.contains(&pinned) {
+                names.push(pinned);
+            }
+        }
+    }
+    Ok(archive)
 }
 
 fn read(cache: &Cache, archive: Archive, architecture: Architecture) -> Result<Content> {
