@@ -100,9 +100,9 @@ fn a_runtime_past_its_end_and_a_kubernetes_past_the_rules_are_warned_of() {
     assert!(!said.contains("newer than"), "{said}");
 
     publish_stand_ins(&tiny, "2.3.7");
-    publish_crictl(&tiny, "1.36.0");
+    publish_crictl(&tiny, "1.37.0");
     tiny.write("kubernetes.tar.gz", kubernetes("v1.39.0", &[]));
-    let said = tiny.dry_run(&[]).fails(0, &["v1.39.0 is newer than this kbake's rules", "of 1.36"]);
+    let said = tiny.dry_run(&[]).fails(0, &["v1.39.0 is newer than this kbake's rules", "of 1.37"]);
     assert!(!said.contains("no crictl"), "{said}");
 }
 

@@ -29,8 +29,8 @@ impl Rendered {
             return Ok(Self { entries, first_user_entry, stock_config: None });
         }
         let drop_ins = DropIns::read(&entries, progress)?;
-        if drop_ins.need_version_2() && newest_version != 2 {
-            (entries, first_user_entry) = render(parts, 2)?;
+        if let Some(version) = drop_ins.version_limit().filter(|&limit| limit < newest_version) {
+            (entries, first_user_entry) = render(parts, version)?;
         }
         let stock = entries.iter().find(|entry| entry.path == Path::new(containerd::CONFIG));
         let stock_config = match stock.map(|entry| &entry.kind) {
@@ -48,9 +48,14 @@ pub(super) fn built_in(parts: &Parts) -> Result<Vec<Entry>> {
     render_each(overlays, parts, newest_version(parts))
 }
 
-/// The newest version of the `config.toml` format that the image's containerd reads.
+/// The newest version of the `config.toml` format that the image's containerd reads. containerd
+/// refuses a drop-in of a newer version than that file's, and NVIDIA's toolkit writes the newest.
 fn newest_version(parts: &Parts) -> u8 {
-    if parts.runtime.version.major < 2 { 2 } else { 3 }
+    match (parts.runtime.version.major, parts.runtime.version.minor) {
+        (..2, _) => 2,
+        (2, ..3) => 3,
+        _ => 4,
+    }
 }
 
 /// The entries of all overlays, and the index at which those of the user's begin.

@@ -45,10 +45,13 @@ impl DropIns {
         Ok(Self(drop_ins))
     }
 
-    /// Whether a drop-in was written for containerd 1.7. `config.toml` must then be in version 2 of
-    /// the format, which containerd 2 still reads.
-    pub(in crate::stages::node) fn need_version_2(&self) -> bool {
-        self.0.values().any(Settings::has_old_tables)
+    /// The newest version of the format that has all the drop-ins' tables, if a later one has moved
+    /// some. containerd migrates a `config.toml` of that version when it starts.
+    pub(in crate::stages::node) fn version_limit(&self) -> Option<u8> {
+        if self.0.values().any(Settings::has_old_tables) {
+            return Some(2);
+        }
+        self.0.values().any(Settings::has_old_server_settings).then_some(3)
     }
 }
 
@@ -178,6 +181,20 @@ mod tests {
         let closed_folder = Entry { mode: Some(0o700), ..Entry::new(FOLDER, Kind::Existing) };
         let entries = [drop_in("a.toml", "a = 1"), closed_folder];
         assert_eq!(merged(BASE, &entries).unwrap().1, Some(0o600));
+    }
+
+    #[test]
+    fn a_drop_in_holds_the_format_at_the_last_version_that_reads_it() {
+        for (text, limit) in [
+            ("plugins.'io.containerd.grpc.v1.cri'.sandbox_image = 'a'", Some(2)),
+            ("metrics.address = '127.0.0.1:1338'", Some(3)),
+            ("debug.address = '/run/debug.sock'", Some(3)),
+            ("debug.level = 'warn'", None),
+            ("plugins.'io.containerd.server.v1.metrics'.address = '127.0.0.1:1338'", None),
+        ] {
+            let drop_ins = DropIns::read(&[drop_in("a.toml", text)], &Silent).unwrap();
+            assert_eq!(drop_ins.version_limit(), limit, "{text}");
+        }
     }
 
     #[test]

@@ -53,6 +53,14 @@ impl Settings {
         NEW_PLUGINS.iter().any(|name| self.plugin(name).is_some())
     }
 
+    /// Whether it sets up containerd's sockets in the tables that version 4 has moved to plugins.
+    pub(super) fn has_old_server_settings(&self) -> bool {
+        let has_debug_socket =
+            self.table.get("debug").is_some_and(|it| it.get("address").is_some());
+        has_debug_socket
+            || ["grpc", "metrics", "ttrpc"].iter().any(|&name| self.table.contains_key(name))
+    }
+
     fn plugin(&self, name: &str) -> Option<&Table> {
         self.table.get("plugins")?.get(name)?.as_table()
     }
