@@ -1,6 +1,7 @@
 //! Questions about the packages that a lock pins: which match a query, and which have updates.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 use std::str::FromStr;
 
 use anyhow::{Context as _, Result, ensure};
@@ -75,7 +76,7 @@ impl PackageQuery {
     }
 
     fn find(&self, packages: &Selection) -> Option<String> {
-        let package = packages.packages().find(|package| package.name == self.name)?;
+        let package = kept(packages).find(|package| package.name == self.name)?;
         Some(package.version.to_string()).filter(|version| self.admits(version))
     }
 
@@ -117,21 +118,25 @@ pub struct UpdateSearch<'a> {
 impl UpdateSearch<'_> {
     /// The updates for a node image. A package that was asked for with its version has none.
     pub async fn for_image(&self, lock: &Lock) -> Result<Vec<PackageUpdate>> {
-        let (asked, sources) = (&lock.asked, &lock.resolved.apt_sources);
+        let (asked, packages) = (&lock.asked, &lock.resolved.packages);
         let variant = Variant { features: asked.features, ..Variant::of(asked.architecture) };
         let mut recipe = Recipe::load(self.recipe_called(&asked.distro)?, variant)?;
-        // The bake has not used a repository whose package the user gave as a file, and it may be gone.
-        recipe.repositories.retain(|it| sources.iter().any(|source| source.name == it.name));
-        for source in sources {
-            if recipe.repositories.iter().all(|repository| repository.name != source.name) {
-                reject!("the image has the repository {}, which the recipe {} lacks", source.name, recipe.name;
+        let used = BTreeSet::from_iter(kept(packages).filter_map(|it| it.archive.as_ref()));
+        // The runtime's repository may be gone, and the user may have given its package as a file.
+        let for_runtime = recipe.runtime.repository.as_ref();
+        recipe
+            .repositories
+            .retain(|it| Some(&it.name) != for_runtime || used.contains(&it.archive));
+        for archive in used {
+            if recipe.repositories.iter().all(|repository| repository.archive != *archive) {
+                reject!("the image has packages from the archive {archive}, which the recipe {} lacks", recipe.name;
                     "name the recipe that it was baked from with {DISTRO}");
             }
         }
         let extra = asked.extra_packages.iter().filter_map(|text| text.parse::<Wanted>().ok());
         let mut wanted = [&recipe.packages[..], &recipe.runtime.helpers].concat();
         wanted.extend(extra.chain([recipe.runtime.package.clone()]));
-        self.search(&recipe, &lock.resolved.packages, &wanted).await
+        self.search(&recipe, packages, &wanted).await
     }
 
     /// The updates for a hyperkube image.
@@ -172,7 +177,7 @@ impl UpdateSearch<'_> {
             package.archive.is_some() && !is_held
         };
         let mut updates = Vec::new();
-        for package in packages.packages().filter(may_change) {
+        for package in kept(packages).filter(may_change) {
             let best = archives.best(&Wanted { name: package.name.clone(), version: None }).await?;
             // For a name that has left the archive, the best may be another package that provides it.
             let newer = best.filter(|it| it.name == package.name && it.version > package.version);
@@ -185,6 +190,11 @@ impl UpdateSearch<'_> {
         updates.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(updates)
     }
+}
+
+/// The packages that stay in the image. Those that only build a driver are removed again.
+fn kept(packages: &Selection) -> impl Iterator<Item = &Pinned> {
+    packages.packages().filter(|package| !packages.build_only.contains(&package.name))
 }
 
 #[cfg(test)]
