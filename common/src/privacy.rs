@@ -59,6 +59,11 @@ pub fn readers_below(root: &Path, path: &Path) -> u32 {
     modes.fold(PUBLIC, |all, mode| all & mode)
 }
 
+/// Whether others may not read a file with this `mode`.
+pub fn is_private(mode: u32) -> bool {
+    mode & 0o004 == 0
+}
+
 /// `copy_mode` without the permissions that `source_mode` denies to the group and to others.
 ///
 /// Only reading counts: a group that may read the source keeps all that `copy_mode` gives it.

@@ -101,8 +101,8 @@ impl Context {
                 _ => None,
             });
             first_of(failures).with_context(|| format!("at {}", upload.destination))?;
-            let item = |Sent { key, size, digest, .. }| {
-                Some(Item { key: format!("{folder}/{key}"), size, digest: digest? })
+            let item = |Sent { key, size, digest, private, .. }| {
+                Some(Item { key: format!("{folder}/{key}"), size, digest: digest?, private })
             };
             anyhow::Ok(Vec::from_iter(sent.into_iter().filter_map(item)))
         });

@@ -3,7 +3,6 @@
 
 use anyhow::Result;
 use futures_util::future::try_join_all;
-use kbake_common::digest::Digest;
 use kbake_common::progress::Progress;
 use kbake_common::scratch::Scratch;
 use kbake_common::{atomic, caller, fail, privacy};
@@ -132,8 +131,7 @@ async fn publish_record(build: &Build, receipts: &[Receipt]) -> Result<()> {
     atomic::write_restricted(&staged.path().join(lock::FILE), &lock_text, readers)?;
     let notes = record.notes();
     for (name, text) in [(lock::FILE, &lock_text), (record::NOTES, &notes)] {
-        let key = format!("{}/{name}", build.folder());
-        record.documents.push(Item { key, size: text.len() as u64, digest: Digest::of(text) });
+        record.documents.push(Item::of_bytes(format!("{}/{name}", build.folder()), text));
     }
     caller::create_folder(folder)?;
     let texts = [(record::JSON, stored::render(&record)?), (record::NOTES, notes)];

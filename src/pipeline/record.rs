@@ -47,6 +47,8 @@ struct File<'a> {
     key: &'a str,
     size: u64,
     digest: Digest,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    private: bool,
     locations: Vec<String>,
 }
 
@@ -101,6 +103,7 @@ impl<'a> Record<'a> {
                 key: &item.key,
                 size: item.size,
                 digest: item.digest,
+                private: item.private,
                 locations: locations(&item.key),
             }));
         }

@@ -23,7 +23,7 @@ const LARGE: u64 = 32 * MIB;
 /// How to treat what a destination holds already.
 #[derive(Debug, Clone, Copy)]
 pub struct CopyOptions {
-    /// Replaces other content under the same key.
+    /// Reads the stored files back, and replaces those that have other content.
     pub force: bool,
     /// Compares, and writes nothing.
     pub dry_run: bool,
@@ -79,7 +79,11 @@ impl OpenStore {
         options: CopyOptions,
         meter: &Meter,
     ) -> Result<Comparison> {
-        let found = self.compare(item).await?;
+        let mut found = self.compare(item).await?;
+        // The digest that a bucket has noted stays the same when the bytes are damaged.
+        if found == Comparison::Same && options.force && self.destination.folder().is_none() {
+            found = self.receive(item, None, &Meter::silent()).await?;
+        }
         if found == Comparison::Same {
             meter.advance(item.size);
         } else if options.dry_run {
@@ -120,7 +124,8 @@ impl OpenStore {
                     self.require_same(item, found)?;
                 }
                 // An object has no mode, so that of the temporary file must not count.
-                Content { mode: 0o666, ..blocking(move || Content::of_open(file)).await? }
+                let mode = privacy::restrict_mode(0o666, self.mode_for_copy(item)?);
+                Content { mode, ..blocking(move || Content::of_open(file)).await? }
             }
         };
         if content.digest != item.digest {

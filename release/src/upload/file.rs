@@ -2,10 +2,10 @@
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
-use kbake_common::fail;
 use kbake_common::size::GIB;
 use kbake_common::task::cores;
 use kbake_common::transfers::Transfers;
+use kbake_common::{fail, privacy};
 use tokio::sync::{Mutex, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -70,16 +70,23 @@ impl<'a> Sender<'a> {
         source: &LocalFile,
         check: &(dyn Fn(&str, Digest) -> Result<()> + Sync),
     ) -> Sent {
-        let mut digest = None;
+        let (mut digest, mut private) = (None, false);
         let result = async {
             let content = self.hash(source).await?;
             digest = Some(content.digest);
+            private = privacy::is_private(content.mode);
             check(&source.key, content.digest)?;
             self.place(source, &content).await
         };
         let result =
             result.await.with_context(|| format!("cannot upload {}", source.path.display()));
-        Sent { key: source.key.clone(), size: source.size, digest, status: Status::of(result) }
+        Sent {
+            key: source.key.clone(),
+            size: source.size,
+            digest,
+            private,
+            status: Status::of(result),
+        }
     }
 
     async fn hash(&self, source: &LocalFile) -> Result<Content> {

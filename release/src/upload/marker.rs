@@ -45,7 +45,7 @@ impl Marker {
 
     pub(super) fn sent(&self, status: Status) -> Sent {
         let (size, digest) = (self.text.len() as u64, Some(Digest::of(&self.text)));
-        Sent { key: self.key.clone(), size, digest, status }
+        Sent { key: self.key.clone(), size, digest, private: false, status }
     }
 
     /// Moves the marker, but to an older version only with `rollback`. The write is conditional on

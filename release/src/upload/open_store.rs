@@ -25,6 +25,9 @@ pub struct Item {
     pub size: u64,
     /// Its digest.
     pub digest: Digest,
+    /// Whether others could not read the file that was uploaded. A bucket keeps no mode to say so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
 }
 
 /// An open destination.
@@ -142,8 +145,15 @@ impl OpenStore {
             for source in local_files::gather(&upload, OutsideLinks::Refuse, transfers.progress())?
             {
                 let (digest, size) = Digest::of_file(&source.path)?;
-                mode &= source.folder_mode & privacy::readers(&fs_err::metadata(&source.path)?);
-                items.push(Item { key: source.key, size, digest });
+                let readers =
+                    source.folder_mode & privacy::readers(&fs_err::metadata(&source.path)?);
+                mode &= readers;
+                items.push(Item {
+                    key: source.key,
+                    size,
+                    digest,
+                    private: privacy::is_private(readers),
+                });
             }
             Ok((items, mode))
         })

@@ -14,6 +14,9 @@ pub struct Sent {
     pub size: u64,
     /// Its digest, if it could be read.
     pub digest: Option<Digest>,
+    /// Whether others cannot read the local file.
+    #[serde(skip)]
+    pub private: bool,
     /// Its state at the destination.
     #[serde(flatten)]
     pub status: Status,

@@ -4,7 +4,8 @@ use std::fs::File;
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use kbake_common::fail;
+use kbake_common::digest::Digest;
+use kbake_common::{fail, privacy};
 
 use super::{Item, OpenStore, checksum};
 use crate::net::Meter;
@@ -13,6 +14,12 @@ use crate::store::destination::is_key;
 use crate::store::{Comparison, Download, StoredFile};
 
 impl Item {
+    /// A file with these `bytes` that anyone may read.
+    pub fn of_bytes(key: String, bytes: impl AsRef<[u8]>) -> Self {
+        let bytes = bytes.as_ref();
+        Self { key, size: bytes.len() as u64, digest: Digest::of(bytes), private: false }
+    }
+
     /// Whether the key is a relative path that stays inside any destination.
     pub fn has_plain_key(&self) -> bool {
         is_key(&self.key)
@@ -28,6 +35,15 @@ impl OpenStore {
         files.retain(|file| is_key(&file.key));
         files.sort_by(|a, b| a.key.cmp(&b.key));
         Ok(files)
+    }
+
+    /// The permissions that a copy of `item` may have: in a folder the file's own, and from a bucket
+    /// only the owner's if the file was private.
+    pub fn mode_for_copy(&self, item: &Item) -> Result<u32> {
+        match self.destination.folder() {
+            Some(_) => self.readers_of(std::slice::from_ref(item)),
+            None => Ok(if item.private { 0o600 } else { privacy::PUBLIC }),
+        }
     }
 
     /// Compares `item` with what is stored. A bucket is asked only for the digest that it has noted.

@@ -44,7 +44,7 @@ pub(super) struct Args {
     /// Let the pointers move to an older version or build
     #[arg(long)]
     rollback: bool,
-    /// Replace this build's files where they have other content, and tags that hold someone else's image
+    /// Read this build's files at the destination back and replace those with other content, and tags that hold someone else's image
     #[arg(long)]
     force: bool,
     #[command(flatten)]

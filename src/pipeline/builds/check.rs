@@ -5,7 +5,6 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use futures_util::{StreamExt, stream};
 use kbake_bake::{PackageUpdate, UpdateSearch};
-use kbake_common::digest::Digest;
 use kbake_common::error::Report;
 use kbake_release::signing::PublicKey;
 use kbake_release::{Comparison, Item, Registries};
@@ -204,14 +203,11 @@ async fn check_files(build: &StoredBuild<'_>, placement: &Placement) -> Result<V
 
 /// `release.json` and the documents that it lists, as each version's folder should have them.
 fn copies_of_documents(build: &StoredBuild<'_>) -> Vec<Item> {
-    let (bytes, id) = (&build.record_bytes, build.record.build);
-    let documents = build.record.documents.iter();
-    let documents = documents.filter_map(|it| Some((split_key(&it.key)?.2, it.size, it.digest)));
+    let own = Item::of_bytes(format!("{}/{}", build.folder(), record::JSON), &build.record_bytes);
     let mut copies = Vec::new();
-    for (name, size, digest) in
-        documents.chain([(record::JSON, bytes.len() as u64, Digest::of(bytes))])
-    {
-        let copy = |version| Item { key: format!("{version}/{id}/{name}"), size, digest };
+    for document in build.record.documents.iter().chain([&own]) {
+        let Some((_, id, name)) = split_key(&document.key) else { continue };
+        let copy = |version| Item { key: format!("{version}/{id}/{name}"), ..document.clone() };
         copies.extend(build.record.versions().into_iter().map(copy));
     }
     copies

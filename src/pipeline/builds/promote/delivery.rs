@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use kbake_common::digest::Digest;
 use kbake_common::fail;
 use kbake_common::progress::Progress;
 use kbake_release::{CopyOptions, Item, OpenStore};
@@ -76,7 +75,8 @@ impl<'a> Delivery<'a> {
         }
         if let Some(SiteNames { containers, manifests }) = names {
             placement.containers.clone_from(containers);
-            placement.manifests = manifests.iter().map(item_of).collect();
+            placement.manifests =
+                manifests.iter().map(|it| Item::of_bytes(it.key.clone(), &it.bytes)).collect();
         } else if earlier.is_none() && destination.store.destination().folder().is_some() {
             site_names::warn_of_images_left_behind(task.build, task.printer).await?;
         }
@@ -103,7 +103,9 @@ impl<'a> Delivery<'a> {
 
         // These files list digests, from which a short secret could be guessed.
         let key = format!("{}/{}", build.folder(), record::JSON);
-        let readers = build.store().readers_of(&[item(key, &build.record_bytes)])?;
+        let private = build.record.items().any(|item| item.private);
+        let record = Item { private, ..Item::of_bytes(key, &build.record_bytes) };
+        let readers = build.store().mode_for_copy(&record)?;
         if self.earlier.as_ref() != Some(&self.placement) {
             let key = format!("{}/{}", build.folder(), placement::FILE);
             store.put(&key, &stored::render(&self.placement)?, readers, false, |_| Ok(())).await?;
@@ -219,12 +221,4 @@ fn markers_of(config: &Config, build: &StoredBuild<'_>) -> Result<BTreeMap<Strin
         }
     }
     Ok(markers)
-}
-
-fn item_of(manifest: &SiteManifest) -> Item {
-    item(manifest.key.clone(), &manifest.bytes)
-}
-
-fn item(key: String, bytes: &[u8]) -> Item {
-    Item { key, size: bytes.len() as u64, digest: Digest::of(bytes) }
 }

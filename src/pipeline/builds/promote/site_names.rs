@@ -202,7 +202,7 @@ impl Rule<'_> {
         for (file, manifest) in files.into_iter().zip(&manifests) {
             let bytes = manifest.bytes().into_owned();
             has_change |= Digest::of(&bytes) != file.item.digest;
-            let mode = build.store().readers_of(std::slice::from_ref(&file.item))?;
+            let mode = build.store().mode_for_copy(&file.item)?;
             copies.push(SiteManifest { key: self.site_key(file, &build.record)?, bytes, mode });
         }
         Ok(if has_change { copies } else { Vec::new() })

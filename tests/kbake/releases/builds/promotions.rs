@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 
 use super::rig::Team;
+use crate::images::rig::tiny::{Tiny, kubernetes};
 use crate::releases::tree;
 use crate::support::{Run, result};
 
@@ -57,6 +58,40 @@ fn pointers_go_back_only_on_request_and_with_no_checkout() {
     let after = tree(&team.path("store"));
     before.retain(|key, inode| after[key] != *inode);
     assert_eq!(Vec::from_iter(before.keys()), ["stable.txt", "v1.32.4/build.txt"]);
+}
+
+#[test]
+fn a_build_with_two_versions_is_one_build_in_two_folders() {
+    let tiny = Tiny::new();
+    let team = Team::with_image(&tiny, "staging", "kubernetes = 'newer.tar.gz'");
+    team.project.edit("'stable.txt'", "['stable.txt', 'stable-{minor}.txt']");
+    team.write("newer.tar.gz", kubernetes("v1.33.1", &[]));
+    let [old, new] = ["one", "two"].map(|notes| {
+        team.write("notes", notes);
+        team.kbake("release --plan --update=all").succeeds();
+        // Leave the image's receipt as if its job had run, which spares the test its bake.
+        let (build, job) = (team.project.build(), "image-tiny-v1.33.1");
+        let outputs = json!({ "files": [], "containers": [] });
+        let receipt = json!({ "format": 1, "build": build, "job": job, "outputs": outputs });
+        team.write(&format!("staging/v1.32.3/{build}/receipts/{job}.json"), receipt.to_string());
+        team.release(notes)
+    });
+
+    team.builds("promote staging v1.33.1 --to production").succeeds();
+    let pointers = ["stable.txt", "stable-1.33.txt", "v1.32.3/build.txt", "v1.33.1/build.txt"];
+    let texts = pointers.map(|key| team.read(&format!("production/{key}")));
+    assert_eq!(texts, ["v1.32.3", "v1.33.1", &new, &new]);
+    assert_eq!(team.states("production", 0), [format!("{new} current")]);
+    team.shell(&format!("echo >>production/v1.33.1/{new}/release.md"));
+    assert_eq!(team.faults("production"), [format!("changed file v1.33.1/{new}/release.md")]);
+
+    // One version's pointer keeps the whole build.
+    team.write("staging/v1.33.1/build.txt", &old);
+    let prune = || team.builds("prune staging --keep 0 --older-than 0d --yes").succeeds();
+    assert!(prune().contains("named by v1.33.1/build.txt"));
+    team.write("staging/v1.33.1/build.txt", &new);
+    prune();
+    assert_eq!(tree(&team.path("staging")).keys().find(|key| key.contains(&old)), None);
 }
 
 #[test]

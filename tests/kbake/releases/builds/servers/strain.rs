@@ -81,6 +81,26 @@ fn a_check_reads_the_bytes_and_not_what_the_store_says_of_them() {
     let proxy = Proxy::scripted(&minio.host, is_download, vec![Action::Downstream(Harm::Corrupt)]);
     let (said, _) = point_at(&mut team.builds("check s3://bucket/staging"), &proxy.host).exits(1);
     assert!(said.contains(&format!("changed  file  v1.32.3/{build}/files/notes")), "{said}");
+
+    // --force looks at the bytes too, and so repairs a file whose noted digest is still right.
+    let promote =
+        || team.builds("promote s3://bucket/staging stable.txt --to s3://bucket/live --force");
+    promote().succeeds();
+    let proxy = Proxy::scripted(&minio.host, is_download, vec![Action::Downstream(Harm::Corrupt)]);
+    point_at(&mut promote(), &proxy.host).succeeds();
+    assert_eq!(proxy.count("PUT", "live/v1.32.3/"), 1);
+}
+
+#[test]
+fn a_private_file_is_private_again_when_it_leaves_a_bucket() {
+    let minio = Minio::start();
+    let team = team(&minio);
+    team.project.edit("'notes'", "['notes', 'token']");
+    team.shell("echo secret >token; chmod 600 token");
+    let build = team.release("notes");
+    team.builds("promote s3://bucket/staging stable.txt --to usb").succeeds();
+    let readable = team.shell(&format!("cd usb/v1.32.3/{build}; find . -type f -perm /044 | sort"));
+    assert_eq!(readable, "./files/notes\n./files/notes.sha256\n");
 }
 
 #[test]
