@@ -67,9 +67,15 @@ impl TextFile {
         Ok(Self { path: Some(path.to_owned()), mode: privacy::readers(&metadata), ..source })
     }
 
-    /// Reads files in parallel, with a result for each, in order.
-    pub fn open_all(paths: &[&Path]) -> Vec<Result<Self>> {
-        paths.par_iter().map(|path| Self::open(path)).collect()
+    /// Reads files in parallel, and calls `examine` on each there too. The results are in order.
+    pub fn open_all<T: Send>(
+        paths: &[&Path],
+        examine: impl Fn(&Path, &Self) -> T + Sync,
+    ) -> Vec<Result<(T, Self)>> {
+        paths
+            .par_iter()
+            .map(|path| Self::open(path).map(|file| (examine(path, &file), file)))
+            .collect()
     }
 
     /// Reads UTF-8, or UTF-16 that starts with a byte order mark.

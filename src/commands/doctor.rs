@@ -7,11 +7,13 @@ use anyhow::Result;
 use console::style;
 use kbake_bake::doctor::{Checkup, Diagnosis, Finding, Health};
 use kbake_common::architecture::Architecture;
+use kbake_common::error::Report;
 use kbake_common::reference::Reference;
 use kbake_common::transfers::Transfers;
 use kbake_release::{Access, Registries};
 
 use super::Outcome;
+use crate::operations::addons::Program;
 use crate::printer::{Printer, table};
 
 /// Check that this machine can bake and verify images, and say how to fix what it lacks
@@ -48,9 +50,21 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         let registries = Registries::new(&transfers, Access::default())?;
         Ok(registries.digest_of(image).await?.is_some())
     };
-    let diagnosis = checkup.run(progress.clone(), image_exists).await?;
+    let mut diagnosis = checkup.run(progress.clone(), image_exists).await?;
+    diagnosis
+        .checks
+        .extend([renderer("Helm", Program::Helm), renderer("kustomize", Program::Kustomize)]);
     printer.result(&diagnosis, describe(&diagnosis))?;
     Ok(if diagnosis.passed { Outcome::Success } else { Outcome::Failure })
+}
+
+/// Looks for a program that only charts or kustomizations need, so that its absence is a warning.
+fn renderer(name: &str, program: Program) -> Finding {
+    let (health, detail, remedies) = match program.version().map_err(|error| Report::from(&error)) {
+        Ok(version) => (Health::Ok, version, Vec::new()),
+        Err(Report { causes, hints, .. }) => (Health::Warning, causes.join(": "), hints),
+    };
+    Finding { name: name.to_owned(), health, detail, remedies }
 }
 
 fn describe(Diagnosis { checks, .. }: &Diagnosis) -> String {

@@ -10,6 +10,7 @@ use kbake_common::size::Size;
 use kbake_manifests::Values;
 
 use super::Outcome;
+use crate::operations::addons::RenderContext;
 use crate::operations::image;
 use crate::operations::preload::{self, Naming};
 use crate::options::addons::TemplateOptions;
@@ -79,7 +80,7 @@ struct LockOptions {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let (request, access) = args.request(printer)?;
+    let (request, access) = args.request(printer).await?;
     let transfers = access.transfers(printer);
     if request.dry_run {
         let summary = Plan::new(&request, &transfers).await?.summary();
@@ -96,7 +97,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
 }
 
 impl Args {
-    fn request(self, printer: &Printer) -> Result<(Request, AccessOptions)> {
+    async fn request(self, printer: &Printer) -> Result<(Request, AccessOptions)> {
         let lock = self.locking.lock.as_deref().map(Lock::load).transpose()?;
         let mut request = self.contents.added_to(lock.map_or_else(Request::default, Lock::request));
         request.update_packages = self.locking.update.is_some();
@@ -107,15 +108,23 @@ impl Args {
         request.mirrors = self.mirror;
         request.dry_run = self.dry_run;
 
+        let kubernetes =
+            preload::kubernetes_for_charts(&request, &self.access.transfers(printer)).await?;
+        let context = RenderContext::new(kubernetes, self.access.access(false), printer);
         let values = if request.preload.iter().any(|it| preload::names_images(it)) {
-            let naming = Naming { templates: &self.templates, mapping: self.registry.mapping()? };
-            preload::expand(&mut request, &[naming], printer)?.remove(0)
+            let naming = Naming {
+                templates: &self.templates,
+                mapping: self.registry.mapping()?,
+                own_paths: None,
+            };
+            preload::expand(&mut request, &[naming], &context)?.remove(0)
         } else if self.registry.is_given() {
             reject!("the registry options rename the images of preloaded manifests and lists, but --preload names no manifest or list";
                 "to have the node pull from a mirror, use --registry-mirror");
         } else {
             self.templates.values_over(Values::default())?
         };
+        context.check_used(&self.templates.charts)?;
         request.values = image::own_values(&values)?;
         Ok((request, self.access))
     }

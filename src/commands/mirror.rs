@@ -9,11 +9,12 @@ use kbake_common::reject;
 use kbake_common::scratch::Scratch;
 use kbake_common::transfers::Transfers;
 use kbake_manifests::{Findings, TextFile, Values};
-use kbake_release::{MirrorOptions, Registries, State};
+use kbake_release::{Access, MirrorOptions, Registries, State};
 use serde_json::json;
 
 use super::Outcome;
 use super::summary::conclude;
+use crate::operations::addons::RenderContext;
 use crate::operations::mirror::MirrorList;
 use crate::operations::{addons, image_list};
 use crate::options::addons::{CheckOptions, TemplateOptions};
@@ -60,7 +61,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Args)]
 struct ImageArgs {
-    /// Manifests, folders of them, or .txt lists of images [default: the built-in addons, if nothing else is named]
+    /// Manifests, folders of them, charts, kustomizations, or .txt lists of images [default: the built-in addons, if nothing else is named]
     #[arg(value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Also copy this image
@@ -84,6 +85,7 @@ impl ImageArgs {
         from_archive: Option<&Layout>,
         to_archive: bool,
         transfers: &Transfers,
+        access: Access,
         printer: &Printer,
     ) -> Result<MirrorList> {
         let mapping = match self.registry.mapping()? {
@@ -103,14 +105,26 @@ impl ImageArgs {
             images.extend(image_list::read(path)?);
         }
 
+        let has_chart = |path: &PathBuf| {
+            addons::is_chart(path, &self.templates.charts) || addons::has_helm_charts(path)
+        };
+        let kubernetes =
+            match self.kubernetes.as_deref().filter(|_| manifests.iter().any(has_chart)) {
+                Some(release) => {
+                    Some(kbake_bake::resolve_kubernetes(release, transfers).await?.version)
+                }
+                None => None,
+            };
+        let context = RenderContext::new(kubernetes, access, printer);
         let mut findings = Findings::default();
         let values = self.templates.values_over(Values::default())?;
         let uses_builtin_addons = !names_images && from_archive.is_none();
         if uses_builtin_addons || !manifests.is_empty() {
             findings =
-                addons::find_images(&manifests, &self.templates, &values, &mapping, printer)?;
+                addons::find_images(&manifests, &self.templates, &values, &mapping, &context)?;
         }
         values.check_all_read()?;
+        context.check_used(&self.templates.charts)?;
         // An image that the user names is copied, even if kbake cannot move it in a manifest.
         let checks = CheckOptions { allow: [&*self.checks.allow, &images].concat(), ..self.checks };
         checks.check_left_alone(&findings, printer)?;
@@ -143,10 +157,16 @@ impl ImageArgs {
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let dry_run = args.check || args.dry_run;
     let transfers = args.access.transfers(printer);
-    let registries = Registries::new(&transfers, args.access.access(args.create_repositories))?;
+    let access = args.access.access(args.create_repositories);
+    let registries = Registries::new(&transfers, access.clone())?;
     let (from_archive, _unpacked) = args.from_archive.map(open_archive).transpose()?.unzip();
-    let wanted =
-        args.images.resolve(from_archive.as_ref(), args.to_archive.is_some(), &transfers, printer);
+    let wanted = args.images.resolve(
+        from_archive.as_ref(),
+        args.to_archive.is_some(),
+        &transfers,
+        access,
+        printer,
+    );
     let wanted = wanted.await?;
 
     let to_archive = args.to_archive.map(|folder| create_archive(&folder, dry_run));

@@ -6,8 +6,11 @@ use anyhow::Result;
 use kbake_bake::{Check, Verdict};
 use kbake_common::atomic::{self, AtomicFile};
 use kbake_common::error::Advise;
+use kbake_common::image::Image;
+use kbake_release::Access;
 
 use super::Outcome;
+use crate::operations::addons::RenderContext;
 use crate::operations::verify_record::VerifyRecord;
 use crate::operations::{cluster, junit};
 use crate::options::verify::VerifyOptions;
@@ -37,8 +40,11 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     // The report's path is checked first, so that a problem with it does not show only after the boots.
     args.junit.as_deref().map(AtomicFile::create).transpose().invalid()?;
 
-    let verification = cluster::read_verification(&args.options, printer)?;
     let image = ImageFolder::open(&args.image_dir, printer).await?;
+    // If the image cannot be read, the verification says why.
+    let kubernetes = Image::load(image.path()).ok().map(|image| image.kubernetes.version);
+    let context = RenderContext::new(kubernetes, Access::default(), printer);
+    let verification = cluster::read_verification(&args.options, &context)?;
     let verdict = verification.run(image.path(), printer).await;
     let verdict = verdict.map_err(|error| {
         cluster::advise(error, verification.cluster.as_ref(), "--images images")

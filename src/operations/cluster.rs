@@ -8,9 +8,11 @@ use kbake_common::error::{Advise, find};
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
-use kbake_manifests::{Layout, LeftAlone, Mapping, ResourcePolicy, Rules, Severity, TextFile};
+use kbake_manifests::{
+    Layout, LeftAlone, Mapping, ResourcePolicy, Rules, Severity, TextFile, Values,
+};
 
-use super::addons;
+use super::addons::{self, RenderContext, Usage};
 use super::mirror::spellings;
 use crate::options::verify::{ClusterOptions, VerifyOptions};
 use crate::printer::Printer;
@@ -18,18 +20,36 @@ use crate::printer::Printer;
 /// The verification that `options` ask for, including the cluster. It reads the addons' manifests.
 pub(crate) fn read_verification(
     options: &VerifyOptions,
-    printer: &Printer,
+    context: &RenderContext,
 ) -> Result<Verification> {
-    let ClusterOptions { cluster: wants_cluster, nodes, addon: paths, images } = &options.cluster;
+    let ClusterOptions { cluster: wants_cluster, nodes, addon: paths, images, templates } =
+        &options.cluster;
+    let values = templates.values_over(Values::default())?;
+    let read_addon = |path: &PathBuf| {
+        let (inputs, mut sources) =
+            templates.load(std::slice::from_ref(path), &[], &values, Usage::Apply, context)?;
+        addons::refuse_kustomizations(&inputs)?;
+        if let Some(name) = templates
+            .charts
+            .namespace
+            .as_ref()
+            .filter(|_| addons::is_chart(path, &templates.charts))
+        {
+            // This does what `helm install --create-namespace` would.
+            let namespace = serde_json::json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": name } });
+            sources.insert(0, TextFile::new("the namespace", namespace.to_string()));
+        }
+        addon(addons::without_login(&path.to_string_lossy()), &sources, &context.printer)
+    };
+    let addons = paths.iter().map(read_addon).collect::<Result<_>>()?;
+    values.check_all_read()?;
+    context.check_used(&templates.charts)?;
     if !wants_cluster {
         return Ok(options.boots());
     }
-    let read_addon = |path: &PathBuf| {
-        addon(path.display().to_string(), &addons::read_rendered(path, printer)?, printer)
-    };
     let cluster = Cluster {
         nodes: nodes.as_ref().map_or(Cluster::default().nodes, |nodes| nodes.count),
-        addons: paths.iter().map(read_addon).collect::<Result<_>>()?,
+        addons,
         images: images.clone(),
         is_mirror_of,
     };
@@ -43,7 +63,12 @@ fn addon(name: String, sources: &[TextFile], printer: &Printer) -> Result<Addon>
             printer.warn(&format!("{file}:{line}: the cluster gets no image for {text}: {reason}"));
         }
     }
-    let images = edited.findings.images.iter().map(|image| image.source.parse());
+    let images = edited
+        .findings
+        .images
+        .iter()
+        .filter(|image| !image.is_artifact)
+        .map(|image| image.source.parse());
     let images =
         images.collect::<Result<_>>().with_context(|| format!("cannot use {name}")).invalid()?;
 

@@ -1,31 +1,56 @@
 //! Turns the manifests and image lists that are to be preloaded into their images.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use kbake_bake::Request;
+use kbake_bake::{Plan, Request};
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
+use kbake_common::transfers::Transfers;
 use kbake_manifests::{Mapping, Values};
 
-use super::{addons, image_list};
+use super::addons::{self, RenderContext};
+use super::image_list;
 use crate::options::addons::TemplateOptions;
-use crate::printer::Printer;
 
 /// How `kbake addons` renders manifests, and what it then calls their images.
 pub(crate) struct Naming<'a> {
     pub(crate) templates: &'a TemplateOptions,
     pub(crate) mapping: Mapping,
+    /// In a release, the paths of the table. Its version and values are for no other chart.
+    pub(crate) own_paths: Option<&'a [PathBuf]>,
 }
 
-/// Whether a value of `--preload` is manifests or a list of images, which [`expand`] must turn into
+/// Whether a value of `--preload` is manifests, a chart or a list of images, which [`expand`] must turn into
 /// images.
 pub(crate) fn names_images(preload: &str) -> bool {
     let path = Path::new(preload);
     let is_folder_of_manifests = path.is_dir() && !path.join("oci-layout").exists();
     let is_manifest = path.is_file() && addons::is_manifest(path);
     preload != "kubeadm"
-        && (is_folder_of_manifests || is_manifest || image_list::is_named_like_one(path))
+        && (is_folder_of_manifests
+            || is_manifest
+            || addons::is_certainly_a_chart(path)
+            || image_list::is_named_like_one(path))
+}
+
+/// The version of Kubernetes that `request` would bake, if it preloads a chart, which must be told.
+pub(crate) async fn kubernetes_for_charts(
+    request: &Request,
+    transfers: &Transfers,
+) -> Result<Option<String>> {
+    let has_chart =
+        |path: &Path| addons::is_certainly_a_chart(path) || addons::has_helm_charts(path);
+    if !request.preload.iter().any(|preload| has_chart(Path::new(preload))) {
+        return Ok(None);
+    }
+    if let Some(lock) = &request.lock {
+        return Ok(Some(lock.kubernetes()));
+    }
+    let mut request = request.clone();
+    request.preload.retain(|preload| !names_images(preload));
+    request.dry_run = true;
+    Ok(Some(Plan::new(&request, transfers).await?.summary().kubernetes.to_string()))
 }
 
 /// Replaces the manifests and lists in `request.preload` by the images that they name. Each image
@@ -36,16 +61,33 @@ pub(crate) fn names_images(preload: &str) -> bool {
 pub(crate) fn expand(
     request: &mut Request,
     namings: &[Naming],
-    printer: &Printer,
+    context: &RenderContext,
 ) -> Result<Vec<Values>> {
     let mut all_values = Vec::new();
     let files = Vec::from_iter(request.preload.extract_if(.., |preload| names_images(preload)));
     for naming in namings.iter().filter(|_| !files.is_empty()) {
         let values = naming.templates.values_over(Values::default())?;
         for path in files.iter().map(Path::new) {
-            let images = images_in(path, naming, &values, printer)?;
+            let owns = |naming: &Naming| {
+                naming
+                    .own_paths
+                    .is_none_or(|own| own.iter().any(|own| addons::is_same_chart(own, path)))
+            };
+            let images = if !addons::is_certainly_a_chart(path) || owns(naming) {
+                images_in(path, naming, &values, context)?
+            } else if namings.iter().any(owns) {
+                continue;
+            } else {
+                addons::images_to_preload(
+                    path,
+                    &TemplateOptions::default(),
+                    &Values::default(),
+                    &naming.mapping,
+                    context,
+                )?
+            };
             if images.is_empty() {
-                printer.warn(&format!("{} has no image to preload", path.display()));
+                context.printer.warn(&format!("{} has no image to preload", path.display()));
             }
             for (source, new_name) in images {
                 // With no tag, an image called `app.tar` would be taken for a file.
@@ -60,12 +102,12 @@ pub(crate) fn expand(
 
 fn images_in(
     path: &Path,
-    Naming { templates, mapping }: &Naming,
+    Naming { templates, mapping, .. }: &Naming,
     values: &Values,
-    printer: &Printer,
+    context: &RenderContext,
 ) -> Result<Vec<(Reference, Option<Reference>)>> {
     if !image_list::is_named_like_one(path) {
-        return addons::images_to_preload(path, templates, values, mapping, printer);
+        return addons::images_to_preload(path, templates, values, mapping, context);
     }
     let images = image_list::read(path)?;
     images.iter().map(|image| Ok((image.parse()?, mapping.apply(image)?))).collect()

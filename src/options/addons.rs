@@ -5,11 +5,15 @@ use std::path::PathBuf;
 use anyhow::Result;
 use kbake_manifests::{Overrides, Quantity, ResourcePolicy, TextFile};
 
+use super::charts::ChartOptions;
 use super::registry::RegistryOptions;
 
 /// All the options that decide the text of the edited manifests.
 #[derive(Default, clap::Args)]
 pub(crate) struct EditOptions {
+    /// Write each chart as a chart again, with its hooks, for `helm install`
+    #[arg(long)]
+    pub(crate) as_chart: bool,
     #[command(flatten)]
     pub(crate) checks: CheckOptions,
     #[command(flatten)]
@@ -37,7 +41,7 @@ pub(crate) struct TemplateOptions {
     /// Which kind of template the inputs are
     #[arg(long, value_enum, value_name = "KIND", default_value_t)]
     pub(crate) template: Template,
-    /// Take top-level variables from a YAML or JSON file
+    /// Take a chart's values, or a template's top-level variables, from a YAML or JSON file
     #[arg(long, value_name = "FILE")]
     pub(crate) values: Vec<PathBuf>,
     /// Take `pillar` from a Salt pillar file
@@ -46,6 +50,8 @@ pub(crate) struct TemplateOptions {
     /// Set one typed value, as in pillar.dns_replicas=2
     #[arg(long, value_name = "KEY=VALUE")]
     pub(crate) set: Vec<String>,
+    #[command(flatten)]
+    pub(crate) charts: ChartOptions,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
@@ -59,7 +65,7 @@ pub(crate) enum Template {
     Pillar,
     /// Placeholders such as $DNS_DOMAIN
     Env,
-    /// Render nothing
+    /// Render nothing, and take a chart or a kustomization as a folder of files
     None,
 }
 

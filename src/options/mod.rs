@@ -5,6 +5,7 @@
 
 pub(crate) mod addons;
 pub(crate) mod architecture;
+pub(crate) mod charts;
 pub(crate) mod duration;
 pub(crate) mod encryption;
 pub(crate) mod image;

@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use kbake_bake::{Cluster, Verification};
 use kbake_common::image::Firmware;
 
+use super::addons::TemplateOptions;
 use super::duration::Time;
 
 #[derive(Default, clap::Args)]
@@ -37,12 +38,14 @@ pub(crate) struct ClusterOptions {
         Cluster::default().nodes
     ))]
     pub(crate) nodes: Option<Nodes>,
-    /// Apply these manifests, as `kbake addons` wrote them, and wait for their workloads
+    /// Apply these manifests, this chart or this kustomization, and wait for their workloads
     #[arg(long, value_name = "PATH", requires = "cluster")]
     pub(crate) addon: Vec<PathBuf>,
     /// Take container images from what `kbake mirror --to-archive` wrote, or from a tar of images
     #[arg(long, value_name = "ARCHIVE", requires = "cluster")]
     pub(crate) images: Vec<PathBuf>,
+    #[command(flatten)]
+    pub(crate) templates: TemplateOptions,
 }
 
 impl VerifyOptions {

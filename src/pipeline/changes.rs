@@ -52,6 +52,7 @@ impl Changes {
             containers: of_maps(None, &old.tags, &new.tags),
             inputs: of_maps(None, &old.settings, &new.settings),
         };
+        changes.inputs.extend(of_maps(None, &old.charts, &new.charts));
         for job in differing(&old.files, &new.files) {
             let [old, new] =
                 [old, new].map(|pins| pins.files.get(job).cloned().unwrap_or_default());

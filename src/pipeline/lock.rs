@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use super::setting_names::UPDATE;
 use super::stored;
+use crate::operations::addons::ChartPins;
 
 pub(super) const FILE: &str = "release.lock";
 /// The id of the job that builds hyperkube for the top-level version of Kubernetes.
@@ -52,6 +53,9 @@ pub(super) struct Pins {
     /// The locks of the other hyperkube images, by job.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) other_hyperkubes: BTreeMap<String, HyperkubeLock>,
+    /// The version and digest of each chart that is rendered.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) charts: ChartPins,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

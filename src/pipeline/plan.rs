@@ -58,6 +58,7 @@ impl Plan {
         let mut others = versions::others(&context.config, &versions)?;
         others.retain(|(version, _)| update.is_some() || kept.other_versions.contains(version));
         let mut jobs = jobs::list(&context.config, &versions, &others)?;
+        jobs.retain(|job| update.is_some() || job.is_part_of(&kept));
         check_ids(&jobs, options.only.as_deref())?;
         check_claims(&context.targets, &Vec::from_iter(jobs.iter().filter_map(Job::image)))?;
 
@@ -168,7 +169,7 @@ fn check_ids(jobs: &[Job], only: Option<&str>) -> Result<()> {
     for job in jobs {
         if let Some(first) = seen.insert(&job.id, &job.position) {
             reject!("{first} and {} both make the job {}", job.position, job.id;
-                "give each image of one version its own `name`, and each [[addons]] its own `region`");
+                "give each image of one version its own `name`");
         }
     }
     let ids = Vec::from_iter(jobs.iter().map(|job| &*job.id).chain([finish::ID]));

@@ -11,7 +11,7 @@ use super::name::{RawReference, is_public};
 use super::purpose::Purpose;
 
 /// A text in a manifest that looks like an image reference.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Candidate {
     /// The whole reference, with any tag and digest from neighbouring fields.
     pub(super) text: String,
@@ -27,6 +27,10 @@ pub(super) struct Candidate {
     pub(super) scalar: usize,
     /// The range of the name in that scalar's parsed value.
     pub(super) in_value: Range<usize>,
+    /// The bytes of the alias, if an image field gets its value through one.
+    pub(super) alias: Option<Range<usize>>,
+    /// What it is, if it is no container image.
+    pub(super) artifact: Option<Artifact>,
 }
 
 impl Candidate {
@@ -41,8 +45,27 @@ impl Candidate {
             span: 0..0,
             scalar: 0,
             in_value,
+            alias: None,
+            artifact: None,
         }
     }
+}
+
+/// Something in a registry that Flux or Argo CD pulls.
+#[derive(Debug, Clone)]
+pub(super) enum Artifact {
+    /// An artifact or a chart whose whole name is in one URL.
+    Whole,
+    /// The URL of the chart repository with this name.
+    Repository(ObjectName),
+    /// The name of a chart. `is_shared` says that it is an anchor or an alias.
+    Chart { repository: ObjectName, is_shared: bool },
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct ObjectName {
+    pub(super) name: String,
+    pub(super) namespace: Option<String>,
 }
 
 /// How much of a name a candidate's span holds. A split name gives a candidate for each half.
@@ -66,6 +89,10 @@ pub(super) enum Evidence {
     Field,
     /// It is one word in an image field: a Docker Hub image, unless another field has its registry.
     BareWord,
+    /// It is the `name` by which a kustomization picks images, and so follows the image fields.
+    Selector { has_new_name: bool },
+    /// It is a `newName` that is the same as its selector.
+    RepeatedName,
     /// It is the value of a field that holds a prefix of image names, such as Istio's `hub`.
     PrefixField,
     /// The name of its flag, variable or key mentions an image.
@@ -129,7 +156,14 @@ impl KnownImages {
     fn judge_by_form(&self, candidate: &Candidate) -> Verdict {
         let image = RawReference::new(&candidate.text);
         match (candidate.evidence, image.host()) {
-            (Evidence::Field, _) => Verdict::Image,
+            (Evidence::Field | Evidence::RepeatedName, _) => Verdict::Image,
+            (Evidence::Selector { .. }, _) if self.names.contains(&image.full_name()) => {
+                Verdict::Image
+            }
+            (Evidence::Selector { has_new_name: true }, _) => Verdict::Unrelated,
+            (Evidence::Selector { .. }, _) => {
+                Verdict::Stays(Severity::Error, Reason::Kustomization)
+            }
             (Evidence::PrefixField, _) => Verdict::Stays(Severity::Error, Reason::Prefix),
             (Evidence::Stays(severity, reason), _) => Verdict::Stays(severity, reason),
             (Evidence::RegistrySetting, host) => {

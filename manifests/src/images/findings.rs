@@ -31,6 +31,9 @@ pub struct FoundImage {
     /// Whether `source` is already in the registry that the rules move images to.
     #[serde(skip)]
     pub already_moved: bool,
+    /// Whether it is a chart or another artifact, which no node pulls.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_artifact: bool,
 }
 
 impl FoundImage {
@@ -107,6 +110,8 @@ pub enum Reason {
     Placeholder,
     Pattern,
     Kustomization,
+    UnusedRepository,
+    SharedRepository,
     Pushed,
     Policy,
     Login,
@@ -139,7 +144,13 @@ impl fmt::Display for Reason {
             Self::Placeholder => "it is a placeholder that another tool fills in",
             Self::Pattern => "it is a pattern that matches images",
             Self::Kustomization => {
-                "kustomize sets images from it that kbake cannot see; pass kbake the output of `kubectl kustomize`"
+                "a kustomization takes it from files that kbake was not given; name those too, or the kustomization alone to have it built"
+            }
+            Self::UnusedRepository => {
+                "no input takes a chart from this repository; name its HelmReleases too"
+            }
+            Self::SharedRepository => {
+                "the charts of its repository move only together; write out the name of each, and give all of them one rule"
             }
             Self::Pushed => "it looks like the place that a build pushes to",
             Self::Policy => "a policy compares images with it; check that the rule still fits",

@@ -2,13 +2,14 @@
 //!
 //! `walk` collects candidates, `candidate` judges each, and `mapping` gives an image its new name.
 
+mod artifacts;
 mod candidate;
 mod fields;
 mod findings;
-mod kustomization;
 mod label;
 mod mapping;
 mod name;
+mod overrides;
 mod purpose;
 mod split;
 mod walk;
@@ -23,10 +24,10 @@ use kbake_common::reject;
 
 use self::candidate::{Candidate, Evidence, KnownImages, Part, Verdict};
 pub use self::findings::{Findings, FoundImage, Incomplete, LeftAlone, Reason, Severity};
-pub(crate) use self::kustomization::unseen_images;
 use self::mapping::Decision;
 pub use self::mapping::{Layout, Mapping, Rules};
-use self::name::{RawReference, kubernetes_root};
+pub(crate) use self::name::RawReference;
+use self::name::kubernetes_root;
 use crate::pieces::{self, Piece};
 use crate::problem::{Problem, TextResult};
 use crate::setting_names::{LAYOUT, MAP};
@@ -45,7 +46,8 @@ pub(crate) fn relocate(
     mapping: &Mapping,
 ) -> Result<(Vec<Option<String>>, Findings)> {
     // An image field in any piece makes its registry known, so all are read before any is edited.
-    let candidates = pieces::each(pieces, |_, text| walk::candidates(text))?;
+    let mut candidates = pieces::each(pieces, |_, text| walk::candidates(text))?;
+    artifacts::link(&mut candidates, mapping);
     let mut planner = Planner {
         mapping,
         known: KnownImages::new(mapping, candidates.iter().flatten()),
@@ -110,6 +112,12 @@ impl<'a> Planner<'a> {
                 Ok(Some(split::divide(&name, tail).0.to_owned()))
             }
             (Part::Head { .. }, ..) | (_, Verdict::Unrelated, _) => Ok(None),
+            // The image that is pulled is the entry's `newName`, which is a candidate of its own.
+            (_, Verdict::Image, decision)
+                if found.candidate.evidence == (Evidence::Selector { has_new_name: true }) =>
+            {
+                Ok(if let Decision::MoveTo(name) = decision { Some(name) } else { None })
+            }
             (_, Verdict::Image, decision) => self.plan_image(found, decision),
             (_, Verdict::Stays(severity, Reason::Prefix), _) => {
                 Ok(self.plan_prefix(found, severity))
@@ -130,7 +138,8 @@ impl<'a> Planner<'a> {
         let already_moved = decision == Decision::AlreadyMoved;
         let has_version = candidate.defaults_to_latest || !image.version.is_empty();
         let destination = new_name.as_ref().map(|name| format!("{name}{}", image.version));
-        let listed = FoundImage { source: candidate.text.clone(), destination, already_moved };
+        let (source, is_artifact) = (candidate.text.clone(), candidate.artifact.is_some());
+        let listed = FoundImage { source, destination, already_moved, is_artifact };
         if has_version && listed.references().is_some() {
             self.findings.images.insert(listed);
         } else if already_moved || self.should_move(&decision) {

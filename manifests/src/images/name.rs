@@ -11,15 +11,15 @@ const KUBERNETES_ROOTS: [&str; 4] =
 
 /// A reference cut into its name and its version, with no check that either is valid.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct RawReference<'a> {
+pub(crate) struct RawReference<'a> {
     /// The part that a move replaces.
-    pub(super) name: &'a str,
+    pub(crate) name: &'a str,
     /// The tag and digest, with their `:` and `@`.
     pub(super) version: &'a str,
 }
 
 impl<'a> RawReference<'a> {
-    pub(super) fn new(text: &'a str) -> Self {
+    pub(crate) fn new(text: &'a str) -> Self {
         let path = host_of(text).map_or(0, str::len);
         let end = text[path..].find([':', '@']).map_or(text.len(), |end| path + end);
         Self { name: &text[..end], version: &text[end..] }

@@ -10,8 +10,8 @@ use super::label::{Label, mentions};
 use super::name::RawReference;
 use super::purpose::Purpose;
 use super::split::{self, SplitName};
-use super::words;
 use super::zone::Zone;
+use super::{artifacts, overrides, words};
 use crate::problem::{Problem, TextResult};
 use crate::yaml::{self, Kind, Node, Offsets};
 
@@ -29,6 +29,8 @@ struct Walk<'t> {
     embedding: usize,
     /// Whether the current document is kubeadm's configuration.
     in_kubeadm_file: bool,
+    /// Whether the current document can be a kustomization, which need not have a `kind`.
+    in_kustomization: bool,
     found: Vec<Candidate>,
     /// The offsets of anchored scalars that are used as something other than an image.
     other_uses: HashSet<usize>,
@@ -49,22 +51,59 @@ struct Surroundings<'n> {
 impl<'t> Walk<'t> {
     fn run(text: &'t str, roots: &[Node<'_>], embedding: usize) -> TextResult<Vec<Candidate>> {
         let (found, other_uses) = Default::default();
-        let mut walk = Self { text, embedding, in_kubeadm_file: false, found, other_uses };
+        let mut walk = Self {
+            text,
+            embedding,
+            in_kubeadm_file: false,
+            in_kustomization: false,
+            found,
+            other_uses,
+        };
         for root in roots {
-            walk.in_kubeadm_file = root.get_text("kind") == Some("ClusterConfiguration");
+            let kind = root.get_text("kind");
+            walk.in_kubeadm_file = kind == Some("ClusterConfiguration");
+            walk.in_kustomization = matches!(kind, None | Some("Kustomization" | "Component"));
+            let first = walk.found.len();
             walk.node(root, Surroundings { key: "", label: "", zone: Zone::Data, aliased: false })?;
+            walk.replace_found(first, artifacts::find(root))?;
         }
         let Self { mut found, other_uses, .. } = walk;
         resolve_bare_words(&mut found);
+        // In `name: &n nginx` and `image: *n`, an edit of the anchor would change the name too.
+        let is_also_a_name = |candidate: &Candidate| {
+            let rest = text.get(candidate.span.end..).unwrap_or_default();
+            other_uses.contains(&candidate.scalar)
+                && !candidate.text.contains('/')
+                && !rest.starts_with([':', '@'])
+        };
+        for candidate in found.iter_mut().filter(|candidate| is_also_a_name(candidate)) {
+            if let Some(alias) = candidate.alias.clone() {
+                (candidate.scalar, candidate.span) = (alias.start, alias);
+            }
+        }
         keep_strongest_uses(&mut found);
-        for candidate in found.iter_mut().filter(|candidate| !candidate.text.contains(['/', ':'])) {
-            // In `name: &n nginx` and `image: *n`, a new image would be a new name too.
-            if other_uses.contains(&candidate.scalar) {
+        for candidate in &mut found {
+            if is_also_a_name(candidate) {
                 let severity = Severity::error_if(candidate.evidence == Evidence::Field);
                 candidate.evidence = Evidence::Stays(severity, Reason::Shared);
             }
         }
         Ok(found)
+    }
+
+    /// Records `exact` candidates, in place of those since `first` that the same scalars gave as free text.
+    fn replace_found(
+        &mut self,
+        first: usize,
+        exact: Vec<(&Node<'_>, Candidate)>,
+    ) -> TextResult<()> {
+        if exact.is_empty() {
+            return Ok(());
+        }
+        let scalars: HashSet<_> =
+            exact.iter().map(|(node, _)| node.resolved().span.start).collect();
+        self.found.extract_if(first.., |found| scalars.contains(&found.scalar)).for_each(drop);
+        exact.into_iter().try_for_each(|(node, candidate)| self.record(node, [candidate]))
     }
 
     fn node(&mut self, node: &Node<'_>, around: Surroundings<'_>) -> TextResult<()> {
@@ -102,6 +141,14 @@ impl<'t> Walk<'t> {
 
     fn mapping(&mut self, mapping: &Node<'_>, around: Surroundings<'_>) -> TextResult<()> {
         let is_data = around.zone == Zone::Data;
+        if is_data
+            && around.key == "images"
+            && let Some(found) = overrides::find(mapping, self.in_kustomization)
+        {
+            return found
+                .into_iter()
+                .try_for_each(|(node, candidate)| self.record(node, [candidate]));
+        }
         let split = SplitName::of(mapping, around.key).filter(|_| is_data && !around.aliased);
         // With merge keys expanded, so that an inherited name gets this mapping's own tag.
         for entry in mapping.merged_entries() {
@@ -177,7 +224,12 @@ impl<'t> Walk<'t> {
         {
             let name = start..start + name_length(value);
             let defaults_to_latest = field.defaults_to_latest();
-            Candidate { defaults_to_latest, ..Candidate::new(&field.reference(), name, evidence) }
+            let alias = node.is_alias().then(|| node.span.clone());
+            Candidate {
+                defaults_to_latest,
+                alias,
+                ..Candidate::new(&field.reference(), name, evidence)
+            }
         } else {
             return Ok(false);
         };

@@ -73,6 +73,11 @@ impl Values {
         Ok(())
     }
 
+    /// Counts every key of [`Self::set`] as read. Helm does not tell which of them a chart reads.
+    pub fn count_all_as_read(&self) {
+        lock(&self.reads).extend(self.assigned_keys.iter().cloned());
+    }
+
     /// Refuses a key of [`Self::set`] that no template has read, which is most likely misspelt.
     pub fn check_all_read(&self) -> Result<()> {
         let reads = lock(&self.reads);

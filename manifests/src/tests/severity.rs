@@ -27,7 +27,7 @@ fn a_certain_image_that_stays_is_an_error_unless_no_rule_wants_it() {
         ("args: [--plugin=corp.example/team/plugin:3]", Reason::UnknownHost),
         ("args: [--plugin=corp.example/plugin:v1.2]", Reason::UnknownHost),
         ("run: docker pull nginx:1.25", Reason::NoHost),
-        ("containers:\n- name: &n nginx\n  image: *n", Reason::Shared),
+        ("containers:\n- image: &n nginx\n  name: *n", Reason::Shared),
         ("a: &a {registry: quay.io, image: 'b:1'}\nc: *a", Reason::Shared),
     ];
     let rules = Rules { map: vec!["ghcr.io=r.io".into()], ..Rules::default() };

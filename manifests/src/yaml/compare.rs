@@ -4,7 +4,7 @@ use super::{Entry, Kind, Node};
 
 /// What an edit was meant to change.
 pub(crate) trait IntendedChange {
-    /// The new value of a scalar, if it was meant to change.
+    /// The new value of a scalar, or the value that replaces an alias, if it was meant to change.
     fn scalar(&self, _old: &Node<'_>) -> Option<String> {
         None
     }
@@ -35,6 +35,11 @@ fn compare(
     intent: &impl IntendedChange,
     alias: Option<usize>,
 ) -> Result<(), usize> {
+    if old.is_alias()
+        && let Some(written_out) = intent.scalar(old)
+    {
+        return if new.text() == Some(&written_out) { Ok(()) } else { Err(old.span.start) };
+    }
     let alias = alias.or(old.is_alias().then_some(old.span.start));
     let (old, new) = (old.resolved(), new.resolved());
     let require = |same: bool| if same { Ok(()) } else { Err(alias.unwrap_or(old.span.start)) };

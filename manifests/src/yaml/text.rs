@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::{Node, Style};
+use super::{Entry, Node, Style};
 
 /// Cuts `text` between documents without parsing it, so that each piece can be parsed alone.
 pub(crate) fn pieces(text: &str) -> Vec<Range<usize>> {
@@ -46,6 +46,30 @@ pub(crate) fn line_end(text: &str, at: usize) -> usize {
 
 /// A range of a text, and what takes its place.
 pub(crate) type Splice = (Range<usize>, String);
+
+/// The line break that `text` uses.
+pub(crate) fn line_break(text: &str) -> &'static str {
+    if text.contains("\r\n") { "\r\n" } else { "\n" }
+}
+
+/// Adds `key: value` after the first one-line entry of `mapping`, in that mapping's style.
+pub(crate) fn insert_entry(
+    text: &str,
+    mapping: &Node<'_>,
+    key: &str,
+    value: &str,
+) -> Option<Splice> {
+    if mapping.is_flow_mapping() {
+        let end = mapping.entries().first()?.value.span.end;
+        return Some((end..end, format!(", {key}: {value}")));
+    }
+    let is_one_line = |entry: &&Entry<'_>| {
+        entry.value.text().is_some() && entry.value.span.end <= line_end(text, entry.key.span.start)
+    };
+    let start = mapping.entries().iter().find(is_one_line)?.key.span.start;
+    let (indent, end) = (" ".repeat(start - line_start(text, start)), line_end(text, start));
+    Some((end..end, format!("{}{indent}{key}: {value}", line_break(text))))
+}
 
 /// Applies `splices`, or returns the offset at which two overlap. Insertions keep their order.
 pub(crate) fn splice(text: &str, mut splices: Vec<Splice>) -> Result<String, usize> {

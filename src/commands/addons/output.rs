@@ -12,7 +12,7 @@ use serde::Serialize;
 use similar::TextDiff;
 
 use crate::commands::Outcome;
-use crate::operations::addons::{Input, Loaded, OutputFile, refuse_same_output, write_all};
+use crate::operations::addons::{Input, Loaded, OutputFile, Usage, refuse_same_output, write_all};
 use crate::printer::Printer;
 
 #[derive(clap::Args)]
@@ -62,13 +62,25 @@ impl OutputOptions {
         self.list_images
     }
 
+    pub(super) fn usage(&self) -> Usage {
+        if self.list_images {
+            Usage::ListImages
+        } else if self.in_place {
+            Usage::EditFiles
+        } else if self.diff || self.check {
+            Usage::Review
+        } else {
+            Usage::Apply
+        }
+    }
+
     /// Whether the run describes the edits, and delivers no manifest.
     pub(super) fn is_report(&self) -> bool {
         self.diff || self.check || self.list_images
     }
 
     /// Whether the manifests go to standard output.
-    fn streams(&self) -> bool {
+    pub(super) fn streams(&self) -> bool {
         self.output.is_none() && !self.in_place && !self.is_report()
     }
 

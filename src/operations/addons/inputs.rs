@@ -8,27 +8,25 @@ use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
 use kbake_common::setting::Setting;
 use kbake_common::{privacy, reject};
-use kbake_manifests::{Syntax, TextFile, Values, builtin_addons};
+use kbake_manifests::{Kustomization, Syntax, TextFile, Values, builtin_addons};
 use walkdir::{DirEntry, WalkDir};
 
+use super::chart_source::is_chart;
+use super::context::{RenderContext, Usage};
 use super::files::real_path;
+use super::input::Input;
+use super::kustomize::{self, Overlay};
 use crate::options::addons::{Template, TemplateOptions};
 use crate::printer::Printer;
 
 const SET: Setting = Setting::new("set");
 const TEMPLATE: Setting = Setting::new("template");
 
-/// One manifest of a run.
-pub(crate) struct Input {
-    /// The name by which messages refer to it.
-    pub(crate) name: String,
-    /// Its file, unless it is built in or standard input.
-    pub(crate) path: Option<PathBuf>,
-    /// Its path below the output folder.
-    pub(crate) output: PathBuf,
-    pub(crate) rendered: bool,
-    /// The text before it was rendered. It is empty for a plain manifest.
-    pub(super) template: String,
+/// An argument that another program renders as a whole.
+enum Package<'p> {
+    Chart,
+    /// A kustomization, by its folder.
+    Kustomization(&'p Path),
 }
 
 impl TemplateOptions {
@@ -38,8 +36,10 @@ impl TemplateOptions {
         paths: &[PathBuf],
         skip: &[&Path],
         values: &Values,
-        printer: &Printer,
+        usage: Usage,
+        context: &RenderContext,
     ) -> Result<(Vec<Input>, Vec<TextFile>)> {
+        let printer = &context.printer;
         if paths.is_empty() {
             let render = |source: TextFile| {
                 let name = PathBuf::from(source.name());
@@ -56,43 +56,120 @@ impl TemplateOptions {
             return Ok(addons.into_iter().unzip());
         }
 
-        let files = self.find(paths, skip, printer)?;
-        let on_disk = files.iter().map(|(path, _)| path.as_path()).filter(|path| !is_stdin(path));
-        let mut opened = TextFile::open_all(&Vec::from_iter(on_disk)).into_iter();
-        let load = |(path, relative): (PathBuf, PathBuf)| {
-            if is_stdin(&path) {
-                let source = TextFile::read("<stdin>", std::io::stdin().lock())?;
-                let (name, syntax) = (Path::new("stdin.yaml"), self.syntax(|| None));
-                return self.render(source, None, name, syntax, values, printer);
-            }
-            let source = opened.next().expect("each file on disk was opened")?;
-            let is_named = paths.contains(&path);
-            let top = if is_named { path.as_path() } else { top_folder(&path, &relative, skip) };
-            let source = source.restricted_to(privacy::readers_below(top, &path));
-            let detect = || Syntax::of_name(&path).or_else(|| Syntax::of_text(source.text()));
-            let syntax = self.syntax(detect);
-            self.render(source, Some(path), &relative, syntax, values, printer)
+        let packages: HashMap<_, _> = paths
+            .iter()
+            .filter_map(|path| Some((path.as_path(), self.package(path, paths, usage)?)))
+            .collect();
+        let files = self.find(paths, &packages, skip, usage, printer)?;
+        let on_disk = files.iter().map(|(path, _)| path.as_path());
+        let on_disk =
+            Vec::from_iter(on_disk.filter(|path| !is_stdin(path) && !packages.contains_key(path)));
+        // Telling a template by its text takes a parse, so it is done on all cores.
+        let detect = |path: &Path, source: &TextFile| {
+            self.syntax(|| Syntax::of_name(path).or_else(|| Syntax::of_text(source.text())))
         };
-        files.into_iter().map(load).filter_map(Result::transpose).collect()
+        let mut opened = TextFile::open_all(&on_disk, detect).into_iter();
+
+        let mut loaded = Vec::new();
+        for (path, relative) in files {
+            match packages.get(path.as_path()) {
+                Some(Package::Chart) => {
+                    loaded.extend(self.render_chart(&path, skip, values, usage, context)?)
+                }
+                Some(Package::Kustomization(folder)) => {
+                    let overlay = Overlay::read(folder, context.kubernetes_for(&self.charts))?;
+                    warn_of_unread(&path, &overlay, skip, printer)?;
+                    loaded.push(overlay.build(usage, context)?);
+                }
+                None if is_stdin(&path) => {
+                    let source = TextFile::read("<stdin>", std::io::stdin().lock())?;
+                    let (name, syntax) = (Path::new("stdin.yaml"), self.syntax(|| None));
+                    loaded.extend(self.render(source, None, name, syntax, values, printer)?);
+                }
+                None => {
+                    let (syntax, source) = opened.next().expect("each file on disk was opened")?;
+                    let is_named = paths.contains(&path);
+                    let top =
+                        if is_named { path.as_path() } else { top_folder(&path, &relative, skip) };
+                    let source = source.restricted_to(privacy::readers_below(top, &path));
+                    loaded.extend(self.render(
+                        source,
+                        Some(path),
+                        &relative,
+                        syntax,
+                        values,
+                        printer,
+                    )?);
+                }
+            }
+        }
+        Ok(loaded.into_iter().unzip())
     }
 
-    /// Lists each file under `paths` once, with its path relative to the argument that it is under.
+    /// What `path`, which is one of `paths`, is if it is not read file by file.
+    fn package<'p>(&self, path: &'p Path, paths: &[PathBuf], usage: Usage) -> Option<Package<'p>> {
+        if self.template == Template::None {
+            return None;
+        }
+        // A shell's `*.yaml` names a kustomization together with its files.
+        let is_alone =
+            || paths.iter().all(|other| other == path || other.parent() != path.parent());
+        let folder = match kustomize::file_in(path) {
+            Some(_) => Some(path),
+            None => kustomize::folder_of(path).filter(|_| path.is_file() && is_alone()),
+        };
+        match folder {
+            // The images of a folder are those of its build, and of the manifests beside that.
+            Some(_) if usage == Usage::ListImages && path.is_dir() => None,
+            Some(_) if usage.keeps_files() => None,
+            Some(folder) => Some(Package::Kustomization(folder)),
+            None => is_chart(path, &self.charts).then_some(Package::Chart),
+        }
+    }
+
+    /// Lists each package and each file under `paths` once, a file with its path relative to its argument.
     fn find(
         &self,
         paths: &[PathBuf],
+        packages: &HashMap<&Path, Package<'_>>,
         skip: &[&Path],
+        usage: Usage,
         printer: &Printer,
     ) -> Result<Vec<(PathBuf, PathBuf)>> {
         // A file of values can lie among the manifests, and must not be read as one.
         let value_files = self.values.iter().chain(&self.pillar).map(PathBuf::as_path);
-        let skipped = value_files.chain(skip.iter().copied());
+        let skipped = value_files.chain(skip.iter().copied()).chain(packages.keys().copied());
         let skipped = skipped.filter_map(|path| path.canonicalize().ok()).collect();
 
         let (mut found, mut seen) = (Vec::new(), HashSet::new());
         for path in paths {
-            found.extend(files(path, &skipped, printer)?);
+            if packages.contains_key(path.as_path()) {
+                found.push((path.clone(), PathBuf::new()));
+            } else {
+                found.extend(files(path, &skipped, printer)?);
+            }
         }
         found.retain(|(path, _)| seen.insert(path.canonicalize().unwrap_or(path.clone())));
+        let chart_folder = |(path, _): &(PathBuf, PathBuf)| {
+            let is_chart_file =
+                path.ends_with("Chart.yaml") && path.with_file_name("templates").is_dir();
+            Some(path.parent().filter(|_| is_chart_file && !paths.contains(path))?.to_owned())
+        };
+        let charts = Vec::from_iter(
+            found.iter().filter(|_| self.template != Template::None).filter_map(chart_folder),
+        );
+        for chart in charts {
+            if !usage.keeps_files() {
+                reject!("{} is a chart among the manifests", chart.display();
+                    "name its folder as a path of its own too, so that Helm renders it");
+            }
+            let templates = chart.join("templates");
+            printer.warn(&format!(
+                "skipped {}: kbake does not edit a chart's templates",
+                templates.display()
+            ));
+            found.retain(|(path, _)| !path.starts_with(&templates));
+        }
         Ok(found)
     }
 
@@ -110,13 +187,7 @@ impl TemplateOptions {
         let Some(syntax) = syntax else {
             self.warn_if_unrendered(&source, values, printer);
             return Ok(Some((
-                Input {
-                    name,
-                    path,
-                    output: relative.into(),
-                    rendered: false,
-                    template: String::new(),
-                },
+                Input { name, path, output: relative.into(), ..Input::default() },
                 source,
             )));
         };
@@ -127,7 +198,10 @@ impl TemplateOptions {
         }
         let output = without_template_extension(relative);
         let template = source.text().to_owned();
-        Ok(Some((Input { name, path, output, rendered: true, template }, rendered)))
+        Ok(Some((
+            Input { name, path, output, rendered: true, template, new_chart: None },
+            rendered,
+        )))
     }
 
     /// Warns if a file that is not treated as a template has `{{ name`, and `name` was given a value.
@@ -180,34 +254,6 @@ fn top_folder<'p>(path: &'p Path, relative: &Path, outputs: &[&Path]) -> &'p Pat
     if outputs.iter().any(is_in_argument) { above(depth.saturating_sub(1)) } else { above(depth) }
 }
 
-/// Refuses two inputs for which `place` gives the same path.
-pub(crate) fn refuse_same_output(
-    inputs: &[Input],
-    place: impl Fn(&Input) -> PathBuf,
-) -> Result<()> {
-    let mut taken = HashMap::new();
-    for input in inputs {
-        if let Some(other) = taken.insert(place(input), &input.name) {
-            reject!("{other} and {} would both be written as {}", input.name, input.output.display(); "leave one out, or give each a run of its own");
-        }
-    }
-    Ok(())
-}
-
-/// The manifests that `path` names, none of which may be a template.
-pub(crate) fn read_rendered(path: &Path, printer: &Printer) -> Result<Vec<TextFile>> {
-    let read = |(path, _): (PathBuf, PathBuf)| {
-        if is_stdin(&path) {
-            return TextFile::read("<stdin>", std::io::stdin().lock());
-        }
-        if Syntax::of_name(&path).is_some() {
-            reject!("{} is a template", path.display(); "render it with `kbake addons --output DIR`, and name that folder");
-        }
-        TextFile::open(&path)
-    };
-    files(path, &HashSet::new(), printer)?.into_iter().map(read).collect()
-}
-
 /// The files that `path` names, each with its path relative to that.
 fn files(
     path: &Path,
@@ -223,7 +269,7 @@ fn files(
             !skipped.is_empty()
                 && entry.path().canonicalize().is_ok_and(|path| skipped.contains(&path))
         };
-        entry.depth() == 0 || !(hidden || skip())
+        entry.depth() == 0 || !(hidden || skip() || holds_kustomizes_charts(entry))
     };
     let mut files = Vec::new();
     for entry in
@@ -254,6 +300,33 @@ fn files(
     Ok(files)
 }
 
+/// Names the manifests below the argument `path` that its kustomization does not read.
+fn warn_of_unread(path: &Path, overlay: &Overlay, skip: &[&Path], printer: &Printer) -> Result<()> {
+    let skipped = skip.iter().filter_map(|path| path.canonicalize().ok()).collect();
+    for (file, _) in files(path, &skipped, printer)? {
+        if !overlay.files.contains(&real_path(&file)) {
+            printer.warn(&format!(
+                "left out {}, which the kustomization does not read",
+                file.display()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Whether `entry` is the folder in which kustomize keeps the charts of a kustomization's `helmCharts`.
+fn holds_kustomizes_charts(entry: &DirEntry) -> bool {
+    let is_chart_home = || {
+        let folder = entry.path().parent()?;
+        let file = TextFile::open(&kustomize::file_in(folder)?).ok()?;
+        // A kustomization that cannot be parsed gets its own error later.
+        let home =
+            Kustomization::parse(&file).map_or(Some("charts".into()), |parsed| parsed.chart_home);
+        Some(folder.join(home?) == entry.path())
+    };
+    entry.file_type().is_dir() && is_chart_home() == Some(true)
+}
+
 fn is_stdin(path: &Path) -> bool {
     path == Path::new("-")
 }
@@ -267,6 +340,7 @@ pub(crate) fn is_manifest(path: &Path) -> bool {
     let bare = without_template_extension(path);
     // `Makefile.in` and `script.sed` are not manifests, but `service.j2` is.
     has_extension(&bare, &["yaml", "yml", "json", "manifest"])
+        || kustomize::folder_of(path).is_some()
         || bare.extension().is_none() && has_extension(path, &["j2", "jinja"])
 }
 

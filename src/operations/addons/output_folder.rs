@@ -11,7 +11,8 @@ use kbake_manifests::{Edited, TextFile, differs_only_in_edits};
 use walkdir::WalkDir;
 
 use super::files::{OutputFile, real_path, write_all};
-use super::inputs::{Input, is_manifest};
+use super::input::Input;
+use super::inputs::is_manifest;
 use super::record::{self, Origin, Record, WrittenFile};
 use super::{Loaded, references};
 use crate::printer::Printer;
@@ -94,8 +95,14 @@ pub(crate) async fn update_folder(
         .iter()
         .for_each(|(name, _)| drop((record.files.remove(name), record.unrecorded.remove(name))));
     let scope = Scope::new(paths);
-    let stale: Vec<_> =
-        record.files.extract_if(.., |_, file| scope.covers(&file.input, &real_folder)).collect();
+    // Helm would install a template that an earlier version of the chart has left there.
+    let charts: BTreeSet<_> =
+        loaded.inputs.iter().filter_map(|input| input.new_chart.as_ref()).collect();
+    let is_stale = |name: &String, file: &mut WrittenFile| {
+        scope.covers(&file.input, &real_folder)
+            || charts.iter().any(|chart| Path::new(name).starts_with(chart))
+    };
+    let stale: Vec<_> = record.files.extract_if(.., is_stale).collect();
     record.files.extend(written);
     let moves = references(&edited.findings).into_iter();
     record.origins.extend(moves.filter_map(|(source, destination)| Some((destination?, source))));

@@ -14,10 +14,10 @@ use kbake_release::Marker;
 use super::reader::Reader;
 use super::types::{AddonKeys, HyperkubeKeys, ImageKeys, Name, SECTIONS, TopKeys, UploadKeys};
 use super::{Position, Section, Table};
+use crate::operations::addons::RenderContext;
 use crate::operations::cluster;
 use crate::options::architecture;
 use crate::options::verify::VerifyOptions;
-use crate::printer::Printer;
 
 /// A stand-in for `{version}`, to check the file before the release's version is known.
 pub(crate) const ANY_VERSION: &str = "v1.0.0";
@@ -80,6 +80,14 @@ impl Config {
                 "there is no image for the cluster",
                 hint,
             ));
+        }
+        let is_unknown =
+            |name: &&str| addons.iter().all(|other| other.region.as_deref() != Some(name));
+        for Addons { position, keys, .. } in &addons {
+            if let Some(name) = keys.edits.registry.named_regions().find(is_unknown) {
+                let message = format!("`region-registry` names {name}, and `region` does not");
+                return Err(position.error(message, "correct the name, or add it to `region`"));
+            }
         }
         self.markers(ANY_VERSION)?;
         if images.is_empty()
@@ -163,9 +171,9 @@ impl Config {
     }
 
     /// How to verify an image, including the cluster. It reads the addons' manifests.
-    pub(crate) fn cluster_verification(&self, printer: &Printer) -> Result<Verification> {
+    pub(crate) fn cluster_verification(&self, context: &RenderContext) -> Result<Verification> {
         self.verify_options()?.map_or(Ok(Verification::default()), |options| {
-            cluster::read_verification(&options, printer)
+            cluster::read_verification(&options, context)
         })
     }
 
@@ -190,7 +198,8 @@ impl Config {
             })?;
             let mut placeholders = Vec::from(version_placeholders(version));
             placeholders.extend(region.as_deref().map(|region| ("region", region)));
-            let keys: AddonKeys = table.fill(&placeholders).parse()?;
+            let mut keys: AddonKeys = table.fill(&placeholders).parse()?;
+            keys.edits.registry.choose_region(region.as_deref());
             let mapping = keys.edits.registry.mapping();
             let mapping =
                 mapping.with_context(|| format!("cannot read {}", table.position)).invalid()?;

@@ -101,7 +101,7 @@ impl ImageKeys {
 
 #[derive(clap::Args)]
 pub(crate) struct AddonKeys {
-    /// Manifests, or folders of them [default: the built-in DNS, logging and storage addons]
+    /// Manifests, folders of them, charts or kustomizations [default: the built-in DNS, logging and storage addons]
     #[arg(long)]
     pub(crate) path: Vec<PathBuf>,
     /// Copy each container image that is renamed to its new name

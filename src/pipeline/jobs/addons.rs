@@ -1,24 +1,19 @@
-//! One region's addons: renders them, mirrors their images, and uploads the manifests.
+//! The addons of one region and one version of Kubernetes: renders them, mirrors their images, and uploads the manifests.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use kbake_common::digest::Digest;
-use kbake_common::reference::Reference;
-use kbake_common::reject;
 use kbake_common::scratch::Scratch;
-use kbake_manifests::{TextFile, Values};
-use kbake_release::{MirrorOptions, Route};
+use kbake_manifests::{Kustomization, TextFile, Values};
 
+use super::addon_images::AddonImages;
 use super::files::FileSet;
 use super::pinning::Pinning;
-use crate::operations::addons::{self, OutputFile};
-use crate::operations::mirror::MirrorList;
+use crate::operations::addons::{self, OutputFile, Usage};
 use crate::pipeline::build::Build;
-use crate::pipeline::config::{AddonKeys, Addons};
-use crate::pipeline::lock::{self, UPDATE_HINT};
-use crate::pipeline::receipt::{Container, Outputs};
+use crate::pipeline::config::AddonKeys;
+use crate::pipeline::lock::{self, Pins};
+use crate::pipeline::receipt::Outputs;
 
 /// The tables of `kbake.toml` that publish to a cloud, and that cloud's value of `grains.cloud`.
 const CLOUDS: [(&str, &str); 4] =
@@ -26,30 +21,46 @@ const CLOUDS: [(&str, &str); 4] =
 
 pub(super) struct AddonsJob {
     region: Option<String>,
-    keys: AddonKeys,
+    version: String,
+    /// Whether `version` is the release's top-level one.
+    is_top_level: bool,
+    /// The tables of this region. Each chart has one of its own, with its version and values.
+    tables: Vec<AddonKeys>,
     /// The releases whose kubeadm lists its images.
     releases: Vec<String>,
-    /// Pinning renders the manifests into this folder, and finds the routes.
+    /// Pinning renders the manifests into this folder, and finds the images.
     rendered: Scratch,
-    pub(super) routes: Vec<Route>,
-    /// The images that the manifests already name in the new registry, which are only looked for.
-    already_moved: Vec<Route>,
+    images: Vec<AddonImages>,
 }
 
 impl AddonsJob {
-    pub(super) fn new(Addons { region, keys, .. }: Addons, releases: Vec<String>) -> Result<Self> {
-        Ok(Self {
-            region,
-            keys,
-            releases,
-            rendered: Scratch::new()?,
-            routes: Vec::new(),
-            already_moved: Vec::new(),
-        })
+    pub(super) fn new(
+        region: Option<String>,
+        tables: Vec<AddonKeys>,
+        version: &str,
+        is_top_level: bool,
+        releases: Vec<String>,
+    ) -> Result<Self> {
+        let (version, rendered) = (version.to_owned(), Scratch::new()?);
+        Ok(Self { region, version, is_top_level, tables, releases, rendered, images: Vec::new() })
+    }
+
+    /// How many images the job copies.
+    pub(super) fn image_count(&self) -> usize {
+        self.images.iter().map(|images| images.routes.len()).sum()
     }
 
     pub(super) fn id(&self) -> String {
-        self.name('-')
+        if self.is_top_level {
+            self.name('-')
+        } else {
+            format!("{}-{}", self.name('-'), self.version)
+        }
+    }
+
+    /// Whether the job belongs to the build with these `pins`. Up to kbake 0.2.0, only the top-level version had addons.
+    pub(super) fn is_part_of(&self, pins: &Pins) -> bool {
+        self.is_top_level || pins.files.contains_key(&self.id())
     }
 
     fn name(&self, separator: char) -> String {
@@ -61,118 +72,71 @@ impl AddonsJob {
     }
 
     pub(super) async fn pin(&mut self, id: &str, pinning: &mut Pinning<'_>) -> Result<()> {
-        let (context, keys) = (pinning.context, &self.keys);
+        let context = pinning.context;
         // With `path = "."`, what the last run wrote would be read as manifests.
         let own = context.config.upload.destination.iter().filter_map(|it| it.folder());
-        let skip: Vec<&Path> = own.chain([&*context.config.top.output]).collect();
-        let printer = &context.printer;
-        let loaded = addons::load(
-            &keys.edits,
-            &keys.path,
-            &skip,
-            self.default_values(id, pinning)?,
-            printer,
-        )?;
-        addons::refuse_same_output(&loaded.inputs, |input| input.output.clone())?;
-        let edited = loaded.edit()?;
-        let (findings, checks) = (&edited.findings, &keys.edits.checks);
-        if loaded.mapping.moves_any() {
-            checks.check_left_alone(findings, printer)?;
+        let skip: Vec<&Path> =
+            own.chain([&*context.config.top.output, Path::new(lock::FILE)]).collect();
+        // kbake 0.1 and 0.2 published a kustomization's files, and their locks must give the same build.
+        let pins_files =
+            Kustomization::FILE_NAMES.iter().any(|name| follows_pin(pinning, id, name));
+        let usage = if pins_files { Usage::Review } else { Usage::Apply };
+
+        let (mut inputs, mut manifests, mut to_mirror) = (Vec::new(), Vec::new(), Vec::new());
+        for keys in &self.tables {
+            let rendering = pinning.render_context(&self.version);
+            let values = default_values(keys, id, pinning)?;
+            let loaded = addons::load(&keys.edits, &keys.path, &skip, values, usage, &rendering)?;
+            pinning.pin_charts(&rendering)?;
+            let edited = loaded.edit()?;
+            if loaded.mapping.moves_any() {
+                keys.edits.checks.check_left_alone(&edited.findings, &context.printer)?;
+                to_mirror.extend(keys.mirror.then_some((keys, loaded.mapping, edited.findings)));
+            }
+            inputs.extend(loaded.inputs);
+            manifests.extend(edited.manifests);
         }
-        let results = loaded.inputs.iter().zip(&edited.manifests);
-        let files = results
+        addons::refuse_same_output(&inputs, |input| input.output.clone())?;
+        let files = inputs.iter().zip(&manifests);
+        let files = files
             .map(|(input, text)| OutputFile::new(self.rendered.path().join(&input.output), text));
         addons::write_all(files.collect()).await?;
         self.files().pin(id, pinning).await?;
-        if !keys.mirror || !loaded.mapping.moves_any() {
-            return Ok(());
-        }
 
-        let releases =
-            Vec::from_iter(self.releases.iter().map(String::as_str).filter(|_| keys.kubeadm));
-        let mut list =
-            MirrorList::new(&keys.image, &releases, &loaded.mapping, &context.transfers, printer)
-                .await?;
-        checks.check_complete(
-            findings.incomplete.iter().filter(|entry| !list.covers(entry)),
-            printer,
-        )?;
-        list.add_found(findings, &BTreeMap::new());
-        list.advise_kubeadm(printer);
-        (self.already_moved, self.routes) = list.routes().into_iter().partition(Route::is_in_place);
-        self.pin_tags(pinning).await
-    }
-
-    /// For the built-in addons, sets `grains.cloud` if the release publishes to exactly one cloud.
-    fn default_values(&self, id: &str, pinning: &Pinning<'_>) -> Result<Values> {
-        let published_to = only_cloud(|table| pinning.context.config.find(table).is_some());
-        // kbake 0.1 and 0.2 wrote AWS's class by default, and their locks must give the same build.
-        let is_pinned = pinning.update.is_none()
-            && pinning
-                .old
-                .files
-                .get(id)
-                .is_some_and(|files| files.contains_key("storage-class.yaml"));
-        let cloud = published_to.or(is_pinned.then_some("aws"));
-        let mut values = Values::default();
-        if let Some(cloud) = cloud.filter(|_| self.keys.path.is_empty()) {
-            values
-                .add_file(&TextFile::new("the release", format!("grains: {{cloud: {cloud}}}")))?;
-        }
-        Ok(values)
-    }
-
-    /// Pins the digest that each source's tag stands for.
-    async fn pin_tags(&self, pinning: &mut Pinning<'_>) -> Result<()> {
-        let context = pinning.context;
-        // Another region's job may have pinned a tag already, and both must get the same image.
-        let pin =
-            |name: &Reference| pinning.new.tags.get(name).or(pinning.old.tags.get(name)).copied();
-        if pinning.update.is_none()
-            && let Some(Route { source, .. }) =
-                self.routes.iter().find(|it| pin(&it.source).is_none())
-        {
-            reject!("{source} is not in {}", lock::FILE; "{UPDATE_HINT}");
-        }
-        // The lock does not pin referrers, and they take many requests to list.
-        let options =
-            MirrorOptions { dry_run: true, referrers: false, ..self.keys.parts.mirror_options() };
-        let copies_all_platforms = options.platforms.is_empty();
-        let looks = context.mirror(&self.pinned(pin), options).await?;
-        for (route, look) in self.routes.iter().zip(looks) {
-            // The lock pins the source, whose digest a copy of some platforms does not have.
-            let digest = if copies_all_platforms {
-                look.digest
-            } else {
-                context.registries.digest_of_source(&look.route.source).await?
-            };
-            pinning.new.tags.extend(digest.map(|digest| (route.source.clone(), digest)));
+        for (keys, mapping, findings) in to_mirror {
+            self.images
+                .push(AddonImages::pin(keys, &mapping, &findings, &self.releases, pinning).await?);
         }
         Ok(())
     }
 
-    /// The routes, with each source pinned to the digest that `pin` gives for it, if any.
-    fn pinned(&self, pin: impl Fn(&Reference) -> Option<Digest>) -> Vec<Route> {
-        let pinned = |Route { source, destination }: Route| match pin(&source) {
-            Some(digest) => Route { source: source.with_digest(digest), destination },
-            None => Route { source, destination },
-        };
-        self.routes.iter().cloned().map(pinned).collect()
-    }
-
     pub(super) async fn run(&self, id: &str, build: &Build) -> Result<Outputs> {
         // The images first, so that a manifest can be used as soon as it is there.
-        let routes = self.pinned(|name| build.lock.pins.tags.get(name).copied());
-        let copies = build.context.mirror(&routes, self.keys.parts.mirror_options()).await?;
-        build.context.mirror(&self.already_moved, MirrorOptions::default()).await?;
-        let copies = self.routes.iter().zip(copies);
-        let containers = copies.filter_map(|(route, copy)| {
-            let (name, source) = (route.destination.clone(), Some(route.source.clone()));
-            Some(Container { name, digest: copy.digest?, source, pointer: None })
-        });
-        let containers = containers.collect();
-        Ok(Outputs { containers, files: self.files().send(id, build).await?, ..Outputs::default() })
+        let mut containers = Vec::new();
+        for images in &self.images {
+            containers.extend(images.mirror(build).await?);
+        }
+        let files = self.files().send_under(&self.version, id, build).await?;
+        Ok(Outputs { containers, files, ..Outputs::default() })
     }
+}
+
+/// Whether a lock is being followed that pins the file `name` for the job `id`.
+fn follows_pin(pinning: &Pinning<'_>, id: &str, name: &str) -> bool {
+    pinning.update.is_none()
+        && pinning.old.files.get(id).is_some_and(|files| files.contains_key(name))
+}
+
+/// For the built-in addons, sets `grains.cloud` if the release publishes to exactly one cloud.
+fn default_values(keys: &AddonKeys, id: &str, pinning: &Pinning<'_>) -> Result<Values> {
+    let published_to = only_cloud(|table| pinning.context.config.find(table).is_some());
+    // kbake 0.1 and 0.2 wrote AWS's class by default, and their locks must give the same build.
+    let cloud = published_to.or(follows_pin(pinning, id, "storage-class.yaml").then_some("aws"));
+    let mut values = Values::default();
+    if let Some(cloud) = cloud.filter(|_| keys.path.is_empty()) {
+        values.add_file(&TextFile::new("the release", format!("grains: {{cloud: {cloud}}}")))?;
+    }
+    Ok(values)
 }
 
 /// The `grains.cloud` of the one cloud whose table the file has. No single storage class suits several.

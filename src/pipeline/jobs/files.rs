@@ -40,7 +40,17 @@ impl FileSet {
     }
 
     pub(super) async fn send(&self, id: &str, build: &Build) -> Result<Vec<Item>> {
-        let folder = format!("{}/{}", build.folder(), self.folder);
+        self.send_under(&build.version, id, build).await
+    }
+
+    /// Sends the files into the build's folder for this `version` of Kubernetes.
+    pub(super) async fn send_under(
+        &self,
+        version: &str,
+        id: &str,
+        build: &Build,
+    ) -> Result<Vec<Item>> {
+        let folder = format!("{version}/{}/{}", build.id(), self.folder);
         let pins = &build.lock.pins.files[id];
         let is_pinned = |key: &str, digest| match pins.get(key) == Some(&digest) {
             true => Ok(()),

@@ -12,8 +12,10 @@ use kbake_common::progress::Progress;
 use kbake_manifests::{Mapping, Values};
 use serde_json::Value;
 
+use super::charts::render_context;
 use super::pinning::Pinning;
 use super::verdict;
+use crate::operations::addons::RenderContext;
 use crate::operations::image;
 use crate::operations::preload::{self, Naming};
 use crate::options::addons::TemplateOptions;
@@ -52,19 +54,23 @@ impl ImageJob {
     }
 
     /// The request, with each preloaded manifest or list replaced by the images that it names.
-    fn request(&self, context: &Context) -> Result<Request> {
+    fn request(&self, rendering: &RenderContext) -> Result<Request> {
         let (mut namings, no_templates) = (Vec::new(), TemplateOptions::default());
-        for edits in self.addons.iter().map(|addons| &addons.keys.edits) {
-            namings
-                .push(Naming { templates: &edits.templates, mapping: edits.registry.mapping()? });
+        for keys in self.addons.iter().map(|addons| &addons.keys) {
+            let (templates, mapping) = (&keys.edits.templates, keys.edits.registry.mapping()?);
+            namings.push(Naming { templates, mapping, own_paths: Some(&keys.path) });
         }
         if namings.is_empty() {
-            namings.push(Naming { templates: &no_templates, mapping: Mapping::default() });
+            namings.push(Naming {
+                templates: &no_templates,
+                mapping: Mapping::default(),
+                own_paths: None,
+            });
         }
         let mut request = self.request.clone();
         let values = TemplateOptions::from(self.values.clone()).values_over(Values::default())?;
         request.values = image::own_values(&values)?;
-        preload::expand(&mut request, &namings, &context.printer)?;
+        preload::expand(&mut request, &namings, rendering)?;
         Ok(request)
     }
 
@@ -84,7 +90,9 @@ impl ImageJob {
         for (_, target) in &context.targets {
             target.check_access(&ImageId::of_any_build(&self.name, &self.version)).await?;
         }
-        let request = self.request(context)?;
+        let rendering = pinning.render_context(&self.version);
+        let request = self.request(&rendering)?;
+        pinning.pin_charts(&rendering)?;
         let lock_with = async |old: Option<&Lock>| {
             let mut request = request.clone();
             request.dry_run = true;
@@ -115,7 +123,9 @@ impl ImageJob {
         verifications: &[Verification],
         build: &Build,
     ) -> Result<Baked> {
-        let (context, mut request) = (&build.context, self.request(&build.context)?);
+        let context = &build.context;
+        let mut request =
+            self.request(&render_context(context, &self.version, build.lock.pins.charts.clone()))?;
         let lock = build.lock.pins.images.get(id).context("release.lock lacks this image")?;
         request.lock = Some(lock.clone());
         let _turn = context.turn().await?;

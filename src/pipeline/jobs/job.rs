@@ -1,7 +1,6 @@
 //! Lists a release's jobs, and runs one unless its receipt shows that it is done.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use kbake_common::error::Report;
@@ -19,7 +18,7 @@ use super::pinning::Pinning;
 use super::verdict::CLUSTER_JOB;
 use crate::pipeline::build::Build;
 use crate::pipeline::config::{Config, Position};
-use crate::pipeline::lock::HYPERKUBE_JOB;
+use crate::pipeline::lock::{HYPERKUBE_JOB, Pins};
 use crate::pipeline::receipt::{Lookup, Outputs, Receipt};
 use crate::pipeline::target::ImageId;
 use crate::pipeline::versions::Versions;
@@ -53,7 +52,7 @@ pub(crate) enum State {
 }
 
 /// The release's jobs. `others` are the images' further versions of Kubernetes, each with the value
-/// to fetch it by. They get kubeadm's images and a hyperkube image too.
+/// to fetch it by. They get addons, kubeadm's images and a hyperkube image too.
 pub(in crate::pipeline) fn list(
     config: &Config,
     versions: &Versions,
@@ -61,10 +60,10 @@ pub(in crate::pipeline) fn list(
 ) -> Result<Vec<Job>> {
     let (version, release) = versions.of(&config.top.kubernetes)?;
     let (mut jobs, mut verified) = (Vec::new(), Vec::new());
-    let addons: Arc<[_]> = config.addons(&version)?.into();
     for (position, name, keys) in config.images()? {
         let kubernetes = versions.of(keys.kubernetes.as_ref().unwrap_or(&config.top.kubernetes))?;
-        let image = ImageJob::new(name, keys, kubernetes, &config.top, addons.clone());
+        let addons = config.addons(&kubernetes.0)?.into();
+        let image = ImageJob::new(name, keys, kubernetes, &config.top, addons);
         let id = format!("image-{}-{}", image.name, image.version);
         verified.extend(image.verify.then(|| (id.clone(), image.clone())));
         jobs.push(Job { id, position, work: Work::Image(image.into()) });
@@ -77,10 +76,21 @@ pub(in crate::pipeline) fn list(
         );
     }
     let all = [&[(version.clone(), release)], others].concat();
-    for addons in config.addons(&version)? {
-        let releases = all.iter().map(|(_, release)| release.clone()).collect();
-        let (position, work) = (addons.position.clone(), AddonsJob::new(addons, releases)?);
-        jobs.push(Job { id: work.id(), position, work: Work::Addons(work.into()) });
+    for (own, _) in &all {
+        // The top-level version's jobs copy the images of every version's kubeadm.
+        let is_top_level = *own == version;
+        let releases = all.iter().filter(|(other, _)| is_top_level || other == own);
+        let releases = Vec::from_iter(releases.map(|(_, release)| release.clone()));
+        let mut tables = config.addons(own)?;
+        while let Some(first) = tables.first() {
+            let (position, region) = (first.position.clone(), first.region.clone());
+            let of_region = tables
+                .extract_if(.., |table| table.region == region)
+                .map(|table| table.keys)
+                .collect();
+            let work = AddonsJob::new(region, of_region, own, is_top_level, releases.clone())?;
+            jobs.push(Job { id: work.id(), position, work: Work::Addons(work.into()) });
+        }
     }
     for (own, release) in all {
         let Some((position, keys)) = config.hyperkube()? else { break };
@@ -101,6 +111,11 @@ impl Job {
     /// Whether no other job may start until this one has passed.
     pub(crate) fn comes_first(&self) -> bool {
         matches!(self.work, Work::Cluster(_))
+    }
+
+    /// Whether the job belongs to the build with these `pins`, which an older kbake may have planned.
+    pub(in crate::pipeline) fn is_part_of(&self, pins: &Pins) -> bool {
+        !matches!(&self.work, Work::Addons(addons) if !addons.is_part_of(pins))
     }
 
     /// The node image that the job publishes, if it is an image's job.
@@ -174,11 +189,14 @@ impl Job {
         match &self.work {
             Work::Cluster(cluster) => cluster.describe(),
             Work::Image(image) => image.describe(build),
-            Work::Addons(addons) if addons.routes.is_empty() => {
+            Work::Addons(addons) if addons.image_count() == 0 => {
                 format!("render and upload {files}")
             }
             Work::Addons(addons) => {
-                format!("mirror {}, render and upload {files}", count(addons.routes.len(), "image"))
+                format!(
+                    "mirror {}, render and upload {files}",
+                    count(addons.image_count(), "image")
+                )
             }
             Work::Hyperkube(hyperkube) => hyperkube.describe(),
             Work::Files(_) => format!("upload {files}"),

@@ -3,7 +3,9 @@
 //!
 //! None needs another, except that all wait for the [`cluster`] job where there is one.
 
+mod addon_images;
 mod addons;
+mod charts;
 mod cluster;
 mod files;
 mod folder_locks;

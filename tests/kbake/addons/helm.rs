@@ -1,10 +1,10 @@
-//! kbake as the post-renderer of the real Helm 3 and Helm 4, by the commands of the manual.
+//! kbake with the real Helm 3 and Helm 4, by the commands of the manual.
 
 use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::folder_of;
+use super::{folder_of, images_in};
 use crate::support::{Run, isolate, kbake, tools};
 
 const CHECKOUT: &str = env!("CARGO_MANIFEST_DIR");
@@ -47,18 +47,11 @@ fn as_documented(heading: &str, helm: &str, folder: &TempDir) -> Command {
 }
 
 #[test]
-fn helm_4_has_the_images_of_hooks_moved_too() {
-    let rendered = as_documented("## Helm 4", "helm-4", &chart("-v")).succeeds();
-    for image in ["image: registry.example/a/app:1", "image: registry.example/a/hook:1"] {
-        assert!(rendered.contains(image), "{rendered}");
-    }
-}
-
-#[test]
-fn helm_3_keeps_its_hooks_from_a_post_renderer() {
-    let rendered = as_documented("## Helm 3", "helm-3", &chart("-v")).succeeds();
-    for image in ["image: registry.example/a/app:1", "image: quay.io/a/hook:1"] {
-        assert!(rendered.contains(image), "{rendered}");
+fn both_have_the_images_of_hooks_moved_too() {
+    for (heading, helm) in [("## Helm 3", "helm-3"), ("## Helm 4", "helm-4")] {
+        let rendered = as_documented(heading, helm, &chart("-v")).succeeds();
+        assert_eq!(images_in(&rendered), ["registry.example/a/app:1", "registry.example/a/hook:1"]);
+        assert!(rendered.contains("helm.sh/hook: pre-install"), "{rendered}");
     }
 }
 

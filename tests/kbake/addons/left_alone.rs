@@ -44,17 +44,14 @@ fn a_doubtful_reference_fails_only_with_strict() {
 }
 
 #[test]
-fn a_kustomization_fails_only_if_it_sets_images_that_kbake_cannot_see() {
-    let folder = folder_of(&[
-        ("in/base/kustomization.yaml", "resources: [pod.yaml]"),
-        ("in/base/pod.yaml", POD),
-        ("in/plain/kustomization.yaml", "resources: [../base]"),
-        ("tagged/kustomization.yaml", "images: [{name: nginx, newTag: 1.27.4}]"),
-    ]);
-    addons(&folder, "in --registry r.io --strict").succeeds();
-    addons(&folder, "in/plain --registry r.io")
-        .fails(1, &["left ../base alone", "kubectl kustomize"]);
-    addons(&folder, "tagged --registry r.io").fails(1, &["left nginx alone", "kubectl kustomize"]);
+fn an_aliased_image_is_written_out_and_its_anchor_stays() {
+    let pod = |image: &str| {
+        format!("containers:\n- name: &n redis\n  image: {image}\n- {{name: *n, image: {image}}}\n")
+    };
+    let folder = folder_of(&[("a.yaml", &pod("*n"))]);
+    let moved = addons(&folder, "a.yaml --registry r.io:5000 --strict").succeeds();
+    assert_eq!(moved, pod("r.io:5000/library/redis"));
+    assert_eq!(addons(&folder, "a.yaml --list-images").succeeds(), "redis\n");
 }
 
 #[test]

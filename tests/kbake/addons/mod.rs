@@ -1,8 +1,11 @@
 //! `kbake addons`, as a user runs it.
 
+mod charts;
 mod corpus;
 mod files;
+mod gitops;
 mod helm;
+mod kustomizations;
 mod left_alone;
 mod output_folder;
 mod servers;
@@ -15,7 +18,7 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::support::kbake;
+use crate::support::{kbake, tools};
 
 const POD: &str = "kind: Pod\nspec:\n  containers:\n  - image: quay.io/a/b:1 # é\n";
 const MOVED: &str = "kind: Pod\nspec:\n  containers:\n  - image: r.io/a/b:1 # é\n";
@@ -27,6 +30,28 @@ fn addons(folder: impl AsRef<Path>, arguments: &str) -> Command {
     command.current_dir(folder).env_remove("KUBE_ADDON_REGISTRY");
     command.arg("addons").args(arguments.split_whitespace());
     command
+}
+
+/// Gives `command` only the programs of these lists of `tests/needs`, and `home` for their settings.
+pub(crate) fn with_tools<'c>(
+    command: &'c mut Command,
+    lists: &[&str],
+    home: &Path,
+) -> &'c mut Command {
+    let folders = lists.iter().map(|list| tools().join(list).join("bin"));
+    for name in ["KUBECONFIG", "XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"] {
+        command.env_remove(name);
+    }
+    command.env("PATH", std::env::join_paths(folders).unwrap()).env("HOME", home)
+}
+
+/// The values of `image` in `manifests`, in order of name.
+fn images_in(manifests: &str) -> Vec<&str> {
+    let values =
+        manifests.split("image: ").skip(1).filter_map(|rest| rest.split([',', '}', '\n']).next());
+    let mut images = Vec::from_iter(values);
+    images.sort();
+    images
 }
 
 fn folder_of(files: &[(&str, &str)]) -> TempDir {

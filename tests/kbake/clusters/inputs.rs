@@ -15,7 +15,7 @@ fn a_wrong_option_or_addon_is_refused_with_its_cause() {
         ("--nodes=1", &["expected 2 to 8"][..]),
         ("--nodes=300", &["expected 2 to 8"]),
         ("--addon=absent.yaml", &["absent.yaml"]),
-        ("--addon=template.yaml.in", &["is a template", "kbake addons --output"]),
+        ("--addon=template.yaml.in", &["template.yaml.in:1"]),
         ("--addon=broken.yaml", &["broken.yaml:"]),
         ("--addon=empty.yaml", &["empty.yaml holds no object"]),
         // It is only a warning, and the run goes on to the image, which is not there.

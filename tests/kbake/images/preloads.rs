@@ -1,9 +1,11 @@
 //! `--preload` with manifests and lists of images.
 
-use serde_json::json;
+use std::process::Command;
+
+use serde_json::{Value, json};
 
 use super::rig::tiny::Tiny;
-use crate::support::Run;
+use crate::support::{Run, tools};
 
 const POD: &str = "kind: Pod\nspec:\n  containers:\n    - image: quay.io/team/app:{{ tag }}\n";
 
@@ -23,6 +25,22 @@ fn manifests_and_lists_give_their_images_under_both_names() {
     let moved = ["m.example/k8s/busybox:1", "m.example/k8s/quay.io-team-app:v2"];
     let plan = tiny.plan(&[files, rules].concat());
     assert_eq!(plan["preload"], json!([&sources[..], &moved].concat()));
+}
+
+#[test]
+fn a_chart_is_told_the_images_version_and_what_flux_pulls_is_not_preloaded() {
+    let tiny = Tiny::new();
+    tiny.write("chart/Chart.yaml", "{apiVersion: v2, name: app, version: 1.0.0}");
+    tiny.write("chart/templates/pod.yaml", POD.replace("tag", ".Capabilities.KubeVersion.Version"));
+    let source = "apiVersion: source.toolkit.fluxcd.io/v1\nkind: OCIRepository\nspec: {url: 'oci://ghcr.io/a/b', ref: {tag: v1}}";
+    tiny.write("chart/templates/source.yaml", source);
+    Command::new("tar").args(["czf", "app.tgz", "chart"]).current_dir(tiny.path()).succeeds();
+    for chart in ["--preload=chart", "--preload=app.tgz"] {
+        let plan = tiny.dry_run(&[chart]).env("PATH", tools().join("helm-4/bin")).succeeds();
+        let plan: Value = serde_json::from_str(&plan).unwrap();
+        let version = plan["kubernetes"].as_str().unwrap();
+        assert_eq!(plan["preload"], json!([format!("quay.io/team/app:{version}")]));
+    }
 }
 
 #[test]

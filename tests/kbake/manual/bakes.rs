@@ -43,7 +43,10 @@ fn trial(arguments: &[String]) -> (&'static [&'static str], &'static [i32]) {
 fn is_beyond_this_world(arguments: &[String]) -> bool {
     let words = ["openstack", "gce", "azure", "test", "--test", "arm64", "amd64,arm64", "jessie"];
     let need_more = ["builds", "shell", "--nvidia", "vendor-driver-dkms.deb"];
+    let is_rendered =
+        |it: &String| ["./chart", "oci://", "overlays/"].iter().any(|start| it.starts_with(start));
     arguments.iter().any(|it| words.contains(&it.as_str()) || need_more.contains(&it.as_str()))
+        || arguments.iter().any(is_rendered)
         || arguments.starts_with(&["mirror".into(), "addons".into()])
         || arguments.contains(&"--sign-key".into())
 }

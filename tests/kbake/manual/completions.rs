@@ -15,7 +15,7 @@ fn bash_completes_commands_flags_and_values() {
         shell(folder.path(), &script)
     };
     assert_eq!(complete("kbake doc"), "doctor");
-    assert_eq!(complete("kbake image --kub"), "--kubernetes");
+    assert_eq!(complete("kbake image --kuber"), "--kubernetes");
     assert_eq!(complete("kbake verify --firmware u"), "uefi");
     kbake().args(["completions", "csh"]).fails(2, &["bash", "zsh"]);
     kbake().arg("completions").fails(2, &["SHELL"]);

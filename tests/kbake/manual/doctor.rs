@@ -165,3 +165,21 @@ fn a_mirror_that_is_down_forged_or_empty_is_found() {
     assert_finds(doctor(&tiny, &mut kbake()), name, "failed", &["neither InRelease nor Release"]);
     doctor(&tiny, &mut kbake()).arg("--mirror=ftp://127.0.0.1:9").fails(2, &["--mirror is wrong"]);
 }
+
+#[test]
+fn a_missing_helm_or_kustomize_is_a_warning_that_says_what_to_install() {
+    let tiny = tiny();
+    for (name, list, found, missing) in [
+        ("Helm", "helm-4", "v4.", "needs `helm`"),
+        ("kustomize", "kubernetes", "Kustomize", "or `kubectl`"),
+    ] {
+        let programs = crate::support::tools().join(list).join("bin");
+        assert_finds(doctor(&tiny, &mut kbake()).env("PATH", programs), name, "ok", &[found]);
+        assert_finds(
+            doctor(&tiny, &mut kbake()).env("PATH", "/nowhere"),
+            name,
+            "warning",
+            &[missing, "install"],
+        );
+    }
+}

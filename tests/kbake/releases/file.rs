@@ -38,7 +38,7 @@ fn a_slip_is_refused_with_its_line_and_the_remedy() {
         ("[[image]]\npause_image = 'a'", &[":2:1", "did you mean `pause-image`?"]),
         ("[[addons]]\nmemory-limt = '1Gi'", &[":2:1", "did you mean `memory-limit`?"]),
         ("[hyperkube]\njobs = 4", &[":2:1", "it belongs in the top of the file"]),
-        ("[verify]\ncolour = 1", &[":2:1", "its keys are addon, cluster, firmware"]),
+        ("[verify]\ncolour = 1", &[":2:1", "its keys are addon, api-versions, chart-repo"]),
         ("kubernetes = 1.30", &[":1:14", "put it in quotes"]),
         ("kubernetes = ['1.30']", &[":1:14", "takes one value"]),
         ("kubernetes = stable", &[":1:14", "text goes in quotes"]),

@@ -27,18 +27,18 @@ fn leave_receipt(project: &Project, job: &str, containers: Value) {
 }
 
 #[test]
-fn each_images_version_gets_kubeadms_images_hyperkube_and_markers() {
+fn each_images_version_gets_addons_kubeadms_images_hyperkube_and_markers() {
     let (tiny, source, target) = (Tiny::new(), Registry::start(), Registry::start());
     let file = format!(
         "kubernetes = 'v1.32.3.tar.gz'
          [[image]]\ndistro = 'tiny.toml'\nkubernetes = ['v1.33.9.tar.gz', 'v1.33.10.tar.gz']
-         [[addons]]\npath = 'map.yaml'\nregistry = '{}'\nkubeadm = true
+         [[addons]]\npath = 'map.yaml.in'\nset = 'version={{version}}'\nregistry = '{}'\nkubeadm = true
          [hyperkube]",
         target.host
     );
     let project = plans::project(&tiny, &file);
     project.edit("[upload]", "[upload]\nmarker = ['stable.txt', 'stable-{minor}.txt']");
-    project.write("map.yaml", "kind: ConfigMap");
+    project.write("map.yaml.in", "version: {{ version }}");
     let versions = ["v1.32.3", "v1.33.9", "v1.33.10"];
     for version in versions {
         source.seed(&format!("pause:{version}"), &[(1, 100)]);
@@ -47,9 +47,13 @@ fn each_images_version_gets_kubeadms_images_hyperkube_and_markers() {
     }
 
     let plan = result(&mut project.release(&["--plan"]), 0);
-    assert_eq!(ids(&plan)[3..], ["hyperkube", "hyperkube-v1.33.10", "hyperkube-v1.33.9"]);
+    assert_eq!(ids(&plan)[2..5], ["addons", "addons-v1.33.10", "addons-v1.33.9"]);
+    assert_eq!(ids(&plan)[5..], ["hyperkube", "hyperkube-v1.33.10", "hyperkube-v1.33.9"]);
     project.release(&["--only=addons"]).succeeds();
     assert!(versions.iter().all(|version| target.has(&format!("pause:{version}"))));
+    project.release(&["--only=addons-v1.33.9"]).succeeds();
+    let manifest = format!("releases/v1.33.9/{}/addons/map.yaml", project.build());
+    assert_eq!(project.read(&manifest), "version: v1.33.9");
 
     ids(&plan).into_iter().for_each(|job| leave_receipt(&project, job, json!([])));
     project.release(&["--only=finish"]).succeeds();

@@ -1,5 +1,7 @@
 //! What kbake writes, put to a real API server.
 
+mod charts;
+
 use serde_json::{Value, json};
 
 use super::{GUARANTEED, addons, folder_of};

@@ -1,0 +1,138 @@
+//! What rendering a chart or a kustomization needs to know beyond the user's options.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use anyhow::Result;
+use kbake_common::digest::Digest;
+use kbake_common::progress::Progress;
+use kbake_common::setting::Setting;
+use kbake_common::{privacy, reject};
+use kbake_manifests::chart::Rendering;
+use kbake_release::Access;
+use serde::{Deserialize, Serialize};
+
+use crate::options::charts::ChartOptions;
+use crate::printer::Printer;
+
+pub(super) const VALUES: Setting = Setting::new("values");
+
+/// The permissions of manifests that hold a secret which is in none of the user's manifests.
+pub(super) const PRIVATE: u32 = 0o700;
+
+/// Pins by the chart's location and the version that was asked for.
+pub(crate) type ChartPins = BTreeMap<String, ChartPin>;
+
+/// Exactly which chart was rendered. `release.lock` stores this.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ChartPin {
+    pub(crate) version: String,
+    /// The digest of its `.tgz`, or of the files in its folder.
+    pub(crate) digest: Digest,
+}
+
+impl std::fmt::Display for ChartPin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ({:.19})", self.version, self.digest.to_string())
+    }
+}
+
+/// What the manifests are read for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Usage {
+    /// To be applied with kubectl.
+    Apply,
+    /// To be installed with Helm, so that a chart stays a chart.
+    Install,
+    /// To change the user's own files, so that a kustomization stays one.
+    EditFiles,
+    /// To show what would change: in a kustomization's files, and in what a chart renders.
+    Review,
+    /// Only to find their images.
+    ListImages,
+}
+
+impl Usage {
+    /// Whether a kustomization is taken as the files that it consists of.
+    pub(super) fn keeps_files(self) -> bool {
+        matches!(self, Self::EditFiles | Self::Review)
+    }
+}
+
+pub(crate) struct RenderContext {
+    pub(crate) printer: Printer,
+    /// The version of Kubernetes that charts are told, unless the options name another.
+    pub(crate) kubernetes: Option<String>,
+    pub(crate) access: Access,
+    /// In a release, the charts that its lock pins. Its manifests are published, and must hold no generated secret.
+    pub(crate) release_pins: Option<ChartPins>,
+    rendered: Mutex<ChartPins>,
+}
+
+impl RenderContext {
+    pub(crate) fn new(kubernetes: Option<String>, access: Access, printer: &Printer) -> Self {
+        Self {
+            printer: printer.clone(),
+            kubernetes,
+            access,
+            release_pins: None,
+            rendered: Mutex::default(),
+        }
+    }
+
+    /// The version of Kubernetes that charts are told under `options`.
+    pub(super) fn kubernetes_for<'a>(&'a self, options: &'a ChartOptions) -> Option<&'a String> {
+        options.kube_version.as_ref().or(self.kubernetes.as_ref())
+    }
+
+    /// The charts that have been rendered.
+    pub(crate) fn charts(&self) -> ChartPins {
+        self.rendered.lock().expect("no holder panics").clone()
+    }
+
+    pub(super) fn add_chart(&self, key: String, pin: ChartPin) {
+        self.rendered.lock().expect("no holder panics").insert(key, pin);
+    }
+
+    /// Refuses an option for charts if no chart has been rendered, since it would be ignored.
+    pub(crate) fn check_used(&self, options: &ChartOptions) -> Result<()> {
+        match options.any_given().filter(|_| self.charts().is_empty()) {
+            Some(name) => {
+                reject!("{} is for a chart, and no input is one", Setting::new(name); "leave it out")
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Compares two renderings of the input `name`, and returns the permissions that its manifests may have.
+    pub(super) fn check_stable(
+        &self,
+        name: &str,
+        rendering: &mut Rendering,
+        again: &str,
+    ) -> Result<u32> {
+        let (tests, others) = rendering.compare(again);
+        if !tests.is_empty() {
+            self.printer.info(&format!(
+                "Left out the tests of {name} that differ each time: {}",
+                tests.join(", ")
+            ));
+        }
+        if others.is_empty() {
+            return Ok(privacy::PUBLIC);
+        }
+        let problem = format!("{name} renders differently each time, in {}", others.join(", "));
+        self.refuse_or_warn(&problem, "it probably makes a password or a certificate")?;
+        Ok(PRIVATE)
+    }
+
+    /// Stops a release whose manifests would hold a secret. Any other run warns.
+    pub(super) fn refuse_or_warn(&self, problem: &str, danger: &str) -> Result<()> {
+        if self.release_pins.is_some() {
+            reject!("{problem}; {danger}, which a release does not publish";
+                "have it use a Secret that is in the cluster already, for a chart through {VALUES}");
+        }
+        self.printer.warn(&format!("{problem}; {danger}, so keep the result private"));
+        Ok(())
+    }
+}
