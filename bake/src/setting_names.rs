@@ -22,6 +22,7 @@ pub(crate) const OVERLAY: Setting = Setting::new("overlay");
 pub(crate) const PACKAGE: Setting = Setting::new("package");
 pub(crate) const PAUSE_IMAGE: Setting = Setting::new("pause-image");
 pub(crate) const PRELOAD: Setting = Setting::new("preload");
+pub(crate) const PROVIDER: Setting = Setting::new("provider");
 pub(crate) const REGISTRY_MIRROR: Setting = Setting::new("registry-mirror");
 pub(crate) const SECRET: Setting = Setting::new("secret");
 pub(crate) const SECURE_BOOT: Setting = Setting::new("secure-boot");

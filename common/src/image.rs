@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::architecture::Architecture;
 use crate::digest::Digest;
 use crate::error::Advise;
+use crate::provider::Providers;
 use crate::{small_file, stored};
 
 /// The files that `publish` and `verify` write into an image's folder. Each is about one disk, so a
@@ -165,4 +166,7 @@ pub struct Features {
     /// The hardening overlay is applied.
     #[serde(skip_serializing_if = "Not::not")]
     pub hardened: bool,
+    /// The platforms whose extra packages and settings are installed.
+    #[serde(skip_serializing_if = "Providers::is_empty")]
+    pub providers: Providers,
 }

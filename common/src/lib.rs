@@ -2,7 +2,7 @@
 //!
 //! | modules | for |
 //! |---|---|
-//! | [`architecture`], [`digest`], [`reference`](mod@reference), [`size`] | values that are parsed from text |
+//! | [`architecture`], [`digest`], [`provider`], [`reference`](mod@reference), [`size`] | values that are parsed from text |
 //! | [`image`], [`oci`], [`stored`] | files that one crate writes and another reads |
 //! | [`error`], [`setting`], [`progress`] | errors and progress reports, since a library never prints |
 //! | [`atomic`], [`caller`], [`privacy`], [`scratch`], [`small_file`], [`sparse`], [`text`] | reading and writing files |
@@ -23,6 +23,7 @@ pub mod maps;
 pub mod oci;
 pub mod privacy;
 pub mod progress;
+pub mod provider;
 pub mod reference;
 #[cfg(feature = "net")]
 pub mod retry;

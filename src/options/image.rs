@@ -18,6 +18,9 @@ pub(crate) struct Contents {
     /// Apply the CIS level 1 server rules that do not break a Kubernetes node
     #[arg(long)]
     harden: bool,
+    /// Add what only this platform needs; can be repeated
+    #[arg(long, value_name = "PLATFORM", value_delimiter = ',', ignore_case = true)]
+    provider: Vec<Provider>,
     /// Kubernetes' source, where the release has none
     #[arg(long, value_name = "TARBALL")]
     source: Option<PathBuf>,
@@ -41,6 +44,25 @@ pub(crate) struct Contents {
     drivers: Drivers,
     #[command(flatten)]
     containers: Containers,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Provider {
+    Aws,
+    Vsphere,
+    Proxmox,
+    Metal,
+}
+
+impl From<Provider> for kbake_common::provider::Provider {
+    fn from(provider: Provider) -> Self {
+        match provider {
+            Provider::Aws => Self::Aws,
+            Provider::Vsphere => Self::Vsphere,
+            Provider::Proxmox => Self::Proxmox,
+            Provider::Metal => Self::Metal,
+        }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -155,6 +177,7 @@ impl Contents {
         request.architecture = self.architecture().or(request.architecture);
         request.features.secure_boot |= self.secure_boot;
         request.features.hardened |= self.harden;
+        request.features.providers.extend(self.provider.into_iter().map(Into::into));
         let Self { additions, drivers, containers, .. } = self;
         request.source = match self.source {
             Some(path) => SourceCode::Tarball(path),

@@ -25,7 +25,7 @@ pub struct Request {
     pub distro: String,
     /// The default is the recipe's architecture.
     pub architecture: Option<Architecture>,
-    /// Secure Boot and hardening.
+    /// Secure Boot, hardening and the providers.
     pub features: Features,
     /// A version, marker, URL, tarball or folder. The default is the lock's version, or else the
     /// recipe's.

@@ -19,7 +19,7 @@ use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{Spec, Version};
 use crate::setting_names::{
     CA_CERT, CONTAINERD, CREDENTIAL_PROVIDER, DEB, DISTRO, HARDEN, KUBERNETES, LOCK, PACKAGE,
-    PAUSE_IMAGE, PRELOAD, REGISTRY_MIRROR, SECURE_BOOT, SIZE,
+    PAUSE_IMAGE, PRELOAD, PROVIDER, REGISTRY_MIRROR, SECURE_BOOT, SIZE,
 };
 
 /// A package that an update adds, removes or replaces.
@@ -126,6 +126,11 @@ impl Lock {
             Some(asked.features.secure_boot),
         );
         differences.value(&HARDEN, Some(locked.features.hardened), Some(asked.features.hardened));
+        differences.value(
+            &PROVIDER,
+            Some(locked.features.providers),
+            Some(asked.features.providers),
+        );
         differences.value(&SIZE, Some(locked.size), Some(asked.size));
         differences.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
         differences.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);

@@ -2,6 +2,7 @@
 
 use kbake_common::architecture::Architecture;
 use kbake_common::image::Features;
+use kbake_common::provider::Provider;
 use serde::Deserialize;
 
 use super::Released;
@@ -24,6 +25,21 @@ pub(super) enum Condition {
     Arm64,
     SecureBoot,
     Harden,
+    Aws,
+    Vsphere,
+    Proxmox,
+    Metal,
+}
+
+impl From<Provider> for Condition {
+    fn from(provider: Provider) -> Self {
+        match provider {
+            Provider::Aws => Self::Aws,
+            Provider::Vsphere => Self::Vsphere,
+            Provider::Proxmox => Self::Proxmox,
+            Provider::Metal => Self::Metal,
+        }
+    }
 }
 
 impl Variant {
@@ -37,6 +53,9 @@ impl Variant {
             Condition::Arm64 => self.architecture == Some(Architecture::Arm64),
             Condition::SecureBoot => self.features.secure_boot,
             Condition::Harden => self.features.hardened,
+            Condition::Aws | Condition::Vsphere | Condition::Proxmox | Condition::Metal => {
+                self.features.providers.iter().any(|provider| condition == provider.into())
+            }
         }
     }
 }

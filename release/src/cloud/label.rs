@@ -107,6 +107,10 @@ pub(crate) fn tags(image: &Image, name: &str, release_name: Option<&str>) -> Tag
         Some(if features.hardened { "hardened" } else { "plain" }),
         features.secure_boot.then_some("secure-boot"),
     ];
+    let mut variant = Vec::from_iter(variant.into_iter().flatten());
+    for provider in features.providers.iter() {
+        variant.push(provider.as_str());
+    }
     let mut tags = owned([
         (FORMAT, THIS_FORMAT),
         (NAME, name),
@@ -116,7 +120,7 @@ pub(crate) fn tags(image: &Image, name: &str, release_name: Option<&str>) -> Tag
         (ARCHITECTURE, image.architecture.as_str()),
         (CREATED, &image.created.to_string()),
         (GIBIBYTES, &image.disk.size.div_ceil(GIB).to_string()),
-        (VARIANT, &Vec::from_iter(variant.into_iter().flatten()).join(" ")),
+        (VARIANT, &variant.join(" ")),
     ]);
     if features.secure_boot {
         tags.extend(owned([(SECURE_BOOT, "true")]));

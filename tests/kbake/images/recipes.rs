@@ -109,3 +109,23 @@ fn a_table_under_when_applies_only_when_it_is_asked_for() {
     tiny.recipe("[when.hardened]");
     tiny.dry_run(&[]).fails(2, &["did you mean `harden`?"]);
 }
+
+#[test]
+fn each_provider_adds_its_own_table_and_one_that_the_recipe_lacks_is_refused() {
+    let tiny = Tiny::with(Signer::new("never"), &["cli 1", "firmware 1"]);
+    tiny.recipe("[when]\naws.packages = ['cli']\nmetal.packages = ['firmware']");
+    let added = |flags: &[&str]| {
+        let plan = tiny.plan(flags);
+        ["cli", "firmware"].map(|package| plan["packages"].get(package).is_some())
+    };
+    assert_eq!(added(&[]), [false, false]);
+    assert_eq!(added(&["--provider=AWS"]), [true, false]);
+    assert_eq!(added(&["--provider=metal,aws", "--provider=metal"]), [true, true]);
+
+    tiny.dry_run(&["--provider=aws,vsphere"]).fails(2, &["nothing for the provider vsphere"]);
+    tiny.dry_run(&["--provider=azure"]).fails(2, &["aws, vsphere, proxmox, metal"]);
+    for (distro, provider) in [("noble", "aws"), ("bullseye", "vsphere"), ("jessie", "metal")] {
+        tiny.dry_run(&["--distro", distro, "--provider", provider])
+            .fails(2, &[&format!("nothing for the provider {provider}"), "trixie and bookworm"]);
+    }
+}

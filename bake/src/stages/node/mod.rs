@@ -39,8 +39,9 @@ use crate::stages::fetch::PackageFetcher;
 use crate::stages::install::EarlyFiles;
 use crate::stages::{drivers, shims};
 
-/// Overlay files in these folders are placed before the initramfs is built, as they configure it.
-const EARLY_FOLDERS: [&str; 2] = ["/etc/initramfs-tools", "/etc/modprobe.d"];
+/// Overlay files at or below these paths are placed before the initramfs is built, as they configure it.
+const EARLY_PATHS: [&str; 3] =
+    ["/etc/default/amd64-microcode", "/etc/initramfs-tools", "/etc/modprobe.d"];
 
 /// Everything that the stage will add. Templates are rendered while planning, so errors show early.
 pub(crate) struct Node {
@@ -145,8 +146,7 @@ impl Node {
     /// The files to place before the initramfs is built. They are read into memory, so that the
     /// install's cache key covers their content.
     pub(crate) fn early_files(&self) -> Result<EarlyFiles> {
-        let is_early =
-            |entry: &&Entry| EARLY_FOLDERS.iter().any(|folder| entry.path.starts_with(folder));
+        let is_early = |entry: &&Entry| EARLY_PATHS.iter().any(|path| entry.path.starts_with(path));
         let read = |entries: &[Entry]| {
             entries.iter().filter(is_early).map(Entry::read_in).collect::<Result<_>>()
         };
