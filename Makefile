@@ -11,7 +11,7 @@ KUBERNETES ?= $(if $(shell command -v micromamba),$(PACKED),stable)
 
 LISTS := $(basename $(notdir $(wildcard tests/needs/*.txt)))
 SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci helm-plugin overlays/data scripts tests --exclude='*.rs')
-PYTHON = $(wildcard overlays/data/*/*.py scripts/*.py tests/clouds/*.py)
+PYTHON = $(shell find overlays/data scripts tests -name '*.py')
 LINTERS := $(KBAKE_TEST_TOOLS)/base/venv/bin
 # TESTS= takes filters, such as `amis::` or `--skip installs::`.
 TEST := cargo test --workspace --locked --no-fail-fast -- $(TESTS)

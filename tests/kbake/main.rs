@@ -9,6 +9,7 @@ mod clusters;
 mod downloads;
 mod images;
 mod manual;
+mod provisioners;
 mod releases;
 mod support;
 mod transfers;

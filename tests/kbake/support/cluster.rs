@@ -13,6 +13,9 @@ use super::{Run, tools};
 /// kubeconfig that has only a token.
 const MAKE_CERTIFICATE: &str = "req -x509 -newkey rsa:2048 -nodes -subj /O=system:masters/CN=admin -keyout key -out certificate";
 
+/// The address at which a guest on a [`super::platform::Platform`] finds the API server.
+pub(crate) const ADDRESS_FOR_GUESTS: &str = "168.63.0.100";
+
 pub(crate) struct Cluster {
     pub(crate) port: u16,
     release: &'static str,
@@ -28,11 +31,32 @@ impl Cluster {
 
     /// Starts the Kubernetes that a list in tests/needs installs.
     pub(crate) fn of(release: &'static str) -> Self {
+        Self::with_flags(release, &[])
+    }
+
+    /// Starts a cluster that takes bootstrap tokens and nodes' certificates, and whose own
+    /// certificate a guest can check.
+    pub(crate) fn for_kubeadm() -> Self {
+        let flags = [
+            "--authorization-mode=Node",
+            "--enable-bootstrap-token-auth",
+            "--tls-cert-file=certificate",
+            "--tls-private-key-file=key",
+        ];
+        Self::with_flags("kubernetes", &flags)
+    }
+
+    fn with_flags(release: &'static str, flags: &[&str]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path();
         let port = free_port();
         let [client, peer] = [(); 2].map(|()| format!("http://127.0.0.1:{}", free_port()));
-        Command::new("openssl").args(MAKE_CERTIFICATE.split(' ')).current_dir(path).succeeds();
+        let name = ["-addext", &format!("subjectAltName=IP:{ADDRESS_FOR_GUESTS}")];
+        Command::new("openssl")
+            .args(MAKE_CERTIFICATE.split(' '))
+            .args(name)
+            .current_dir(path)
+            .succeeds();
         fs_err::write(path.join("kubeconfig"), kubeconfig(path, &format!("127.0.0.1:{port}")))
             .unwrap();
 
@@ -62,7 +86,8 @@ impl Cluster {
                 "--service-account-signing-key-file=key",
                 // No controller manager runs to make each namespace's default account.
                 "--disable-admission-plugins=ServiceAccount",
-            ]);
+            ])
+            .args(flags);
         let servers = [
             Daemon::start(&mut etcd, &path.join("etcd.log")),
             Daemon::start(&mut apiserver, &path.join("apiserver.log")),
@@ -76,6 +101,11 @@ impl Cluster {
                 .all(|o| o.status.success())
         });
         cluster
+    }
+
+    /// The folder with the files `certificate`, `key` and `kubeconfig`.
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
     }
 
     /// The administrator's kubeconfig, for a machine that reaches the cluster at `address`.

@@ -3,6 +3,7 @@
 pub(crate) mod cluster;
 pub(crate) mod host_mirror;
 pub(crate) mod http;
+pub(crate) mod platform;
 pub(crate) mod process;
 pub(crate) mod trial;
 

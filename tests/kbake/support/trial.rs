@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kbake_bake::vm::{self, Disk, Qemu, Seed};
+use kbake_bake::vm::{self, Disk, Qemu};
 use kbake_common::architecture::Architecture;
 use kbake_common::image::Firmware;
 use kbake_common::progress::Silent;
@@ -11,6 +11,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
+use super::platform::{Cloud, Instance, Platform};
 use super::{folder, kbake};
 
 /// What a stand-in's machines do.
@@ -32,18 +33,20 @@ pub(crate) struct Machine {
     booted: Option<Booted>,
 }
 
-/// A machine under QEMU. The fields are dropped in order, so the guest stops before its disks go.
+/// A machine under QEMU. The fields are dropped in order, so the guest stops before its disk goes.
 struct Booted {
     _guest: vm::Guest,
-    _disks: [Disk; 2],
+    _disk: Disk,
+    _platform: Platform,
     _runtime: Runtime,
     folder: TempDir,
 }
 
 impl Machine {
     /// `write_disk` is asked only for a real boot, and gets a folder to put the raw disk in.
-    /// The machine's disk has the size of that file.
+    /// The machine's disk has the size of that file, and `cloud`'s metadata service has its user data.
     pub(crate) fn start(
+        cloud: Cloud,
         behaviour: Behaviour,
         user_data: &str,
         write_disk: impl FnOnce(&TempDir) -> PathBuf,
@@ -56,22 +59,32 @@ impl Machine {
         };
 
         let (folder, runtime) = (folder(), Runtime::new().unwrap());
-        let (disk, seed) = (write_disk(&folder), Seed::new("trial", config).write().unwrap());
+        let disk = write_disk(&folder);
+        let instance =
+            Instance { name: "trial".into(), user_data: user_data.into(), ..Instance::default() };
+        let platform = Platform::of(cloud, &instance);
         let log = fs_err::File::create(folder.path().join("console")).unwrap();
-        let (guest, disks) = runtime.block_on(async {
+        let (guest, disk) = runtime.block_on(async {
             let qemu = Qemu::locate(Architecture::Amd64, firmware).unwrap();
             let qemu = qemu.started_through(kbake().get_program().as_ref()).tried(&Silent).await;
             // Emulate on one thread, since a trial is not repeated if QEMU's threads race.
             let qemu = qemu.without_races().unwrap_or(qemu);
             let size = fs_err::metadata(&disk).unwrap().len();
-            let disks = [Disk::copy_on_write(&qemu, &disk, size).await.unwrap(), seed];
-            (vm::Machine::new(&qemu).disks(&disks).dhcp_network(&[]).start(log).unwrap(), disks)
+            let disk = Disk::copy_on_write(&qemu, &disk, size).await.unwrap();
+            let machine = vm::Machine::new(&qemu).disks([&disk]).dhcp_network(&platform.network);
+            (machine.options(&platform.options).start(log).unwrap(), disk)
         });
         Self {
             behaviour,
             name,
             looks: 0,
-            booted: Some(Booted { _guest: guest, _disks: disks, _runtime: runtime, folder }),
+            booted: Some(Booted {
+                _guest: guest,
+                _disk: disk,
+                _platform: platform,
+                _runtime: runtime,
+                folder,
+            }),
         }
     }
 

@@ -8,6 +8,7 @@ use super::account::TYPES;
 use super::cloud::{Cloud, Started, Tags};
 use super::http::{Answer, Refusal, require};
 use super::query::{Query, node, set, tag_set, text};
+use crate::support::platform;
 use crate::support::trial::{Machine, from_base64};
 
 const SUBNETS: [&str; 4] = ["subnet-default-a", "subnet-default-b", "subnet-own-a", "subnet-own-b"];
@@ -180,7 +181,9 @@ fn run(cloud: &mut Cloud, name: &str, query: &mut Query) -> Answer {
             "There is no capacity".to_owned(),
         ));
     }
-    let machine = Some(Machine::start(behaviour, &user_data, |_| volume.unwrap().into()));
+    let machine = Some(Machine::start(platform::Cloud::Ec2, behaviour, &user_data, |_| {
+        volume.unwrap().into()
+    }));
     let tags = tags.remove("instance").unwrap_or_default();
     region
         .started

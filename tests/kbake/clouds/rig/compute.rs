@@ -10,6 +10,7 @@ use super::gcs::Storage;
 use super::server::{Call, Reply, not_found, page, require};
 use super::text;
 use crate::images::rig::shell;
+use crate::support::platform;
 use crate::support::trial::{Behaviour, Machine};
 use crate::support::write;
 
@@ -253,6 +254,7 @@ impl Compute {
         require(network.is_null() || !self.lacks_default_network, 400, "invalid")?;
         let gigabytes = text(&instance["disks"][0]["initializeParams"]["diskSizeGb"]);
         let machine = Machine::start(
+            platform::Cloud::Gce,
             self.behaviour,
             &text(&instance["metadata"]["items"][0]["value"]),
             |folder| {

@@ -11,6 +11,7 @@ use super::server::{Call, Reply, Service, not_found, require};
 use super::text;
 use crate::images::rig::shell;
 use crate::support::Run;
+use crate::support::platform;
 use crate::support::trial::{Behaviour, Machine, from_base64};
 
 const NETWORK: &str = "11111111-1111-4111-8111-111111111111";
@@ -143,8 +144,11 @@ impl Nova {
         require(record["min_disk"].as_u64() <= Some(gibibytes), 400, "Flavor's disk is too small")?;
 
         let id = format!("server-{}", self.started.len());
-        let machine =
-            Machine::start(behaviour, &from_base64(&text(&asked["user_data"])), |folder| {
+        let machine = Machine::start(
+            platform::Cloud::OpenStack,
+            behaviour,
+            &from_base64(&text(&asked["user_data"])),
+            |folder| {
                 fetch_disk(
                     &self.glance,
                     call.request.header("x-auth-token"),
@@ -153,7 +157,8 @@ impl Nova {
                 );
                 shell(folder.path(), &format!("truncate -s {gibibytes}G disk.raw"));
                 folder.path().join("disk.raw")
-            });
+            },
+        );
         let mut server = json!({ "id": id, "status": "ACTIVE", "metadata": asked["metadata"], "image": { "id": image } });
         if !volume.is_null() {
             server["image"] = "".into();

@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use super::server::{Call, Reply, not_found, require};
 use super::text;
 use crate::images::rig::shell;
+use crate::support::platform;
 use crate::support::trial::{Behaviour, Machine, from_base64};
 
 /// The only virtual network. It has the subnet `two`.
@@ -88,15 +89,19 @@ impl VirtualMachines {
             properties["storageProfile"]["osDisk"]["deleteOption"] == "Delete"
                 && card["deleteOption"] == "Delete"
         );
-        let machine =
-            Machine::start(self.behaviour, &from_base64(&text(&system["customData"])), |folder| {
+        let machine = Machine::start(
+            platform::Cloud::Azure,
+            self.behaviour,
+            &from_base64(&text(&system["customData"])),
+            |folder| {
                 unpack(vhd, folder.path());
                 // Without this field, the machine's disk has the size of the image.
                 if let Some(size) = properties["storageProfile"]["osDisk"]["diskSizeGB"].as_u64() {
                     shell(folder.path(), &format!("truncate -s {size}G disk.raw"));
                 }
                 folder.path().join("disk.raw")
-            });
+            },
+        );
         self.started += 1;
         self.running.insert(id.to_owned(), machine);
         Ok(())

@@ -1,15 +1,11 @@
-//! The shared image, booted as a local machine would and as EC2 would.
-
-use std::collections::{BTreeMap, BTreeSet};
+//! The shared image, booted as a local machine would.
 
 use serde_json::json;
 
 use super::kubelet::{API_PORT, assert_runs_a_pod, assert_runs_a_pod_with};
 use super::trixie::IMAGE;
 use super::turn;
-use crate::images::rig::guest::{Guest, MAC, SERVERS};
-use crate::images::rig::shell;
-use crate::images::rig::site::Site;
+use crate::images::rig::guest::Guest;
 use crate::support::Run;
 use crate::support::cluster::Cluster;
 
@@ -32,6 +28,26 @@ udevadm settle
 udevadm info /sys/class/net/one | grep 90-kubernetes.link
 update-grub
 grep 'console=ttyS0' /boot/grub/grub.cfg
+"#;
+
+/// IPv6 is forwarded, and the address from QEMU's router advertisement is there all the same. The
+/// programs for volumes are installed, and nothing runs or listens for them.
+const FIT_FOR_CLUSTERS: &str = r#"
+test "$(sysctl -n vm.max_map_count net.ipv6.conf.{all,default}.forwarding | xargs)" = "1048576 1 1"
+ip -6 address | grep 'inet6 fec0:'
+command -v cryptsetup iscsiadm mount.nfs | wc -l | grep -x 3
+test -z "$(ss -Hlntu 'sport = 111'; pgrep 'rpc[.b]|iscsid'; lsinitramfs /initrd.img | grep initiatorname)"
+systemctl start rpc-statd
+rpcinfo -p | grep status
+ctr -n k8s.io images list -q | grep '^app.example/app@sha256:'
+"#;
+
+/// QEMU's DHCP server names no time server, so networkd is told of one directly.
+const TIME_FROM_NETWORKD: &str = r#"
+printf '[Match]\nName=clock\n[Network]\nAddress=192.0.2.1/24\nNTP=192.0.2.123\n' >/run/systemd/network/05-clock.network
+networkctl reload
+ip link add clock type veth peer other && ip link set other up
+timeout 60 sh -c 'until chronyc -n sources | grep 192.0.2.123; do sleep 1; done'
 "#;
 
 /// What OpenStack, GCE and Azure need of a guest. Each of the last two is then acted, for chrony's sake.
@@ -102,108 +118,7 @@ fn by_bios_on_virtio_it_passes_preflight_becomes_ready_and_runs_a_pod() {
     let states = "cd /run/containerd/runc/k8s.io; ls */state.json | wc -l; ls */status | wc -l";
     assert_eq!(guest.run(states), "2\n2\n");
     guest.run(STORED_ONCE);
+    guest.run(FIT_FOR_CLUSTERS);
+    guest.run(TIME_FROM_NETWORKD);
     guest.run(FIT_FOR_CLOUDS);
-}
-
-/// Serves `values`, and a listing for each folder above them, as EC2's metadata service does.
-fn metadata_service(values: &[(&str, &str)]) -> Site {
-    let mut files = BTreeMap::<String, BTreeSet<String>>::new();
-    for (path, value) in values {
-        files.entry((*path).into()).or_default().insert((*value).into());
-        for (slash, _) in path.match_indices('/') {
-            let name = path[slash + 1..].split_inclusive('/').next().unwrap();
-            let name = if path[..slash].ends_with("public-keys") { "0=test" } else { name };
-            files.entry(path[..=slash].into()).or_default().insert(name.into());
-        }
-    }
-    let site = Site::start();
-    site.put("/latest/api/token", "a-token");
-    site.otherwise(move |path| {
-        let name = path.splitn(3, '/').nth(2)?;
-        let lines = files.get(name).or_else(|| files.get(&format!("{name}/")))?;
-        Some(Vec::from_iter(lines.clone()).join("\n").into())
-    });
-    site
-}
-
-#[test]
-fn by_uefi_on_nvme_it_takes_its_key_name_and_user_data_from_ec2() {
-    let (_turn, baked) = (turn(), &*IMAGE);
-    let mut guest = Guest::new(baked);
-    let user_data = json!({
-        "runcmd": [["touch", "/run/user-data-ran"]],
-        // Any `mounts:` brings back cloud-init's own mount of the instance store on /mnt.
-        "mounts": [["ephemeral7", "/srv"]],
-        "write_files": [{ "path": "/etc/default/kbake", "content": format!("EC2_METADATA_URL=http://{SERVERS}\n") }],
-    });
-    let card = |name| format!("meta-data/network/interfaces/macs/{MAC}/{name}");
-    let late_card = |name| format!("meta-data/network/interfaces/macs/{LATE_MAC}/{name}");
-    let service = metadata_service(&[
-        ("user-data", &format!("#cloud-config\n{user_data}")),
-        (
-            "dynamic/instance-identity/document",
-            r#"{"region": "eu-west-1", "availabilityZone": "eu-west-1a"}"#,
-        ),
-        ("meta-data/instance-id", "i-0123456789abcdef0"),
-        ("meta-data/local-hostname", "ip-10-0-2-15.eu-west-1.compute.internal"),
-        ("meta-data/placement/availability-zone", "eu-west-1a"),
-        ("meta-data/public-keys/0/openssh-key", &guest.public_key()),
-        ("meta-data/block-device-mapping/ephemeral0", "vda"),
-        ("meta-data/block-device-mapping/ephemeral1", "vdb"),
-        ("meta-data/block-device-mapping/ebs1", "vdb"),
-        (&card("device-number"), "0"),
-        (&card("local-ipv4s"), "10.0.2.15"),
-        (&late_card("device-number"), "1"),
-        (&late_card("local-ipv4s"), "10.0.3.15"),
-        (&late_card("subnet-ipv4-cidr-block"), "10.0.3.0/24"),
-    ]);
-    shell(guest.path(), "mkfs.ext3 -q store.img 32M; truncate -s 32M volume.img");
-    let uuid = "ec2e1916-9099-7caf-fd21-012345abcdef";
-    let machine = format!(
-        "-drive if=pflash,format=raw,readonly=on,file=/usr/share/OVMF/OVMF_CODE_4M.fd
-         -drive if=none,id=root,cache=unsafe,file=root.qcow2 -device nvme,drive=root,serial=vol0
-         -drive if=virtio,format=raw,file=store.img -drive if=virtio,format=raw,file=volume.img
-         -smbios type=1,serial={uuid},uuid={uuid}"
-    );
-    guest.boot(&machine, &[(80, service.port)]);
-    guest.assert_healthy();
-
-    let found = guest.run(
-        "test -d /sys/firmware/efi -a -e /run/user-data-ran
-         cloud-id; hostname; findmnt -no SOURCE /; findmnt -rno SOURCE,TARGET | grep ' /mnt'",
-    );
-    assert_eq!(found, "aws\nip-10-0-2-15\n/dev/nvme0n1p3\n/dev/vda /mnt/disks/ssd0\n");
-    shell(guest.path(), "cmp -n 32M volume.img /dev/zero");
-    let requests = service.requests("meta-data");
-    assert!(
-        requests.iter().all(|request| request.headers["x-aws-ec2-metadata-token"] == "a-token")
-    );
-    assert_ignores_a_late_card(&guest);
-}
-
-/// The card that a CNI plugin has EC2 attach.
-const LATE_MAC: &str = "52:54:00:12:34:57";
-
-fn assert_ignores_a_late_card(guest: &Guest) {
-    let network =
-        "ip route show table all | sed 's/expires [0-9]*sec//'; ip rule; ls /etc/systemd/network";
-    let before = guest.run(network);
-    guest.monitor("netdev_add user,id=late,restrict=on,net=10.0.3.0/24");
-    guest.monitor(&format!("device_add virtio-net-pci,netdev=late,mac={LATE_MAC}"));
-    // udev would start cloud-init's hotplug service.
-    guest.run(&format!(
-        "timeout 60 sh -c 'until ip link | grep {LATE_MAC}; do sleep 1; done'
-         udevadm settle; sleep 3
-         while systemctl is-active cloud-init-hotplugd.service | grep -E '^activ'; do sleep 1; done
-         test \"$(systemctl show -P ExecMainPID cloud-init-hotplugd.service)\" = 0"
-    ));
-    assert_eq!(guest.run(network), before);
-
-    // What cloud-init does on EC2 unless it is told not to.
-    guest.run(
-        "hook='cloud-init devel hotplug-hook --subsystem net'; $hook enable
-         card=$(realpath $(dirname $(grep -l ':57$' /sys/class/net/*/address)))
-         $hook handle --udevaction add --devpath ${card#/sys}",
-    );
-    assert_ne!(guest.run(network), before);
 }

@@ -6,7 +6,7 @@ use super::turn;
 use crate::images::rig::disk::Baked;
 use crate::images::rig::site::Site;
 use crate::images::rig::upstream::publish_containerd_2;
-use crate::images::rig::{folder, write};
+use crate::images::rig::{folder, program, tarball, write};
 use crate::support::Run;
 
 const CRI: &str = "[plugins.'io.containerd.grpc.v1.cri'.containerd]";
@@ -56,4 +56,21 @@ fn containerd_2_takes_a_drop_in_for_1_7_and_refuses_a_wrong_one() {
     assert!(Baked::open(&output).read("/etc/containerd/config.toml").contains("\nversion = 2\n"));
     with("[plugins.'io.containerd.cri.v1.runtime'.containerd]\ndefault_runtime_name = 'kata'")
         .fails(2, &["containerd refuses", "kata"]);
+}
+
+/// No archive has containerd 2.3, so a program that only prints that version takes its place.
+#[test]
+#[ignore = "test-full"]
+fn containerd_2_3_gets_version_4_and_a_unit_that_a_provisioner_can_replace() {
+    let (_turn, folder) = (turn(), folder());
+    let containerd = program(r#"puts("containerd github.com/containerd/containerd/v2 v2.3.7 0");"#);
+    let release =
+        write(folder.path().join("release.tgz"), tarball(&[("bin/containerd", &containerd)]));
+    let output = folder.path().join("out");
+    bake(&output).arg("--containerd").arg(release).succeeds();
+
+    let baked = Baked::open(&output);
+    assert!(baked.read("/etc/containerd/config.toml").starts_with("version = 4\n"));
+    assert!(baked.read("/usr/lib/systemd/system/containerd.service").contains("/usr/local/bin/"));
+    assert_eq!(baked.stat("/etc/systemd/system/containerd.service"), None);
 }

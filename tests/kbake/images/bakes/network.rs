@@ -21,6 +21,7 @@ Address=192.0.2.1/24
 DHCPServer=yes
 [DHCPServer]
 EmitRouter=no
+NTP=192.0.2.123
 SendOption=26:uint16:1400
 SendOption=15:string:search.example
 END
@@ -35,7 +36,7 @@ grep -c search.example /etc/resolv.conf || true";
 
 #[test]
 #[ignore = "test-full"]
-fn the_mtu_and_the_search_domain_come_from_dhcp() {
+fn the_mtu_the_search_domain_and_the_time_servers_come_from_dhcp() {
     let (_turn, baked) = (turn(), &*IMAGE);
     let mut guest = Guest::new(baked);
     let card = |name, mac| json!({ "match": { "macaddress": mac }, "set-name": name, "dhcp4": true, "optional": true });
@@ -45,9 +46,9 @@ fn the_mtu_and_the_search_domain_come_from_dhcp() {
     guest.boot(&format!("{seeded}{CARDS}"), &[]);
     guest.run(SERVE);
     assert_eq!(guest.run(TAKEN), "1400\n1\n");
+    guest.run("timeout 60 sh -c 'until chronyc -n sources | grep 192.0.2.123; do sleep 1; done'");
 
-    // networkd on its own takes neither.
+    // netplan on its own takes only the MTU.
     guest.run("rm -r /run/systemd/network/*client*.d; networkctl reload; networkctl down client");
-    guest.run("ip link set client mtu 1500");
-    assert_eq!(guest.run(TAKEN), "1500\n0\n");
+    assert_eq!(guest.run(TAKEN), "1400\n0\n");
 }

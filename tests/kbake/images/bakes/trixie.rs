@@ -7,7 +7,6 @@ use std::sync::LazyLock;
 use super::kubelet::CRUN;
 use super::shared_folder;
 use crate::images::rig::disk::Baked;
-use crate::images::rig::guest::SERVERS;
 use crate::images::rig::tiny::any_program;
 use crate::images::rig::{archive, containers, real_kubernetes, shell, write};
 use crate::support::{Run, kbake, tools};
@@ -41,8 +40,6 @@ setcap cap_net_raw+p /usr/local/bin/own\r
 static INPUTS: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = shared_folder("trixie");
     let file = |name: &str, content: &[u8]| write(folder.join(name), content);
-    let metadata = format!("datasource: {{Ec2: {{metadata_urls: ['http://{SERVERS}']}}}}\n");
-    file("overlay/etc/cloud/cloud.cfg.d/95-stand-in.cfg", metadata.as_bytes());
     file("overlay/kbake-overlay.toml", SETTINGS.as_bytes());
     file("overlay/etc/containerd/conf.d/crun.toml", CRUN.as_bytes());
     file("overlay/etc/own/secret", b"");

@@ -13,12 +13,13 @@ use tokio::runtime::Runtime;
 
 use super::disk::Baked;
 use super::{shell, write};
+pub(crate) use crate::support::platform::MAC;
+use crate::support::platform::Platform;
 use crate::support::process::{free_port, wait_for};
 use crate::support::{Run, kbake};
 
 /// Where a guest finds the servers of [`Guest::boot`].
 pub(crate) const SERVERS: &str = "10.0.2.100";
-pub(crate) const MAC: &str = "52:54:00:12:34:56";
 
 /// One of kbake's own guests, which a test enters by SSH as a user would.
 pub(crate) struct Guest {
@@ -88,16 +89,27 @@ impl Guest {
         let forward = |(seen, real): &(u16, u16)| {
             format!("guestfwd=tcp:{SERVERS}:{seen}-cmd:socat - TCP:127.0.0.1:{real}")
         };
+        let options = Vec::from_iter(options.split_whitespace().map(String::from));
+        self.start(&options, &Vec::from_iter(ports.iter().map(forward)), "");
+    }
+
+    /// Boots on `platform`, and waits for SSH at the guest's `address` there.
+    pub(crate) fn boot_on(&mut self, platform: &Platform, address: &str, options: &str) {
+        let mut all_options = platform.options.clone();
+        all_options.extend(options.split_whitespace().map(String::from));
+        self.start(&all_options, &platform.network, address);
+    }
+
+    /// `settings` are for QEMU's user network. An empty `address` is the one from its DHCP server.
+    fn start(&mut self, options: &[String], settings: &[String], address: &str) {
         let mut network = vec![
             format!("model={},mac={MAC}", self.card),
-            format!("hostfwd=tcp:127.0.0.1:{}-:22", self.ssh_port),
+            format!("hostfwd=tcp:127.0.0.1:{}-{address}:22", self.ssh_port),
         ];
-        network.extend(ports.iter().map(forward));
+        network.extend_from_slice(settings);
         let machine =
             Machine::new(&self.qemu).memory(3 * GIB).dhcp_network(&network).in_folder(self.path());
-        let machine = machine
-            .options(["-monitor", "unix:monitor,server,nowait"])
-            .options(options.split_whitespace());
+        let machine = machine.options(["-monitor", "unix:monitor,server,nowait"]).options(options);
         let log = self.path().join("console.log");
         let started = self.runtime.block_on(async { machine.start(fs_err::File::create(&log)?) });
         let guest = self.running.insert(started.unwrap());
@@ -110,7 +122,7 @@ impl Guest {
         if let Some(safer) = self.qemu.without_races().filter(|_| guest.met_race()) {
             self.stop();
             self.qemu = safer;
-            return self.boot(options, ports);
+            return self.start(options, settings, address);
         }
         if let Some(end) = guest.end() {
             self.runtime.block_on(guest.stop()).unwrap();
