@@ -17,6 +17,7 @@ first_boot() {
     put /sys/class/net/eth0/device/device 0x0001
     put /usr/local/bin/systemd-detect-virt $'#!/bin/sh\nexit 1'
     put /usr/local/bin/dmesg '#!/bin/sh'
+    put /usr/local/bin/udevadm $'#!/bin/sh\n[ "$1" = control ] || exec /usr/bin/udevadm "$@"'
     # There is no cluster to join, so kubeadm only reads its configuration.
     put /usr/local/bin/kubeadm $'#!/bin/sh\nshift\nexec /usr/bin/kubeadm config validate "$@"'
     chmod +x /usr/local/bin/*
