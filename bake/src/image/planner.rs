@@ -20,7 +20,7 @@ use crate::kubernetes::{
 };
 use crate::lock::{self, Lock, Requested, Resolved};
 use crate::recipe::{Engine, Recipe, has_passed};
-use crate::setting_names::{CONTAINERD, DEB, DISTRO, KUBERNETES};
+use crate::setting_names::{CONTAINERD, DEB, DISTRO, KUBERNETES, UPDATE};
 use crate::stages::disk;
 use crate::stages::fetch::Sources;
 use crate::stages::install::Guess;
@@ -155,7 +155,25 @@ impl<'a> Planner<'a> {
             let warning = format!("the lock's time, {}, wins over SOURCE_DATE_EPOCH", locked.time);
             self.context.progress.warn(&warning);
         }
+        self.warn_of_missing_packages(locked);
         Ok(ChosenPackages { resolved: locked.clone(), are_locked: true })
+    }
+
+    /// Names the packages that a built-in recipe has gained since the lock's packages were chosen.
+    fn warn_of_missing_packages(&self, locked: &Resolved) {
+        // A user's recipe may ask for a virtual package, whose name no lock has.
+        let is_older = self.lock.is_some_and(|lock| lock.kbake != env!("CARGO_PKG_VERSION"));
+        if !is_older && !Recipe::is_built_in(&self.request.distro) {
+            return;
+        }
+        let wanted = self.inputs.recipe.packages.iter().map(|package| package.name.as_str());
+        let missing = Vec::from_iter(wanted.filter(|name| locked.packages.find(name).is_none()));
+        if !missing.is_empty() {
+            self.context.progress.warn(&format!(
+                "the node will lack these packages of its recipe, which the lock does not have: {}; add {UPDATE} packages",
+                missing.join(", ")
+            ));
+        }
     }
 
     /// Gets the runtime's programs that come from GitHub or the user's tarball. If an optional one

@@ -55,3 +55,10 @@ fn saying_how_to_read_the_modes_is_no_difference_and_an_edited_script_is() {
     shell(folder.path(), "echo true >>setup");
     dry_run(folder.path()).fails(2, &["script 1: the content differs"]);
 }
+
+#[test]
+fn the_packages_that_the_recipe_has_gained_since_are_named() {
+    let folder = inputs();
+    dry_run(folder.path())
+        .fails(0, &["will lack these packages", "netplan.io", "--update packages"]);
+}
