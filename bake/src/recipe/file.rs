@@ -45,6 +45,9 @@ pub(super) struct RecipeFile {
     /// The conditions whose tables have been merged, in this file or in one that it extends.
     #[serde(skip)]
     pub(super) met: Vec<Condition>,
+    /// The packages that `[without]` has removed, in this file or in one that it extends.
+    #[serde(skip)]
+    removed_packages: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -166,8 +169,12 @@ impl RecipeFile {
     }
 
     fn lay_over(&mut self, mut parent: Self) -> Result<()> {
-        let without = std::mem::take(&mut self.without);
+        let mut without = std::mem::take(&mut self.without);
+        // It is no typo to name a package that a `[when]` table of the parent has removed already.
+        let is_present = |name: &String| parent.packages.iter().any(|it| it.name == *name);
+        without.packages.retain(|name| is_present(name) || !parent.removed_packages.contains(name));
         remove(&mut parent.packages, &without.packages, |package| &package.name)?;
+        self.removed_packages = [parent.removed_packages, without.packages].concat();
         remove(&mut parent.overlays, &without.overlays, |overlay| overlay)?;
         remove(&mut parent.scripts, &without.scripts, |script| script)?;
         remove(&mut parent.kernel_arguments, &without.kernel_arguments, |argument| argument)?;

@@ -129,3 +129,15 @@ fn each_provider_adds_its_own_table_and_one_that_the_recipe_lacks_is_refused() {
             .fails(2, &[&format!("nothing for the provider {provider}"), "trixie and bookworm"]);
     }
 }
+
+#[test]
+fn a_recipe_may_remove_a_package_that_a_provider_removes_too() {
+    let tiny = Tiny::with(Signer::new("never"), &["small 1"]);
+    let base =
+        "extends = 'tiny.toml'\npackages = ['small']\nwhen.metal.without.packages = ['small']";
+    tiny.write("base.toml", base);
+    tiny.write("own.toml", "extends = 'base.toml'\nwithout.packages = ['small']");
+    assert!(
+        tiny.plan(&["--distro", "own.toml", "--provider=metal"])["packages"]["small"].is_null()
+    );
+}
