@@ -2,4 +2,5 @@
 
 mod air_gap;
 mod amis;
+mod charts;
 mod strain;
