@@ -10,9 +10,10 @@ use kbake_release::signing::PublicKey;
 use kbake_release::{Comparison, Item, Registries};
 use serde::Serialize;
 
-use super::inventory::split_key;
+use super::inventory::{is_version, split_key};
 use super::placement::{self, Holder, Placement};
 use super::stored_build::StoredBuild;
+use crate::pipeline::build::build_marker;
 use crate::pipeline::{lock, record};
 
 /// A part of a build that a check can leave out.
@@ -191,12 +192,32 @@ async fn check_files(build: &StoredBuild<'_>, placement: &Placement) -> Result<V
     let checksums: Vec<_> = checksums.buffered(build.source.transfers.jobs()).collect().await;
     checks.extend(checksums.into_iter().filter(|check| check.finding != Finding::Ok));
 
+    checks.extend(check_markers(build, placement).await?);
     if build.record.documents.is_empty() {
         let name = format!("{}/{}", build.folder(), lock::FILE);
         checks.push(Check::of_result("file", name, build.lock().await));
     }
     for key in build.stray_manifests(&build.keys_in(store).await?, &placement.manifests) {
         checks.push(Check { kind: "file", name: key.to_owned(), finding: Finding::Unlisted });
+    }
+    Ok(checks)
+}
+
+/// Each marker of a current build must lead to a build, though it may have moved on to another.
+async fn check_markers(build: &StoredBuild<'_>, placement: &Placement) -> Result<Vec<Check>> {
+    let (source, mut checks) = (build.source, Vec::new());
+    let current = source.read_text(&build_marker(&build.record.version)).await?;
+    if current != Some(build.record.build.to_string()) {
+        return Ok(checks);
+    }
+    for key in placement.markers.keys() {
+        let mut found = Comparison::Absent;
+        if let Some(version) = source.read_text(key).await? {
+            let leads_to_build =
+                is_version(&version) && source.read_text(&build_marker(&version)).await?.is_some();
+            found = if leads_to_build { Comparison::Same } else { Comparison::Different };
+        }
+        checks.push(Check::new("marker", key, Ok(found)));
     }
     Ok(checks)
 }

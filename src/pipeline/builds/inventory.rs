@@ -61,6 +61,10 @@ impl Source {
                 let build = builds.entry(id.to_string()).or_insert_with(empty);
                 build.versions.insert(version.to_owned());
                 build.files.push(file);
+            } else if is_named_like_a_folder(&file.key) {
+                let location = self.store.destination().locate(&file.key);
+                let warning = format!("{location} is a link or a file, so no build in it is seen");
+                self.transfers.progress().warn(&warning);
             } else {
                 with_pointer.extend(version_of_pointer(&file.key).map(str::to_owned));
             }
@@ -132,6 +136,11 @@ pub(super) fn split_key(key: &str) -> Option<(&str, BuildId, &str)> {
     let (text, path) = rest.split_once('/')?;
     let id = text.parse::<BuildId>().ok().filter(|id| id.to_string() == text)?;
     is_version(version).then_some((version, id, path))
+}
+
+/// Whether `key` is `VERSION` or `VERSION/BUILD`.
+fn is_named_like_a_folder(key: &str) -> bool {
+    is_version(key) || split_key(&format!("{key}/")).is_some()
 }
 
 /// The version whose `build.txt` has this key.

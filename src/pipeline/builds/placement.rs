@@ -12,7 +12,7 @@ use kbake_common::reference::Reference;
 use kbake_release::Item;
 use serde::{Deserialize, Serialize};
 
-use super::inventory::Source;
+use super::inventory::{Source, split_key, version_of_pointer};
 use super::record::{RESTORE, Record, check_inside};
 use crate::pipeline::receipt::{Container, Receipt};
 use crate::pipeline::stored;
@@ -107,7 +107,18 @@ impl Placement {
             let is_released = record.images.iter().any(|node| node.digest == image.digest);
             ensure!(is_released, "{} holds another disk", image.id);
         }
-        self.manifests.iter().try_for_each(|item| check_inside(item, record.build))
+        for (key, version) in &self.markers {
+            let path = key.trim_start_matches("./");
+            let is_taken = split_key(path).is_some() || version_of_pointer(path).is_some();
+            let is_own = record.versions().contains(&version.as_str());
+            ensure!(is_own && !is_taken, "{key}={version} cannot be a marker of this build");
+        }
+        for item in &self.manifests {
+            check_inside(item, record.build)?;
+            let folder = split_key(&item.key).and_then(|(.., path)| path.split('/').next());
+            ensure!(folder == Some(SITE), "it lists {}, outside {SITE}/", item.key);
+        }
+        Ok(())
     }
 
     pub(super) fn held_by(&self, holder: Holder) -> impl Iterator<Item = &PlacedContainer> {

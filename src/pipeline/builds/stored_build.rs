@@ -187,12 +187,17 @@ impl<'a> StoredBuild<'a> {
     ) -> Vec<&'k str> {
         let items = self.record.items().chain(site_manifests);
         let listed = BTreeSet::from_iter(items.map(|item| &*item.key));
+        // What an upload keeps beside a file has no extension that kubectl would read.
+        let is_of_upload = |key: &str| match key.split_once(".kbake-parts/") {
+            Some((file, part)) => listed.contains(file) && !part.contains('.'),
+            None => is_part(key),
+        };
         let is_stray = |key: &&str| {
             let folder = split_key(key).and_then(|(.., path)| path.split('/').next());
             matches!(folder, Some("addons" | placement::SITE))
                 && !listed.contains(key)
                 && !listed.contains(key.trim_end_matches(".sha256"))
-                && !is_part(key)
+                && !is_of_upload(key)
         };
         keys.iter().map(String::as_str).filter(is_stray).collect()
     }

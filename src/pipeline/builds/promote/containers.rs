@@ -17,11 +17,12 @@ use kbake_release::{MirrorOptions, Route, State};
 
 use super::delivery::{Copied, Delivery};
 use super::task::Task;
-use crate::pipeline::builds::inventory::Source;
+use crate::pipeline::builds::inventory::{Inventory, Source};
 use crate::pipeline::builds::placement::{self, Holder, PlacedContainer, Placement};
 use crate::pipeline::builds::stored_build::StoredBuild;
 use crate::pipeline::context::mirror_all;
-use crate::pipeline::setting_names::FORCE;
+use crate::pipeline::lock::BuildId;
+use crate::pipeline::setting_names::{FORCE, ROLLBACK};
 
 pub(super) struct Containers<'a> {
     task: &'a Task<'a>,
@@ -144,10 +145,32 @@ pub(super) async fn move_tags(task: &Task<'_>, tags: &Tags, dry_run: bool) -> Re
     }
 
     let replaced = outdated.iter().filter_map(|&((tag, _), found)| Some((tag.clone(), found?)));
-    let mut foreign = BTreeSet::from_iter(replaced.filter(|_| !task.options.force));
+    let replaced = BTreeSet::from_iter(replaced);
+    if replaced.is_empty() || task.options.force {
+        return Ok(());
+    }
+    check_replaceable(task, &replaced).await
+}
+
+/// Fails unless each tag may lose the image that it holds: a build at a destination must have set
+/// it, and without a rollback that must not be a newer build that is current there.
+async fn check_replaceable(
+    task: &Task<'_>,
+    replaced: &BTreeSet<(Reference, Digest)>,
+) -> Result<()> {
+    let mut foreign = replaced.clone();
     for destination in &task.site.destinations {
-        if !foreign.is_empty() {
-            foreign = &foreign - &tags_of_all_builds(destination).await?;
+        let inventory = destination.inventory().await?;
+        for (id, tags) in tags_of_all_builds(destination, &inventory).await {
+            let is_newer = id.time > task.build.record.build.time;
+            let is_protected = is_newer && !task.rollback && inventory.versions_at(id).count() > 0;
+            for held in tags.into_iter().filter(|held| replaced.contains(held)) {
+                if is_protected {
+                    fail!("{} holds the image of the newer build {id}, which is current", held.0;
+                        "{ROLLBACK} moves the tag back, for that build's clusters too");
+                }
+                foreign.remove(&held);
+            }
         }
     }
     if let Some((tag, digest)) = foreign.first() {
@@ -157,17 +180,15 @@ pub(super) async fn move_tags(task: &Task<'_>, tags: &Tags, dry_run: bool) -> Re
     Ok(())
 }
 
-/// Every tag that a build in `store` has set, with the image that it named.
-async fn tags_of_all_builds(store: &Source) -> Result<BTreeSet<(Reference, Digest)>> {
-    let inventory = store.inventory().await?;
+/// The tags that each build in `store` has set.
+async fn tags_of_all_builds(store: &Source, inventory: &Inventory) -> Vec<(BuildId, Tags)> {
     let reads = stream::iter(inventory.builds.values()).map(async |files| {
         let read = async {
             let build = StoredBuild::open(store, files.version_with_record()?, files.id).await;
             Some(tags_of(&build.ok()??.placement().await.ok()?))
         };
         // A build that cannot be read vouches for no tag, and must not stop a rollback to another.
-        read.await.unwrap_or_default()
+        (files.id, read.await.unwrap_or_default())
     });
-    let all: Vec<Tags> = reads.buffer_unordered(store.transfers.jobs()).collect().await;
-    Ok(all.into_iter().flatten().collect())
+    reads.buffer_unordered(store.transfers.jobs()).collect().await
 }

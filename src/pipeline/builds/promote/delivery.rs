@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use kbake_common::fail;
 use kbake_common::progress::Progress;
+use kbake_common::{fail, privacy};
 use kbake_release::{CopyOptions, Item, OpenStore};
 use serde::Serialize;
 
+use super::markers::markers_to_move;
 use super::site_names::{self, SiteManifest, SiteNames};
 use super::task::Task;
 use crate::pipeline::builds::inventory::Source;
@@ -20,6 +21,8 @@ use crate::pipeline::{lock, record, signatures, stored};
 pub(super) struct Delivery<'a> {
     pub(super) destination: &'a Source,
     pub(super) placement: Placement,
+    /// Those of the placement's markers that this promotion moves.
+    pub(super) markers: BTreeMap<String, String>,
     /// The placement that the destination has already, if the build is finished there.
     earlier: Option<Placement>,
     /// The manifests to write, if this promotion chooses the site's names.
@@ -81,7 +84,8 @@ impl<'a> Delivery<'a> {
             site_names::warn_of_images_left_behind(task.build, task.printer).await?;
         }
         let site_manifests = names.map(|names| &names.manifests[..]);
-        Ok(Self { destination, placement, earlier, site_manifests })
+        let markers = markers_to_move(task, destination, &placement).await?;
+        Ok(Self { destination, placement, markers, earlier, site_manifests })
     }
 
     pub(super) fn store(&self) -> &OpenStore {
@@ -110,10 +114,32 @@ impl<'a> Delivery<'a> {
             let key = format!("{}/{}", build.folder(), placement::FILE);
             store.put(&key, &stored::render(&self.placement)?, readers, false, |_| Ok(())).await?;
         }
+        self.store_documents(build, documents, readers, task.options).await
+    }
+
+    /// Fails if [`Self::commit`] would be refused, and writes nothing.
+    pub(super) async fn check_commit(&self, task: &Task<'_>, documents: &[Document]) -> Result<()> {
+        if self.site_manifests.is_none()
+            && let Some(item) = self.store().first_lacking(&self.placement.manifests).await?
+        {
+            fail!("{} is missing or has changed", self.store().destination().locate(&item.key);
+                "promote the build with the site's kbake.toml, which writes it again");
+        }
+        let options = CopyOptions { dry_run: true, ..task.options };
+        self.store_documents(task.build, documents, privacy::PUBLIC, options).await
+    }
+
+    async fn store_documents(
+        &self,
+        build: &StoredBuild<'_>,
+        documents: &[Document],
+        readers: u32,
+        options: CopyOptions,
+    ) -> Result<()> {
         for version in build.record.versions() {
             for (name, bytes) in documents {
                 let key = format!("{version}/{}/{name}", build.record.build);
-                store.store_bytes(&key, bytes, readers, task.options).await?;
+                self.store().store_bytes(&key, bytes, readers, options).await?;
             }
         }
         Ok(())
@@ -122,13 +148,7 @@ impl<'a> Delivery<'a> {
     /// The site's manifests follow its `kbake.toml`, so they replace those of an earlier promotion.
     async fn write_site_manifests(&self, task: &Task<'_>) -> Result<()> {
         let (store, wanted) = (self.store(), &self.placement.manifests);
-        let Some(manifests) = self.site_manifests else {
-            if let Some(item) = store.first_lacking(wanted).await? {
-                fail!("{} is missing or has changed", store.destination().locate(&item.key);
-                    "promote the build with the site's kbake.toml, which writes it again");
-            }
-            return Ok(());
-        };
+        let Some(manifests) = self.site_manifests else { return Ok(()) };
         for SiteManifest { key, bytes, mode } in manifests {
             store
                 .store_bytes(key, bytes, *mode, CopyOptions { force: true, ..task.options })

@@ -6,6 +6,7 @@
 mod clouds;
 mod containers;
 mod delivery;
+mod markers;
 mod pointers;
 mod site;
 mod site_names;
@@ -56,6 +57,7 @@ pub(crate) async fn promote(task: &Task<'_>) -> Result<Promoted> {
         containers.check_uncopied(&delivery.placement).await?;
         containers.check_sources(&delivery.placement).await?;
         delivery.check_no_stray_manifest(build).await?;
+        delivery.check_commit(task, &documents).await?;
         deliveries.push(delivery);
     }
     Pointers { task, deliveries: &deliveries, cloud_images: &[] }.move_all(true).await?;

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, Result};
+use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_release::{Comparison, Marker};
 
@@ -13,6 +14,9 @@ use super::task::Task;
 use crate::pipeline::build::{build_marker, point_at_build};
 use crate::pipeline::builds::placement::Holder;
 use crate::pipeline::target::{MachineImage, TargetKind};
+
+const TAGS_HAVE_MOVED: &str =
+    "the registries' tags have moved already, so promote the build that is to be current again";
 
 pub(super) struct Pointers<'a> {
     pub(super) task: &'a Task<'a>,
@@ -32,8 +36,12 @@ impl Pointers<'_> {
         }
         for delivery in self.deliveries {
             for version in build.record.versions() {
-                point_at_build(delivery.store(), version, build.record.build, rollback, dry_run)
-                    .await?;
+                let (store, id) = (delivery.store(), build.record.build);
+                let mut moved = point_at_build(store, version, id, rollback, dry_run).await;
+                if !dry_run && !self.tags().is_empty() {
+                    moved = moved.hint(TAGS_HAVE_MOVED);
+                }
+                moved?;
             }
         }
         for image in self.cloud_images {
@@ -48,7 +56,7 @@ impl Pointers<'_> {
             found.point(rollback, dry_run).await?;
         }
         for delivery in self.deliveries {
-            for (key, version) in &delivery.placement.markers {
+            for (key, version) in &delivery.markers {
                 let marker = format!("{key}={version}").parse::<Marker>();
                 let marker =
                     marker.with_context(|| format!("the build's marker {key:?} is wrong"))?;
@@ -69,7 +77,7 @@ impl Pointers<'_> {
             let tags = placement.held_by(Holder::OwnRegistry).filter_map(|it| it.pointer.as_ref());
             names.extend(tags.map(ToString::to_string));
             let builds = self.task.build.record.versions().into_iter().map(build_marker);
-            let keys = builds.chain(placement.markers.keys().cloned());
+            let keys = builds.chain(delivery.markers.keys().cloned());
             names.extend(keys.map(|key| destination.locate(&key)));
             for MachineImage { parameter, region, .. } in
                 placement.machine_images.values().flatten()

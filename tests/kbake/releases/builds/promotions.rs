@@ -140,6 +140,64 @@ fn nothing_that_fails_its_check_is_made_current() {
 }
 
 #[test]
+fn the_unsigned_placement_cannot_pass_off_a_marker_or_a_manifest() {
+    let team = Team::new("staging", "");
+    let folder = format!("v1.32.3/{}", team.release("one"));
+    team.builds("promote staging stable.txt --to usb").succeeds();
+    let path = format!("usb/{folder}/promotion.json");
+    let honest = team.project.json(&path);
+    let digest = kbake_common::digest::Digest::of("");
+    let extra =
+        json!([{ "key": format!("{folder}/addons/extra.yaml"), "size": 0, "digest": digest }]);
+    let signed_file = format!("./{folder}/files/notes");
+    for (key, value) in [
+        ("markers", json!({ "stable.txt": "v9.9.9" })),
+        ("markers", json!({ signed_file: "v1.32.3" })),
+        ("manifests", extra),
+    ] {
+        let mut forged = honest.clone();
+        forged[key] = value;
+        team.write(&path, forged.to_string());
+        team.builds("check usb").fails(1, &["does not fit release.json"]);
+        team.builds("promote usb v1.32.3 --to site --rollback").fails(1, &["does not fit"]);
+    }
+
+    team.write(&path, honest.to_string());
+    team.write("site/stable.txt", "someone's text");
+    team.builds("promote usb v1.32.3 --to site --rollback").fails(1, &["holds no version"]);
+    let hidden = format!("{folder}/addons/x.kbake-parts/extra.yaml");
+    team.write(&format!("usb/{hidden}"), "kind: Pod");
+    team.write("usb/stable.txt", "v1.40.0");
+    let faults = ["changed marker stable.txt".to_owned(), format!("unlisted file {hidden}")];
+    assert_eq!(team.faults("usb"), faults);
+}
+
+#[test]
+fn undoing_a_rebuild_of_an_old_version_leaves_the_newer_versions_marker() {
+    let team = Team::new("store", "");
+    let (good, _bad) = (team.release("one"), team.release("two"));
+    team.project.edit("v1.32.3", "v1.33.0");
+    team.release("three");
+    let back = || team.builds(&format!("promote store {good} --to store --rollback"));
+    for _ in 0..2 {
+        back().fails(0, &["stable.txt stays at v1.33.0"]);
+        assert_eq!(team.read("store/stable.txt"), "v1.33.0");
+        assert_eq!(team.read("store/v1.32.3/build.txt"), good);
+    }
+    back().arg("--force").succeeds();
+    assert_eq!(team.read("store/stable.txt"), "v1.32.3");
+}
+
+#[test]
+fn a_dry_run_finds_a_document_that_is_in_the_way() {
+    let team = Team::new("staging", "");
+    let build = team.release("one");
+    team.write(&format!("live/v1.32.3/{build}/release.md"), "other");
+    team.builds("promote staging stable.txt --to live --dry-run")
+        .fails(1, &["release.md is already there with other content"]);
+}
+
+#[test]
 fn a_record_cannot_make_a_promotion_write_outside_its_destination() {
     let team = Team::new("stores/staging", "");
     team.project.edit("'stable.txt'", "['stable.txt', '../latest.txt']");

@@ -203,3 +203,22 @@ fn hyperkubes_version_tag_moves_with_the_build() {
     team.builds(&format!("promote staging {old} --to staging --rollback")).succeeds();
     assert_eq!(tags(), [&*old_image, &*new_image]);
 }
+
+#[test]
+fn an_older_version_does_not_take_a_tag_from_a_newer_current_build() {
+    let [upstream, staging, site] = [(); 3].map(|()| Registry::start());
+    let addons = format!("[[addons]]\npath = 'app.yaml'\nregistry = '{}'", staging.host);
+    let team = Team::new("staging", &addons);
+    team.write("app.yaml", pod(&upstream.image("app:1")));
+    upstream.seed("app:1", &[(1, 100)]);
+    team.release("one");
+    let newer_app = upstream.seed("app:1", &[(2, 100)]);
+    team.project.edit("v1.32.3", "v1.33.0");
+    let newer = team.release("two");
+
+    let file = format!("[[addons]]\nregistry = '{}'\n[upload]\ndestination = 'site'", site.host);
+    team.write("site.toml", file);
+    team.builds("promote staging v1.33.0 --config site.toml").succeeds();
+    team.builds("promote staging v1.32.3 --config site.toml").fails(1, &[&newer, "--rollback"]);
+    assert_eq!(site.verified_digest("app:1"), newer_app);
+}
