@@ -10,14 +10,16 @@
 //! | `verify`, `shell`, `diff`, `doctor`, `hyperkube`, `packages` | the commands other than the bake itself |
 //! | `vm` | running guests under QEMU |
 //! | `image` | the request, the plan, the list of stages and the output folder |
+//! | `changelogs` | the CVEs that an upgrade of packages fixes |
 //! | `stages` | each stage of a bake |
 //! | `lock`, `formats` | `kbake.lock`, and the formats of a disk |
 //! | `kubernetes`, `recipe`, `debian`, `image_archive`, `saved_images` | reading and checking the inputs |
 //! | `context`, `download`, `sandbox`, `cache` | the services that the stages use |
-//! | `ext4` | how a tree is written into a file system |
+//! | `ext4`, `software` | how a tree is written into a file system, and what is installed in it |
 //! | `host`, `unpack`, `data`, `identity`, `urls`, `setting_names` | this machine, and small helpers |
 
 mod cache;
+mod changelogs;
 mod context;
 mod data;
 mod debian;
@@ -42,6 +44,7 @@ mod sandbox;
 mod saved_images;
 mod setting_names;
 mod shell;
+mod software;
 mod stages;
 mod unpack;
 mod urls;
@@ -51,6 +54,7 @@ mod verify;
 pub mod vm;
 
 pub use crate::cache::{Inventory, Pruning, Tally, prune_cache};
+pub use crate::changelogs::Fixes;
 pub use crate::formats::{Format, RawDisk};
 pub use crate::hyperkube::{Hyperkube, HyperkubeLock};
 pub use crate::image::{Baked, Plan, Request, Summary};

@@ -35,6 +35,12 @@ pub struct Image {
     pub format: u32,
     /// The version of kbake that baked the image.
     pub kbake: String,
+    /// The name that the user gave the image, or else its distro's. kbake 0.2.0 wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The id of the image's lock, which a node has in `/etc/kbake-release`. kbake 0.2.0 wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lock_id: Option<Digest>,
     /// The image's date. It comes from the bake's inputs and not from the clock, so that bakes are reproducible.
     pub created: jiff::Timestamp,
     /// The name of the distro's recipe, such as `trixie`.
@@ -136,6 +142,11 @@ impl Image {
     pub const READY_FOLDER: &str = ".kbake-ready";
     /// The format that this kbake writes.
     pub const FORMAT: u32 = 1;
+
+    /// The image's name, unless that is only its distro's.
+    pub fn custom_name(&self) -> Option<&str> {
+        self.name.as_deref().filter(|name| *name != self.distro)
+    }
 
     /// Reads the description in an image's folder.
     pub fn load(folder: &Path) -> Result<Self> {

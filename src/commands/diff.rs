@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use kbake_bake::Lock;
-use kbake_bake::diff::{Change, Difference, File, Kind};
+use kbake_bake::diff::{Change, Changelogs, Difference, File, Kind};
+use kbake_bake::{Fixes, Lock};
 use kbake_common::error::Advise;
 use kbake_common::progress::Progress;
 use kbake_common::size::Size;
@@ -12,11 +12,13 @@ use kbake_common::{small_file, text};
 use serde_json::Value;
 
 use super::Outcome;
+use crate::options::transfers::TransferOptions;
 use crate::pipeline::Changes;
 use crate::pipeline::builds::image::ImageFolder;
 use crate::printer::{Printer, count, table};
 
-/// Show the versions, packages and files that differ between two images or two locks
+/// Show the versions, packages and files that differ between two images or two locks, and the
+/// CVEs that are fixed
 ///
 /// It mounts nothing and needs no root. It exits with 1 if anything differs.
 #[derive(clap::Args)]
@@ -33,19 +35,33 @@ pub(crate) struct Args {
     /// Compare only the versions and packages, which is much quicker
     #[arg(long)]
     no_files: bool,
+    /// For two locks, download the upgraded packages from this mirror, to read which CVEs they fix
+    /// [env: KBAKE_MIRROR]
+    #[arg(long, value_name = "[NAME=]URL")]
+    mirror: Vec<String>,
+    /// Download nothing, and read only the packages in the cache
+    #[arg(long)]
+    offline: bool,
+    #[command(flatten)]
+    limits: TransferOptions,
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let is_lock = |path: &Path| path.exists() && !path.is_dir();
     let difference = if is_lock(&args.before) || is_lock(&args.after) {
         let (before, after) = (LockFile::read(&args.before)?, LockFile::read(&args.after)?);
+        let transfers = &args.limits.transfers(printer);
+        let changelogs = Changelogs { transfers, mirrors: &args.mirror, offline: args.offline };
         if before.is_release_lock() {
-            let changes = Changes::of_files([&before, &after].map(|it| (&*it.bytes, &*it.path)))?;
+            let files = [&before, &after].map(|it| (&*it.bytes, &*it.path));
+            let changes = Changes::of_files(files, &changelogs).await?;
             printer.result(&changes, changes.tables())?;
             return Ok(if changes.is_empty() { Outcome::Success } else { Outcome::Failure });
         }
         let before = Lock::parse(&before.bytes, &before.path)?;
-        Difference::of_locks(&before, &Lock::parse(&after.bytes, &after.path)?)
+        let after = Lock::parse(&after.bytes, &after.path)?;
+        let fixed = changelogs.of_locks(&before, &after, None).await;
+        Difference { fixed, ..Difference::of_locks(&before, &after) }
     } else {
         let before = ImageFolder::open(&args.before, printer).await?;
         let after = ImageFolder::open(&args.after, printer).await?;
@@ -78,7 +94,7 @@ impl LockFile {
     }
 }
 
-fn describe(Difference { facts, packages, files }: &Difference) -> String {
+fn describe(Difference { facts, packages, fixed, files }: &Difference) -> String {
     let versions = |Change { name, how, before, after }: &Change<String>| {
         let [before, after] = [before, after].map(|side| side.as_deref().unwrap_or("-").to_owned());
         // Do not repeat a preloaded image's name, which the other columns show.
@@ -92,9 +108,14 @@ fn describe(Difference { facts, packages, files }: &Difference) -> String {
         table(["CHANGE", "IMAGE", "BEFORE", "AFTER"], facts.iter().map(versions)),
         table(["CHANGE", "PACKAGE", "BEFORE", "AFTER"], packages.iter().map(versions)),
         table(["CHANGE", "FILE"], files.iter().flatten().map(file)),
+        fixes_table(fixed),
     ];
     let with_rows = tables.into_iter().filter(|table| table.lines().count() > 1);
     with_rows.collect::<Vec<_>>().join("\n")
+}
+
+pub(super) fn fixes_table(fixed: &[Fixes]) -> String {
+    table(["SOURCE", "FIXES"], fixed.iter().map(|it| [it.package.clone(), it.summary()]))
 }
 
 /// A file's path and what has changed. They share a column, as one long path would otherwise push

@@ -13,7 +13,7 @@ use kbake_release::Registries;
 use serde_json::json;
 
 use super::Outcome;
-use crate::operations::hyperkube::{build, check_replaceable, names, push, save};
+use crate::operations::hyperkube::{attach_sboms, build, check_replaceable, names, push, save};
 use crate::options::architecture;
 use crate::options::transfers::AccessOptions;
 use crate::printer::Printer;
@@ -37,7 +37,7 @@ pub(crate) struct Args {
     /// Push it as REGISTRY/hyperkube-ARCH:VERSION and REGISTRY/hyperkube:VERSION
     #[arg(long, value_name = "REGISTRY", group = "destination")]
     push: Option<String>,
-    /// Write an archive that containerd, Docker and `kbake image --preload` load
+    /// Write an archive that containerd, Docker and `kbake image --preload` load, and the SBOM beside it
     #[arg(short, long, value_name = "FILE", group = "destination")]
     output: Option<PathBuf>,
     /// Create the ECR repositories if they are missing
@@ -83,14 +83,17 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
 
     let folder = Scratch::new()?;
     let layout = Layout::create(folder.path())?;
-    let images = build(&plans, &layout).await?;
+    let (images, sboms) = build(&plans, &layout).await?;
+    let mut sbom_files = Vec::new();
     if let Some(path) = &args.output {
         save(&layout, &images, &names, path)?;
+        sbom_files = sboms.iter().map(|sbom| sbom.save_beside(path)).collect::<Result<_>>()?;
     }
     if args.push.is_some() {
         // The build has taken a while, in which someone else may have pushed.
         check_replaceable(&registries, &names, &version, args.force).await?;
         push(&registries, &layout, &images, &names).await?;
+        attach_sboms(&registries, &sboms, &images, &names, printer).await;
     }
     let lines: String = names
         .iter()
@@ -98,7 +101,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         .map(|(name, image)| format!("{name}@{}\n", image.digest))
         .collect();
     printer.result(
-        &json!({ "names": names, "digest": images.last().map(|it| it.digest), "archive": args.output }),
+        &json!({ "names": names, "digest": images.last().map(|it| it.digest), "archive": args.output, "sboms": sbom_files }),
         lines,
     )?;
     Ok(Outcome::Success)

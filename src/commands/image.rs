@@ -10,6 +10,7 @@ use kbake_common::size::Size;
 use kbake_manifests::Values;
 
 use super::Outcome;
+use super::diff::fixes_table;
 use crate::operations::addons::RenderContext;
 use crate::operations::image;
 use crate::operations::preload::{self, Naming};
@@ -17,6 +18,7 @@ use crate::options::addons::TemplateOptions;
 use crate::options::image::Contents;
 use crate::options::registry::RegistryOptions;
 use crate::options::transfers::AccessOptions;
+use crate::pipeline::config::Name;
 use crate::printer::{Printer, table};
 
 /// Bake the disk image of a Kubernetes node
@@ -41,7 +43,10 @@ pub(crate) struct Args {
     /// binaries [default: the distro's, which is `stable` for a current one]
     #[arg(long, value_name = "RELEASE")]
     kubernetes: Option<String>,
-    /// The folder to write to [default: out/DISTRO-VERSION-ARCH]
+    /// The image's name, for image.json, the SBOM, the clouds and the node [default: the distro's]
+    #[arg(long)]
+    name: Option<Name>,
+    /// The folder to write to [default: out/NAME-VERSION-ARCH]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Download a package archive from this mirror; without NAME, the distro's main archive [env:
@@ -83,13 +88,13 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let (request, access) = args.request(printer).await?;
     let transfers = access.transfers(printer);
     if request.dry_run {
-        let summary = Plan::new(&request, &transfers).await?.summary();
+        let summary = Plan::new(&request, &transfers).await?.summary().await;
         printer.result(&summary, planned(&summary, request.update_packages))?;
         return Ok(if summary.changes.is_empty() { Outcome::Success } else { Outcome::Failure });
     }
     let plan = image::plan(&request, &transfers, access.access(false)).await?;
     if request.update_packages {
-        printer.info(changes(&plan.summary().changes).trim_end());
+        printer.info(changes(&plan.summary().await).trim_end());
     }
     let baked = plan.run().await?;
     printer.result(&baked, finished(&baked))?;
@@ -103,6 +108,7 @@ impl Args {
         request.update_packages = self.locking.update.is_some();
         request.offline = self.locking.offline;
         request.distro = self.distro.unwrap_or(request.distro);
+        request.name = self.name.map(|name| name.text).or(request.name);
         request.kubernetes = self.kubernetes;
         request.output = self.output;
         request.mirrors = self.mirror;
@@ -133,8 +139,7 @@ impl Args {
 fn planned(summary: &Summary, is_update: bool) -> String {
     let Summary { output, distro, kubernetes, runtime, packages, preload, .. } = summary;
     let images: String = preload.iter().map(|image| format!("  preloading {image}\n")).collect();
-    let changes =
-        if is_update { format!("\n{}", changes(&summary.changes)) } else { String::new() };
+    let changes = if is_update { format!("\n{}", changes(summary)) } else { String::new() };
     format!(
         "Would bake {}\n  {distro} ({} packages), Kubernetes {kubernetes}, {runtime}\n{images}{changes}",
         output.display(),
@@ -142,13 +147,14 @@ fn planned(summary: &Summary, is_update: bool) -> String {
     )
 }
 
-fn changes(changes: &[Change]) -> String {
+fn changes(Summary { changes, fixed, .. }: &Summary) -> String {
     if changes.is_empty() {
         return "No package has changed since the lock was made\n".into();
     }
     let version = |version: &Option<String>| version.clone().unwrap_or("-".into());
     let row = |it: &Change| [it.package.clone(), version(&it.from), version(&it.to)];
-    table(["PACKAGE", "LOCKED", "NOW"], changes.iter().map(row))
+    let packages = table(["PACKAGE", "LOCKED", "NOW"], changes.iter().map(row));
+    if fixed.is_empty() { packages } else { format!("{packages}\n{}", fixes_table(fixed)) }
 }
 
 fn finished(Baked { output, image, unchanged, .. }: &Baked) -> String {

@@ -1,15 +1,17 @@
-//! The hyperkube images of one version: what they are called, their index, and their archive.
+//! The hyperkube images of one version: what they are called, their index, archive and SBOMs.
 
 use std::io::BufWriter;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
 use kbake_bake::Hyperkube;
 use kbake_common::architecture::Architecture;
-use kbake_common::atomic::AtomicFile;
+use kbake_common::atomic::{self, AtomicFile};
+use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::oci::{self, Descriptor, Index, Layout, Platform};
+use kbake_common::progress::Progress;
 use kbake_common::reference::{Reference, names_a_registry};
 use kbake_common::setting::Setting;
 use kbake_common::{fail, reject};
@@ -18,20 +20,44 @@ use serde_json::{Value, json};
 
 /// The registry in the names of an archive's images, if they are not also pushed.
 const DEFAULT_REGISTRY: &str = "registry.k8s.io";
+const SBOM_TYPE: &str = "application/spdx+json";
 const FORCE: Setting = Setting::new("force");
 const PUSH: Setting = Setting::new("push");
 
-/// Builds each of `plans` into `layout`, and returns the image or index for each of their [`names`].
-pub(crate) async fn build(plans: &[Hyperkube], layout: &Layout) -> Result<Vec<Descriptor>> {
+/// The SBOM of one architecture's image.
+pub(crate) struct Sbom {
+    architecture: Architecture,
+    image: Digest,
+    text: String,
+}
+
+impl Sbom {
+    /// Writes the SBOM beside `archive`, and returns its path. For `a.tar` that is `a-ARCH.spdx.json`.
+    pub(crate) fn save_beside(&self, archive: &Path) -> Result<PathBuf> {
+        let mut name = archive.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{}.spdx.json", self.architecture));
+        let path = archive.with_file_name(name);
+        atomic::write(&path, &self.text).map(|()| path)
+    }
+}
+
+/// Builds each of `plans` into `layout`. Returns the image or index for each of their [`names`], and
+/// the SBOM of each plan.
+pub(crate) async fn build(
+    plans: &[Hyperkube],
+    layout: &Layout,
+) -> Result<(Vec<Descriptor>, Vec<Sbom>)> {
     if let Some([one, other]) =
         plans.array_windows().find(|[one, other]| one.version() != other.version())
     {
         reject!("the release for {} is {}, and that for {} is {}", one.architecture(), one.version(), other.architecture(), other.version();
             "give one version for all architectures");
     }
-    let mut images = Vec::new();
+    let (mut images, mut sboms) = (Vec::new(), Vec::new());
     for plan in plans {
-        images.push(plan.build(layout).await?);
+        let (image, text) = plan.build(layout).await?;
+        sboms.push(Sbom { architecture: plan.architecture(), image: image.digest, text });
+        images.push(image);
     }
     let plain_hyperkube =
         match &images[..] {
@@ -47,7 +73,7 @@ pub(crate) async fn build(plans: &[Hyperkube], layout: &Layout) -> Result<Vec<De
                 )?)
             }
         };
-    Ok(images.into_iter().chain(plain_hyperkube).collect())
+    Ok((images.into_iter().chain(plain_hyperkube).collect(), sboms))
 }
 
 /// Writes the archive in which each of `images` has its name. `names` may be those of several registries.
@@ -115,6 +141,27 @@ pub(crate) async fn push(
             .await?;
     }
     Ok(())
+}
+
+/// Attaches each of `sboms` to its image, under each of the `names` that `images` were pushed with.
+///
+/// A failure is only warned of, since some registries take nothing but images.
+pub(crate) async fn attach_sboms(
+    registries: &Registries,
+    sboms: &[Sbom],
+    images: &[Descriptor],
+    names: &[Reference],
+    progress: &dyn Progress,
+) {
+    for (name, image) in names.iter().zip(images.iter().cycle()) {
+        let Some(sbom) = sboms.iter().find(|sbom| sbom.image == image.digest) else { continue };
+        let image = name.clone().with_digest(image.digest);
+        let annotations = json!({ "org.opencontainers.image.description": "SBOM" });
+        let attached = registries.attach(&image, SBOM_TYPE, sbom.text.as_bytes(), annotations);
+        if let Err(error) = attached.await {
+            progress.warn(&format!("cannot attach the SBOM to {name}: {error:#}"));
+        }
+    }
 }
 
 /// The names of the images in `registry`, or in an archive if there is none.

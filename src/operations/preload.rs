@@ -50,7 +50,7 @@ pub(crate) async fn kubernetes_for_charts(
     let mut request = request.clone();
     request.preload.retain(|preload| !names_images(preload));
     request.dry_run = true;
-    Ok(Some(Plan::new(&request, transfers).await?.summary().kubernetes.to_string()))
+    Ok(Some(Plan::new(&request, transfers).await?.kubernetes()))
 }
 
 /// Replaces the manifests and lists in `request.preload` by the images that they name. Each image

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
-use kbake_bake::Lock;
-use kbake_bake::diff::Difference;
+use kbake_bake::diff::{Changelogs, Difference};
+use kbake_bake::{Fixes, HyperkubeLock, Lock};
 use kbake_common::maps::differing;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
+use super::build::Build;
+use super::context::Context;
 use super::lock::{Pins, ReleaseLock};
 use super::stored;
 use crate::printer::table;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Changes {
     /// The id of the earlier build.
     pub(crate) since: String,
@@ -23,9 +25,21 @@ pub(crate) struct Changes {
     pub(crate) containers: Vec<Change>,
     /// Everything else that a lock pins, such as Kubernetes, overlays, manifests and files.
     pub(crate) inputs: Vec<Change>,
+    /// The CVEs that the upgraded packages fix. It is left out if empty, so that a rerun of an older
+    /// kbake's build writes the same `release.json`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fixed: Vec<JobFixes>,
 }
 
-#[derive(Serialize)]
+/// What the upgrade of one source package fixes in one job's image.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct JobFixes {
+    pub(super) job: String,
+    #[serde(flatten)]
+    pub(super) fixes: Fixes,
+}
+
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Change {
     /// The job that the change affects. It is `None` for a mirrored image or a table of
     /// `kbake.toml`.
@@ -37,18 +51,36 @@ pub(crate) struct Change {
 
 impl Changes {
     /// Compares two `release.lock` files, each given as its content and its path.
-    pub(crate) fn of_files(files: [(&[u8], &Path); 2]) -> Result<Self> {
+    pub(crate) async fn of_files(
+        files: [(&[u8], &Path); 2],
+        changelogs: &Changelogs<'_>,
+    ) -> Result<Self> {
         let remedy = "compare two locks of the same kind";
         let [old, new] =
             files.map(|(bytes, path)| stored::parse(bytes, &path.to_string_lossy(), remedy));
-        Ok(Self::between(&old?, &new?))
+        let (old, new): (ReleaseLock, ReleaseLock) = (old?, new?);
+        let fixed = read_fixes(&old.pins, &new.pins, changelogs, &BTreeMap::new()).await;
+        Ok(Self { fixed, ..Self::between(&old, &new) })
     }
 
-    pub(super) fn between(old: &ReleaseLock, new: &ReleaseLock) -> Self {
+    /// What `build` changes in the build of the lock `old`.
+    pub(super) async fn since(old: &ReleaseLock, build: &Build) -> Result<Self> {
+        let Context { config, transfers, .. } = &build.context;
+        let changelogs = Changelogs { transfers, mirrors: &config.top.mirror, offline: false };
+        let images = config.images()?.into_iter();
+        let recipes =
+            images.map(|(_, name, keys)| (format!("image-{name}-"), keys.distro)).collect();
+        let fixed = read_fixes(&old.pins, &build.lock.pins, &changelogs, &recipes).await;
+        Ok(Self { fixed, ..Self::between(old, &build.lock) })
+    }
+
+    /// Everything but the CVEs, for which packages must be downloaded.
+    fn between(old: &ReleaseLock, new: &ReleaseLock) -> Self {
         let (since, old, new) = (old.build.to_string(), &old.pins, &new.pins);
         let mut changes = Self {
             since,
             packages: Vec::new(),
+            fixed: Vec::new(),
             containers: of_maps(None, &old.tags, &new.tags),
             inputs: of_maps(None, &old.settings, &new.settings),
         };
@@ -65,7 +97,7 @@ impl Changes {
             }
         }
         for (job, lock) in new.hyperkubes() {
-            match old.hyperkubes().get(job).copied().or(old.hyperkube.as_ref()) {
+            match hyperkube_counterpart(old, job) {
                 Some(before) => changes.add(job, Difference::of_hyperkubes(before, lock)),
                 None => changes.inputs.push(added(job)),
             }
@@ -113,8 +145,35 @@ impl Changes {
         let tables = self.lists().map(|(noun, list)| {
             table(["JOB", &noun.to_uppercase(), "BEFORE", "AFTER"], list.iter().map(Change::cells))
         });
-        Vec::from_iter(tables).join("\n")
+        let row = |JobFixes { job, fixes }: &JobFixes| {
+            [job.clone(), fixes.package.clone(), fixes.summary()]
+        };
+        let fixed = table(["JOB", "SOURCE", "FIXES"], self.fixed.iter().map(row));
+        Vec::from_iter(tables.chain((!self.fixed.is_empty()).then_some(fixed))).join("\n")
     }
+}
+
+/// `recipes` has the recipe of each image, by its job's id without the version.
+async fn read_fixes(
+    old: &Pins,
+    new: &Pins,
+    changelogs: &Changelogs<'_>,
+    recipes: &BTreeMap<String, String>,
+) -> Vec<JobFixes> {
+    let mut all = Vec::new();
+    let mut add = |job: &str, fixed: Vec<Fixes>| {
+        all.extend(fixed.into_iter().map(|fixes| JobFixes { job: job.to_owned(), fixes }));
+    };
+    for (job, lock) in &new.images {
+        let Some(before) = counterpart(old, job, lock) else { continue };
+        let recipe = job.strip_suffix(&lock.kubernetes()).and_then(|name| recipes.get(name));
+        add(job, changelogs.of_locks(before, lock, recipe.map(String::as_str)).await);
+    }
+    for (job, lock) in new.hyperkubes() {
+        let Some(before) = hyperkube_counterpart(old, job) else { continue };
+        add(job, changelogs.of_hyperkubes(before, lock).await);
+    }
+    all
 }
 
 impl Change {
@@ -154,6 +213,11 @@ fn of_maps<K: Ord + ToString, V: PartialEq + ToString>(
         Change { job: job.cloned(), name: key.to_string(), before, after }
     };
     differing(old, new).map(change).collect()
+}
+
+/// The hyperkube image in `old` to compare that of `job` with.
+fn hyperkube_counterpart<'a>(old: &'a Pins, job: &str) -> Option<&'a HyperkubeLock> {
+    old.hyperkubes().get(job).copied().or(old.hyperkube.as_ref())
 }
 
 /// The image in `old` to compare the image of `job` with. Of those with the same name, it is the

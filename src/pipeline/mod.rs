@@ -18,6 +18,7 @@ mod context;
 pub(crate) mod finish;
 mod jobs;
 mod lock;
+mod origin;
 mod plan;
 mod previous;
 mod provenance;

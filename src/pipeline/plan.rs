@@ -24,7 +24,7 @@ use crate::options::release::{RunOptions, Update};
 pub(crate) struct Plan {
     pub(crate) build: Build,
     pub(crate) jobs: Vec<Job>,
-    /// What `--update` has changed in the existing lock.
+    /// What `--update` has changed in the existing lock, if the run only plans.
     pub(crate) changes: Option<Changes>,
     /// Whether the lock has changed and was not saved, because this is a dry run.
     pub(crate) is_unsaved: bool,
@@ -80,7 +80,10 @@ impl Plan {
             (Build { context, lock, version }, readers)
         };
         let is_new = old_build != Some(build.id());
-        let changes = old.filter(|_| is_new).map(|old| Changes::between(&old, &build.lock));
+        let mut changes = None;
+        if let Some(old) = old.filter(|_| is_new && options.only_plans()) {
+            changes = Some(Changes::since(&old, &build).await?);
+        }
 
         finish::check_markers(&build).await?;
         let is_unsaved = is_new && options.dry_run && Path::new(lock::FILE).exists();

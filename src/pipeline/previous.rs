@@ -6,36 +6,44 @@ use kbake_release::OpenStore;
 use serde::Deserialize;
 
 use super::build::{Build, build_marker};
+use super::changes::Changes;
 use super::lock::{self, BuildId, ReleaseLock};
 use super::{record, stored};
 
-/// The previous build's folder and lock. A rerun of a build finds the same one as its first run
-/// did.
-pub(super) async fn find(build: &Build) -> Result<Option<(String, ReleaseLock)>> {
-    let store = &build.context.stores[0];
-    let Some(folder) = folder(build, store).await? else { return Ok(None) };
-    let key = format!("{folder}/{}", lock::FILE);
-    let lock = store.read(&key).await?.and_then(|bytes| stored::parse(&bytes, &key, "").ok());
-    if lock.is_none() {
-        build.context.printer.warn(&format!(
-            "the release notes list no changes, as the previous build's {key} cannot be read"
-        ));
-    }
-    Ok(lock.map(|lock| (folder, lock)))
-}
-
-async fn folder(build: &Build, store: &OpenStore) -> Result<Option<String>> {
+/// The previous build's folder, and what has changed since that build.
+///
+/// A rerun takes both from its stored `release.json`. So it writes the same bytes, although
+/// `build.txt` has moved on, and the previous build and its packages may be gone.
+pub(super) async fn find(build: &Build) -> Result<Option<(String, Changes)>> {
     #[derive(Deserialize)]
     struct Record {
         previous: Option<String>,
+        changes: Option<Changes>,
     }
 
-    // On a rerun, `build.txt` may already name this build, so take the answer from its
-    // `release.json`.
+    let store = &build.context.stores[0];
     let key = format!("{}/{}", build.folder(), record::JSON);
     if let Some(bytes) = store.read(&key).await? {
-        return Ok(stored::parse::<Record>(&bytes, &key, "").ok().and_then(|it| it.previous));
+        let record = stored::parse::<Record>(&bytes, &key, "").ok();
+        return Ok(record.and_then(|record| record.previous.zip(record.changes)));
     }
+
+    let Some(folder) = folder(build, store).await? else { return Ok(None) };
+    let key = format!("{folder}/{}", lock::FILE);
+    let lock = store
+        .read(&key)
+        .await?
+        .and_then(|bytes| stored::parse::<ReleaseLock>(&bytes, &key, "").ok());
+    let Some(lock) = lock else {
+        build.context.printer.warn(&format!(
+            "the release notes list no changes, as the previous build's {key} cannot be read"
+        ));
+        return Ok(None);
+    };
+    Ok(Some((folder, Changes::since(&lock, build).await?)))
+}
+
+async fn folder(build: &Build, store: &OpenStore) -> Result<Option<String>> {
     if let Some(folder) = current(build, store, &build.version).await? {
         return Ok(Some(folder));
     }

@@ -15,6 +15,7 @@ use serde_json::Value;
 
 use super::build::Build;
 use super::lock::BuildId;
+use super::origin::Origin;
 use super::stored;
 use super::target::{ImageId, Target, TargetKind};
 
@@ -23,6 +24,8 @@ pub(super) struct Receipt {
     build: BuildId,
     pub(super) job: String,
     pub(super) outputs: Outputs,
+    #[serde(default, skip_serializing_if = "Origin::is_unknown")]
+    pub(super) origin: Origin,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -85,7 +88,8 @@ impl Receipt {
         for kind in build.context.target_kinds {
             outputs.targets.entry(kind.key.to_owned()).or_default();
         }
-        let receipt = Self { build: build.id(), job: job.to_owned(), outputs };
+        let receipt =
+            Self { build: build.id(), job: job.to_owned(), outputs, origin: Origin::of_this_run() };
         let (key, text) = (key(build, job), stored::render(&receipt)?);
         let puts = build.context.stores.iter().map(async |store| {
             // A short secret could be guessed from its digest, so the receipt is as private as its files.

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::build::{Build, build_marker};
 use super::changes::Changes;
-use super::lock::{BuildId, ReleaseLock};
+use super::lock::BuildId;
 use super::receipt::{Container, NodeImage, Published, Receipt};
 use super::target::{MachineImage, TargetKind};
 
@@ -63,13 +63,13 @@ impl<'a> Record<'a> {
     pub(super) fn new(
         build: &'a Build,
         receipts: &'a [Receipt],
-        previous: Option<(String, ReleaseLock)>,
+        previous: Option<(String, Changes)>,
     ) -> Result<Self> {
         let destinations = &build.context.config.upload.destination;
         let locations = |key: &str| destinations.iter().map(|it| it.locate(key)).collect();
         let marker = |key: String, text| Marker { locations: locations(&key), key, text };
         let named = build.markers()?.into_iter();
-        let (previous, previous_lock) = previous.unzip();
+        let (previous, changes) = previous.unzip();
         let target_kinds = build.context.target_kinds;
         let mut record = Self {
             version: &build.version,
@@ -83,7 +83,7 @@ impl<'a> Record<'a> {
             target_kinds,
             markers: named.map(|(key, version, _)| marker(key, version.to_owned())).collect(),
             previous,
-            changes: previous_lock.map(|lock| Changes::between(&lock, &build.lock)),
+            changes,
         };
         let of_builds = build.versions().map(|it| marker(build_marker(it), build.id().to_string()));
         record.markers.extend(of_builds);
@@ -119,6 +119,10 @@ impl<'a> Record<'a> {
             places.join(" and ")
         );
         if let Some(changes) = &self.changes {
+            let fixed = changes.fixed.iter();
+            let rows = fixed.map(|it| [code(&it.job), code(&it.fixes.package), it.fixes.summary()]);
+            let title = format!("CVEs fixed since {}", changes.since);
+            notes += &section(&title, ["job", "source package", "fixes"], rows);
             for (noun, list) in changes.lists() {
                 let title = format!("Changed {noun}s since {}", changes.since);
                 let rows = list.iter().map(|change| change.cells().map(|cell| code(&cell)));

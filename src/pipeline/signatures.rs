@@ -57,7 +57,7 @@ pub(super) async fn sign(
 
     if let Some(key) = &build.context.signing_key {
         sign_built_images(build, receipts, key).await?;
-        // Keep what still holds, so that a rerun or a rollback does not claim to have made the build.
+        // Keep what still holds, since KMS never gives the same signature twice.
         let public = key.public_key();
         if signature.as_ref().is_none_or(|old| public.verify_file(&record, old).is_err()) {
             signature = Some(key.sign_file(&record).await?.into());

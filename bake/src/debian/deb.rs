@@ -49,7 +49,8 @@ fn check_signature(path: &Path) -> Result<()> {
     Ok(())
 }
 
-fn control(path: &Path) -> Result<String> {
+/// The text of the control file of the package at `path`.
+pub(crate) fn control(path: &Path) -> Result<String> {
     with_member(File::open(path)?, "control.tar", |member| {
         for entry in tar::Archive::new(member).entries()? {
             let mut entry = entry?;

@@ -96,6 +96,12 @@ impl Mirrors {
         repositories.iter().map(|it| (it.archive.clone(), self.url(it).clone())).collect()
     }
 
+    /// The URL of each archive that kbake knows by name, for a caller that has no recipe.
+    pub(crate) fn known_urls(&self) -> BTreeMap<String, Url> {
+        let known = known_archives().into_iter().map(|(name, archive)| (name, archive.url));
+        known.chain(self.host.clone()).chain(self.chosen.clone()).collect()
+    }
+
     pub(crate) fn url<'a>(&'a self, repository: &'a Repository) -> &'a Url {
         // The host's mirror is not used for an archived suite, which ordinary mirrors no longer
         // carry.

@@ -1,6 +1,7 @@
 //! Compares two images by reading their disks, or by reading their locks.
 
 mod files;
+mod fixes;
 mod packages;
 mod pins;
 
@@ -15,7 +16,10 @@ use kbake_common::size::Size;
 use serde::Serialize;
 
 pub use self::files::{File, Kind};
+pub use self::fixes::Changelogs;
+use self::packages::Packages;
 use self::pins::Pins;
+use crate::changelogs::Fixes;
 use crate::debian::Version;
 use crate::formats::RawDisk;
 use crate::formats::raw::open_root;
@@ -29,6 +33,8 @@ pub struct Difference {
     pub facts: Vec<Change<String>>,
     /// The versions of the packages that dpkg has installed.
     pub packages: Vec<Change<String>>,
+    /// The CVEs that the upgrades among those fix. For two locks, [`Changelogs`] finds them.
+    pub fixed: Vec<Fixes>,
     /// The files of the root file system, if they were compared.
     pub files: Option<Vec<Change<File>>>,
 }
@@ -58,9 +64,15 @@ impl Difference {
         });
         let after = after.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let (before, after) = (before?, after?);
+        let root = open_root(after.disk.path(), images.1.disk.root.start)?;
         Ok(Self {
             facts: changes(facts(&images.0), facts(&images.1), compare_facts),
-            packages: changes(before.packages, after.packages, compare_versions),
+            packages: changes(
+                before.packages.versions(),
+                after.packages.versions(),
+                compare_versions,
+            ),
+            fixed: after.packages.fixes_since(&before.packages, &root),
             files: with_files.then(|| changes(before.files, after.files, File::differences)),
         })
     }
@@ -79,6 +91,7 @@ impl Difference {
         Self {
             facts: changes(before.facts, after.facts, compare_facts),
             packages: changes(before.packages, after.packages, compare_versions),
+            fixed: Vec::new(),
             files: None,
         }
     }
@@ -91,7 +104,8 @@ impl Difference {
 
 /// What one disk holds.
 struct Contents {
-    packages: BTreeMap<String, String>,
+    disk: RawDisk,
+    packages: Packages,
     files: BTreeMap<String, File>,
 }
 
@@ -103,14 +117,15 @@ impl Contents {
             let size = fs_err::metadata(disk)?.len();
             ensure!(size >= image.disk.size, "the disk has been cut short, to {}", Size(size));
             let root = open_root(disk, image.disk.root.start)?;
-            let packages = packages::installed(&root, image.architecture)?;
+            let packages = Packages::read(&root, image.architecture)?;
             let files = if with_files { files::list(&root)? } else { BTreeMap::new() };
-            anyhow::Ok(Self { packages, files })
+            anyhow::Ok((packages, files))
         };
-        read()
+        let (packages, files) = read()
             .with_context(|| format!("cannot read the root file system of {}", disk.display()))
             .hint("fetch it again if `sha256sum` of it does not give the digest in image.json")
-            .invalid()
+            .invalid()?;
+        Ok(Self { disk: raw, packages, files })
     }
 }
 
@@ -124,9 +139,10 @@ fn facts(image: &Image) -> BTreeMap<String, String> {
         ("size", Size(image.disk.size).to_string()),
         ("user", image.user.clone()),
     ];
+    let facts = facts.into_iter().chain(image.custom_name().map(|name| ("name", name.to_owned())));
     let preloaded = image.preloaded_images.iter();
     let preloaded = preloaded.map(|name| (format!("preload {name}"), name.clone()));
-    facts.into_iter().map(|(name, value)| (name.to_owned(), value)).chain(preloaded).collect()
+    facts.map(|(name, value)| (name.to_owned(), value)).chain(preloaded).collect()
 }
 
 fn compare_facts<T: PartialEq>(old: &T, new: &T) -> Vec<&'static str> {

@@ -1,38 +1,41 @@
-//! Lists the packages in an image, from dpkg's status file.
+//! The packages on a disk, from dpkg's status file, and the CVEs that their changelogs name.
 
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use deb822_fast::borrowed::iter_paragraphs_borrowed;
 use ext4plus::Ext4;
 use kbake_common::architecture::Architecture;
 
-const STATUS: &str = "/var/lib/dpkg/status";
+use crate::changelogs::{self, Fixes};
+use crate::software::dpkg::{self, Installed};
 
-/// The version of each package by name. A package of a foreign architecture is named `NAME:ARCHITECTURE`.
-pub(super) fn installed(root: &Ext4, native: Architecture) -> Result<BTreeMap<String, String>> {
-    // Old packages have descriptions in Latin-1.
-    let read = || parse(&String::from_utf8_lossy(&root.read(STATUS)?), native);
-    read().with_context(|| format!("cannot read {STATUS}"))
-}
+/// Each package by its name. One of a foreign architecture is named `NAME:ARCHITECTURE`.
+pub(super) struct Packages(BTreeMap<String, Installed>);
 
-fn parse(status: &str, native: Architecture) -> Result<BTreeMap<String, String>> {
-    let mut packages = BTreeMap::new();
-    for paragraph in iter_paragraphs_borrowed(status) {
-        let paragraph = paragraph?;
-        let field = |name| {
-            let value = paragraph.get_single(name).map(str::trim);
-            value.with_context(|| format!("an entry has no {name} field"))
-        };
-        // dpkg keeps an entry for a package that was removed and not purged.
-        if matches!(field("Status")?.rsplit(' ').next(), Some("config-files" | "not-installed")) {
-            continue;
-        }
-        let name = match (field("Package")?, field("Architecture")?) {
-            (name, of) if ["all", native.as_str()].contains(&of) => name.to_owned(),
-            (name, of) => format!("{name}:{of}"),
-        };
-        packages.insert(name, field("Version")?.to_owned());
+impl Packages {
+    pub(super) fn read(root: &Ext4, native: Architecture) -> Result<Self> {
+        let read = || dpkg::parse(&root.read(dpkg::STATUS)?);
+        let installed = read().with_context(|| format!("cannot read {}", dpkg::STATUS))?;
+        let named = installed.into_iter().map(|package| {
+            let Installed { name, architecture, .. } = &package;
+            let is_native = ["all", native.as_str()].contains(&architecture.as_str());
+            (if is_native { name.clone() } else { format!("{name}:{architecture}") }, package)
+        });
+        Ok(Self(named.collect()))
     }
-    Ok(packages)
+
+    pub(super) fn versions(&self) -> BTreeMap<String, String> {
+        self.0.iter().map(|(name, package)| (name.clone(), package.version.clone())).collect()
+    }
+
+    /// What these packages fix in the `old` ones. `root` is the file system that they are on.
+    pub(super) fn fixes_since(&self, old: &Self, root: &Ext4) -> Vec<Fixes> {
+        let upgrades = changelogs::upgrades(&old.versions(), &self.versions());
+        changelogs::by_source(upgrades.iter().map(|(name, old_version)| {
+            let package = &self.0[name];
+            let mut paths = changelogs::paths(&package.name).into_iter();
+            let changelog = paths.find_map(|path| root.read(format!("/{path}").as_str()).ok());
+            Fixes::read(package, old_version, changelog.as_deref())
+        }))
+    }
 }

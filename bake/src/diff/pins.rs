@@ -25,6 +25,7 @@ impl Pins {
             ("runtime".to_owned(), format!("{} {}", runtime.engine, runtime.version_text())),
             ("size".to_owned(), asked.size.to_string()),
         ]);
+        pins.facts.extend(asked.name.clone().map(|name| ("name".to_owned(), name)));
         let inputs = named_for_users(asked.inputs.clone()).into_iter();
         let debs = asked.debs.iter().map(|(name, digest)| (format!("deb {name}"), *digest));
         pins.facts.extend(inputs.chain(debs).map(|(name, digest)| (name, digest.to_string())));

@@ -10,7 +10,7 @@ use kbake_common::task::cores;
 use serde::{Deserialize, Serialize};
 
 use crate::cache::{Blob, Cache, key};
-use crate::context::{Cached, Context};
+use crate::context::Context;
 use crate::sandbox::Root;
 
 /// Each block is a gzip member of its own, so that the bytes do not depend on the number of cores.
@@ -24,12 +24,6 @@ pub(super) struct Layer {
     pub(super) compressed: Blob,
     /// The digest of the plain tar.
     pub(super) diff_id: Digest,
-}
-
-impl Cached for Layer {
-    fn blobs(&self) -> Vec<Blob> {
-        vec![self.compressed]
-    }
 }
 
 impl Layer {

@@ -13,13 +13,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use self::layer::Layer;
-use crate::cache::key;
-use crate::context::Context;
+use crate::cache::{Blob, key};
+use crate::context::{Cached, Context};
 use crate::debian::Selection;
 use crate::debian::mirrors::Mirrors;
 use crate::kubernetes::{self, ProgramSet, Release, ReleaseRequest, SourceCode, Spec};
 use crate::recipe::{PackageSet, Recipe};
 use crate::sandbox::Entry;
+use crate::software::Software;
+use crate::stages::describe::{Contents, Distro};
 use crate::stages::fetch::{PackageFetcher, Sources};
 use crate::stages::install::{EarlyFiles, Install};
 use crate::stages::node::Written;
@@ -53,8 +55,27 @@ pub struct HyperkubeLock {
     format: data::Format,
     pub(crate) kubernetes: lock::Kubernetes,
     time: Timestamp,
-    released: Option<Timestamp>,
+    pub(crate) released: Option<Timestamp>,
     pub(crate) packages: Selection,
+}
+
+/// A layer, and the software in it.
+#[derive(Serialize, Deserialize)]
+struct Packed {
+    layer: Layer,
+    software: Software,
+}
+
+impl Cached for Packed {
+    fn blobs(&self) -> Vec<Blob> {
+        vec![self.layer.compressed]
+    }
+}
+
+impl Cached for (Packed, Distro) {
+    fn blobs(&self) -> Vec<Blob> {
+        self.0.blobs()
+    }
 }
 
 impl Hyperkube {
@@ -84,7 +105,7 @@ impl Hyperkube {
         mirrors: &[String],
         given: Option<&HyperkubeLock>,
     ) -> Result<Self> {
-        let PackageSet { recipe, packages } = PackageSet::load("hyperkube.toml", architecture)?;
+        let PackageSet { recipe, packages } = package_set(architecture)?;
         let mirrors = Mirrors::new(&context.environment, mirrors, &recipe.repositories)?;
         context.sandbox().await?;
         emulator::prepare(&context, &mirrors).await?;
@@ -135,11 +156,12 @@ impl Hyperkube {
         self.recipe.architecture
     }
 
-    /// Builds the image into `layout`, without a name, and returns its manifest's descriptor.
-    pub async fn build(&self, layout: &Layout) -> Result<Descriptor> {
-        let layers =
+    /// Builds the image into `layout`, without a name, and returns its manifest's descriptor and the
+    /// text of its SBOM.
+    pub async fn build(&self, layout: &Layout) -> Result<(Descriptor, String)> {
+        let ((base, distro), programs) =
             tokio::try_join!(self.base(), self.programs()).map_err(self.context.explainer())?;
-        let layers = <[Layer; 2]>::from(layers);
+        let layers = [base.layer, programs.layer];
         let configuration = json!({
             "created": self.lock.time,
             "os": "linux",
@@ -161,12 +183,20 @@ impl Hyperkube {
                 &Manifest::new(layout.add_json(oci::CONFIG, &configuration)?, layers),
             )
         });
-        work.await
+        let image = work.await?;
+
+        let mut contents = Contents { distro, software: base.software };
+        contents.software.go_programs.extend(programs.software.go_programs);
+        contents.software.executables.extend(programs.software.executables);
+        let HyperkubeLock { time, kubernetes, packages, .. } = &self.lock;
+        let name = format!("hyperkube-{}", self.architecture());
+        let sbom = contents.container_sbom(&name, image.digest, *time, kubernetes, packages);
+        Ok((image, format!("{sbom:#}\n")))
     }
 
     /// The layer of Debian packages. It does not depend on Kubernetes, so all versions' images
     /// share it.
-    async fn base(&self) -> Result<Layer> {
+    async fn base(&self) -> Result<(Packed, Distro)> {
         let Self { context, recipe, sources, lock: HyperkubeLock { packages, time, .. }, .. } =
             self;
         let install = Install {
@@ -192,24 +222,31 @@ impl Hyperkube {
             root.script("cni.sh", recipe.runtime.cni_folder.as_deref().as_slice()).await?;
             seal::run(&root, &Written::default(), &*context.progress).await?;
             root.clamp_times(*time).await?;
-            Layer::of(context, &root, key, true).await
+            let layer = Layer::of(context, &root, key, true).await?;
+            Ok((Packed { layer, software: root.software().await? }, Distro::read(&root).await?))
         };
         context.remember(key, build).await
     }
 
     /// The layer of Kubernetes' programs. It does not depend on the packages or their date, so it
     /// stays the same when they are updated.
-    async fn programs(&self) -> Result<Layer> {
+    async fn programs(&self) -> Result<Packed> {
         let (context, key) = (&self.context, key("hyperkube programs", &self.files));
         let build = async {
             let _task = context.progress.task("Packing Kubernetes", None);
             let root = context.sandbox().await?.root("programs", CAPACITY).await?;
             root.place(self.files.clone()).await?;
             root.clamp_times(Timestamp::UNIX_EPOCH).await?;
-            Layer::of(context, &root, key, false).await
+            let layer = Layer::of(context, &root, key, false).await?;
+            Ok(Packed { layer, software: root.software().await? })
         };
         context.remember(key, build).await
     }
+}
+
+/// The packages of the base, and the recipe that they come from.
+pub(crate) fn package_set(architecture: Architecture) -> Result<PackageSet> {
+    PackageSet::load("hyperkube.toml", architecture)
 }
 
 /// `/hyperkube`, and each component under its own name and its old one.

@@ -14,7 +14,7 @@ use crate::formats::raw;
 use crate::image_archive::Archive;
 use crate::lock::Lock;
 use crate::sandbox::Root;
-use crate::stages::describe::{self, Licences};
+use crate::stages::describe::{self, Contents, Distro};
 use crate::stages::disk::{self, BootLoader, Disk, Ids};
 use crate::stages::drivers::ModuleKey;
 use crate::stages::fetch::PackageFetcher;
@@ -105,8 +105,7 @@ impl Plan {
         );
         let ((), images, tools) = self.or_shell(&root, installed).await?;
         install.remember(context, recipe)?;
-        // Read the licences before the user's scripts run, as those may delete the copyright files.
-        let licences = Licences::read(&root).await?;
+        let distro = Distro::read(&root).await?;
 
         // Node.
         let mut secrets = node.secrets();
@@ -121,6 +120,7 @@ impl Plan {
 
         // Seal.
         let task = progress.task("Sealing the image", None);
+        root.place(vec![describe::release_file(lock)]).await?;
         let boot_loader = &BootLoader::install(&root, &ids, recipe).await?;
         seal::run(&root, &written, progress).await?;
         root.check_no_secret().await?;
@@ -136,13 +136,15 @@ impl Plan {
 
         // Describe. The check and the hashing run while the host is still flushing the disk file.
         let task = progress.task("Checking and hashing the disk", None);
-        let (used, digests, own_files) = tokio::join!(
+        let (used, digests, own_files, software) = tokio::join!(
             disk.check(&layout),
             describe::hash_disk(&path),
-            root.public_digests(written.all)
+            root.public_digests(written.all),
+            root.software()
         );
         // Report e2fsck's error first, because a damaged file system would explain any other.
         let (used, digests, own_files) = (used?, digests?, own_files?);
+        let contents = Contents { distro, software: software? };
         drop(task);
         let disk = image::Disk {
             file: raw::FILE.into(),
@@ -154,7 +156,7 @@ impl Plan {
         };
         let mut image = self.describe(lock, boot_loader.kernel.clone(), disk);
         image.formats = describe::convert(&output.draft(), &image, &self.formats, progress).await?;
-        describe::write(&output.draft(), &image, lock, &licences, &own_files)?;
+        describe::write(&output.draft(), &image, lock, &contents, &own_files)?;
         let mut users_files = written.by_user_overlays.union(&written.by_user_scripts);
         Ok(users_files.any(|path| own_files.get(path).is_some_and(Option::is_none)))
     }
@@ -179,6 +181,8 @@ impl Plan {
         Image {
             format: Image::FORMAT,
             kbake: lock.kbake.clone(),
+            name: Some(lock.name().to_owned()),
+            lock_id: Some(lock.seed()),
             created: lock.time(),
             distro: recipe.name.clone(),
             architecture: recipe.architecture,

@@ -27,6 +27,7 @@ use crate::stages::node::{Customization, Extras};
 use crate::stages::preload::PreloadSource;
 
 pub(super) struct Inputs {
+    name: Option<String>,
     pub(super) recipe: Recipe,
     pub(super) mirrors: Mirrors,
     pub(super) kubernetes: Spec,
@@ -64,6 +65,7 @@ impl Inputs {
         let certificate = request.module_certificate.as_deref();
         let module_key = request.module_key.as_deref().map(|key| ModuleKey::read(key, certificate));
         Ok(Self {
+            name: request.name.clone(),
             mirrors: Mirrors::new(&context.environment, &request.mirrors, &recipe.repositories)?,
             kubernetes: which_kubernetes(request, &recipe)?,
             size: disk::check_size(request.size)?,
@@ -112,6 +114,7 @@ impl Inputs {
         inputs.insert(digests::RECIPE.into(), digests::of_recipe(&self.recipe));
         let debs = self.debs.iter().map(|deb| (deb.pinned.name.clone(), deb.pinned.blob.digest));
         Ok(Requested {
+            name: self.name.clone(),
             distro: self.recipe.name.clone(),
             architecture: self.recipe.architecture,
             features: self.recipe.features,

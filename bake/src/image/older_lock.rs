@@ -18,6 +18,8 @@ pub(super) fn adopt_unedited(
     lock: &Lock,
     requested: &mut Requested,
 ) -> Result<()> {
+    // A lock of kbake 0.2.0 has no name, even if the image had one in its release.
+    requested.name.take_if(|_| lock.asked.name.is_none());
     let is_built_in = Recipe::is_built_in(&request.distro);
     let released = Released::find(&lock.kbake);
     let old_recipe = Recipe::load(&request.distro, Variant { released, ..request.variant() }).ok();

@@ -11,6 +11,7 @@ use super::Request;
 use super::inputs::Inputs;
 use super::output::Output;
 use super::planner::{Planner, check_machine};
+use crate::changelogs::{Fixes, read_from_packages, upgrades_between};
 use crate::context::Context;
 use crate::ext4::Usage;
 use crate::formats::Format;
@@ -67,6 +68,8 @@ pub struct Summary {
     pub preload: Vec<String>,
     /// How the packages differ from those of the request's lock.
     pub changes: Vec<Change>,
+    /// The CVEs that those changes fix.
+    pub fixed: Vec<Fixes>,
 }
 
 impl Plan {
@@ -139,7 +142,7 @@ impl Plan {
     }
 
     /// The version of Kubernetes, with its `v`.
-    pub(crate) fn kubernetes(&self) -> String {
+    pub fn kubernetes(&self) -> String {
         self.draft.kubernetes()
     }
 
@@ -167,11 +170,14 @@ impl Plan {
         Ok(Lock { images: given.images.clone(), pulled, ..self.draft.clone() })
     }
 
-    /// What would be baked.
-    pub fn summary(&self) -> Summary {
+    /// What would be baked. It downloads the upgraded packages, to read their changelogs.
+    pub async fn summary(&self) -> Summary {
         let Resolved { runtime, packages, .. } = &self.draft.resolved;
         let changes =
             self.given.iter().flat_map(|it| lock::changes(&it.resolved.packages, packages));
+        let upgrades =
+            self.given.iter().flat_map(|it| upgrades_between(&it.resolved.packages, packages));
+        let fetcher = PackageFetcher::new(&self.context, &self.sources);
         Summary {
             output: self.folder.clone(),
             distro: self.recipe.name.clone(),
@@ -184,6 +190,7 @@ impl Plan {
                 .collect(),
             preload: self.preload.names(),
             changes: changes.collect(),
+            fixed: read_from_packages(&fetcher, upgrades.collect()).await,
         }
     }
 }
@@ -195,6 +202,6 @@ fn lock_named_output(request: &Request, formats: &[Format]) -> Result<Option<Out
 }
 
 fn default_folder(lock: &Lock) -> PathBuf {
-    let (distro, architecture) = (&lock.asked.distro, lock.asked.architecture);
-    Path::new("out").join(format!("{distro}-{}-{architecture}", lock.kubernetes()))
+    let (name, architecture) = (lock.name(), lock.asked.architecture);
+    Path::new("out").join(format!("{name}-{}-{architecture}", lock.kubernetes()))
 }

@@ -21,6 +21,8 @@ use crate::stages::node::OwnValues;
 /// The inputs of one image.
 #[derive(Debug, Clone)]
 pub struct Request {
+    /// The image's name. The default is the distro's.
+    pub name: Option<String>,
     /// A built-in recipe's name, or a recipe file.
     pub distro: String,
     /// The default is the recipe's architecture.
@@ -32,7 +34,7 @@ pub struct Request {
     pub kubernetes: Option<String>,
     /// Where Kubernetes' source comes from.
     pub source: SourceCode,
-    /// The output folder. The default is `out/DISTRO-VERSION-ARCH`.
+    /// The output folder. The default is `out/NAME-VERSION-ARCH`.
     pub output: Option<PathBuf>,
     /// Extra packages, each as `NAME` or `NAME=VERSION`.
     pub packages: Vec<String>,
@@ -88,6 +90,7 @@ pub struct Request {
 impl Default for Request {
     fn default() -> Self {
         Self {
+            name: None,
             distro: "trixie".into(),
             architecture: None,
             features: Features::default(),
@@ -156,6 +159,7 @@ impl Lock {
         let Requested { distro, architecture, features, size, containerd, extra_packages, .. } =
             self.asked.clone();
         Request {
+            name: self.asked.name.clone(),
             size,
             distro,
             architecture: Some(architecture),

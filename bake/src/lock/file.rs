@@ -45,6 +45,8 @@ pub struct Lock {
 /// The settings and file digests of a request, which are known before anything is downloaded.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Requested {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) name: Option<String>,
     pub(crate) distro: String,
     pub(crate) architecture: Architecture,
     #[serde(flatten)]
@@ -136,12 +138,17 @@ impl Lock {
         digests::of(self)
     }
 
-    /// The digest from which the disk's UUIDs are derived. It leaves out `released`, so that a
+    /// The lock's id, from which the disk's UUIDs are derived. It leaves out `released`, so that a
     /// newer `Release` file with the same packages gives the same disk.
     pub(crate) fn seed(&self) -> Digest {
         let mut image = self.clone();
         image.resolved.released = None;
         image.digest()
+    }
+
+    /// The image's name, which is its distro's unless the user gave it one.
+    pub(crate) fn name(&self) -> &str {
+        self.asked.name.as_ref().unwrap_or(&self.asked.distro)
     }
 
     /// The version of Kubernetes, with its `v`.

@@ -131,6 +131,7 @@ impl Lock {
             Some(locked.features.providers),
             Some(asked.features.providers),
         );
+        differences.value(&"the name", locked.name.as_ref(), asked.name.as_ref());
         differences.value(&SIZE, Some(locked.size), Some(asked.size));
         differences.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
         differences.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);

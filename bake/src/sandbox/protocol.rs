@@ -48,6 +48,7 @@ pub(super) enum Call {
     CheckNoSecret,
     Read { path: PathBuf },
     Stamps,
+    Software,
     PublicDigests { files: BTreeSet<String> },
     Clamp { time: i64 },
     Measure { folder: PathBuf },

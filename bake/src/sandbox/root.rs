@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use super::protocol::{BindMount, Call, PublicDigests, Secret, Stamps};
 use super::{Entry, Sandbox};
 use crate::cache::Blob;
+use crate::software::Software;
 use crate::{ext4, host};
 
 /// A root file system with its own `/dev`, `/proc`, `/run` and `/tmp`, none of which is part of it.
@@ -148,6 +149,11 @@ impl Root {
     /// Hashes those of `files` that still exist, unless they are private.
     pub(crate) async fn public_digests(&self, files: BTreeSet<String>) -> Result<PublicDigests> {
         self.call(Call::PublicDigests { files }).await
+    }
+
+    /// Lists the packages, programs and modules that the tree holds now.
+    pub(crate) async fn software(&self) -> Result<Software> {
+        self.call(Call::Software).await
     }
 
     /// Moves every time that is later than `time` back to it.

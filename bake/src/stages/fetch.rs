@@ -68,8 +68,13 @@ impl<'a> PackageFetcher<'a> {
         try_join_all(packages.iter().map(deliver)).await
     }
 
+    /// Whether the URL of the archive that has `package` is known.
+    pub(crate) fn has_archive_of(&self, package: &Pinned) -> bool {
+        package.archive.as_ref().is_some_and(|name| self.sources.archives.contains_key(name))
+    }
+
     /// Brings `package` into the cache.
-    pub(super) async fn fetch(&self, package: &Pinned, task: Option<&dyn Task>) -> Result<()> {
+    pub(crate) async fn fetch(&self, package: &Pinned, task: Option<&dyn Task>) -> Result<()> {
         let Some(archive) = &package.archive else {
             task.inspect(|task| task.advance(package.blob.size));
             return Ok(());

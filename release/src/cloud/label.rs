@@ -21,6 +21,8 @@ pub(crate) const VARIANT: &str = "kbake:variant";
 pub(crate) const TESTED: &str = "kbake-tested";
 /// `pending`, `failed` or `passed`, on an image for which a trial has been requested.
 const TRIAL_STATE: &str = "kbake-trial-state";
+/// The name in `image.json`.
+const IMAGE: &str = "kbake:image";
 const FORMAT: &str = "kbake:format";
 const THIS_FORMAT: &str = "1";
 const KUBERNETES: &str = "kbake:kubernetes";
@@ -103,7 +105,7 @@ impl TrialState {
 pub(crate) fn tags(image: &Image, name: &str, release_name: Option<&str>) -> Tags {
     let features = image.features;
     let variant = [
-        release_name,
+        release_name.or(image.custom_name()),
         Some(if features.hardened { "hardened" } else { "plain" }),
         features.secure_boot.then_some("secure-boot"),
     ];
@@ -122,6 +124,7 @@ pub(crate) fn tags(image: &Image, name: &str, release_name: Option<&str>) -> Tag
         (GIBIBYTES, &image.disk.size.div_ceil(GIB).to_string()),
         (VARIANT, &variant.join(" ")),
     ]);
+    tags.extend(image.name.clone().map(|name| (IMAGE.to_owned(), name)));
     if features.secure_boot {
         tags.extend(owned([(SECURE_BOOT, "true")]));
     }
@@ -142,12 +145,19 @@ pub(crate) fn has_secure_boot(tags: &Tags) -> bool {
     tags.contains_key(SECURE_BOOT)
 }
 
-/// `kbake-KUBERNETES-DISTRO-ARCH-DATE-DIGEST`, cut to `longest`. `legal` replaces characters that the cloud refuses.
+/// `kbake-KUBERNETES-DISTRO-ARCH[-NAME]-DATE-DIGEST`, cut to `longest`. `legal` replaces characters that the cloud refuses.
+///
+/// The image's own name comes after the architecture, so that a filter for the start of the name finds named images too.
 pub(crate) fn default_name(image: &Image, longest: usize, legal: impl Fn(char) -> char) -> String {
     let Image { kubernetes, distro, architecture, created, disk, .. } = image;
-    let end = format!("-{architecture}-{}-{}", created.strftime("%Y%m%d"), &disk.digest.hex()[..8]);
-    let start = format!("kbake-{}-{distro}", kubernetes.version);
-    start.chars().map(legal).take(longest - end.len()).chain(end.chars()).collect()
+    let cut = |text: String, room: usize| String::from_iter(text.chars().map(&legal).take(room));
+    let architecture = format!("-{architecture}");
+    let end = format!("-{}-{}", created.strftime("%Y%m%d"), &disk.digest.hex()[..8]);
+    let room = longest - architecture.len() - end.len();
+    let start = cut(format!("kbake-{}-{distro}", kubernetes.version), room);
+    let name = image.custom_name().map(|name| format!("-{name}")).unwrap_or_default();
+    let name = cut(name, room - start.chars().count());
+    [start, architecture, name, end].concat()
 }
 
 /// The name that an image has until it passes its trial. It has no part of `name`, so no wildcard for that matches it.

@@ -17,7 +17,7 @@ const EMPTY: &str = "application/vnd.oci.empty.v1+json";
 
 impl Registries {
     /// Pushes `content` as an OCI referrer of `image`. The image's other referrers are kept.
-    pub(crate) async fn attach(
+    pub async fn attach(
         &self,
         image: &Reference,
         media_type: &str,

@@ -41,7 +41,7 @@ pub(super) fn read_private(path: &Path) -> Result<SecretKey> {
 
 pub(super) fn read_public(path: &Path) -> Result<VerifyingKey> {
     let block = read_key_block(path)?;
-    if block.tag() != "PUBLIC KEY" {
+    if block.tag().contains("PRIVATE") {
         fail!("it is a private key"; "name the public one, such as cosign.pub");
     }
     VerifyingKey::from_public_key_der(block.contents()).ok().context(NOT_P256)

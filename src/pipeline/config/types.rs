@@ -95,6 +95,7 @@ impl ImageKeys {
     pub(crate) fn request(self) -> Request {
         let mut request = self.contents.added_to(Request::default());
         request.distro = self.distro;
+        request.name = self.name.map(|name| name.text);
         request
     }
 }

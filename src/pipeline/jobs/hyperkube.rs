@@ -1,4 +1,4 @@
-//! The hyperkube image: builds it, and pushes it or uploads its archive.
+//! The hyperkube image: builds it, pushes it or uploads its archive, and uploads its SBOM.
 
 use anyhow::{Context as _, Result};
 use kbake_bake::{Hyperkube, HyperkubeLock};
@@ -17,6 +17,8 @@ use crate::pipeline::config::HyperkubeKeys;
 use crate::pipeline::context::Context;
 use crate::pipeline::receipt::{Container, Outputs};
 
+const DEFAULT_ARCHIVE: &str = "hyperkube.tar";
+
 pub(super) struct HyperkubeJob {
     pub(super) keys: HyperkubeKeys,
     pub(super) version: String,
@@ -26,7 +28,7 @@ pub(super) struct HyperkubeJob {
 impl HyperkubeJob {
     fn archive(&self) -> Option<&str> {
         let named = self.keys.output.as_ref().map(|name| &*name.text);
-        named.or(self.keys.push.is_empty().then_some("hyperkube.tar"))
+        named.or(self.keys.push.is_empty().then_some(DEFAULT_ARCHIVE))
     }
 
     pub(super) fn describe(&self) -> String {
@@ -87,22 +89,31 @@ impl HyperkubeJob {
                 self.plan(architecture, Some(lock.context("the lock lacks it")?), context).await?,
             );
         }
-        let images = hyperkube::build(&plans, &layout).await?;
+        let (images, sboms) = hyperkube::build(&plans, &layout).await?;
         drop((turn, plans));
 
         // The build is pushed under a tag of its own. The `finish` job moves the version's tag to it.
         let own = self.names(&format!("{}-{}", self.version, build.id()))?;
         let pointers = self.names(&self.version)?;
-        let mut outputs = Outputs::default();
-        if let Some(name) = self.archive() {
-            let path = folder.path().join(name);
+        let archive = folder.path().join(self.archive().unwrap_or(DEFAULT_ARCHIVE));
+        let mut files =
+            sboms.iter().map(|it| it.save_beside(&archive)).collect::<Result<Vec<_>>>()?;
+        if self.archive().is_some() {
             let unpushed = names(None, &self.version, &self.architectures())?;
-            save(&layout, &images, if pointers.is_empty() { &unpushed } else { &pointers }, &path)?;
-            let folder = format!("{}/{}/hyperkube", self.version, build.id());
-            outputs.files = context.send(&[path], &folder, context.force, &|_, _| Ok(())).await?;
+            save(
+                &layout,
+                &images,
+                if pointers.is_empty() { &unpushed } else { &pointers },
+                &archive,
+            )?;
+            files.push(archive);
         }
+        let destination = format!("{}/{}/hyperkube", self.version, build.id());
+        let files = context.send(&files, &destination, context.force, &|_, _| Ok(())).await?;
         if !own.is_empty() {
             hyperkube::push(&context.registries, &layout, &images, &own).await?;
+            hyperkube::attach_sboms(&context.registries, &sboms, &images, &own, &context.printer)
+                .await;
         }
         let container = |((name, pointer), image): (_, &Descriptor)| Container {
             name,
@@ -110,9 +121,9 @@ impl HyperkubeJob {
             source: None,
             pointer: Some(pointer),
         };
-        outputs.containers =
+        let containers =
             own.into_iter().zip(pointers).zip(images.iter().cycle()).map(container).collect();
-        Ok(outputs)
+        Ok(Outputs { files, containers, ..Outputs::default() })
     }
 }
 

@@ -4,6 +4,7 @@ mod bakes;
 mod checks;
 mod faults;
 mod instance_types;
+mod names;
 mod pointer;
 mod prune;
 mod publish;

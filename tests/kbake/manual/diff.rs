@@ -164,6 +164,18 @@ fn an_image_that_cannot_be_read_is_not_taken_for_a_difference() {
 }
 
 #[test]
+fn the_second_disks_changelogs_name_the_fixes_and_a_downgrade_has_none() {
+    let folder = folder();
+    let script = r"mkdir -p usr/share/doc/other; ln -s other usr/share/doc/a
+        printf 'a (%s) x; urgency=low\n * CVE-2025-000%s\n' 2 2 1 1 | gzip >usr/share/doc/a/changelog.gz";
+    image(&folder.path().join("old"), "v1.32.3", &["a 1 all installed"], script, "");
+    image(&folder.path().join("new"), "v1.32.3", &["a 2 all installed"], script, "");
+    let shown = diff(&folder, "old new --no-files").exits(1).0;
+    assert!(shown.ends_with("\nSOURCE  FIXES\na       CVE-2025-0002\n"), "{shown}");
+    assert_eq!(result(&mut diff(&folder, "new old"), 1)["fixed"], json!([]));
+}
+
+#[test]
 fn a_link_whose_target_is_longer_than_a_file_name_is_compared() {
     let folder = folder();
     let [a, b] = ["a", "b"].map(|name| {

@@ -4,6 +4,7 @@ mod bakes;
 pub(crate) mod builds;
 mod changes;
 mod file;
+mod fixes;
 mod local;
 mod plans;
 mod released;

@@ -16,7 +16,7 @@ const RECORD: &str = "release.json";
 const SIGNATURE: &str = "release.json.sigstore.json";
 const PROVENANCE: &str = "provenance.sigstore.json";
 const PASSWORD: (&str, &str) = ("COSIGN_PASSWORD", "p\u{e4}ss word");
-const NEW_KEY: &str = "openssl ecparam -genkey -name prime256v1 -out key.pem
+pub(super) const NEW_KEY: &str = "openssl ecparam -genkey -name prime256v1 -out key.pem
                        openssl pkey -in key.pem -pubout -out cosign.pub";
 
 fn project(top: &str) -> Project {
@@ -126,9 +126,16 @@ mod servers {
             ("GITHUB_WORKFLOW_REF", "team/nodes/release.yml@main"),
             ("GITHUB_RUN_ID", "7"),
             ("GITHUB_RUN_ATTEMPT", "2"),
-            ("GITHUB_JOB", "finish"),
+            ("GITHUB_JOB", "build"),
         ];
         project.release(&[]).envs([PASSWORD]).envs(job).succeeds();
+        // Signing it again from a later commit, outside of CI, names the same origin.
+        fs_err::remove_file(project.path(&project.stored(PROVENANCE))).unwrap();
+        shell(
+            &project.path(""),
+            "git -c user.name=a -c user.email=a@example.org commit --allow-empty -qm b",
+        );
+        project.release(&[]).envs([PASSWORD]).succeeds();
         assert!(project.has_valid_signature());
         assert!(project.has_provenance_for(RECORD) && project.has_provenance_for("files/tool"));
 
@@ -140,14 +147,14 @@ mod servers {
                 "name": "source",
                 "uri": "git+https://git.example/team/nodes",
                 "digest": { "gitCommit": commit.trim() },
-                "annotations": { "uncommittedChanges": false },
+                "annotations": { "trackedFilesModified": false },
             },
         ]);
         assert_eq!(predicate["buildDefinition"]["resolvedDependencies"], sources);
         let run = "https://git.example/team/nodes/actions/runs/7/attempts/2";
         assert_eq!(predicate["runDetails"]["metadata"]["invocationId"], run);
 
-        // A rerun outside of CI keeps the provenance of the job that made the build.
+        // A rerun writes nothing.
         let before = tree(&project.path("store"));
         project.release(&[]).envs([PASSWORD]).succeeds();
         assert_eq!(tree(&project.path("store")), before);

@@ -24,6 +24,7 @@ use self::reply::answer;
 use self::tree::Tree;
 use super::descriptors;
 use super::protocol::{self, Call, Request};
+use crate::software::Software;
 use crate::unpack::deb;
 use crate::{ext4, host};
 
@@ -155,6 +156,7 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
             Ok(hex::encode(bytes).into())
         }
         Call::Stamps => Ok(to_value(survey::stamps(path)?)?),
+        Call::Software => Ok(to_value(Software::find(path, &survey::walk(path)?)?)?),
         Call::PublicDigests { files } => Ok(to_value(survey::public_digests(path, &files)?)?),
         Call::Clamp { time } => done(survey::clamp_times(path, time)),
         Call::Measure { folder } => Ok(to_value(ext4::measure(&inside(&folder)?)?)?),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
 use crate::data;
 use crate::sandbox::Root;
@@ -11,15 +12,15 @@ use crate::sandbox::Root;
 const OWN_NAME: &str = "LicenseRef-";
 
 /// An SPDX expression for each package that declares its licences.
-#[derive(Default)]
-pub(crate) struct Licences {
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Licences {
     by_package: BTreeMap<String, String>,
     /// The names that are not on SPDX's list, each with Debian's words for it.
     pub(super) unlisted: BTreeMap<String, String>,
 }
 
 impl Licences {
-    pub(crate) async fn read(root: &Root) -> Result<Self> {
+    pub(super) async fn read(root: &Root) -> Result<Self> {
         Ok(Self::parse(&root.output(&["sh", "-c", data::text("scripts/licences.sh")]).await?))
     }
 

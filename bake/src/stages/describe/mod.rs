@@ -1,7 +1,11 @@
 //! The describe stage: writes the other formats, `image.json`, the lock, the SBOM and `SHA256SUMS`.
 
+mod distro;
 mod licences;
+mod programs;
+mod release_file;
 mod sbom;
+mod spdx;
 
 use std::path::Path;
 
@@ -12,7 +16,9 @@ use kbake_common::progress::Progress;
 use kbake_common::sparse;
 use kbake_common::task::blocking;
 
-pub(crate) use self::licences::Licences;
+pub(crate) use self::distro::Distro;
+pub(crate) use self::release_file::release_file;
+pub(crate) use self::sbom::Contents;
 use crate::formats::{DiskReader, Format};
 use crate::lock::Lock;
 use crate::sandbox::PublicDigests;
@@ -58,10 +64,10 @@ pub(crate) fn write(
     folder: &Path,
     image: &Image,
     lock: &Lock,
-    licences: &Licences,
+    contents: &Contents,
     own_files: &PublicDigests,
 ) -> Result<()> {
-    let sbom = sbom::document(lock, image.disk.digest, licences, own_files);
+    let sbom = contents.node_sbom(image, lock, own_files)?;
     let documents = [
         (Image::FILE, serde_json::to_string_pretty(image)?),
         (Lock::FILE, serde_json::to_string_pretty(lock)?),

@@ -1,195 +1,110 @@
-//! `sbom.spdx.json`: what is in an image, in SPDX 2.3.
+//! The software bill of materials (SBOM) of a node image, and of a hyperkube image.
 
+use anyhow::Result;
+use jiff::Timestamp;
 use kbake_common::digest::Digest;
+use kbake_common::fail;
+use kbake_common::image::Image;
 use kbake_common::reference::Reference;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::Licences;
-use crate::debian::Pinned;
+use super::distro::Distro;
+use super::programs::{self, Program};
+use super::spdx::{Document, IMAGE, Package, encode};
+use crate::debian::Selection;
 use crate::formats::raw;
 use crate::image_archive::{Archive, Named};
-use crate::lock::Lock;
+use crate::lock::{Kubernetes, Lock};
 use crate::sandbox::PublicDigests;
+use crate::software::{Software, dpkg};
 
-const UNKNOWN: &str = "NOASSERTION";
-const IMAGE: &str = "SPDXRef-Image";
-/// The licence of Kubernetes, containerd, runc, the CNI plugins and crictl.
-const APACHE: &str = "Apache-2.0";
-
-struct Component<'a> {
-    name: String,
-    version: String,
-    purpose: &'static str,
-    purl: String,
-    digest: Digest,
-    licence: Option<&'a str>,
+/// What has been read from an image's tree.
+pub(crate) struct Contents {
+    pub(crate) distro: Distro,
+    pub(crate) software: Software,
 }
 
-/// Builds the SBOM. `own_files` are the files that overlays and scripts wrote.
-pub(super) fn document(
-    lock: &Lock,
-    disk: Digest,
-    licences: &Licences,
-    own_files: &PublicDigests,
-) -> Value {
-    let packages = lock.resolved.packages.packages().map(|it| package(lock, it, licences));
-    let images = lock.images.iter().flat_map(|archive| {
-        archive.images.iter().filter_map(move |image| container(archive, image))
-    });
-    let components: Vec<_> = packages.chain(programs(lock)).chain(images).collect();
-    let ids: Vec<_> = (1..=components.len() + own_files.len())
-        .map(|number| format!("SPDXRef-{number}"))
-        .collect();
+impl Contents {
+    /// The SBOM of a node. `own_files` are the files that overlays and scripts wrote.
+    pub(super) fn node_sbom(
+        &self,
+        image: &Image,
+        lock: &Lock,
+        own_files: &PublicDigests,
+    ) -> Result<Value> {
+        if self.software.packages.is_empty() {
+            fail!("an overlay or a script has removed {}", dpkg::STATUS;
+                "keep that file: without it, every scanner would pass the image as clean");
+        }
+        let subject = Package {
+            name: format!("{}-{}-{}", lock.name(), lock.kubernetes(), image.architecture),
+            purpose: "OPERATING_SYSTEM",
+            file_name: Some(raw::FILE),
+            source_info: Some(format!("baked from the lock with the id {}", lock.seed())),
+            ..Package::default()
+        };
+        let mut known = Program::of_kubernetes(&lock.kubernetes);
+        known.extend(Program::of_runtime(lock));
+        let mut sbom = Document::new(subject, image.disk.digest);
+        self.add_to(&mut sbom, &lock.resolved.packages, &known);
 
-    let (distro, kubernetes) = (&lock.asked.distro, lock.kubernetes());
-    let name = format!("{distro}-{kubernetes}-{}", lock.asked.architecture);
-    let image = json!({
-        "SPDXID": IMAGE,
-        "name": name,
-        "packageFileName": raw::FILE,
-        "primaryPackagePurpose": "OPERATING_SYSTEM",
-        "checksums": [checksum(disk)],
-        "downloadLocation": UNKNOWN,
-        "filesAnalyzed": false,
-    });
-    let relate = |from: &str, how: &str, to: &str| json!({ "spdxElementId": from, "relationshipType": how, "relatedSpdxElement": to });
-    let mut relationships = vec![relate("SPDXRef-DOCUMENT", "DESCRIBES", IMAGE)];
-    relationships.extend(ids.iter().map(|id| relate(IMAGE, "CONTAINS", id)));
-    let unlisted = licences.unlisted.iter().map(|(id, words)| {
-        let text = format!("See \"{words}\" in the package's /usr/share/doc/*/copyright.");
-        json!({ "licenseId": id, "name": words, "extractedText": text })
-    });
-    let described = components.iter().zip(&ids).map(|(component, id)| component.describe(id));
-    let files = own_files.iter().zip(&ids[components.len()..]);
-    let files = files.map(|((path, digest), id)| own_file(id, path, *digest));
-    json!({
-        "spdxVersion": "SPDX-2.3",
-        "dataLicense": "CC0-1.0",
-        "SPDXID": "SPDXRef-DOCUMENT",
-        "name": name,
-        "documentNamespace": format!("https://spdx.org/spdxdocs/kbake-{}", disk.hex()),
-        "creationInfo": {
-            "created": lock.time().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
-            "creators": [format!("Tool: kbake-{}", lock.kbake)],
-        },
-        "packages": std::iter::once(image).chain(described).chain(files).collect::<Vec<_>>(),
-        "relationships": relationships,
-        "hasExtractedLicensingInfos": unlisted.collect::<Vec<_>>(),
-    })
-}
+        let mut others = vec![programs::kernel(&image.kernel)];
+        others.extend(programs::kubernetes_source(&lock.kubernetes));
+        for archive in &lock.images {
+            others.extend(archive.images.iter().filter_map(|image| container(archive, image)));
+        }
+        others.extend(own_files.iter().map(|(path, digest)| own_file(path, *digest)));
+        for package in others {
+            sbom.add_to(IMAGE, package);
+        }
+        Ok(sbom.render(lock.time(), &self.distro.licences.unlisted))
+    }
 
-impl Component<'_> {
-    fn describe(&self, id: &str) -> Value {
-        json!({
-            "SPDXID": id,
-            "name": self.name,
-            "versionInfo": self.version,
-            "primaryPackagePurpose": self.purpose,
-            "checksums": [checksum(self.digest)],
-            "licenseDeclared": self.licence.unwrap_or(UNKNOWN),
-            "externalRefs": [{
-                "referenceCategory": "PACKAGE-MANAGER",
-                "referenceType": "purl",
-                "referenceLocator": self.purl,
-            }],
-            // No URL is given, so that the SBOM is the same whichever mirror was used.
-            "downloadLocation": UNKNOWN,
-            "filesAnalyzed": false,
-        })
+    /// The SBOM of the container image `name`, whose manifest has `digest`.
+    pub(crate) fn container_sbom(
+        &self,
+        name: &str,
+        digest: Digest,
+        created: Timestamp,
+        kubernetes: &Kubernetes,
+        locked: &Selection,
+    ) -> Value {
+        let subject = Package::new(name, &kubernetes.version.to_string(), "CONTAINER");
+        let mut sbom = Document::new(subject, digest);
+        self.add_to(&mut sbom, locked, &Program::of_kubernetes(kubernetes));
+        sbom.render(created, &self.distro.licences.unlisted)
+    }
+
+    fn add_to(&self, sbom: &mut Document, locked: &Selection, known: &[Program]) {
+        self.distro.add_to(sbom, &self.software.packages, locked);
+        // These belong to the image: trivy takes everything below the distro for a Debian package.
+        let found = programs::found_in(&self.software, known);
+        let present = known.iter().filter(|program| program.is_in(&self.software));
+        for package in present.map(Program::entry).chain(found) {
+            sbom.add_to(IMAGE, package);
+        }
     }
 }
 
 /// Lists a file as an SPDX package, because an entry under `files` would need a SHA-1.
 ///
 /// A private file has no `digest`, as anyone could test guesses at its content against that.
-fn own_file(id: &str, path: &str, digest: Option<Digest>) -> Value {
-    let mut entry = json!({
-        "SPDXID": id,
-        "name": path,
-        "primaryPackagePurpose": "FILE",
-        "sourceInfo": "written by an overlay or a script",
-        "downloadLocation": UNKNOWN,
-        "filesAnalyzed": false,
-    });
-    if let Some(digest) = digest {
-        entry["checksums"] = json!([checksum(digest)]);
-    }
-    entry
+fn own_file(path: &str, digest: Option<Digest>) -> Package {
+    let source_info = Some("written by an overlay or a script".to_owned());
+    Package { name: path.to_owned(), purpose: "FILE", digest, source_info, ..Package::default() }
 }
 
-fn package<'a>(lock: &Lock, package: &Pinned, licences: &'a Licences) -> Component<'a> {
-    let Pinned { name, version, architecture, archive, blob, .. } = package;
-    let vendor = archive.as_deref().and_then(|it| it.split('-').next()).unwrap_or("local");
-    let [vendor, encoded_name, encoded_version, distro] =
-        [vendor, name, &version.to_string(), &lock.asked.distro].map(encode);
-    Component {
-        name: name.clone(),
-        version: version.to_string(),
-        purpose: "INSTALL",
-        purl: format!(
-            "pkg:deb/{vendor}/{encoded_name}@{encoded_version}?arch={architecture}&distro={distro}"
-        ),
-        digest: blob.digest,
-        licence: licences.of(name),
-    }
-}
-
-/// Kubernetes' programs and source, and those of the runtime that no package supplies.
-fn programs(lock: &Lock) -> Vec<Component<'static>> {
-    let component = |name: &str, version: &str, purpose, purl, digest| Component {
-        name: name.to_owned(),
-        version: version.to_owned(),
-        purpose,
-        purl,
-        digest,
-        licence: Some(APACHE),
-    };
-    let version = lock.kubernetes();
-    let module = format!("pkg:golang/k8s.io/kubernetes@{}", encode(&version));
-    let mut components = Vec::new();
-    for (name, blob) in &lock.kubernetes.binaries {
-        let purl = format!("{module}#cmd/{name}");
-        components.push(component(name, &version, "APPLICATION", purl, blob.digest));
-    }
-    let source = lock.kubernetes.source;
-    components
-        .extend(source.map(|it| component("kubernetes", &version, "SOURCE", module, it.digest)));
-
-    let runtime = &lock.resolved.runtime;
-    for (path, blob) in &lock.programs.0 {
-        let name = path.rsplit('/').next().unwrap_or(path);
-        let (project, version) = runtime.supplier(path);
-        let purl = format!("pkg:generic/{project}@{}#{}", encode(&version), encode(name));
-        components.push(component(name, &version, "APPLICATION", purl, blob.digest));
-    }
-    components
-}
-
-fn container(archive: &Archive, image: &Named) -> Option<Component<'static>> {
+fn container(archive: &Archive, image: &Named) -> Option<Package> {
     let reference: Reference = image.names.first()?.parse().ok()?;
     let place = format!("{}/{}", reference.registry(), reference.repository());
     let name = encode(reference.repository().rsplit('/').next()?);
     // A Docker archive has no manifest, and so no digest that a registry would know.
-    let version = image.digest.map(|digest| format!("@{digest}")).unwrap_or_default();
+    let at_digest = image.digest.map(|digest| format!("@{digest}")).unwrap_or_default();
     let tag = reference.tag().map(|tag| format!("&tag={tag}")).unwrap_or_default();
-    Some(Component {
-        purl: format!("pkg:oci/{name}{version}?repository_url={}{tag}", encode(&place)),
-        name: place,
-        version: reference.tag().map_or_else(|| reference.version(), str::to_owned),
-        purpose: "CONTAINER",
-        digest: image.digest.unwrap_or(archive.blob.digest),
-        licence: None,
+    let version = reference.tag().map_or_else(|| reference.version(), str::to_owned);
+    Some(Package {
+        purl: Some(format!("pkg:oci/{name}{at_digest}?repository_url={}{tag}", encode(&place))),
+        digest: Some(image.digest.unwrap_or(archive.blob.digest)),
+        ..Package::new(&place, &version, "CONTAINER")
     })
-}
-
-fn checksum(digest: Digest) -> Value {
-    json!({ "algorithm": "SHA256", "checksumValue": digest.hex() })
-}
-
-/// Percent-encodes one part of a package URL.
-fn encode(text: &str) -> String {
-    const ESCAPED: &AsciiSet =
-        &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b':');
-    utf8_percent_encode(text, ESCAPED).to_string()
 }

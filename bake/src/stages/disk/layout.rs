@@ -105,7 +105,8 @@ impl Layout {
         let partitions = [
             (1, "BIOS boot", BIOS_BOOT, &self.bios),
             (2, "EFI system", EFI_SYSTEM, &self.efi),
-            (ROOT_PARTITION, "Linux root", LINUX_DATA, &self.root),
+            // `trivy vm` skips a root partition with most other names.
+            (ROOT_PARTITION, "Linux", LINUX_DATA, &self.root),
         ];
         for (number, name, kind, range) in partitions {
             table[number] = GPTPartitionEntry {

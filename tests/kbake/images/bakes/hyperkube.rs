@@ -3,8 +3,10 @@
 use std::path::Path;
 use std::process::Command;
 
+use kbake_common::digest::Digest;
 use serde_json::Value;
 
+use super::scanners::rig::Scanners;
 use super::turn;
 use crate::images::rig::tiny::{Tiny, any_program};
 use crate::images::rig::{folder, program, real_kubernetes, shell, write};
@@ -114,6 +116,29 @@ fn it_is_pushed_under_both_names_runs_and_shares_its_base() {
     );
     let (official, dev) = (layers(&official), layers(&dev));
     assert!(official.len() == 2 && official[0] == dev[0] && official[1] != dev[1]);
+}
+
+#[test]
+fn scanners_find_in_its_sbom_all_that_they_find_in_the_image() {
+    let (_turn, registry, work) = (turn(), Registry::start(), folder());
+    let mut command = build(&real_kubernetes());
+    command.current_dir(&work).args(["--output=image.tar", "--push", &registry.image("k8s")]);
+    let built = digest(&command.succeeds());
+    let image = registry.image("k8s/hyperkube:v1.32.3");
+    crane().args(["export", &image]).arg(work.path().join("root.tar")).succeeds();
+    shell(work.path(), "mkdir root; tar -xf root.tar -C root --no-same-owner");
+    let sbom = work.path().join("image-amd64.spdx.json");
+    Scanners::plant_flaws(&work.path().join("root"), &[]).assert_nothing_is_missed(&sbom);
+
+    // This registry has no referrers API, so a tag lists them.
+    let manifest = |version: &str| -> Value {
+        let name = registry.image(&format!("k8s/hyperkube{version}"));
+        serde_json::from_str(&crane().args(["manifest", &name]).succeeds()).unwrap()
+    };
+    let attached = &manifest(&format!(":{}", built.replace(':', "-")))["manifests"][0];
+    assert_eq!(attached["artifactType"], "application/spdx+json");
+    let layer = &manifest(&format!("@{}", attached["digest"].as_str().unwrap()))["layers"][0];
+    assert_eq!(layer["digest"], Digest::of_file(&sbom).unwrap().0.to_string());
 }
 
 #[test]

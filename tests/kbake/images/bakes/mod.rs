@@ -19,6 +19,7 @@ mod locks;
 mod network;
 mod raid;
 mod rebakes;
+mod scanners;
 mod scripts;
 mod secrets;
 mod secure_boot;

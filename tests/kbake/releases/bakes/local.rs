@@ -5,6 +5,7 @@ use serde_json::json;
 
 use crate::images::bakes::turn;
 use crate::images::rig::{containers, real_kubernetes, shell};
+use crate::releases::signatures::NEW_KEY;
 use crate::releases::{Project, ids, list, pod, states, text, tree};
 use crate::support::{Run, result};
 use crate::transfers::rig::registry::{Registry, crane};
@@ -102,12 +103,33 @@ fn hyperkube_that_is_not_pushed_is_uploaded_as_an_archive() {
 
     let record = project.json("out/release/release.json");
     let key = format!("v1.32.3/{}/hyperkube/hyperkube.tar", project.build());
-    assert_eq!(Vec::from_iter(list(&record["files"]).map(|file| text(&file["key"]))), [&key]);
+    let sbom = key.replace(".tar", "-amd64.spdx.json");
+    assert_eq!(
+        Vec::from_iter(list(&record["files"]).map(|file| text(&file["key"]))),
+        [&sbom, &key]
+    );
     crane().args(["validate", "--tarball"]).arg(project.path("releases").join(&key)).succeeds();
     let script = format!("sha256sum <{key}; tar -xOf {key} manifest.json");
     let said = shell(&project.path("releases"), &script);
-    assert_eq!(format!("sha256:{}", &said[..64]), record["files"][0]["digest"]);
+    assert_eq!(format!("sha256:{}", &said[..64]), record["files"][1]["digest"]);
     assert!(said.contains("\"registry.k8s.io/hyperkube:v1.32.3\""), "{said}");
+}
+
+#[test]
+fn hyperkube_that_is_pushed_is_signed_beside_its_sbom() {
+    let (_turn, registry) = (turn(), Registry::start());
+    let project = Project::new(&format!(
+        "kubernetes = {:?}\n[hyperkube]\npush = {:?}\n[upload]\ndestination = 'releases'",
+        real_kubernetes(),
+        registry.image("k8s")
+    ));
+    shell(&project.path(""), NEW_KEY);
+    let is_signed = |name| project.cosign_accepts(&format!("verify {}", registry.image(name)));
+    let names = ["k8s/hyperkube:v1.32.3", "k8s/hyperkube-amd64:v1.32.3"];
+    project.release(&[]).succeeds();
+    assert_eq!(names.map(is_signed), [false, false]);
+    project.release(&["--sign-key=key.pem"]).succeeds();
+    assert_eq!(names.map(is_signed), [true, true]);
 }
 
 #[test]
