@@ -14,7 +14,7 @@ use crate::images::rig::guest::Guest;
 use crate::images::rig::real_kubernetes;
 use crate::support::{Run, kbake, scratch};
 
-const VIRTIO_ROOT: &str = "-drive if=virtio,cache=unsafe,file=root.qcow2";
+const VIRTIO_ROOT: &str = "-drive if=none,id=root,cache=unsafe,file=root.qcow2 -device virtio-blk-pci,drive=root,bootindex=0";
 
 /// Take a turn first.
 static IMAGE: LazyLock<Baked> =
