@@ -16,6 +16,7 @@ pub(crate) const MIRROR: Setting = Setting::new("mirror");
 pub(crate) const MODULE_CERT: Setting = Setting::new("module-cert");
 pub(crate) const MODULE_KEY: Setting = Setting::new("module-key");
 pub(crate) const NO_SOURCE: Setting = Setting::new("no-source");
+pub(crate) const NVIDIA: Setting = Setting::new("nvidia");
 pub(crate) const OFFLINE: Setting = Setting::new("offline");
 pub(crate) const OUTPUT: Setting = Setting::new("output");
 pub(crate) const OVERLAY: Setting = Setting::new("overlay");

@@ -177,6 +177,9 @@ pub struct Features {
     /// The hardening overlay is applied.
     #[serde(skip_serializing_if = "Not::not")]
     pub hardened: bool,
+    /// NVIDIA's driver is installed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub nvidia: bool,
     /// The platforms whose extra packages and settings are installed.
     #[serde(skip_serializing_if = "Providers::is_empty")]
     pub providers: Providers,

@@ -120,6 +120,9 @@ struct Additions {
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Drivers")]
 struct Drivers {
+    /// Add NVIDIA's open driver, its firmware and nvidia-smi, for NVIDIA's GPU operator
+    #[arg(long)]
+    nvidia: bool,
     /// Sign the kernel modules that the distro does not ship with this RSA key
     #[arg(long, value_name = "FILE")]
     module_key: Option<PathBuf>,
@@ -194,6 +197,7 @@ impl Contents {
         request.debconf = additions.debconf;
         request.secrets = additions.secret;
         request.shell_on_failure = self.shell_on_failure;
+        request.features.nvidia |= drivers.nvidia;
         request.module_key = drivers.module_key;
         request.module_certificate = drivers.module_cert;
         request.containerd = containers.containerd.or(request.containerd);

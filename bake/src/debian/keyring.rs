@@ -183,9 +183,7 @@ impl Signed<'_> {
                         && it.verify_certification(primary, Tag::UserId, &user.id).is_ok()
                 })
             });
-            let direct = details.direct_signatures.iter();
-            let direct = direct.filter(|it| it.verify_key(primary).is_ok());
-            let own = newest(self_signatures).or_else(|_| newest(direct))?;
+            let own = newest(self_signatures)?;
             self.check_lifetime(primary, own)?;
             let Some(subkey) = subkey else {
                 self.check_signer(primary, own)?;

@@ -156,7 +156,8 @@ impl Plan {
         };
         let mut image = self.describe(lock, boot_loader.kernel.clone(), disk);
         image.formats = describe::convert(&output.draft(), &image, &self.formats, progress).await?;
-        describe::write(&output.draft(), &image, lock, &contents, &own_files)?;
+        let listed_files = node.hide_rendered(own_files.clone());
+        describe::write(&output.draft(), &image, lock, &contents, &listed_files)?;
         let mut users_files = written.by_user_overlays.union(&written.by_user_scripts);
         Ok(users_files.any(|path| own_files.get(path).is_some_and(Option::is_none)))
     }

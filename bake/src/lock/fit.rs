@@ -18,8 +18,8 @@ use crate::image_archive::Archive;
 use crate::kubernetes::upstream::Programs;
 use crate::kubernetes::{Spec, Version};
 use crate::setting_names::{
-    CA_CERT, CONTAINERD, CREDENTIAL_PROVIDER, DEB, DISTRO, HARDEN, KUBERNETES, LOCK, PACKAGE,
-    PAUSE_IMAGE, PRELOAD, PROVIDER, REGISTRY_MIRROR, SECURE_BOOT, SIZE,
+    CA_CERT, CONTAINERD, CREDENTIAL_PROVIDER, DEB, DISTRO, HARDEN, KUBERNETES, LOCK, NVIDIA,
+    PACKAGE, PAUSE_IMAGE, PRELOAD, PROVIDER, REGISTRY_MIRROR, SECURE_BOOT, SIZE,
 };
 
 /// A package that an update adds, removes or replaces.
@@ -132,6 +132,7 @@ impl Lock {
             Some(asked.features.providers),
         );
         differences.value(&"the name", locked.name.as_ref(), asked.name.as_ref());
+        differences.value(&NVIDIA, Some(locked.features.nvidia), Some(asked.features.nvidia));
         differences.value(&SIZE, Some(locked.size), Some(asked.size));
         differences.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
         differences.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);

@@ -139,6 +139,9 @@ fn check_variant(file: &RecipeFile, variant: Variant) -> Result<()> {
             reject!("it has nothing for {name}"; "{REMEDY}");
         }
     }
+    if variant.features.nvidia && !file.met.contains(&Condition::Nvidia) {
+        reject!("it has nothing for NVIDIA's driver"; "trixie has it; docs/recipes.md says how to add it under [when]");
+    }
     let mut providers = variant.features.providers.iter();
     if let Some(missing) = providers.find(|&provider| !file.met.contains(&provider.into())) {
         reject!(

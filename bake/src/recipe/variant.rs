@@ -29,6 +29,7 @@ pub(super) enum Condition {
     Vsphere,
     Proxmox,
     Metal,
+    Nvidia,
 }
 
 impl From<Provider> for Condition {
@@ -53,6 +54,7 @@ impl Variant {
             Condition::Arm64 => self.architecture == Some(Architecture::Arm64),
             Condition::SecureBoot => self.features.secure_boot,
             Condition::Harden => self.features.hardened,
+            Condition::Nvidia => self.features.nvidia,
             Condition::Aws | Condition::Vsphere | Condition::Proxmox | Condition::Metal => {
                 self.features.providers.iter().any(|provider| condition == provider.into())
             }

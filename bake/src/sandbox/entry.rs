@@ -95,6 +95,12 @@ impl Entry {
         Ok(Self { kind: Kind::File(Content::Bytes(content.bytes()?)), ..self.clone() })
     }
 
+    /// The digest of a file that kbake has made up, as opposed to one that it copies.
+    pub(crate) fn digest_in_memory(&self) -> Option<Digest> {
+        let Kind::File(Content::Bytes(bytes)) = &self.kind else { return None };
+        Some(Digest::of(bytes))
+    }
+
     /// A low estimate of the bytes that the entry takes on the disk.
     pub(crate) fn size(&self) -> u64 {
         match &self.kind {

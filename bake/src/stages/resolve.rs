@@ -253,7 +253,12 @@ impl<'a> Archives<'a> {
         if tools.is_empty() {
             return Ok(asked_for);
         }
-        let whole = self.select(base, &[added, &tools].concat()).await;
+        // A recipe's driver is built while the base is installed, so its tools must be there too.
+        let whole = if drivers::has_dkms(asked_for.layers().0) {
+            self.select(&[base, &tools].concat(), added).await
+        } else {
+            self.select(base, &[added, &tools].concat()).await
+        };
         let mut whole = whole.context("cannot add the compiler and headers that DKMS needs")?;
         let extra = whole.packages().filter(|package| asked_for.find(&package.name).is_none());
         whole.build_only = extra.map(|package| package.name.clone()).collect();

@@ -19,8 +19,6 @@ done
 # These logs have the date and the order in which the compilers happened to finish.
 find /var/lib/dkms -name make.log -delete
 
-# The distro's own modules are in the folder `kernel`.
-if depmod --dry-run --errsyms --symvers "/lib/modules/$kernel/build/Module.symvers" "$kernel" 2>&1 >/dev/null |
-    grep -v "/$kernel/kernel/" | grep -E 'unknown symbol|disagrees about'; then
-    exit 1
-fi
+# depmod only warns of a missing symbol. The distro's own modules are in the folder `kernel`.
+warnings=$(depmod --dry-run --errsyms --symvers "/lib/modules/$kernel/build/Module.symvers" "$kernel" 2>&1 >/dev/null)
+! printf '%s\n' "$warnings" | grep -v "/$kernel/kernel/" | grep -E 'unknown symbol|disagrees about'

@@ -61,26 +61,25 @@ modules_in /var/lib/dkms -path '/var/lib/dkms/*/*/*/*/module/*' | while read -r 
     rewrite "$built"
     for copy in $copies; do
         cp "$built" "$copy"
-        echo "${copy#/}" >>$work.changed
+        echo "$copy" >>$work.changed
     done
 done
 
-# A package or a script can also bring a module that is built already. Its maker's signature stays.
+# A package or a script can also bring a module that is built already. Whoever has signed that, the
+# node trusts only the distro's signature, which the unchanged files of the kernel's packages have.
 if [ -e $key ] || [ "$signatures" = required ]; then
-    modules_in /lib/modules/ ! -regex '/lib/modules/[^/]*/kernel/.*' | while read -r module; do
-        if [ -z "$(modinfo --field sig_id "$module")" ]; then
-            rewrite "$module"
-            echo "${module#/}" >>$work.changed
-        fi
-    done
+    cat /var/lib/dpkg/info/linux-image-*.md5sums /var/lib/dpkg/info/linux-modules-*.md5sums 2>/dev/null |
+        md5sum --check 2>/dev/null | sed -n 's|^\(usr/\)\?\(.*\): OK$|/\2|p' >$work.distros
+    modules_in /lib/modules/ | { grep -vxF -f $work.distros -f $work.changed || true; } >$work.others
+    while read -r module; do
+        rewrite "$module"
+        echo "$module" >>$work.changed
+    done <$work.others
 fi
 rm -f $key
 
+# The initramfs may hold these modules as they were, or lack one that was built after it.
 [ -s $work.changed ] || exit 0
 for initramfs in /boot/initrd.img-*; do
-    # The initramfs can hold a module without its compression.
-    sed 's/\.ko.*/.ko/' $work.changed >$work.names
-    if lsinitramfs "$initramfs" | grep -Ff $work.names >/dev/null; then
-        update-initramfs -u -k "${initramfs#/boot/initrd.img-}"
-    fi
+    update-initramfs -u -k "${initramfs#/boot/initrd.img-}"
 done

@@ -108,6 +108,7 @@ pub(crate) fn tags(image: &Image, name: &str, release_name: Option<&str>) -> Tag
         release_name.or(image.custom_name()),
         Some(if features.hardened { "hardened" } else { "plain" }),
         features.secure_boot.then_some("secure-boot"),
+        features.nvidia.then_some("nvidia"),
     ];
     let mut variant = Vec::from_iter(variant.into_iter().flatten());
     for provider in features.providers.iter() {

@@ -35,6 +35,17 @@ fn a_template_gets_the_users_values_and_a_missing_or_unread_one_is_named() {
 }
 
 #[test]
+fn an_overlays_zeros_take_no_room_and_its_acl_is_not_dropped_silently() {
+    let tiny = Tiny::new();
+    shell(tiny.path(), "mkdir -p site/srv; truncate -s 300M site/srv/sparse");
+    tiny.dry_run(&["--overlay=site", "--size=400M"]).succeeds();
+    shell(tiny.path(), "setfacl -d -m g:4:rx site/srv");
+    tiny.dry_run(&["--overlay=site"]).fails(2, &["site/srv has an ACL", "private = false"]);
+    tiny.write("site/kbake-overlay.toml", "private = false");
+    tiny.dry_run(&["--overlay=site"]).succeeds();
+}
+
+#[test]
 fn a_wrong_secret_or_answer_is_refused_and_never_shown() {
     let tiny = Tiny::new();
     tiny.write("empty", "\n");
@@ -64,6 +75,7 @@ fn a_module_key_must_be_rsa_and_go_with_its_certificate() {
         "openssl x509 -inform DER -in one.der | cat one.key - | sed 's/$/\r/' >both.pem
          openssl pkey -in one.key -aes256 -passout pass:word -out locked.key
          openssl pkey -in one.key -outform DER -out key.der
+         cat one.der key.der >joined.der
          openssl genpkey -algorithm ed25519 -out curve.key",
     );
     tiny.dry_run(&["--module-key=both.pem"]).succeeds();
@@ -72,6 +84,7 @@ fn a_module_key_must_be_rsa_and_go_with_its_certificate() {
         (&["--module-key=one.key"][..], "one.key has no certificate"),
         (&["--module-key=one.key", "--module-cert=other.der"], "not the certificate of that key"),
         (&["--module-key=one.key", "--module-cert=key.der"], "not the certificate of that key"),
+        (&["--module-key=one.key", "--module-cert=joined.der"], "not the certificate of that key"),
         (&["--module-key=locked.key"], "with no passphrase"),
         (&["--module-key=curve.key"], "is not an RSA key"),
     ] {

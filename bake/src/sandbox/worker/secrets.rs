@@ -20,6 +20,11 @@ const SHORTEST_MASKED: usize = 4;
 /// The shortest part of a secret that counts as a copy. A shorter one is likely there by chance.
 const SHORTEST_COPY: usize = 16;
 
+/// A word with one of these in it labels the next word as a credential.
+const LABELS: [&str; 7] = ["auth", "basic", "bearer", "key", "pass", "secret", "token"];
+/// The shortest word that counts as a copy if it has such a label.
+const SHORTEST_CREDENTIAL: usize = 8;
+
 static CONCEALED: OnceLock<Concealed> = OnceLock::new();
 
 struct Concealed {
@@ -116,7 +121,7 @@ fn stamp(file: &Metadata) -> (u64, i64, i64) {
     (file.ino(), file.ctime(), file.ctime_nsec())
 }
 
-/// The whole secret, and those of its lines and of their values, as in `TOKEN=value`, that have at
+/// The whole secret, its labelled credentials, and those of its lines, values and words that have at
 /// least `shortest` bytes.
 fn parts(secret: &[u8], shortest: usize) -> Vec<&[u8]> {
     let mut parts = Vec::new();
@@ -126,9 +131,23 @@ fn parts(secret: &[u8], shortest: usize) -> Vec<&[u8]> {
         parts.push(line);
         parts.extend(line.splitn(2, |byte| b"=:".contains(byte)).nth(1).map(unquoted));
     }
+    // netrc, JSON, URLs and HTTP headers have a credential as one word among others.
+    let is_separator = |byte: &u8| byte.is_ascii_whitespace() || b"\"'=:,@{}".contains(byte);
+    let lines = secret.split(|&byte| byte == b'\n').filter(|line| !line.starts_with(b"-----"));
+    let words = lines.flat_map(|line| line.split(is_separator)).filter(|word| !word.is_empty());
+    let words = Vec::from_iter(words);
+    let is_host_or_path = |word: &[u8]| word.contains(&b'.') || word.contains(&b'/');
+    parts.extend(words.iter().filter(|word| !is_label(word) && !is_host_or_path(word)));
     parts.retain(|part| part.len() >= shortest);
+    let labelled = words.windows(2).filter(|pair| is_label(pair[0])).map(|pair| pair[1]);
+    parts.extend(labelled.filter(|word| word.len() >= shortest.min(SHORTEST_CREDENTIAL)));
     parts.push(secret.trim_ascii());
     parts
+}
+
+fn is_label(word: &[u8]) -> bool {
+    let word = String::from_utf8_lossy(word).to_lowercase();
+    LABELS.iter().any(|label| word.contains(label))
 }
 
 fn unquoted(value: &[u8]) -> &[u8] {
@@ -162,6 +181,23 @@ mod tests {
             concealed(root.path()).mask(line.as_bytes()),
             "+ login [secret]:[secret] [secret] [secret]"
         );
+    }
+
+    #[test]
+    fn the_credential_in_each_usual_format_counts_and_the_host_does_not() {
+        for format in [
+            "machine artifacts.example.com login u password X",
+            r#"{"user":"u","token":"X"}"#,
+            "//artifacts.example.com/:_authToken=X",
+            "https://u:X@artifacts.example.com",
+            "Authorization: Bearer X",
+        ] {
+            let secret = format.replace('X', TOKEN);
+            let parts = parts(secret.as_bytes(), SHORTEST_COPY);
+            assert!(parts.contains(&TOKEN.as_bytes()), "{format}");
+            assert!(!parts.contains(&&b"artifacts.example.com"[..]), "{format}");
+        }
+        assert!(parts(b"PASSWORD=Tr0ub4dor", SHORTEST_COPY).contains(&&b"Tr0ub4dor"[..]));
     }
 
     #[test]

@@ -9,8 +9,8 @@ use kbake_common::{reject, small_file};
 use pem::{EncodeConfig, LineEnding, Pem};
 use rsa::RsaPrivateKey;
 use rsa::pkcs1::DecodeRsaPrivateKey;
-use rsa::pkcs8::DecodePrivateKey;
-use rsa::traits::PublicKeyParts;
+use rsa::pkcs8::der::{AnyRef, Decode, Encode};
+use rsa::pkcs8::{DecodePrivateKey, EncodePublicKey};
 
 use crate::sandbox::{Entry, Secret};
 use crate::setting_names::{MODULE_CERT, MODULE_KEY};
@@ -46,10 +46,7 @@ impl ModuleKey {
                 .hint(format!("give the key's certificate with {MODULE_CERT}"))
                 .invalid()?,
         };
-        let modulus = rsa.n().to_bytes_be();
-        let has_modulus = certificate.contents().windows(modulus.len()).any(|part| part == modulus);
-        // A key in DER format has the modulus too, and must not be copied to the node.
-        if !has_modulus || rsa_key(&certificate).is_some() {
+        if !certifies(certificate.contents(), &rsa) {
             reject!(
                 "{} is not the certificate of that key", certificate_file.unwrap_or(key_file).display();
                 "give {MODULE_CERT} the certificate that was made with {}, as PEM or DER", key_file.display()
@@ -85,6 +82,23 @@ fn block(file: &[u8], kind: &str) -> Option<Pem> {
 fn rsa_key(block: &Pem) -> Option<RsaPrivateKey> {
     let der = block.contents();
     RsaPrivateKey::from_pkcs8_der(der).ok().or_else(|| RsaPrivateKey::from_pkcs1_der(der).ok())
+}
+
+/// Whether `der` is one X.509 certificate and nothing more, and its subject has `key`. The node gets
+/// these bytes, so no private key must pass.
+fn certifies(der: &[u8], key: &RsaPrivateKey) -> bool {
+    // RFC 5280, 4.1: these come before the key, with or without a version: the serial number, the
+    // algorithm, the issuer, the validity and the subject.
+    const FIELDS_BEFORE_KEY: usize = 5;
+    let compare = || {
+        let parts = Vec::<AnyRef>::from_der(der).ok().filter(|parts| parts.len() == 3)?;
+        let (signed, public) =
+            (parts[0].to_der().ok()?, key.to_public_key().to_public_key_der().ok()?);
+        let fields = Vec::<AnyRef>::from_der(&signed).ok()?;
+        let is_key = |field: &AnyRef| field.to_der().is_ok_and(|it| it == public.as_bytes());
+        Some(fields.iter().skip(FIELDS_BEFORE_KEY).any(is_key))
+    };
+    compare().unwrap_or(false)
 }
 
 fn encode(block: &Pem) -> Vec<u8> {

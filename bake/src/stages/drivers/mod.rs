@@ -16,7 +16,7 @@ pub(crate) use self::key::ModuleKey;
 use super::shims;
 use crate::debian::{Pinned, Selection, Wanted};
 use crate::sandbox::Root;
-use crate::setting_names::{MODULE_CERT, MODULE_KEY, PACKAGE, SECURE_BOOT};
+use crate::setting_names::{MODULE_CERT, MODULE_KEY, PACKAGE, SECURE_BOOT, UPDATE};
 
 const DKMS: &str = "dkms";
 /// The key pairs that DKMS generates on Debian and on Ubuntu.
@@ -28,9 +28,13 @@ const GENERATED_KEYS: [&str; 5] = [
     "/var/lib/shim-signed/mok/MOK.priv",
 ];
 
+pub(crate) fn has_dkms(batches: &[Vec<Pinned>]) -> bool {
+    batches.iter().flatten().any(|package| package.name == DKMS)
+}
+
 /// The packages that DKMS needs and does not depend on. Without them, it skips the build silently.
 pub(crate) fn build_tools(packages: &Selection) -> Vec<Wanted> {
-    if packages.find(DKMS).is_none() {
+    if !has_dkms(&packages.batches) {
         return Vec::new();
     }
     let kernels = packages.packages().filter_map(Pinned::kernel_release);
@@ -58,12 +62,21 @@ pub(crate) struct Drivers<'a> {
 }
 
 impl Drivers<'_> {
-    /// Fails if the packages bring a module that Secure Boot would not let the node load.
+    /// Fails if the packages bring a module that cannot be built, or that Secure Boot would not let
+    /// the node load.
     pub(crate) fn check(&self) -> Result<()> {
         let names = || self.packages.packages().map(|package| &*package.name);
         let by_name = names().find(|name| name.ends_with("-dkms"));
         let driver = by_name.or(self.packages.automatic.get(DKMS).map(String::as_str));
-        if let (Some(driver), true) = (driver, self.secure_boot && self.key.is_none()) {
+        let Some(driver) = driver else { return Ok(()) };
+        // Only a lock of kbake 0.2.0 or earlier can lack them.
+        if let Some(headers) = build_tools(self.packages).iter().find(|tool| tool.name != "gcc") {
+            reject!(
+                "the lock has {driver} without {}, so its module cannot be built", headers.name;
+                "add {UPDATE} packages, which brings the headers"
+            );
+        }
+        if self.secure_boot && self.key.is_none() {
             reject!(
                 "{driver} builds a kernel module, which {SECURE_BOOT} lets a node load only if it is signed";
                 "{}", key_hint()
@@ -79,6 +92,12 @@ impl Drivers<'_> {
         overlay_paths: &BTreeSet<String>,
         progress: &dyn Progress,
     ) -> Result<()> {
+        let own_key = GENERATED_KEYS.into_iter().find(|&path| overlay_paths.contains(path));
+        if let Some(path) =
+            own_key.filter(|_| self.key.is_none() && has_dkms(&self.packages.batches))
+        {
+            reject!("an overlay has {path}, but kbake does not sign the image's modules with that"; "{}", key_hint());
+        }
         let _task = progress.task("Finishing the kernel modules", None);
         shims::place(root, &[]).await?;
         let built = with_build_log(root, root.script("build-modules.sh", &[]).await).await;

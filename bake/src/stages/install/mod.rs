@@ -33,7 +33,7 @@ const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--inst
 /// The scripts that decide what the installed tree holds.
 const SCRIPTS: [&str; 3] = ["hold-back.sh", "catch-up.sh", "reproducible-cpio"];
 
-/// The files that the initramfs is made from.
+/// The files that configure DKMS, and those that the initramfs is made from.
 #[derive(Default)]
 pub(crate) struct EarlyFiles {
     pub(crate) built_in: Vec<Entry>,
@@ -79,10 +79,11 @@ impl Install<'_> {
             let answers = self.answers.iter().collect();
             return vec![Layer { batches: base, early_files: all, answers, is_first: true }];
         }
-        // The base gets only the answers for its own packages, so that the others leave it cached.
-        let is_for_base =
-            |answer: &&Answer| base.iter().flatten().any(|it| it.name == answer.owner);
-        let (for_base, for_added) = self.answers.iter().partition(is_for_base);
+        // Holding back the answers for the added packages leaves the base cached. Any other may be
+        // for the base, since debconf finds a question by its name, whoever owns it.
+        let is_for_added =
+            |answer: &&Answer| added.iter().flatten().any(|it| it.name == answer.owner);
+        let (for_added, for_base) = self.answers.iter().partition(is_for_added);
         vec![
             Layer { batches: base, early_files: built_in, answers: for_base, is_first: true },
             Layer { batches: added, early_files: all, answers: for_added, is_first: false },
@@ -168,6 +169,9 @@ impl Install<'_> {
                 self.bootstrap(root, &essential, &kernels).await?;
             }
             debconf::preseed(root, &layer.answers).await?;
+            // DKMS builds its modules while dpkg runs, so it needs its settings before the others.
+            let for_dkms = layer.early_files.iter().filter(|it| it.path.starts_with("/etc/dkms"));
+            root.place(for_dkms.cloned().collect()).await?;
             root.script("hold-back.sh", &[]).await?;
             while let Some(paths) = ready.recv().await {
                 shims::place(root, &kernels).await?;

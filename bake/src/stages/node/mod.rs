@@ -33,15 +33,15 @@ use self::rendering::Rendered;
 use self::secrets::Secrets;
 use crate::context::Context;
 use crate::debian::Selection;
-use crate::sandbox::{Entry, Root, Secret};
+use crate::sandbox::{Entry, PublicDigests, Root, Secret};
 use crate::setting_names::VERBOSE;
 use crate::stages::fetch::PackageFetcher;
 use crate::stages::install::EarlyFiles;
 use crate::stages::{drivers, shims};
 
-/// Overlay files at or below these paths are placed before the initramfs is built, as they configure it.
-const EARLY_PATHS: [&str; 3] =
-    ["/etc/default/amd64-microcode", "/etc/initramfs-tools", "/etc/modprobe.d"];
+/// Overlay files at or below these paths are placed during the install, as they configure DKMS and the initramfs.
+const EARLY_PATHS: [&str; 4] =
+    ["/etc/default/amd64-microcode", "/etc/dkms", "/etc/initramfs-tools", "/etc/modprobe.d"];
 
 /// Everything that the stage will add. Templates are rendered while planning, so errors show early.
 pub(crate) struct Node {
@@ -63,6 +63,7 @@ pub(crate) struct Node {
     /// What the scripts are told about the image, apart from its kernel.
     variables: [(&'static str, String); 3],
     secrets: Secrets,
+    has_own_values: bool,
 }
 
 /// The paths of the files that the node stage has written, apart from kbake's own programs.
@@ -115,6 +116,7 @@ impl Node {
                 ("KBAKE_KUBERNETES", release.version.to_string()),
             ],
             secrets: extras.secrets.clone(),
+            has_own_values: !extras.values.is_empty(),
         })
     }
 
@@ -156,6 +158,17 @@ impl Node {
             all.push(Entry::file("/etc/initramfs-tools/conf.d/kbake-private", "UMASK=0077\n"));
         }
         Ok(EarlyFiles { built_in: read(&self.built_in_overlays)?, all })
+    }
+
+    /// Takes the digests of the rendered templates out of `files` if the user has given values,
+    /// because anyone could test guesses at a password among those against them.
+    pub(crate) fn hide_rendered(&self, mut files: PublicDigests) -> PublicDigests {
+        let users = self.overlays[self.first_user_entry..].iter().filter(|_| self.has_own_values);
+        let rendered = BTreeSet::from_iter(users.filter_map(Entry::digest_in_memory));
+        for digest in files.values_mut() {
+            digest.take_if(|digest| rendered.contains(digest));
+        }
+        files
     }
 
     pub(crate) fn secrets(&self) -> Vec<Secret> {

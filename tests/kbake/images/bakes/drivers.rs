@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::shell::inside;
 use super::turn;
+use super::verdicts::verify;
 use crate::images::own_inputs::make_module_key;
 use crate::images::rig::disk::Baked;
 use crate::images::rig::guest::Guest;
@@ -74,6 +75,11 @@ fn under_secure_boot_a_node_loads_the_signed_module_and_no_other() {
     let (_turn, work) = (turn(), folder());
     make_module_key(work.path(), "own");
     let mut command = bake(work.path(), "out", SOURCE);
+    // A recipe's packages are installed first, and the script leaves a stray module among the distro's.
+    write(work.path().join("site.toml"), "extends = 'trixie'\npackages = ['driver']");
+    let stray =
+        "cd /lib/modules/*; xz -dc kernel/drivers/net/dummy.ko.xz | head -c -1 >kernel/stray.ko";
+    command.args(["--distro=site.toml", "--run"]).arg(write(work.path().join("script"), stray));
     command.args(["--secure-boot", "--module-key=own.key", "--module-cert=own.der"]).succeeds();
     let baked = Baked::open(&work.path().join("out"));
 
@@ -93,8 +99,40 @@ fn under_secure_boot_a_node_loads_the_signed_module_and_no_other() {
     // The initramfs has loaded the module. Without its last byte, a copy has no signature.
     let found = guest.run(
         "ls /boot/efi/EFI/BOOT/mmx64.efi /usr/share/kbake/module-certificate.der >&2
-         grep -c '^tiny ' /proc/modules; rmmod tiny; modprobe tiny; rmmod tiny; modinfo -F signer tiny
+         grep -c '^tiny ' /proc/modules; rmmod tiny; modprobe tiny; rmmod tiny; modinfo -F signer tiny /lib/modules/*/kernel/stray.ko
          xz -dc $(modinfo -n tiny) | head -c -1 >/tmp/tiny.ko; insmod /tmp/tiny.ko 2>&1 || true",
     );
-    assert!(found.starts_with("1\nown\n") && found.contains("Key was rejected"), "{found}");
+    assert!(found.starts_with("1\nown\nown\n") && found.contains("Key was rejected"), "{found}");
+}
+
+#[test]
+fn nvidia_brings_the_driver_without_its_compiler_to_a_recipe_that_has_it() {
+    let plan = |arguments: &[&str]| {
+        let mut command = kbake();
+        command.args(["image", "--nvidia", "--dry-run", "--json"]).args(arguments);
+        command.arg("--kubernetes").arg(real_kubernetes());
+        command
+    };
+    let packages = plan(&[]).succeeds();
+    for name in ["nvidia-open-kernel-dkms", "firmware-nvidia-gsp", "nvidia-smi", "libcuda1"] {
+        assert!(packages.contains(&format!("\"{name}\"")), "{name}");
+    }
+    assert!(!packages.contains("linux-headers"));
+    plan(&["--secure-boot"]).fails(2, &["nvidia-open-kernel-dkms builds a kernel module"]);
+    plan(&["--distro=bullseye"]).fails(2, &["nothing for NVIDIA's driver"]);
+}
+
+#[test]
+#[ignore = "test-full"]
+fn nvidias_modules_fit_the_kernel_and_a_node_with_no_gpu_is_healthy() {
+    let (_turn, work) = (turn(), folder());
+    let mut command = kbake();
+    command.args(["image", "--nvidia", "--size=fit", "--kubernetes"]).arg(real_kubernetes());
+    command.arg("--output").arg(work.path()).succeeds();
+    let baked = Baked::open(work.path());
+    // The bake itself has failed if a module needs a symbol that the kernel lacks.
+    let script = "for module in /lib/modules/*/updates/dkms/*; do modinfo -F vermagic $module | cut -d ' ' -f 1; done
+                  test -x /usr/bin/nvidia-smi; find /lib/firmware/nvidia -name 'gsp_*' | grep -q .";
+    assert_eq!(inside(&baked, script).succeeds(), format!("{}\n", baked.image.kernel).repeat(5));
+    verify(work.path(), &[], 0);
 }

@@ -15,7 +15,7 @@ use crate::support::{Run, scratch};
 const UNIT: &str = "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n";
 const PREINST: &str =
     "#!/bin/sh -e\n. /usr/share/debconf/confmodule\ndb_get agent/eula\n[ $RET = true ]\n";
-const POSTINST: &str = "#!/bin/sh -e\ndepmod -a\nmodprobe dummy\nsystemctl enable --now agent\n";
+const POSTINST: &str = "#!/bin/sh -e\ntest -e /etc/dkms/agent.conf\ndepmod -a\nmodprobe dummy\nsystemctl enable --now agent\n";
 
 const SCRIPT: &str = r#"
 set -x
@@ -64,6 +64,7 @@ fn scripts_get_their_answers_values_and_secrets_and_the_lock_pins_all_but_the_se
     ];
     write(path.join("agent.deb"), archive::deb("agent 1; Pre-Depends: debconf", &files));
     write(path.join("answers"), "agent agent/eula boolean true\r\n");
+    write(path.join("site/etc/dkms/agent.conf"), "");
     write(path.join("site/etc/region.j2"), "{{ site.region }}");
     write(path.join("site/tmp/late.deb"), archive::deb("late 7", &[]));
     let bake = |region: &str| {
@@ -85,6 +86,7 @@ fn scripts_get_their_answers_values_and_secrets_and_the_lock_pins_all_but_the_se
     assert!(baked.stat("/etc/systemd/system/multi-user.target.wants/agent.service").is_some());
     assert!(in_sbom(&baked).contains(&r"/etc/odd\xff ".into()));
 
+    assert!(!baked.shell("cat sbom.spdx.json").contains(&Digest::of("north").hex()));
     assert!(said.contains("+ test -n [secret]") && !said.contains(&secret), "{said}");
     let (cache, digest) = (scratch().join("cache"), Digest::of(format!("{secret}\n")).hex());
     let search = format!(

@@ -22,6 +22,7 @@ impl Overlay {
         let stated = self.settings.by_absolute_path();
         for item in &self.items {
             self.check_no_identity(item)?;
+            self.check_no_acl(item)?;
             if item.has_data()
                 && item.path.starts_with(TEMPORARY_FOLDER)
                 && !stated.contains_key(&item.path)
@@ -39,13 +40,6 @@ impl Overlay {
                 line_ends::check(source, is_executable, progress)?;
                 check_no_capability(source)?;
             }
-        }
-        let has_acl = |item: &&Item| has_xattr(&self.source_of(item), "system.posix_acl_access");
-        if let Some(item) = self.items.iter().find(has_acl) {
-            progress.warn(&format!(
-                "{} has an ACL, which an overlay cannot carry; if the node needs it, run `setfacl` in a script",
-                self.source_of(item).display()
-            ));
         }
         let file = self.settings_file();
         for (path, settings) in stated.iter().filter(|(_, settings)| settings.link.is_some()) {
@@ -72,6 +66,20 @@ impl Overlay {
                 path.display(),
                 path.display().to_string(),
             ));
+        }
+        Ok(())
+    }
+
+    /// `private` says that the host's permissions are not meant for the image, so neither are its ACLs.
+    fn check_no_acl(&self, item: &Item) -> Result<()> {
+        let source = self.source_of(item);
+        let acls = ["system.posix_acl_access", "system.posix_acl_default"];
+        if self.settings.private.is_none() && acls.iter().any(|name| has_xattr(&source, name)) {
+            reject!(
+                "{} has an ACL, which an overlay cannot carry", source.display();
+                "if the node needs it, run `setfacl` in a script; then remove it with `setfacl -b`, or add `private = false` at the top of {}",
+                self.settings_file()
+            );
         }
         Ok(())
     }
