@@ -50,7 +50,7 @@ impl File {
                 Kind::File { size, digest }
             }
             FileType::Directory => Kind::Folder,
-            FileType::Symlink => Kind::Link { target: link_target(root, inode)? },
+            FileType::Symlink => Kind::Link { target: escape(&root.link_target(inode)?) },
             FileType::BlockDevice => Kind::BlockDevice,
             FileType::CharacterDevice => Kind::CharacterDevice,
             FileType::Fifo => Kind::Pipe,
@@ -101,15 +101,6 @@ pub(super) fn list(root: &FileSystem) -> Result<BTreeMap<String, File>> {
         files.insert(name, file);
     }
     Ok(files)
-}
-
-fn link_target(root: &FileSystem, link: &Inode) -> Result<String> {
-    const LONGEST_FILE_NAME: u64 = 255;
-    // `symlink_target` refuses a target with a part longer than a file name, which Linux allows.
-    if link.size_in_bytes() > LONGEST_FILE_NAME {
-        return Ok(escape(&root.read_inode_file(link)?));
-    }
-    Ok(escape(link.symlink_target(root)?.as_ref()))
 }
 
 /// Escapes a name so that it is safe to print. Different names stay different.

@@ -31,6 +31,17 @@ impl FileSystem {
     pub(crate) fn open_inode(&self, inode: Inode) -> Result<impl Read + use<>> {
         Ok(Reader(File::open_inode(&self.0, inode)?))
     }
+
+    pub(crate) fn link_target(&self, link: &Inode) -> Result<Vec<u8>> {
+        const LONGEST_FILE_NAME: u64 = 255;
+        // `symlink_target` refuses a target with a part longer than a file name, which Linux allows.
+        if link.size_in_bytes() > LONGEST_FILE_NAME {
+            return Ok(self.0.read_inode_file(link)?);
+        }
+        let target = link.symlink_target(&self.0)?;
+        let bytes: &[u8] = target.as_ref();
+        Ok(bytes.to_vec())
+    }
 }
 
 impl Deref for FileSystem {

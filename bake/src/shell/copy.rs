@@ -48,7 +48,7 @@ fn add(
 ) -> Result<()> {
     let (kind, body) = match inode.file_type() {
         FileType::Regular => (EntryType::Regular, Body::Data(root.open_inode(inode.clone())?)),
-        FileType::Symlink => (EntryType::Symlink, Body::Target(link_target(root, inode)?)),
+        FileType::Symlink => (EntryType::Symlink, Body::Target(to_path(&root.link_target(inode)?))),
         FileType::Directory => (EntryType::Directory, Body::None),
         FileType::Fifo => (EntryType::Fifo, Body::None),
         // The sandbox has devices of its own, and nothing listens on a socket.
@@ -70,15 +70,6 @@ fn add(
     }
     let has_links = !kind.is_dir() && inode.links_count() > 1;
     tar.add(name, header, has_links.then(|| (0, inode.index.get().into())), xattrs, body)
-}
-
-fn link_target(root: &FileSystem, link: &Inode) -> Result<PathBuf> {
-    const LONGEST_FILE_NAME: u64 = 255;
-    // `symlink_target` refuses a target with a part longer than a file name, which Linux allows.
-    if link.size_in_bytes() > LONGEST_FILE_NAME {
-        return Ok(to_path(&root.read_inode_file(link)?));
-    }
-    Ok(to_path(link.symlink_target(root)?.as_ref()))
 }
 
 fn to_path(bytes: &[u8]) -> PathBuf {
