@@ -2,7 +2,6 @@
 
 use anyhow::{Context, Result};
 use kbake_common::digest::Digest;
-use kbake_common::fail;
 use kbake_common::reference::Reference;
 use serde_json::json;
 
@@ -32,16 +31,6 @@ impl Registries {
             self.attach(image, MEDIA_TYPE, bundle.as_bytes(), annotations).await
         };
         sign.await.with_context(|| format!("cannot sign {image}"))
-    }
-
-    /// Fails unless `key` has signed `image`, which must name its digest.
-    pub async fn verify_signature(&self, image: &Reference, key: &PublicKey) -> Result<()> {
-        let is_signed = self.is_signed(image, key).await;
-        if !is_signed.with_context(|| format!("cannot read the signatures of {image}"))? {
-            fail!("{image} has no signature of this key";
-                "check the key, and that the image was copied with its referrers");
-        }
-        Ok(())
     }
 
     async fn is_signed(&self, image: &Reference, key: &PublicKey) -> Result<bool> {

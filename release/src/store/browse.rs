@@ -29,6 +29,12 @@ pub(crate) trait Browse: Send + Sync {
     /// Deletes `key`, if it exists.
     async fn delete(&self, key: &str) -> Result<()>;
 
+    /// When an unfinished upload under `prefix` was last written to, in a store that hides such
+    /// uploads from [`Self::list`].
+    async fn last_upload_activity(&self, _prefix: &str) -> Result<Option<Timestamp>> {
+        Ok(None)
+    }
+
     /// Drops the unfinished uploads under `prefix`, in a store that hides them from [`Self::list`].
     async fn abort_uploads(&self, _prefix: &str) -> Result<()> {
         Ok(())

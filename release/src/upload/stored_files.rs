@@ -99,6 +99,11 @@ impl OpenStore {
         removals.buffer_unordered(self.transfers.jobs()).try_collect().await
     }
 
+    /// When an unfinished upload under `prefix` that no listing shows was last written to.
+    pub async fn last_upload_activity(&self, prefix: &str) -> Result<Option<jiff::Timestamp>> {
+        self.store.last_upload_activity(prefix).await
+    }
+
     /// Drops the parts of unfinished uploads under `prefix` that no listing shows, as on S3.
     pub async fn abort_uploads(&self, prefix: &str) -> Result<()> {
         self.store.abort_uploads(prefix).await

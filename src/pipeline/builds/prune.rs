@@ -164,7 +164,12 @@ async fn remove(source: &Source, build: &BuildFiles, dry_run: bool) -> Result<Op
 /// Looks at the build once more, since a rollback or a rerun may have come after the listing.
 async fn objection(source: &Source, build: &BuildFiles) -> Result<Option<String>> {
     for version in &build.versions {
-        for file in source.store.list(&format!("{version}/{}/", build.id)).await? {
+        let folder = format!("{version}/{}/", build.id);
+        let last_upload = source.store.last_upload_activity(&folder).await?;
+        if last_upload.is_some_and(|time| time > Timestamp::now() - ABANDONED_AFTER) {
+            return Ok(Some("has an upload in progress".into()));
+        }
+        for file in source.store.list(&folder).await? {
             if build.find(&file.key).is_none_or(|before| before.written != file.written) {
                 return Ok(Some("is being written".into()));
             }

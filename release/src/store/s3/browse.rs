@@ -50,6 +50,10 @@ impl Browse for S3 {
         self.transfers.retry(attempt).await
     }
 
+    async fn last_upload_activity(&self, prefix: &str) -> Result<Option<jiff::Timestamp>> {
+        Session::last_activity(self, &self.locate(prefix)?).await
+    }
+
     async fn abort_uploads(&self, prefix: &str) -> Result<()> {
         Session::abort_all(self, &self.locate(prefix)?).await
     }

@@ -63,7 +63,13 @@ pub(super) async fn upload(
         meter.advance(part.size);
         // This is the local checksum, so that the store compares it with its own on completion.
         let checksum = s3.checksums.then(|| headers::checksum(part));
-        anyhow::Ok(StoredPart { part_number: number, e_tag, checksum, size: part.size })
+        anyhow::Ok(StoredPart {
+            part_number: number,
+            e_tag,
+            checksum,
+            size: part.size,
+            last_modified: None,
+        })
     };
     let send_all = async {
         let last = content.parts.len();

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::retry::Fault;
 use reqwest::header::ETAG;
@@ -38,6 +39,8 @@ pub(super) struct StoredPart {
     pub(super) checksum: Option<String>,
     #[serde(skip_serializing)]
     pub(super) size: u64,
+    #[serde(skip_serializing)]
+    pub(super) last_modified: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -45,6 +48,7 @@ pub(super) struct StoredPart {
 struct Begun {
     key: String,
     upload_id: String,
+    initiated: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -102,12 +106,25 @@ impl<'a> Session<'a> {
 
     /// Aborts the unfinished uploads to every key that starts with `prefix`.
     pub(super) async fn abort_all(s3: &S3, prefix: &str) -> Result<()> {
-        for Begun { key, upload_id } in Session::begun(s3, prefix).await? {
+        for Begun { key, upload_id, .. } in Session::begun(s3, prefix).await? {
             if key.starts_with(prefix) {
                 Session { s3, key: &key, id: upload_id }.abort().await;
             }
         }
         Ok(())
+    }
+
+    /// When an unfinished upload under `prefix` was last begun or given a part.
+    pub(super) async fn last_activity(s3: &S3, prefix: &str) -> Result<Option<Timestamp>> {
+        let mut times = Vec::new();
+        for Begun { key, upload_id, initiated } in Session::begun(s3, prefix).await? {
+            if key.starts_with(prefix) {
+                let parts = Session { s3, key: &key, id: upload_id }.parts().await?;
+                times.extend(initiated);
+                times.extend(parts.into_values().filter_map(|part| part.last_modified));
+            }
+        }
+        Ok(times.iter().filter_map(|time| time.parse().ok()).max())
     }
 
     async fn begun(s3: &S3, prefix: &str) -> Result<Vec<Begun>> {
@@ -178,7 +195,7 @@ impl<'a> Session<'a> {
         let response = self.s3.transfers.retry(attempt).await?;
         let e_tag = header_of(&response, ETAG).context("the store gave no ETag")?.to_owned();
         let checksum = headers::confirms(&response, part).then(|| headers::checksum(part));
-        Ok(StoredPart { part_number, e_tag, checksum, size: part.size })
+        Ok(StoredPart { part_number, e_tag, checksum, size: part.size, last_modified: None })
     }
 
     /// Joins `parts` into the object if the key is as expected, and otherwise drops them.

@@ -129,6 +129,7 @@ fn a_prune_yields_to_a_rollback_and_completes_a_killed_one() {
             "GET" if request.target.contains("uploads") => {
                 Action::Reply(200, Vec::new(), uploads.clone())
             }
+            "GET" if request.target.contains("uploadId") => Action::status(404),
             "DELETE" if request.target.contains("uploadId") => Action::status(204),
             _ => Action::Pass,
         }
@@ -150,6 +151,41 @@ fn a_prune_yields_to_a_rollback_and_completes_a_killed_one() {
     assert_eq!(team.states("s3://bucket/staging", 1)[1], format!("{new} incomplete"));
     prune(&Proxy::watching(&minio.host)).succeeds();
     assert_eq!(team.states("s3://bucket/staging", 0), [format!("{newest} current")]);
+}
+
+#[test]
+fn a_prune_keeps_a_build_whose_old_upload_has_been_resumed() {
+    let minio = Minio::start();
+    let team = team(&minio);
+    let [old, new] = ["1", "2"].map(|notes| team.release(notes));
+    let prune_with_part_of = |time: &str| {
+        let uploads = format!(
+            "<R><Upload><Key>staging/v1.32.3/{old}/images/disk.raw</Key><UploadId>resumed</UploadId>\
+             <Initiated>2020-01-01T00:00:00.000Z</Initiated></Upload></R>"
+        );
+        let parts = format!(
+            "<R><Part><PartNumber>1</PartNumber><ETag>a</ETag><Size>1</Size>\
+             <LastModified>{time}</LastModified></Part></R>"
+        );
+        let proxy = Proxy::start(&minio.host, move |request| match &*request.method {
+            "GET" if request.target.contains("uploads") => {
+                Action::Reply(200, Vec::new(), uploads.clone())
+            }
+            "GET" if request.target.contains("uploadId") => {
+                Action::Reply(200, Vec::new(), parts.clone())
+            }
+            "DELETE" if request.target.contains("uploadId") => Action::status(204),
+            _ => Action::Pass,
+        });
+        let mut prune = team.builds("prune s3://bucket/staging --keep 1 --older-than 0d --yes");
+        point_at(&mut prune, &proxy.host).succeeds()
+    };
+    let plan = prune_with_part_of(&jiff::Timestamp::now().to_string());
+    assert!(plan.contains("has an upload in progress"), "{plan}");
+    assert_eq!(team.states("s3://bucket/staging", 0).len(), 2);
+
+    prune_with_part_of("2020-01-01T00:01:00.000Z");
+    assert_eq!(team.states("s3://bucket/staging", 0), [format!("{new} current")]);
 }
 
 #[test]
