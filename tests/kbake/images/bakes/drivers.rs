@@ -5,6 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
+use super::scripts::in_sbom;
 use super::shell::inside;
 use super::turn;
 use super::verdicts::verify;
@@ -55,6 +56,8 @@ fn a_module_is_built_the_same_every_time_and_leaves_no_key_or_compiler() {
         found.starts_with(&format!("{}\n installed\n", baked.image.kernel)) && !found.contains('/'),
         "{found}"
     );
+    let listed = in_sbom(&baked);
+    assert!(listed.contains(&"tiny 1.5".into()) && !listed.iter().any(|it| it.starts_with("gcc ")));
 
     let mut elsewhere = bake(work.path(), "second", SOURCE);
     elsewhere.arg("--lock=first").env("KBAKE_CACHE_DIR", work.path().join("cache")).succeeds();

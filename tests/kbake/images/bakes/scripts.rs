@@ -84,7 +84,10 @@ fn scripts_get_their_answers_values_and_secrets_and_the_lock_pins_all_but_the_se
     assert_eq!(baked.read("/etc/told"), format!("trixie amd64 v1.32.3 {kernel} Linux {kernel}\n"));
     assert_eq!([baked.read("/etc/region"), baked.read("/etc/length")], ["north", "65\n"]);
     assert!(baked.stat("/etc/systemd/system/multi-user.target.wants/agent.service").is_some());
-    assert!(in_sbom(&baked).contains(&r"/etc/odd\xff ".into()));
+    let listed = in_sbom(&baked);
+    for entry in [r"/etc/odd\xff ", "late 7"] {
+        assert!(listed.contains(&entry.into()), "{entry}");
+    }
 
     assert!(!baked.shell("cat sbom.spdx.json").contains(&Digest::of("north").hex()));
     assert!(said.contains("+ test -n [secret]") && !said.contains(&secret), "{said}");
