@@ -55,6 +55,13 @@ pub(crate) struct RuntimeRecipe {
 }
 
 impl Recipe {
+    /// Whether the recipe has the overlay `kbake:2015`, which makes apt accept an expired key.
+    pub(crate) fn lets_apt_take_expired_keys(&self) -> bool {
+        let is_2015 =
+            |overlay: &Origin| matches!(overlay, Origin::BuiltIn(path) if path == "files/2015");
+        self.overlays.iter().any(is_2015)
+    }
+
     /// Loads a built-in recipe by its name, or else a file, with the tables under `[when]` that `variant` calls for.
     pub(crate) fn load(name: &str, mut variant: Variant) -> Result<Self> {
         let origin = Origin::recipe(name, None)?;

@@ -81,7 +81,7 @@ impl<'a> Available<'a> {
         Ok(Resolved {
             time: archives.image_time()?,
             released: archives.released(),
-            apt_sources: archives.apt_sources(&selection)?,
+            apt_sources: archives.apt_sources(recipe, &selection)?,
             packages: selection,
             runtime,
             tools: self.tools.clone(),
@@ -129,14 +129,11 @@ pub(crate) fn runtime_hint(recipe: &Recipe) -> String {
 }
 
 /// What the apt among `packages` would refuse in a signature with this `objection`, if anything.
-fn refusal(objection: Objection, packages: &Selection) -> Option<&'static str> {
+fn refusal(objection: Objection, recipe: &Recipe, packages: &Selection) -> Option<&'static str> {
     match objection {
         Objection::Outdated(feature) => packages.find("sqv").and(Some(feature)),
-        // The recipes of 2015, whose apt is older, set it up to take expired keys.
-        Objection::Expired => packages
-            .find("apt")
-            .filter(|apt| apt.version >= "1.1".into())
-            .and(Some("an expired key")),
+        Objection::Expired if recipe.lets_apt_take_expired_keys() => None,
+        Objection::Expired => packages.find("apt").and(Some("an expired key")),
     }
 }
 
@@ -210,13 +207,15 @@ impl<'a> Archives<'a> {
 
     /// The repositories for the node's apt. One that it would refuse is left out, because
     /// `apt-get update` would fail on every node.
-    fn apt_sources(&self, selection: &Selection) -> Result<Vec<AptSource>> {
+    fn apt_sources(&self, recipe: &Recipe, selection: &Selection) -> Result<Vec<AptSource>> {
         let mut sources = Vec::new();
         for suite in &self.suites {
             let name = suite.repository.name.clone();
             if !suite.repository.has_own_key() {
                 sources.push(AptSource { name, key: Vec::new() });
-            } else if let Some(reason) = suite.objection.and_then(|it| refusal(it, selection)) {
+            } else if let Some(reason) =
+                suite.objection.and_then(|it| refusal(it, recipe, selection))
+            {
                 self.context.progress.warn(&format!(
                     "the repository {name} is left out of the node's apt sources, because that apt refuses {reason}"
                 ));
