@@ -8,8 +8,9 @@ use kbake_common::console::{dead_end, plain};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 use tokio::sync::watch;
 
-/// What Linux prints when it panics on a stale breakpoint. See `Qemu::without_races`.
-const BREAKPOINT: &str = "int3: 0000";
+/// What Linux prints when it panics on a stale breakpoint, and when an idle processor is no longer
+/// woken. Both happen to a healthy kernel on emulated processors. See `Qemu::without_races`.
+const SIGNS_OF_A_RACE: [&str; 2] = ["int3: 0000", "kthread starved for"];
 const LINES_KEPT: usize = 25;
 const LONGEST_LINE: usize = 4096;
 
@@ -26,7 +27,7 @@ pub enum End {
 #[derive(Default)]
 pub(super) struct Screen {
     pub(super) last_lines: VecDeque<String>,
-    pub(super) met_breakpoint: bool,
+    pub(super) met_race: bool,
     pub(super) end: Option<End>,
 }
 
@@ -34,7 +35,7 @@ impl Screen {
     /// Checks the current line for signs of failure, and returns whether the line is complete. It
     /// also gets unfinished lines, since a rescue prompt has no line end.
     fn read(&mut self, line: &str) -> bool {
-        self.met_breakpoint |= line.contains(BREAKPOINT);
+        self.met_race |= SIGNS_OF_A_RACE.iter().any(|sign| line.contains(sign));
         let dead_end = dead_end(line);
         if let Some(meaning) = dead_end {
             self.end.get_or_insert(End::Stuck(meaning.to_owned()));

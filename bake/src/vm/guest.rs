@@ -54,7 +54,7 @@ impl Guest {
 
     /// Whether the guest's kernel hit the bug of QEMU's that [`super::Qemu::without_races`] avoids.
     pub fn met_race(&self) -> bool {
-        self.screen.borrow().met_breakpoint
+        self.screen.borrow().met_race
     }
 
     /// An error that says `what` went wrong, and shows the end of the console.

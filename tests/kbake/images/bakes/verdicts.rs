@@ -109,7 +109,10 @@ fn one_boot_is_by_bios_and_one_by_uefi_unless_a_firmware_is_named() {
 fn only_the_emulators_known_race_earns_one_more_try() {
     let (_turn, baked) = (turn(), &*IMAGE);
     let race = "Oops: int3: 0000 [#1] PREEMPT SMP NOPTI";
-    for (oops, failures, status, boots) in [(race, 1, 0, 3), (race, 9, 1, 2), ("Oops", 1, 1, 1)] {
+    let stall = "rcu: rcu_sched kthread starved for 15755 jiffies!";
+    for (oops, failures, status, boots) in
+        [(race, 1, 0, 3), (stall, 1, 0, 3), (race, 9, 1, 2), ("Oops", 1, 1, 1)]
+    {
         let folder = folder();
         write(folder.path().join("qemu-system-x86_64"), QEMU);
         let mut verify = kbake();
@@ -118,7 +121,7 @@ fn only_the_emulators_known_race_earns_one_more_try() {
         let (_, said) =
             verify.env("OOPS", oops).env("FAILURES", failures.to_string()).exits(status);
 
-        assert_eq!(said.contains("a known fault of QEMU"), oops == race, "{said}");
+        assert_eq!(said.contains("a known fault of QEMU"), oops != "Oops", "{said}");
         let calls = fs_err::read_to_string(folder.path().join("boots")).unwrap();
         assert_eq!(calls.lines().count(), boots, "{calls}");
         assert!(calls.lines().skip(1).all(|call| call.contains("-smp 1 ")), "{calls}");
