@@ -14,7 +14,8 @@ SCRIPTS = $(shell grep -rlE '^(.!/bin/(ba)?sh|. shellcheck shell)' .ci helm-plug
 PYTHON = $(shell find overlays/data scripts tests -name '*.py')
 LINTERS := $(KBAKE_TEST_TOOLS)/base/venv/bin
 # TESTS= takes filters, such as `amis::` or `--skip installs::`.
-TEST := cargo test --workspace --locked --no-fail-fast -- $(TESTS)
+CARGO_TEST := cargo test --workspace --locked --no-fail-fast
+TEST := $(CARGO_TEST) -- $(TESTS)
 # The tests that read this folder are shown as ignored, and are run apart where it is there.
 SHARED_DATA := $(wildcard ../shared/data)
 TEST_SHARED_DATA := $(if $(TESTS),,$(if $(SHARED_DATA),$(TEST) --ignored on_shared_data))
@@ -33,9 +34,12 @@ dist:
 	scripts/dist
 
 ## The lints and the tests, with real bakes and boots.
+# The integration tests run last, so that the end of the output shows why one has failed.
 test: lint test-tools
-	$(TEST)
+	$(CARGO_TEST) --lib --bins -- $(TESTS)
+	$(CARGO_TEST) --doc -- $(TESTS)
 	$(TEST_SHARED_DATA)
+	$(CARGO_TEST) --test kbake -- $(TESTS)
 
 ## Only the tests that need no bake and no server of another maker.
 test-quick:
