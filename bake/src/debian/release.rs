@@ -32,7 +32,7 @@ pub(super) struct Release {
 #[derive(Debug, Clone)]
 pub(super) enum ListedFile {
     Sha256(Blob),
-    Sha512 { checksum: Checksum, hex: String },
+    Sha512 { checksum: Checksum, hex: String, size: u64 },
 }
 
 impl ListedFile {
@@ -107,7 +107,7 @@ fn parse_file(line: &str) -> Result<(String, ListedFile)> {
     let (hex, name) = (fields[0], fields[2].trim_start_matches("./"));
     let size = fields[1].parse().with_context(|| format!("{line:?} has no size"))?;
     let file = match parse_sha512(hex) {
-        Some(checksum) => ListedFile::Sha512 { checksum, hex: hex.to_owned() },
+        Some(checksum) => ListedFile::Sha512 { checksum, hex: hex.to_owned(), size },
         None => ListedFile::Sha256(Blob { digest: Digest::from_hex(hex)?, size }),
     };
     Ok((name.to_owned(), file))

@@ -24,8 +24,15 @@ use crate::unpack::compression::decompress;
 use crate::urls::join;
 
 /// The names that an index can have, with the best compression first.
-const INDEX_NAMES: [&str; 5] =
-    ["Packages.xz", "Packages.zst", "Packages.bz2", "Packages.gz", "Packages"];
+const INDEX_NAMES: [&str; 7] = [
+    "Packages.xz",
+    "Packages.zst",
+    "Packages.lzma",
+    "Packages.bz2",
+    "Packages.gz",
+    "Packages.lz4",
+    "Packages",
+];
 
 /// A repository whose `Release` has been verified.
 pub(crate) struct Suite<'a> {
@@ -163,8 +170,8 @@ async fn fetch(downloader: &Downloader, url: &Url, file: &ListedFile) -> Result<
             let can_have = !downloader.offline || downloader.cached(blob).await?;
             Ok((can_have && downloader.pinned(url, blob, None).await?).then_some(blob))
         }
-        ListedFile::Sha512 { checksum, .. } => {
-            match downloader.published(url, Some(checksum)).await {
+        ListedFile::Sha512 { checksum, size, .. } => {
+            match downloader.by_checksum(url, Some(checksum), Some(*size)).await {
                 Err(_) if downloader.offline || !downloader.is_served(url).await? => Ok(None),
                 downloaded => downloaded.map(Some),
             }

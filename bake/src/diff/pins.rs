@@ -20,6 +20,7 @@ impl Pins {
             ("architecture".to_owned(), asked.architecture.to_string()),
             ("secure boot".to_owned(), asked.features.secure_boot.to_string()),
             ("hardened".to_owned(), asked.features.hardened.to_string()),
+            ("nvidia".to_owned(), asked.features.nvidia.to_string()),
             ("providers".to_owned(), asked.features.providers.to_string()),
             ("distro".to_owned(), asked.distro.clone()),
             ("runtime".to_owned(), format!("{} {}", runtime.engine, runtime.version_text())),

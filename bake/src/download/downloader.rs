@@ -134,6 +134,16 @@ impl Downloader {
 
     /// Downloads a file of a release. With a checksum, the cached copy is used if there is one.
     pub(crate) async fn published(&self, url: &Url, checksum: Option<&Checksum>) -> Result<Blob> {
+        self.by_checksum(url, checksum, None).await
+    }
+
+    /// Like [`Self::published`], and gives up on a file that outgrows `size`, if that is known.
+    pub(crate) async fn by_checksum(
+        &self,
+        url: &Url,
+        checksum: Option<&Checksum>,
+        size: Option<u64>,
+    ) -> Result<Blob> {
         let key = checksum.map_or_else(|| key("download", url), |it| key("download", it));
         let draft = self.draft(key).await?;
         if let Some(blob) = self.cache.recall(key).filter(|_| checksum.is_some() || self.offline)
@@ -142,7 +152,7 @@ impl Downloader {
             return draft.discard().map(|()| blob);
         }
         let label = format!("Downloading {}", file_name(url));
-        let Some(blob) = self.download(url, checksum, None, Bar::Own(&label), draft).await? else {
+        let Some(blob) = self.download(url, checksum, size, Bar::Own(&label), draft).await? else {
             fail!("{} is not there", redact(url); "check the URL and the version");
         };
         self.cache.note(key, &blob)?;

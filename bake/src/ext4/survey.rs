@@ -16,12 +16,11 @@ use walkdir::WalkDir;
 use super::block::BLOCK;
 use super::folder::{self, Name};
 use super::inode::{BODY, FIRST, ROOT};
-use crate::host::{XattrReader, has_data};
+use crate::host::{XattrReader, has_data, has_holes};
 
 /// Files are scanned in parts of this length, and a part that is all zeros is stored as a hole.
 ///
-/// The source file's own holes are ignored: a tree that is restored from the cache has none, and
-/// must give the same disk.
+/// Where the source file's own holes lie is ignored, because that depends on the host's page sizes.
 const HOLE: u64 = MIB;
 
 pub(super) struct Node {
@@ -59,6 +58,10 @@ impl Node {
                     None => runs.push(part),
                 }
             }
+        }
+        // A file that was filled with zeros, as dd does it, may become a swap file at boot.
+        if runs.is_empty() && !has_holes(&self.metadata) {
+            runs.push(0..size);
         }
         Ok(runs)
     }

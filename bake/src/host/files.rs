@@ -1,11 +1,11 @@
 //! File operations that the standard library lacks: reading extended attributes, finding runs of
 //! zeros, and getting a path to an unnamed file.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -48,6 +48,11 @@ impl XattrReader {
 /// A path at which another process of this user can open `file`, for as long as it stays open here.
 pub(crate) fn path_of_open(file: &File) -> PathBuf {
     format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd()).into()
+}
+
+/// Whether a regular file has fewer blocks than its length needs.
+pub(crate) fn has_holes(file: &Metadata) -> bool {
+    file.blocks() * 512 < file.len()
 }
 
 pub(crate) fn is_zero(bytes: &[u8]) -> bool {

@@ -41,7 +41,7 @@ pub(super) enum Call {
     UnpackDeb { deb: PathBuf },
     Unpack { tar: PathBuf },
     UnpackStream,
-    Pack { tar: PathBuf, with_run: bool },
+    Pack { tar: PathBuf, for_cache: bool },
     Run { command: Vec<String>, variables: Vec<(String, String)>, capture: bool },
     Interact { command: Vec<String>, variables: Vec<(String, String)> },
     Conceal { secrets: Vec<Secret> },

@@ -77,12 +77,13 @@ impl Root {
 
     /// Writes the whole tree as a tar to an empty file of the host, in an order that never varies.
     pub(crate) async fn pack(&self, tar: PathBuf) -> Result<Blob> {
-        self.call(Call::Pack { tar, with_run: false }).await
+        self.call(Call::Pack { tar, for_cache: false }).await
     }
 
-    /// Like [`Root::pack`], and includes what packages have put in `/run`, which scripts may need.
-    pub(crate) async fn pack_with_run(&self, tar: PathBuf) -> Result<Blob> {
-        self.call(Call::Pack { tar, with_run: true }).await
+    /// Like [`Root::pack`], and keeps what only a later bake needs: the packages' files in `/run`,
+    /// and which files have no holes.
+    pub(crate) async fn pack_for_cache(&self, tar: PathBuf) -> Result<Blob> {
+        self.call(Call::Pack { tar, for_cache: true }).await
     }
 
     /// Runs a command as the tree's root user. An error carries its last output.

@@ -279,7 +279,8 @@ impl<'a> Archives<'a> {
                 "choose another version, or check the file yourself and give it with {DEB}"
             );
         };
-        package.blob = self.context.downloader.published(&url, Some(&checksum)).await?;
+        let size = Some(package.blob.size);
+        package.blob = self.context.downloader.by_checksum(&url, Some(&checksum), size).await?;
         Ok(())
     }
 

@@ -19,6 +19,12 @@ pub(crate) fn decompress<'a>(mut reader: impl Read + 'a) -> io::Result<Box<dyn R
         [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
             Box::new(bzip2::bufread::MultiBzDecoder::new(stream))
         }
+        [0x04, 0x22, 0x4d, 0x18, ..] => Box::new(lz4_flex::frame::FrameDecoder::new(stream)),
+        // The older lzma format has no magic number, and starts with its usual settings.
+        [0x5d, 0, 0, ..] => {
+            let decoder = liblzma::stream::Stream::new_lzma_decoder(u64::MAX)?;
+            Box::new(liblzma::bufread::XzDecoder::new_stream(stream, decoder))
+        }
         _ => Box::new(stream),
     })
 }

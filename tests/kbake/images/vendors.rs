@@ -7,7 +7,7 @@ use sha2::{Digest as _, Sha512};
 
 use super::rig::archive::{self, DATE, Signer};
 use super::rig::tiny::Tiny;
-use super::rig::{folder, write};
+use super::rig::{folder, shell, write};
 use crate::support::Run;
 
 const INDEX: &str = "main/binary-amd64/Packages";
@@ -53,7 +53,8 @@ impl Vendor {
             "Package: agent\nVersion: 1\nArchitecture: all\nFilename: agent.deb\nSize: {size}\nSHA256: {sha256}\nSHA512: {sha512}\n\n"
         )
         .replace(index.0, index.1);
-        let (size, sha256, sha512) = hashes(index.as_bytes());
+        let index = self.compress(&index, release.1);
+        let (size, sha256, sha512) = hashes(&index);
         let release = format!(
             "Suite: stable\n{DATE}\nComponents: main\nArchitectures: amd64 all\nSHA256:\n {sha256} {size} {INDEX}\nSHA512:\n {sha512} {size} {INDEX}\n"
         )
@@ -61,8 +62,16 @@ impl Vendor {
         let put = |name: &str, content| {
             self.tiny.site.put(&format!("/vendor/dists/stable/{name}"), content)
         };
-        put(release.split_whitespace().last().unwrap(), index.into_bytes());
+        put(release.split_whitespace().last().unwrap(), index);
         put("InRelease", self.signer.sign(&release, "--clearsign"));
+    }
+
+    /// Compresses `index` as the end of its file's `name` says.
+    fn compress(&self, index: &str, name: &str) -> Vec<u8> {
+        let program = name.strip_prefix("Packages.").unwrap_or("cat");
+        self.tiny.write("index", index);
+        shell(self.tiny.path(), &format!("{program} <index >compressed"));
+        fs_err::read(self.tiny.path().join("compressed")).unwrap()
     }
 
     fn apt_takes_it(&self) -> bool {
@@ -118,6 +127,8 @@ fn what_apt_takes_kbake_takes() {
         (NONE, (DATE, "Valid-Until: Mon, 01 Jan 2999 00:00:00 Z")),
         (NONE, ("Suite: stable", "Suite: bionic")),
         (NONE, ("binary-amd64", "binary-all")),
+        (NONE, ("Packages", "Packages.lz4")),
+        (NONE, ("Packages", "Packages.lzma")),
     ] {
         vendor.publish(index, release);
         assert!(vendor.apt_takes_it(), "apt refuses {index:?} {release:?}");

@@ -141,7 +141,7 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
             let [pipe] = descriptors::receive()?;
             done(archive::unpack(&tree()?, io::PipeReader::from(pipe)))
         }
-        Call::Pack { tar, with_run } => Ok(to_value(archive::pack(path, &tar, with_run)?)?),
+        Call::Pack { tar, for_cache } => Ok(to_value(archive::pack(path, &tar, for_cache)?)?),
         Call::Run { command, variables, capture } => {
             command::run(path, &command, &variables, capture).map(Value::from)
         }

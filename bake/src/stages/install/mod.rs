@@ -156,16 +156,17 @@ impl Install<'_> {
                 .iter()
                 .map(|batch| fetcher.deliver(root, batch, Some(&*task)))
                 .collect();
-            while let Some(paths) = batches.try_next().await? {
-                delivered.send(paths)?;
+            for batch in layer.batches {
+                let paths = batches.try_next().await?.context("a batch was not fetched")?;
+                delivered.send((batch.clone(), paths))?;
             }
             Ok(())
         };
         let install = async {
             let _task = progress.task(&format!("Installing {packages}"), None);
-            if layer.is_first
-                && let Some(essential) = ready.recv().await
-            {
+            if !layer.is_first {
+                shims::place(root, &kernels).await?;
+            } else if let Some((_, essential)) = ready.recv().await {
                 self.bootstrap(root, &essential, &kernels).await?;
             }
             debconf::preseed(root, &layer.answers).await?;
@@ -173,8 +174,8 @@ impl Install<'_> {
             let for_dkms = layer.early_files.iter().filter(|it| it.path.starts_with("/etc/dkms"));
             root.place(for_dkms.cloned().collect()).await?;
             root.script("hold-back.sh", &[]).await?;
-            while let Some(paths) = ready.recv().await {
-                shims::place(root, &kernels).await?;
+            while let Some((batch, paths)) = ready.recv().await {
+                shims::link_for(root, &batch).await?;
                 dpkg(root, &[], &paths).await?;
             }
             anyhow::Ok(())

@@ -10,7 +10,7 @@ use crate::sandbox::Root;
 
 pub(super) async fn save(context: &Context, root: &Root, key: Digest) -> Result<()> {
     let draft = context.with_cache(move |cache| cache.empty_draft(key)).await?;
-    let tree = match root.pack_with_run(draft.file.path().to_owned()).await {
+    let tree = match root.pack_for_cache(draft.file.path().to_owned()).await {
         Ok(tree) => tree,
         Err(error) => return draft.discard().and(Err(error)),
     };

@@ -23,7 +23,7 @@ const SOURCE: &str =
 fn bake(folder: &Path, output: &str, source: &str) -> Command {
     let settings = "PACKAGE_NAME=tiny\nPACKAGE_VERSION=1.5\nBUILT_MODULE_NAME[0]=tiny\nDEST_MODULE_LOCATION[0]=/updates\n";
     let files = [
-        ("DEBIAN/postinst", "#!/bin/sh -e\ndkms install tiny/1.5\n"),
+        ("DEBIAN/postinst", "#!/bin/sh -e\ndkms install tiny/1.5\nmodprobe tiny\n"),
         ("usr/src/tiny-1.5/Makefile", "obj-m := tiny.o\n"),
         ("usr/src/tiny-1.5/dkms.conf", settings),
         ("usr/src/tiny-1.5/tiny.c", source),

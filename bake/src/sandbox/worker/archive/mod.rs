@@ -13,7 +13,7 @@ use tar::{EntryType, Header, HeaderMode};
 use super::survey::{times, walk};
 use super::tree::Tree;
 use crate::cache::Blob;
-use crate::host::{SparseWriter, XattrReader};
+use crate::host::{SparseWriter, XattrReader, has_holes};
 use crate::sandbox::tar_writer::{Body, HEX_XATTR_PREFIX, TarWriter, XATTR_PREFIX};
 
 const BUFFER: usize = 1 << 18;
@@ -57,9 +57,13 @@ fn unpack_entry(
     let target = entry.link_name()?.unwrap_or_default().into_owned();
     match entry.header().entry_type() {
         EntryType::Directory => drop(tree.create_folders(path)?),
-        EntryType::Regular => {
+        kind @ (EntryType::Regular | EntryType::Continuous) => {
             let file = tree.create_file(path)?;
-            copy_sparsely(entry, &file, buffer)?;
+            if kind.is_contiguous() {
+                copy(entry, &mut &file, buffer)?;
+            } else {
+                copy(entry, &mut SparseWriter::new(&file), buffer)?;
+            }
             attributes.apply(&file)?;
         }
         EntryType::Link => {
@@ -84,8 +88,12 @@ fn unpack_entry(
     Ok(())
 }
 
-fn copy_sparsely(entry: &mut tar::Entry<impl Read>, file: &File, buffer: &mut [u8]) -> Result<()> {
-    let (size, mut output) = (entry.size(), SparseWriter::new(file));
+fn copy(
+    entry: &mut tar::Entry<impl Read>,
+    output: &mut impl Write,
+    buffer: &mut [u8],
+) -> Result<()> {
+    let size = entry.size();
     for offset in (0..size).step_by(BUFFER) {
         let chunk = &mut buffer[..(size - offset).min(BUFFER as u64) as usize];
         entry.read_exact(chunk).context("the archive ends in this file")?;
@@ -134,9 +142,9 @@ impl Attributes {
     }
 }
 
-pub(super) fn pack(root: &Path, tar: &Path, with_run: bool) -> Result<Blob> {
+pub(super) fn pack(root: &Path, tar: &Path, for_cache: bool) -> Result<Blob> {
     let mut paths = walk(root)?.split_off(1);
-    if with_run {
+    if for_cache {
         let in_run = walk(&root.join("run"))?.into_iter().skip(1);
         paths.extend(in_run.filter(|(path, _)| !path.starts_with(root.join("run/kbake"))));
     }
@@ -154,6 +162,10 @@ pub(super) fn pack(root: &Path, tar: &Path, with_run: bool) -> Result<Blob> {
         let mut header = Header::new_gnu();
         header.set_metadata_in_mode(metadata, HeaderMode::Complete);
         header.set_mode(metadata.mode() & 0o7777);
+        // tar's type for a contiguous file tells `unpack` to leave no holes in it.
+        if for_cache && metadata.is_file() && !has_holes(metadata) {
+            header.set_entry_type(EntryType::Continuous);
+        }
         let has_links = !metadata.is_dir() && metadata.nlink() > 1;
         let shared_inode = has_links.then(|| (metadata.dev(), metadata.ino()));
         writer.add(
@@ -216,19 +228,22 @@ mod tests {
     }
 
     #[test]
-    fn holes_and_an_attribute_with_a_line_feed_survive_packing() {
+    fn holes_written_zeros_and_an_attribute_with_a_line_feed_survive_packing() {
         let [first, second] = [(); 2].map(|()| tempfile::tempdir().unwrap());
         let (tar, size) = (tempfile::NamedTempFile::new().unwrap(), 16 << 20);
         let file = File::create(first.path().join("sparse")).unwrap();
         file.set_len(size).unwrap();
         fs::fsetxattr(&file, "user.note", b"two\nlines", XattrFlags::empty()).unwrap();
+        fs_err::write(first.path().join("zeros"), vec![0; size as usize]).unwrap();
+        fs_err::create_dir(first.path().join("run")).unwrap();
 
-        pack(first.path(), tar.path(), false).unwrap();
+        pack(first.path(), tar.path(), true).unwrap();
         unpack(&Tree::open(second.path()).unwrap(), tar.as_file()).unwrap();
 
         let copy = second.path().join("sparse");
         let metadata = copy.metadata().unwrap();
         assert_eq!((metadata.len(), metadata.blocks() * 512 < size / 8), (size, true));
+        assert!(!has_holes(&second.path().join("zeros").metadata().unwrap()));
         let xattrs = XattrReader::new().read(&copy).unwrap();
         assert_eq!(xattrs, [("user.note".into(), b"two\nlines".into())]);
     }

@@ -128,13 +128,15 @@ proptest! {
     #[test]
     fn a_restored_tree_is_the_saved_one(items in vec(item(), 1..12)) {
         let [saved, restored] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let tars = [(); 2].map(|()| tempfile::NamedTempFile::new().unwrap());
+        let tars = [(); 3].map(|()| tempfile::NamedTempFile::new().unwrap());
+        fs_err::create_dir(saved.path().join("run")).unwrap();
         make(saved.path(), &items).unwrap();
 
-        let packed = pack(saved.path(), tars[0].path(), false).unwrap();
+        pack(saved.path(), tars[0].path(), true).unwrap();
         unpack(&Tree::open(restored.path()).unwrap(), tars[0].as_file()).unwrap();
 
         prop_assert_eq!(describe(restored.path()).unwrap(), describe(saved.path()).unwrap());
-        prop_assert_eq!(pack(restored.path(), tars[1].path(), false).unwrap(), packed);
+        let layer = |tree: &Path, index: usize| pack(tree, tars[index].path(), false).unwrap();
+        prop_assert_eq!(layer(restored.path(), 1), layer(saved.path(), 2));
     }
 }
