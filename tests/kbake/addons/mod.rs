@@ -1,5 +1,6 @@
 //! `kbake addons`, as a user runs it.
 
+mod bakes;
 mod charts;
 mod corpus;
 mod files;

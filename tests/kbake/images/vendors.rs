@@ -53,8 +53,7 @@ impl Vendor {
             "Package: agent\nVersion: 1\nArchitecture: all\nFilename: agent.deb\nSize: {size}\nSHA256: {sha256}\nSHA512: {sha512}\n\n"
         )
         .replace(index.0, index.1);
-        let index = self.compress(&index, release.1);
-        let (size, sha256, sha512) = hashes(&index);
+        let (size, sha256, sha512) = hashes(index.as_bytes());
         let release = format!(
             "Suite: stable\n{DATE}\nComponents: main\nArchitectures: amd64 all\nSHA256:\n {sha256} {size} {INDEX}\nSHA512:\n {sha512} {size} {INDEX}\n"
         )
@@ -62,16 +61,21 @@ impl Vendor {
         let put = |name: &str, content| {
             self.tiny.site.put(&format!("/vendor/dists/stable/{name}"), content)
         };
-        put(release.split_whitespace().last().unwrap(), index);
+        put(release.split_whitespace().last().unwrap(), index.into_bytes());
         put("InRelease", self.signer.sign(&release, "--clearsign"));
     }
 
-    /// Compresses `index` as the end of its file's `name` says.
-    fn compress(&self, index: &str, name: &str) -> Vec<u8> {
-        let program = name.strip_prefix("Packages.").unwrap_or("cat");
-        self.tiny.write("index", index);
+    /// Serves the index only as `program` compresses it. The `Release` lists the plain one too.
+    fn publish_compressed(&self, program: &str) {
+        let site = &self.tiny.site;
+        let plain = archive::pool(site, "/vendor", std::slice::from_ref(&self.deb));
+        self.tiny.write("index", &plain);
         shell(self.tiny.path(), &format!("{program} <index >compressed"));
-        fs_err::read(self.tiny.path().join("compressed")).unwrap()
+        let compressed = fs_err::read(self.tiny.path().join("compressed")).unwrap();
+        let index = (&*format!("{INDEX}.{program}"), compressed);
+        let release = archive::release(site, "/vendor/dists/stable", "Components: main\n", index)
+            + &format!(" {} {} {INDEX}\n", Digest::of(&plain).hex(), plain.len());
+        site.put("/vendor/dists/stable/InRelease", self.signer.sign(&release, "--clearsign"));
     }
 
     fn apt_takes_it(&self) -> bool {
@@ -127,13 +131,21 @@ fn what_apt_takes_kbake_takes() {
         (NONE, (DATE, "Valid-Until: Mon, 01 Jan 2999 00:00:00 Z")),
         (NONE, ("Suite: stable", "Suite: bionic")),
         (NONE, ("binary-amd64", "binary-all")),
-        (NONE, ("Packages", "Packages.lz4")),
-        (NONE, ("Packages", "Packages.lzma")),
     ] {
         vendor.publish(index, release);
         assert!(vendor.apt_takes_it(), "apt refuses {index:?} {release:?}");
         let plan = vendor.dry_run().succeeds().to_lowercase();
         assert!(plan.contains(r#""agent": "1""#), "{index:?} {release:?}: {plan}");
+    }
+}
+
+#[test]
+fn an_index_that_is_served_only_in_a_rare_compression_is_read() {
+    for program in ["lz4", "lzma"] {
+        let vendor = Vendor::new(&[], Signer::new("never"));
+        vendor.publish_compressed(program);
+        assert!(vendor.apt_takes_it(), "{program}");
+        assert!(vendor.dry_run().succeeds().contains(r#""agent": "1""#), "{program}");
     }
 }
 
