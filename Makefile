@@ -6,6 +6,7 @@ export CARGO_TARGET_DIR KBAKE_TEST_TOOLS
 
 PACKED := $(KBAKE_TEST_TOOLS)/kubernetes-server-linux-amd64.tar.gz
 IMAGES := $(KBAKE_TEST_TOOLS)/images-kubernetes
+RELEASED := $(KBAKE_TEST_TOOLS)/kbake-0.2.0
 ARM64 := $(KBAKE_TEST_TOOLS)/arm64
 KUBERNETES ?= $(if $(shell command -v micromamba),$(PACKED),stable)
 
@@ -47,7 +48,7 @@ test-quick:
 	$(TEST) --skip bakes:: --skip servers::
 
 ## All that `make test` runs, and the slowest tests too.
-test-full: lint test-tools $(IMAGES)-newest $(ARM64)-kubernetes $(ARM64)-rust
+test-full: lint test-tools $(RELEASED) $(IMAGES)-newest $(ARM64)-kubernetes $(ARM64)-rust
 	tests/setup full-arm64
 	$(TEST) --include-ignored $(if $(SHARED_DATA),,--skip on_shared_data)
 	cargo test --locked --no-default-features --test kbake a_build_without_aws
@@ -69,7 +70,7 @@ lint:
 	$(LINTERS)/mypy --strict --cache-dir=$(CARGO_TARGET_DIR)/mypy $(PYTHON)
 
 ## kbake beside its peers. ONLY= names one benchmark.
-bench: $(PACKED) $(IMAGES)
+bench: $(PACKED) $(IMAGES) $(RELEASED)
 	tests/setup $(filter-out full-% %-newest,$(LISTS))
 	cargo bench --locked --bench peers -- $(ONLY)
 
@@ -81,6 +82,9 @@ $(PACKED): tests/fetch-kubernetes
 
 $(KBAKE_TEST_TOOLS)/images-%: tests/pack-images tests/needs/%.txt manifests/addons/dns.yaml.in
 	tests/pack-images $* $@
+
+$(RELEASED): | $(PACKED)
+	tests/build-released $@
 
 $(ARM64)-kubernetes: tests/build-arm64-kubernetes
 	tests/build-arm64-kubernetes $@

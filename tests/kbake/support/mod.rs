@@ -33,6 +33,13 @@ pub(crate) fn kbake() -> Command {
     command
 }
 
+/// Version 0.2.0, which `make test-full` and `make bench` build. It has a cache of its own.
+pub(crate) fn released_kbake() -> Command {
+    let mut command = Command::new(tools().join("kbake-0.2.0"));
+    isolate(&mut command).env("KBAKE_CACHE_DIR", scratch().join("cache-0.2.0"));
+    command
+}
+
 /// Runs kbake as root in a user namespace, after the shell script `setup`. That can run kbake
 /// itself as "$@".
 pub(crate) fn confined(setup: &str) -> Command {

@@ -100,8 +100,27 @@ impl Guest {
         self.start(&all_options, &platform.network, address);
     }
 
+    /// Boots on `platform` until its console shows `text`, and returns all that it shows.
+    pub(crate) fn boot_until(&mut self, text: &str, platform: &Platform, options: &str) -> String {
+        let mut all_options = platform.options.clone();
+        all_options.extend(options.split_whitespace().map(String::from));
+        self.start_until(text, &all_options, &platform.network, "")
+    }
+
     /// `settings` are for QEMU's user network. An empty `address` is the one from its DHCP server.
     fn start(&mut self, options: &[String], settings: &[String], address: &str) {
+        // An attempt before sshd is up only queues in QEMU, and costs the guest later.
+        self.start_until("Secure Shell server", options, settings, address);
+        wait_for("SSH", 200, || self.ssh("true").output().unwrap().status.success());
+    }
+
+    fn start_until(
+        &mut self,
+        text: &str,
+        options: &[String],
+        settings: &[String],
+        address: &str,
+    ) -> String {
         let mut network = vec![
             format!("model={},mac={MAC}", self.card),
             format!("hostfwd=tcp:127.0.0.1:{}-{address}:22", self.ssh_port),
@@ -114,21 +133,20 @@ impl Guest {
         let started = self.runtime.block_on(async { machine.start(fs_err::File::create(&log)?) });
         let guest = self.running.insert(started.unwrap());
 
-        // An attempt before sshd is up only queues in QEMU, and costs the guest later.
-        let has_sshd = || {
-            String::from_utf8_lossy(&fs_err::read(&log).unwrap()).contains("Secure Shell server")
-        };
-        wait_for("sshd to start", 600, || guest.met_race() || guest.end().is_some() || has_sshd());
+        let console = || String::from_utf8_lossy(&fs_err::read(&log).unwrap()).into_owned();
+        wait_for(text, 600, || {
+            guest.met_race() || guest.end().is_some() || console().contains(text)
+        });
         if let Some(safer) = self.qemu.without_races().filter(|_| guest.met_race()) {
             self.stop();
             self.qemu = safer;
-            return self.start(options, settings, address);
+            return self.start_until(text, options, settings, address);
         }
         if let Some(end) = guest.end() {
             self.runtime.block_on(guest.stop()).unwrap();
             panic!("the guest did not come up: {end:?}");
         }
-        wait_for("SSH", 200, || self.ssh("true").output().unwrap().status.success());
+        console()
     }
 
     fn stop(&mut self) {

@@ -2,15 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use super::{IMAGE, await_join};
+use super::{IMAGE, VIRTIO_ROOT, await_join};
 use crate::images::bakes::turn;
+use crate::images::rig::disk::Baked;
 use crate::images::rig::guest::Guest;
-use crate::images::rig::shell;
+use crate::images::rig::{folder, real_kubernetes, shell};
 use crate::provisioners::control_plane::ControlPlane;
 use crate::provisioners::forms::{FROM_META_DATA, form, join};
 use crate::provisioners::secrets::{SECRETS_MANAGER, Secrets, gzip};
 use crate::support::cluster::ADDRESS_FOR_GUESTS;
 use crate::support::platform::{Cloud, DHCP_ADDRESS, Instance, Platform};
+use crate::support::process::wait_for;
+use crate::support::{Run, released_kbake};
 
 const NAME: &str = "ip-168-63-0-15.eu-west-1.compute.internal";
 /// The card that a CNI plugin has EC2 attach.
@@ -65,6 +68,38 @@ fn on_ec2_it_fetches_its_secret_and_joins_and_then_runs_the_units_of_kops() {
 
     assert_runs_the_units_of_kops(&guest, &control_plane);
     assert_ignores_a_late_card(&guest);
+}
+
+/// The same forms fail on an image that lacks what kbake has added for them.
+#[test]
+#[ignore = "test-full"]
+fn an_image_of_0_2_0_neither_fetches_its_secret_nor_runs_the_kubelet_of_kops() {
+    let (_turn, output, secrets) = (turn(), folder(), Secrets::start());
+    let mut bake = released_kbake();
+    bake.args(["image", "--kubernetes"]).arg(real_kubernetes());
+    bake.arg("--output").arg(output.path()).succeeds();
+    let baked = Baked::open(output.path());
+
+    let endpoint = format!("{ADDRESS_FOR_GUESTS}:5000");
+    let user_data = gzip(&secrets.hide(SECRETS_MANAGER, "#cloud-config\n", 1, &endpoint));
+    let instance = Instance { name: NAME.into(), user_data, ..Instance::default() };
+    let mut platform = Platform::of(Cloud::Ec2, &instance);
+    platform.forward(&endpoint, &format!("socat - UNIX-CONNECT:{}", secrets.socket().display()));
+    let console = Guest::new(&baked).boot_until("finished at", &platform, VIRTIO_ROOT);
+    assert!(console.contains("No such file or directory: '/etc/secret-userdata.txt'"), "{console}");
+    assert_ne!(secrets.count(), 0);
+
+    let mut guest = Guest::new(&baked);
+    let instance =
+        Instance { name: NAME.into(), key: Some(guest.public_key()), ..Instance::default() };
+    let platform = Platform::of(Cloud::Ec2, &instance);
+    guest.boot_on(&platform, DHCP_ADDRESS, VIRTIO_ROOT);
+    let kops = form("kops.sh", &[]);
+    // Without xz, kops would not even get as far as its units.
+    guest.run(&format!("if command -v xz; then false; fi; xz() {{ cat; }}\n{kops}"));
+    let started = || guest.run("systemctl show -P ExecStart kubelet");
+    wait_for("kubelet to fail", 120, || started().contains("status=1"));
+    assert!(!started().contains("DAEMON_ARGS"), "{}", started());
 }
 
 fn disks_and_late_card() -> BTreeMap<String, String> {

@@ -78,7 +78,9 @@ fn on_azure_it_reports_ready_joins_and_leaves_the_pods_addresses_alone() {
     assert!(joined.platform.requests().contains("200 POST /machine"));
     let addresses = joined.guest.run("ip -4 -brief address show eth0");
     assert!(addresses.contains(DHCP_ADDRESS) && !addresses.contains(".200"), "{addresses}");
-    assert_eq!(joined.warnings, [""; 0]);
+    // Azure's DHCP server sends a route to the wire server, and QEMU's cannot.
+    let Joined { warnings, .. } = &joined;
+    assert!(warnings.iter().all(|it| it.contains("primary DHCP interface")), "{warnings:?}");
 }
 
 /// QEMU has no guestinfo, so the values come as the variables that cloud-init takes in its place.
