@@ -68,5 +68,6 @@ pub use crate::shell::Shell;
 pub use crate::stages::node::OwnValues;
 pub use crate::stages::preload::Pull;
 pub use crate::verify::{
-    Addon, Check, Cluster, MissingImages, Verdict, Verification, check_without_booting,
+    Addon, BootTime, Check, Cluster, MissingImages, Timed, Verdict, Verification,
+    check_without_booting,
 };

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kbake_bake::{Check, Verdict};
+use kbake_bake::{BootTime, Check, Timed, Verdict};
 use kbake_common::atomic::{self, AtomicFile};
 use kbake_common::error::Advise;
 use kbake_common::image::Image;
@@ -63,6 +63,13 @@ fn describe(verdict: &Verdict) -> String {
         [result.to_owned(), check.stage.to_owned(), check.name.clone()]
     };
     let mut text = table(["RESULT", "STAGE", "CHECK"], verdict.checks.iter().map(row));
+    if let Some(BootTime { phases, slowest_units }) = &verdict.boot_time {
+        let row = |Timed { name, seconds }: &Timed| [format!("{seconds:.1}"), name.clone()];
+        for (title, parts) in [("PHASE OF THE FIRST BOOT", phases), ("SLOWEST UNIT", slowest_units)]
+        {
+            text += &format!("\n{}", table(["SECONDS", title], parts.iter().map(row)));
+        }
+    }
     for Check { stage, name, detail, .. } in verdict.checks.iter().filter(|check| !check.passed) {
         text += &format!("\nFailed: {name} ({stage})\n  {}\n", detail.replace('\n', "\n    "));
     }

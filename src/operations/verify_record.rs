@@ -100,7 +100,8 @@ mod tests {
         let record = |passed, is_cluster| {
             let checks =
                 vec![Check { stage: "disk", name: "a".into(), passed, detail: String::new() }];
-            let verdict = Verdict { passed, checks, console_log: None, cluster_logs: None };
+            let verdict =
+                Verdict { passed, checks, boot_time: None, console_log: None, cluster_logs: None };
             VerifyRecord::try_update(folder, &verdict, is_cluster).unwrap();
         };
 

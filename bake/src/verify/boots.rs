@@ -12,6 +12,7 @@ use kbake_common::progress::Progress;
 use kbake_common::size::{GIB, MIB};
 use serde_json::json;
 
+use super::boot_time::BootTime;
 use super::check::{Attempt, Check};
 use crate::vm::{Disk, End, Machine, Qemu, Seed};
 
@@ -37,7 +38,7 @@ impl Boots<'_> {
         let root = Disk::copy_on_write(&qemu, self.disk, size).await?;
         let (seed, local) = (seed(self.image, self.secure_boot).write()?, Disk::blank(64 * MIB)?);
 
-        let mut attempt = Attempt { checks: Vec::new(), met_race: false };
+        let mut attempt = Attempt::default();
         let second_qemu =
             if self.switch_to_uefi { qemu.clone().with_uefi()? } else { qemu.clone() };
         for (stage, name, qemu, disks) in [
@@ -50,6 +51,7 @@ impl Boots<'_> {
             let boot = self.boot(machine, firmware, stage, name).await?;
             let came_up = boot.checks[0].passed;
             attempt.checks.extend(boot.checks);
+            attempt.boot_time = attempt.boot_time.or(boot.boot_time);
             attempt.met_race |= boot.met_race;
             if !came_up {
                 break;
@@ -88,7 +90,11 @@ impl Boots<'_> {
         };
         let mut checks = vec![Check::new(stage, name, outcome)];
         checks.extend(report.lines().filter_map(|line| reported(stage, line)));
-        Ok(Attempt { checks, met_race: guest.met_race() })
+        Ok(Attempt {
+            checks,
+            boot_time: BootTime::from_report(&report),
+            met_race: guest.met_race(),
+        })
     }
 }
 
@@ -96,7 +102,8 @@ impl Boots<'_> {
 /// tabs.
 fn reported(stage: &'static str, line: &str) -> Option<Check> {
     let mut fields = line.splitn(3, '\t');
-    let (passed, name) = (fields.next()? == "pass", fields.next()?.to_owned());
+    let verdict = fields.next().filter(|word| matches!(*word, "pass" | "fail"))?;
+    let (passed, name) = (verdict == "pass", fields.next()?.to_owned());
     Some(Check { stage, name, passed, detail: plain(fields.next()?) })
 }
 

@@ -4,6 +4,7 @@ use anyhow::Result;
 use kbake_common::progress::Progress;
 use serde::Serialize;
 
+use super::boot_time::BootTime;
 use crate::vm::Qemu;
 
 /// The result of one check.
@@ -32,8 +33,10 @@ pub(super) fn all_passed(checks: &[Check]) -> bool {
 }
 
 /// Checks that were run in guests.
+#[derive(Default)]
 pub(super) struct Attempt {
     pub(super) checks: Vec<Check>,
+    pub(super) boot_time: Option<BootTime>,
     /// Whether a guest crashed in the way that [`Qemu::without_races`] describes.
     pub(super) met_race: bool,
 }
@@ -44,12 +47,12 @@ pub(super) async fn retry_after_qemu_race<F: Future<Output = Result<Attempt>>>(
     qemu: Qemu,
     progress: &dyn Progress,
     attempt: impl Fn(Qemu) -> F,
-) -> Result<Vec<Check>> {
+) -> Result<Attempt> {
     let qemu = qemu.tried(progress).await;
-    let Attempt { checks, met_race } = attempt(qemu.clone()).await?;
-    let is_suspect = met_race && !all_passed(&checks);
-    let Some(safer) = qemu.without_races().filter(|_| is_suspect) else { return Ok(checks) };
+    let first = attempt(qemu.clone()).await?;
+    let is_suspect = first.met_race && !all_passed(&first.checks);
+    let Some(safer) = qemu.without_races().filter(|_| is_suspect) else { return Ok(first) };
     progress
         .warn("the guest met a known fault of QEMU; starting over with one thread for each guest");
-    Ok(attempt(safer).await?.checks)
+    attempt(safer).await
 }

@@ -1,5 +1,6 @@
 //! Verifies an image: checks its disk, and then boots it twice or forms a cluster of it.
 
+mod boot_time;
 mod boots;
 mod check;
 mod cluster;
@@ -16,6 +17,7 @@ use kbake_common::reject;
 use kbake_common::task::blocking;
 use serde::Serialize;
 
+pub use self::boot_time::{BootTime, Timed};
 use self::boots::Boots;
 pub use self::check::Check;
 use self::check::{all_passed, retry_after_qemu_race};
@@ -56,6 +58,9 @@ pub struct Verdict {
     pub passed: bool,
     /// The checks, in the order in which they ran.
     pub checks: Vec<Check>,
+    /// Where the first boot's time went, if a single node was booted and came up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot_time: Option<BootTime>,
     /// The file with the guest's console output, if a single node was booted.
     pub console_log: Option<PathBuf>,
     /// The folder with the consoles of a cluster's nodes and, after a failure, their logs.
@@ -128,13 +133,19 @@ impl Verification {
         let task = progress.task("Checking the disk", None);
         let checks = check_disk(image, disk).await?;
         drop(task);
-        let mut verdict = Verdict { passed: false, checks, console_log: None, cluster_logs: None };
+        let mut verdict = Verdict {
+            passed: false,
+            checks,
+            boot_time: None,
+            console_log: None,
+            cluster_logs: None,
+        };
         // Booting takes minutes, so it is skipped once the disk has failed a check.
         if all_passed(&verdict.checks) {
             let features = image.features;
             let qemu = self.qemu(image.architecture, firmware, features)?;
             let limit = self.time_limit;
-            let checks = if let Some(cluster) = &self.cluster {
+            let attempt = if let Some(cluster) = &self.cluster {
                 let cluster = Prepared::new(cluster, image, disk, progress).await?;
                 verdict.cluster_logs = Some(cluster.logs.clone());
                 retry_after_qemu_race(qemu, progress, |qemu| cluster.attempt(qemu, limit, progress))
@@ -152,7 +163,8 @@ impl Verification {
                 verdict.console_log = Some(boots.log.path().to_owned());
                 retry_after_qemu_race(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?
             };
-            verdict.checks.extend(checks);
+            verdict.checks.extend(attempt.checks);
+            verdict.boot_time = attempt.boot_time;
         }
         Ok(Verdict { passed: all_passed(&verdict.checks), ..verdict })
     }

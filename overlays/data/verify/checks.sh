@@ -3,8 +3,8 @@
 set -u
 
 # cloud-init starts this script and waits for it, while the script waits for cloud-init. So it
-# detaches.
-[ $# = 1 ] || exec systemd-run --unit=kbake-verify "$0" detached
+# detaches, and passes on the microseconds since the kernel started.
+[ $# = 1 ] || exec systemd-run --unit=kbake-verify "$0" "$(awk '{ printf "%.0f", $1 * 1e6 }' /proc/uptime)"
 
 # Each file here holds one thing that image.json says.
 cd /var/lib/kbake-verify || exit
@@ -112,11 +112,23 @@ identity_is_kept() {
         { echo "the machine-id or a host key has changed" && return 1; }
 }
 
+# Reports the length of the boot's two phases, and then the slowest units.
+report_times() {
+    local in_systemd
+    in_systemd=$(systemctl show --property=UserspaceTimestampMonotonic | cut -d = -f 2)
+    {
+        printf 'phase\t%s\t%sus\n' "the kernel and the initramfs" "$in_systemd"
+        printf 'phase\t%s\t%sus\n' "systemd, until the user data's commands run" $(($1 - in_systemd))
+        systemd-analyze blame | sed -nE 's/^ *(.*) ([^ ]+\.(service|mount))$/unit\t\2\t\1/p' | head -n 10
+    } >$report
+}
+
 check "cloud-init is clean" cloud_init_is_clean
 [ "$(<secure-boot)" = false ] || check "the kernel says that Secure Boot is on" secure_boot_is_on
 if [ ! -e identity ]; then
     check "a mounts: entry with default options is mounted" entry_is_mounted
     check "no unit has failed" no_unit_failed
+    report_times "$1"
     check "the root has grown" root_has_grown
     check "kubelet is the right one" kubelet_is_right
     check "the runtime answers" await 120 runtime_answers

@@ -89,6 +89,10 @@ impl<'a> Prepared<'a> {
             logs::save(&nodes, logs).await?;
         }
         nodes.stop().await?;
-        Ok(Attempt { checks, met_race: nodes.iter().any(|node| node.guest.met_race()) })
+        Ok(Attempt {
+            checks,
+            boot_time: None,
+            met_race: nodes.iter().any(|node| node.guest.met_race()),
+        })
     }
 }

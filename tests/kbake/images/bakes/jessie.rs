@@ -173,6 +173,11 @@ fn it_has_jessies_shape_and_passes_verify() {
     assert_eq!(shell(&baked.folder, loaders_date).trim(), "1420070400");
 
     let verdict = verify(&baked.folder, &[], 0);
+    let lengths = |key: &str| {
+        let parts = verdict["boot_time"][key].as_array().unwrap();
+        Vec::from_iter(parts.iter().filter_map(|it| it["seconds"].as_f64()).filter(|it| *it > 0.0))
+    };
+    assert_eq!([lengths("phases").len(), lengths("slowest_units").len()], [2, 10], "{verdict}");
     let checks = verdict["checks"].as_array().unwrap();
     let entry =
         checks.iter().find(|check| check["name"].as_str().unwrap().contains("mounts:")).unwrap();
