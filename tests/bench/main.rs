@@ -13,6 +13,9 @@ mod build;
 mod chain;
 mod cluster;
 mod cost;
+mod first_boot;
+mod guest;
+mod preload;
 #[expect(dead_code, reason = "the tests use the rest")]
 #[path = "../kbake/images/rig/mod.rs"]
 mod rig;
@@ -33,6 +36,9 @@ fn main() {
         ("boot", boot::run),
         ("build", build::run),
         ("cluster", cluster::run),
+        ("first-boot", first_boot::run),
+        ("preload-memory", preload::memory_of_bake),
+        ("preload-start", preload::start_of_container),
         ("transfers", transfers::run),
     ];
     let mut failed = Vec::new();

@@ -4,20 +4,18 @@ use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 
 use super::block::{BLOCK, Checksums};
 use super::extents::{self, Extent};
+use super::file::{Content, Data, Graft};
 use super::inode::{BODY, Inode};
 use super::survey::{self, Node};
 use super::volume::Volume;
 use super::{folder, xattrs};
-use crate::host::XattrReader;
 
 /// ext4's limit on an inode's hard links. Without the feature `dir_nlink`, it also limits a folder's
 /// subfolders, as each links to it.
@@ -32,6 +30,8 @@ pub(crate) struct Job {
     pub(crate) free: Vec<Range<u32>>,
     /// The image's time, in seconds since 1970. Later modification times are lowered to it.
     pub(crate) time: i64,
+    /// The files to add to the tree's. They keep their own times.
+    pub(crate) grafts: Vec<Graft>,
 }
 
 /// The error of a file system with too few blocks or inodes.
@@ -47,18 +47,17 @@ impl fmt::Display for Full {
 impl std::error::Error for Full {}
 
 /// Puts all of `tree` into the file system. Its free blocks must read as zeros.
-pub(crate) fn fill(tree: &Path, disk: &File, job: &Job) -> Result<()> {
-    let (nodes, volume) = (survey::nodes(tree)?, Volume::open(disk, job.offset, &job.free)?);
+pub(crate) fn fill(tree: &Path, disk: &File, job: Job) -> Result<()> {
+    let nodes = survey::nodes(tree, job.grafts, job.time)?;
+    let volume = Volume::open(disk, job.offset, &job.free)?;
     let last = nodes.last().context("the tree has no root")?.number;
     ensure!(last <= volume.inodes(), Full);
 
-    let (checksums, xattrs) = (volume.checksums(), XattrReader::new());
-    let mut writer = Writer { disk, volume, checksums, xattrs, time: job.time, blocks: 0 };
+    let mut writer = Writer { disk, checksums: volume.checksums(), volume, blocks: 0 };
     for node in &nodes {
-        let name = node.path.strip_prefix(tree)?.display();
-        writer.write(node).with_context(|| format!("cannot write /{name}"))?;
+        writer.write(node).with_context(|| format!("cannot write /{}", node.path.display()))?;
     }
-    let folders = nodes.iter().filter(|node| node.metadata.is_dir()).map(|node| node.number);
+    let folders = nodes.iter().filter(|node| node.is_folder()).map(|node| node.number);
     writer.volume.finish(last, &Vec::from_iter(folders))
 }
 
@@ -66,8 +65,6 @@ struct Writer<'a> {
     disk: &'a File,
     volume: Volume<'a>,
     checksums: Option<Checksums>,
-    xattrs: XattrReader,
-    time: i64,
     /// How many blocks have been allocated to the file that is being written.
     blocks: u32,
 }
@@ -76,36 +73,35 @@ impl Writer<'_> {
     fn write(&mut self, node: &Node) -> Result<()> {
         let links = u16::try_from(node.links).ok().filter(|&links| links <= MOST_LINKS);
         // A count of 1 marks a folder with more subfolders than can be counted.
-        let links = links.or((node.metadata.is_dir() && self.volume.has_dir_nlink()).then_some(1));
+        let links = links.or((node.is_folder() && self.volume.has_dir_nlink()).then_some(1));
         let links = links.with_context(|| format!("ext4 allows it only {MOST_LINKS} links"))?;
-        let time = node.metadata.mtime().clamp(0, self.time);
-        let mut inode = Inode::new(&node.metadata, links, time);
+        let mut inode = Inode::new(&node.file, links);
         self.blocks = 0;
 
-        match node.kind() {
-            FileType::RegularFile => self.write_file(node, &mut inode)?,
-            FileType::Directory => self.write_folder(node, &mut inode)?,
-            FileType::Symlink => self.write_link(node, &mut inode)?,
-            // Pipes and sockets have no content, and the sandbox lets nothing make a device.
-            _ => {}
+        match &node.file.content {
+            Content::Data(data) => self.write_file(data, node, &mut inode)?,
+            Content::Target(target) => self.write_link(target, node, &mut inode)?,
+            &Content::Device { major, minor } => inode.set_device(major, minor),
+            Content::None if node.is_folder() => self.write_folder(node, &mut inode)?,
+            Content::None => {}
         }
-        let attributes = self.xattrs.read(&node.path)?;
+        let attributes = &node.file.xattrs;
         if !attributes.is_empty() {
             let block = self.allocate(1)?.start;
-            self.volume.write_block(block, &xattrs::block(&attributes, block, self.checksums)?)?;
+            self.volume.write_block(block, &xattrs::block(attributes, block, self.checksums)?)?;
             inode.set_xattr_block(block);
         }
         let bytes = inode.finish(node.number, self.blocks, self.checksums);
         self.volume.write_inode(node.number, &bytes)
     }
 
-    fn write_file(&mut self, node: &Node, inode: &mut Inode) -> Result<()> {
-        let (mut file, mut extents) = (File::open(&node.path)?, Vec::new());
-        for run in node.data()? {
-            file.seek(SeekFrom::Start(run.start))?;
+    fn write_file(&mut self, data: &Data, node: &Node, inode: &mut Inode) -> Result<()> {
+        let (mut file, mut extents) = (File::open(&data.source)?, Vec::new());
+        for run in data.runs()? {
+            file.seek(SeekFrom::Start(data.start + run.start))?;
             extents.extend(self.store(run, &mut file)?);
         }
-        inode.set_size(node.metadata.len());
+        inode.set_size(data.size);
         self.write_extents(extents, node, inode)
     }
 
@@ -115,13 +111,12 @@ impl Writer<'_> {
         self.write_bytes(&blocks.concat(), node, inode)
     }
 
-    fn write_link(&mut self, node: &Node, inode: &mut Inode) -> Result<()> {
-        let target = fs_err::read_link(&node.path)?.into_os_string().into_encoded_bytes();
+    fn write_link(&mut self, target: &[u8], node: &Node, inode: &mut Inode) -> Result<()> {
         if target.len() >= BODY.len() {
-            return self.write_bytes(&target, node, inode);
+            return self.write_bytes(target, node, inode);
         }
         inode.set_size(target.len() as u64);
-        inode.set_body(&target);
+        inode.set_body(target);
         Ok(())
     }
 

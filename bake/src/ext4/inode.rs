@@ -1,10 +1,9 @@
 //! Lays out an ext4 inode as bytes.
 
-use std::fs::Metadata;
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 
 use super::block::{BLOCK, Checksums, Fields};
+use super::file::File;
 
 /// The size of an inode, in bytes.
 pub(crate) const INODE: usize = 256;
@@ -37,13 +36,13 @@ const EXTRA: u16 = 32;
 pub(super) struct Inode([u8; INODE]);
 
 impl Inode {
-    pub(super) fn new(file: &Metadata, links: u16, time: i64) -> Self {
-        let mut inode = Self([0; INODE]);
-        inode.0.set_u16(MODE, file.mode() as u16);
+    pub(super) fn new(file: &File, links: u16) -> Self {
+        let (mut inode, time) = (Self([0; INODE]), file.time);
+        inode.0.set_u16(MODE, file.mode as u16);
         inode.0.set_u16(LINKS, links);
         inode.0.set_u16(EXTRA_SIZE, EXTRA);
-        inode.set_halves(UID, file.uid());
-        inode.set_halves(GID, file.gid());
+        inode.set_halves(UID, file.uid);
+        inode.set_halves(GID, file.gid);
         // The 32-bit seconds are signed, so `epoch` counts how often 2^32 must be added to them.
         let epoch = (time - i64::from(time as i32)) >> 32;
         for [seconds, extra] in TIMES {
@@ -65,6 +64,13 @@ impl Inode {
 
     pub(super) fn set_body(&mut self, bytes: &[u8]) {
         self.0[BODY].set_bytes(0, bytes);
+    }
+
+    /// Small device numbers are in the body's first word, and all others in its second.
+    pub(super) fn set_device(&mut self, major: u32, minor: u32) {
+        let number = (minor & 0xff) | (major << 8) | ((minor & !0xff) << 12);
+        let is_small = major < 256 && minor < 256;
+        self.0[BODY].set_u32(if is_small { 0 } else { 4 }, number);
     }
 
     pub(super) fn set_xattr_block(&mut self, block: u32) {

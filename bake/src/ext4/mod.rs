@@ -8,12 +8,14 @@
 //! | file | does |
 //! |---|---|
 //! | [`fill`] | Gives each file its blocks, and writes it. |
+//! | [`file`] | Describes a file of the tree, or one that is grafted onto it. |
 //! | [`survey`] | Lists the tree, and numbers its inodes. |
 //! | [`volume`] | Hands out free blocks, and keeps the bitmaps and counts. |
 //! | [`inode`], [`extents`], [`folder`], [`xattrs`] | Lay out those structures as bytes. |
 
 mod block;
 mod extents;
+mod file;
 mod fill;
 mod folder;
 mod inode;
@@ -24,6 +26,7 @@ mod volume;
 mod xattrs;
 
 pub(crate) use self::block::BLOCK;
+pub(crate) use self::file::{Content, Data, File, Graft};
 pub(crate) use self::fill::{Full, Job, fill};
 pub(crate) use self::inode::INODE;
 pub(crate) use self::survey::{Usage, measure};

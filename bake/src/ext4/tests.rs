@@ -58,12 +58,16 @@ impl Work {
 
     /// Puts `tree` into the new file system `own`.
     fn fill(&self, features: &str, more: &str) -> anyhow::Result<()> {
+        self.fill_with(Vec::new(), features, more)
+    }
+
+    fn fill_with(&self, grafts: Vec<Graft>, features: &str, more: &str) -> anyhow::Result<()> {
         self.mke2fs("own", features, more);
         let free = free_blocks(&self.shell("dumpe2fs own")).unwrap();
         fill(
             &self.0.path().join("tree"),
             &self.open("own"),
-            &Job { offset: 0, free, time: 1 << 32 },
+            Job { offset: 0, free, time: 1 << 32, grafts },
         )
     }
 
@@ -130,10 +134,41 @@ fn a_file_of_many_extents_is_whole_and_its_holes_make_no_difference() {
         assert!(work.passes_e2fsck());
         work.shell("debugfs -R 'cat file' own | cmp - tree/file");
 
-        let bytes = || measure(&work.0.path().join("tree")).unwrap().bytes;
+        let bytes = || measure(&work.0.path().join("tree"), Vec::new()).unwrap().bytes;
         let sparse = bytes();
         file.write_all_at(&vec![0; MIB as usize], MIB).unwrap();
         assert_eq!((sparse, bytes()), ((pieces - 1) * MIB + 3 * BLOCK, sparse));
+    }
+}
+
+#[test]
+fn grafts_are_written_from_parts_of_a_file_with_any_type_and_owner() {
+    use rustix::fs::FileType::{BlockDevice, CharacterDevice, Directory, RegularFile};
+
+    let work = Work::new("mkdir -p tree/lost+found tree/z; printf 'before TEXT after' >source");
+    let graft = |path: &str, kind, content| Graft {
+        path: path.into(),
+        shared_inode: (kind == RegularFile).then_some(1),
+        file: File { uid: 4_000_000, ..File::new(kind, 0o640, 1 << 33, content) },
+    };
+    let text = || Content::Data(Data::new(work.0.path().join("source"), 7, 4));
+    let grafts = vec![
+        graft("z/two", RegularFile, text()),
+        graft("new/one", RegularFile, text()),
+        graft("new", Directory, Content::None),
+        graft("new/null", CharacterDevice, Content::Device { major: 1, minor: 3 }),
+        graft("new/disk", BlockDevice, Content::Device { major: 259, minor: 300 }),
+    ];
+    let error = work.fill_with(grafts[..2].to_vec(), FEWEST, "16M").unwrap_err();
+    assert_eq!(error.to_string(), "/new is not a folder");
+
+    work.fill_with(grafts, FEWEST, "16M").unwrap();
+    assert!(work.passes_e2fsck(), "{}", work.shell("e2fsck -fn own || true"));
+    let found = work.shell(
+        r"printf 'cat z/two\nstat new/one\nstat new/null\nstat new/disk' | TZ=UTC debugfs -f - own",
+    );
+    for phrase in ["\nTEXTdebugfs", "Links: 2", "4000000", " 2242\n", ": 01:03 ", ": 259:300 "] {
+        assert!(found.contains(phrase), "no {phrase:?} in {found}");
     }
 }
 
@@ -173,7 +208,7 @@ fn long_links_and_attributes_count_towards_the_size() {
     let flags = rustix::fs::XattrFlags::empty();
     rustix::fs::setxattr(tree.path(), "user.note", b"text", flags).unwrap();
     // One block each for the folder, its attribute and the longer link.
-    assert_eq!(super::measure(tree.path()).unwrap().bytes, 3 * super::BLOCK);
+    assert_eq!(super::measure(tree.path(), Vec::new()).unwrap().bytes, 3 * super::BLOCK);
 }
 
 #[test]

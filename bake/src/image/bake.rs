@@ -100,7 +100,7 @@ impl Plan {
         };
         let installed = tokio::try_join!(
             install.run(&fetcher, &root, self.guess.as_ref()),
-            preload::files(context, lock),
+            preload::read(context, lock),
             disk::tools::unpack(sandbox, &fetcher, &lock.resolved.tools)
         );
         let ((), images, tools) = self.or_shell(&root, installed).await?;
@@ -110,9 +110,9 @@ impl Plan {
         // Node.
         let mut secrets = node.secrets();
         secrets.extend(self.module_key.as_ref().map(ModuleKey::secret));
-        let written =
-            self.or_shell(&root, node.apply(&root, images, secrets, progress).await).await?;
+        let written = self.or_shell(&root, node.apply(&root, secrets, progress).await).await?;
         node.check_runtime(context, &root).await?;
+        let grafts = &preload::store(context, lock, recipe, images, &root).await?;
 
         // Drivers.
         let finished = self.drivers().run(&root, &written.by_user_overlays, progress).await;
@@ -121,6 +121,7 @@ impl Plan {
         // Seal.
         let task = progress.task("Sealing the image", None);
         root.place(vec![describe::release_file(lock)]).await?;
+        root.script("first-boot.sh", &[]).await?;
         let boot_loader = &BootLoader::install(&root, &ids, recipe).await?;
         seal::run(&root, &written, progress).await?;
         root.check_no_secret().await?;
@@ -130,7 +131,8 @@ impl Plan {
         let task = progress.task("Writing the disk", None);
         let path = output.draft().join(raw::FILE);
         let tools = &tools.at(time);
-        let disk = Disk { tools, size: lock.asked.size, ids: &ids, recipe, boot_loader, time };
+        let disk =
+            Disk { tools, size: lock.asked.size, ids: &ids, recipe, boot_loader, time, grafts };
         let layout = disk.write(&root, &path).await?;
         drop(task);
 

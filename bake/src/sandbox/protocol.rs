@@ -51,7 +51,7 @@ pub(super) enum Call {
     Software,
     PublicDigests { files: BTreeSet<String> },
     Clamp { time: i64 },
-    Measure { folder: PathBuf },
+    Measure { folder: PathBuf, grafts: Vec<ext4::Graft> },
     FillExt4 { folder: PathBuf, disk: PathBuf, job: ext4::Job },
 }
 

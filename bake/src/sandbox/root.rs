@@ -162,9 +162,13 @@ impl Root {
         self.call(Call::Clamp { time: time.as_second() }).await
     }
 
-    /// Counts the bytes and inodes that the files in `folder` would take on ext4.
-    pub(crate) async fn measure(&self, folder: &str) -> Result<ext4::Usage> {
-        self.call(Call::Measure { folder: folder.into() }).await
+    /// Counts the bytes and inodes that the files in `folder` and the `grafts` would take on ext4.
+    pub(crate) async fn measure(
+        &self,
+        folder: &str,
+        grafts: &[ext4::Graft],
+    ) -> Result<ext4::Usage> {
+        self.call(Call::Measure { folder: folder.into(), grafts: grafts.to_vec() }).await
     }
 
     /// Copies `folder` into the empty ext4 file system on `disk`. Returns false if it does not fit.

@@ -14,6 +14,7 @@ use tar::{EntryType, Header};
 use crate::ext4;
 use crate::formats::raw::FileSystem;
 use crate::sandbox::{Body, TarWriter};
+use crate::stages::preload::UNPACKED_LAYERS;
 
 pub(super) fn write_tar(root: &FileSystem, output: impl Write) -> Result<()> {
     let mut tar = TarWriter::new(BufWriter::with_capacity(1 << 18, output));
@@ -28,7 +29,8 @@ pub(super) fn write_tar(root: &FileSystem, output: impl Write) -> Result<()> {
             let name = to_path(path.as_ref());
             add(&mut tar, root, name.strip_prefix("/")?, &inode)
                 .with_context(|| format!("cannot copy {}", name.display()))?;
-            if inode.file_type().is_dir() {
+            // Unpacked layers can be larger than the memory, and a user namespace cannot hold them.
+            if inode.file_type().is_dir() && name != Path::new(UNPACKED_LAYERS) {
                 folders.push((path, inode));
             }
         }

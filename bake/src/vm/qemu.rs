@@ -122,8 +122,12 @@ impl Qemu {
     /// another has changed. Linux patches its own code by inserting a temporary breakpoint, and
     /// panics if it hits a stale one. A boot that fails this way is repeated on one thread.
     pub fn without_races(&self) -> Option<Self> {
-        let serial = Self { accelerator: Accelerator::Serial, processors: 1, ..self.clone() };
-        (self.accelerator == Accelerator::Parallel).then_some(serial)
+        (self.accelerator == Accelerator::Parallel).then(|| self.clone().on_one_thread())
+    }
+
+    /// A QEMU that emulates one processor on one thread, even where KVM works.
+    pub fn on_one_thread(self) -> Self {
+        Self { accelerator: Accelerator::Serial, processors: 1, ..self }
     }
 
     pub(crate) fn is_emulating(&self) -> bool {

@@ -15,10 +15,11 @@ if [ ! -e "/boot/initrd.img-$kernel" ]; then
 fi
 printf %s "$kernel" >$out/kernel
 
-copy_modules() {
+# Hard links are safe, because grub-install deletes the old modules before it copies new ones.
+link_modules() {
     mkdir -p "/boot/grub/$1"
     find "/usr/lib/grub/$1" -maxdepth 1 \( -name '*.mod' -o -name '*.lst' -o -name boot.img \) \
-        -exec cp -t "/boot/grub/$1" {} +
+        -exec cp -lft "/boot/grub/$1" {} +
 }
 
 # With Secure Boot, the firmware starts the distro's shim, and the shim starts the GRUB beside it.
@@ -51,10 +52,10 @@ fix_date() {
 # With no disk named, GRUB takes the one that it was started from.
 prefix="(,gpt$root_partition)/boot/grub"
 if [ "$platform" = x86_64-efi ]; then
-    copy_modules i386-pc
+    link_modules i386-pc
     grub-mkimage -O i386-pc -p "$prefix" -o $out/core.img biosdisk part_gpt ext2
 fi
-copy_modules "$platform"
+link_modules "$platform"
 if [ "$signing" = signed ]; then
     copy_signed
 else

@@ -16,7 +16,7 @@ const ZSTD: &str = "zstd -3 -T0";
 const COMPRESSING: &str = "Writing disk.raw.zst";
 /// Each case of kbake, in the order of a round, and how many times as fast as the peer it should be.
 const CASES: [(&str, f64); 5] = [
-    ("empty cache", 1.6),
+    ("empty cache", 2.0),
     ("nothing changed", 50.0),
     ("another overlay", 10.0),
     ("another Kubernetes", 10.0),

@@ -159,10 +159,12 @@ fn execute(path: &Path, call: Call) -> Result<Value> {
         Call::Software => Ok(to_value(Software::find(path, &survey::walk(path)?)?)?),
         Call::PublicDigests { files } => Ok(to_value(survey::public_digests(path, &files)?)?),
         Call::Clamp { time } => done(survey::clamp_times(path, time)),
-        Call::Measure { folder } => Ok(to_value(ext4::measure(&inside(&folder)?)?)?),
+        Call::Measure { folder, grafts } => {
+            Ok(to_value(ext4::measure(&inside(&folder)?, grafts)?)?)
+        }
         Call::FillExt4 { folder, disk, job } => {
             let disk = fs_err::OpenOptions::new().read(true).write(true).open(inside(&disk)?)?;
-            match ext4::fill(&inside(&folder)?, disk.file(), &job) {
+            match ext4::fill(&inside(&folder)?, disk.file(), job) {
                 Err(error) if find::<ext4::Full>(&error).is_some() => Ok(false.into()),
                 filled => filled.map(|()| true.into()),
             }

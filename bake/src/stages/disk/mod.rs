@@ -34,6 +34,8 @@ pub(crate) struct Disk<'a> {
     pub(crate) recipe: &'a Recipe,
     pub(crate) boot_loader: &'a BootLoader,
     pub(crate) time: Timestamp,
+    /// The files that are not in the tree. There are none unless [`ext4::can_fill`] holds.
+    pub(crate) grafts: &'a [ext4::Graft],
 }
 
 impl Disk<'_> {
@@ -48,7 +50,7 @@ impl Disk<'_> {
         tree.place(vec![Entry { mode: Some(0o700), ..Entry::new("/lost+found", Kind::Folder) }])
             .await?;
         tools.mount_tree(tree, TREE).await?;
-        let usage = tools.measure(TREE).await?;
+        let usage = tools.measure(TREE, self.grafts).await?;
         let layout = Layout::new(self.size, usage)?;
         check_free_space(path.parent().context("the disk has no folder")?, usage.bytes)?;
 
@@ -75,8 +77,8 @@ impl Disk<'_> {
     }
 
     fn root<'a>(&'a self, layout: &'a Layout) -> RootFileSystem<'a> {
-        let Self { tools, ids, time, .. } = *self;
-        RootFileSystem { tools, layout, ids, features: &self.recipe.ext4_features, time }
+        let Self { tools, ids, time, grafts, .. } = *self;
+        RootFileSystem { tools, layout, ids, features: &self.recipe.ext4_features, time, grafts }
     }
 
     async fn write_efi(&self, layout: &Layout) -> Result<()> {

@@ -25,6 +25,7 @@ pub(super) struct RootFileSystem<'a> {
     pub(super) ids: &'a Ids,
     pub(super) features: &'a str,
     pub(super) time: Timestamp,
+    pub(super) grafts: &'a [ext4::Graft],
 }
 
 impl RootFileSystem<'_> {
@@ -44,7 +45,12 @@ impl RootFileSystem<'_> {
     async fn make_and_fill(&self) -> Result<bool> {
         self.mke2fs(&[]).await?;
         let (offset, time) = (self.layout.root.start, self.time.as_second());
-        let job = ext4::Job { offset, free: self.free_blocks().await?, time };
+        let job = ext4::Job {
+            offset,
+            free: self.free_blocks().await?,
+            time,
+            grafts: self.grafts.to_vec(),
+        };
         self.tools.fill_ext4(TREE, DISK, job).await
     }
 

@@ -33,7 +33,7 @@ const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--inst
 /// The scripts that decide what the installed tree holds.
 const SCRIPTS: [&str; 3] = ["hold-back.sh", "catch-up.sh", "reproducible-cpio"];
 
-/// The files that configure DKMS, and those that the initramfs is made from.
+/// The files that configure dpkg and DKMS, and those that the initramfs is made from.
 #[derive(Default)]
 pub(crate) struct EarlyFiles {
     pub(crate) built_in: Vec<Entry>,
@@ -164,15 +164,16 @@ impl Install<'_> {
         };
         let install = async {
             let _task = progress.task(&format!("Installing {packages}"), None);
+            // DKMS builds its modules while dpkg runs, so both need their settings from the start.
+            let is_needed_now =
+                |it: &&Entry| it.path.starts_with("/etc/dkms") || it.path.starts_with("/etc/dpkg");
+            root.place(layer.early_files.iter().filter(is_needed_now).cloned().collect()).await?;
             if !layer.is_first {
                 shims::place(root, &kernels).await?;
             } else if let Some((_, essential)) = ready.recv().await {
                 self.bootstrap(root, &essential, &kernels).await?;
             }
             debconf::preseed(root, &layer.answers).await?;
-            // DKMS builds its modules while dpkg runs, so it needs its settings before the others.
-            let for_dkms = layer.early_files.iter().filter(|it| it.path.starts_with("/etc/dkms"));
-            root.place(for_dkms.cloned().collect()).await?;
             root.script("hold-back.sh", &[]).await?;
             while let Some((batch, paths)) = ready.recv().await {
                 shims::link_for(root, &batch).await?;
@@ -207,6 +208,9 @@ impl Install<'_> {
         for path in essential {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;
         }
+        // dpkg extracts these again, apart from the files that its settings leave out.
+        let documents = ["doc", "info", "locale", "man"].map(|name| format!("/usr/share/{name}"));
+        root.run(&[&["rm".into(), "-rf".into()], &documents[..]].concat()).await?;
         shims::place(root, kernels).await?;
         // The essential packages have dependency cycles. Ignoring them is safe, as all their files
         // are extracted.

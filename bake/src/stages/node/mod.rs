@@ -39,9 +39,15 @@ use crate::stages::fetch::PackageFetcher;
 use crate::stages::install::EarlyFiles;
 use crate::stages::{drivers, shims};
 
-/// Overlay files at or below these paths are placed during the install, as they configure DKMS and the initramfs.
-const EARLY_PATHS: [&str; 4] =
-    ["/etc/default/amd64-microcode", "/etc/dkms", "/etc/initramfs-tools", "/etc/modprobe.d"];
+/// Overlay files at or below these paths are placed during the install, as they configure dpkg,
+/// DKMS and the initramfs.
+const EARLY_PATHS: [&str; 5] = [
+    "/etc/default/amd64-microcode",
+    "/etc/dkms",
+    "/etc/dpkg/dpkg.cfg.d/kbake-lean",
+    "/etc/initramfs-tools",
+    "/etc/modprobe.d",
+];
 
 /// Everything that the stage will add. Templates are rendered while planning, so errors show early.
 pub(crate) struct Node {
@@ -183,12 +189,11 @@ impl Node {
         Ok(self.variables.iter().fold(root, |root, (name, value)| root.with_variable(name, value)))
     }
 
-    /// Adds everything to `root`. `images` are the files of the preloaded container images, and
-    /// `secrets` are all that the overlays and scripts must not leave in the image.
+    /// Adds everything to `root`. `secrets` are all that the overlays and scripts must not leave
+    /// in the image.
     pub(crate) async fn apply(
         &self,
         root: &Root,
-        images: Vec<Entry>,
         secrets: Vec<Secret>,
         progress: &dyn Progress,
     ) -> Result<Written> {
@@ -197,7 +202,7 @@ impl Node {
             root.script("cni.sh", &[folder]).await?;
         }
         self.warn_of_replaced_programs(root, progress).await?;
-        root.place([self.base.clone(), images].concat()).await?;
+        root.place(self.base.clone()).await?;
 
         if !secrets.is_empty() {
             root.conceal(secrets).await?;

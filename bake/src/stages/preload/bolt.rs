@@ -26,7 +26,11 @@ const FREE_LIST_PAGE: u64 = 2;
 
 /// Values and further buckets, by key.
 #[derive(Default)]
-pub(super) struct Bucket(BTreeMap<String, Item>);
+pub(super) struct Bucket {
+    items: BTreeMap<Vec<u8>, Item>,
+    /// The last number that the bucket has handed out as an id.
+    sequence: u64,
+}
 
 enum Item {
     Value(Vec<u8>),
@@ -34,14 +38,18 @@ enum Item {
 }
 
 impl Bucket {
-    pub(super) fn with_value(mut self, key: &str, value: impl Into<Vec<u8>>) -> Self {
-        self.0.insert(key.to_owned(), Item::Value(value.into()));
+    pub(super) fn with_value(mut self, key: impl AsRef<[u8]>, value: impl Into<Vec<u8>>) -> Self {
+        self.items.insert(key.as_ref().into(), Item::Value(value.into()));
         self
     }
 
     pub(super) fn with_bucket(mut self, key: &str, bucket: Self) -> Self {
-        self.0.insert(key.to_owned(), Item::Bucket(bucket));
+        self.items.insert(key.into(), Item::Bucket(bucket));
         self
+    }
+
+    pub(super) fn with_sequence(self, sequence: u64) -> Self {
+        Self { sequence, ..self }
     }
 
     /// The whole file, with this bucket as its root.
@@ -55,19 +63,22 @@ impl Bucket {
 
     /// Appends the pages of this bucket's children and then its own page, whose number it returns.
     fn append_to(self, pages: &mut Vec<u8>) -> Result<u64> {
-        let count = self.0.len();
+        let count = self.items.len();
         let (mut elements, mut data) = (Vec::new(), Vec::new());
-        for (key, item) in self.0 {
+        for (key, item) in self.items {
             let (flags, value) = match item {
                 Item::Value(value) => (0, value),
-                Item::Bucket(child) => (BUCKET_ELEMENT, bucket_header(child.append_to(pages)?)),
+                Item::Bucket(child) => {
+                    let sequence = child.sequence;
+                    (BUCKET_ELEMENT, bucket_header(child.append_to(pages)?, sequence))
+                }
             };
             // An element stores the position of its key as an offset from the element itself.
             let distance = count * ELEMENT_SIZE - elements.len() + data.len();
             for field in [flags, distance as u32, key.len() as u32, value.len() as u32] {
                 elements.extend(field.to_le_bytes());
             }
-            data.extend(key.bytes().chain(value));
+            data.extend(key.into_iter().chain(value));
         }
         let count = u16::try_from(count).context("there are over 65,535 names or layers")?;
         let number = next_page(pages);
@@ -80,15 +91,14 @@ fn next_page(buckets: &[u8]) -> u64 {
     FREE_LIST_PAGE + 1 + (buckets.len() / PAGE_SIZE) as u64
 }
 
-/// A bucket's header: its page number, and a sequence counter that containerd does not use.
-fn bucket_header(page: u64) -> Vec<u8> {
-    [page.to_le_bytes(), 0u64.to_le_bytes()].concat()
+fn bucket_header(page: u64, sequence: u64) -> Vec<u8> {
+    [page.to_le_bytes(), sequence.to_le_bytes()].concat()
 }
 
 fn meta_page(number: u64, root: u64, end: u64) -> Vec<u8> {
     let (flags, transaction) = (0, number);
     let mut meta = [MAGIC, FORMAT_VERSION, PAGE_SIZE as u32, flags].map(u32::to_le_bytes).concat();
-    meta.extend(bucket_header(root));
+    meta.extend(bucket_header(root, 0));
     meta.extend([FREE_LIST_PAGE, end, transaction].map(u64::to_le_bytes).concat());
     let mut checksum = fnv::FnvHasher::default();
     checksum.write(&meta);

@@ -1,6 +1,6 @@
 //! Takes an archive apart into the blobs that containerd's content store holds.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context as _, Result};
 use kbake_common::architecture::Architecture;
@@ -17,7 +17,7 @@ use crate::image_archive::{self, Archive, Named};
 
 /// Container images, and the blobs that they consist of. Each blob is in the cache.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Content {
+pub(crate) struct Content {
     pub(super) images: Vec<ContainerImage>,
     pub(super) blobs: BTreeMap<Digest, StoredBlob>,
 }
@@ -61,6 +61,18 @@ impl Content {
             all.blobs.extend(content.blobs);
         }
         Ok(all)
+    }
+
+    /// The digests of all the blobs that `images` consist of.
+    pub(super) fn blobs_of(&self, images: &[&ContainerImage]) -> BTreeSet<Digest> {
+        let mut pending = Vec::from_iter(images.iter().map(|image| image.target.digest));
+        let mut found = BTreeSet::new();
+        while let Some(digest) = pending.pop() {
+            if found.insert(digest) {
+                pending.extend(&self.blobs[&digest].children);
+            }
+        }
+        found
     }
 }
 

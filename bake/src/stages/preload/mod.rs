@@ -3,8 +3,10 @@
 mod bolt;
 mod content;
 mod files;
+mod layer;
 mod pull;
 mod records;
+mod snapshots;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,7 +17,7 @@ use kbake_common::error::Advise;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 
-pub(crate) use self::files::files;
+pub(crate) use self::files::{UNPACKED_LAYERS, read, store};
 pub use self::pull::Pull;
 use self::pull::Remote;
 use crate::context::Context;

@@ -42,6 +42,17 @@ rpcinfo -p | grep status
 ctr -n k8s.io images list -q | grep '^app.example/app@sha256:'
 "#;
 
+/// The bake has done the first boot's work, and nothing that a node needs has gone with it.
+const QUICK_TO_BOOT: &str = r#"
+test "$(systemctl show -P ConditionResult ldconfig systemd-sysusers systemd-journal-catalog-update | xargs)" = "no no no"
+test -z "$(lsmod | grep raid; lsinitramfs /initrd.img | grep hwdb.bin; find /usr/share/locale /usr/share/man -type f -name '*.[mg][oz]')"
+dmesg | grep -E 'systemd.*running in system mode|virtio_net.*renamed' | head -n 1 | grep systemd
+test /opt/cni/bin/bridge -ef /usr/lib/cni/bridge
+test -s /usr/share/doc/bash/copyright -a -s /usr/share/doc/bash/changelog.Debian.gz
+grep 'chronyd (enforce)' /sys/kernel/security/apparmor/profiles
+journalctl -b -u kubelet | grep 'config.yaml is missing'
+"#;
+
 /// QEMU's DHCP server names no time server, so networkd is told of one directly.
 const TIME_FROM_NETWORKD: &str = r#"
 printf '[Match]\nName=clock\n[Network]\nAddress=192.0.2.1/24\nNTP=192.0.2.123\n' >/run/systemd/network/05-clock.network
@@ -104,6 +115,7 @@ fn by_bios_on_virtio_it_passes_preflight_becomes_ready_and_runs_a_pod() {
     guest.ssh("sudo -n true").succeeds();
     guest.assert_healthy();
     guest.run(A_NODE);
+    guest.run(QUICK_TO_BOOT);
 
     let pinned =
         guest.run(r#"ctr -n k8s.io images list -q 'labels."io.cri-containerd.pinned"==pinned'"#);

@@ -15,6 +15,7 @@ mod hyperkube;
 mod identical;
 mod jessie;
 mod kubelet;
+mod large_preloads;
 mod locks;
 mod network;
 mod raid;

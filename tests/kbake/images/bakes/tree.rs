@@ -51,7 +51,7 @@ impl Tree {
                     format!("link to {}", entry.link_name().ok()??.display())
                 }
                 // Which of two hard links comes first is the archiver's choice.
-                tar::EntryType::Link => "Regular".into(),
+                tar::EntryType::Link | tar::EntryType::Continuous => "Regular".into(),
                 other => format!("{other:?}"),
             };
             if TEXTS.contains(&&*path) {
@@ -90,7 +90,7 @@ impl Tree {
 fn explained() -> Vec<String> {
     let manual = Path::new(env!("CARGO_MANIFEST_DIR")).join("docs/locks.md");
     let manual = fs_err::read_to_string(manual).unwrap();
-    let table = manual.split("## Against mmdebstrap").nth(1).unwrap();
+    let table = manual.split("## Comparison with mmdebstrap").nth(1).unwrap();
     let cells = table.lines().filter_map(|line| line.strip_prefix("| `")?.split(" | ").next());
     cells
         .flat_map(|cell| cell.split("`, `"))

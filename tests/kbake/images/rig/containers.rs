@@ -1,14 +1,14 @@
 //! Container images that run, as none can be pulled: one static program that waits for ever.
 
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use kbake_common::digest::Digest;
 use kbake_common::oci::{self, Layout, Manifest};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{compile, program, tarball};
+use super::{compile, program, shell, tarball};
 
 const WAIT: &str = "for (;;) pause();";
 
@@ -52,9 +52,23 @@ fn archive((layer, config): &Image, names: &[&str]) -> Vec<u8> {
 
 /// Makes `folder` an OCI layout that has the image under `name`.
 pub(crate) fn oci_layout(folder: &Path, name: &str) {
+    oci_layout_with(folder, name, &[]);
+}
+
+/// The same, with the tar files `more` as further layers. Those that end in `.gz` are compressed.
+pub(crate) fn oci_layout_with(folder: &Path, name: &str, more: &[PathBuf]) {
     let ((layer, config), layout) = (&*IMAGE, Layout::create(folder).unwrap());
-    let add = |kind, bytes: &[u8]| layout.add(kind, bytes).unwrap();
-    let manifest = Manifest::new(add(oci::CONFIG, config), vec![add(oci::LAYER, layer)]);
+    let mut config: Value = serde_json::from_slice(config).unwrap();
+    let mut layers = vec![layout.add(oci::LAYER, &layer[..]).unwrap()];
+    for tar in more {
+        let is_compressed = tar.extension().is_some_and(|ending| ending == "gz");
+        let kind = if is_compressed { oci::LAYER_GZIP } else { oci::LAYER };
+        layers.push(layout.add(kind, fs_err::File::open(tar).unwrap()).unwrap());
+        let sum = shell(folder, &format!("gzip -dcf '{}' | sha256sum", tar.display()));
+        let diff_ids = config["rootfs"]["diff_ids"].as_array_mut().unwrap();
+        diff_ids.push(format!("sha256:{}", &sum[..64]).into());
+    }
+    let manifest = Manifest::new(layout.add_json(oci::CONFIG, &config).unwrap(), layers);
     let image = layout.add_json(oci::MANIFEST, &manifest).unwrap();
     layout.set_name(&name.parse().unwrap(), &image).unwrap();
 }

@@ -21,6 +21,8 @@ pub(crate) fn mmdebstrap(lock: &Value, mirror: &str, target: &Path) -> Command {
     };
     let mut command = Command::new("mmdebstrap");
     command.args(["--quiet", "--variant=essential", "--dpkgopt=force-unsafe-io"]);
+    let lean = keys.join("../files/lean/etc/dpkg/dpkg.cfg.d/kbake-lean");
+    command.arg(format!("--dpkgopt={}", lean.display()));
     // apt's own user may not be able to read the checkout.
     command.args(["--aptopt=APT::Sandbox::User \"root\"", "--aptopt=Acquire::Languages \"none\""]);
     command.arg(format!("--include={}", wanted.join(","))).arg("trixie").arg(target).args([
