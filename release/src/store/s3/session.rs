@@ -107,9 +107,7 @@ impl<'a> Session<'a> {
     /// Aborts the unfinished uploads to every key that starts with `prefix`.
     pub(super) async fn abort_all(s3: &S3, prefix: &str) -> Result<()> {
         for Begun { key, upload_id, .. } in Session::begun(s3, prefix).await? {
-            if key.starts_with(prefix) {
-                Session { s3, key: &key, id: upload_id }.abort().await;
-            }
+            Session { s3, key: &key, id: upload_id }.abort().await;
         }
         Ok(())
     }
@@ -118,15 +116,14 @@ impl<'a> Session<'a> {
     pub(super) async fn last_activity(s3: &S3, prefix: &str) -> Result<Option<Timestamp>> {
         let mut times = Vec::new();
         for Begun { key, upload_id, initiated } in Session::begun(s3, prefix).await? {
-            if key.starts_with(prefix) {
-                let parts = Session { s3, key: &key, id: upload_id }.parts().await?;
-                times.extend(initiated);
-                times.extend(parts.into_values().filter_map(|part| part.last_modified));
-            }
+            let parts = Session { s3, key: &key, id: upload_id }.parts().await?;
+            times.extend(initiated);
+            times.extend(parts.into_values().filter_map(|part| part.last_modified));
         }
         Ok(times.iter().filter_map(|time| time.parse().ok()).max())
     }
 
+    /// The unfinished uploads whose keys start with `prefix`.
     async fn begun(s3: &S3, prefix: &str) -> Result<Vec<Begun>> {
         let query = [("uploads", ""), ("prefix", prefix)];
         let attempt = || async {
@@ -135,7 +132,10 @@ impl<'a> Session<'a> {
                 Err(refusal) => Err(refusal.into_fault("s3:ListBucketMultipartUploads")),
             }
         };
-        Ok(s3.transfers.retry(attempt).await?.uploads)
+        let mut uploads = s3.transfers.retry(attempt).await?.uploads;
+        // The caller may abort these, so it must not depend on the store's own filter.
+        uploads.retain(|upload| upload.key.starts_with(prefix));
+        Ok(uploads)
     }
 
     /// The parts that have arrived: none, if the upload has ended meanwhile.
