@@ -18,6 +18,8 @@ use crate::host::{XattrReader, has_data, has_holes};
 ///
 /// Where the source file's own holes lie is ignored, because that depends on the host's page sizes.
 const HOLE: u64 = MIB;
+/// A smaller file can look allocated on a host with huge pages, after a write of one byte.
+const SMALLEST_SWAP: u64 = 8 * MIB;
 const LONGEST_NAME: usize = 255;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -156,7 +158,8 @@ impl Data {
             }
         }
         // A file that was filled with zeros, as dd does it, may become a swap file at boot.
-        Ok(if runs.is_empty() && self.is_allocated { whole } else { runs })
+        let may_become_swap = runs.is_empty() && self.is_allocated && self.size >= SMALLEST_SWAP;
+        Ok(if may_become_swap { whole } else { runs })
     }
 
     /// mkswap writes its signature at the end of the first page.

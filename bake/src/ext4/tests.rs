@@ -214,10 +214,10 @@ fn long_links_and_attributes_count_towards_the_size() {
 #[test]
 fn a_swap_file_and_written_zeros_have_no_holes() {
     let work = Work::new(
-        "mkdir -p tree/lost+found; cd tree; head -c 4M /dev/zero >zeros; truncate -s 4M swap sparse; mkswap swap",
+        "mkdir -p tree/lost+found; cd tree; head -c 8M /dev/zero >zeros; truncate -s 8M swap sparse; mkswap swap",
     );
     work.fill(FEWEST, "64M").unwrap();
-    for (name, sectors) in [("zeros", 8192), ("swap", 8192), ("sparse", 0)] {
+    for (name, sectors) in [("zeros", 16384), ("swap", 16384), ("sparse", 0)] {
         let inode = work.shell(&format!("debugfs -R 'stat {name}' own"));
         assert!(inode.contains(&format!("Blockcount: {sectors}\n")), "{inode}");
     }

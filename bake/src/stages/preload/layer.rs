@@ -65,6 +65,9 @@ impl Layer {
         }
         self.imply_folder(path.parent().unwrap_or(Path::new("")), below, plain_folder)?;
         let lower = below.iter().find_map(|layer| layer.files.get(path)).map(|it| &it.file);
+        // containerd would take the attributes of the folder that the link leads to.
+        let is_link = lower.is_some_and(|file| file.kind() == FileType::Symlink);
+        ensure!(!is_link, "/{} is a symbolic link in a layer below", path.display());
         let mut folder = lower.filter(|file| is_folder(file)).unwrap_or(plain_folder).clone();
         folder.xattrs.retain(|(name, _)| name != OPAQUE_XATTR);
         folder.check_storable(path)?;
@@ -92,10 +95,15 @@ impl Layer {
         } else if entry.header().entry_type().is_hard_link() {
             let target = relative(&entry.link_name()?.unwrap_or_default())?;
             let target = self.files.get(&target).filter(|it| it.entry.is_some());
-            let LayerFile { file, entry } =
-                target.context("it is a hard link to a file outside its layer")?.clone();
+            let target = target.context("it is a hard link to a file outside its layer")?.clone();
+            // containerd gives the shared file the link's attributes.
+            let (file, own) = (&target.file, header_of(entry));
+            let is_alike = (own.uid()?, own.gid()?) == (file.uid.into(), file.gid.into())
+                && own.mode()? & 0o7777 == file.mode & 0o7777
+                && xattrs_of(entry)? == file.xattrs;
+            ensure!(is_alike, "it is a hard link with other attributes than its file's");
             file.check_storable(path)?;
-            self.insert(path.to_owned(), file, entry);
+            self.insert(path.to_owned(), target.file, target.entry);
         } else {
             let file = describe(entry, tar)?;
             file.check_storable(path)?;
@@ -205,7 +213,7 @@ fn make_opaque(folder: &mut File) {
 
 #[cfg(test)]
 mod tests {
-    use EntryType::{Directory, GNUSparse, Link, Regular, Symlink};
+    use EntryType::{Directory, Link, Regular, Symlink};
 
     use super::*;
 
@@ -259,15 +267,18 @@ mod tests {
 
     #[test]
     fn a_layer_that_might_come_out_differently_is_refused() {
+        let lower = read(&[(Symlink, "tmp", "var/tmp")], &[]).unwrap();
         for (entries, cause) in [
             (&[(Regular, "../up", "")][..], "has `..` in it"),
             (&[(Symlink, "lib", "/etc"), (Regular, "lib/passwd", "")], "/lib is not a folder"),
             (&[(Link, "link", "lower")], "outside its layer"),
             (&[(Regular, "a/.wh...", "")], "names no file"),
             (&[(Symlink, "link", "")], "target is empty"),
-            (&[(GNUSparse, "sparse", "")], ""),
+            (&[(Regular, "tmp/file", "")], "a symbolic link in a layer below"),
+            (&[(Symlink, "a", "b"), (Link, "c", "a")], "other attributes"),
+            (&[(EntryType::new(b'V'), "label", "")], "tar's type"),
         ] {
-            let error = read(entries, &[]).err().unwrap();
+            let error = read(entries, &[&lower]).err().unwrap();
             assert!(format!("{error:#}").contains(cause), "{error:#}");
         }
     }

@@ -115,11 +115,12 @@ impl Snapshots {
         Ok(index)
     }
 
-    /// The files of every snapshot, each in `folder`/ID/fs.
+    /// The files of every snapshot, each in `folder`/ID-CHAIN_ID/fs. If containerd's root outlives
+    /// the node's image, its link to an old snapshot can then never lead to another layer.
     pub(super) fn into_grafts(self, folder: &Path, time: i64) -> Vec<Graft> {
         let mut grafts = Vec::new();
-        for Snapshot { id, layer, .. } in self.all {
-            let own_folder = folder.join(id.to_string());
+        for Snapshot { id, chain_id, layer, .. } in self.all {
+            let own_folder = folder.join(format!("{id}-{}", chain_id.hex()));
             // Only root may enter, because a layer can have set-id programs and devices.
             let private = File::new(FileType::Directory, 0o700, time, ext4::Content::None);
             grafts.push(Graft::new(&own_folder, private));

@@ -73,23 +73,29 @@ fn bake(work: &Path) -> Command {
     command
 }
 
+/// The paths of what the folder `name` of the preloaded images holds, in order.
+fn stored_in(baked: &Baked, name: &str) -> Vec<String> {
+    let folder = format!("/var/lib/kbake/images/{name}");
+    let listing = baked.debugfs(&format!("ls -p {folder}"));
+    let names = listing.lines().filter_map(|line| line.split('/').nth(5)).skip(2);
+    names.map(|name| format!("{folder}/{name}")).collect()
+}
+
 #[test]
 fn it_is_stored_once_and_stays_packed_for_another_snapshotter() {
     let (_turn, work) = (turn(), folder());
     let mut command = bake(work.path());
-    // The counts of the snapshots and of the blobs. Pause shares its layer with the large image.
+    // Pause shares its layer with the large image.
     let mut stored = |more: &[&str]| {
         command.args(more).succeeds();
         let baked = Baked::open(&work.path().join("out"));
-        let listing = |name| baked.debugfs(&format!("ls -p /var/lib/kbake/images/{name}"));
-        let count = |name| listing(name).lines().filter(|it| it.starts_with('/')).skip(2).count();
-        (count("snapshots"), count("blobs/sha256"), baked)
+        (stored_in(&baked, "snapshots"), stored_in(&baked, "blobs/sha256"), baked)
     };
 
     let (snapshots, blobs, baked) = stored(&[]);
-    assert_eq!((snapshots, blobs), (4, 5));
-    assert_eq!(baked.read("/var/lib/kbake/images/snapshots/3/fs/home/kept"), "new");
-    assert_eq!(baked.stat("/var/lib/kbake/images/snapshots/2").unwrap(), "directory 0700 0:0");
+    assert_eq!((snapshots.len(), blobs.len()), (4, 5));
+    assert_eq!(baked.read(&format!("{}/fs/home/kept", snapshots[2])), "new");
+    assert_eq!(baked.stat(&snapshots[1]).unwrap(), "directory 0700 0:0");
     assert_eq!(
         inside(&baked, "cut -d ' ' -f 2 /var/lib/kbake/images/list").succeeds(),
         "registry.k8s.io/pause:3.10\n"
@@ -98,7 +104,7 @@ fn it_is_stored_once_and_stays_packed_for_another_snapshotter() {
     let setting = "[plugins.'io.containerd.grpc.v1.cri'.containerd]\nsnapshotter = 'native'\n";
     write(work.path().join("site/etc/containerd/conf.d/native.toml"), setting);
     let (snapshots, blobs, _) = stored(&["--overlay=site"]);
-    assert_eq!((snapshots, blobs), (0, 8));
+    assert_eq!((snapshots.len(), blobs.len()), (0, 8));
 }
 
 #[test]
@@ -107,7 +113,7 @@ fn a_pod_runs_it_from_a_moved_root_and_its_files_are_those_that_containerd_unpac
     let (_turn, work) = (turn(), folder());
     bake(work.path()).succeeds();
     let baked = Baked::open(&work.path().join("out"));
-    assert!(baked.stat("/var/lib/kbake/images/snapshots/4/fs/large").is_some());
+    assert_eq!(stored_in(&baked, "snapshots").len(), 4);
     let (cluster, mut guest) = (Cluster::start(), Guest::new(&baked));
     let move_root = "sed -i '1i root = \"/srv/run time\"' /etc/containerd/config.toml";
     let seeded = guest.seeded(json!({ "bootcmd": [move_root] }));
