@@ -178,12 +178,12 @@ impl Scanners {
         let advisories = |names: &BTreeSet<&str>, advisory: Value| {
             names.iter().fold(Bucket::default(), |all, name| {
                 let flaw =
-                    Bucket::default().with_value(&format!("FLAW-{name}"), advisory.to_string());
+                    Bucket::default().with_value(format!("FLAW-{name}"), advisory.to_string());
                 all.with_bucket(name, flaw)
             })
         };
         let details = sources.union(modules).fold(Bucket::default(), |all, name| {
-            all.with_value(&format!("FLAW-{name}"), r#"{"Severity": "HIGH"}"#)
+            all.with_value(format!("FLAW-{name}"), r#"{"Severity": "HIGH"}"#)
         });
         let [distro, version, _] = self.distro();
         let in_modules = json!({ "VulnerableVersions": [format!("<{FIXED_MODULE}")] });
