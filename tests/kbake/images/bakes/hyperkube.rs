@@ -119,6 +119,7 @@ fn it_is_pushed_under_both_names_runs_and_shares_its_base() {
 }
 
 #[test]
+#[ignore = "test-full"]
 fn scanners_find_in_its_sbom_all_that_they_find_in_the_image() {
     let (_turn, registry, work) = (turn(), Registry::start(), folder());
     let mut command = build(&real_kubernetes());
