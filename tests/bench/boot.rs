@@ -4,11 +4,9 @@ use serde_json::json;
 
 use crate::chain::Chain;
 use crate::cost::{median, rounds};
-use crate::guest::numbers_from_first_boot;
+use crate::guest::{KUBELET_START, numbers_from_first_boot};
 use crate::support::Run;
 
-/// Prints the microseconds after which systemd first started kubelet.
-const REPORT: &str = "journalctl --boot --unit=kubelet --output=export | sed -n 's/^__MONOTONIC_TIMESTAMP=//p' | head -n 1";
 const MOST_RATIO: f64 = 1.1;
 
 pub(crate) fn run() {
@@ -22,7 +20,7 @@ pub(crate) fn run() {
     for round in 1..=rounds() {
         let both = chains.each_ref().map(|chain| {
             let [microseconds] =
-                numbers_from_first_boot(&chain.path("node"), json!({}), REPORT, false);
+                numbers_from_first_boot(&chain.path("node"), json!({}), KUBELET_START, false);
             microseconds / 1e6
         });
         println!("round {round}: {:.1} s with no image, {:.1} s preloaded", both[0], both[1]);

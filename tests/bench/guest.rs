@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 use crate::support::kbake;
 use crate::support::process::wait_for;
 
+/// Prints the microseconds after which systemd first started kubelet.
+pub(crate) const KUBELET_START: &str = "journalctl --boot --unit=kubelet --output=export | sed -n 's/^__MONOTONIC_TIMESTAMP=//p' | head -n 1";
 const MARK: &str = "measured: ";
 
 /// The numbers that the shell `script` prints when cloud-init runs it as the `user_data`'s command.

@@ -9,26 +9,25 @@ use kbake_common::size::GIB;
 use serde_json::{Value, json};
 
 use crate::cost::{median, rounds};
-use crate::guest::numbers_from_first_boot;
+use crate::guest::{KUBELET_START, numbers_from_first_boot};
 use crate::rig::{containers, real_kubernetes, shell};
 use crate::support::{Run, folder, kbake, released_kbake, tools};
 
 const APP: &str = "app.example/app:1";
 const TIMES_SOONER: f64 = 5.0;
 const MOST_GIB: f64 = 4.0;
-/// Waits for the pod's two processes, and prints the seconds since the kernel started, and the
-/// microseconds after which kubelet first did.
-const REPORT: &str = "until [ $(pgrep --count --exact pause) = 2 ]; do sleep 0.5; done; cut -d ' ' -f 1 /proc/uptime; \
-    journalctl --boot --unit=kubelet --output=export | sed -n 's/^__MONOTONIC_TIMESTAMP=//p' | head -n 1";
+/// Waits for the pod's two processes, and prints the seconds since the kernel started.
+const POD_START: &str = "until [ $(pgrep --count --exact pause) = 2 ]; do sleep 0.5; done; cut -d ' ' -f 1 /proc/uptime";
 
 pub(crate) fn start_of_container() {
     let work = folder();
     make_images(work.path(), 1);
+    let report = format!("{POD_START}; {KUBELET_START}");
     let [old, new] = [released_kbake(), kbake()].map(|kbake| {
         bake(kbake, work.path()).succeeds();
         let boot = |_| {
             let image = work.path().join("out");
-            let [running, kubelet] = numbers_from_first_boot(&image, static_pod(), REPORT, false);
+            let [running, kubelet] = numbers_from_first_boot(&image, static_pod(), &report, false);
             running - kubelet / 1e6
         };
         median((0..rounds()).map(boot).collect(), |&seconds| seconds)

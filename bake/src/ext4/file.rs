@@ -110,6 +110,10 @@ impl File {
         FileType::from_raw_mode(self.mode)
     }
 
+    pub(crate) fn is_folder(&self) -> bool {
+        self.kind() == FileType::Directory
+    }
+
     /// The length of a regular file, and 0 for any other.
     pub(crate) fn size(&self) -> u64 {
         if let Content::Data(data) = &self.content { data.size } else { 0 }

@@ -57,7 +57,7 @@ pub(crate) fn fill(tree: &Path, disk: &File, job: Job) -> Result<()> {
     for node in &nodes {
         writer.write(node).with_context(|| format!("cannot write /{}", node.path.display()))?;
     }
-    let folders = nodes.iter().filter(|node| node.is_folder()).map(|node| node.number);
+    let folders = nodes.iter().filter(|node| node.file.is_folder()).map(|node| node.number);
     writer.volume.finish(last, &Vec::from_iter(folders))
 }
 
@@ -73,7 +73,7 @@ impl Writer<'_> {
     fn write(&mut self, node: &Node) -> Result<()> {
         let links = u16::try_from(node.links).ok().filter(|&links| links <= MOST_LINKS);
         // A count of 1 marks a folder with more subfolders than can be counted.
-        let links = links.or((node.is_folder() && self.volume.has_dir_nlink()).then_some(1));
+        let links = links.or((node.file.is_folder() && self.volume.has_dir_nlink()).then_some(1));
         let links = links.with_context(|| format!("ext4 allows it only {MOST_LINKS} links"))?;
         let mut inode = Inode::new(&node.file, links);
         self.blocks = 0;
@@ -82,7 +82,7 @@ impl Writer<'_> {
             Content::Data(data) => self.write_file(data, node, &mut inode)?,
             Content::Target(target) => self.write_link(target, node, &mut inode)?,
             &Content::Device { major, minor } => inode.set_device(major, minor),
-            Content::None if node.is_folder() => self.write_folder(node, &mut inode)?,
+            Content::None if node.file.is_folder() => self.write_folder(node, &mut inode)?,
             Content::None => {}
         }
         let attributes = &node.file.xattrs;

@@ -7,7 +7,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -36,10 +35,6 @@ enum SharedInode {
 }
 
 impl Node {
-    pub(super) fn is_folder(&self) -> bool {
-        self.file.kind() == FileType::Directory
-    }
-
     /// How many blocks the file needs for its content and its extended attributes.
     fn blocks(&self) -> Result<u64> {
         let content = match &self.file.content {
@@ -47,7 +42,7 @@ impl Node {
             Content::Data(data) => {
                 data.runs()?.iter().map(|run| (run.end - run.start).div_ceil(BLOCK)).sum()
             }
-            _ if self.is_folder() => folder::split(&self.names).len() as u64,
+            _ if self.file.is_folder() => folder::split(&self.names).len() as u64,
             _ => 0,
         };
         Ok(content + u64::from(!self.file.xattrs.is_empty()))
@@ -88,7 +83,7 @@ pub(super) fn nodes(tree: &Path, grafts: Vec<Graft>, latest: i64) -> Result<Vec<
             let number = if fresh == 0 { ROOT } else { FIRST + fresh as u32 - 1 };
             nodes.push(Node { number, path: path.clone(), file, links: 0, names: Vec::new() });
         }
-        let is_folder = nodes[index].is_folder();
+        let is_folder = nodes[index].file.is_folder();
 
         let mut link = |folder: usize, text: &OsStr, target: usize| {
             nodes[target].links += 1;

@@ -18,5 +18,5 @@ pub(crate) use self::connection::Sandbox;
 pub(crate) use self::entry::{Entry, Kind};
 pub(crate) use self::protocol::{PublicDigests, Secret};
 pub(crate) use self::root::Root;
-pub(crate) use self::tar_writer::{Body, TarWriter};
+pub(crate) use self::tar_writer::{Body, TarWriter, XATTR_PREFIX};
 pub use self::worker::run_if_sandbox;

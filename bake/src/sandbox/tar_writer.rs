@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use tar::{EntryType, Header};
 
-pub(super) const XATTR_PREFIX: &str = "SCHILY.xattr.";
+pub(crate) const XATTR_PREFIX: &str = "SCHILY.xattr.";
 /// For a value with a line feed in it, which the tar crate can write but cannot read back.
 pub(super) const HEX_XATTR_PREFIX: &str = "KBAKE.hex-xattr.";
 

@@ -5,7 +5,7 @@ use kbake_common::console::plain;
 use serde::Serialize;
 
 /// The time that a first boot took, by the guest's own clock.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Serialize)]
 pub struct BootTime {
     /// The phases from the kernel's start until the user data's commands run, in order.
     pub phases: Vec<Timed>,

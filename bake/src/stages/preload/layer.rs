@@ -11,6 +11,7 @@ use rustix::fs::FileType;
 use tar::{EntryType, Header, OldHeader};
 
 use crate::ext4::{Content, Data, File};
+use crate::sandbox::XATTR_PREFIX;
 
 /// In a tar, an entry with this prefix deletes a file of the layers below. For overlayfs, a device
 /// with the number 0 does.
@@ -60,7 +61,7 @@ impl Layer {
     /// Makes sure that the layer has the folder `path`, and those above it.
     fn imply_folder(&mut self, path: &Path, below: &[&Self], plain_folder: &File) -> Result<()> {
         if let Some(known) = self.files.get(path) {
-            ensure!(is_folder(&known.file), "the layer's /{} is not a folder", path.display());
+            ensure!(known.file.is_folder(), "the layer's /{} is not a folder", path.display());
             return Ok(());
         }
         self.imply_folder(path.parent().unwrap_or(Path::new("")), below, plain_folder)?;
@@ -68,7 +69,7 @@ impl Layer {
         // containerd would take the attributes of the folder that the link leads to.
         let is_link = lower.is_some_and(|file| file.kind() == FileType::Symlink);
         ensure!(!is_link, "/{} is a symbolic link in a layer below", path.display());
-        let mut folder = lower.filter(|file| is_folder(file)).unwrap_or(plain_folder).clone();
+        let mut folder = lower.filter(|file| file.is_folder()).unwrap_or(plain_folder).clone();
         folder.xattrs.retain(|(name, _)| name != OPAQUE_XATTR);
         folder.check_storable(path)?;
         self.insert(path.to_owned(), folder, None);
@@ -107,7 +108,7 @@ impl Layer {
         } else {
             let file = describe(entry, tar)?;
             file.check_storable(path)?;
-            let number = (!is_folder(&file)).then_some(number);
+            let number = (!file.is_folder()).then_some(number);
             self.insert(path.to_owned(), file, number);
         }
         Ok(())
@@ -115,9 +116,9 @@ impl Layer {
 
     /// A later entry replaces an earlier one, except that a folder keeps what is in it.
     fn insert(&mut self, path: PathBuf, mut file: File, entry: Option<u32>) {
-        let earlier = self.files.get(&path).map(|it| &it.file).filter(|file| is_folder(file));
+        let earlier = self.files.get(&path).map(|it| &it.file).filter(|file| file.is_folder());
         match earlier {
-            Some(_) if !is_folder(&file) => {
+            Some(_) if !file.is_folder() => {
                 let inside = self.files.range(path.clone()..).map(|(other, _)| other.clone());
                 for other in Vec::from_iter(inside.take_while(|other| other.starts_with(&path))) {
                     self.files.remove(&other);
@@ -163,7 +164,7 @@ fn xattrs_of(entry: &mut tar::Entry<impl Read>) -> Result<Vec<(String, Vec<u8>)>
         let extension = extension?;
         let key = extension.key()?;
         ensure!(!key.starts_with("GNU.sparse."), "it is a sparse file");
-        match key.strip_prefix("SCHILY.xattr.") {
+        match key.strip_prefix(XATTR_PREFIX) {
             Some(name) if name.starts_with("system.") => bail!("it has an ACL"),
             // containerd ignores these too, since they would let an image instruct overlayfs.
             Some(name) if name.starts_with("trusted.") => {}
@@ -195,10 +196,6 @@ fn relative(path: &Path) -> Result<PathBuf> {
     let climbs = path.components().any(|part| part == Component::ParentDir);
     ensure!(!climbs, "the path {} has `..` in it", path.display());
     Ok(path.components().filter(|part| matches!(part, Component::Normal(_))).collect())
-}
-
-fn is_folder(file: &File) -> bool {
-    file.kind() == FileType::Directory
 }
 
 fn is_opaque(folder: &File) -> bool {

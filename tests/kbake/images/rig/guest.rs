@@ -95,16 +95,12 @@ impl Guest {
 
     /// Boots on `platform`, and waits for SSH at the guest's `address` there.
     pub(crate) fn boot_on(&mut self, platform: &Platform, address: &str, options: &str) {
-        let mut all_options = platform.options.clone();
-        all_options.extend(options.split_whitespace().map(String::from));
-        self.start(&all_options, &platform.network, address);
+        self.start(&options_on(platform, options), &platform.network, address);
     }
 
     /// Boots on `platform` until its console shows `text`, and returns all that it shows.
     pub(crate) fn boot_until(&mut self, text: &str, platform: &Platform, options: &str) -> String {
-        let mut all_options = platform.options.clone();
-        all_options.extend(options.split_whitespace().map(String::from));
-        self.start_until(text, &all_options, &platform.network, "")
+        self.start_until(text, &options_on(platform, options), &platform.network, "")
     }
 
     /// `settings` are for QEMU's user network. An empty `address` is the one from its DHCP server.
@@ -220,6 +216,11 @@ impl Guest {
         wait_for("the guest to power off", 300, || guest.end() == Some(End::Off));
         self.stop();
     }
+}
+
+/// QEMU's options for `platform`, followed by the words of `options`.
+fn options_on(platform: &Platform, options: &str) -> Vec<String> {
+    platform.options.iter().cloned().chain(options.split_whitespace().map(String::from)).collect()
 }
 
 impl Drop for Guest {
