@@ -21,7 +21,7 @@ fn a_command_sees_the_images_files_and_changes_none() {
     let before = baked.shell("stat -c '%n %z' *");
     let script =
         "cat; uname -r; stat -c '%a %U:%G' /etc/own/secret /usr/bin/sudo; getcap /usr/local/bin/own
-                  test /usr/bin/perl -ef /usr/bin/perl5.*[0-9]; dpkg --verify coreutils runc | sed '/ .usr.share./d'
+                  test /usr/bin/perl -ef /usr/bin/perl5.*[0-9]; dpkg --verify coreutils runc | sed '/^missing *.usr.share./d'
                   rm -r /etc; echo complaint >&2; exit 7";
     let input = std::fs::File::open(write(work.path().join("input"), "from the host\n")).unwrap();
     let (printed, said) = inside(baked, script).stdin(input).exits(7);
