@@ -15,8 +15,8 @@ use super::{Kubernetes, Lock, Requested};
 use crate::cache::Blob;
 use crate::debian::Selection;
 use crate::image_archive::Archive;
+use crate::kubernetes::Spec;
 use crate::kubernetes::upstream::Programs;
-use crate::kubernetes::{Spec, Version};
 use crate::setting_names::{
     CA_CERT, CONTAINERD, CREDENTIAL_PROVIDER, DEB, DISTRO, HARDEN, KUBERNETES, LOCK, NVIDIA,
     PACKAGE, PAUSE_IMAGE, PRELOAD, PROVIDER, REGISTRY_MIRROR, SECURE_BOOT, SIZE,
@@ -59,50 +59,52 @@ impl Display for LockMismatch {
 
 impl std::error::Error for LockMismatch {}
 
-/// Collects the lines of a [`LockMismatch`].
-#[derive(Default)]
-struct Differences(Vec<String>);
-
-impl Differences {
-    fn value<T: PartialEq + Display>(
-        &mut self,
-        name: &dyn Display,
-        locked: Option<T>,
-        asked: Option<T>,
-    ) {
-        if locked != asked {
-            let [locked, asked] =
-                [locked, asked].map(|it| it.map_or("none".into(), |it| it.to_string()));
-            self.0.push(format!("{name}: the lock has {locked}, and the request has {asked}"));
-        }
+/// Fails with a [`LockMismatch`] if there are any `differences`.
+fn require_none(differences: impl IntoIterator<Item = String>) -> Result<()> {
+    let differences = Vec::from_iter(differences);
+    if differences.is_empty() {
+        return Ok(());
     }
+    Err(LockMismatch(differences))
+        .hint(format!("give the settings and files that the lock was made with, or bake without {LOCK} to get a new one"))
+        .invalid()
+}
 
-    /// Adds a line for each name that only one side has, or whose content differs. `kind` starts
-    /// it.
-    fn files<K: Ord + Display, V: PartialEq>(
-        &mut self,
-        kind: &str,
-        locked: &BTreeMap<K, V>,
-        asked: &BTreeMap<K, V>,
-    ) {
-        let line =
-            |name| format!("{kind}{name}: {}", how_it_differs(locked.get(name), asked.get(name)));
-        self.0.extend(differing(locked, asked).map(line));
-    }
+/// The line for a setting that has one value in the lock and another in the request.
+fn mismatch(name: impl Display, locked: impl Display, asked: impl Display) -> String {
+    format!("{name}: the lock has {locked}, and the request has {asked}")
+}
 
-    fn names<K: Ord + Display>(&mut self, kind: &str, [locked, asked]: [BTreeSet<K>; 2]) {
-        let map = |names: BTreeSet<K>| names.into_iter().map(|name| (name, ())).collect();
-        self.files(kind, &map(locked), &map(asked));
-    }
+/// The line for the setting `name`, if its values differ. `None` is a setting that is not given.
+fn compare<T: PartialEq + Display>(
+    name: impl Display,
+    locked: Option<T>,
+    asked: Option<T>,
+) -> Option<String> {
+    let text = |value: Option<T>| value.map_or("none".into(), |it| it.to_string());
+    (locked != asked).then(|| mismatch(name, text(locked), text(asked)))
+}
 
-    fn into_result(self) -> Result<()> {
-        if self.0.is_empty() {
-            return Ok(());
-        }
-        Err(LockMismatch(self.0))
-            .hint(format!("give the settings and files that the lock was made with, or bake without {LOCK} to get a new one"))
-            .invalid()
-    }
+/// A line for each name that only one side has, or whose content differs. `kind` starts it.
+fn compare_files<K: Ord + Display, V: PartialEq>(
+    kind: &str,
+    locked: &BTreeMap<K, V>,
+    asked: &BTreeMap<K, V>,
+) -> Vec<String> {
+    let line =
+        |name| format!("{kind}{name}: {}", how_it_differs(locked.get(name), asked.get(name)));
+    differing(locked, asked).map(line).collect()
+}
+
+/// A line for each name that only one side has. `kind` starts it.
+fn compare_names<K: Ord + Display>(
+    kind: &str,
+    locked: &BTreeSet<K>,
+    asked: &BTreeSet<K>,
+) -> Vec<String> {
+    let line =
+        |name: &K| format!("{kind}{name}: {}", how_it_differs(locked.get(name), asked.get(name)));
+    locked.symmetric_difference(asked).map(line).collect()
 }
 
 impl Lock {
@@ -117,29 +119,25 @@ impl Lock {
         update: bool,
         describe_change: &dyn Fn(Digest, Digest) -> Option<String>,
     ) -> Result<()> {
-        let (mut differences, locked) = (Differences::default(), &self.asked);
-        differences.value(&DISTRO, Some(&locked.distro), Some(&asked.distro));
-        differences.value(&"the architecture", Some(locked.architecture), Some(asked.architecture));
-        differences.value(
-            &SECURE_BOOT,
-            Some(locked.features.secure_boot),
-            Some(asked.features.secure_boot),
-        );
-        differences.value(&HARDEN, Some(locked.features.hardened), Some(asked.features.hardened));
-        differences.value(
-            &PROVIDER,
-            Some(locked.features.providers),
-            Some(asked.features.providers),
-        );
-        differences.value(&"the name", locked.name.as_ref(), asked.name.as_ref());
-        differences.value(&NVIDIA, Some(locked.features.nvidia), Some(asked.features.nvidia));
-        differences.value(&SIZE, Some(locked.size), Some(asked.size));
-        differences.value(&CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref());
-        differences.value(&PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image);
+        let locked = &self.asked;
+        let (old, new) = (locked.features, asked.features);
+        let settings = [
+            compare(DISTRO, Some(&locked.distro), Some(&asked.distro)),
+            compare("the architecture", Some(locked.architecture), Some(asked.architecture)),
+            compare(SECURE_BOOT, Some(old.secure_boot), Some(new.secure_boot)),
+            compare(HARDEN, Some(old.hardened), Some(new.hardened)),
+            compare(PROVIDER, Some(old.providers), Some(new.providers)),
+            compare("the name", locked.name.as_ref(), asked.name.as_ref()),
+            compare(NVIDIA, Some(old.nvidia), Some(new.nvidia)),
+            compare(SIZE, Some(locked.size), Some(asked.size)),
+            compare(CONTAINERD, locked.containerd.as_ref(), asked.containerd.as_ref()),
+            compare(PAUSE_IMAGE, pause_image.and(Some(&self.pause_image)), pause_image),
+        ];
+        let mut differences = Vec::from_iter(settings.into_iter().flatten());
         if !update {
-            let packages = [locked, asked].map(|it| it.extra_packages.clone());
-            differences.names(&format!("{PACKAGE} "), packages);
-            differences.files(&format!("{DEB} "), &locked.debs, &asked.debs);
+            let (old, new) = (&locked.extra_packages, &asked.extra_packages);
+            differences.extend(compare_names(&format!("{PACKAGE} "), old, new));
+            differences.extend(compare_files(&format!("{DEB} "), &locked.debs, &asked.debs));
         }
         let [locked, asked] = [locked, asked].map(|it| named_for_users(it.inputs.clone()));
         for name in differing(&locked, &asked) {
@@ -147,26 +145,21 @@ impl Lock {
             let origin =
                 locked.zip(asked).and_then(|(locked, asked)| describe_change(locked, asked));
             let origin = origin.map(|origin| format!(" ({origin})")).unwrap_or_default();
-            differences.0.push(format!("{name}: {}{origin}", how_it_differs(locked, asked)));
+            differences.push(format!("{name}: {}{origin}", how_it_differs(locked, asked)));
         }
-        differences.into_result()
+        require_none(differences)
     }
 
     pub(crate) fn check_programs(&self, programs: &Programs) -> Result<()> {
-        let mut differences = Differences::default();
-        differences.files("", &self.programs.0, &programs.0);
-        differences.into_result()
+        require_none(compare_files("", &self.programs.0, &programs.0))
     }
 
     /// Fails unless `references`, the images that the request would pull, are those that the lock
     /// pulled.
     pub(crate) fn check_pulls(&self, references: &[Reference]) -> Result<()> {
-        let mut differences = Differences::default();
-        differences.names(
-            &format!("{PRELOAD} "),
-            [self.pulled.keys().collect(), references.iter().collect()],
-        );
-        differences.into_result()
+        let locked = BTreeSet::from_iter(self.pulled.keys());
+        let asked = BTreeSet::from_iter(references);
+        require_none(compare_names(&format!("{PRELOAD} "), &locked, &asked))
     }
 
     /// Fails if the request gives a preloaded image an additional name that the lock does not have.
@@ -175,10 +168,8 @@ impl Lock {
         aliases: impl Iterator<Item = &'a Reference>,
     ) -> Result<()> {
         let is_new = |alias: &&Reference| !self.images.iter().any(|archive| archive.has(alias));
-        let mut differences = Differences::default();
-        differences
-            .names("the preloaded name ", [BTreeSet::new(), aliases.filter(is_new).collect()]);
-        differences.into_result()
+        let new = BTreeSet::from_iter(aliases.filter(is_new));
+        require_none(compare_names("the preloaded name ", &BTreeSet::new(), &new))
     }
 
     /// Fails unless `images` are the lock's preloaded images, apart from its last `not_pulled_yet`.
@@ -191,9 +182,7 @@ impl Lock {
             named.collect()
         };
         let locked = &self.images[..self.images.len().saturating_sub(not_pulled_yet)];
-        let mut differences = Differences::default();
-        differences.files("the preloaded image ", &by_name(locked), &by_name(images));
-        differences.into_result()
+        require_none(compare_files("the preloaded image ", &by_name(locked), &by_name(images)))
     }
 }
 
@@ -220,28 +209,18 @@ impl Kubernetes {
     /// Decides where to get the locked release. A marker such as `stable` is replaced by the locked
     /// version, because it may name a newer one by now.
     pub(crate) fn pin(&self, spec: Option<Spec>) -> Result<Spec> {
+        if let Some(spec) = spec.as_ref().filter(|spec| !spec.admits(&self.version)) {
+            require_none([mismatch(KUBERNETES, &self.version, spec)])?;
+        }
         match spec {
-            Some(spec) if !spec.admits(&self.version) => {
-                let mut differences = Differences::default();
-                differences.value(
-                    &KUBERNETES,
-                    Some(self.version.to_string()),
-                    Some(spec.to_string()),
-                );
-                differences.into_result().map(|()| spec)
-            }
             Some(Spec::Official(_)) | None => Ok(Spec::version(self.version.clone())),
             Some(spec) => Ok(spec),
         }
     }
 
     pub(crate) fn check(&self, found: &Self) -> Result<()> {
-        let mut differences = Differences::default();
-        differences.value::<&Version>(&KUBERNETES, Some(&self.version), Some(&found.version));
-        if differences.0.is_empty() {
-            differences.files("Kubernetes' ", &self.files(), &found.files());
-        }
-        differences.into_result()
+        require_none(compare(KUBERNETES, Some(&self.version), Some(&found.version)))?;
+        require_none(compare_files("Kubernetes' ", &self.files(), &found.files()))
     }
 
     fn files(&self) -> BTreeMap<&str, Digest> {
