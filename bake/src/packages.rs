@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
 use crate::debian::{Pinned, Selection, Version, Wanted};
-use crate::hyperkube::HyperkubeLock;
+use crate::hyperkube::{self, HyperkubeLock};
 use crate::lock::Lock;
 use crate::recipe::{PackageSet, Recipe, Variant};
 use crate::stages::resolve::Archives;
@@ -76,7 +76,7 @@ impl PackageQuery {
     }
 
     fn find(&self, packages: &Selection) -> Option<String> {
-        let package = kept(packages).find(|package| package.name == self.name)?;
+        let package = packages.kept().find(|package| package.name == self.name)?;
         Some(package.version.to_string()).filter(|version| self.admits(version))
     }
 
@@ -121,7 +121,7 @@ impl UpdateSearch<'_> {
         let (asked, packages) = (&lock.asked, &lock.resolved.packages);
         let variant = Variant { features: asked.features, ..Variant::of(asked.architecture) };
         let mut recipe = Recipe::load(self.recipe_called(&asked.distro)?, variant)?;
-        let used = BTreeSet::from_iter(kept(packages).filter_map(|it| it.archive.as_ref()));
+        let used = BTreeSet::from_iter(packages.kept().filter_map(|it| it.archive.as_ref()));
         // The runtime's repository may be gone, and the user may have given its package as a file.
         let for_runtime = recipe.runtime.repository.as_ref();
         recipe
@@ -144,7 +144,7 @@ impl UpdateSearch<'_> {
         let architecture: Option<Architecture> =
             lock.packages.packages().find_map(|package| package.architecture.parse().ok());
         let architecture = architecture.context("the lock names no architecture")?;
-        let PackageSet { recipe, packages } = PackageSet::load("hyperkube.toml", architecture)?;
+        let PackageSet { recipe, packages } = hyperkube::package_set(architecture)?;
         self.search(&recipe, &lock.packages, &packages).await
     }
 
@@ -177,7 +177,7 @@ impl UpdateSearch<'_> {
             package.archive.is_some() && !is_held
         };
         let mut updates = Vec::new();
-        for package in kept(packages).filter(may_change) {
+        for package in packages.kept().filter(may_change) {
             let best = archives.best(&Wanted { name: package.name.clone(), version: None }).await?;
             // For a name that has left the archive, the best may be another package that provides it.
             let newer = best.filter(|it| it.name == package.name && it.version > package.version);
@@ -190,11 +190,6 @@ impl UpdateSearch<'_> {
         updates.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(updates)
     }
-}
-
-/// The packages that stay in the image. Those that only build a driver are removed again.
-fn kept(packages: &Selection) -> impl Iterator<Item = &Pinned> {
-    packages.packages().filter(|package| !packages.build_only.contains(&package.name))
 }
 
 #[cfg(test)]

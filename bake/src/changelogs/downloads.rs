@@ -1,6 +1,6 @@
 //! Takes the changelogs from the packages that a lock pins, which are downloaded for that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::path::Path;
 
@@ -20,14 +20,8 @@ const PARALLEL: usize = 4;
 
 /// Each package of `new` that is an upgrade and stays in the image, with its version in `old`.
 pub(crate) fn upgrades_between(old: &Selection, new: &Selection) -> Vec<(Pinned, String)> {
-    let [old_versions, new_versions] = [old, new].map(|selection| {
-        BTreeMap::from_iter(
-            selection.packages().map(|it| (it.name.clone(), it.version.to_string())),
-        )
-    });
-    let mut upgrades = upgrades(&old_versions, &new_versions);
-    upgrades.retain(|name, _| !new.build_only.contains(name));
-    new.packages().filter_map(|it| Some((it.clone(), upgrades.remove(&it.name)?))).collect()
+    let mut upgrades = upgrades(&old.versions(), &new.versions());
+    new.kept().filter_map(|it| Some((it.clone(), upgrades.remove(&it.name)?))).collect()
 }
 
 /// What the `upgrades` fix. A package that cannot be read is warned of and listed as incomplete, so

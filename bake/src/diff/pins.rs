@@ -44,11 +44,10 @@ impl Pins {
     }
 
     fn new(kubernetes: &Kubernetes, packages: &Selection) -> Self {
-        let packages = packages.packages().map(|it| (it.name.clone(), it.version.to_string()));
         // Compare the programs' digests too: two builds of Kubernetes can have the same version.
         let programs =
             kubernetes.binaries.iter().map(|(it, blob)| (it.clone(), blob.digest.to_string()));
         let version = ("kubernetes".to_owned(), kubernetes.version.to_string());
-        Self { facts: programs.chain([version]).collect(), packages: packages.collect() }
+        Self { facts: programs.chain([version]).collect(), packages: packages.versions() }
     }
 }

@@ -1,6 +1,6 @@
 //! Chooses the packages for a request, and splits them into runs of dpkg.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use anyhow::Result;
 use kbake_common::reject;
@@ -64,6 +64,16 @@ impl Selection {
 
     pub(crate) fn packages(&self) -> impl Iterator<Item = &Pinned> {
         self.batches.iter().flatten()
+    }
+
+    /// The packages that stay in the image. Those that only build a driver are removed again.
+    pub(crate) fn kept(&self) -> impl Iterator<Item = &Pinned> {
+        self.packages().filter(|package| !self.build_only.contains(&package.name))
+    }
+
+    /// The version of each package, by its name.
+    pub(crate) fn versions(&self) -> BTreeMap<String, String> {
+        self.packages().map(|it| (it.name.clone(), it.version.to_string())).collect()
     }
 
     pub(crate) fn find(&self, name: &str) -> Option<&Pinned> {
