@@ -37,7 +37,7 @@ impl Format {
             .hint("keep the disk beside its image.json")
             .invalid()?
             .into_file();
-        if !sparse::is_disk(&raw, &image.disk)? {
+        if !restored.is_checked() && !sparse::is_disk(&raw, &image.disk)? {
             return changed(&folder.join(&image.disk.file));
         }
         let Some(conversion) = self.conversion() else { return Ok(raw) };

@@ -21,7 +21,7 @@ pub(super) const NO_ROOM: &str = "name a folder with room for the disk in KBAKE_
 pub struct RawDisk {
     path: PathBuf,
     /// The restored disk, as an unnamed file, so that nothing is left behind however kbake ends.
-    _restored: Option<File>,
+    restored: Option<File>,
 }
 
 impl RawDisk {
@@ -42,7 +42,7 @@ impl RawDisk {
         // If the folder has no disk at all, return the raw one's path, for the caller to report as
         // missing.
         let Some((other, conversion)) = other else {
-            return Ok(Self { path, _restored: None });
+            return Ok(Self { path, restored: None });
         };
 
         let _task = progress.task(&format!("Unpacking {}", other.display()), None);
@@ -52,12 +52,17 @@ impl RawDisk {
             Err(error) if host::is_disk_full(&error) => return Err(error.hint(NO_ROOM)),
             restored => restored.hint("fetch it again, along with its image.json").invalid()?,
         }
-        Ok(Self { path: host::path_of_open(&file), _restored: Some(file) })
+        Ok(Self { path: host::path_of_open(&file), restored: Some(file) })
     }
 
     /// A path that other programs of this user can open too.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Whether the disk has been checked against `image.json` already, as a restored one has.
+    pub(super) fn is_checked(&self) -> bool {
+        self.restored.is_some()
     }
 }
 
@@ -78,14 +83,10 @@ fn other_format(folder: &Path, image: &Image) -> Option<(PathBuf, Conversion)> {
     others.find(|(file, _)| file.exists())
 }
 
-fn restore(
-    from: &Path,
-    Conversion { read, .. }: Conversion,
-    image: &Image,
-    file: &File,
-) -> Result<()> {
+fn restore(from: &Path, conversion: Conversion, image: &Image, file: &File) -> Result<()> {
     file.set_len(image.disk.size)?;
-    read(fs_err::File::open(from)?.file(), &DiskWriter { file, size: image.disk.size })?;
+    let disk = DiskWriter { file, size: image.disk.size };
+    (conversion.read)(fs_err::File::open(from)?.file(), &disk)?;
     ensure!(sparse::is_disk(file, &image.disk)?, "it is not the disk that image.json describes");
     Ok(())
 }
