@@ -12,7 +12,7 @@ use super::network::in_time;
 use crate::context::Context;
 use crate::debian::mirrors::Mirrors;
 use crate::kubernetes::upstream::Asset;
-use crate::kubernetes::{ProgramSet, Spec, Version, official, runtime, version_rules};
+use crate::kubernetes::{Spec, Version, official, runtime, version_rules};
 use crate::recipe::Recipe;
 use crate::setting_names::{DEB, PAUSE_IMAGE, PRELOAD};
 use crate::stages::resolve::{self, Archives};
@@ -32,8 +32,7 @@ impl<'a> Downloads<'a> {
 
     pub(super) async fn kubernetes(&self) -> Finding {
         let Self { context, recipe, kubernetes } = self;
-        let is_served =
-            official::is_served(context, kubernetes, ProgramSet::Node, recipe.architecture);
+        let is_served = official::is_served(context, kubernetes, recipe.architecture);
         let name = format!("Kubernetes {kubernetes}");
         Finding::of_download(&name, in_time(&name, is_served).await, official::do_without())
     }

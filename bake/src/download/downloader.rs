@@ -133,11 +133,7 @@ impl Downloader {
     }
 
     /// Downloads a file of a release. With a checksum, the cached copy is used if there is one.
-    pub(crate) async fn published(&self, url: &Url, checksum: Option<&Checksum>) -> Result<Blob> {
-        self.by_checksum(url, checksum, None).await
-    }
-
-    /// Like [`Self::published`], and gives up on a file that outgrows `size`, if that is known.
+    /// It gives up on a file that outgrows `size`, if that is known.
     pub(crate) async fn by_checksum(
         &self,
         url: &Url,

@@ -109,13 +109,7 @@ impl Hyperkube {
         let mirrors = Mirrors::new(&context.environment, mirrors, &recipe.repositories)?;
         context.sandbox().await?;
         emulator::prepare(&context, &mirrors).await?;
-        let request = ReleaseRequest {
-            spec,
-            architecture: recipe.architecture,
-            program_set: ProgramSet::Server,
-            accept: &|_| Ok(()),
-            while_unpacking: Box::pin(async {}),
-        };
+        let request = ReleaseRequest::new(spec, recipe.architecture, ProgramSet::Server);
         let release = Release::fetch(&context, request).await?;
         let mut files = programs(&context, &release, spec)?;
         let documents = kubernetes::documents(&context, &release, &SourceCode::None).await?;
@@ -178,10 +172,8 @@ impl Hyperkube {
                 layout.add(oci::LAYER_GZIP, fs_err::File::open(cache.path(&layer.compressed))?)
             };
             let layers = layers.iter().map(add).collect::<Result<_>>()?;
-            layout.add_json(
-                oci::MANIFEST,
-                &Manifest::new(layout.add_json(oci::CONFIG, &configuration)?, layers),
-            )
+            let configuration = layout.add_json(oci::CONFIG, &configuration)?;
+            layout.add_json(oci::MANIFEST, &Manifest::new(configuration, layers))
         });
         let image = work.await?;
 
@@ -206,15 +198,10 @@ impl Hyperkube {
             answers: &[],
             time: *time,
         };
-        let key = key(
-            "hyperkube base",
-            &(
-                install.key(),
-                data::text("scripts/cni.sh"),
-                seal::SCRIPTS.map(|name| data::text(&format!("scripts/{name}"))),
-                layer::MOUNT_POINTS,
-            ),
-        );
+        let cni_script = data::text("scripts/cni.sh");
+        let seal_scripts = seal::SCRIPTS.map(|name| data::text(&format!("scripts/{name}")));
+        let inputs = (install.key(), cni_script, seal_scripts, layer::MOUNT_POINTS);
+        let key = key("hyperkube base", &inputs);
         let build = async {
             let root = context.sandbox().await?.root("base", CAPACITY).await?.at(*time);
             install.run(&PackageFetcher::new(context, sources), &root, None).await?;
@@ -259,16 +246,11 @@ fn programs(context: &Context, release: &Release, spec: &Spec) -> Result<Vec<Ent
     let mut files = Vec::new();
     for (name, old_name) in COMPONENTS {
         let path = format!("/usr/local/bin/{name}");
-        match all_in_one
-            .as_ref()
-            .map(|_| Entry::link(&path, "/hyperkube"))
-            .or_else(|| copy(name, &path))
-        {
-            Some(entry) => files.extend([entry, Entry::link(old_name, "/hyperkube")]),
-            None => {
-                reject!("{spec} has neither hyperkube nor {name}"; "give the server tarball, or a folder with every component")
-            }
-        }
+        let link = all_in_one.is_some().then(|| Entry::link(&path, "/hyperkube"));
+        let Some(entry) = link.or_else(|| copy(name, &path)) else {
+            reject!("{spec} has neither hyperkube nor {name}"; "give the server tarball, or a folder with every component");
+        };
+        files.extend([entry, Entry::link(old_name, "/hyperkube")]);
     }
     files.push(all_in_one.unwrap_or_else(|| {
         Entry::file("/hyperkube", data::text("scripts/hyperkube")).executable()

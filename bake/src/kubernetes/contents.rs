@@ -103,12 +103,8 @@ impl Contents {
                 for entry in walk.flatten().filter(|entry| entry.file_type().is_file()) {
                     let name =
                         Path::new("kubernetes").join(name).join(entry.path().strip_prefix(&place)?);
-                    contents.take(
-                        cache,
-                        program_set,
-                        &name,
-                        &mut fs_err::File::open(entry.path())?,
-                    )?;
+                    let mut file = fs_err::File::open(entry.path())?;
+                    contents.take(cache, program_set, &name, &mut file)?;
                 }
             }
             Ok(contents)

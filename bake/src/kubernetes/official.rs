@@ -84,14 +84,13 @@ pub(super) async fn tarball(
     )
 }
 
-/// Whether the site has a tarball of the version, and a checksum file beside it.
+/// Whether the site has a tarball of the version for a node, and a checksum file beside it.
 pub(crate) async fn is_served(
     context: &Context,
     version: &Version,
-    program_set: ProgramSet,
     architecture: Architecture,
 ) -> Result<bool> {
-    for (_, url) in tarball_urls(context, version, program_set, architecture) {
+    for (_, url) in tarball_urls(context, version, ProgramSet::Node, architecture) {
         if context.downloader.is_served(&url).await? {
             return Ok(find_checksum_file(context, &url).await?.is_some());
         }
@@ -102,7 +101,9 @@ pub(crate) async fn is_served(
 /// Downloads `url` and checks it. Returns `None` if there is no checksum file beside it.
 pub(super) async fn checked(context: &Context, url: &Url) -> Result<Option<Blob>> {
     match find_checksum_file(context, url).await? {
-        Some(checksum) => context.downloader.published(url, Some(&checksum)).await.map(Some),
+        Some(checksum) => {
+            context.downloader.by_checksum(url, Some(&checksum), None).await.map(Some)
+        }
         None => Ok(None),
     }
 }
@@ -119,7 +120,7 @@ pub(super) async fn any_url(context: &Context, url: &Url) -> Result<Blob> {
             redact(url)
         ));
     }
-    context.downloader.published(url, checksum.as_ref()).await
+    context.downloader.by_checksum(url, checksum.as_ref(), None).await
 }
 
 /// The checksum of `url` from a file beside it.

@@ -45,12 +45,6 @@ pub(crate) async fn resolve(context: &Context, kubernetes: &str) -> Result<Resol
 }
 
 async fn any_release(context: &Context, spec: &Spec) -> Result<Release> {
-    let request = ReleaseRequest {
-        spec,
-        architecture: context.foreign.unwrap_or(Architecture::HOST),
-        program_set: ProgramSet::Node,
-        accept: &|_| Ok(()),
-        while_unpacking: Box::pin(async {}),
-    };
-    Release::fetch(context, request).await
+    let architecture = context.foreign.unwrap_or(Architecture::HOST);
+    Release::fetch(context, ReleaseRequest::new(spec, architecture, ProgramSet::Node)).await
 }

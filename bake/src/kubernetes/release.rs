@@ -34,6 +34,14 @@ pub(crate) struct ReleaseRequest<'a> {
     pub(crate) while_unpacking: BoxFuture<'a, ()>,
 }
 
+impl<'a> ReleaseRequest<'a> {
+    /// A request that accepts every version, and has no other work to do meanwhile.
+    pub(crate) fn new(spec: &'a Spec, architecture: Architecture, program_set: ProgramSet) -> Self {
+        let while_unpacking = Box::pin(async {});
+        Self { spec, architecture, program_set, accept: &|_| Ok(()), while_unpacking }
+    }
+}
+
 impl Release {
     pub(crate) async fn fetch(context: &Context, request: ReleaseRequest<'_>) -> Result<Self> {
         let ReleaseRequest { spec, architecture, program_set, accept, while_unpacking } = request;

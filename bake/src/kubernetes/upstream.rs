@@ -51,14 +51,7 @@ impl Asset {
         };
         let file = fill(&asset.file);
         let (folder, checksums) = (fill(&asset.folder), asset.checksums.replace("{file}", &file));
-        Self {
-            name: name.to_owned(),
-            version,
-            folder,
-            file,
-            checksums,
-            destination: asset.destination,
-        }
+        Self { name: name.to_owned(), version, folder, file, checksums, ..asset }
     }
 
     pub(crate) fn url(&self, context: &Context) -> Url {
@@ -74,7 +67,7 @@ impl Asset {
             let Some(checksum) = published.or_else(|| Checksum::parse(built_in, &self.file)) else {
                 fail!("{} has no {}", redact(&folder), self.checksums; "check the version");
             };
-            context.downloader.published(&url, Some(&checksum)).await
+            context.downloader.by_checksum(&url, Some(&checksum), None).await
         };
         let context = || format!("cannot get {} {} from upstream", self.name, self.version);
         download.await.with_context(context)
