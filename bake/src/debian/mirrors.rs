@@ -74,10 +74,8 @@ impl Mirrors {
             if !names.contains(&name) {
                 reject!("{MIRROR} names an unknown archive, {name:?}"; "use one of {}", names.join(", "));
             }
-            chosen.insert(
-                name.to_owned(),
-                parse_url(url).with_context(|| format!("{MIRROR} is wrong"))?,
-            );
+            let url = parse_url(url).with_context(|| format!("{MIRROR} is wrong"))?;
+            chosen.insert(name.to_owned(), url);
         }
 
         let sources = apt_sources(apt_folder);

@@ -54,14 +54,12 @@ impl<'a> Suite<'a> {
         let folder = join(mirror, &repository.folder());
         let open = async {
             let keyring = keyring(downloader, repository, mirror).await?;
-            let release = release(downloader, repository, &folder, &keyring).await?;
-            anyhow::Ok((keyring, release))
+            let (release, objection) = release(downloader, repository, &folder, &keyring).await?;
+            anyhow::Ok(Self { repository, folder: folder.clone(), keyring, release, objection })
         };
-        let opened = open.await.with_context(|| {
+        open.await.with_context(|| {
             format!("cannot use the repository {} at {}", repository.name, redact(&folder))
-        });
-        let (keyring, (release, objection)) = opened?;
-        Ok(Self { repository, folder, keyring, release, objection })
+        })
     }
 
     /// Gives the warnings that apt has for a vendor's repository that it uses all the same.

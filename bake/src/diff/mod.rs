@@ -65,13 +65,10 @@ impl Difference {
         let after = after.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         let (before, after) = (before?, after?);
         let root = open_root(after.disk.path(), images.1.disk.root.start)?;
+        let (old_versions, new_versions) = (before.packages.versions(), after.packages.versions());
         Ok(Self {
             facts: changes(facts(&images.0), facts(&images.1), compare_facts),
-            packages: changes(
-                before.packages.versions(),
-                after.packages.versions(),
-                compare_versions,
-            ),
+            packages: changes(old_versions, new_versions, compare_versions),
             fixed: after.packages.fixes_since(&before.packages, &root),
             files: with_files.then(|| changes(before.files, after.files, File::differences)),
         })

@@ -90,10 +90,8 @@ impl Checkup {
                 if has_ids {
                     checks.push(Finding::needed("namespaces", machine::namespaces(&context).await));
                     if let Some(architecture) = context.foreign {
-                        checks.push(Finding::needed(
-                            "emulator",
-                            machine::emulator(&context, architecture).await,
-                        ));
+                        let emulator = machine::emulator(&context, architecture).await;
+                        checks.push(Finding::needed("emulator", emulator));
                     }
                 }
                 checks.extend(servers(&context, &recipe, &mirrors, image_exists).await?);
@@ -146,20 +144,16 @@ async fn booting(recipe: &Recipe) -> Vec<Finding> {
         let qemu = Qemu::locate(recipe.architecture, Firmware::Bios)?;
         anyhow::Ok((qemu.version().await?, qemu))
     };
-    let mut checks = match working.await {
-        // KVM runs only the host's own architecture.
-        Ok((version, _)) if recipe.architecture != Architecture::HOST => {
-            vec![Finding::needed("QEMU", Ok(version))]
-        }
-        Ok((version, qemu)) => vec![
-            Finding::needed("QEMU", Ok(version)),
-            Finding::helpful("KVM", machine::kvm(&qemu).await),
-        ],
-        Err(error) => vec![Finding::needed("QEMU", Err(error))],
+    let (qemu, version) = match working.await {
+        Ok((version, qemu)) => (Some(qemu), Ok(version)),
+        Err(error) => (None, Err(error)),
     };
-    checks.push(Finding::helpful(
-        "UEFI firmware",
-        Uefi::find(recipe.architecture).map(|it| it.code.to_owned()),
-    ));
+    let mut checks = vec![Finding::needed("QEMU", version)];
+    // KVM runs only the host's own architecture.
+    if let Some(qemu) = qemu.filter(|_| recipe.architecture == Architecture::HOST) {
+        checks.push(Finding::helpful("KVM", machine::kvm(&qemu).await));
+    }
+    let firmware = Uefi::find(recipe.architecture).map(|it| it.code.to_owned());
+    checks.push(Finding::helpful("UEFI firmware", firmware));
     checks
 }

@@ -29,6 +29,7 @@ pub(crate) struct Environment {
 
 impl Environment {
     pub(crate) fn read() -> Result<Self> {
+        let mirrors = text("KBAKE_MIRROR").unwrap_or_default();
         Ok(Self {
             cache_folder: caller::cache_folder()?,
             apt_folder: path("KBAKE_APT_DIR").unwrap_or("/etc/apt".into()),
@@ -36,11 +37,7 @@ impl Environment {
             kubernetes_site: site("KBAKE_KUBERNETES_URL", KUBERNETES_SITE)?,
             github: site("KBAKE_GITHUB_URL", GITHUB)?,
             snapshots: text(SNAPSHOTS).map(|url| site(SNAPSHOTS, &url)).transpose()?,
-            mirrors: text("KBAKE_MIRROR")
-                .iter()
-                .flat_map(|it| it.split_whitespace())
-                .map(str::to_owned)
-                .collect(),
+            mirrors: mirrors.split_whitespace().map(str::to_owned).collect(),
             source_date: text("SOURCE_DATE_EPOCH").map(|text| source_date(&text)).transpose()?,
         })
     }

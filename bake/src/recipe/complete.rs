@@ -94,6 +94,7 @@ impl Recipe {
         repositories.sort_by_key(|repository| repository.name != "main");
         let main = repositories.first().filter(|repository| repository.name == "main");
         let main = required("repositories.main", main).map(drop);
+        let kernel_arguments = file.kernel_arguments.into_iter().map(kernel_argument);
         let runtime = file.runtime;
         Ok(Self {
             name: word("name", file.name.unwrap_or_else(|| origin.stem()))?,
@@ -107,11 +108,7 @@ impl Recipe {
             apt_key_folder: required("apt_key_folder", file.apt_key_folder)?,
             overlays: file.overlays,
             scripts: file.scripts,
-            kernel_arguments: file
-                .kernel_arguments
-                .into_iter()
-                .map(kernel_argument)
-                .collect::<Result<_>>()?,
+            kernel_arguments: kernel_arguments.collect::<Result<_>>()?,
             ext4_features: required("ext4_features", file.ext4_features)?,
             hardware: required("hardware", file.hardware)?,
             kubernetes_versions: required("kubernetes.versions", file.kubernetes.versions)?,

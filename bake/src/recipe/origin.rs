@@ -36,16 +36,12 @@ impl Origin {
             return Ok(Self::File(path));
         }
         let distros = Vec::from_iter(Self::built_in_recipes().map(|recipe| recipe.stem()));
-        let names = distros.iter().map(String::as_str);
-        match nearest(name, names.clone().chain(aliases.keys().map(String::as_str))) {
-            Some(near) => {
-                reject!("there is no distro or recipe file {name:?}"; "did you mean {near}?")
-            }
-            None => reject!(
-                "there is no distro or recipe file {name:?}";
-                "name a recipe file, or one of {}", names.collect::<Vec<_>>().join(", ")
-            ),
-        }
+        let names = distros.iter().chain(aliases.keys()).map(String::as_str);
+        let hint = match nearest(name, names) {
+            Some(near) => format!("did you mean {near}?"),
+            None => format!("name a recipe file, or one of {}", distros.join(", ")),
+        };
+        reject!("there is no distro or recipe file {name:?}"; "{hint}")
     }
 
     /// The distros, without the bases that they share, the longest supported first.

@@ -51,15 +51,13 @@ pub(super) fn complete(
         ),
         suite => suite.unwrap_or("./".into()),
     };
+    let components = components.into_iter().map(|it| restricted("component", it, "+-./_"));
     Ok(Repository {
         name,
         archive,
         url: parse_url(&url)?,
         suite: restricted("suite", suite, "+-./:_~")?,
-        components: components
-            .into_iter()
-            .map(|it| restricted("component", it, "+-./_"))
-            .collect::<Result<_>>()?,
+        components: components.collect::<Result<_>>()?,
         keys: keys.into_iter().map(key).collect::<Result<_>>()?,
         fetched_key,
         archived: file.archived.unwrap_or(false),
