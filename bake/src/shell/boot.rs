@@ -40,7 +40,10 @@ pub(super) async fn log_in(
             .hint("install it: sudo apt-get install openssh-client")
     };
     let (ssh, keygen) = (program("ssh")?, program("ssh-keygen")?);
-    let mut qemu = qemu_for(image)?.tried(progress).await;
+    let has_bios = image.hardware.boot_modes.contains(&Firmware::Bios);
+    let firmware = if has_bios { Firmware::Bios } else { Firmware::Uefi };
+    let qemu = Qemu::locate(image.architecture, firmware)?;
+    let mut qemu = qemu.with_secure_boot(image.features.secure_boot)?.tried(progress).await;
 
     let folder = tempfile::tempdir()?;
     let key = folder.path().join("key");
@@ -72,13 +75,6 @@ pub(super) async fn log_in(
         ssh.args(command.iter().map(|word| quote(word))).kill_on_drop(true).status().await?;
     guest.stop().await?;
     Ok(status.code().unwrap_or(1) as u8)
-}
-
-fn qemu_for(image: &Image) -> Result<Qemu> {
-    let has_bios = image.hardware.boot_modes.contains(&Firmware::Bios);
-    let qemu =
-        Qemu::locate(image.architecture, if has_bios { Firmware::Bios } else { Firmware::Uefi })?;
-    if image.features.secure_boot { qemu.with_secure_boot() } else { Ok(qemu) }
 }
 
 async fn await_boot(guest: &Guest, console: &Path) -> Result<()> {

@@ -5,13 +5,15 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use ext4plus::Ext4;
 use ext4plus::error::Ext4Error;
+use kbake_common::image::Image;
 
 use super::check::Check;
 use crate::formats::raw::open_root;
 use crate::identity;
 
-pub(super) fn checks(disk: &Path, root_offset: u64) -> Vec<Check> {
-    let root = match open_root(disk, root_offset) {
+/// Checks that the root file system of `raw_disk` holds no password, and nothing that no two nodes may share.
+pub fn check_without_booting(image: &Image, raw_disk: &Path) -> Vec<Check> {
+    let root = match open_root(raw_disk, image.disk.root.start) {
         Ok(root) => root,
         Err(error) => return vec![Check::new("disk", "its root can be read", Err(error))],
     };

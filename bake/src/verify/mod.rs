@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use kbake_common::architecture::Architecture;
-use kbake_common::image::{Features, Firmware, Hardware, Image};
+use kbake_common::image::{Firmware, Hardware, Image};
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::task::blocking;
@@ -23,6 +23,7 @@ pub use self::check::Check;
 use self::check::{all_passed, retry_after_qemu_race};
 use self::cluster::Prepared;
 pub use self::cluster::{Addon, Cluster, MissingImages};
+pub use self::identity::check_without_booting;
 use crate::cache::Cache;
 use crate::formats::RawDisk;
 use crate::host::Environment;
@@ -52,7 +53,7 @@ impl Default for Verification {
 }
 
 /// The result of verifying an image.
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Default, Serialize)]
 pub struct Verdict {
     /// Whether every check passed.
     pub passed: bool,
@@ -80,18 +81,9 @@ impl Verification {
     pub fn check_machine(&self, plan: &Plan) -> Result<()> {
         let recipe = plan.recipe();
         let firmware = self.first_firmware(&recipe.name, recipe.architecture, &recipe.hardware)?;
-        self.qemu(recipe.architecture, firmware, recipe.features)?;
+        let secure_boot = self.secure_boot || recipe.features.secure_boot;
+        Qemu::locate(recipe.architecture, firmware)?.with_secure_boot(secure_boot)?;
         self.cluster.iter().try_for_each(Cluster::check_machine)
-    }
-
-    fn qemu(
-        &self,
-        architecture: Architecture,
-        firmware: Firmware,
-        features: Features,
-    ) -> Result<Qemu> {
-        let qemu = Qemu::locate(architecture, firmware)?;
-        if self.secure_boot || features.secure_boot { qemu.with_secure_boot() } else { Ok(qemu) }
     }
 
     /// The firmware of the first boot, and of a cluster's nodes. Fails if the image lacks it.
@@ -131,42 +123,31 @@ impl Verification {
         let disk = &std::path::absolute(raw.path())?;
 
         let task = progress.task("Checking the disk", None);
-        let checks = check_disk(image, disk).await?;
+        let mut verdict = Verdict { checks: check_disk(image, disk).await?, ..Verdict::default() };
         drop(task);
-        let mut verdict = Verdict {
-            passed: false,
-            checks,
-            boot_time: None,
-            console_log: None,
-            cluster_logs: None,
-        };
         // Booting takes minutes, so it is skipped once the disk has failed a check.
-        if all_passed(&verdict.checks) {
-            let features = image.features;
-            let qemu = self.qemu(image.architecture, firmware, features)?;
-            let limit = self.time_limit;
-            let attempt = if let Some(cluster) = &self.cluster {
-                let cluster = Prepared::new(cluster, image, disk, progress).await?;
-                verdict.cluster_logs = Some(cluster.logs.clone());
-                retry_after_qemu_race(qemu, progress, |qemu| cluster.attempt(qemu, limit, progress))
-                    .await?
-            } else {
-                let cache = Cache::open(&Environment::read()?.cache_folder)?;
-                let boots = Boots {
-                    image,
-                    secure_boot: self.secure_boot || features.secure_boot,
-                    switch_to_uefi: self.can_switch_to_uefi(image, &qemu, progress),
-                    disk,
-                    log: &cache.log(image.disk.digest)?,
-                    limit,
-                };
-                verdict.console_log = Some(boots.log.path().to_owned());
-                retry_after_qemu_race(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?
-            };
-            verdict.checks.extend(attempt.checks);
-            verdict.boot_time = attempt.boot_time;
+        if !all_passed(&verdict.checks) {
+            return Ok(verdict);
         }
-        Ok(Verdict { passed: all_passed(&verdict.checks), ..verdict })
+
+        let secure_boot = self.secure_boot || image.features.secure_boot;
+        let qemu = Qemu::locate(image.architecture, firmware)?.with_secure_boot(secure_boot)?;
+        let limit = self.time_limit;
+        let attempt = if let Some(cluster) = &self.cluster {
+            let cluster = Prepared::new(cluster, image, disk, progress).await?;
+            verdict.cluster_logs = Some(cluster.logs.clone());
+            retry_after_qemu_race(qemu, progress, |qemu| cluster.attempt(qemu, limit, progress))
+                .await?
+        } else {
+            let cache = Cache::open(&Environment::read()?.cache_folder)?;
+            let switch_to_uefi = self.can_switch_to_uefi(image, &qemu, progress);
+            let log = cache.log(image.disk.digest)?;
+            verdict.console_log = Some(log.path().to_owned());
+            let boots = Boots { image, secure_boot, switch_to_uefi, disk, log: &log, limit };
+            retry_after_qemu_race(qemu, progress, |qemu| boots.attempt(qemu, progress)).await?
+        };
+        verdict.checks.extend(attempt.checks);
+        Ok(Verdict { passed: all_passed(&verdict.checks), boot_time: attempt.boot_time, ..verdict })
     }
 
     /// Whether the second boot can use UEFI after a first boot by BIOS, so that both are tested.
@@ -182,11 +163,6 @@ impl Verification {
         }
         host_has_uefi
     }
-}
-
-/// Checks that the root file system of `raw_disk` holds no password, and nothing that no two nodes may share.
-pub fn check_without_booting(image: &Image, raw_disk: &Path) -> Vec<Check> {
-    identity::checks(raw_disk, image.disk.root.start)
 }
 
 async fn check_disk(image: &Image, disk: &Path) -> Result<Vec<Check>> {

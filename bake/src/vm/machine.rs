@@ -76,9 +76,15 @@ impl Machine {
         self.options(["-nic", &format!("user,model=virtio-net-pci,{settings}restrict=on")])
     }
 
-    /// Adds a network card on a private network of guests.
+    /// Adds a network card on a private network of guests, and a hub that joins it to its wires.
     pub(crate) fn private_network(self, card: Card) -> Self {
-        let mut machine = self.options(card.options().concat());
+        let device = format!("virtio-net-pci,netdev=card,mac={}", card.mac());
+        let mut machine = self.options(["-netdev", "hubport,id=card,hubid=0", "-device", &device]);
+        for fd in card.wires.iter().map(AsRawFd::as_raw_fd) {
+            let wire = format!("socket,id=wire{fd},fd={fd}");
+            let port = format!("hubport,id=port{fd},hubid=0,netdev=wire{fd}");
+            machine = machine.options(["-netdev", &wire, "-netdev", &port]);
+        }
         machine.sockets.extend(card.wires);
         machine
     }

@@ -4,7 +4,7 @@
 //! to. The first guest's QEMU acts as the hub, so this needs no root and no bridge on the host.
 
 use std::net::Ipv4Addr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use anyhow::Result;
@@ -41,7 +41,7 @@ impl Card {
         Ipv4Addr::new(a, b, c, self.host)
     }
 
-    fn mac(&self) -> String {
+    pub(super) fn mac(&self) -> String {
         format!("52:54:00:6b:62:{:02x}", self.host)
     }
 
@@ -56,19 +56,5 @@ impl Card {
         });
         let card = json!({ "type": "physical", "name": "eth0", "mac_address": self.mac(), "subnets": [subnet] });
         json!({ "version": 1, "config": [card] })
-    }
-
-    /// QEMU's options for the card, and for a hub that joins it to the wires.
-    pub(super) fn options(&self) -> Vec<[String; 2]> {
-        let option = |name: &str, value: String| [name.to_owned(), value];
-        let mut options = vec![
-            option("-netdev", "hubport,id=card,hubid=0".into()),
-            option("-device", format!("virtio-net-pci,netdev=card,mac={}", self.mac())),
-        ];
-        for fd in self.wires.iter().map(AsRawFd::as_raw_fd) {
-            options.push(option("-netdev", format!("socket,id=wire{fd},fd={fd}")));
-            options.push(option("-netdev", format!("hubport,id=port{fd},hubid=0,netdev=wire{fd}")));
-        }
-        options
     }
 }

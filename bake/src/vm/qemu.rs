@@ -94,8 +94,11 @@ impl Qemu {
         if self.uefi.is_some() { Firmware::Uefi } else { Firmware::Bios }
     }
 
-    /// Boots guests with Secure Boot enforced, using firmware that has Microsoft's keys.
-    pub fn with_secure_boot(self) -> Result<Self> {
+    /// If Secure Boot `is_enforced`, boots guests by firmware that has Microsoft's keys.
+    pub(crate) fn with_secure_boot(self, is_enforced: bool) -> Result<Self> {
+        if !is_enforced {
+            return Ok(self);
+        }
         Ok(Self { uefi: Some(Uefi::find_secure(self.architecture)?), ..self })
     }
 
