@@ -48,7 +48,7 @@ pub(crate) fn read_verification(
         return Ok(options.boots());
     }
     let cluster = Cluster {
-        nodes: nodes.as_ref().map_or(Cluster::default().nodes, |nodes| nodes.count),
+        nodes: nodes.unwrap_or(Cluster::default().nodes),
         addons,
         images: images.clone(),
         is_mirror_of,

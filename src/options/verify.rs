@@ -1,7 +1,6 @@
 //! The flags of `kbake verify`, which are also the keys of `[verify]`.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use anyhow::{Result, bail};
 use kbake_bake::{Cluster, Verification};
@@ -33,11 +32,11 @@ pub(crate) struct ClusterOptions {
     /// Form a cluster with the image's own kubeadm, and check that it works
     #[arg(long)]
     pub(crate) cluster: bool,
-    #[arg(long, value_name = "COUNT", requires = "cluster", help = format!(
+    #[arg(long, value_name = "COUNT", requires = "cluster", value_parser = node_count, help = format!(
         "How many nodes the cluster has, the control plane included [default: {}]",
         Cluster::default().nodes
     ))]
-    pub(crate) nodes: Option<Nodes>,
+    pub(crate) nodes: Option<u8>,
     /// Apply these manifests, this chart or this kustomization, and wait for their workloads
     #[arg(long, value_name = "PATH", requires = "cluster")]
     pub(crate) addon: Vec<PathBuf>,
@@ -70,19 +69,10 @@ enum FirmwareName {
     Uefi,
 }
 
-#[derive(Clone)]
-pub(crate) struct Nodes {
-    pub(crate) count: u8,
-}
-
-impl FromStr for Nodes {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let (least, most) = Cluster::NODES.into_inner();
-        match text.parse() {
-            Ok(count) if Cluster::NODES.contains(&count) => Ok(Self { count }),
-            _ => bail!("expected {least} to {most}"),
-        }
+fn node_count(text: &str) -> Result<u8> {
+    let (least, most) = Cluster::NODES.into_inner();
+    match text.parse() {
+        Ok(count) if Cluster::NODES.contains(&count) => Ok(count),
+        _ => bail!("expected {least} to {most}"),
     }
 }

@@ -27,7 +27,11 @@ pub(super) fn write(
         added.hint("check that its archive is whole, and that TMPDIR has room")
     };
     let added = sources.iter().map(add).collect::<Result<_>>()?;
-    Ok((writer.finish()?, added))
+
+    // Pad the disk, since QEMU needs it to have whole sectors and not to be empty.
+    let size = writer.disk.file().stream_position()?;
+    writer.disk.file().set_len((size + 1).next_multiple_of(MIB))?;
+    Ok((writer.disk, added))
 }
 
 /// Writes each archive to the disk once.
@@ -74,13 +78,6 @@ impl Writer {
             self.written.insert(key.clone(), start..file.stream_position()?);
         }
         Ok(Added::Archive(self.written[&key].clone()))
-    }
-
-    /// Pads the disk, since QEMU needs it to have whole sectors and not to be empty.
-    fn finish(self) -> Result<Disk> {
-        let size = self.disk.file().stream_position()?;
-        self.disk.file().set_len((size + 1).next_multiple_of(MIB))?;
-        Ok(self.disk)
     }
 }
 

@@ -5,48 +5,39 @@ use std::time::Duration;
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
 use kbake_common::console::plain;
-use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 
 use super::addons::{self, Objects};
 use super::api::Api;
-use super::images::ImageDisk;
 use super::kubeadm::Kubeadm;
 use super::nodes::Nodes;
+use super::prepared::Prepared;
 use super::probes::Probes;
-use super::request::Addon;
 use super::wait::Waiter;
 use super::{health, pod_network};
 use crate::verify::check::Check;
 
 const STAGE: &str = "cluster";
 
-/// The running nodes, and everything that is to be put on them.
-pub(super) struct TestCluster<'a> {
-    pub(super) nodes: &'a Nodes,
-    pub(super) image: &'a Image,
-    pub(super) images: &'a ImageDisk,
-    pub(super) addons: &'a [Addon],
-    pub(super) pause_image: &'a str,
-}
-
 /// Runs the checks, allowing `limit` for each. Returns the results up to the first failure.
 pub(super) async fn run(
-    subject: &TestCluster<'_>,
+    prepared: &Prepared<'_>,
+    nodes: &Nodes,
     limit: Duration,
     progress: &dyn Progress,
 ) -> Vec<Check> {
     let waiter = &Waiter::default();
-    let mut list = Checklist { nodes: subject.nodes, waiter, limit, progress, checks: Vec::new() };
+    let mut list = Checklist { nodes, waiter, limit, progress, checks: Vec::new() };
     // Ignore the error: the failed check has been recorded in `list`.
-    let _ = all(subject, &mut list).await;
+    let _ = all(prepared, &mut list).await;
     list.checks
 }
 
-async fn all(subject: &TestCluster<'_>, list: &mut Checklist<'_>) -> Result<(), Failed> {
-    let (&TestCluster { nodes, image, images, .. }, waiter) = (subject, list.waiter);
+async fn all(prepared: &Prepared<'_>, list: &mut Checklist<'_>) -> Result<(), Failed> {
+    let Prepared { image, images, .. } = prepared;
+    let Checklist { nodes, waiter, limit, .. } = *list;
     let (control_plane, last_worker) = (nodes.control_plane(), nodes.last_worker());
-    let (api, kubeadm) = (Api(control_plane), Kubeadm::new(&image.kubernetes.version, list.limit));
+    let (api, kubeadm) = (Api(control_plane), Kubeadm::new(&image.kubernetes.version, limit));
     let probes = Probes { api, nodes, waiter };
 
     let starts = try_join_all(nodes.iter().map(|node| async {
@@ -69,16 +60,17 @@ async fn all(subject: &TestCluster<'_>, list: &mut Checklist<'_>) -> Result<(), 
         list.describe(&name, kubeadm.join(worker, control_plane)).await?;
     }
 
-    let mut applied = Applied::default();
-    let apply = applied.apply(subject, &probes);
-    list.describe("the pod network and the addons are applied", apply).await?;
+    let mut addons = Vec::new();
+    let applying = apply(prepared, &probes, &mut addons);
+    list.describe("the pod network and the addons are applied", applying).await?;
+    let is_bridged = network_provider(&addons).is_none();
     list.check("every node is Ready", health::await_ready(api, nodes, waiter)).await?;
     list.check("a pod runs on each node", probes.run_on_each_node()).await?;
     list.check("kubectl logs works", probes.show_their_logs()).await?;
     list.check("kubectl exec works", probes.run_commands()).await?;
     list.check("a pod reaches a pod on another node", probes.reach_other_nodes()).await?;
-    list.check("a pod reaches a Service", probes.reach_services(applied.is_bridged)).await?;
-    for addon in &applied.addons {
+    list.check("a pod reaches a Service", probes.reach_services(is_bridged)).await?;
+    for addon in &addons {
         let name = format!("every workload of {} is available", addon.name);
         list.describe(&name, addon.await_workloads(api, waiter)).await?;
     }
@@ -87,7 +79,7 @@ async fn all(subject: &TestCluster<'_>, list: &mut Checklist<'_>) -> Result<(), 
 
     let reboot = async {
         health::reboot(api, last_worker, waiter).await?;
-        if applied.is_bridged {
+        if is_bridged {
             pod_network::bridge(last_worker, nodes).await?;
         }
         health::await_ready(api, nodes, waiter).await?;
@@ -97,37 +89,32 @@ async fn all(subject: &TestCluster<'_>, list: &mut Checklist<'_>) -> Result<(), 
     list.check("a rebooted worker is Ready again", reboot).await
 }
 
-/// What has been put into the cluster.
-#[derive(Default)]
-struct Applied<'a> {
-    addons: Vec<Objects<'a>>,
-    /// Whether kbake has set up the pod network with the bridge plugin, because no addon provides
-    /// one.
-    is_bridged: bool,
+/// Creates the probes, the pod network and the addons, whose objects it adds to `applied`. Returns
+/// a line that names the network's provider.
+async fn apply<'a>(
+    prepared: &Prepared<'a>,
+    probes: &Probes<'_>,
+    applied: &mut Vec<Objects<'a>>,
+) -> Result<String> {
+    let &Probes { api, nodes, waiter } = probes;
+    // Create the probes first: an addon's admission policy might refuse their hostPath volumes.
+    probes.create(&prepared.pause_image).await?;
+    for addon in &prepared.cluster.addons {
+        applied.push(Objects::read(api, addon).await?);
+    }
+
+    let provider = network_provider(applied);
+    if provider.is_none() {
+        try_join_all(nodes.iter().map(|node| pod_network::bridge(node, nodes))).await?;
+    }
+    addons::apply(api, applied, waiter).await?;
+    Ok(format!("the pod network comes from {}", provider.unwrap_or("the bridge plugin")))
 }
 
-impl<'a> Applied<'a> {
-    /// Creates the probes, the pod network and the addons. Returns a line that names the network's
-    /// provider.
-    async fn apply(&mut self, subject: &TestCluster<'a>, probes: &Probes<'_>) -> Result<String> {
-        let &Probes { api, nodes, waiter } = probes;
-        // Create the probes first: an addon's admission policy might refuse their hostPath volumes.
-        probes.create(subject.pause_image).await?;
-        for addon in subject.addons {
-            self.addons.push(Objects::read(api, addon).await?);
-        }
-
-        let provider = self.addons.iter().find(|it| it.all.iter().any(pod_network::is_provided_by));
-        self.is_bridged = provider.is_none();
-        if self.is_bridged {
-            try_join_all(nodes.iter().map(|node| pod_network::bridge(node, nodes))).await?;
-        }
-        addons::apply(api, &self.addons, waiter).await?;
-        Ok(format!(
-            "the pod network comes from {}",
-            provider.map_or("the bridge plugin", |it| it.name)
-        ))
-    }
+/// The name of the addon that provides the pod network. Without one, kbake uses the bridge plugin.
+fn network_provider<'a>(addons: &[Objects<'a>]) -> Option<&'a str> {
+    let provider = addons.iter().find(|addon| addon.all.iter().any(pod_network::is_provided_by));
+    provider.map(|addon| addon.name)
 }
 
 struct Checklist<'a> {

@@ -75,18 +75,13 @@ pub(super) async fn list(
     let pause = pause_image(&settings).or_else(|| listed.iter().find(|it| is_pause(it)).cloned());
     let pause = pause.context("neither containerd's settings nor kubeadm name a pause image")?;
 
-    let mut needs = Vec::new();
-    let mut add = |names: &[Reference], user: NeededBy| {
-        needs.extend(
-            names.iter().map(|name| NeededImage { name: name.clone(), user: user.clone() }),
-        );
-    };
-    add(&listed, NeededBy::Kubeadm);
+    let need = |name: &Reference, user: NeededBy| NeededImage { name: name.clone(), user };
+    let mut needs = Vec::from_iter(listed.iter().map(|name| need(name, NeededBy::Kubeadm)));
     if !listed.contains(&pause) {
-        add(std::slice::from_ref(&pause), NeededBy::Runtime);
+        needs.push(need(&pause, NeededBy::Runtime));
     }
-    for addon in addons {
-        add(&addon.images, NeededBy::Addon(addon.name.clone()));
+    for Addon { name, images, .. } in addons {
+        needs.extend(images.iter().map(|image| need(image, NeededBy::Addon(name.clone()))));
     }
     Ok((needs, pause))
 }
