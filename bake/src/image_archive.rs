@@ -110,12 +110,23 @@ impl Archive {
 /// The name under which a runtime looks an image up: by digest if it has one, and else by tag.
 pub(crate) fn whole_name(reference: &Reference) -> String {
     let mark = if reference.digest().is_some() { '@' } else { ':' };
-    format!("{}/{}{mark}{}", reference.registry(), reference.repository(), reference.version())
+    format!("{}{mark}{}", untagged(reference), reference.version())
+}
+
+/// The registry and repository of `reference`, with neither tag nor digest.
+pub(crate) fn untagged(reference: &Reference) -> String {
+    format!("{}/{}", reference.registry(), reference.repository())
+}
+
+/// Whether an entry of an index is for Linux on `architecture`, or names no platform.
+pub(crate) fn runs_on(image: &Descriptor, architecture: Architecture) -> bool {
+    let platform = image.platform.as_ref();
+    platform.is_none_or(|it| it.os == "linux" && it.architecture == architecture.as_str())
 }
 
 /// The names that a pod may ask for: the [`whole_name`], and `name:tag` if there is a digest too.
 fn names_of(name: &Reference) -> Vec<String> {
-    let tagged = name.tag().map(|tag| format!("{}/{}:{tag}", name.registry(), name.repository()));
+    let tagged = name.tag().map(|tag| format!("{}:{tag}", untagged(name)));
     let mut names = Vec::from_iter([whole_name(name)].into_iter().chain(tagged));
     names.dedup();
     names

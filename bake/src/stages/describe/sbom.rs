@@ -13,7 +13,7 @@ use super::programs::{self, Program};
 use super::spdx::{Document, IMAGE, Package, encode};
 use crate::debian::Selection;
 use crate::formats::raw;
-use crate::image_archive::{Archive, Named};
+use crate::image_archive::{Archive, Named, untagged};
 use crate::lock::{Kubernetes, Lock};
 use crate::sandbox::PublicDigests;
 use crate::software::{Software, dpkg};
@@ -96,7 +96,7 @@ fn own_file(path: &str, digest: Option<Digest>) -> Package {
 
 fn container(archive: &Archive, image: &Named) -> Option<Package> {
     let reference: Reference = image.names.first()?.parse().ok()?;
-    let place = format!("{}/{}", reference.registry(), reference.repository());
+    let place = untagged(&reference);
     let name = encode(reference.repository().rsplit('/').next()?);
     // A Docker archive has no manifest, and so no digest that a registry would know.
     let at_digest = image.digest.map(|digest| format!("@{digest}")).unwrap_or_default();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::{Blob, Cache, key};
 use crate::context::{Cached, Context};
-use crate::image_archive::{self, Archive, Named};
+use crate::image_archive::{self, Archive, Named, runs_on};
 
 /// Container images, and the blobs that they consist of. Each blob is in the cache.
 #[derive(Default, Serialize, Deserialize)]
@@ -146,9 +146,7 @@ impl Walk<'_> {
     /// Whether `child` is for this architecture and is present. An index may list platforms that
     /// were not saved.
     fn can_use(&self, child: &Descriptor) -> bool {
-        let platform = child.platform.as_ref();
-        platform.is_none_or(|it| it.os == "linux" && it.architecture == self.architecture.as_str())
-            && self.layout.blob_path(child.digest).exists()
+        runs_on(child, self.architecture) && self.layout.blob_path(child.digest).exists()
     }
 
     fn keep(&mut self, digest: Digest, children: Vec<Digest>) -> Result<()> {

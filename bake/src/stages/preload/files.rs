@@ -17,7 +17,7 @@ use rustix::fs::FileType;
 
 use super::content::{ContainerImage, Content};
 use super::records;
-use super::snapshots::{Parts, Snapshots};
+use super::snapshots::Snapshots;
 use crate::cache::Blob;
 use crate::context::{Cached, Context};
 use crate::data;
@@ -146,12 +146,7 @@ async fn unpack(
 ) -> Result<Option<Vec<Digest>>> {
     let name = &image.names[0];
     let _task = context.progress.task(&format!("Unpacking {name}"), None);
-    let add = async {
-        let parts = Parts::of(image, content)?;
-        snapshots.add(context, &parts, time).await?;
-        anyhow::Ok(parts.layers.iter().map(|layer| layer.digest).collect())
-    };
-    match add.await {
+    match snapshots.add(context, image, content, time).await {
         Ok(layers) => Ok(Some(layers)),
         // A fault of this machine must not change the disk.
         Err(error) if is_fault_of_host(&error) => Err(error),

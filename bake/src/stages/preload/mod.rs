@@ -106,11 +106,8 @@ impl Preload {
             }
         }
         // Docker cannot load an image under a name that has no tag.
-        for reference in
-            references.iter_mut().filter(|it| it.version() == "latest" && it.tag().is_none())
-        {
-            *reference = format!("{reference}:latest").parse()?;
-        }
+        let mut references =
+            Vec::from_iter(references.into_iter().map(Reference::with_default_tag));
         if let Some(bare) =
             references.iter().find(|it| engine == Engine::Docker && it.tag().is_none())
         {

@@ -36,12 +36,6 @@ pub(super) struct Snapshot {
     pub(super) layer: Layer,
 }
 
-/// The blobs of an image for one platform.
-pub(super) struct Parts {
-    config: Blob,
-    pub(super) layers: Vec<Blob>,
-}
-
 /// The part of an image's configuration that has the digests of its layers' plain tar files.
 #[derive(Deserialize)]
 struct Config {
@@ -53,45 +47,31 @@ struct RootFs {
     diff_ids: Vec<Digest>,
 }
 
-impl Parts {
-    pub(super) fn of(image: &ContainerImage, content: &Content) -> Result<Self> {
-        let children = |digest: &Digest| &content.blobs[digest].children[..];
-        let blob = |&digest: &Digest| Blob { digest, size: content.blobs[&digest].size };
-        let mut document = &image.target.digest;
-        // An index's children have children of their own, and a manifest's do not.
-        loop {
-            match children(document) {
-                [config, layers @ ..] if children(config).is_empty() => {
-                    return Ok(Self {
-                        config: blob(config),
-                        layers: layers.iter().map(blob).collect(),
-                    });
-                }
-                [only] => document = only,
-                _ => bail!("only the node can choose among its variants"),
-            }
-        }
-    }
-}
-
 impl Snapshots {
-    /// Adds an image's layers. If that fails, none of them is added.
-    pub(super) async fn add(&mut self, context: &Context, parts: &Parts, time: i64) -> Result<()> {
+    /// Adds the layers of `image`, and returns their digests. If that fails, none of them is added.
+    pub(super) async fn add(
+        &mut self,
+        context: &Context,
+        image: &ContainerImage,
+        content: &Content,
+        time: i64,
+    ) -> Result<Vec<Digest>> {
+        let (config_blob, layers) = config_and_layers(image, content)?;
         let cache = context.cache();
-        let config: Config = serde_json::from_slice(&fs_err::read(cache.path(&parts.config))?)
+        let config: Config = serde_json::from_slice(&fs_err::read(cache.path(&config_blob))?)
             .context("its configuration does not list its layers")?;
         let diff_ids = config.rootfs.diff_ids;
-        ensure!(diff_ids.len() == parts.layers.len(), "its configuration lists other layers");
-        let layers = parts.layers.iter().zip(diff_ids);
-        let tars = try_join_all(layers.map(|(&blob, id)| plain_tar(context, blob, id))).await?;
+        ensure!(diff_ids.len() == layers.len(), "its configuration lists other layers");
+        let pairs = layers.iter().zip(diff_ids);
+        let tars = try_join_all(pairs.map(|(&blob, id)| plain_tar(context, blob, id))).await?;
 
         let (before, mut top) = (self.all.len(), None);
         for tar in tars {
             let stacked = self.stack(top, tar.digest, &cache.path(&tar), time);
             top = Some(stacked.inspect_err(|_| self.all.truncate(before))?);
         }
-        self.tops.extend(top.map(|top| (parts.config.digest, self.all[top].chain_id)));
-        Ok(())
+        self.tops.extend(top.map(|top| (config_blob.digest, self.all[top].chain_id)));
+        Ok(layers.iter().map(|layer| layer.digest).collect())
     }
 
     /// The index of the snapshot that has the layer `tar` on top of `parent`, which it makes if needed.
@@ -131,6 +111,23 @@ impl Snapshots {
             }
         }
         grafts
+    }
+}
+
+/// The blobs of an image that has one variant for the node's platform.
+fn config_and_layers(image: &ContainerImage, content: &Content) -> Result<(Blob, Vec<Blob>)> {
+    let children = |digest: &Digest| &content.blobs[digest].children[..];
+    let blob = |&digest: &Digest| Blob { digest, size: content.blobs[&digest].size };
+    let mut document = &image.target.digest;
+    // An index's children have children of their own, and a manifest's do not.
+    loop {
+        match children(document) {
+            [config, layers @ ..] if children(config).is_empty() => {
+                return Ok((blob(config), layers.iter().map(blob).collect()));
+            }
+            [only] => document = only,
+            _ => bail!("only the node can choose among its variants"),
+        }
     }
 }
 

@@ -13,6 +13,7 @@ use kbake_common::oci::{Descriptor, Document, Layout};
 use kbake_common::size::MIB;
 
 use super::sources::{AvailableImage, Storage};
+use crate::image_archive::runs_on;
 use crate::vm::Disk;
 
 /// Writes `sources` to a new disk. Returns the disk, and for each source where it is or why it was
@@ -91,10 +92,6 @@ fn manifest_for(
     let Document::Index(index) = Document::parse(&layout.read(image.digest)?)? else {
         return Ok(Some(Descriptor::new(&image.media_type, image.digest, image.size)));
     };
-    let runs_here = |child: &&Descriptor| {
-        let platform = child.platform.as_ref();
-        platform.is_none_or(|it| it.os == "linux" && it.architecture == architecture.as_str())
-    };
-    let child = index.manifests.iter().find(runs_here);
+    let child = index.manifests.iter().find(|child| runs_on(child, architecture));
     child.map_or(Ok(None), |child| manifest_for(architecture, layout, child))
 }

@@ -14,7 +14,7 @@ use kbake_common::reject;
 use super::needs::{NeededBy, NeededImage, program};
 use super::request::Cluster;
 use crate::context::Context;
-use crate::image_archive::{Archive, whole_name};
+use crate::image_archive::{Archive, untagged, whole_name};
 
 /// A container image that the node has preloaded, or that an archive holds.
 #[derive(Clone)]
@@ -128,10 +128,6 @@ fn fit(need: &NeededImage, source: &AvailableImage, cluster: &Cluster) -> Option
         _ if wanted.digest().is_some() || untagged(wanted) == untagged(found) => Some(renamed),
         _ => (cluster.is_mirror_of)(wanted, found).then_some(renamed),
     }
-}
-
-fn untagged(image: &Reference) -> String {
-    format!("{}/{}", image.registry(), image.repository())
 }
 
 fn common_ending(a: &str, b: &str) -> usize {
