@@ -1,33 +1,23 @@
 //! The image's own apt sources, which name the public archives and never a mirror.
 
 use kbake_common::http::redact;
-use serde::Serialize;
+use serde_json::{Value, json};
 
 use super::Parts;
 use crate::lock::AptSource;
 use crate::sandbox::Entry;
 
-/// A repository as templates see it.
-#[derive(Serialize)]
-pub(super) struct TemplateRepository<'a> {
-    url: String,
-    suite: &'a str,
-    components: &'a [String],
-    archived: bool,
-    /// The path of its key, if kbake adds one.
-    key: Option<String>,
-}
-
-pub(super) fn sources<'a>(parts: &Parts<'a>) -> Vec<TemplateRepository<'a>> {
+/// The repositories as templates see them. `key` is the path of the key, if kbake adds one.
+pub(super) fn sources(parts: &Parts) -> Vec<Value> {
     let describe = |source: &AptSource| {
         let repository = parts.recipe.repositories.iter().find(|it| it.name == source.name)?;
-        Some(TemplateRepository {
-            url: redact(&repository.url),
-            suite: &repository.suite,
-            components: &repository.components,
-            archived: repository.archived,
-            key: key_path(parts, source),
-        })
+        Some(json!({
+            "url": redact(&repository.url),
+            "suite": repository.suite,
+            "components": repository.components,
+            "archived": repository.archived,
+            "key": key_path(parts, source),
+        }))
     };
     parts.apt_sources.iter().filter_map(describe).collect()
 }

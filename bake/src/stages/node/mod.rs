@@ -53,15 +53,9 @@ const EARLY_PATHS: [&str; 5] = [
 pub(crate) struct Node {
     /// What kbake adds itself, which the overlays may replace.
     base: Vec<Entry>,
-    overlays: Vec<Entry>,
-    /// The index in `overlays` at which the user's begin.
-    first_user_entry: usize,
-    /// What `overlays` would be if the user had given none.
-    built_in_overlays: Vec<Entry>,
+    overlays: Rendered,
     /// The units, accounts and paths that the user's overlays expect some package to supply.
     needs: Vec<Need>,
-    /// containerd's settings as kbake alone would write them. Docker has none.
-    stock_config: Option<Vec<u8>>,
     units: Vec<String>,
     cni_folder: Option<String>,
     new_certificates: bool,
@@ -102,16 +96,12 @@ impl Node {
         base.extend(registry_files::of(parts)?);
         base.extend(extras.certificates.iter().map(|(path, text)| Entry::file(path, &**text)));
 
-        let Rendered { entries: overlays, first_user_entry, stock_config } =
-            Rendered::new(parts, &*context.progress)?;
-        registry_files::check_configured(&extras.registries, &overlays)?;
+        let overlays = Rendered::new(parts, &*context.progress)?;
+        registry_files::check_configured(&extras.registries, &overlays.entries)?;
         Ok(Self {
-            needs: needs::unmet(&extras.overlays, &[&base[..], &overlays].concat())?,
+            needs: needs::unmet(&extras.overlays, &[&base[..], &overlays.entries].concat())?,
             base,
             overlays,
-            first_user_entry,
-            built_in_overlays: rendering::built_in(parts)?,
-            stock_config,
             units: extras.overlays.iter().flat_map(Overlay::units).cloned().collect(),
             cni_folder: parts.runtime.cni_folder.clone(),
             new_certificates: !extras.certificates.is_empty(),
@@ -142,13 +132,13 @@ impl Node {
 
     /// Fails if the runtime refuses the settings that the overlays and scripts have left in `root`.
     pub(crate) async fn check_runtime(&self, context: &Context, root: &Root) -> Result<()> {
-        let Some(stock) = &self.stock_config else { return Ok(()) };
+        let Some(stock) = &self.overlays.stock_config else { return Ok(()) };
         containerd::check(context, root, stock).await
     }
 
     /// Roughly how many bytes the stage adds to the disk.
     pub(crate) fn size(&self) -> u64 {
-        self.base.iter().chain(&self.overlays).map(Entry::size).sum()
+        self.base.iter().chain(&self.overlays.entries).map(Entry::size).sum()
     }
 
     /// The files to place before the initramfs is built. They are read into memory, so that the
@@ -158,18 +148,19 @@ impl Node {
         let read = |entries: &[Entry]| {
             entries.iter().filter(is_early).map(Entry::read_in).collect::<Result<_>>()
         };
-        let mut all: Vec<Entry> = read(&self.overlays)?;
+        let mut all: Vec<Entry> = read(&self.overlays.entries)?;
         // These files are copied into the initramfs, so it must be as private as they are.
         if all.iter().any(|entry| entry.mode.is_some_and(|mode| mode & 0o004 == 0)) {
             all.push(Entry::file("/etc/initramfs-tools/conf.d/kbake-private", "UMASK=0077\n"));
         }
-        Ok(EarlyFiles { built_in: read(&self.built_in_overlays)?, all })
+        Ok(EarlyFiles { built_in: read(&self.overlays.built_in)?, all })
     }
 
     /// Takes the digests of the rendered templates out of `files` if the user has given values,
     /// because anyone could test guesses at a password among those against them.
     pub(crate) fn hide_rendered(&self, mut files: PublicDigests) -> PublicDigests {
-        let users = self.overlays[self.first_user_entry..].iter().filter(|_| self.has_own_values);
+        let users = &self.overlays.entries[self.overlays.first_user_entry..];
+        let users = users.iter().filter(|_| self.has_own_values);
         let rendered = BTreeSet::from_iter(users.filter_map(Entry::digest_in_memory));
         for digest in files.values_mut() {
             digest.take_if(|digest| rendered.contains(digest));
@@ -248,7 +239,7 @@ impl Node {
 
     /// Places the overlays and enables their units. Returns [`Written::by_user_overlays`].
     async fn place_overlays(&self, root: &Root) -> Result<BTreeSet<String>> {
-        let (built_in, users) = self.overlays.split_at(self.first_user_entry);
+        let (built_in, users) = self.overlays.entries.split_at(self.overlays.first_user_entry);
         root.place(built_in.to_vec()).await?;
         let paths = users.iter().flat_map(|entry| entry.path.ancestors());
         let mut paths = BTreeSet::from_iter(paths.map(|path| path.display().to_string()));

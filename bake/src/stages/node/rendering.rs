@@ -17,7 +17,9 @@ pub(super) struct Rendered {
     pub(super) entries: Vec<Entry>,
     /// The index in `entries` at which the user's overlays begin.
     pub(super) first_user_entry: usize,
-    /// containerd's `config.toml` before any overlay of the user's.
+    /// What `entries` would be if the user had given no overlay.
+    pub(super) built_in: Vec<Entry>,
+    /// containerd's `config.toml` before any overlay of the user's. Docker has none.
     pub(super) stock_config: Option<Vec<u8>>,
 }
 
@@ -25,8 +27,10 @@ impl Rendered {
     pub(super) fn new(parts: &Parts, progress: &dyn Progress) -> Result<Self> {
         let newest_version = newest_version(parts);
         let (mut entries, mut first_user_entry) = render(parts, newest_version)?;
+        let built_in = parts.extras.overlays.iter().filter(|overlay| overlay.is_built_in);
+        let built_in = render_each(built_in, parts, newest_version)?;
         if parts.runtime.engine != Engine::Containerd {
-            return Ok(Self { entries, first_user_entry, stock_config: None });
+            return Ok(Self { entries, first_user_entry, built_in, stock_config: None });
         }
         let drop_ins = DropIns::read(&entries, progress)?;
         if let Some(version) = drop_ins.version_limit().filter(|&limit| limit < newest_version) {
@@ -38,14 +42,8 @@ impl Rendered {
             _ => None,
         };
         containerd::merge(&mut entries, &drop_ins)?;
-        Ok(Self { entries, first_user_entry, stock_config })
+        Ok(Self { entries, first_user_entry, built_in, stock_config })
     }
-}
-
-/// The entries of the built-in overlays only.
-pub(super) fn built_in(parts: &Parts) -> Result<Vec<Entry>> {
-    let overlays = parts.extras.overlays.iter().filter(|overlay| overlay.is_built_in);
-    render_each(overlays, parts, newest_version(parts))
 }
 
 /// The newest version of the `config.toml` format that the image's containerd reads. containerd

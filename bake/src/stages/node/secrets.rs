@@ -15,7 +15,7 @@ use crate::setting_names::SECRET;
 const LIMIT: u64 = MIB;
 
 /// Each secret's content by its id.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub(crate) struct Secrets(BTreeMap<String, Vec<u8>>);
 
 impl Secrets {

@@ -14,7 +14,6 @@ const OLD_PLUGIN: &str = "io.containerd.grpc.v1.cri";
 /// Version 3 has moved Kubernetes' settings to these tables, except those of the streaming server.
 const NEW_PLUGINS: [&str; 2] = ["io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime"];
 
-#[derive(Clone)]
 pub(super) struct Settings {
     /// The file's text without any byte order mark, which containerd would refuse.
     pub(super) text: String,

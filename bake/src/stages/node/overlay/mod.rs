@@ -90,9 +90,8 @@ impl Overlay {
             !is_left_out
         })?;
 
-        let host =
-            privacy::Host { top_mode: metadata.permissions().mode(), umask: privacy::umask()? };
-        let private = match privacy::private_paths(&items, &settings, host) {
+        let top_mode = metadata.permissions().mode();
+        let private = match privacy::private_paths(&items, &settings, top_mode, privacy::umask()?) {
             Ok(private) => private,
             Err(Item { path, host_mode, .. }) => reject!(
                 "other users cannot read its {} (mode {host_mode:04o}), which may be meant as a secret or may be due to a umask", path.display();

@@ -12,25 +12,19 @@ use anyhow::{Context, Result};
 use super::items::{Content, Item};
 use super::settings::Settings;
 
-/// What the host shows of how the overlay's modes came about.
-#[derive(Clone, Copy)]
-pub(super) struct Host {
-    /// The mode of the overlay's own folder.
-    pub(super) top_mode: u32,
-    pub(super) umask: u32,
-}
-
 /// The paths of the private items, or the first item whose mode may be due to a umask.
 ///
 /// `items` lists parents first. An item with a mode under `[paths]` gets that mode, so is left out.
+/// `top_mode` is the mode of the overlay's own folder.
 pub(super) fn private_paths<'a>(
     items: &'a [Item],
     settings: &Settings,
-    host: Host,
+    top_mode: u32,
+    umask: u32,
 ) -> Result<BTreeSet<PathBuf>, &'a Item> {
     let stated = settings.by_absolute_path();
     let mut private = BTreeSet::<PathBuf>::new();
-    let mut open = BTreeSet::from_iter((host.top_mode & 0o001 != 0).then_some(Path::new("/")));
+    let mut open = BTreeSet::from_iter((top_mode & 0o001 != 0).then_some(Path::new("/")));
     for item in items.iter().filter(|item| !matches!(item.content, Content::Link(_))) {
         if is_open_to_others(item) {
             open.insert(&item.path);
@@ -45,7 +39,7 @@ pub(super) fn private_paths<'a>(
             Some(all_private) => all_private,
             None if is_in_private_folder => true,
             None if is_open_to_others(item) => false,
-            None if is_in_open_folder && item.host_mode != default_mode(item, host.umask) => true,
+            None if is_in_open_folder && item.host_mode != default_mode(item, umask) => true,
             None => return Err(item),
         };
         if is_private {
@@ -86,8 +80,7 @@ mod tests {
             item("/etc/agent", modes[2], Content::Folder),
             item("/etc/agent/key", modes[3], Content::Text("secret")),
         ];
-        let host = Host { top_mode: modes[0], umask };
-        match private_paths(&items, &toml::from_str(settings).unwrap(), host) {
+        match private_paths(&items, &toml::from_str(settings).unwrap(), modes[0], umask) {
             Ok(paths) => Ok(Vec::from_iter(paths.iter().map(|it| it.to_str().unwrap())).join(" ")),
             Err(unclear) => Err(unclear.path.display().to_string()),
         }
