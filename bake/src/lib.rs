@@ -64,7 +64,7 @@ pub use crate::packages::{PackageQuery, PackageUpdate, UpdateSearch};
 pub use crate::recipe::{Distro, distros};
 pub use crate::sandbox::run_if_sandbox;
 pub use crate::saved_images::unpack_images;
-pub use crate::shell::Shell;
+pub use crate::shell::run_shell;
 pub use crate::stages::node::OwnValues;
 pub use crate::stages::preload::Pull;
 pub use crate::verify::{

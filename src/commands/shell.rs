@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use kbake_bake::Shell;
+use kbake_bake::run_shell;
 
 use super::Outcome;
 use crate::options::transfers::TransferOptions;
@@ -33,6 +33,6 @@ pub(crate) struct Args {
 }
 
 pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
-    let shell = Shell { command: args.command, boot: args.boot };
-    Ok(Outcome::Exited(shell.run(&args.image_dir, &args.transfers.transfers(printer)).await?))
+    let transfers = args.transfers.transfers(printer);
+    Ok(Outcome::Exited(run_shell(&args.image_dir, &args.command, args.boot, &transfers).await?))
 }
