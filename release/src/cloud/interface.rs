@@ -66,13 +66,13 @@ pub(super) trait Cloud: Send + Sync {
         Ok(named.min_by_key(|image| (!image.is_available(), image.registered)).cloned())
     }
 
-    /// Makes a private image of the disk, or completes an `unfinished` one, and waits until it is available.
-    async fn import(
-        &self,
-        local: &LocalImage<'_>,
-        name: &str,
-        unfinished: Option<&CloudImage>,
-    ) -> Result<CloudImage>;
+    /// Makes a private image of the disk, and waits until it is available.
+    async fn import(&self, local: &LocalImage<'_>, name: &str) -> Result<CloudImage>;
+
+    /// Completes the pending image that an earlier run left. The default suits an `import` that finds it by itself.
+    async fn resume_import(&self, local: &LocalImage<'_>, name: &str) -> Result<CloudImage> {
+        self.import(local, name).await
+    }
 
     /// How many blocks `import` sends, in a cloud that takes a disk block by block.
     fn blocks_to_upload(&self, _image: &Image) -> Option<u64> {
@@ -106,7 +106,7 @@ pub(super) trait Cloud: Send + Sync {
     async fn tag(&self, image: &CloudImage, tags: &Tags) -> Result<()>;
 
     /// The tags that the user wants on each image.
-    fn users_tags(&self) -> &Tags;
+    fn users_tags(&self) -> Tags;
 
     /// Makes `image` usable by the accounts and regions that the user asked for. Returns whether any was missing.
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool>;

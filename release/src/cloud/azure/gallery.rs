@@ -82,6 +82,10 @@ impl Gallery {
         format!("{}/images/{name}", self.id)
     }
 
+    fn version_id(&self, name: &str) -> String {
+        self.definition_id(&name.replace('/', "/versions/"))
+    }
+
     /// Creates the version `name`, only in the gallery's own region and excluded from `latest`.
     async fn create_version(&self, local: &LocalImage<'_>, name: &str, id: &str) -> Result<()> {
         let arm = &self.arm;
@@ -159,17 +163,13 @@ impl Cloud for Gallery {
         Naming { arm, settings, gallery_id: id, has_soft_delete, options }.choose(existing).await
     }
 
-    async fn import(
-        &self,
-        local: &LocalImage<'_>,
-        name: &str,
-        unfinished: Option<&CloudImage>,
-    ) -> Result<CloudImage> {
-        let id = self.definition_id(&name.replace('/', "/versions/"));
-        if unfinished.is_none() {
-            self.create_version(local, name, &id).await?;
-        }
-        let version: Version = self.arm.await_settled(&id).await?;
+    async fn import(&self, local: &LocalImage<'_>, name: &str) -> Result<CloudImage> {
+        self.create_version(local, name, &self.version_id(name)).await?;
+        self.resume_import(local, name).await
+    }
+
+    async fn resume_import(&self, local: &LocalImage<'_>, name: &str) -> Result<CloudImage> {
+        let version: Version = self.arm.await_settled(&self.version_id(name)).await?;
         let version = version.to_cloud_image(definition_of(name), Vec::new());
         if version.tags.get(label::DIGEST) != local.tags(name).get(label::DIGEST) {
             fail!("another job has taken {name} for another disk"; "run the command again, or give another {IMAGE_VERSION}");
@@ -189,8 +189,8 @@ impl Cloud for Gallery {
         versions::update(&self.arm, &image.id, |tags, _| tags.extend(added.clone())).await
     }
 
-    fn users_tags(&self) -> &Tags {
-        &self.settings.tags
+    fn users_tags(&self) -> Tags {
+        self.settings.tags.clone()
     }
 
     /// Azure shares whole galleries, so for a version, sharing means replicating it to the user's regions.

@@ -35,7 +35,8 @@ impl Ec2 {
         let mut places = Vec::<Box<dyn Cloud>>::new();
         for region in &self.regions {
             if !places.iter().any(|place| place.place() == region.as_str()) {
-                places.push(Box::new(Ec2Region::new(region, &account, self)));
+                let place = Ec2Region::new(region.clone(), account.clone(), self.clone());
+                places.push(Box::new(place));
             }
         }
         Ok(Images::new(transfers, places))

@@ -29,19 +29,12 @@ pub(super) struct Ec2Region {
     region: Region,
     account: Arc<Account>,
     settings: Ec2,
-    users_tags: Tags,
     api: OnceCell<Api>,
 }
 
 impl Ec2Region {
-    pub(super) fn new(region: &Region, account: &Arc<Account>, settings: &Ec2) -> Self {
-        Self {
-            region: region.clone(),
-            account: account.clone(),
-            settings: settings.clone(),
-            users_tags: settings.users_tags(),
-            api: OnceCell::new(),
-        }
+    pub(super) fn new(region: Region, account: Arc<Account>, settings: Ec2) -> Self {
+        Self { region, account, settings, api: OnceCell::new() }
     }
 
     async fn api(&self) -> Result<&Api> {
@@ -102,12 +95,7 @@ impl Cloud for Ec2Region {
         Ok(import.earlier_ami()?.cloned())
     }
 
-    async fn import(
-        &self,
-        local: &LocalImage<'_>,
-        name: &str,
-        _: Option<&CloudImage>,
-    ) -> Result<CloudImage> {
+    async fn import(&self, local: &LocalImage<'_>, name: &str) -> Result<CloudImage> {
         let import =
             Import::start(self.api().await?, &self.settings, local, name, local.tags(name)).await?;
         match import.earlier_ami()? {
@@ -149,16 +137,17 @@ impl Cloud for Ec2Region {
     }
 
     async fn tag(&self, image: &CloudImage, tags: &Tags) -> Result<()> {
+        let users_tags = self.users_tags();
         let mut ids = vec![image.id.clone()];
         // The snapshots get the user's tags too, but not a trial's, which could take them past the limit of 50.
-        if tags.keys().all(|key| self.users_tags.contains_key(key)) {
+        if tags.keys().all(|key| users_tags.contains_key(key)) {
             ids.extend_from_slice(&image.snapshots);
         }
         self.api().await?.tag(&ids, tags).await
     }
 
-    fn users_tags(&self) -> &Tags {
-        &self.users_tags
+    fn users_tags(&self) -> Tags {
+        self.settings.users_tags()
     }
 
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {

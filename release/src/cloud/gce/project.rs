@@ -124,20 +124,14 @@ impl Cloud for Project {
         Ok(name)
     }
 
-    async fn import(
-        &self,
-        local: &LocalImage<'_>,
-        name: &str,
-        unfinished: Option<&CloudImage>,
-    ) -> Result<CloudImage> {
-        let source = match unfinished {
-            None => Some((
-                "rawDisk",
-                json!({ "source": self.upload_tarball(local, name).await?.as_str() }),
-            )),
-            Some(_) => None,
-        };
-        self.create(local, name, &local.tags(name), source).await
+    async fn import(&self, local: &LocalImage<'_>, name: &str) -> Result<CloudImage> {
+        let tarball = self.upload_tarball(local, name).await?;
+        let source = ("rawDisk", json!({ "source": tarball.as_str() }));
+        self.create(local, name, &local.tags(name), Some(source)).await
+    }
+
+    async fn resume_import(&self, local: &LocalImage<'_>, name: &str) -> Result<CloudImage> {
+        self.create(local, name, &local.tags(name), None).await
     }
 
     fn renamer(&self) -> Option<&dyn Renamer> {
@@ -152,8 +146,8 @@ impl Cloud for Project {
         images::add_labels(&self.api, &image.name, tags).await
     }
 
-    fn users_tags(&self) -> &Tags {
-        &self.settings.labels
+    fn users_tags(&self) -> Tags {
+        self.settings.labels.clone()
     }
 
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {

@@ -79,12 +79,7 @@ impl Cloud for Region {
     }
 
     /// The upload finds an unfinished image itself, because it derives the same id again.
-    async fn import(
-        &self,
-        local: &LocalImage<'_>,
-        name: &str,
-        _: Option<&CloudImage>,
-    ) -> Result<CloudImage> {
+    async fn import(&self, local: &LocalImage<'_>, name: &str) -> Result<CloudImage> {
         Upload { glance: &self.glance, settings: &self.settings, local, name }.run().await
     }
 
@@ -116,8 +111,8 @@ impl Cloud for Region {
         self.glance.set(&image.id, &json!(tags)).await
     }
 
-    fn users_tags(&self) -> &Tags {
-        &self.settings.properties
+    fn users_tags(&self) -> Tags {
+        self.settings.properties.clone()
     }
 
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {

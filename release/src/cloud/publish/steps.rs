@@ -49,7 +49,7 @@ impl CheckedPlace<'_> {
         let (image, mut state) = match (earlier, copy) {
             (Some(image), _) if image.is_available() => (image.clone(), State::Present),
             (Some(image), _) if image.readiness == Readiness::Pending => {
-                (self.cloud.import(self.local, &image.name, Some(image)).await?, State::Updated)
+                (self.cloud.resume_import(self.local, &image.name).await?, State::Updated)
             }
             (Some(failed), _) => {
                 self.remove_failed_import(failed).await?;
@@ -69,7 +69,7 @@ impl CheckedPlace<'_> {
 
     async fn import(&self) -> Result<CloudImage> {
         let temporary_name = self.temporary_name.as_ref().filter(|_| self.local.options.test);
-        self.cloud.import(self.local, temporary_name.unwrap_or(&self.name), None).await
+        self.cloud.import(self.local, temporary_name.unwrap_or(&self.name)).await
     }
 
     async fn remove_failed_import(&self, failed: &CloudImage) -> Result<()> {
@@ -163,7 +163,7 @@ impl CheckedPlace<'_> {
 
     /// Adds the user's tags and the permissions that `image` lacks. Returns whether it lacked any.
     async fn share(&self, image: &CloudImage, dry_run: bool) -> Result<bool> {
-        let mut missing_tags = self.cloud.users_tags().clone();
+        let mut missing_tags = self.cloud.users_tags();
         missing_tags.retain(|key, value| image.tags.get(key) != Some(value));
         if !missing_tags.is_empty() && !dry_run {
             self.cloud.tag(image, &missing_tags).await?;
