@@ -11,7 +11,7 @@ use kbake_release::cloud::ec2::{
     self, AmisFile, DEFAULT_PUBLIC_QUOTA, Grantee, KmsKey, Parameter, Profile, Region, Tag,
     TrialInstance,
 };
-use kbake_release::cloud::{Images, ListedImage, PrunedItem, Publication};
+use kbake_release::cloud::{ListedImage, PrunedItem, Publication};
 use serde_json::{Value, json};
 
 use super::interface::{Cloud, CloudFlags, Example, TransferFlags, cell, state_cell};
@@ -155,10 +155,6 @@ impl Cloud for Ec2 {
             wait,
         };
         settings.validate().map(|()| settings)
-    }
-
-    fn images(settings: &ec2::Ec2, transfers: &Transfers) -> Result<Images> {
-        settings.images(transfers)
     }
 
     fn flags_of(image: &MachineImage) -> Result<(PlaceFlags, ImageFlags)> {

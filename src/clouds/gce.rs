@@ -2,8 +2,7 @@
 
 use anyhow::Result;
 use kbake_bake::Format;
-use kbake_common::transfers::Transfers;
-use kbake_release::cloud::{self, Images, Publication};
+use kbake_release::cloud::{self, Publication};
 
 use super::interface::{Cloud, CloudFlags, Example};
 use super::key_value::{KeyValue, to_map};
@@ -94,10 +93,6 @@ impl Cloud for Gce {
             wait,
         };
         settings.validate().map(|()| settings)
-    }
-
-    fn images(settings: &Self::Settings, transfers: &Transfers) -> Result<Images> {
-        settings.images(transfers)
     }
 
     fn flags_of(image: &MachineImage) -> Result<(PlaceFlags, ImageFlags)> {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use kbake_bake::Format;
 use kbake_common::transfers::Transfers;
 use kbake_release::cloud::{
-    DEFAULT_WAIT, Images, ListedImage, PrunedItem, Publication, ResultFile,
+    DEFAULT_WAIT, ListedImage, PrunedItem, Publication, ResultFile, Settings,
 };
 use serde_json::{Value, json};
 
@@ -40,13 +40,11 @@ pub(crate) trait Cloud: Sized + 'static {
     type TrialFlags: clap::Args + Default;
     type TransferFlags: TransferFlags;
     /// All of those flags, in the form that the library takes.
-    type Settings;
+    type Settings: Settings;
     type ResultFile: ResultFile;
 
     /// Converts and validates the flags. It reads no credentials.
     fn settings(flags: CloudFlags<'_, Self>) -> Result<Self::Settings>;
-
-    fn images(settings: &Self::Settings, transfers: &Transfers) -> Result<Images>;
 
     /// The flags that lead to the place of an image in `release.json`, and that name its pointer.
     fn flags_of(image: &MachineImage) -> Result<(Self::PlaceFlags, Self::ImageFlags)>;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::transfers::Transfers;
 use kbake_release::Comparison;
-use kbake_release::cloud::{DEFAULT_WAIT, Images, Overrides};
+use kbake_release::cloud::{DEFAULT_WAIT, Images, Overrides, Settings};
 
 use super::interface::{Cloud, CloudFlags};
 use crate::pipeline::target::{MachineImage, RecordedImage};
@@ -22,7 +22,7 @@ pub(super) fn locate<C: Cloud>(
     let open = || {
         let (place, image) = &C::flags_of(image)?;
         let flags = CloudFlags { place, image, trial: &Default::default(), wait: DEFAULT_WAIT };
-        C::images(&C::settings(flags)?, transfers)
+        C::settings(flags)?.images(transfers)
     };
     let images = open().with_context(|| format!("cannot look for the {} {}", C::NOUN, image.id))?;
     Ok(Box::new(Located { images, image: image.clone() }))

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::error::Advise;
 use kbake_common::transfers::Transfers;
-use kbake_release::cloud::{Images, ListedImage, Publication, Publish, State};
+use kbake_release::cloud::{Images, ListedImage, Publication, Publish, Settings, State};
 use serde_json::Value;
 
 use super::interface::{Cloud, TransferFlags};
@@ -72,7 +72,7 @@ impl<C: Cloud> CloudTarget<C> {
     }
 
     fn images(&self, image: &ImageId) -> Result<Images> {
-        C::images(&self.flags(image)?.settings()?, &self.transfers)
+        self.flags(image)?.settings()?.images(&self.transfers)
     }
 
     async fn options(&self, image: &ImageId, folder: &Path, rollback: bool) -> Result<Publish> {

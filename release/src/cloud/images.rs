@@ -2,10 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use futures_util::future::join_all;
 use kbake_common::transfers::Transfers;
 
 use super::interface::Cloud;
+
+/// The user's settings for one cloud.
+pub trait Settings {
+    /// Validates the settings and makes a client for their places. It sends no request.
+    fn images(&self, transfers: &Transfers) -> Result<Images>;
+}
 
 /// An account's images in one cloud, in the regions or other places that the user has named.
 pub struct Images {

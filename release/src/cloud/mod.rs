@@ -43,7 +43,7 @@ mod trial_record;
 pub use self::azure::Azure;
 #[cfg(feature = "gce")]
 pub use self::gce::Gce;
-pub use self::images::Images;
+pub use self::images::{Images, Settings};
 pub use self::list::ListedImage;
 pub use self::local_image::{Overrides, Publish};
 #[cfg(feature = "openstack")]

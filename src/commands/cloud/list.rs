@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use kbake_common::transfers::Transfers;
+use kbake_release::cloud::Settings;
 
 use super::report::{ByPlace, conclude, example};
 use crate::clouds::interface::{Cloud, settings_without_image};
@@ -22,7 +23,7 @@ pub(super) async fn run<C: Cloud>(
     printer: &Printer,
 ) -> Result<Outcome> {
     let settings = settings_without_image::<C>(&args.place, &Default::default())?;
-    let lists = ByPlace(C::images(&settings, transfers)?.list().await);
+    let lists = ByPlace(settings.images(transfers)?.list().await);
     printer.result(&lists.json::<C>("images", C::list_json), C::list_table(&lists.items()))?;
     Ok(conclude(printer, lists.failures()))
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::transfers::Transfers;
-use kbake_release::cloud::{PruneRules, PruneState};
+use kbake_release::cloud::{PruneRules, PruneState, Settings};
 
 use super::report::{ByPlace, conclude, example};
 use crate::clouds::interface::{Cloud, settings_without_image};
@@ -48,7 +48,7 @@ pub(super) async fn run<C: Cloud>(
         include_shared: args.include_shared,
         dry_run: args.dry_run || !args.yes,
     };
-    let pruned = ByPlace(C::images(&settings, transfers)?.prune(&rules).await);
+    let pruned = ByPlace(settings.images(transfers)?.prune(&rules).await);
     let items = pruned.items();
     printer.result(&pruned.json::<C>("items", C::prune_json), C::prune_table(&items))?;
     if items.iter().any(|(_, item)| item.kept_as_shared) {

@@ -9,7 +9,7 @@ use kbake_common::fail;
 use kbake_common::image::Image;
 use kbake_common::progress::Progress;
 use kbake_common::transfers::Transfers;
-use kbake_release::cloud::{Publication, Publish, State};
+use kbake_release::cloud::{Publication, Publish, Settings, State};
 
 use super::report::{conclude, example};
 use crate::clouds::interface::Cloud;
@@ -52,7 +52,7 @@ pub(super) async fn run<C: Cloud>(
         AtomicFile::create(&output).and_then(|_| Publication::load::<C::ResultFile>(&output));
     writable.hint("name another file with --output").invalid()?;
 
-    let images = C::images(&settings, transfers)?;
+    let images = settings.images(transfers)?;
     let mut publication = images.publish(&options).await?;
     images.point(&mut publication, options.overrides, dry_run).await;
 

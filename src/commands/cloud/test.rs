@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use kbake_common::transfers::Transfers;
-use kbake_release::cloud::TrialResult;
+use kbake_release::cloud::{Settings, TrialResult};
 
 use super::report::example;
 use crate::clouds::interface::{Cloud, settings_without_image};
@@ -32,7 +32,7 @@ pub(super) async fn run<C: Cloud>(
     transfers: &Transfers,
     printer: &Printer,
 ) -> Result<Outcome> {
-    let images = C::images(&settings_without_image::<C>(&args.place, &args.trial)?, transfers)?;
+    let images = settings_without_image::<C>(&args.place, &args.trial)?.images(transfers)?;
     let result = images.test(&args.image, args.timeout.test_timeout.duration, args.dry_run).await?;
     let TrialResult { image, seconds, .. } = &result;
     let text = if args.dry_run {

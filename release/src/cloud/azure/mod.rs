@@ -20,13 +20,13 @@ use kbake_common::transfers::Transfers;
 use self::arm::Arm;
 use self::gallery::Gallery;
 pub use self::settings::Azure;
-use super::images::Images;
+use super::images::{Images, Settings};
 use crate::environment::variable;
 use crate::setting_names::SUBSCRIPTION;
 
-impl Azure {
+impl Settings for Azure {
     /// A client for the gallery. This reads the credentials, but sends no request.
-    pub fn images(&self, transfers: &Transfers) -> Result<Images> {
+    fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let Some(subscription) =
             self.subscription.clone().or_else(|| variable(&["AZURE_SUBSCRIPTION_ID"]))

@@ -24,12 +24,12 @@ use self::region::Ec2Region;
 pub use self::result_file::AmisFile;
 pub use self::settings::{DEFAULT_PUBLIC_QUOTA, Ec2, TrialInstance};
 pub use self::values::{Grantee, KmsKey, Parameter, Profile, Region, Tag};
-use super::images::Images;
+use super::images::{Images, Settings};
 use super::interface::Cloud;
 
-impl Ec2 {
+impl Settings for Ec2 {
     /// The account's AMIs. Credentials are loaded only when the first call needs them.
-    pub fn images(&self, transfers: &Transfers) -> Result<Images> {
+    fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let account = Arc::new(Account::new(transfers, self));
         let mut places = Vec::<Box<dyn Cloud>>::new();

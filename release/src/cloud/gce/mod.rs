@@ -15,13 +15,13 @@ use kbake_common::transfers::Transfers;
 use self::api::Api;
 use self::project::Project;
 pub use self::settings::Gce;
-use super::images::Images;
+use super::images::{Images, Settings};
 use crate::environment::variable;
 use crate::setting_names::PROJECT;
 
-impl Gce {
+impl Settings for Gce {
     /// A client for the project. This reads the credentials, but sends no request.
-    pub fn images(&self, transfers: &Transfers) -> Result<Images> {
+    fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let Some(project) = self
             .project

@@ -13,13 +13,13 @@ use kbake_common::transfers::Transfers;
 
 use self::region::Region;
 pub use self::settings::{OpenStack, Visibility};
-use super::images::Images;
+use super::images::{Images, Settings};
 use super::interface::Cloud;
 use crate::auth::openstack::Session;
 
-impl OpenStack {
+impl Settings for OpenStack {
     /// A client for the regions. This reads the credentials, but sends no request.
-    pub fn images(&self, transfers: &Transfers) -> Result<Images> {
+    fn images(&self, transfers: &Transfers) -> Result<Images> {
         self.validate()?;
         let cloud = self.cloud.as_deref();
         let regions = std::collections::BTreeSet::from_iter(&self.regions);
