@@ -203,8 +203,8 @@ impl Cloud for Ec2 {
                 region.to_owned(),
                 ami.id.clone(),
                 state_cell(ami),
-                ami.kubernetes.clone(),
-                ami.created.strftime("%F").to_string(),
+                ami.label.kubernetes.clone(),
+                ami.label.created.strftime("%F").to_string(),
                 cell(ami.deprecated.map(|time| time.strftime("%F"))),
                 ami.name.clone(),
             ]
@@ -221,11 +221,12 @@ impl Cloud for Ec2 {
 
     /// It has no `pointers`, because listing SSM parameters would need more permissions.
     fn list_json(ami: &ListedImage) -> Value {
+        let label = &ami.label;
         json!({
             "ami": ami.id, "name": ami.name, "state": ami.state, "available": ami.available,
-            "tested": ami.tested, "failed_trial": ami.failed_trial, "kubernetes": ami.kubernetes,
-            "distro": ami.distro, "architecture": ami.architecture, "created": ami.created,
-            "digest": ami.digest, "snapshot": ami.snapshot, "public": ami.public, "deprecated": ami.deprecated,
+            "tested": ami.tested, "failed_trial": ami.failed_trial, "kubernetes": label.kubernetes,
+            "distro": label.distro, "architecture": label.architecture, "created": label.created,
+            "digest": label.digest, "snapshot": ami.snapshot, "public": ami.public, "deprecated": ami.deprecated,
         })
     }
 

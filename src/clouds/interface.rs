@@ -78,8 +78,8 @@ pub(crate) trait Cloud: Sized + 'static {
                 place.to_owned(),
                 image.name.clone(),
                 state_cell(image),
-                image.kubernetes.clone(),
-                image.created.strftime("%F").to_string(),
+                image.label.kubernetes.clone(),
+                image.label.created.strftime("%F").to_string(),
                 cell((!image.pointers.is_empty()).then(|| image.pointers.join(", "))),
                 image.id.clone(),
             ]

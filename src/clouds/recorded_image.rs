@@ -34,7 +34,9 @@ impl RecordedImage for Located {
         for listed in self.images.list().await.into_values() {
             let found = listed?.into_iter().find(|it| it.id == self.image.id && it.available);
             match found {
-                Some(found) if found.digest == self.image.digest => return Ok(Comparison::Same),
+                Some(found) if found.label.digest == self.image.digest => {
+                    return Ok(Comparison::Same);
+                }
                 Some(_) => return Ok(Comparison::Different),
                 None => {}
             }

@@ -120,8 +120,10 @@ impl<C: Cloud> Target for CloudTarget<C> {
         };
         for (place, listed) in self.images(image)?.list().await {
             let id = publication.places.get(&place).and_then(|result| result.id.as_deref());
-            let is_published = |listed: &ListedImage| {
-                listed.available && Some(&*listed.id) == id && listed.digest == publication.digest
+            let is_published = |found: &ListedImage| {
+                found.available
+                    && Some(&*found.id) == id
+                    && found.label.digest == publication.digest
             };
             if !listed?.iter().any(is_published) {
                 return Ok(Some(format!("{} in {place}", id.unwrap_or("the image"))));

@@ -36,13 +36,18 @@ const SECURE_BOOT: &str = "kbake:secure-boot";
 pub(crate) const TEMPORARY_PREFIX: &str = "untested-";
 
 /// The facts from `image.json` that every one of kbake's images has in its tags.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Label {
-    pub(crate) digest: Digest,
-    pub(crate) kubernetes: String,
-    pub(crate) distro: String,
-    pub(crate) architecture: String,
-    pub(crate) created: Timestamp,
+#[derive(Debug, Clone, Serialize)]
+pub struct Label {
+    /// The version of Kubernetes in the image.
+    pub kubernetes: String,
+    /// The name of the distro's recipe.
+    pub distro: String,
+    /// The processor architecture, such as `amd64`.
+    pub architecture: String,
+    /// The date in `image.json`.
+    pub created: Timestamp,
+    /// The digest of the raw disk.
+    pub digest: Digest,
 }
 
 impl Label {

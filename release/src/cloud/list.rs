@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
-use kbake_common::digest::Digest;
 use serde::Serialize;
 
 use super::cloud_image::CloudImage;
@@ -30,16 +29,9 @@ pub struct ListedImage {
     pub failed_trial: bool,
     /// The pointers that lead to it, in a cloud that lists them with the image.
     pub pointers: Vec<String>,
-    /// The version of Kubernetes in the image.
-    pub kubernetes: String,
-    /// The name of the distro's recipe.
-    pub distro: String,
-    /// The processor architecture, such as `amd64`.
-    pub architecture: String,
-    /// The date in `image.json`.
-    pub created: Timestamp,
-    /// The digest of the raw disk.
-    pub digest: Digest,
+    /// What its tags say of the disk.
+    #[serde(flatten)]
+    pub label: Label,
     /// The id of an AMI's snapshot.
     #[serde(skip)]
     pub snapshot: Option<String>,
@@ -62,8 +54,8 @@ async fn list(cloud: &dyn Cloud) -> Result<Vec<ListedImage>> {
     let images = cloud.images().await;
     let images = images.with_context(|| format!("cannot list the images in {}", cloud.place()))?;
     let mut listed = Vec::from_iter(images.into_iter().filter_map(ListedImage::of));
-    listed.sort_by_cached_key(|image| {
-        Reverse((image.created, label::version(&image.kubernetes), image.id.clone()))
+    listed.sort_by_cached_key(|ListedImage { id, label, .. }| {
+        Reverse((label.created, label::version(&label.kubernetes), id.clone()))
     });
     Ok(listed)
 }
@@ -71,8 +63,8 @@ async fn list(cloud: &dyn Cloud) -> Result<Vec<ListedImage>> {
 impl ListedImage {
     /// Returns `None` for an image that kbake did not publish.
     fn of(image: CloudImage) -> Option<Self> {
-        let Label { digest, kubernetes, distro, architecture, created } = image.label()?;
         Some(Self {
+            label: image.label()?,
             available: image.is_available(),
             tested: image.trial_state() == TrialState::Passed,
             failed_trial: image.trial_state() == TrialState::Failed,
@@ -80,11 +72,6 @@ impl ListedImage {
             name: image.name,
             state: image.state,
             pointers: image.pointers,
-            kubernetes,
-            distro,
-            architecture,
-            created,
-            digest,
             snapshot: image.snapshots.into_iter().next(),
             public: image.public,
             deprecated: image.deprecated,

@@ -44,6 +44,7 @@ pub use self::azure::Azure;
 #[cfg(feature = "gce")]
 pub use self::gce::Gce;
 pub use self::images::{Images, Settings};
+pub use self::label::Label;
 pub use self::list::ListedImage;
 pub use self::local_image::{Overrides, Publish};
 #[cfg(feature = "openstack")]

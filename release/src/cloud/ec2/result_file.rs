@@ -24,17 +24,18 @@ pub struct AmisFile {
 #[derive(Serialize, Deserialize)]
 struct RegionResult {
     state: State,
-    ami: Option<String>,
+    #[serde(rename = "ami")]
+    id: Option<String>,
     /// Only for an AMI whose name differs from the one at the top of the file.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    profile: Option<String>,
+    #[serde(rename = "profile", skip_serializing_if = "Option::is_none")]
+    account: Option<String>,
     snapshot: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     blocks: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    parameter: Option<String>,
+    #[serde(rename = "parameter", skip_serializing_if = "Option::is_none")]
+    pointer: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<Report>,
 }
@@ -49,19 +50,7 @@ impl From<Publication> for AmisFile {
         let regions = places.into_iter().map(|(region, result)| {
             let PlaceResult { state, id, name, account, snapshot, blocks, pointer, error } = result;
             let name = name.filter(|name| *name != common_name);
-            (
-                region,
-                RegionResult {
-                    state,
-                    ami: id,
-                    name,
-                    profile: account,
-                    snapshot,
-                    blocks,
-                    parameter: pointer,
-                    error,
-                },
-            )
+            (region, RegionResult { state, id, name, account, snapshot, blocks, pointer, error })
         });
         Self { regions: regions.collect(), format, name: common_name, digest, kubernetes, created }
     }
@@ -72,22 +61,10 @@ impl From<AmisFile> for Publication {
         AmisFile { format, name: common_name, digest, kubernetes, created, regions }: AmisFile,
     ) -> Self {
         let places = regions.into_iter().map(|(region, result)| {
-            let RegionResult { state, ami, name, profile, snapshot, blocks, parameter, error } =
+            let RegionResult { state, id, name, account, snapshot, blocks, pointer, error } =
                 result;
             let name = name.or_else(|| Some(common_name.clone()));
-            (
-                region,
-                PlaceResult {
-                    state,
-                    id: ami,
-                    name,
-                    account: profile,
-                    snapshot,
-                    blocks,
-                    pointer: parameter,
-                    error,
-                },
-            )
+            (region, PlaceResult { state, id, name, account, snapshot, blocks, pointer, error })
         });
         Self {
             places: places.collect(),

@@ -15,18 +15,13 @@ pub(in crate::cloud::ec2) const BLOCK: u64 = 512 << 10;
 /// How long EBS keeps a snapshot open without a write, and so how long a killed upload can be resumed.
 const IDLE_MINUTES: i32 = 240;
 const UNKNOWN: &str = "ResourceNotFoundException";
-/// The codes with which EBS refuses a write to a snapshot that is not open.
+/// The codes with which EBS refuses a write to a snapshot that is not open: too new, complete already, failed or deleted.
 const SNAPSHOT_CLOSED: [&str; 3] = [UNKNOWN, "ConflictException", "ValidationException"];
 
-/// EBS has refused a write to a snapshot, which may be too new, complete already, failed or deleted.
-pub(in crate::cloud::ec2) struct BlockRefusal {
-    pub(crate) is_unknown_snapshot: bool,
-    pub(crate) error: anyhow::Error,
-}
-
-impl From<ExpectedRefusal> for BlockRefusal {
-    fn from(ExpectedRefusal { code, error }: ExpectedRefusal) -> Self {
-        Self { is_unknown_snapshot: code == UNKNOWN, error }
+impl ExpectedRefusal {
+    /// Whether EBS does not know the snapshot, which may be too new or deleted.
+    pub(crate) fn is_unknown_snapshot(&self) -> bool {
+        self.code == UNKNOWN
     }
 }
 
@@ -55,7 +50,7 @@ impl Api {
         index: u32,
         bytes: &Bytes,
         digest: Digest,
-    ) -> Result<Result<(), BlockRefusal>> {
+    ) -> Result<Result<(), ExpectedRefusal>> {
         let (index, length) = (index.try_into()?, bytes.len().try_into()?);
         let send = || {
             (self.ebs.put_snapshot_block().snapshot_id(snapshot).block_index(index))
@@ -66,7 +61,7 @@ impl Api {
                 .send()
         };
         let reply = self.call_expecting("ebs:PutSnapshotBlock", &SNAPSHOT_CLOSED, send).await?;
-        Ok(reply.map(drop).map_err(BlockRefusal::from))
+        Ok(reply.map(drop))
     }
 
     /// Asks EBS to finish the snapshot if its blocks, in their order, have these `digests`.
@@ -74,7 +69,7 @@ impl Api {
         &self,
         snapshot: &str,
         digests: &[Digest],
-    ) -> Result<Result<(), BlockRefusal>> {
+    ) -> Result<Result<(), ExpectedRefusal>> {
         let linear =
             Digest::of(Vec::from_iter(digests.iter().flat_map(|digest| *digest.as_bytes())));
         let call = (self.ebs.complete_snapshot().snapshot_id(snapshot))
@@ -84,6 +79,6 @@ impl Api {
             .checksum_aggregation_method(ChecksumAggregationMethod::ChecksumAggregationLinear);
         let reply =
             self.call_expecting("ebs:CompleteSnapshot", &SNAPSHOT_CLOSED, || call.clone().send());
-        Ok(reply.await?.map(drop).map_err(BlockRefusal::from))
+        Ok(reply.await?.map(drop))
     }
 }

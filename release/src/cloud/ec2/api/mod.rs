@@ -20,7 +20,7 @@ use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
 use tokio::sync::OnceCell;
 
-pub(super) use self::blocks::{BLOCK, BlockRefusal};
+pub(super) use self::blocks::BLOCK;
 pub(super) use self::instances::{Placement, Subnet};
 use super::values::Region;
 use crate::auth::aws::Sdk;
@@ -45,9 +45,9 @@ pub(super) struct Api {
 }
 
 /// An error reply whose code the caller has named as a possible answer.
-struct ExpectedRefusal {
+pub(super) struct ExpectedRefusal {
     code: String,
-    error: anyhow::Error,
+    pub(super) error: anyhow::Error,
 }
 
 /// The future of the SDK's `send()`.

@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use super::journal::Journal;
 use super::register::Import;
 use super::spec;
-use crate::cloud::ec2::api::{BLOCK, BlockRefusal};
+use crate::cloud::ec2::api::{BLOCK, ExpectedRefusal};
 use crate::cloud::ec2::model::UPLOAD_TAG;
 use crate::random;
 use crate::wait::{LAG, until};
@@ -122,7 +122,7 @@ impl Import<'_> {
         id: &str,
         blocks: &[u32],
         known_by: Instant,
-    ) -> Result<Result<Vec<Digest>, BlockRefusal>> {
+    ) -> Result<Result<Vec<Digest>, ExpectedRefusal>> {
         let (api, disk) = (self.api, self.local.raw_disk()?);
         let journal = &Journal::open(&api.region, id)?;
         let title = format!("Uploading {} blocks to {}", blocks.len(), api.region);
@@ -167,7 +167,7 @@ impl Import<'_> {
     async fn await_complete(
         &self,
         id: &str,
-        refusal: Option<BlockRefusal>,
+        refusal: Option<ExpectedRefusal>,
         known_by: Instant,
     ) -> Result<(), UploadError> {
         let _task =
@@ -202,13 +202,13 @@ fn upload_id(blocks: &[u32]) -> String {
 async fn retry_until_known<F>(
     known_by: Instant,
     write: impl Fn() -> F,
-) -> Result<Result<(), BlockRefusal>>
+) -> Result<Result<(), ExpectedRefusal>>
 where
-    F: Future<Output = Result<Result<(), BlockRefusal>>>,
+    F: Future<Output = Result<Result<(), ExpectedRefusal>>>,
 {
     let answer = until(Duration::MAX, || async {
         let answer = write().await?;
-        let is_unknown = answer.as_ref().is_err_and(|refusal| refusal.is_unknown_snapshot);
+        let is_unknown = answer.as_ref().is_err_and(ExpectedRefusal::is_unknown_snapshot);
         Ok((!is_unknown || Instant::now() >= known_by).then_some(answer))
     });
     answer.await?.context("EBS does not know the snapshot")
