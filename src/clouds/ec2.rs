@@ -106,6 +106,11 @@ impl TransferFlags for BlockTransferFlags {
     }
 }
 
+/// The instance types that the user has typed, as EC2 spells them.
+pub(crate) fn type_names(typed: &[String]) -> Vec<String> {
+    typed.iter().map(|name| name.trim().to_lowercase()).collect()
+}
+
 impl Cloud for Ec2 {
     const NAME: &str = "ami";
     const RESULT_NAME: &str = "amis";
@@ -143,11 +148,7 @@ impl Cloud for Ec2 {
             all_blocks: image.all_blocks,
             parameter: image.ssm_parameter.clone(),
             trial: TrialInstance {
-                instance_types: trial
-                    .instance_type
-                    .iter()
-                    .map(|name| name.trim().to_lowercase())
-                    .collect(),
+                instance_types: type_names(&trial.instance_type),
                 subnets: trial.subnet.clone(),
                 security_groups: trial.security_group.clone(),
                 spot: trial.spot,

@@ -57,6 +57,10 @@ impl CloudImage {
         self.label().is_some_and(|label| label.digest == digest)
     }
 
+    pub(super) fn has_pointer(&self, pointer: &str) -> bool {
+        self.pointers.iter().any(|name| name == pointer)
+    }
+
     pub(super) fn trial_state(&self) -> TrialState {
         TrialState::read(&self.tags)
     }

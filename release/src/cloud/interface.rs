@@ -119,8 +119,7 @@ pub(super) trait Cloud: Send + Sync {
 
     /// The images that `pointer` leads to now. An interrupted move of a Glance tag leaves it on two.
     async fn pointed_at(&self, pointer: &str, all: &[CloudImage]) -> Result<Vec<CloudImage>> {
-        let has_pointer = |image: &&CloudImage| image.pointers.iter().any(|name| name == pointer);
-        Ok(all.iter().filter(has_pointer).cloned().collect())
+        Ok(all.iter().filter(|image| image.has_pointer(pointer)).cloned().collect())
     }
 
     /// Makes `pointer` lead to `image`, and to no other of `all` the images.

@@ -10,6 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use kbake_common::error::Report;
 use kbake_common::image::Image;
+use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::task::blocking;
 use tokio::sync::OnceCell;
@@ -57,18 +58,18 @@ pub struct Overrides {
 /// The options of one run, with the work on the disk that all places share.
 pub(super) struct LocalImage<'a> {
     pub(super) options: &'a Publish,
-    pub(super) trial_record: TrialRecord,
+    pub(super) trial_record: TrialRecord<'a>,
     converted_disk: OnceCell<Content>,
     /// The comparison of the raw disk with its digest, which runs beside an upload of that disk.
     verification: OnceLock<Shared<BoxFuture<'static, Result<(), Report>>>>,
 }
 
 impl<'a> LocalImage<'a> {
-    pub(super) fn new(options: &'a Publish) -> Result<Self> {
-        let trial_record = TrialRecord::load(&options.trial_record, options.image.disk.digest)?;
+    pub(super) fn new(options: &'a Publish, progress: &'a dyn Progress) -> Result<Self> {
+        let digest = options.image.disk.digest;
         Ok(Self {
             options,
-            trial_record,
+            trial_record: TrialRecord::load(&options.trial_record, digest, progress)?,
             converted_disk: OnceCell::new(),
             verification: OnceLock::new(),
         })

@@ -117,9 +117,8 @@ pub(super) fn must_move(
         check_move(pointer, image, new, overrides)?;
     }
     // An Azure version that has only a region's pointer is not yet the `latest` of the others.
-    let is_only_regional = |image: &CloudImage| {
-        !image.pointers.is_empty() && !image.pointers.iter().any(|name| name == pointer)
-    };
+    let is_only_regional =
+        |image: &CloudImage| !image.pointers.is_empty() && !image.has_pointer(pointer);
     Ok(current.iter().all(is_only_regional) || !to_leave.is_empty())
 }
 

@@ -34,14 +34,15 @@ struct Trial {
     is_of_this_run: bool,
 }
 
-pub(super) struct TrialRecord {
+pub(super) struct TrialRecord<'a> {
     path: PathBuf,
     file: Mutex<RecordFile>,
+    progress: &'a dyn Progress,
 }
 
-impl TrialRecord {
+impl<'a> TrialRecord<'a> {
     /// The record of the disk with this `digest`. It is empty if there is no file, or one about another disk.
-    pub(super) fn load(path: &Path, digest: Digest) -> Result<Self> {
+    pub(super) fn load(path: &Path, digest: Digest, progress: &'a dyn Progress) -> Result<Self> {
         let remedy = "remove it, and run the trial again";
         let found: Option<RecordFile> = match small_file::read(path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
@@ -49,7 +50,7 @@ impl TrialRecord {
         };
         let images = found.filter(|file| file.digest == digest).map(|file| file.images);
         let file = RecordFile { format: FORMAT, digest, images: images.unwrap_or_default() };
-        Ok(Self { path: path.to_owned(), file: Mutex::new(file) })
+        Ok(Self { path: path.to_owned(), file: Mutex::new(file), progress })
     }
 
     /// Whether the image `id` is recorded as not having passed.
@@ -65,24 +66,18 @@ impl TrialRecord {
         })
     }
 
-    pub(super) fn not_passed(
-        &self,
-        id: &str,
-        place: &str,
-        state: TrialState,
-        progress: &dyn Progress,
-    ) {
+    pub(super) fn not_passed(&self, id: &str, place: &str, state: TrialState) {
         let mut file = self.lock();
         let trial = Trial { place: place.to_owned(), state, is_of_this_run: true };
         file.images.insert(id.to_owned(), trial);
-        self.save(&file, progress);
+        self.save(&file);
     }
 
     /// A pass clears what earlier runs have recorded, but not what this run finds in other places.
-    pub(super) fn passed(&self, id: &str, progress: &dyn Progress) {
+    pub(super) fn passed(&self, id: &str) {
         let mut file = self.lock();
         file.images.retain(|other, trial| other != id && trial.is_of_this_run);
-        self.save(&file, progress);
+        self.save(&file);
     }
 
     fn lock(&self) -> MutexGuard<'_, RecordFile> {
@@ -90,9 +85,9 @@ impl TrialRecord {
     }
 
     /// A failure is a warning, because an image in a read-only folder can be published too.
-    fn save(&self, file: &RecordFile, progress: &dyn Progress) {
+    fn save(&self, file: &RecordFile) {
         if let Err(error) = self.try_save(file) {
-            progress.warn(&format!(
+            self.progress.warn(&format!(
                 "a publish to another place will not know of this trial, as it cannot be recorded: {error:#}"
             ));
         }

@@ -7,7 +7,7 @@ use kbake_common::transfers::Transfers;
 use kbake_release::cloud::ec2::ImageToCheck;
 use serde_json::json;
 
-use crate::clouds::ec2::{Ec2, PlaceFlags};
+use crate::clouds::ec2::{Ec2, PlaceFlags, type_names};
 use crate::clouds::interface::{cell, settings_without_image};
 use crate::commands::Outcome;
 use crate::printer::{Printer, table};
@@ -37,7 +37,7 @@ pub(super) async fn run(args: Args, transfers: &Transfers, printer: &Printer) ->
         Some(id) if id.starts_with("ami-") && !image.exists() => ImageToCheck::Ami(id.to_owned()),
         _ => ImageToCheck::Folder(image),
     };
-    let types = Vec::from_iter(types.iter().map(|name| name.trim().to_lowercase()));
+    let types = type_names(&types);
     let settings = settings_without_image::<Ec2>(&place, &Default::default())?;
     let checks = settings.check_instance_types(transfers, &image, &zones, &types).await?;
 

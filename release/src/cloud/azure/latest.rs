@@ -57,7 +57,7 @@ pub(super) fn targets(pointer: &str, all: &[CloudImage]) -> Vec<CloudImage> {
     let regional = format!("{pointer} in ");
     let mut targets = Vec::new();
     for version in all {
-        if version.pointers.iter().any(|name| name == pointer) {
+        if version.has_pointer(pointer) {
             targets.push(version.clone());
             break;
         }

@@ -35,7 +35,7 @@ impl Naming<'_> {
         let pointer = latest::pointer(&definition_name);
         let is_only_adopted = existing.iter().any(|version| {
             version.name == name
-                && (self.settings.exclude_from_latest || version.pointers.contains(&pointer))
+                && (self.settings.exclude_from_latest || version.has_pointer(&pointer))
         });
         if !is_only_adopted {
             definition.check_security_type(self.options.image.features.secure_boot)?;

@@ -75,11 +75,6 @@ impl Version {
         &self.properties().publishing_profile
     }
 
-    /// The three numbers by which a gallery orders its versions.
-    fn numbers(&self) -> Option<[i32; 3]> {
-        version_numbers(&self.name)
-    }
-
     pub(super) fn to_cloud_image(&self, definition: &str, pointers: Vec<String>) -> CloudImage {
         let profile = self.profile();
         // kbake includes or replicates a version only once it has been created. If such an update
@@ -122,7 +117,7 @@ pub(super) fn definition_of(name: &str) -> &str {
 /// The versions of the definition with this id, the highest first.
 pub(super) async fn list(arm: &Arm, definition: &str) -> Result<Vec<Version>> {
     let mut versions = arm.list::<Version>(&format!("{definition}/versions")).await?;
-    versions.sort_by_key(|version| Reverse(version.numbers()));
+    versions.sort_by_key(|version| Reverse(version_numbers(&version.name)));
     Ok(versions)
 }
 

@@ -1,6 +1,7 @@
 //! What the regions of one run share: each partition's credentials, and its list of regions.
 
 use std::collections::BTreeMap;
+use std::future;
 
 use anyhow::Result;
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -74,15 +75,10 @@ impl Account {
 
     /// Asks all the user's regions in `partition` and takes the first answer, as a bad region gives none.
     async fn ask_for_opt_ins(&self, partition: &str) -> Option<OptIns> {
-        let mut answers = FuturesUnordered::new();
+        let answers = FuturesUnordered::new();
         for region in self.regions.iter().filter(|region| region.partition() == partition) {
             answers.push(async move { self.api(region).await.ok()?.regions().await });
         }
-        while let Some(answer) = answers.next().await {
-            if answer.is_some() {
-                return answer;
-            }
-        }
-        None
+        answers.filter_map(future::ready).next().await
     }
 }

@@ -39,7 +39,7 @@ pub struct TypeInZone {
     pub nearest: Option<String>,
 }
 
-/// The properties of an image that decide which instance types can boot other.
+/// The properties of an image that decide which instance types can boot it.
 pub(super) struct BootNeeds {
     boot: BootAttributes,
     nvme: bool,

@@ -59,16 +59,20 @@ impl BootAttributes {
             .collect()
     }
 
-    /// Each attribute's name, and its value as EC2 shows it.
-    fn described(&self) -> [(&'static str, &str); 4] {
-        let boot_mode = match (self.bios, self.uefi) {
+    /// EC2's name for the firmware that the AMI boots with.
+    pub(super) fn boot_mode(&self) -> &'static str {
+        match (self.bios, self.uefi) {
             (true, true) => "uefi-preferred",
             (false, true) => "uefi",
             (_, false) => "legacy-bios",
-        };
+        }
+    }
+
+    /// Each attribute's name, and its value as EC2 shows it.
+    fn described(&self) -> [(&'static str, &str); 4] {
         [
             ("the architecture", &self.architecture),
-            ("the boot mode", boot_mode),
+            ("the boot mode", self.boot_mode()),
             ("ENA support", if self.ena { "on" } else { "off" }),
             ("IMDSv2", if self.imdsv2 { "required" } else { "optional" }),
         ]

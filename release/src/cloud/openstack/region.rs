@@ -137,7 +137,7 @@ impl Cloud for Region {
     async fn point(&self, tag: &str, image: &CloudImage, all: &[CloudImage]) -> Result<()> {
         self.glance.add_tag(&image.id, tag).await?;
         for other in all {
-            if other.id != image.id && other.pointers.iter().any(|pointer| pointer == tag) {
+            if other.id != image.id && other.has_pointer(tag) {
                 self.glance.delete(&[&other.id, "tags", tag]).await?;
             }
         }

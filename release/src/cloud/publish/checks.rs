@@ -122,12 +122,12 @@ impl<'a> CheckedPlace<'a> {
 
 /// Fails if the disk has failed a trial in a place that this run does not look at, and has passed in none of `places`.
 pub(super) fn check_recorded_trials(places: &[CheckedPlace<'_>]) -> Result<()> {
-    let Some(&CheckedPlace { local, progress, .. }) = places.first() else { return Ok(()) };
+    let Some(&CheckedPlace { local, .. }) = places.first() else { return Ok(()) };
     let (options, record) = (local.options, &local.trial_record);
     // The `test` command does not know the image's folder, so its passes are recorded here.
     for image in places.iter().flat_map(|place| &place.same_disk) {
         if has_passed(Some(image)) && record.lists(&image.id) && !options.dry_run {
-            record.passed(&image.id, progress);
+            record.passed(&image.id);
         }
     }
     if options.test

@@ -32,7 +32,7 @@ impl Images {
 
     /// Makes the checks of [`Self::publish`], and says whether it would have to import the disk.
     pub async fn needs_disk(&self, options: &Publish) -> Result<bool> {
-        let local = LocalImage::new(options)?;
+        let local = LocalImage::new(options, self.transfers.progress())?;
         let (checked, failed) = self.check_places(&local).await;
         if let Some(report) = failed.into_values().find_map(|result| result.error) {
             return Err(report.into());
@@ -45,7 +45,7 @@ impl Images {
     ///
     /// A failure in one place is part of the result. An error means that the image is unfit for any place.
     pub async fn publish(&self, options: &Publish) -> Result<Publication> {
-        let local = LocalImage::new(options)?;
+        let local = LocalImage::new(options, self.transfers.progress())?;
         let (checked, mut results) = self.check_places(&local).await;
         checked.iter().try_for_each(CheckedPlace::check_earlier_trials)?;
         check_recorded_trials(&checked)?;

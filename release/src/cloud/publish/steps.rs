@@ -117,14 +117,14 @@ impl CheckedPlace<'_> {
     async fn run_trial(&self, image: &CloudImage) -> Result<()> {
         let (record, place) = (&self.local.trial_record, self.cloud.place());
         if image.trial_state().objection().is_some() {
-            record.not_passed(&image.id, place, image.trial_state(), self.progress);
+            record.not_passed(&image.id, place, image.trial_state());
         }
         let timeout = self.local.options.test_timeout;
         let result = test_and_record(self.cloud, image, timeout, self.progress).await;
         match &result {
-            Ok(_) => record.passed(&image.id, self.progress),
+            Ok(_) => record.passed(&image.id),
             Err(failure) if kbake_common::error::find::<BadImage>(failure).is_some() => {
-                record.not_passed(&image.id, place, TrialState::Failed, self.progress);
+                record.not_passed(&image.id, place, TrialState::Failed);
             }
             Err(_) => {}
         }

@@ -5,14 +5,14 @@ use aws_sdk_ec2::primitives::DateTime;
 use aws_sdk_ec2::types::{
     BlockDeviceMapping, BootModeValues, EbsBlockDevice, Image, ImageAttributeName,
     ImdsSupportValues, LaunchPermission, LaunchPermissionModifications, PermissionGroup,
-    ResourceType, TagSpecification, VolumeType,
+    ResourceType, VolumeType,
 };
 use jiff::Timestamp;
 
-use super::{Api, from_tags, text_of, to_filters, to_tags};
+use super::{Api, from_tags, tags_for, text_of, to_filters};
 use crate::cloud::cloud_image::{CloudImage, Readiness};
 use crate::cloud::ec2::model::{Ami, AmiSpec, BootAttributes, COPY_TAG, EVERYONE, Grantees};
-use crate::cloud::label::{self, Tags};
+use crate::cloud::label;
 
 /// The root volume's least size in gibibytes. A smaller image grows to fill it, which leaves room for pods.
 const SMALLEST_VOLUME: i32 = 8;
@@ -59,11 +59,7 @@ impl Api {
             .virtualization_type("hvm")
             .root_device_name(ROOT_DEVICE)
             .set_block_device_mappings(Some(devices))
-            .boot_mode(match (boot.bios, boot.uefi) {
-                (true, true) => BootModeValues::UefiPreferred,
-                (false, true) => BootModeValues::Uefi,
-                (_, false) => BootModeValues::LegacyBios,
-            })
+            .boot_mode(boot.boot_mode().into())
             .set_uefi_data(spec.secure_boot.then(uefi_variables))
             .ena_support(boot.ena)
             // A kernel that has the ENA driver also has a working driver for the older SR-IOV network cards.
@@ -145,10 +141,6 @@ impl Api {
     }
 }
 
-fn tags_for(kind: ResourceType, tags: &Tags) -> TagSpecification {
-    TagSpecification::builder().resource_type(kind).set_tags(to_tags(tags)).build()
-}
-
 /// The Secure Boot keys for an AMI, since EC2 supplies none. scripts/ec2-uefi-variables generates the file.
 fn uefi_variables() -> String {
     let built_in = kbake_overlays::file("keys/ec2-uefi-variables.base64").expect("it is built in");
@@ -186,7 +178,6 @@ fn ami(image: Image) -> Option<Ami> {
             state,
             tags,
             registered: image.creation_date.and_then(|time| time.parse().ok()),
-            pointers: Vec::new(),
             protected: image.deregistration_protection.is_some_and(|mode| mode != "disabled"),
             snapshots: snapshots.filter(|id| !id.is_empty()).collect(),
             public: image.public == Some(true),

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use aws_sdk_ec2::types::{
     Filter, Instance, InstanceMarketOptionsRequest, InstanceNetworkInterfaceSpecification,
-    MarketType, ResourceType, ShutdownBehavior, TagSpecification,
+    MarketType, ResourceType, ShutdownBehavior,
 };
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::error::Advise;
 
-use super::{Api, PAGE, from_tags, text_of, to_filters, to_tags};
+use super::{Api, PAGE, from_tags, tags_for, text_of, to_filters};
 use crate::cloud::label::Tags;
 use crate::cloud::trial::{Launch, MARK, Machine};
 use crate::random;
@@ -94,8 +94,6 @@ impl Api {
             .associate_public_ip_address(false)
             .delete_on_termination(true);
         let tags = Tags::from(["Name", MARK].map(|key| (key.to_owned(), launch.name.clone())));
-        let tagged =
-            |kind| TagSpecification::builder().resource_type(kind).set_tags(to_tags(&tags)).build();
         let spot = InstanceMarketOptionsRequest::builder().market_type(MarketType::Spot).build();
         let call = (self.ec2.run_instances().client_token(random::hex()?))
             .image_id(&launch.image)
@@ -106,8 +104,8 @@ impl Api {
             .user_data(BASE64_STANDARD.encode(&launch.user_data))
             .instance_initiated_shutdown_behavior(ShutdownBehavior::Terminate)
             .set_instance_market_options(placement.spot.then_some(spot))
-            .tag_specifications(tagged(ResourceType::Instance))
-            .tag_specifications(tagged(ResourceType::Volume));
+            .tag_specifications(tags_for(ResourceType::Instance, &tags))
+            .tag_specifications(tags_for(ResourceType::Volume, &tags));
 
         let codes = [&TRY_ANOTHER[..], &OBSTACLES.map(|(code, _)| code)].concat();
         match self.call_expecting("ec2:RunInstances", &codes, || call.clone().send()).await? {

@@ -14,7 +14,7 @@ use std::error::Error;
 
 use anyhow::Result;
 use aws_sdk_ec2::error::SdkError;
-use aws_sdk_ec2::types::{Filter, Tag};
+use aws_sdk_ec2::types::{Filter, ResourceType, Tag, TagSpecification};
 use kbake_common::progress::Progress;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
@@ -147,6 +147,10 @@ fn to_filters(filters: &[(&str, &str)]) -> Option<Vec<Filter>> {
 
 fn to_tags(tags: &Tags) -> Option<Vec<Tag>> {
     Some(tags.iter().map(|(key, value)| Tag::builder().key(key).value(value).build()).collect())
+}
+
+fn tags_for(kind: ResourceType, tags: &Tags) -> TagSpecification {
+    TagSpecification::builder().resource_type(kind).set_tags(to_tags(tags)).build()
 }
 
 fn from_tags(tags: Option<Vec<Tag>>) -> Tags {
