@@ -18,7 +18,7 @@ use serde::Deserialize;
 use url::Url;
 
 use super::Expect;
-use super::rest::{Object, Piece, Service, StoredPart, Write};
+use super::rest::{Listed, Object, Piece, Service, Write};
 use crate::auth::azure::StorageAccount;
 use crate::net::rest::{Call, Refusal, Rest, Tolerate, below};
 
@@ -76,12 +76,8 @@ impl Service for Container {
     async fn check(&self, prefix: &str) -> Result<()> {
         check_name(prefix)?;
         // A shared access signature for a container allows listing it, but not reading its properties.
-        let list = blob_call(Method::GET, self.url.clone())
-            .query("restype", "container")
-            .query("comp", "list");
-        let list = list
-            .query("maxresults", "1")
-            .query_if("prefix", Some(prefix).filter(|it| !it.is_empty()));
+        let list = self.list_call().query("maxresults", "1");
+        let list = list.query_if("prefix", Some(prefix).filter(|it| !it.is_empty()));
         if self.rest.send(list).await.tolerate(&[404])?.is_none() {
             fail!("there is no such container in the storage account"; "make it with `az storage container create --name {}`", self.name);
         }
@@ -94,6 +90,24 @@ impl Service for Container {
         found.map(|reply| Object::from_headers(&reply, DIGEST)).transpose()
     }
 
+    async fn list_objects(&self, prefix: &str) -> Result<Vec<Listed>> {
+        let (mut blobs, mut marker) = (Vec::new(), None::<String>);
+        loop {
+            let call = self.list_call().query("prefix", prefix);
+            let reply = self.rest.send(call.query_if("marker", marker.as_deref())).await?;
+            let (page, next_marker) = listing::parse_page(&reply.body)?;
+            blobs.extend(page);
+            if next_marker.is_none() {
+                return Ok(blobs);
+            }
+            marker = next_marker;
+        }
+    }
+
+    async fn delete_object(&self, name: &str) -> Result<()> {
+        self.rest.send(self.blob(Method::DELETE, name)).await.tolerate(&[404]).map(drop)
+    }
+
     fn download(&self, name: &str, object: &Object) -> Call {
         self.blob(Method::GET, name).header("if-match", &object.revision)
     }
@@ -103,7 +117,7 @@ impl Service for Container {
         self.commit(write, with_bytes(call, write, piece)).await
     }
 
-    async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<StoredPart>> {
+    async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<Listed>> {
         let call = self.blob(Method::GET, write.name).query("comp", "blocklist");
         let found =
             self.rest.send(call.query("blocklisttype", "uncommitted")).await.tolerate(&[404])?;
@@ -116,7 +130,7 @@ impl Service for Container {
         }
         let part = |Block { name, size }| {
             let id = String::from_utf8(BASE64_STANDARD.decode(name).ok()?).ok()?;
-            Some(StoredPart { id, size, md5: None, written: None })
+            Some(Listed { name: id, size, md5: None, written: None })
         };
         Ok(list.uncommitted_blocks.blocks.into_iter().filter_map(part).collect())
     }
@@ -127,7 +141,7 @@ impl Service for Container {
         self.rest.send(with_bytes(call, write, piece)).await.map(drop)
     }
 
-    async fn join(&self, write: &Write<'_>, pieces: &[Piece], _: &[StoredPart]) -> Result<bool> {
+    async fn join(&self, write: &Write<'_>, pieces: &[Piece], _: &[Listed]) -> Result<bool> {
         let ids = Vec::from_iter(pieces.iter().map(|piece| self.block_id(write, piece)));
         if ids.iter().collect::<HashSet<_>>().len() < ids.len() {
             fail!("another tool has left blocks under this name whose ids are too short for this file";
@@ -144,6 +158,10 @@ impl Service for Container {
 }
 
 impl Container {
+    fn list_call(&self) -> Call {
+        blob_call(Method::GET, self.url.clone()).query("restype", "container").query("comp", "list")
+    }
+
     fn blob(&self, method: Method, name: &str) -> Call {
         blob_call(method, below(&self.url, name.split('/')))
     }

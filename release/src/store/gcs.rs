@@ -16,8 +16,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::rest::{Listing, Object, Piece, RestStore, Service, StoredPart, Write};
-use super::{Expect, Store, StoredFile};
+use super::rest::{Listed, Object, Piece, RestStore, Service, Write};
+use super::{Expect, Store};
 use crate::auth::google;
 use crate::net::Stream;
 use crate::net::rest::{Call, Rest, Tolerate, below};
@@ -86,6 +86,26 @@ impl Service for Bucket {
         Ok(Some(Object { size: size.parse()?, digest, revision: generation }))
     }
 
+    async fn list_objects(&self, prefix: &str) -> Result<Vec<Listed>> {
+        let (mut objects, mut token) = (Vec::new(), None::<String>);
+        loop {
+            let call = Call::get(self.objects.clone()).query("prefix", prefix);
+            let page: Page = self.rest.json(call.query_if("pageToken", token.as_deref())).await?;
+            for GcsObject { name, size, md5_hash, time_created, .. } in page.items {
+                let md5 = md5_hash.and_then(|hash| BASE64_STANDARD.decode(hash).ok());
+                objects.push(Listed { name, size: size.parse()?, md5, written: time_created });
+            }
+            token = page.next_page_token;
+            if token.is_none() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    async fn delete_object(&self, name: &str) -> Result<()> {
+        self.delete(name).await
+    }
+
     fn download(&self, name: &str, object: &Object) -> Call {
         Call::get(self.object(name)).query("alt", "media").query("generation", &object.revision)
     }
@@ -93,20 +113,6 @@ impl Service for Bucket {
     async fn put(&self, write: &Write<'_>, piece: &Piece) -> Result<bool> {
         let call = conditional(self.upload(write, piece, description(write))?, &write.expect);
         Ok(self.rest.send(call).await.tolerate(&[412])?.is_some())
-    }
-
-    async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<StoredPart>> {
-        let (prefix, mut parts) = (write.part_name(""), Vec::new());
-        for item in self.list(&prefix).await? {
-            let Some(id) = item.name.strip_prefix(&prefix) else { continue };
-            parts.push(StoredPart {
-                id: id.to_owned(),
-                size: item.size.parse()?,
-                md5: item.md5_hash.and_then(|it| BASE64_STANDARD.decode(it).ok()),
-                written: item.time_created,
-            });
-        }
-        Ok(parts)
     }
 
     async fn put_part(&self, write: &Write<'_>, piece: &Piece) -> Result<()> {
@@ -118,7 +124,7 @@ impl Service for Bucket {
         &self,
         write: &Write<'_>,
         pieces: &[Piece],
-        earlier_parts: &[StoredPart],
+        earlier_parts: &[Listed],
     ) -> Result<bool> {
         let mut sources = Vec::from_iter(pieces.iter().map(|piece| write.part_name(&piece.id)));
         let mut temporary = sources.clone();
@@ -136,23 +142,9 @@ impl Service for Bucket {
             self.compose(write.name, description(write), &sources, &write.expect).await?;
 
         let abandoned = earlier_parts.iter().filter(|part| part.is_abandoned());
-        temporary.extend(abandoned.map(|part| write.part_name(&part.id)));
+        temporary.extend(abandoned.map(|part| write.part_name(&part.name)));
         try_join_all(Vec::from_iter(temporary.iter().map(|name| self.delete(name)))).await?;
         Ok(is_written)
-    }
-}
-
-#[async_trait]
-impl Listing for Bucket {
-    async fn list_objects(&self, prefix: &str) -> Result<Vec<StoredFile>> {
-        let as_file = |GcsObject { name, size, time_created, .. }| {
-            Ok(StoredFile { key: name, size: size.parse()?, written: time_created })
-        };
-        self.list(prefix).await?.into_iter().map(as_file).collect()
-    }
-
-    async fn delete_object(&self, name: &str) -> Result<()> {
-        self.delete(name).await
     }
 }
 
@@ -171,20 +163,6 @@ impl Bucket {
 
     pub(crate) async fn delete(&self, name: &str) -> Result<()> {
         self.rest.send(Call::delete(self.object(name))).await.tolerate(&[404]).map(drop)
-    }
-
-    /// All objects whose names start with `prefix`.
-    async fn list(&self, prefix: &str) -> Result<Vec<GcsObject>> {
-        let (mut objects, mut token) = (Vec::new(), None);
-        loop {
-            let call = Call::get(self.objects.clone()).query("prefix", prefix);
-            let page: Page = self.rest.json(call.query_if("pageToken", token.as_deref())).await?;
-            objects.extend(page.items);
-            token = page.next_page_token;
-            if token.is_none() {
-                return Ok(objects);
-            }
-        }
     }
 
     fn object(&self, name: &str) -> Url {

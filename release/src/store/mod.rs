@@ -1,7 +1,7 @@
 //! Where files are kept: a folder, or a bucket of an object store.
 //!
-//! To add a kind of store, implement [`Store`] and [`Browse`], or the smaller `rest::Service` and
-//! `rest::Listing`, and list it in [`schemes`].
+//! To add a kind of store, implement [`Store`] and [`Browse`], or the smaller `rest::Service`, and
+//! list it in [`schemes`].
 
 #[cfg(feature = "azure")]
 pub(crate) mod azure;

@@ -1,15 +1,10 @@
-//! Lists and deletes blobs in Azure.
+//! Reads Azure's list of blobs.
 
 use anyhow::{Context, Result};
-use async_trait::async_trait;
 use jiff::fmt::rfc2822::DateTimeParser;
-use reqwest::Method;
 use serde::Deserialize;
 
-use super::{Container, blob_call};
-use crate::net::rest::Tolerate;
-use crate::store::StoredFile;
-use crate::store::rest::Listing;
+use crate::store::rest::Listed;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -44,37 +39,15 @@ struct Properties {
     resource_type: String,
 }
 
-#[async_trait]
-impl Listing for Container {
-    async fn list_objects(&self, prefix: &str) -> Result<Vec<StoredFile>> {
-        let (mut files, mut marker) = (Vec::new(), None::<String>);
-        loop {
-            let call = blob_call(Method::GET, self.url.clone())
-                .query("restype", "container")
-                .query("comp", "list")
-                .query("prefix", prefix)
-                .query_if("marker", marker.as_deref());
-            let reply = self.rest.send(call).await?;
-            let page: Page = quick_xml::de::from_reader(&*reply.body)
-                .context("cannot read the list of blobs")?;
-            for Blob { name, properties } in page.blobs.blobs {
-                if properties.resource_type != "directory" {
-                    let written = DateTimeParser::new().parse_timestamp(&properties.last_modified);
-                    files.push(StoredFile {
-                        key: name,
-                        size: properties.size,
-                        written: written.ok(),
-                    });
-                }
-            }
-            if page.next_marker.is_empty() {
-                return Ok(files);
-            }
-            marker = Some(page.next_marker);
+/// The blobs on one page, and the marker of the next page if there is one.
+pub(super) fn parse_page(xml: &[u8]) -> Result<(Vec<Listed>, Option<String>)> {
+    let page: Page = quick_xml::de::from_reader(xml).context("cannot read the list of blobs")?;
+    let mut blobs = Vec::new();
+    for Blob { name, properties } in page.blobs.blobs {
+        if properties.resource_type != "directory" {
+            let written = DateTimeParser::new().parse_timestamp(&properties.last_modified).ok();
+            blobs.push(Listed { name, size: properties.size, md5: None, written });
         }
     }
-
-    async fn delete_object(&self, name: &str) -> Result<()> {
-        self.rest.send(self.blob(Method::DELETE, name)).await.tolerate(&[404]).map(drop)
-    }
+    Ok((blobs, Some(page.next_marker).filter(|marker| !marker.is_empty())))
 }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use async_trait::async_trait;
 
-use super::{RestStore, Service};
+use super::{Listed, RestStore, Service};
 use crate::store::{Browse, Download, StoredFile, object};
 
 #[async_trait]
@@ -11,10 +11,8 @@ impl<S: Service> Browse for RestStore<S> {
     async fn list(&self, prefix: &str) -> Result<Vec<StoredFile>> {
         let root = object::locate(&self.prefix, "")?;
         let objects = self.service.list_objects(&object::locate(&self.prefix, prefix)?).await?;
-        let below_root = |file: StoredFile| {
-            Some(StoredFile { key: file.key.strip_prefix(&root)?.to_owned(), ..file })
-        };
-        Ok(objects.into_iter().filter_map(below_root).collect())
+        let as_file = |Listed { name, size, written, .. }| StoredFile { key: name, size, written };
+        Ok(objects.into_iter().filter_map(|object| object.below(&root)).map(as_file).collect())
     }
 
     async fn download(&self, key: &str, download: &Download<'_>) -> Result<bool> {

@@ -4,7 +4,6 @@
 //! upload, and none mixes the parts of two files. The service checks each part against its MD5.
 
 mod browse;
-mod listing;
 mod service;
 
 use anyhow::{Result, ensure};
@@ -16,8 +15,7 @@ use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
 use md5::Md5;
 
-pub(super) use self::listing::Listing;
-pub(super) use self::service::{Object, Piece, Service, StoredPart, Write};
+pub(super) use self::service::{Listed, Object, Piece, Service, Write};
 use super::content::{Content, Part};
 use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store, object};
 use crate::net::rest::Refusal;
@@ -142,7 +140,7 @@ impl<S: Service> RestStore<S> {
         &self,
         write: &Write<'_>,
         parts: &[Part],
-        stored: &[StoredPart],
+        stored: &[Listed],
     ) -> Result<Piece> {
         let piece = piece(write.content, parts).await?;
         if stored.iter().any(|part| part.matches(&piece)) {

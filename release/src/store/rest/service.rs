@@ -6,7 +6,6 @@ use jiff::{SignedDuration, Timestamp};
 use kbake_common::digest::Digest;
 use kbake_common::transfers::Transfers;
 
-use super::listing::Listing;
 use crate::net::rest::{Call, Reply, Rest};
 use crate::net::{Meter, Stream};
 use crate::store::Expect;
@@ -18,7 +17,7 @@ const ABANDONED: SignedDuration = SignedDuration::from_hours(24);
 
 /// One bucket or container. Every `name` is an object's full path in it.
 #[async_trait]
-pub(in crate::store) trait Service: Listing + Sized {
+pub(in crate::store) trait Service: Send + Sync + Sized {
     async fn connect(transfers: &Transfers, bucket: &str) -> Result<Self>;
 
     fn rest(&self) -> &Rest;
@@ -28,6 +27,12 @@ pub(in crate::store) trait Service: Listing + Sized {
 
     /// Describes the object `name`, or returns `None` if there is none.
     async fn head(&self, name: &str) -> Result<Option<Object>>;
+
+    /// All objects whose names start with `prefix`.
+    async fn list_objects(&self, prefix: &str) -> Result<Vec<Listed>>;
+
+    /// Deletes the object `name`, if it exists.
+    async fn delete_object(&self, name: &str) -> Result<()>;
 
     /// Whether the object `name` can still be read to its end. Only one that refers to its parts can fail that.
     async fn has_all_parts(&self, _name: &str, _size: u64) -> Result<bool> {
@@ -41,7 +46,13 @@ pub(in crate::store) trait Service: Listing + Sized {
     async fn put(&self, write: &Write<'_>, piece: &Piece) -> Result<bool>;
 
     /// The parts that any run has uploaded for this object's name, for this content or for other content.
-    async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<StoredPart>>;
+    ///
+    /// By default they are the objects under [`Write::part_name`].
+    async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<Listed>> {
+        let prefix = write.part_name("");
+        let objects = self.list_objects(&prefix).await?;
+        Ok(objects.into_iter().filter_map(|object| object.below(&prefix)).collect())
+    }
 
     async fn put_part(&self, write: &Write<'_>, piece: &Piece) -> Result<()>;
 
@@ -51,7 +62,7 @@ pub(in crate::store) trait Service: Listing + Sized {
         &self,
         write: &Write<'_>,
         pieces: &[Piece],
-        earlier_parts: &[StoredPart],
+        earlier_parts: &[Listed],
     ) -> Result<bool>;
 }
 
@@ -130,23 +141,30 @@ impl Piece {
     }
 }
 
-/// A part as a listing shows it. Azure's shows neither its MD5 nor its time.
-pub(in crate::store) struct StoredPart {
-    pub(in crate::store) id: String,
+/// An object or a part as a listing shows it. Azure's parts have neither an MD5 nor a time.
+pub(in crate::store) struct Listed {
+    /// An object's name, or a part's id.
+    pub(in crate::store) name: String,
     pub(in crate::store) size: u64,
     pub(in crate::store) md5: Option<Vec<u8>>,
     pub(in crate::store) written: Option<Timestamp>,
 }
 
-impl StoredPart {
+impl Listed {
+    /// Takes `prefix` off the name. Returns `None` if the name does not start with it.
+    pub(super) fn below(self, prefix: &str) -> Option<Self> {
+        let name = self.name.strip_prefix(prefix)?.to_owned();
+        Some(Self { name, ..self })
+    }
+
     pub(super) fn matches(&self, piece: &Piece) -> bool {
-        self.id == piece.id
+        self.name == piece.id
             && self.size == piece.size
             && self.md5.as_ref().is_none_or(|md5| *md5 == piece.md5)
     }
 
     pub(in crate::store) fn belongs_to(&self, digest: Digest) -> bool {
-        self.id.starts_with(&Piece::id_prefix(digest))
+        self.name.starts_with(&Piece::id_prefix(digest))
     }
 
     /// Whether the part is too old to belong to an upload that is still running.

@@ -28,7 +28,7 @@ impl Container {
             let put = || Call::put(self.object_url(&name)).header("x-delete-after", 3600);
             self.rest.send(put()).await?;
             let second = self.rest.send(put().header("if-none-match", "*")).await;
-            self.delete(&name).await?;
+            self.delete_object(&name).await?;
             Ok(second.tolerate(&[412])?.is_none())
         };
         self.honours_create_only.get_or_try_init(probe).await.copied()
@@ -42,7 +42,7 @@ impl Container {
     ) -> Result<T> {
         let lock = self.lock(name).await?;
         let outcome = work.await;
-        self.delete(&lock).await?;
+        self.delete_object(&lock).await?;
         outcome
     }
 
@@ -79,7 +79,7 @@ impl Container {
         let prefix = format!("{lock}/");
         let own = format!("{prefix}{}", random::hex()?);
         let other_claims = || async {
-            let names = self.list(&prefix).await?.into_iter().map(|claim| claim.name);
+            let names = self.list_objects(&prefix).await?.into_iter().map(|claim| claim.name);
             anyhow::Ok(Vec::from_iter(names.filter(|name| *name != own)))
         };
         let try_lock = || async {
@@ -87,7 +87,7 @@ impl Container {
             let others = other_claims().await?;
             // When several jobs claim at once, all but the one with the lowest name withdraw.
             if others.iter().any(|other| *other < own) {
-                self.delete(&own).await?;
+                self.delete_object(&own).await?;
             }
             Ok(others.is_empty().then_some(()))
         };
@@ -98,7 +98,7 @@ impl Container {
             }
             for stale in earlier_claims {
                 self.warn_of_takeover(&stale);
-                self.delete(&stale).await?;
+                self.delete_object(&stale).await?;
             }
         }
     }

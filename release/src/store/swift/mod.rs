@@ -1,6 +1,5 @@
 //! OpenStack's Swift. A large object is a manifest that lists its parts, which stay in the container.
 
-mod listing;
 mod lock;
 
 use std::convert::identity;
@@ -19,7 +18,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::Expect;
-use super::rest::{Object, Piece, Service, StoredPart, Write};
+use super::rest::{Listed, Object, Piece, Service, Write};
 use crate::auth::openstack::{self, Session};
 use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, below};
@@ -38,7 +37,7 @@ pub(super) struct Container {
 
 /// An object in a listing.
 #[derive(Deserialize)]
-struct Listed {
+struct SwiftObject {
     name: String,
     bytes: u64,
     /// Its MD5, in hex.
@@ -85,6 +84,30 @@ impl Service for Container {
         reply.map(|reply| Object::from_headers(&reply, DIGEST)).transpose()
     }
 
+    /// A large object's parts are listed, and deleted, as objects of their own.
+    async fn list_objects(&self, prefix: &str) -> Result<Vec<Listed>> {
+        let mut all = Vec::<Listed>::new();
+        loop {
+            let call = Call::get(self.url.clone()).query("format", "json").query("prefix", prefix);
+            let marker = all.last().map(|last| &*last.name);
+            let reply = self.rest.send(call.query_if("marker", marker)).await?;
+            // Some servers answer with no body at all when there is nothing to list.
+            let page: Vec<SwiftObject> =
+                if reply.body.is_empty() { Vec::new() } else { reply.json()? };
+            if page.is_empty() {
+                return Ok(all);
+            }
+            for SwiftObject { name, bytes, hash, last_modified } in page {
+                let written = format!("{}Z", last_modified.trim_end_matches('Z')).parse().ok();
+                all.push(Listed { name, size: bytes, md5: hex::decode(hash).ok(), written });
+            }
+        }
+    }
+
+    async fn delete_object(&self, name: &str) -> Result<()> {
+        self.rest.send(Call::delete(self.object_url(name))).await.tolerate(&[404]).map(drop)
+    }
+
     async fn has_all_parts(&self, name: &str, size: u64) -> Result<bool> {
         #[derive(Deserialize)]
         struct Segment {
@@ -125,19 +148,6 @@ impl Service for Container {
         Ok(is_written)
     }
 
-    async fn stored_parts(&self, write: &Write<'_>) -> Result<Vec<StoredPart>> {
-        let prefix = write.part_name("");
-        let as_part = |listed: Listed| {
-            Some(StoredPart {
-                id: listed.name.strip_prefix(&prefix)?.to_owned(),
-                size: listed.bytes,
-                md5: hex::decode(listed.hash).ok(),
-                written: format!("{}Z", listed.last_modified.trim_end_matches('Z')).parse().ok(),
-            })
-        };
-        Ok(self.list(&prefix).await?.into_iter().filter_map(as_part).collect())
-    }
-
     async fn put_part(&self, write: &Write<'_>, piece: &Piece) -> Result<()> {
         let call = Call::put(self.object_url(&write.part_name(&piece.id)));
         let call = call.header("etag", hex::encode(&piece.md5));
@@ -148,7 +158,7 @@ impl Service for Container {
         &self,
         write: &Write<'_>,
         pieces: &[Piece],
-        earlier_parts: &[StoredPart],
+        earlier_parts: &[Listed],
     ) -> Result<bool> {
         let replaced = self.digest_to_be_replaced(write).await?;
         let put = self.put_manifest(write, pieces);
@@ -165,23 +175,6 @@ impl Service for Container {
 impl Container {
     fn object_url(&self, name: &str) -> Url {
         below(&self.url, name.split('/'))
-    }
-
-    /// All objects whose names start with `prefix`.
-    async fn list(&self, prefix: &str) -> Result<Vec<Listed>> {
-        let mut all = Vec::<Listed>::new();
-        loop {
-            let call = Call::get(self.url.clone()).query("format", "json").query("prefix", prefix);
-            let marker = all.last().map(|last| &*last.name);
-            let reply = self.rest.send(call.query_if("marker", marker)).await?;
-            // Some servers answer with no body at all when there is nothing to list.
-            let page: Vec<Listed> =
-                if reply.body.is_empty() { Vec::new() } else { reply.json()? };
-            if page.is_empty() {
-                return Ok(all);
-            }
-            all.extend(page);
-        }
     }
 
     /// The request that writes the object, still without its body.
@@ -252,10 +245,10 @@ impl Container {
     async fn delete_unused_parts(
         &self,
         write: &Write<'_>,
-        parts: &[StoredPart],
+        parts: &[Listed],
         replaced: Option<Digest>,
     ) -> Result<()> {
-        let is_obsolete = |part: &&StoredPart| {
+        let is_obsolete = |part: &&Listed| {
             part.is_abandoned() || replaced.is_some_and(|digest| part.belongs_to(digest))
         };
         let obsolete = Vec::from_iter(parts.iter().filter(is_obsolete));
@@ -268,15 +261,11 @@ impl Container {
                 return Ok(());
             };
             let unused = obsolete.iter().filter(|part| !part.belongs_to(present));
-            let names = Vec::from_iter(unused.map(|part| write.part_name(&part.id)));
-            try_join_all(Vec::from_iter(names.iter().map(|name| self.delete(name)))).await.map(drop)
+            let names = Vec::from_iter(unused.map(|part| write.part_name(&part.name)));
+            let deletions = Vec::from_iter(names.iter().map(|name| self.delete_object(name)));
+            try_join_all(deletions).await.map(drop)
         };
         // A job that joins these parts does so before the check, or finds them gone and fails.
         self.while_locked(write.name, check_and_delete).await
-    }
-
-    /// Deletes the object `name`, if it exists.
-    async fn delete(&self, name: &str) -> Result<()> {
-        self.rest.send(Call::delete(self.object_url(name))).await.tolerate(&[404]).map(drop)
     }
 }
