@@ -32,14 +32,10 @@ impl Destination {
     /// Connects to the store. The caller must then call [`Store::survey`].
     pub(crate) async fn connect(&self, transfers: &Transfers) -> Result<Box<dyn Store>> {
         match &self.0 {
-            Target::Folder(path) => Ok(Box::new(Folder::new(path))),
-            #[cfg(feature = "aws")]
-            Target::Bucket { bucket, prefix, encryption: Some(encryption), .. } => {
-                super::s3::connect_encrypted(transfers, bucket, prefix, encryption).await
-            }
-            Target::Bucket { scheme, bucket, prefix, .. } => {
+            Target::Folder(path) => Ok(Box::new(Folder(path.clone()))),
+            Target::Bucket { scheme, bucket, prefix, encryption } => {
                 let connect = schemes::find(scheme).expect("no other scheme is read");
-                connect(transfers, bucket, prefix).await
+                connect(transfers, bucket, prefix, encryption.as_ref()).await
             }
         }
     }

@@ -4,10 +4,17 @@ use anyhow::Result;
 use futures_util::future::BoxFuture;
 use kbake_common::transfers::Transfers;
 
-use super::Store;
+use super::{Encryption, Store};
 
 /// Connects to a bucket, and to a prefix in it that has no slash at either end.
-type Connect = for<'a> fn(&'a Transfers, &'a str, &'a str) -> BoxFuture<'a, Result<Box<dyn Store>>>;
+///
+/// Only S3 is ever given an encryption.
+type Connect = for<'a> fn(
+    &'a Transfers,
+    &'a str,
+    &'a str,
+    Option<&'a Encryption>,
+) -> BoxFuture<'a, Result<Box<dyn Store>>>;
 
 const SCHEMES: &[(&str, Connect)] = &[
     #[cfg(feature = "azure")]

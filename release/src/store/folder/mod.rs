@@ -20,13 +20,7 @@ use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store};
 use crate::net::Meter;
 use crate::partial::Partial;
 
-pub(super) struct Folder(PathBuf);
-
-impl Folder {
-    pub(super) fn new(path: &Path) -> Self {
-        Self(path.to_owned())
-    }
-}
+pub(super) struct Folder(pub(super) PathBuf);
 
 #[async_trait]
 impl Store for Folder {

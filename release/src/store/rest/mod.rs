@@ -17,7 +17,7 @@ use md5::Md5;
 
 pub(super) use self::service::{Listed, Object, Piece, Service, Write};
 use super::content::{Content, Part};
-use super::{Comparison, Expect, LARGEST_SMALL_FILE, SmallFile, Store, object};
+use super::{Comparison, Encryption, Expect, LARGEST_SMALL_FILE, SmallFile, Store, object};
 use crate::net::rest::Refusal;
 use crate::net::{Meter, damaged};
 
@@ -35,6 +35,7 @@ pub(super) fn connect<'a, S: Service + 'static>(
     transfers: &'a Transfers,
     bucket: &'a str,
     prefix: &'a str,
+    _: Option<&'a Encryption>,
 ) -> BoxFuture<'a, Result<Box<dyn Store>>> {
     Box::pin(async move {
         let service = S::connect(transfers, bucket).await?;

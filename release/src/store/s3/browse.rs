@@ -3,10 +3,10 @@
 use anyhow::{Context, Result};
 use async_trait::async_trait;
 use kbake_common::retry::Fault;
+use reqwest::Method;
 use reqwest::header::RANGE;
-use reqwest::{Method, StatusCode};
 
-use super::bucket::Operation;
+use super::bucket::{Operation, unless_absent};
 use super::client::S3;
 use super::listing;
 use super::session::Session;
@@ -40,22 +40,27 @@ impl Browse for S3 {
     async fn delete(&self, key: &str) -> Result<()> {
         let key = self.locate(key)?;
         let attempt = || async {
-            match self.bucket.send(Operation::new(Method::DELETE, &key, &[])).await? {
-                Err(refusal) if refusal.status != StatusCode::NOT_FOUND => {
-                    Err(refusal.into_fault("s3:DeleteObject"))
-                }
-                _ => Ok(()),
-            }
+            let reply = self.bucket.send(Operation::new(Method::DELETE, &key, &[])).await?;
+            unless_absent(reply, "s3:DeleteObject")
         };
-        self.transfers.retry(attempt).await
+        self.transfers.retry(attempt).await.map(drop)
     }
 
     async fn last_upload_activity(&self, prefix: &str) -> Result<Option<jiff::Timestamp>> {
-        Session::last_activity(self, &self.locate(prefix)?).await
+        let mut times = Vec::<String>::new();
+        for session in Session::unfinished(self, &self.locate(prefix)?).await? {
+            let parts = session.parts().await?;
+            times.extend(session.initiated);
+            times.extend(parts.into_values().filter_map(|part| part.last_modified));
+        }
+        Ok(times.iter().filter_map(|time| time.parse().ok()).max())
     }
 
     async fn abort_uploads(&self, prefix: &str) -> Result<()> {
-        Session::abort_all(self, &self.locate(prefix)?).await
+        for session in Session::unfinished(self, &self.locate(prefix)?).await? {
+            session.abort().await;
+        }
+        Ok(())
     }
 }
 
@@ -66,10 +71,8 @@ impl S3 {
         if let Some(range) = download.range() {
             operation.headers.insert(RANGE, range.parse()?);
         }
-        match self.bucket.send(operation).await? {
-            Ok(reply) => download.receive_reply(self.bucket.aws.http(), reply).await.map(|()| true),
-            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(false),
-            Err(refusal) => Err(refusal.into_fault("s3:GetObject")),
-        }
+        let reply = self.bucket.send(operation).await?;
+        let Some(object) = unless_absent(reply, "s3:GetObject")? else { return Ok(false) };
+        download.receive_reply(self.bucket.aws.http(), object).await.map(|()| true)
     }
 }

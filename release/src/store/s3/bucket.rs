@@ -7,7 +7,7 @@ use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::header::HeaderMap;
-use reqwest::{Method, Request, Response};
+use reqwest::{Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
@@ -86,6 +86,17 @@ impl Bucket {
         let bytes = self.aws.read(response).await?;
         let parsed = quick_xml::de::from_reader(&bytes[..]).context("the reply is not S3's");
         Ok(parsed.hint("check that AWS_ENDPOINT_URL names the store's API, and not its console")?)
+    }
+}
+
+/// Takes a 404 as `None`, and any other refusal as the failure of the IAM `action`.
+pub(super) fn unless_absent(
+    reply: Result<Response, Refusal>,
+    action: &str,
+) -> Result<Option<Response>, Fault> {
+    match reply {
+        Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(None),
+        reply => reply.map(Some).map_err(|refusal| refusal.into_fault(action)),
     }
 }
 

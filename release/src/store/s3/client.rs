@@ -14,7 +14,7 @@ use kbake_common::transfers::Transfers;
 use reqwest::header::{CONTENT_LENGTH, ETAG, HeaderMap};
 use reqwest::{Method, Response, StatusCode};
 
-use super::bucket::{Bucket, Operation};
+use super::bucket::{Bucket, Operation, unless_absent};
 use super::headers;
 use crate::auth::aws::{Payload, Refusal};
 use crate::net::{Meter, header_of};
@@ -75,15 +75,13 @@ impl S3 {
     /// A GET or HEAD of an object that may not be there.
     pub(super) async fn fetch(&self, method: Method, key: &str) -> Result<Option<Response>, Fault> {
         match self.bucket.send(Operation::new(method.clone(), key, &[])).await? {
-            Ok(response) => Ok(Some(response)),
-            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(None),
             // A reply to HEAD has no body to tell expired credentials from missing permissions.
             Err(refusal)
                 if method == Method::HEAD && matches!(refusal.status.as_u16(), 400 | 403) =>
             {
                 Box::pin(self.fetch(Method::GET, key)).await
             }
-            Err(refusal) => Err(refusal.into_fault("s3:GetObject")),
+            reply => unless_absent(reply, "s3:GetObject"),
         }
     }
 

@@ -29,21 +29,13 @@ pub(super) fn connect<'a>(
     transfers: &'a Transfers,
     bucket: &'a str,
     prefix: &'a str,
+    encryption: Option<&'a Encryption>,
 ) -> BoxFuture<'a, Result<Box<dyn Store>>> {
     Box::pin(async move {
-        Ok(Box::new(S3::connect(transfers, bucket, prefix).await?) as Box<dyn Store>)
+        let mut s3 = S3::connect(transfers, bucket, prefix).await?;
+        s3.encryption = encryption.map(headers::encryption).transpose()?.unwrap_or_default();
+        Ok(Box::new(s3) as Box<dyn Store>)
     })
-}
-
-pub(super) async fn connect_encrypted(
-    transfers: &Transfers,
-    bucket: &str,
-    prefix: &str,
-    encryption: &Encryption,
-) -> Result<Box<dyn Store>> {
-    let mut s3 = S3::connect(transfers, bucket, prefix).await?;
-    s3.encryption = headers::encryption(encryption)?;
-    Ok(Box::new(s3))
 }
 
 #[async_trait]

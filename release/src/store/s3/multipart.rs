@@ -48,28 +48,22 @@ pub(super) async fn upload(
     let (session, stored) = (&session, &stored);
     let send = |number: usize| async move {
         let part = content.parts[number - 1];
-        let e_tag = match stored.get(&number).filter(|kept| kept.size == part.size) {
+        let sent = match stored.get(&number).filter(|kept| kept.size == part.size) {
             Some(kept) if number < content.parts.len() || is_same(kept, content, part).await? => {
-                kept.e_tag.clone()
+                kept.clone()
             }
             _ => {
                 let digest = match checks_crc32 {
                     true => None,
                     false => Some(Digest::from_hex(&hash::<Sha256>(content, part).await?)?),
                 };
-                session.put(number, &content.body, part, digest, meter).await?.e_tag
+                session.put(number, &content.body, part, digest, meter).await?
             }
         };
         meter.advance(part.size);
         // This is the local checksum, so that the store compares it with its own on completion.
         let checksum = s3.checksums.then(|| headers::checksum(part));
-        anyhow::Ok(StoredPart {
-            part_number: number,
-            e_tag,
-            checksum,
-            size: part.size,
-            last_modified: None,
-        })
+        anyhow::Ok(StoredPart { checksum, ..sent })
     };
     let send_all = async {
         let last = content.parts.len();
@@ -101,7 +95,7 @@ fn stamp(s3: &S3, content: &Content) -> Content {
     Content::of_bytes(format!("kbake upload 1 {digest} {part_size:020} {checksums}"))
 }
 
-async fn begin<'a>(s3: &'a S3, key: &'a str, content: &Content) -> Result<(Session<'a>, Parts)> {
+async fn begin<'a>(s3: &'a S3, key: &str, content: &Content) -> Result<(Session<'a>, Parts)> {
     let (session, stamp) = (Session::begin(s3, key, content).await?, stamp(s3, content));
     let (number, meter) = (content.parts.len(), Meter::silent());
     let stored =
@@ -112,11 +106,13 @@ async fn begin<'a>(s3: &'a S3, key: &'a str, content: &Content) -> Result<(Sessi
 /// Finds an unfinished upload of `content`, and aborts those of earlier versions of the file.
 async fn resume<'a>(
     s3: &'a S3,
-    key: &'a str,
+    key: &str,
     content: &Content,
 ) -> Result<Option<(Session<'a>, Parts)>> {
     let (stamp, mut resumed) = (stamp(s3, content), None);
-    for session in Session::unfinished(s3, key).await? {
+    let mut sessions = Session::unfinished(s3, key).await?;
+    sessions.retain(|session| session.key == key);
+    for session in sessions {
         let parts = session.parts().await?;
         let Some(last) = parts.values().next_back() else { continue };
         // Once its stamp is replaced, nothing tells which encryption an upload has.

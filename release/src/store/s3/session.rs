@@ -5,14 +5,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::retry::Fault;
+use reqwest::Method;
 use reqwest::header::ETAG;
-use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use super::bucket::Operation;
+use super::bucket::{Operation, unless_absent};
 use super::client::S3;
 use super::headers;
 use crate::auth::aws::{Payload, Refusal};
@@ -23,14 +22,16 @@ use crate::store::content::{Body, Content, Part};
 /// A multipart upload in progress.
 pub(super) struct Session<'a> {
     s3: &'a S3,
-    key: &'a str,
+    pub(super) key: String,
     id: String,
+    /// When it was begun, if a listing has said so.
+    pub(super) initiated: Option<String>,
 }
 
 /// An upload's parts by their numbers, which start at 1.
 pub(super) type Parts = BTreeMap<usize, StoredPart>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub(super) struct StoredPart {
     pub(super) part_number: usize,
@@ -82,7 +83,7 @@ struct Completed {
 }
 
 impl<'a> Session<'a> {
-    pub(super) async fn begin(s3: &'a S3, key: &'a str, content: &Content) -> Result<Self> {
+    pub(super) async fn begin(s3: &'a S3, key: &str, content: &Content) -> Result<Self> {
         let mut headers = headers::describe(key, content)?;
         headers.extend(s3.encryption.clone());
         if s3.checksums {
@@ -95,36 +96,12 @@ impl<'a> Session<'a> {
             let response = reply.map_err(|refusal| s3.refused_write(refusal))?;
             s3.bucket.parse::<Begun>(response).await
         };
-        Ok(Self { s3, key, id: s3.transfers.retry(attempt).await?.upload_id })
+        let id = s3.transfers.retry(attempt).await?.upload_id;
+        Ok(Self { s3, key: key.to_owned(), id, initiated: None })
     }
 
-    /// The uploads to `key` that were begun and have not ended.
-    pub(super) async fn unfinished(s3: &'a S3, key: &'a str) -> Result<Vec<Self>> {
-        let ours = Self::begun(s3, key).await?.into_iter().filter(|it| it.key == key);
-        Ok(ours.map(|begun| Self { s3, key, id: begun.upload_id }).collect())
-    }
-
-    /// Aborts the unfinished uploads to every key that starts with `prefix`.
-    pub(super) async fn abort_all(s3: &S3, prefix: &str) -> Result<()> {
-        for Begun { key, upload_id, .. } in Session::begun(s3, prefix).await? {
-            Session { s3, key: &key, id: upload_id }.abort().await;
-        }
-        Ok(())
-    }
-
-    /// When an unfinished upload under `prefix` was last begun or given a part.
-    pub(super) async fn last_activity(s3: &S3, prefix: &str) -> Result<Option<Timestamp>> {
-        let mut times = Vec::new();
-        for Begun { key, upload_id, initiated } in Session::begun(s3, prefix).await? {
-            let parts = Session { s3, key: &key, id: upload_id }.parts().await?;
-            times.extend(initiated);
-            times.extend(parts.into_values().filter_map(|part| part.last_modified));
-        }
-        Ok(times.iter().filter_map(|time| time.parse().ok()).max())
-    }
-
-    /// The unfinished uploads whose keys start with `prefix`.
-    async fn begun(s3: &S3, prefix: &str) -> Result<Vec<Begun>> {
+    /// The uploads that were begun and have not ended, and whose keys start with `prefix`.
+    pub(super) async fn unfinished(s3: &'a S3, prefix: &str) -> Result<Vec<Self>> {
         let query = [("uploads", ""), ("prefix", prefix)];
         let attempt = || async {
             match s3.bucket.send(Operation::new(Method::GET, "", &query)).await? {
@@ -135,7 +112,8 @@ impl<'a> Session<'a> {
         let mut uploads = s3.transfers.retry(attempt).await?.uploads;
         // The caller may abort these, so it must not depend on the store's own filter.
         uploads.retain(|upload| upload.key.starts_with(prefix));
-        Ok(uploads)
+        let open = |Begun { key, upload_id: id, initiated }| Self { s3, key, id, initiated };
+        Ok(uploads.into_iter().map(open).collect())
     }
 
     /// The parts that have arrived: none, if the upload has ended meanwhile.
@@ -160,10 +138,10 @@ impl<'a> Session<'a> {
     /// Lists the parts after the number `after`, which must not be the last: that crashes MinIO.
     async fn page(&self, after: &str) -> Result<Option<PartList>, Fault> {
         let query = [("uploadId", &*self.id), ("part-number-marker", after)];
-        match self.s3.bucket.send(Operation::new(Method::GET, self.key, &query)).await? {
-            Ok(response) => Ok(Some(self.s3.bucket.parse(response).await?)),
-            Err(refusal) if refusal.status == StatusCode::NOT_FOUND => Ok(None),
-            Err(refusal) => Err(refusal.into_fault("s3:ListMultipartUploadParts")),
+        let reply = self.s3.bucket.send(Operation::new(Method::GET, &self.key, &query)).await?;
+        match unless_absent(reply, "s3:ListMultipartUploadParts")? {
+            Some(response) => Ok(Some(self.s3.bucket.parse(response).await?)),
+            None => Ok(None),
         }
     }
 
@@ -188,7 +166,7 @@ impl<'a> Session<'a> {
             if tried.swap(true, Relaxed) {
                 self.page("0").await?.context("the upload has been ended")?;
             }
-            let operation = Operation::new(Method::PUT, self.key, &query);
+            let operation = Operation::new(Method::PUT, &self.key, &query);
             let reply = self.s3.put(operation, body, part, digest, meter).await?;
             reply.map_err(|refusal| refusal.into_fault("s3:PutObject"))
         };
@@ -211,11 +189,11 @@ impl<'a> Session<'a> {
         let query = [("uploadId", &*self.id)];
         let (query, list) = (&query, &list);
         let send = |headers| async move {
-            let operation = Operation::new(Method::POST, self.key, query);
+            let operation = Operation::new(Method::POST, &self.key, query);
             self.s3.bucket.send(operation.with(headers, Some(Payload::of(list.clone())))).await
         };
         let attempt = || async {
-            let reply = match self.s3.conditionally(self.key, expect, &send).await? {
+            let reply = match self.s3.conditionally(&self.key, expect, &send).await? {
                 Ok(response) => {
                     let body = self.s3.bucket.aws.read(response).await?;
                     Refusal::in_body(&body).map_or(Ok(body), Err)
@@ -240,12 +218,9 @@ impl<'a> Session<'a> {
     pub(super) async fn abort(&self) {
         let query = [("uploadId", &*self.id)];
         let attempt = || async {
-            match self.s3.bucket.send(Operation::new(Method::DELETE, self.key, &query)).await? {
-                Err(refusal) if refusal.status != StatusCode::NOT_FOUND => {
-                    Err(refusal.into_fault("s3:AbortMultipartUpload"))
-                }
-                _ => Ok(()),
-            }
+            let operation = Operation::new(Method::DELETE, &self.key, &query);
+            unless_absent(self.s3.bucket.send(operation).await?, "s3:AbortMultipartUpload")
+                .map(drop)
         };
         if let Err(error) = self.s3.transfers.retry(attempt).await {
             let warning = format!("an unfinished upload of {} stays behind: {error:#}", self.key);
