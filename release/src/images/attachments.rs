@@ -1,6 +1,7 @@
 //! Attaches a small file, such as a signature, to an image in its registry, and reads such files.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use kbake_common::digest::Digest;
 use kbake_common::oci::{self, Document, Layout};
 use kbake_common::reference::Reference;
 use kbake_common::scratch::Scratch;
@@ -8,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::copier::Copier;
 use super::location::Location;
-use super::referrers::{Referrers, tag_for};
+use super::referrers::{self, Referrers, tag_for};
 use super::route::Route;
 use crate::registry::{Intent, Registries};
 
@@ -25,8 +26,8 @@ impl Registries {
         annotations: Value,
     ) -> Result<()> {
         let target = self.location(image, Intent::Push);
-        let subject = target.read_named(&self.transfers, image).await?;
-        let subject = target.load_below(&self.transfers, subject, None).await?;
+        let subject = target.read_named(image).await?;
+        let subject = target.load_below(subject, None).await?;
 
         // Put the referrer in an archive and copy it from there, as a mirror would. That serves
         // both the registries that list referrers themselves and those that need a tag.
@@ -60,23 +61,21 @@ impl Registries {
         Ok(())
     }
 
-    /// The content of each file of `media_type` that is attached to `image`.
+    /// The content of each file of `media_type` that is attached to `image`, whose digest is `subject`.
     pub(crate) async fn attachments(
         &self,
         image: &Reference,
+        subject: Digest,
         media_type: &str,
     ) -> Result<Vec<Vec<u8>>> {
-        let subject = image.digest().context("the image is not named by its digest")?;
-        let (source, transfers) = (&self.location(image, Intent::Pull), &self.transfers);
-        let route = &Route { source: image.clone(), destination: image.clone() };
-        let referrers = Referrers { transfers, route, source, target: source, force: false };
+        let source = self.location(image, Intent::Pull);
         let mut files = Vec::new();
         // Look into every referrer, since cosign lists its own under the wrong artifact type.
-        for entry in referrers.list(source, image, subject).await?.entries {
-            let referrer = source.read(transfers, entry.digest.parse()?).await?;
+        for entry in referrers::list(&source, image, subject).await?.entries {
+            let referrer = source.read(entry.digest.parse()?).await?;
             let Ok(Document::Manifest(manifest)) = Document::parse(&referrer) else { continue };
             for layer in manifest.layers.iter().filter(|layer| layer.media_type == media_type) {
-                files.push(source.read_small_blob(transfers, layer).await?);
+                files.push(source.read_small_blob(&self.transfers, layer).await?);
             }
         }
         Ok(files)

@@ -62,36 +62,34 @@ impl Location {
     }
 
     /// The digest that `name` stands for here, if any. Docker Hub does not count this as a pull.
-    pub(super) async fn resolve(
-        &self,
-        transfers: &Transfers,
-        name: &Reference,
-    ) -> Result<Option<Digest>> {
+    pub(super) async fn resolve(&self, name: &Reference) -> Result<Option<Digest>> {
         match self {
             Self::Registry(repository) => {
                 let version = name.version();
-                transfers.retry(|| repository.resolve(&version)).await
+                repository.transfers().retry(|| repository.resolve(&version)).await
             }
             Self::Archive(_, digests) => Ok(digests.get(&name.clone().with_default_tag()).copied()),
         }
     }
 
     /// Whether the manifest with `digest` is here, under any name or none.
-    pub(super) async fn has_manifest(&self, transfers: &Transfers, digest: Digest) -> Result<bool> {
+    pub(super) async fn has_manifest(&self, digest: Digest) -> Result<bool> {
         match self {
             Self::Registry(repository) => {
                 let version = digest.to_string();
-                Ok(transfers.retry(|| repository.resolve(&version)).await?.is_some())
+                Ok(repository.transfers().retry(|| repository.resolve(&version)).await?.is_some())
             }
             Self::Archive(layout, _) => Ok(layout.blob_path(digest).exists()),
         }
     }
 
     /// The bytes of the manifest or index with `digest`.
-    pub(super) async fn read(&self, transfers: &Transfers, digest: Digest) -> Result<Bytes> {
+    pub(super) async fn read(&self, digest: Digest) -> Result<Bytes> {
         let version = digest.to_string();
         match self {
-            Self::Registry(repository) => transfers.retry(|| repository.manifest(&version)).await,
+            Self::Registry(repository) => {
+                repository.transfers().retry(|| repository.manifest(&version)).await
+            }
             // Docker saves a whole index with only the platform that it has pulled.
             Self::Archive(layout, _) if !layout.blob_path(digest).exists() => {
                 fail!("the archive lacks the manifest {digest}";
@@ -102,43 +100,37 @@ impl Location {
     }
 
     /// The bytes of the manifest or index that `name` stands for.
-    pub(super) async fn read_named(
-        &self,
-        transfers: &Transfers,
-        name: &Reference,
-    ) -> Result<Bytes> {
+    pub(super) async fn read_named(&self, name: &Reference) -> Result<Bytes> {
         let layout = match self {
             Self::Registry(repository) => {
                 let version = name.version();
-                return transfers.retry(|| repository.manifest(&version)).await;
+                return repository.transfers().retry(|| repository.manifest(&version)).await;
             }
             Self::Archive(layout, _) => layout,
         };
         let pinned = name.digest().filter(|&pin| layout.blob_path(pin).exists());
-        let Some(digest) = self.resolve(transfers, name).await?.or(pinned) else {
+        let Some(digest) = self.resolve(name).await?.or(pinned) else {
             fail!("it is not in {}", layout.path().display(); "add it with `kbake mirror --to-archive`");
         };
-        self.read(transfers, digest).await
+        self.read(digest).await
     }
 
     /// Reads all the manifests of the image with `digest`.
-    pub(super) async fn load(&self, transfers: &Transfers, digest: Digest) -> Result<ManifestTree> {
-        self.load_below(transfers, self.read(transfers, digest).await?, None).await
+    pub(super) async fn load(&self, digest: Digest) -> Result<ManifestTree> {
+        self.load_below(self.read(digest).await?, None).await
     }
 
     /// Reads the manifests below `root`: all, or those that lead to Linux on `architecture`.
     pub(super) async fn load_below(
         &self,
-        transfers: &Transfers,
         root: Bytes,
         architecture: Option<&str>,
     ) -> Result<ManifestTree> {
-        self.load_level(transfers, root, architecture, 0, &Usage::default()).await
+        self.load_level(root, architecture, 0, &Usage::default()).await
     }
 
     async fn load_level(
         &self,
-        transfers: &Transfers,
         bytes: Bytes,
         architecture: Option<&str>,
         depth: usize,
@@ -161,8 +153,8 @@ impl Location {
                 "name the images in it one by one");
         }
         let children = entries.into_iter().map(async |entry| {
-            let bytes = self.read(transfers, entry.digest).await?;
-            Box::pin(self.load_level(transfers, bytes, architecture, depth + 1, usage)).await
+            let bytes = self.read(entry.digest).await?;
+            Box::pin(self.load_level(bytes, architecture, depth + 1, usage)).await
         });
         let children = try_join_all(children).await?;
         Ok(ManifestTree { children, ..tree })

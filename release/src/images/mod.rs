@@ -41,7 +41,7 @@ impl Registries {
 
     /// The digest that `name` has now, if it is there.
     pub async fn digest_of(&self, name: &Reference) -> Result<Option<Digest>> {
-        let found = self.location(name, Intent::Pull).resolve(&self.transfers, name).await;
+        let found = self.location(name, Intent::Pull).resolve(name).await;
         found.with_context(|| format!("cannot look up {name}"))
     }
 
@@ -51,7 +51,7 @@ impl Registries {
         let location = self.location(name, Intent::Pull);
         let read_all = async {
             let mut configurations = Vec::new();
-            for part in location.load(&self.transfers, digest).await?.with_descendants() {
+            for part in location.load(digest).await?.with_descendants() {
                 if let Document::Manifest(manifest) = &part.document {
                     configurations
                         .push(location.read_small_blob(&self.transfers, &manifest.config).await?);
@@ -74,8 +74,8 @@ impl Registries {
     ) -> Result<Descriptor> {
         let pull = async {
             let source = self.source(reference)?;
-            let root = source.read_named(&self.transfers, reference).await?;
-            let root = source.load_below(&self.transfers, root, Some(architecture)).await?;
+            let root = source.read_named(reference).await?;
+            let root = source.load_below(root, Some(architecture)).await?;
             let single = root.first_manifest();
             let image = if reference.digest().is_some() { &root } else { single };
 
@@ -110,7 +110,7 @@ impl Registries {
     ) -> Result<()> {
         self.ensure_repositories(references, false).await?;
         let source = Location::archive(layout)?;
-        let image = source.load(&self.transfers, image.digest).await?;
+        let image = source.load(image.digest).await?;
         let targets =
             Vec::from_iter(references.iter().map(|name| self.location(name, Intent::Push)));
         let copier = Copier::new(&self.transfers, "Pushing", targets.iter().map(|to| (&image, to)));

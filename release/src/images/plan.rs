@@ -50,7 +50,7 @@ impl Planner<'_> {
         let digest = if let Some(digest) = self.digest_without_pulling(found).await? {
             if self.options.referrers && found == Some(digest) {
                 // The copy has the same manifests, and reading them there costs no pull upstream.
-                let image = self.target.load(transfers, digest).await;
+                let image = self.target.load(digest).await;
                 deliveries =
                     self.missing_referrers(&image.context("cannot read the copy")?).await?;
             }
@@ -89,7 +89,7 @@ impl Planner<'_> {
     }
 
     async fn resolve_in_target(&self, name: &Reference) -> Result<Option<Digest>> {
-        let found = self.target.resolve(&self.registries.transfers, name).await;
+        let found = self.target.resolve(name).await;
         found.with_context(|| format!("cannot look into {}", name.registry()))
     }
 
@@ -108,18 +108,17 @@ impl Planner<'_> {
         if !self.source.is_registry() {
             return Ok(None);
         }
-        let digest = self.source.resolve(&self.registries.transfers, &self.route.source).await;
+        let digest = self.source.resolve(&self.route.source).await;
         Ok(digest.context(UNREADABLE)?.filter(|&digest| *dry_run || found == Some(digest)))
     }
 
     /// Reads the source's manifests, narrowed to the chosen platforms.
     async fn load_source(&self) -> Result<ManifestTree> {
-        let (transfers, destination) = (&self.registries.transfers, &self.route.destination);
-        let root =
-            self.source.read_named(transfers, &self.route.source).await.context(UNREADABLE)?;
+        let destination = &self.route.destination;
+        let root = self.source.read_named(&self.route.source).await.context(UNREADABLE)?;
         let original_digest = Digest::of(&root);
         let root = platforms::narrow(root, &self.options.platforms)?;
-        let image = self.source.load_below(transfers, root, None).await.context(UNREADABLE)?;
+        let image = self.source.load_below(root, None).await.context(UNREADABLE)?;
         if image.descriptor.digest == original_digest {
             return Ok(image);
         }
@@ -128,7 +127,7 @@ impl Planner<'_> {
                 "name it by its tag alone, or copy it in a run without {PLATFORM}");
         }
         if self.options.referrers && self.referrers().exist_for(original_digest).await? {
-            transfers.progress().warn(&format!(
+            self.registries.transfers.progress().warn(&format!(
                 "{PLATFORM} gives {destination} another digest, so no signature of the whole index holds for it"
             ));
         }
@@ -137,13 +136,8 @@ impl Planner<'_> {
 
     fn referrers(&self) -> Referrers<'_> {
         let Self { registries, route, source, target, .. } = self;
-        Referrers {
-            transfers: &registries.transfers,
-            route,
-            source,
-            target,
-            force: self.options.force,
-        }
+        let transfers = &registries.transfers;
+        Referrers { transfers, route, source, target, force: self.options.force }
     }
 
     async fn missing_referrers(&self, image: &ManifestTree) -> Result<Vec<Delivery>> {
@@ -181,15 +175,13 @@ impl Planner<'_> {
 
     /// Whether the target's image `old` is an earlier copy. The source then still knows its digest.
     async fn came_from_source(&self, old: Digest) -> Result<bool> {
-        let transfers = &self.registries.transfers;
-        if self.source.has_manifest(transfers, old).await.context(UNREADABLE)? {
+        if self.source.has_manifest(old).await.context(UNREADABLE)? {
             return Ok(true);
         }
         // A copy of only some platforms has an index of its own, which lists the source's images.
-        let bytes = self.target.read(transfers, old).await?;
+        let bytes = self.target.read(old).await?;
         let Ok(Document::Index(index)) = Document::parse(&bytes) else { return Ok(false) };
-        let lookups =
-            index.manifests.iter().map(|entry| self.source.has_manifest(transfers, entry.digest));
+        let lookups = index.manifests.iter().map(|entry| self.source.has_manifest(entry.digest));
         let known = try_join_all(lookups).await.context(UNREADABLE)?;
         Ok(!known.is_empty() && !known.contains(&false))
     }

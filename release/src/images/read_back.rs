@@ -45,13 +45,13 @@ impl Registries {
         digest: Digest,
         intact: &Intact,
     ) -> Result<Comparison> {
-        match location.resolve(&self.transfers, name).await? {
+        match location.resolve(name).await? {
             None => return Ok(Comparison::Absent),
             Some(found) if found != digest => return Ok(Comparison::Different),
             Some(_) => {}
         }
         let repository = format!("{}/{}", name.registry(), name.repository());
-        let image = location.load(&self.transfers, digest).await?;
+        let image = location.load(digest).await?;
         for blob in image.all_blobs() {
             let held = (repository.clone(), blob.digest);
             if !intact.borrow().contains(&held) {

@@ -91,11 +91,11 @@ impl Referrers<'_> {
 
     async fn listed_referrers(&self, subject: Digest) -> Result<Attached> {
         let mut attached = Attached::default();
-        let wanted = self.list(self.source, &self.route.source, subject).await?.entries;
+        let wanted = list(self.source, &self.route.source, subject).await?.entries;
         if wanted.is_empty() {
             return Ok(attached);
         }
-        let mut present = self.list(self.target, &self.route.destination, subject).await?;
+        let mut present = list(self.target, &self.route.destination, subject).await?;
         let mut missing = Vec::new();
         for entry in wanted {
             let digest = entry.digest.parse()?;
@@ -104,7 +104,7 @@ impl Referrers<'_> {
             if is_listed && self.target.is_registry() {
                 continue;
             }
-            let image = self.source.load(self.transfers, digest).await?;
+            let image = self.source.load(digest).await?;
             if !is_listed || !is_complete(self.transfers, self.target, &image).await? {
                 missing.push(image);
             }
@@ -132,62 +132,25 @@ impl Referrers<'_> {
         Ok(attached)
     }
 
-    /// Lists the referrers of `subject` in `location`, where the image is called `name`.
-    pub(super) async fn list(
-        &self,
-        location: &Location,
-        name: &Reference,
-        subject: Digest,
-    ) -> Result<Listing> {
-        #[derive(Deserialize)]
-        struct Page {
-            manifests: Option<Vec<ImageIndexEntry>>,
-        }
-
-        let from_api = match location {
-            Location::Registry(repository) => {
-                self.transfers.retry(|| repository.referrers(subject)).await?
-            }
-            Location::Archive(..) => None,
-        };
-        let is_automatic = from_api.is_some();
-        let mut pages = from_api.unwrap_or_default();
-        let tag = name.with_only_tag(&tag_for(subject));
-        if !is_automatic && let Some(digest) = location.resolve(self.transfers, &tag).await? {
-            pages.push(location.read(self.transfers, digest).await?);
-        }
-        let mut entries = Vec::new();
-        for page in pages {
-            let page: Page = serde_json::from_slice(&page).context("the list is malformed")?;
-            entries.extend(page.manifests.unwrap_or_default());
-        }
-        Ok(Listing { entries, is_automatic })
-    }
-
     async fn under_cosign_tag(&self, tag: String) -> Result<Attached> {
         let Self { transfers, route, source, target, force } = *self;
-        let Some(digest) = source.resolve(transfers, &route.source.with_only_tag(&tag)).await?
-        else {
+        let Some(digest) = source.resolve(&route.source.with_only_tag(&tag)).await? else {
             return Ok(Attached::default());
         };
         let mut attached = Attached { digests: vec![digest], deliveries: Vec::new() };
         let name = route.destination.with_only_tag(&tag);
-        let present = target.resolve(transfers, &name).await?;
+        let present = target.resolve(&name).await?;
         if present == Some(digest) && target.is_registry() {
             return Ok(attached);
         }
 
-        let mut image = source.load(transfers, digest).await?;
+        let mut image = source.load(digest).await?;
         match present {
             Some(old) if !tag.ends_with(".sbom") => {
-                image = merge_signatures(image, target.read(transfers, old).await?)?;
+                image = merge_signatures(image, target.read(old).await?)?;
             }
             // The tag holds a single SBOM, so there is no way to keep both.
-            Some(old)
-                if target.is_registry()
-                    && !force
-                    && !source.has_manifest(transfers, old).await? =>
-            {
+            Some(old) if target.is_registry() && !force && !source.has_manifest(old).await? => {
                 let note = format!(
                     "kept the SBOM {name}, which is not from the source; {FORCE} replaces it"
                 );
@@ -203,6 +166,37 @@ impl Referrers<'_> {
         }
         Ok(attached)
     }
+}
+
+/// Lists the referrers of `subject` in `location`, where the image is called `name`.
+pub(super) async fn list(
+    location: &Location,
+    name: &Reference,
+    subject: Digest,
+) -> Result<Listing> {
+    #[derive(Deserialize)]
+    struct Page {
+        manifests: Option<Vec<ImageIndexEntry>>,
+    }
+
+    let from_api = match location {
+        Location::Registry(repository) => {
+            repository.transfers().retry(|| repository.referrers(subject)).await?
+        }
+        Location::Archive(..) => None,
+    };
+    let is_automatic = from_api.is_some();
+    let mut pages = from_api.unwrap_or_default();
+    let tag = name.with_only_tag(&tag_for(subject));
+    if !is_automatic && let Some(digest) = location.resolve(&tag).await? {
+        pages.push(location.read(digest).await?);
+    }
+    let mut entries = Vec::new();
+    for page in pages {
+        let page: Page = serde_json::from_slice(&page).context("the list is malformed")?;
+        entries.extend(page.manifests.unwrap_or_default());
+    }
+    Ok(Listing { entries, is_automatic })
 }
 
 /// The tag that stands in for the referrers API, and that cosign's tags start with.

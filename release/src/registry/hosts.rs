@@ -16,7 +16,7 @@ use crate::auth::paths_with_logins;
 use crate::net::{Http, Stream};
 
 pub(super) struct Hosts {
-    transfers: Transfers,
+    pub(super) transfers: Transfers,
     http: Arc<Http>,
     plain_http: Vec<String>,
     paths_with_logins: OnceLock<Vec<String>>,

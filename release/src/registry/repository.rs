@@ -9,6 +9,7 @@ use kbake_common::error::Advise;
 use kbake_common::oci::{Descriptor, Document};
 use kbake_common::reference::Reference;
 use kbake_common::retry::Fault;
+use kbake_common::transfers::Transfers;
 use oci_distribution::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
     OCI_IMAGE_MEDIA_TYPE,
@@ -57,6 +58,11 @@ impl Repository {
         };
         let scope = format!("repository:{name}:{actions}");
         Self { hosts: hosts.clone(), host, name: name.to_owned(), scope }
+    }
+
+    /// The run's limits, under which the caller retries.
+    pub(crate) fn transfers(&self) -> &Transfers {
+        &self.hosts.transfers
     }
 
     pub(crate) fn registry(&self) -> &str {

@@ -17,11 +17,14 @@ impl Registries {
     /// Signs `image`, which must name its digest, unless `key` has signed it already.
     pub async fn sign(&self, image: &Reference, key: &SigningKey) -> Result<()> {
         let sign = async {
-            if self.is_signed(image, key.public_key()).await? {
+            let digest = image.digest();
+            let digest =
+                digest.context("only an image that is named by its digest has a signature")?;
+            if self.is_signed(image, digest, key.public_key()).await? {
                 return Ok(());
             }
             // The subject has no name, so that the signature also holds for a copy elsewhere.
-            let subject = Resource::new("", pinned_digest(image)?);
+            let subject = Resource::new("", digest);
             let statement = Statement::new(vec![subject], PREDICATE_TYPE, json!({}));
             let bundle = key.sign_statement(&statement).await?;
             let annotations = json!({
@@ -33,14 +36,9 @@ impl Registries {
         sign.await.with_context(|| format!("cannot sign {image}"))
     }
 
-    async fn is_signed(&self, image: &Reference, key: &PublicKey) -> Result<bool> {
-        let digest = pinned_digest(image)?;
-        let bundles = self.attachments(image, MEDIA_TYPE).await?;
+    async fn is_signed(&self, image: &Reference, digest: Digest, key: &PublicKey) -> Result<bool> {
+        let bundles = self.attachments(image, digest, MEDIA_TYPE).await?;
         let mut statements = bundles.iter().flat_map(|bundle| key.signed_statement(digest, bundle));
         Ok(statements.any(|statement| statement.predicate_type == PREDICATE_TYPE))
     }
-}
-
-fn pinned_digest(image: &Reference) -> Result<Digest> {
-    image.digest().context("only an image that is named by its digest has a signature")
 }
