@@ -52,18 +52,15 @@ impl Signer for Identity {
                 request.headers_mut().insert(AUTHORIZATION, format!("Bearer {token}").parse()?);
             }
             Self::Default(credentials, transfers) => {
-                let pending = tokio::time::timeout(
-                    transfers.timeout(),
-                    credentials.headers(Default::default()),
-                );
-                let headers =
-                    pending.await.map_err(|_| stalled(transfers.timeout()))?.map_err(|error| {
-                        let is_temporary = error.is_transient();
-                        let error = anyhow::Error::new(error)
-                            .context("cannot get an access token from Google")
-                            .hint(REMEDY);
-                        if is_temporary { Fault::temporary(error) } else { error.into() }
-                    })?;
+                let limit = transfers.timeout();
+                let pending = tokio::time::timeout(limit, credentials.headers(Default::default()));
+                let headers = pending.await.map_err(|_| stalled(limit))?.map_err(|error| {
+                    let is_temporary = error.is_transient();
+                    let error = anyhow::Error::new(error)
+                        .context("cannot get an access token from Google")
+                        .hint(REMEDY);
+                    if is_temporary { Fault::temporary(error) } else { error.into() }
+                })?;
                 // The other variant, `NotModified`, only comes to a caller who passes earlier headers.
                 if let CacheableResource::New { data, .. } = headers {
                     request.headers_mut().extend(data);

@@ -9,8 +9,6 @@ mod replies;
 pub(crate) mod rest;
 mod sockets;
 
-pub(crate) use kbake_common::http::is_loopback;
-
 pub(crate) use self::body::{Meter, Stream};
 pub(crate) use self::http::Http;
 #[cfg(feature = "aws")]

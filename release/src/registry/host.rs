@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow};
 use kbake_common::error::Advise;
-use kbake_common::http::redact;
+use kbake_common::http::{is_loopback, redact};
 use kbake_common::reference::DOCKER_HUB;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
@@ -16,7 +16,7 @@ use url::Url;
 use super::refusal::refusal;
 use super::tokens::Auth;
 use crate::auth::{Ecr, Login};
-use crate::net::{Http, Stream, header_of, is_loopback};
+use crate::net::{Http, Stream, header_of};
 use crate::setting_names::{PLAIN_HTTP, REGISTRY_CA};
 
 const MAX_REDIRECTS: usize = 10;
@@ -44,7 +44,7 @@ impl Host {
 
     /// ECR's own API, if this is an ECR registry and there are AWS credentials for it.
     pub(super) async fn ecr(&self) -> Option<Arc<Ecr>> {
-        self.auth.login().ecr().await?.ok()
+        self.auth.login.ecr().await?.ok()
     }
 
     /// The URL of `path` under `/v2/`.
@@ -104,7 +104,7 @@ impl Host {
         let mut grant = self.auth.grant(scope, None).await?;
         let mut renewed = false;
         loop {
-            let response = self.follow(&request, grant.header(), body.take()).await?;
+            let response = self.follow(&request, grant.header.as_ref(), body.take()).await?;
             if response.status() != StatusCode::UNAUTHORIZED || !self.owns(response.url()) {
                 return Ok(response);
             }
@@ -113,7 +113,7 @@ impl Host {
                 return Ok(response);
             }
             let fresh = self.auth.grant(scope, Some(&grant)).await?;
-            if fresh.header() == grant.header() {
+            if fresh.header == grant.header {
                 return Ok(response);
             }
             if streamed {
@@ -153,7 +153,7 @@ impl Host {
     /// Whether kbake has a login for this registry, and the registry accepts it for `scope`.
     pub(super) async fn accepts_login(&self, scope: &str) -> Result<bool, Fault> {
         let ping = self.send(scope, Request::new(Method::GET, self.url("").await?), None).await?;
-        Ok(ping.status().is_success() && self.auth.login().is_in_use().await)
+        Ok(ping.status().is_success() && self.auth.login.is_in_use().await)
     }
 
     /// Whether `url` is on this registry, and not on a host that it redirected to.
@@ -164,7 +164,7 @@ impl Host {
     /// Turns an error reply into a fault with a remedy.
     pub(super) async fn refusal(&self, response: Response) -> Fault {
         let advice = match self.owns(response.url()) {
-            true => self.auth.login().advice(),
+            true => self.auth.login.advice(),
             false => format!(
                 "{} redirected to {}; check that no proxy or firewall blocks it",
                 self.name,

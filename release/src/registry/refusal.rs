@@ -22,9 +22,8 @@ pub(super) async fn refusal(
     let (status, fault) = (response.status().as_u16(), status_fault(&response));
     // Only an OCI error is shown, since a CDN's error page can repeat a signed URL.
     let body = http.read(response, 1 << 20).await.unwrap_or_default();
-    let first = serde_json::from_slice(&body).ok().and_then(|mut envelope: OciEnvelope| {
-        (!envelope.errors.is_empty()).then(|| envelope.errors.swap_remove(0))
-    });
+    let envelope = serde_json::from_slice::<OciEnvelope>(&body).ok();
+    let first = envelope.and_then(|envelope| envelope.errors.into_iter().next());
 
     // ECR, Harbor and Artifact Registry each have a status and a code of their own for this.
     let is_immutable = String::from_utf8_lossy(&body).to_lowercase().contains("immutab");

@@ -164,8 +164,7 @@ impl Repository {
             }
             // For foreign layers, Docker's registry answers only "unknown error", and a retry cannot help.
             400 | 500 if has_foreign_layers(&bytes) => {
-                let (Fault::Permanent(error) | Fault::Temporary { error, .. }) =
-                    self.host.refusal(response).await;
+                let error = self.host.refusal(response).await.into_error();
                 let error = error.context("it has foreign layers, as older Windows images have");
                 let remedy = format!(
                     "leave it out with {PLATFORM} linux/amd64, or allow their URLs in the registry"
@@ -223,18 +222,17 @@ impl Repository {
             let query = [("mount", &*digest.to_string()), ("from", from)];
             request.url_mut().query_pairs_mut().extend_pairs(query);
             let scope = format!("{} repository:{from}:pull", self.scope);
-            match self.host.send(&scope, request, None).await {
+            let fault = match self.host.send(&scope, request, None).await {
                 Ok(response) => match response.status() {
                     StatusCode::CREATED => return Ok(None),
                     StatusCode::ACCEPTED => return Ok(Some(location(&response)?)),
-                    _ => match self.host.refusal(response).await {
-                        // A login that may push can lack the right to mount, so fall back to an upload.
-                        Fault::Permanent(_) => {}
-                        temporary => return Err(temporary),
-                    },
+                    _ => self.host.refusal(response).await,
                 },
-                Err(Fault::Permanent(_)) => {}
-                Err(temporary) => return Err(temporary),
+                Err(fault) => fault,
+            };
+            // A login that may push can lack the right to mount, so a refusal falls back to an upload.
+            if matches!(fault, Fault::Temporary { .. }) {
+                return Err(fault);
             }
         }
         Ok(Some(location(&self.expect(begin().await?, None).await?)?))

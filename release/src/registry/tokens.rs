@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, anyhow};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::error::Advise;
-use kbake_common::http::redact;
+use kbake_common::http::{is_loopback, redact};
 use kbake_common::retry::Fault;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use reqwest::{Method, Request, Response};
@@ -16,7 +16,7 @@ use url::{Url, form_urlencoded};
 
 use super::refusal::refusal;
 use crate::auth::{Login, Secret};
-use crate::net::{Http, is_loopback, renewal_time};
+use crate::net::{Http, renewal_time};
 use crate::setting_names::PLAIN_HTTP;
 
 /// The token specification's lifetime for a token that states none.
@@ -31,22 +31,16 @@ enum Challenge {
 /// The `Authorization` header for one scope, and when to renew it.
 #[derive(Default)]
 pub(super) struct Grant {
-    header: Option<HeaderValue>,
+    pub(super) header: Option<HeaderValue>,
     renew_at: Option<SystemTime>,
     secret: Option<Arc<Secret>>,
-}
-
-impl Grant {
-    pub(super) fn header(&self) -> Option<&HeaderValue> {
-        self.header.as_ref()
-    }
 }
 
 /// Locked while its grant is fetched, so that many requests ask for one token.
 type Slot = Arc<tokio::sync::Mutex<Option<Arc<Grant>>>>;
 
 pub(super) struct Auth {
-    login: Login,
+    pub(super) login: Login,
     http: Arc<Http>,
     plain_http: bool,
     challenge: Mutex<Option<Challenge>>,
@@ -59,10 +53,6 @@ impl Auth {
     pub(super) fn new(login: Login, http: &Arc<Http>, plain_http: bool) -> Self {
         let (challenge, grants, shown) = Default::default();
         Self { login, http: http.clone(), plain_http, challenge, grants, shown }
-    }
-
-    pub(super) fn login(&self) -> &Login {
-        &self.login
     }
 
     /// Every token that a server has seen, and could echo in an error.

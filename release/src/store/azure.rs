@@ -19,7 +19,7 @@ use url::Url;
 
 use super::Expect;
 use super::rest::{Listed, Object, Piece, Service, Write};
-use crate::auth::azure::StorageAccount;
+use crate::auth::azure::blob_service;
 use crate::net::rest::{Call, Refusal, Rest, Tolerate, below};
 
 const DIGEST: &str = "x-ms-meta-sha256";
@@ -64,7 +64,7 @@ pub(crate) fn blob_call(method: Method, url: Url) -> Call {
 #[async_trait]
 impl Service for Container {
     async fn connect(transfers: &Transfers, name: &str) -> Result<Self> {
-        let StorageAccount { rest, url } = StorageAccount::from_environment(transfers)?;
+        let (rest, url) = blob_service(transfers)?;
         let id_lengths = Mutex::default();
         Ok(Self { rest, name: name.to_owned(), url: below(&url, [name]), id_lengths })
     }

@@ -40,9 +40,9 @@ const LONGEST_REPLY: u64 = 16 << 20;
 
 /// The user's AWS settings and credentials, and a client that signs with them.
 pub(crate) struct Aws {
-    config: SdkConfig,
+    pub(crate) config: SdkConfig,
     keyring: Keyring,
-    http: Http,
+    pub(crate) http: Http,
 }
 
 /// A request and what its signature covers.
@@ -70,22 +70,10 @@ impl Payload<'_> {
 
 impl Aws {
     /// Reads the environment and the profile, and fails if they lead to no credentials.
-    pub(crate) async fn load(transfers: &Transfers) -> Result<Self> {
-        Self::load_from(transfers, CredentialChoice::default()).await
-    }
-
-    pub(crate) async fn load_from(transfers: &Transfers, source: CredentialChoice) -> Result<Self> {
+    pub(crate) async fn load(transfers: &Transfers, source: CredentialChoice) -> Result<Self> {
         let (config, keyring) = Keyring::load(source).await?;
         let bundle = ca_bundle(&config);
         Ok(Self { config, keyring, http: Http::new(transfers, bundle.as_slice())? })
-    }
-
-    pub(crate) fn config(&self) -> &SdkConfig {
-        &self.config
-    }
-
-    pub(crate) fn http(&self) -> &Http {
-        &self.http
     }
 
     /// The endpoint that the user chose for `service`, such as `S3`, or for every service.

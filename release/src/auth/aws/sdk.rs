@@ -43,7 +43,7 @@ impl Sdk {
         source: CredentialChoice,
         services: &[&str],
     ) -> Result<Self> {
-        let aws = Aws::load_from(transfers, source).await?;
+        let aws = Aws::load(transfers, source).await?;
         for service in services {
             aws.custom_endpoint(service)?;
         }

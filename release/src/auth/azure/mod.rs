@@ -5,4 +5,4 @@ mod shared_key;
 mod storage_account;
 
 pub(crate) use self::identity::client;
-pub(crate) use self::storage_account::StorageAccount;
+pub(crate) use self::storage_account::blob_service;

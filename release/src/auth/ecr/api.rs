@@ -25,11 +25,8 @@ pub(crate) struct Ecr {
 
 impl Ecr {
     pub(crate) async fn connect(address: Address, transfers: &Transfers) -> Result<Self> {
-        let aws = Aws::load_from(
-            transfers,
-            CredentialChoice { profile: None, region: Some(address.region.clone()) },
-        )
-        .await?;
+        let choice = CredentialChoice { profile: None, region: Some(address.region.clone()) };
+        let aws = Aws::load(transfers, choice).await?;
         let endpoint = match aws.custom_endpoint("ECR")? {
             Some(endpoint) => endpoint,
             None => {

@@ -18,14 +18,15 @@ pub(crate) struct Call {
     url: Url,
     headers: Vec<(&'static str, String)>,
     body: Option<Box<dyn Fn() -> Stream + Send + Sync>>,
-    pub(super) meter: Option<Meter>,
+    pub(super) meter: Meter,
     /// How far the meter advances when the request succeeds.
-    metered_bytes: u64,
+    pub(super) metered_bytes: u64,
 }
 
 impl Call {
     pub(crate) fn new(method: Method, url: Url) -> Self {
-        Self { method, url, headers: Vec::new(), body: None, meter: None, metered_bytes: 0 }
+        let meter = Meter::silent();
+        Self { method, url, headers: Vec::new(), body: None, meter, metered_bytes: 0 }
     }
 
     pub(crate) fn get(url: Url) -> Self {
@@ -79,11 +80,7 @@ impl Call {
 
     /// Shows the upload's progress on `meter`, and adds `bytes` to it once the request has succeeded.
     pub(crate) fn metered(self, meter: &Meter, bytes: u64) -> Self {
-        Self { meter: Some(meter.clone()), metered_bytes: bytes, ..self }
-    }
-
-    pub(super) fn report_progress(&self) {
-        self.meter.iter().for_each(|meter| meter.advance(self.metered_bytes));
+        Self { meter: meter.clone(), metered_bytes: bytes, ..self }
     }
 
     pub(super) fn request(&self) -> Result<(Request, Option<Stream>)> {

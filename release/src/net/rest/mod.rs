@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::call::{Call, below, endpoint};
 pub(crate) use self::refusal::{Refusal, Tolerate};
-use super::{Http, Meter};
+use super::Http;
 
 /// The limit on a reply's size, far above that of a page of any list.
 const LARGEST_REPLY: u64 = 64 << 20;
@@ -89,7 +89,7 @@ impl Rest {
             }
         };
         let reply = self.transfers.retry(attempt).await?;
-        call.report_progress();
+        call.meter.advance(call.metered_bytes);
         Ok(reply)
     }
 
@@ -108,7 +108,7 @@ impl Rest {
 
     /// Sends `call` once, and returns as soon as the reply's headers have arrived.
     pub(crate) async fn open(&self, call: &Call) -> Result<Response, Fault> {
-        let tally = call.meter.clone().unwrap_or_else(Meter::silent).tally();
+        let tally = call.meter.tally();
         let (mut request, body) = call.request()?;
         if let Some(signer) = &self.signer {
             signer.sign(&mut request).await?;

@@ -73,6 +73,6 @@ impl S3 {
         }
         let reply = self.bucket.send(operation).await?;
         let Some(object) = unless_absent(reply, "s3:GetObject")? else { return Ok(false) };
-        download.receive_reply(self.bucket.aws.http(), object).await.map(|()| true)
+        download.receive_reply(&self.bucket.aws.http, object).await.map(|()| true)
     }
 }

@@ -11,7 +11,7 @@ use reqwest::{Method, Request, Response, StatusCode};
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use crate::auth::aws::{self, Aws, Call, Payload, Refusal};
+use crate::auth::aws::{self, Aws, Call, CredentialChoice, Payload, Refusal};
 
 /// The characters that SigV4 percent-encodes. They include `+`, which S3 would read as a space.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -46,8 +46,8 @@ impl<'a> Operation<'a> {
 
 impl Bucket {
     pub(super) async fn new(transfers: &Transfers, name: &str) -> Result<Self> {
-        let aws = Aws::load(transfers).await?;
-        let region = aws.config().region().map_or("us-east-1", AsRef::as_ref).to_owned();
+        let aws = Aws::load(transfers, CredentialChoice::default()).await?;
+        let region = aws.config.region().map_or("us-east-1", AsRef::as_ref).to_owned();
         let region = checked_region(region).hint("check AWS_REGION and the profile").invalid()?;
         Ok(Self { endpoint: aws.custom_endpoint("S3")?, aws, name: name.to_owned(), region })
     }
@@ -70,8 +70,7 @@ impl Bucket {
         let root = match &self.endpoint {
             Some(endpoint) => format!("{}/{}", redact(endpoint).trim_end_matches('/'), self.name),
             None => {
-                let (fips, dual) =
-                    (self.aws.config().use_fips(), self.aws.config().use_dual_stack());
+                let (fips, dual) = (self.aws.config.use_fips(), self.aws.config.use_dual_stack());
                 amazon_root(&self.name, &self.region, fips == Some(true), dual == Some(true))
             }
         };

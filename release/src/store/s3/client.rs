@@ -39,7 +39,7 @@ pub(super) struct S3 {
 impl S3 {
     pub(super) async fn connect(transfers: &Transfers, bucket: &str, prefix: &str) -> Result<Self> {
         let bucket = Bucket::new(transfers, bucket).await?;
-        let setting = bucket.aws.config().request_checksum_calculation();
+        let setting = bucket.aws.config.request_checksum_calculation();
         Ok(Self {
             transfers: transfers.clone(),
             bucket,
@@ -103,7 +103,7 @@ impl S3 {
                 let Some(object) = self.fetch(Method::GET, key).await? else {
                     return Ok(Comparison::Absent);
                 };
-                object::digest(self.bucket.aws.http().stream(object, content.size)).await?
+                object::digest(self.bucket.aws.http.stream(object, content.size)).await?
             }
         };
         Ok(if digest == content.digest { Comparison::Same } else { Comparison::Different })

@@ -63,7 +63,7 @@ impl Store for S3 {
             let Some(object) = self.fetch(Method::GET, &key).await? else { return Ok(None) };
             let revision = header_of(&object, ETAG).context("the store gave no ETag")?.to_owned();
             let recorded = header_of(&object, headers::DIGEST).map(Digest::from_hex);
-            let bytes = self.bucket.aws.http().read(object, LARGEST_SMALL_FILE).await?;
+            let bytes = self.bucket.aws.http.read(object, LARGEST_SMALL_FILE).await?;
             match recorded {
                 Some(Ok(digest)) if digest != Digest::of(&bytes) => Err(damaged(digest)),
                 _ => Ok(Some(SmallFile { bytes, revision })),
