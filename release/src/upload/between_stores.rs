@@ -175,10 +175,7 @@ impl OpenStore {
         source: Option<&Self>,
         mode: u32,
     ) -> Result<()> {
-        if key.ends_with(checksum::SUFFIX) {
-            return Ok(());
-        }
-        let checksum_key = format!("{key}{}", checksum::SUFFIX);
+        let Some(checksum_key) = checksum::key_for(key) else { return Ok(()) };
         let is_right = |bytes: &Vec<u8>| checksum::parse(bytes, key) == Some(digest);
         let found = match self.read(&checksum_key).await? {
             Some(bytes) if is_right(&bytes) => return Ok(()),

@@ -4,6 +4,11 @@ use kbake_common::digest::Digest;
 
 pub(super) const SUFFIX: &str = ".sha256";
 
+/// The key of the checksum file for `key`. A checksum file has none of its own.
+pub(super) fn key_for(key: &str) -> Option<String> {
+    (!key.ends_with(SUFFIX)).then(|| format!("{key}{SUFFIX}"))
+}
+
 /// The bare digest with no line end, as on dl.k8s.io, whose users paste it into a longer line.
 pub(super) fn render(digest: Digest) -> String {
     digest.hex()

@@ -113,7 +113,7 @@ impl<'a> Sender<'a> {
         let (checksum, _) = self.look_at_checksum(source, content).await?;
         let clash = match (file, checksum) {
             (Comparison::Different, _) => Some(source.key.clone()),
-            (_, Comparison::Different) => source.checksum_key(),
+            (_, Comparison::Different) => checksum::key_for(&source.key),
             _ => None,
         };
         if let (Some(key), false) = (&clash, force) {
@@ -134,16 +134,11 @@ impl<'a> Sender<'a> {
         }
 
         // The file first, so that a checksum vouches only for one that has arrived.
-        match file {
-            Comparison::Same => {}
-            Comparison::Absent => {
-                self.write(&source.key, content, Expect::Nothing, &self.meter).await?
-            }
-            Comparison::Different => {
-                self.write(&source.key, content, Expect::Any, &self.meter).await?
-            }
+        if file != Comparison::Same {
+            let expect = if file == Comparison::Absent { Expect::Nothing } else { Expect::Any };
+            self.write(&source.key, content, expect, &self.meter).await?;
         }
-        match source.checksum_key() {
+        match checksum::key_for(&source.key) {
             Some(key) if clash.is_some() => self.replace_checksum(&key, source, content).await?,
             Some(key) if checksum == Comparison::Absent => {
                 let text = checksum_text(source, content);
@@ -160,7 +155,9 @@ impl<'a> Sender<'a> {
         source: &LocalFile,
         content: &Content,
     ) -> Result<(Comparison, Expect)> {
-        let Some(key) = source.checksum_key() else { return Ok((Comparison::Same, Expect::Any)) };
+        let Some(key) = checksum::key_for(&source.key) else {
+            return Ok((Comparison::Same, Expect::Any));
+        };
         let Some(stored) = self.store.read(&key).await? else {
             return Ok((Comparison::Absent, Expect::Nothing));
         };

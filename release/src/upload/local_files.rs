@@ -44,13 +44,8 @@ pub(super) struct LocalFile {
 }
 
 impl LocalFile {
-    /// The key of its checksum file. A checksum file gets none of its own.
-    pub(super) fn checksum_key(&self) -> Option<String> {
-        (!self.key.ends_with(checksum::SUFFIX)).then(|| format!("{}{}", self.key, checksum::SUFFIX))
-    }
-
     pub(super) fn keys(&self) -> impl Iterator<Item = String> {
-        [self.key.clone()].into_iter().chain(self.checksum_key())
+        [self.key.clone()].into_iter().chain(checksum::key_for(&self.key))
     }
 }
 
@@ -95,7 +90,7 @@ pub(super) fn gather(
     let mut sources = Vec::new();
     // Pair each file with its `.sha256` file, which sorts after it and so is still in the map.
     while let Some((_, mut source)) = files.pop_first() {
-        if let Some(given) = source.checksum_key().and_then(|key| files.remove(&key)) {
+        if let Some(given) = checksum::key_for(&source.key).and_then(|key| files.remove(&key)) {
             source.checksum = Some(read_checksum(&given, &source.key)?);
         }
         sources.push(source);

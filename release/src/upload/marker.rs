@@ -57,10 +57,7 @@ impl Marker {
         dry_run: bool,
     ) -> Result<Status> {
         let advance = async {
-            let (content, meter) = (
-                Content { mutable: true, ..Content::of_bytes(self.text.clone()) },
-                Meter::silent(),
-            );
+            let content = Content { mutable: true, ..Content::of_bytes(self.text.clone()) };
             let mut status = Status::Present;
             for _ in 0..MAX_ATTEMPTS {
                 let expect = match store.read(&self.key).await? {
@@ -80,7 +77,7 @@ impl Marker {
                     return Ok(status);
                 }
                 // The next round reads the marker again, and so sees whether this write took effect.
-                store.write(&self.key, &content, expect, &meter).await?;
+                store.write(&self.key, &content, expect, &Meter::silent()).await?;
             }
             fail!("it keeps changing"; "is another job writing to it?")
         };

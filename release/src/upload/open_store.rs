@@ -49,13 +49,10 @@ impl OpenStore {
             // A store may cache that the surveyed keys are absent, so this is one that is never read.
             let keys = [".kbake".to_owned()];
             store.survey(&keys, dry_run).await?;
-            anyhow::Ok(Self {
-                transfers: transfers.clone(),
-                destination: destination.clone(),
-                store,
-            })
+            anyhow::Ok(store)
         };
-        open.await.with_context(|| format!("cannot use {destination}"))
+        let store = open.await.with_context(|| format!("cannot use {destination}"))?;
+        Ok(Self { transfers: transfers.clone(), destination: destination.clone(), store })
     }
 
     /// The destination that was opened.
@@ -74,11 +71,7 @@ impl OpenStore {
     /// The first of `items` that is missing or has other content.
     pub async fn first_lacking<'a>(&self, items: &'a [Item]) -> Result<Option<&'a Item>> {
         let looks = stream::iter(items).map(async |item| {
-            // A comparison needs only the size and the digest.
-            let content = Content { size: item.size, digest: item.digest, ..Content::of_bytes("") };
-            let found = self.store.compare(&item.key, &content).await;
-            let failed = || format!("cannot look at {}", self.destination.locate(&item.key));
-            anyhow::Ok((found.with_context(failed)? != Comparison::Same).then_some(item))
+            anyhow::Ok((self.compare(item).await? != Comparison::Same).then_some(item))
         });
         let lacking: Vec<_> = looks.buffered(self.transfers.jobs()).try_collect().await?;
         Ok(lacking.into_iter().flatten().next())

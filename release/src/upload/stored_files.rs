@@ -48,6 +48,7 @@ impl OpenStore {
 
     /// Compares `item` with what is stored. A bucket is asked only for the digest that it has noted.
     pub async fn compare(&self, item: &Item) -> Result<Comparison> {
+        // A comparison needs only the size and the digest.
         let content = Content { size: item.size, digest: item.digest, ..Content::of_bytes("") };
         let found = self.store.compare(&item.key, &content).await;
         found.with_context(|| format!("cannot look at {}", self.destination.locate(&item.key)))
@@ -62,10 +63,8 @@ impl OpenStore {
 
     /// Compares the checksum file beside `item` with its digest. A checksum file has none of its own.
     pub async fn compare_checksum(&self, item: &Item) -> Result<Comparison> {
-        if item.key.ends_with(checksum::SUFFIX) {
-            return Ok(Comparison::Same);
-        }
-        Ok(match self.read(&format!("{}{}", item.key, checksum::SUFFIX)).await? {
+        let Some(key) = checksum::key_for(&item.key) else { return Ok(Comparison::Same) };
+        Ok(match self.read(&key).await? {
             None => Comparison::Absent,
             Some(bytes) if checksum::parse(&bytes, &item.key) == Some(item.digest) => {
                 Comparison::Same
