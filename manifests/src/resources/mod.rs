@@ -10,8 +10,6 @@ mod policy;
 mod quantity;
 mod writer;
 
-use std::collections::HashSet;
-
 use anyhow::Result;
 
 use self::amounts::{Amounts, Resources};
@@ -24,7 +22,7 @@ pub use self::quantity::Quantity;
 use crate::pieces::{self, Piece};
 use crate::problem::{Problem, TextResult};
 use crate::setting_names::RESOURCES;
-use crate::yaml::{self, IntendedChange, Node};
+use crate::yaml::{self, Node};
 
 /// The new text of each piece in which a container changes.
 pub(crate) fn set(pieces: &[Piece<'_>], policy: &ResourcePolicy) -> Result<Vec<Option<String>>> {
@@ -47,12 +45,12 @@ fn rewrite(
     containers: &[Container<'_, '_>],
     policy: &ResourcePolicy,
 ) -> TextResult<Option<String>> {
-    let mut edit = Edit::default();
+    let mut patch = Patch::default();
     let wanted = containers
         .iter()
-        .map(|container| edit.plan(container, policy))
+        .map(|container| plan(container, policy, &mut patch))
         .collect::<TextResult<Vec<_>>>()?;
-    let splices = roots.first().map(|root| edit.patch.splices(text, root)).unwrap_or_default();
+    let splices = roots.first().map(|root| patch.splices(text, root)).unwrap_or_default();
     let Some(first) = splices.first().map(|(range, _)| range.start) else { return Ok(None) };
 
     let edited = yaml::splice(text, splices).map_err(|at| refusal(text, roots, at))?;
@@ -68,7 +66,7 @@ fn rewrite(
             return Err(refusal(text, roots, node.span.start));
         }
     }
-    yaml::confirm(roots, &after, &edit).map_err(|at| refusal(text, roots, at))?;
+    yaml::confirm(roots, &after, &patch).map_err(|at| refusal(text, roots, at))?;
     drop(results);
     drop(after);
     Ok(Some(edited))
@@ -90,92 +88,60 @@ fn refusal(text: &str, roots: &[Node<'_>], at: usize) -> Problem {
     Problem { also: Some(alias.span.start), ..Problem::new(anchor, message, hint) }
 }
 
-#[derive(Default)]
-struct Edit<'n, 'a> {
-    patch: Patch<'n, 'a>,
-    /// The offsets of the containers. Their `resources` are compared with the wanted amounts, and
-    /// not with the old tree.
-    containers: HashSet<usize>,
-}
+/// Adds the changes to one container to `patch`, and returns the resources that it should end up with.
+fn plan<'n, 'a>(
+    container: &Container<'n, 'a>,
+    policy: &ResourcePolicy,
+    patch: &mut Patch<'n, 'a>,
+) -> TextResult<Resources> {
+    let node = container.node;
+    let current = Resources::read(node.get("resources"))?;
+    let wanted = policy
+        .apply(&current, policy.overrides.iter().flat_map(|overrides| overrides.of(container)));
+    patch.containers.insert(node.resolved().span.start);
+    if wanted == current {
+        return Ok(wanted);
+    }
+    if let Some((resource, request, limit)) = wanted.excess().filter(|_| current.excess().is_none())
+    {
+        let message = format!(
+            "container {} would request {request} of {resource}, above its limit of {limit}",
+            container.name()
+        );
+        return Err(Problem::new(
+            node.span.start,
+            message,
+            format!("give both the request and the limit in {RESOURCES}"),
+        ));
+    }
 
-impl<'n, 'a> Edit<'n, 'a> {
-    /// Plans the changes to one container, and returns the resources that it should end up with.
-    fn plan(
-        &mut self,
-        container: &Container<'n, 'a>,
-        policy: &ResourcePolicy,
-    ) -> TextResult<Resources> {
-        let node = container.node;
-        let current = Resources::read(node.get("resources"))?;
-        let wanted = policy
-            .apply(&current, policy.overrides.iter().flat_map(|overrides| overrides.of(container)));
-        self.containers.insert(node.resolved().span.start);
-        if wanted == current {
-            return Ok(wanted);
-        }
-        if let Some((resource, request, limit)) =
-            wanted.excess().filter(|_| current.excess().is_none())
-        {
-            let message = format!(
-                "container {} would request {request} of {resource}, above its limit of {limit}",
-                container.name()
-            );
-            return Err(Problem::new(
-                node.span.start,
-                message,
-                format!("give both the request and the limit in {RESOURCES}"),
-            ));
-        }
-
-        let Some(resources) =
-            node.get("resources").filter(|resources| !resources.entries().is_empty())
-        else {
-            let sections = wanted.sections().into_iter().filter(|(_, amounts)| !amounts.is_empty());
-            let new = NewValue::Mapping(
-                sections.map(|(key, amounts)| (key.to_owned(), section(amounts))).collect(),
-            );
-            self.change(node, node, "resources", Some(new));
-            return Ok(wanted);
-        };
-        for ((key, current), (_, wanted)) in current.sections().into_iter().zip(wanted.sections()) {
-            match resources.get(key).filter(|section| !section.entries().is_empty()) {
-                _ if current == wanted => {}
-                None => self.change(node, resources, key, Some(section(wanted))),
-                Some(_) if wanted.is_empty() => self.change(node, resources, key, None),
-                Some(section) => {
-                    for name in current.keys().filter(|name| !wanted.contains_key(*name)) {
-                        self.change(node, section, name, None);
-                    }
-                    for (name, amount) in
-                        wanted.iter().filter(|(name, amount)| current.get(*name) != Some(amount))
-                    {
-                        self.change(node, section, name, Some(NewValue::Amount(amount.clone())));
-                    }
+    let Some(resources) = node.get("resources").filter(|resources| !resources.entries().is_empty())
+    else {
+        let sections = wanted.sections().into_iter().filter(|(_, amounts)| !amounts.is_empty());
+        let new = NewValue::Mapping(
+            sections.map(|(key, amounts)| (key.to_owned(), section(amounts))).collect(),
+        );
+        patch.change(node, node, "resources", Some(new));
+        return Ok(wanted);
+    };
+    for ((key, current), (_, wanted)) in current.sections().into_iter().zip(wanted.sections()) {
+        match resources.get(key).filter(|section| !section.entries().is_empty()) {
+            _ if current == wanted => {}
+            None => patch.change(node, resources, key, Some(section(wanted))),
+            Some(_) if wanted.is_empty() => patch.change(node, resources, key, None),
+            Some(section) => {
+                for name in current.keys().filter(|name| !wanted.contains_key(*name)) {
+                    patch.change(node, section, name, None);
+                }
+                for (name, amount) in
+                    wanted.iter().filter(|(name, amount)| current.get(*name) != Some(amount))
+                {
+                    patch.change(node, section, name, Some(NewValue::Amount(amount.clone())));
                 }
             }
         }
-        Ok(wanted)
     }
-
-    /// Changes `key` where it is written, which a merge key can put in another mapping.
-    fn change(
-        &mut self,
-        container: &'n Node<'a>,
-        mapping: &'n Node<'a>,
-        key: &str,
-        new: Option<NewValue>,
-    ) {
-        let owner = mapping.find(key).map_or(mapping, |(owner, _)| owner);
-        self.patch.change(container, owner, key, new);
-    }
-}
-
-impl IntendedChange for Edit<'_, '_> {
-    fn skips(&self, mapping: &Node<'_>, key: &str, aliased: bool) -> bool {
-        // An edited mapping is still compared where something other than a container aliases it.
-        key == "resources" && self.containers.contains(&mapping.span.start)
-            || !aliased && self.patch.touches(mapping, key)
-    }
+    Ok(wanted)
 }
 
 fn section(amounts: &Amounts) -> NewValue {

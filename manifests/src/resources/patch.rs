@@ -1,21 +1,25 @@
 //! Collects the entries to add to mappings, to replace in them and to remove from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use indexmap::IndexMap;
 
 use super::changes::{Changes, NewValue};
 use super::indent::{step_around, step_in};
 use super::writer::Writer;
-use crate::yaml::{Node, Splice, line_end};
+use crate::yaml::{IntendedChange, Node, Splice, line_end};
 
 /// Changes to the mappings of one text. A mapping that several containers share is changed once.
 #[derive(Default)]
 pub(super) struct Patch<'n, 'a> {
     mappings: BTreeMap<usize, Changes<'n, 'a>>,
+    /// The offsets of the containers. Their `resources` are compared with the wanted amounts, and
+    /// not with the old tree.
+    pub(super) containers: HashSet<usize>,
 }
 
 impl<'n, 'a> Patch<'n, 'a> {
+    /// Changes `key` where it is written, which a merge key can put in another mapping.
     pub(super) fn change(
         &mut self,
         container: &'n Node<'a>,
@@ -23,7 +27,7 @@ impl<'n, 'a> Patch<'n, 'a> {
         key: &str,
         new: Option<NewValue>,
     ) {
-        let mapping = mapping.resolved();
+        let mapping = mapping.find(key).map_or(mapping, |(owner, _)| owner).resolved();
         let fresh = || Changes { mapping, container, entries: IndexMap::new() };
         self.mappings
             .entry(mapping.span.start)
@@ -31,12 +35,6 @@ impl<'n, 'a> Patch<'n, 'a> {
             .entries
             .entry(key.into())
             .or_insert(new);
-    }
-
-    pub(super) fn touches(&self, mapping: &Node<'_>, key: &str) -> bool {
-        self.mappings
-            .get(&mapping.span.start)
-            .is_some_and(|changes| changes.entries.contains_key(key))
     }
 
     pub(super) fn splices(&self, text: &str, root: &Node<'_>) -> Vec<Splice> {
@@ -60,5 +58,14 @@ impl<'n, 'a> Patch<'n, 'a> {
             }
         }
         splices
+    }
+}
+
+impl IntendedChange for Patch<'_, '_> {
+    fn skips(&self, mapping: &Node<'_>, key: &str, aliased: bool) -> bool {
+        let changes_key = |changes: &Changes<'_, '_>| changes.entries.contains_key(key);
+        // An edited mapping is still compared where something other than a container aliases it.
+        key == "resources" && self.containers.contains(&mapping.span.start)
+            || !aliased && self.mappings.get(&mapping.span.start).is_some_and(changes_key)
     }
 }
