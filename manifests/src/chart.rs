@@ -134,7 +134,7 @@ impl Rendering {
         for document in &mut self.documents {
             let text = &document.text;
             let roots = yaml::parse(text).unwrap_or_default();
-            let items = roots.iter().filter_map(|root| root.get("items")).flat_map(Node::items);
+            let items = roots.iter().flat_map(|root| root.get_items("items"));
             let splices =
                 roots.iter().chain(items).filter_map(|object| namespace_for(text, object, &value));
             let splices = splices.collect();

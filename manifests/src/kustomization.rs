@@ -86,9 +86,8 @@ impl Kustomization {
             return Ok(file.clone());
         };
 
-        let entries = root.get("images").map(Node::items).unwrap_or_default();
         let mut splices = Vec::new();
-        for entry in entries {
+        for entry in root.get_items("images") {
             let new_name = entry.get_text("name").and_then(|name| renames.remove(name));
             if let Some(new_name) = new_name.filter(|_| entry.get("newName").is_none()) {
                 splices.extend(yaml::insert_entry(text, entry, "newName", new_name));

@@ -11,7 +11,7 @@ use kbake_common::reference::{is_repository, is_tag};
 use super::candidate::{Artifact, Candidate, Evidence, ObjectName, Part};
 use super::findings::{Reason, Severity};
 use super::mapping::{Decision, Mapping};
-use super::name::RawReference;
+use super::name::{RawReference, spell_version};
 use super::split::{divide, host_of_prefix};
 use crate::yaml::Node;
 
@@ -23,13 +23,7 @@ type Found<'n, 'a> = (&'n Node<'a>, Candidate);
 /// The artifacts, and the halves of charts' names, in one Kubernetes object.
 pub(super) fn find<'n, 'a>(object: &'n Node<'a>) -> Vec<Found<'n, 'a>> {
     let Some(spec) = object.get("spec") else {
-        return object
-            .get("items")
-            .map(Node::items)
-            .unwrap_or_default()
-            .iter()
-            .flat_map(find)
-            .collect();
+        return object.get_items("items").iter().flat_map(find).collect();
     };
     let group = object.get_text("apiVersion").and_then(|api| api.split('/').next());
     let metadata = |key| object.get("metadata")?.get_text(key).map(str::to_owned);
@@ -45,14 +39,8 @@ pub(super) fn find<'n, 'a>(object: &'n Node<'a>) -> Vec<Found<'n, 'a>> {
         ("argoproj.io", "Application" | "ApplicationSet") => {
             let spec =
                 spec.get("template").and_then(|template| template.get("spec")).unwrap_or(spec);
-            let more = spec.get("sources").map(Node::items).unwrap_or_default();
-            return spec
-                .get("source")
-                .into_iter()
-                .chain(more)
-                .filter_map(argo_source)
-                .flatten()
-                .collect();
+            let sources = spec.get("source").into_iter().chain(spec.get_items("sources"));
+            return sources.filter_map(argo_source).flatten().collect();
         }
         _ => None,
     };
@@ -89,16 +77,13 @@ fn oci_url<'n, 'a>(spec: &'n Node<'a>) -> Option<&'n Node<'a>> {
 /// Flux takes the `digest`, else the `semver` range, else the `tag`, else `latest`.
 fn flux_artifact<'n, 'a>(spec: &'n Node<'a>) -> Option<Found<'n, 'a>> {
     let field = |key| spec.get("ref")?.get_text(key);
-    let tag = field("tag").filter(|tag| is_tag(tag)).map(|tag| format!(":{tag}"));
+    let tag = field("tag");
     let version = match (field("digest"), field("semver")) {
-        (Some(digest), _) => digest
-            .parse::<Digest>()
-            .ok()
-            .map(|digest| format!("{}@{digest}", tag.unwrap_or_default())),
+        (Some(digest), _) => digest.parse().ok().map(|digest| spell_version(tag, Some(digest))),
         (None, Some(range)) => tag_of_version(range),
         // A patch has no `interval`, and leaves the `ref` to the object that it patches.
-        _ if field("tag").is_none() && spec.get("interval").is_some() => Some(":latest".into()),
-        _ => tag,
+        _ if tag.is_none() && spec.get("interval").is_some() => Some(":latest".into()),
+        _ => Some(spell_version(tag, None)),
     };
     address(oci_url(spec)?, &version.unwrap_or_default(), Artifact::Whole)
 }
@@ -185,9 +170,7 @@ pub(super) fn link(documents: &mut [Vec<Candidate>], mapping: &Mapping) {
         Some(Artifact::Repository(repository)) => {
             let url = &candidate.text;
             vec![match uses.get(&(repository.name.clone(), url.clone())) {
-                Some(used) => {
-                    used.half(&candidate, url, &used.any_chart, |tail| Part::Head { tail })
-                }
+                Some(used) => used.half(&candidate, url, &used.any_chart, Part::Head),
                 None => {
                     let evidence = Evidence::Stays(Severity::Warning, Reason::UnusedRepository);
                     Candidate { evidence, ..candidate }
@@ -197,7 +180,7 @@ pub(super) fn link(documents: &mut [Vec<Candidate>], mapping: &Mapping) {
         Some(Artifact::Chart { repository, .. }) => {
             let in_repository = |url: &String| {
                 let used = &uses[&(repository.name.clone(), url.clone())];
-                used.half(&candidate, url, &candidate.text, |tail| Part::Tail { tail })
+                used.half(&candidate, url, &candidate.text, Part::Tail)
             };
             urls_of(repository).into_iter().map(in_repository).collect()
         }

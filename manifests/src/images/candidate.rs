@@ -72,14 +72,10 @@ pub(super) struct ObjectName {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Part {
     Whole,
-    /// The registry, and any path that comes before `tail`.
-    Head {
-        tail: String,
-    },
-    /// The rest of the path.
-    Tail {
-        tail: String,
-    },
+    /// The registry, and any path that comes before the tail, whose text it holds.
+    Head(String),
+    /// The rest of the path, whose text it holds.
+    Tail(String),
 }
 
 /// What the text around a candidate says about it. The strongest evidence sorts first.

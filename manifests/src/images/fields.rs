@@ -1,12 +1,12 @@
 //! Judges the value of an `image` field by the mapping that holds it.
 
 use kbake_common::digest::Digest;
-use kbake_common::reference::{canonical_registry, is_tag};
+use kbake_common::reference::canonical_registry;
 
 use super::candidate::Evidence;
 use super::findings::{Reason, Severity};
 use super::label::mentions;
-use super::name::{RawReference, is_public, is_registry_host};
+use super::name::{RawReference, is_public, is_registry_host, spell_version};
 use crate::yaml::Node;
 
 /// Keys beside which `image` is a container image, and not a machine image or a picture.
@@ -52,9 +52,9 @@ impl<'n> ImageField<'n> {
     pub(super) fn reference(&self) -> String {
         let (tag, digest) = version_fields(self.mapping, self.key == "baseImage");
         let has_own_version = !RawReference::new(self.value).version.is_empty();
-        let tag = if has_own_version { "" } else { &tag };
-        let digest = if self.value.contains('@') { "" } else { &digest };
-        [self.value, tag, digest].concat()
+        let tag = (!has_own_version).then_some(tag);
+        let digest = digest.filter(|_| !self.value.contains('@'));
+        [self.value, &spell_version(tag, digest)].concat()
     }
 
     /// Whether the runtime gets the value as it is, and so pulls `latest` if it has no tag.
@@ -167,10 +167,13 @@ impl<'n> ImageField<'n> {
     }
 }
 
-/// The `:TAG` and the `@DIGEST` that the fields of `mapping` give its image. Either can be empty.
+/// The tag, not yet checked, and the digest that the fields of `mapping` give its image.
 ///
 /// `version` counts only if `version_is_tag`, since elsewhere it can be that of a chart.
-pub(super) fn version_fields(mapping: &Node<'_>, version_is_tag: bool) -> (String, String) {
+pub(super) fn version_fields<'n>(
+    mapping: &'n Node<'_>,
+    version_is_tag: bool,
+) -> (&'n str, Option<Digest>) {
     let text = |key| mapping.get(key).filter(|node| !node.is_null()).and_then(Node::text);
     let version = text("version").filter(|_| version_is_tag);
     // The field holds a tag, a digest, or both as `TAG@DIGEST`.
@@ -182,10 +185,7 @@ pub(super) fn version_fields(mapping: &Node<'_>, version_is_tag: bool) -> (Strin
         .into_iter()
         .flatten()
         .find_map(|text| text.parse().ok());
-    let digest = digest.or_else(|| Digest::from_hex(text("sha")?).ok());
-
-    let tag = if is_tag(tag) { format!(":{tag}") } else { String::new() };
-    (tag, digest.map(|digest| format!("@{digest}")).unwrap_or_default())
+    (tag, digest.or_else(|| Digest::from_hex(text("sha")?).ok()))
 }
 
 /// Whether `text` has only letters, digits and the characters of `punctuation`.

@@ -37,6 +37,11 @@ pub struct FoundImage {
 }
 
 impl FoundImage {
+    /// The reference as the edited manifests write it.
+    pub fn after_edit(&self) -> &str {
+        self.destination.as_deref().unwrap_or(&self.source)
+    }
+
     /// The source and the destination, parsed. `None` if either is not a valid reference.
     pub fn references(&self) -> Option<(Reference, Option<Reference>)> {
         let destination = self.destination.as_deref().map(str::parse).transpose();

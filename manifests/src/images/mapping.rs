@@ -119,7 +119,8 @@ impl Mapping {
 
     /// Whether any image could move.
     pub fn moves_any(&self) -> bool {
-        self.destinations().next().is_some()
+        let is_mapped = self.prefixes.iter().any(|(_, rule)| *rule == Decision::AlreadyMoved);
+        is_mapped || self.registries().next().is_some()
     }
 
     /// Where one image goes, or `None` if it stays.
@@ -142,16 +143,12 @@ impl Mapping {
     /// The registries that the rules name.
     pub(super) fn hosts(&self) -> impl Iterator<Item = &str> {
         let prefixes = self.prefixes.iter().map(|(prefix, _)| prefix.as_str());
-        prefixes.chain(self.destinations()).filter_map(|prefix| prefix.split('/').next())
+        prefixes.chain(self.registries()).filter_map(|prefix| prefix.split('/').next())
     }
 
-    fn destinations(&self) -> impl Iterator<Item = &str> {
-        let mapped = self
-            .prefixes
-            .iter()
-            .filter(|(_, decision)| *decision == Decision::AlreadyMoved)
-            .map(|(to, _)| to);
-        let named = mapped.chain(&self.registry).chain(&self.kubernetes_registry);
+    /// The destinations of the images that have no rule for their prefix.
+    fn registries(&self) -> impl Iterator<Item = &str> {
+        let named = self.registry.iter().chain(&self.kubernetes_registry);
         named.map(String::as_str).chain(self.gcr_host)
     }
 

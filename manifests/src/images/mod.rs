@@ -108,10 +108,10 @@ impl<'a> Planner<'a> {
         let decision = self.mapping.decide(found.image());
         match (&found.candidate.part, verdict, decision) {
             // The tail of a split name stands for the whole image in the findings.
-            (Part::Head { tail }, Verdict::Image, Decision::MoveTo(name)) => {
+            (Part::Head(tail), Verdict::Image, Decision::MoveTo(name)) => {
                 Ok(Some(split::divide(&name, tail).0.to_owned()))
             }
-            (Part::Head { .. }, ..) | (_, Verdict::Unrelated, _) => Ok(None),
+            (Part::Head(_), ..) | (_, Verdict::Unrelated, _) => Ok(None),
             // The image that is pulled is the entry's `newName`, which is a candidate of its own.
             (_, Verdict::Image, decision)
                 if found.candidate.evidence == (Evidence::Selector { has_new_name: true }) =>
@@ -162,7 +162,7 @@ impl<'a> Planner<'a> {
         }
         self.findings.moved += 1;
         Ok(Some(match &candidate.part {
-            Part::Tail { tail } => split::divide(&name, tail).1.to_owned(),
+            Part::Tail(tail) => split::divide(&name, tail).1.to_owned(),
             _ => name,
         }))
     }
@@ -229,7 +229,7 @@ impl<'a> Planner<'a> {
             && origin(first.image()) != origin(found.image())
         {
             let [first, second] = [first, found]
-                .map(|each| format!("{} ({})", each.image(), each.file.locate(each.at)));
+                .map(|each| format!("{} ({})", each.candidate.text, each.file.locate(each.at)));
             reject!(
                 "{first} and {second} would both become {new}";
                 "tell them apart with {LAYOUT} host, or give one a place of its own with {MAP}"
@@ -241,9 +241,7 @@ impl<'a> Planner<'a> {
     /// Returns the findings. A name with no tag is complete if another reference gives it one.
     fn finish(self) -> Findings {
         let mut findings = self.findings;
-        let new_name = |image: &FoundImage| {
-            RawReference::new(image.destination.as_ref().unwrap_or(&image.source)).full_name()
-        };
+        let new_name = |image: &FoundImage| RawReference::new(image.after_edit()).full_name();
         let listed: HashSet<_> = findings.images.iter().map(new_name).collect();
         findings.incomplete.retain(|entry| entry.is_prefix || !listed.contains(&entry.new_name));
         findings

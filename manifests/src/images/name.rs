@@ -1,8 +1,8 @@
 //! An image reference as a manifest writes it, which may hold a build's placeholders.
 
-use std::fmt;
 use std::net::Ipv4Addr;
 
+use kbake_common::digest::Digest;
 use kbake_common::reference::{is_registry, is_repository, is_tag, names_a_registry, split_name};
 
 /// Where Kubernetes has kept its own images.
@@ -82,10 +82,10 @@ impl<'a> RawReference<'a> {
     }
 }
 
-impl fmt::Display for RawReference<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.name, self.version)
-    }
+/// Spells a tag and a digest from separate fields as they follow a name. An invalid tag is left out.
+pub(super) fn spell_version(tag: Option<&str>, digest: Option<Digest>) -> String {
+    let tag = tag.filter(|tag| is_tag(tag)).map(|tag| format!(":{tag}"));
+    tag.unwrap_or_default() + &digest.map(|digest| format!("@{digest}")).unwrap_or_default()
 }
 
 fn host_of(text: &str) -> Option<&str> {

@@ -3,11 +3,8 @@
 //! Such an entry picks images by `name`, and gives them a `newName`, a `newTag` or a `digest`. Its
 //! `name` must change exactly when those images are renamed, or it silently stops matching.
 
-use kbake_common::digest::Digest;
-use kbake_common::reference::is_tag;
-
 use super::candidate::{Candidate, Evidence};
-use super::name::RawReference;
+use super::name::{RawReference, spell_version};
 use crate::yaml::Node;
 
 /// The candidates of `entry`, each with the scalar that spells it, if it is such an entry.
@@ -22,10 +19,8 @@ pub(super) fn find<'n, 'a>(
     {
         return None;
     }
-    let tag = entry.get_text("newTag").filter(|tag| is_tag(tag)).map(|tag| format!(":{tag}"));
-    let digest = entry.get_text("digest").and_then(|digest| digest.parse::<Digest>().ok());
-    let version =
-        tag.unwrap_or_default() + &digest.map(|digest| format!("@{digest}")).unwrap_or_default();
+    let digest = entry.get_text("digest").and_then(|digest| digest.parse().ok());
+    let version = spell_version(entry.get_text("newTag"), digest);
 
     let candidate = |node: &'n Node<'a>, evidence| {
         let image = Some(RawReference::new(node.text()?)).filter(RawReference::has_valid_name)?;

@@ -167,21 +167,16 @@ impl Purpose {
     }
 }
 
-/// The items of the list under `key`, if there is one.
-fn list<'n, 'a>(node: &'n Node<'a>, key: &str) -> &'n [Node<'a>] {
-    node.get(key).map(Node::items).unwrap_or_default()
-}
-
 /// The values of `-d`, the short form of `--destination`, in a container that runs kaniko.
 fn kaniko_targets<'n, 'a>(container: &'n Node<'a>) -> Vec<&'n Node<'a>> {
-    let command = list(container, "command");
+    let command = container.get_items("command");
     let mut programs = container.get("image").into_iter().chain(command.first());
     if !programs.any(|program| program.text().is_some_and(|text| mentions(text, "kaniko"))) {
         return Vec::new();
     }
     let mut targets = Vec::new();
     let mut previous = "";
-    for argument in command.iter().chain(list(container, "args")) {
+    for argument in command.iter().chain(container.get_items("args")) {
         let text = argument.text().unwrap_or_default();
         if previous == "-d" || text.starts_with("-d=") {
             targets.push(argument);
@@ -205,7 +200,7 @@ fn tekton_targets<'n, 'a>(task: &'n Node<'a>) -> Vec<&'n Node<'a>> {
     let is_target = |param: &&Node<'_>| {
         param.get_text("name").is_some_and(|name| TEKTON_TARGETS.contains(&name))
     };
-    let params = list(task, "params").iter().filter(is_target);
+    let params = task.get_items("params").iter().filter(is_target);
     params.filter_map(|param| param.get("value").or(param.get("default"))).collect()
 }
 

@@ -6,7 +6,7 @@ use super::candidate::Evidence;
 use super::fields::version_fields;
 use super::findings::{Reason, Severity};
 use super::label::mentions;
-use super::name::{RawReference, is_kubernetes_root, is_public, is_registry_host};
+use super::name::{RawReference, is_kubernetes_root, is_public, is_registry_host, spell_version};
 use crate::yaml::Node;
 
 /// Keys that can hold only the start of a name.
@@ -46,7 +46,7 @@ impl<'n> SplitName<'n> {
         let version = if written.version.is_empty() {
             // NVIDIA's operator keeps the tag in `version`, beside an `image`.
             let (tag, digest) = version_fields(mapping, tail_key == "image");
-            tag + &digest
+            spell_version(Some(tag), digest)
         } else {
             written.version.to_owned()
         };

@@ -23,6 +23,7 @@ pub(super) fn candidates(text: &str) -> TextResult<Vec<Candidate>> {
     Walk::run(text, &yaml::parse(text)?, 0)
 }
 
+#[derive(Default)]
 struct Walk<'t> {
     text: &'t str,
     /// How many YAML strings enclose `text`.
@@ -50,15 +51,7 @@ struct Surroundings<'n> {
 
 impl<'t> Walk<'t> {
     fn run(text: &'t str, roots: &[Node<'_>], embedding: usize) -> TextResult<Vec<Candidate>> {
-        let (found, other_uses) = Default::default();
-        let mut walk = Self {
-            text,
-            embedding,
-            in_kubeadm_file: false,
-            in_kustomization: false,
-            found,
-            other_uses,
-        };
+        let mut walk = Self { text, embedding, ..Self::default() };
         for root in roots {
             let kind = root.get_text("kind");
             walk.in_kubeadm_file = kind == Some("ClusterConfiguration");
@@ -196,9 +189,9 @@ impl<'t> Walk<'t> {
     fn half(&mut self, split: &SplitName<'_>, key: &str, node: &Node<'_>) -> TextResult<()> {
         let tail = split.tail.to_owned();
         let (part, length) = if key == split.head_key {
-            (Part::Head { tail }, split.head.len())
+            (Part::Head(tail), split.head.len())
         } else {
-            (Part::Tail { tail }, split.tail.len())
+            (Part::Tail(tail), split.tail.len())
         };
         self.record(
             node,

@@ -126,6 +126,11 @@ impl<'a> Node<'a> {
         self.get(key)?.text()
     }
 
+    /// The items of the sequence under `key`, if there is one.
+    pub(crate) fn get_items(&self, key: &str) -> &[Self] {
+        self.get(key).map(Self::items).unwrap_or_default()
+    }
+
     /// The first node, from this one down, for which `wanted` holds. Aliases are not followed.
     pub(crate) fn search(&self, wanted: &impl Fn(&Self) -> bool) -> Option<&Self> {
         if wanted(self) {
