@@ -1,7 +1,6 @@
 //! A named text, and the encoding that it was saved in.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -33,14 +32,6 @@ pub struct TextFile {
     /// The permissions that the files behind this text have in common, which no copy may exceed.
     mode: u32,
     line_ends: OnceLock<Vec<usize>>,
-}
-
-/// A position in a file. Lines and columns count from 1.
-#[derive(Debug)]
-pub(crate) struct Location {
-    file: String,
-    line: usize,
-    column: usize,
 }
 
 impl TextFile {
@@ -176,11 +167,12 @@ impl TextFile {
         self.line_ends().partition_point(|&end| end < at) + 1
     }
 
-    pub(crate) fn locate(&self, at: usize) -> Location {
+    /// A byte offset as `FILE:LINE:COLUMN`. Lines and columns count from 1.
+    pub(crate) fn locate(&self, at: usize) -> String {
         let line = self.line(at);
         let start = line.checked_sub(2).map_or(0, |previous| self.line_ends()[previous] + 1);
         let column = self.text[start..self.text.floor_char_boundary(at)].chars().count() + 1;
-        Location { file: self.name.clone(), line, column }
+        format!("{}:{line}:{column}", self.name)
     }
 
     /// Turns a problem in this text into an error with its file, line and column.
@@ -197,12 +189,6 @@ impl TextFile {
         let ends_line = |&at: &usize| bytes[at] == b'\n' || bytes.get(at + 1) != Some(&b'\n');
         self.line_ends
             .get_or_init(|| memchr::memchr2_iter(b'\n', b'\r', bytes).filter(ends_line).collect())
-    }
-}
-
-impl fmt::Display for Location {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.file, self.line, self.column)
     }
 }
 

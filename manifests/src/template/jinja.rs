@@ -42,7 +42,7 @@ pub(super) fn render(template: &TextFile, values: &Values) -> Result<TextFile> {
     let (names, texts) = printed.names_and_texts();
     if let Some(index) = structure::find_misread(&model, &texts, &text) {
         // The message leaves the value out, since it can be a password.
-        reject!("{}: the value of {} would change the structure of the YAML around it, or be read as a number, a boolean or null", template.name(), names[index];
+        reject!("{}: the value of {} {}", template.name(), names[index], structure::MISREAD;
             "write `| yaml_dquote` after it in the template to quote it, or `| safe` if it is meant to be YAML");
     }
     Ok(template.with_text(text).restricted_to(included_mode.load(Relaxed)))
@@ -112,15 +112,13 @@ fn explain(outer: &Error, template: &TextFile) -> anyhow::Error {
         std::error::Error::source(error)?.downcast_ref()
     });
     let error = chain.last().unwrap_or(outer);
-    let what = error
-        .detail()
-        .map_or_else(|| error.kind().to_string(), |detail| format!("{}: {detail}", error.kind()));
-    let what = match error.kind() {
-        ErrorKind::OutOfFuel => format!("the template passes the limit of {MAX_STEPS} steps"),
-        ErrorKind::WriteFailure => {
+    let what = match (error.kind(), error.detail()) {
+        (ErrorKind::OutOfFuel, _) => format!("the template passes the limit of {MAX_STEPS} steps"),
+        (ErrorKind::WriteFailure, _) => {
             format!("the template passes the limit of {} of output", Size(MAX_OUTPUT))
         }
-        _ => what,
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => kind.to_string(),
     };
     let hint = remedy(error.kind());
     let name = error.name().unwrap_or(template.name());

@@ -67,10 +67,7 @@ pub(super) fn fill(
     };
     // The message leaves the value out, since it can be a password.
     let range = risky_ranges[index].clone();
-    let message = format!(
-        "the value of {} would change the structure of the YAML around it, or be read as a number, a boolean or null",
-        &text[range.clone()]
-    );
+    let message = format!("the value of {} {}", &text[range.clone()], structure::MISREAD);
     let hint = "put the placeholder in quotes, or use a value without line breaks, quotes or YAML's punctuation; write a number in plain decimal, and a boolean as true or false";
     Err(Problem::new(range.start, message, hint))
 }

@@ -8,6 +8,10 @@ use crate::yaml::{self, IntendedChange, Node, Style};
 const STAND_IN_START: &str = "kbake0value";
 const STAND_IN_END: &str = "0end";
 
+/// What a message says of the value that [`find_misread`] has found.
+pub(super) const MISREAD: &str =
+    "would change the structure of the YAML around it, or be read as a number, a boolean or null";
+
 /// The words that kubectl's YAML parser reads as null, a boolean or a number, besides `true` and `false`.
 const TYPED_WORDS: [&str; 12] =
     ["~", "null", "y", "yes", "on", "n", "no", "off", ".inf", "+.inf", "-.inf", ".nan"];

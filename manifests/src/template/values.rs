@@ -80,10 +80,9 @@ impl Values {
 
     /// Refuses a key of [`Self::set`] that no template has read, which is most likely misspelt.
     pub fn check_all_read(&self) -> Result<()> {
+        let unread = self.unread_keys();
+        let Some(key) = unread.first() else { return Ok(()) };
         let reads = lock(&self.reads);
-        let Some(key) = self.assigned_keys.iter().find(|key| !reads.contains(*key)) else {
-            return Ok(());
-        };
         let under_a_root = |read: &&str| read.split_once('.').is_some_and(|(_, rest)| rest == key);
         let read_keys = || reads.iter().map(String::as_str);
         let hint = match read_keys()
