@@ -66,25 +66,23 @@ pub(crate) fn expand(
     let mut all_values = Vec::new();
     let files = Vec::from_iter(request.preload.extract_if(.., |preload| names_images(preload)));
     for naming in namings.iter().filter(|_| !files.is_empty()) {
-        let values = naming.templates.values_over(Values::default())?;
+        let Naming { templates, mapping, .. } = naming;
+        let values = templates.values_over(Values::default())?;
         for path in files.iter().map(Path::new) {
             let owns = |naming: &Naming| {
                 naming
                     .own_paths
                     .is_none_or(|own| own.iter().any(|own| addons::is_same_chart(own, path)))
             };
-            let images = if !addons::is_certainly_a_chart(path) || owns(naming) {
-                images_in(path, naming, &values, context)?
+            let images = if image_list::is_named_like_one(path) {
+                listed_images(path, mapping)?
+            } else if !addons::is_certainly_a_chart(path) || owns(naming) {
+                addons::images_to_preload(path, templates, &values, mapping, context)?
             } else if namings.iter().any(owns) {
                 continue;
             } else {
-                addons::images_to_preload(
-                    path,
-                    &TemplateOptions::default(),
-                    &Values::default(),
-                    &naming.mapping,
-                    context,
-                )?
+                let (no_options, no_values) = (TemplateOptions::default(), Values::default());
+                addons::images_to_preload(path, &no_options, &no_values, mapping, context)?
             };
             if images.is_empty() {
                 context.printer.warn(&format!("{} has no image to preload", path.display()));
@@ -100,15 +98,8 @@ pub(crate) fn expand(
     Ok(all_values)
 }
 
-fn images_in(
-    path: &Path,
-    Naming { templates, mapping, .. }: &Naming,
-    values: &Values,
-    context: &RenderContext,
-) -> Result<Vec<(Reference, Option<Reference>)>> {
-    if !image_list::is_named_like_one(path) {
-        return addons::images_to_preload(path, templates, values, mapping, context);
-    }
+/// The images in the list at `path`, each with its new name if it moves.
+fn listed_images(path: &Path, mapping: &Mapping) -> Result<Vec<(Reference, Option<Reference>)>> {
     let images = image_list::read(path)?;
     images.iter().map(|image| Ok((image.parse()?, mapping.apply(image)?))).collect()
 }

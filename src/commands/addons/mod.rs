@@ -54,10 +54,10 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let edited = loaded.edit()?;
 
     let mut checked = Ok(());
-    if loaded.mapping.moves_any() || output.lists_images() {
+    if loaded.mapping.moves_any() || output.list_images {
         checked = edits.checks.check_left_alone(&edited.findings, printer);
     }
-    if output.lists_images() {
+    if output.list_images {
         checked = checked.and(edits.checks.check_complete(&edited.findings.incomplete, printer));
     }
     // A report is printed even if the check fails, since it helps to find out why.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
-use kbake_manifests::{Edited, Findings, TextFile};
+use kbake_manifests::{Edited, Findings, FoundImage, TextFile};
 use serde::Serialize;
 use similar::TextDiff;
 
@@ -33,7 +33,7 @@ pub(super) struct OutputOptions {
     check: bool,
     /// Print the images that the result would use
     #[arg(long)]
-    list_images: bool,
+    pub(super) list_images: bool,
 }
 
 /// The result under `--json`.
@@ -56,10 +56,6 @@ struct File<'a> {
 impl OutputOptions {
     pub(super) fn folder(&self) -> Option<&Path> {
         self.output.as_deref()
-    }
-
-    pub(super) fn lists_images(&self) -> bool {
-        self.list_images
     }
 
     pub(super) fn usage(&self) -> Usage {
@@ -105,9 +101,8 @@ impl OutputOptions {
             })?;
         }
         let Some(folder) = &self.output else { return Ok(()) };
-        let real = |input: &Input| input.path.as_ref()?.canonicalize().ok();
         let sources: HashMap<_, _> =
-            inputs.iter().filter_map(|input| Some((real(input)?, input))).collect();
+            inputs.iter().filter_map(|input| Some((input.canonical_path()?, input))).collect();
         for input in inputs {
             let target = folder.join(&input.output).canonicalize().ok();
             let replaced = target.and_then(|target| sources.get(&target));
@@ -160,9 +155,8 @@ impl OutputOptions {
         }
 
         let parts: Vec<_> = if self.list_images {
-            let images = edited.findings.images.iter();
             let names: BTreeSet<_> =
-                images.map(|image| image.destination.as_deref().unwrap_or(&image.source)).collect();
+                edited.findings.images.iter().map(FoundImage::after_edit).collect();
             names.into_iter().flat_map(|name| [name.into(), "\n".into()]).collect()
         } else if self.check {
             changed.iter().flat_map(|&name| [name.into(), "\n".into()]).collect()

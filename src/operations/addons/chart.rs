@@ -12,7 +12,7 @@ use kbake_manifests::{TextFile, Values};
 use serde_json::json;
 
 use super::chart_source::{Chart, without_login};
-use super::context::{PRIVATE, RenderContext, Usage, VALUES};
+use super::context::{RenderContext, Usage, VALUES};
 use super::input::Input;
 use super::programs::Program;
 use crate::options::addons::TemplateOptions;
@@ -56,8 +56,7 @@ impl TemplateOptions {
                     "{name} holds {}, which its .helmignore does not leave out",
                     file.display()
                 );
-                context.refuse_or_warn(&problem, "its manifests may hold that secret")?;
-                mode &= PRIVATE;
+                mode &= context.refuse_or_warn(&problem, "its manifests may hold that secret")?;
             }
         }
 

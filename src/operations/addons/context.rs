@@ -18,7 +18,7 @@ use crate::printer::Printer;
 pub(super) const VALUES: Setting = Setting::new("values");
 
 /// The permissions of manifests that hold a secret which is in none of the user's manifests.
-pub(super) const PRIVATE: u32 = 0o700;
+const PRIVATE: u32 = 0o700;
 
 /// Pins by the chart's location and the version that was asked for.
 pub(crate) type ChartPins = BTreeMap<String, ChartPin>;
@@ -96,12 +96,15 @@ impl RenderContext {
 
     /// Refuses an option for charts if no chart has been rendered, since it would be ignored.
     pub(crate) fn check_used(&self, options: &ChartOptions) -> Result<()> {
-        match options.any_given().filter(|_| self.charts().is_empty()) {
-            Some(name) => {
-                reject!("{} is for a chart, and no input is one", Setting::new(name); "leave it out")
-            }
-            None => Ok(()),
+        options.any_given().map_or(Ok(()), |option| self.require_chart(option))
+    }
+
+    /// Refuses the setting called `option` if no chart has been rendered.
+    pub(super) fn require_chart(&self, option: &'static str) -> Result<()> {
+        if self.charts().is_empty() {
+            reject!("{} is for a chart, and no input is one", Setting::new(option); "leave it out");
         }
+        Ok(())
     }
 
     /// Compares two renderings of the input `name`, and returns the permissions that its manifests may have.
@@ -122,17 +125,17 @@ impl RenderContext {
             return Ok(privacy::PUBLIC);
         }
         let problem = format!("{name} renders differently each time, in {}", others.join(", "));
-        self.refuse_or_warn(&problem, "it probably makes a password or a certificate")?;
-        Ok(PRIVATE)
+        self.refuse_or_warn(&problem, "it probably makes a password or a certificate")
     }
 
-    /// Stops a release whose manifests would hold a secret. Any other run warns.
-    pub(super) fn refuse_or_warn(&self, problem: &str, danger: &str) -> Result<()> {
+    /// Stops a release whose manifests would hold a secret. Any other run warns, and gets the
+    /// permissions that those manifests may have.
+    pub(super) fn refuse_or_warn(&self, problem: &str, danger: &str) -> Result<u32> {
         if self.release_pins.is_some() {
             reject!("{problem}; {danger}, which a release does not publish";
                 "have it use a Secret that is in the cluster already, for a chart through {VALUES}");
         }
         self.printer.warn(&format!("{problem}; {danger}, so keep the result private"));
-        Ok(())
+        Ok(PRIVATE)
     }
 }

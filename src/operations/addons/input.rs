@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use kbake_common::reject;
-use kbake_manifests::Kustomization;
 
 #[derive(Default)]
 pub(crate) struct Input {
@@ -22,16 +21,11 @@ pub(crate) struct Input {
     pub(super) new_chart: Option<PathBuf>,
 }
 
-/// Refuses to put the files of kustomizations among manifests that are to be applied.
-pub(crate) fn refuse_kustomizations(inputs: &[Input]) -> Result<()> {
-    let is_one = |input: &&Input| {
-        Kustomization::FILE_NAMES.iter().any(|name| input.output.ends_with(name)) && !input.rendered
-    };
-    if let Some(input) = inputs.iter().find(is_one) {
-        reject!("{} is a kustomization, which is no manifest until it is built", input.name;
-            "name the folder of each kustomization that you deploy, and not one above them");
+impl Input {
+    /// Its path with all links resolved, if it has one.
+    pub(crate) fn canonical_path(&self) -> Option<PathBuf> {
+        self.path.as_ref()?.canonicalize().ok()
     }
-    Ok(())
 }
 
 /// Refuses two inputs for which `place` gives the same path.

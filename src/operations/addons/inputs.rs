@@ -40,14 +40,17 @@ impl TemplateOptions {
         context: &RenderContext,
     ) -> Result<(Vec<Input>, Vec<TextFile>)> {
         let printer = &context.printer;
+        let render = |source, path, relative: &Path, syntax| {
+            self.render(source, path, relative, syntax, values, printer)
+        };
         if paths.is_empty() {
-            let render = |source: TextFile| {
+            let render_builtin = |source: TextFile| {
                 let name = PathBuf::from(source.name());
-                self.render(source, None, &name, Some(Syntax::Jinja), values, printer)
+                render(source, None, &name, Some(Syntax::Jinja))
             };
             let mut addons = builtin_addons()
                 .into_iter()
-                .filter_map(|addon| render(addon).transpose())
+                .filter_map(|addon| render_builtin(addon).transpose())
                 .collect::<Result<Vec<_>>>()?;
             // Only the storage class can render to nothing.
             if addons.extract_if(.., |(_, text)| text.text().is_empty()).count() > 0 {
@@ -84,7 +87,7 @@ impl TemplateOptions {
                 None if is_stdin(&path) => {
                     let source = TextFile::read("<stdin>", std::io::stdin().lock())?;
                     let (name, syntax) = (Path::new("stdin.yaml"), self.syntax(|| None));
-                    loaded.extend(self.render(source, None, name, syntax, values, printer)?);
+                    loaded.extend(render(source, None, name, syntax)?);
                 }
                 None => {
                     let (syntax, source) = opened.next().expect("each file on disk was opened")?;
@@ -92,14 +95,7 @@ impl TemplateOptions {
                     let top =
                         if is_named { path.as_path() } else { top_folder(&path, &relative, skip) };
                     let source = source.restricted_to(privacy::readers_below(top, &path));
-                    loaded.extend(self.render(
-                        source,
-                        Some(path),
-                        &relative,
-                        syntax,
-                        values,
-                        printer,
-                    )?);
+                    loaded.extend(render(source, Some(path), &relative, syntax)?);
                 }
             }
         }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use kbake_common::error::Advise;
-use kbake_common::privacy;
+use kbake_common::{privacy, reject};
 use kbake_manifests::chart::Rendering;
 use kbake_manifests::{Kustomization, TextFile};
 use walkdir::{DirEntry, WalkDir};
 
-use super::context::{PRIVATE, RenderContext, Usage};
+use super::context::{RenderContext, Usage};
 use super::input::Input;
 use super::programs::Program;
 
@@ -25,6 +25,16 @@ pub(super) fn folder_of(path: &Path) -> Option<&Path> {
         .parent()
         .filter(|_| Kustomization::FILE_NAMES.iter().any(|name| path.ends_with(name)))?;
     Some(if folder.as_os_str().is_empty() { Path::new(".") } else { folder })
+}
+
+/// Refuses to put the files of kustomizations among manifests that are to be applied.
+pub(crate) fn refuse_kustomizations(inputs: &[Input]) -> Result<()> {
+    let is_one = |input: &&Input| folder_of(&input.output).is_some() && !input.rendered;
+    if let Some(input) = inputs.iter().find(is_one) {
+        reject!("{} is a kustomization, which is no manifest until it is built", input.name;
+            "name the folder of each kustomization that you deploy, and not one above them");
+    }
+    Ok(())
 }
 
 /// The kustomizations at or below `root` that can be read. Hidden folders are passed over.
@@ -148,22 +158,13 @@ impl Overlay {
         }
         if let Some(file) = self.local_secret.as_ref().filter(|_| usage != Usage::ListImages) {
             let problem = format!("{name} makes a Secret from {}", file.display());
-            context.refuse_or_warn(&problem, "its manifests hold that secret")?;
-            mode &= PRIVATE;
+            mode &= context.refuse_or_warn(&problem, "its manifests hold that secret")?;
         }
         let name = format!("{name} (built)");
         let output =
             format!("{}.yaml", self.folder.file_name().unwrap_or_default().display()).into();
         let text = TextFile::new(&name, text).restricted_to(mode);
-        Ok((
-            Input {
-                name,
-                path: Some(self.folder.clone()),
-                output,
-                rendered: true,
-                ..Input::default()
-            },
-            text,
-        ))
+        let path = Some(self.folder.clone());
+        Ok((Input { name, path, output, rendered: true, ..Input::default() }, text))
     }
 }

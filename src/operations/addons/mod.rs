@@ -20,24 +20,20 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
-use kbake_common::reject;
-use kbake_common::setting::Setting;
 use kbake_manifests::chart::escape;
 use kbake_manifests::{Edited, Findings, Mapping, ResourcePolicy, TextFile, Values};
 
 pub(crate) use self::chart_source::{is_certainly_a_chart, is_chart, is_same_chart, without_login};
 pub(crate) use self::context::{ChartPins, RenderContext, Usage};
 pub(crate) use self::files::{OutputFile, write_all};
-pub(crate) use self::input::{Input, refuse_kustomizations, refuse_same_output};
+pub(crate) use self::input::{Input, refuse_same_output};
 pub(crate) use self::inputs::is_manifest;
-pub(crate) use self::kustomize::has_helm_charts;
+pub(crate) use self::kustomize::{has_helm_charts, refuse_kustomizations};
 pub(crate) use self::output_folder::update_folder;
 pub(crate) use self::programs::Program;
 pub(crate) use self::record::recorded_origins;
 use self::tree::Tree;
 use crate::options::addons::{CheckOptions, EditOptions, TemplateOptions};
-
-const AS_CHART: Setting = Setting::new("as-chart");
 
 /// Manifests that have been read and rendered, and the rules for editing them.
 pub(crate) struct Loaded {
@@ -70,8 +66,8 @@ pub(crate) fn load(
     let (inputs, sources) = templates.load(paths, &skip, &values, usage, context)?;
     values.check_all_read()?;
     context.check_used(&templates.charts)?;
-    if options.as_chart && context.charts().is_empty() {
-        reject!("{AS_CHART} is for a chart, and no input is one"; "leave it out");
+    if options.as_chart {
+        context.require_chart("as-chart")?;
     }
     // A run that only sets resources has no need of kustomize.
     let tree = if mapping.moves_any() || usage == Usage::ListImages {

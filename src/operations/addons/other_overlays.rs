@@ -19,9 +19,7 @@ pub(super) fn refuse_to_break(
 ) -> Result<()> {
     let (mut given, mut changed) = (HashSet::new(), HashMap::new());
     for ((input, old), new) in inputs.iter().zip(sources).zip(edited) {
-        let Some(path) = input.path.as_ref().and_then(|path| path.canonicalize().ok()) else {
-            continue;
-        };
+        let Some(path) = input.canonical_path() else { continue };
         if old.text() != new.text() {
             changed.insert(path.clone(), old.text());
         }

@@ -66,7 +66,7 @@ pub(crate) async fn update_folder(
             fail!("{} is the output of {other}, and {} would replace it", path.display(), input.name;
                 "rename one of the inputs or choose another folder; --force replaces the file");
         }
-        if !force && !is_replaceable(&path, record.files.get(&name), new)? {
+        if !force && !is_replaceable(&path, record.files.get(&name), digest)? {
             let earlier = TextFile::open(&path).ok().filter(|_| record.unrecorded.contains(&name));
             let is_output = |earlier: &TextFile| {
                 differs_only_in_edits(earlier.text(), new.text(), &input.template)
@@ -94,12 +94,12 @@ pub(crate) async fn update_folder(
     written
         .iter()
         .for_each(|(name, _)| drop((record.files.remove(name), record.unrecorded.remove(name))));
-    let scope = Scope::new(paths);
+    let real_paths = Vec::from_iter(paths.iter().map(|path| real_path(path)));
     // Helm would install a template that an earlier version of the chart has left there.
     let charts: BTreeSet<_> =
         loaded.inputs.iter().filter_map(|input| input.new_chart.as_ref()).collect();
     let is_stale = |name: &String, file: &mut WrittenFile| {
-        scope.covers(&file.input, &real_folder)
+        answers_for(&file.input, &real_paths, &real_folder)
             || charts.iter().any(|chart| Path::new(name).starts_with(chart))
     };
     let stale: Vec<_> = record.files.extract_if(.., is_stale).collect();
@@ -120,13 +120,13 @@ pub(crate) async fn update_folder(
     stale.iter().try_for_each(|(name, file)| remove_stale(folder, name, file, printer))
 }
 
-/// Whether writing `new` to `path` loses nothing that kbake did not write.
-fn is_replaceable(path: &Path, recorded: Option<&WrittenFile>, new: &TextFile) -> Result<bool> {
+/// Whether writing a text with the digest `new` to `path` loses nothing that kbake did not write.
+fn is_replaceable(path: &Path, recorded: Option<&WrittenFile>, new: Digest) -> Result<bool> {
     if !path.is_file() {
         return Ok(true);
     }
     let (digest, _) = Digest::of_file(path)?;
-    Ok(recorded.is_some_and(|file| file.digest == digest) || digest == Digest::of(new.bytes()))
+    Ok(recorded.is_some_and(|file| file.digest == digest) || digest == new)
 }
 
 /// Records the storage class that a released kbake wrote, so that it can be replaced or removed.
@@ -174,28 +174,17 @@ fn remove_stale(folder: &Path, name: &str, file: &WrittenFile, printer: &Printer
     Ok(())
 }
 
-/// The inputs that a run answers for. Other runs can write into the same folder from other inputs.
-struct Scope {
-    /// The run's arguments. With none, it renders the built-in addons.
-    paths: Vec<PathBuf>,
-}
-
-impl Scope {
-    fn new(paths: &[PathBuf]) -> Self {
-        Self { paths: paths.iter().map(|path| real_path(path)).collect() }
-    }
-
-    /// Whether this run would have written the output of `origin`, if that still gave one.
-    fn covers(&self, origin: &Origin, real_folder: &Path) -> bool {
-        let Origin::File(relative) = origin else {
-            return *origin == Origin::BuiltIn && self.paths.is_empty();
-        };
-        let input = real_path(&real_folder.join(relative));
-        // A shell's `*.yaml` no longer names a deleted file, but names its neighbours.
-        let was_deleted_beside =
-            |path: &PathBuf| path.parent() == input.parent() && !input.exists();
-        self.paths.iter().any(|path| input.starts_with(path) || was_deleted_beside(path))
-    }
+/// Whether a run with the arguments `real_paths` would have written the output of `origin`, if that
+/// still gave one. Other runs can write into the same folder from other inputs.
+fn answers_for(origin: &Origin, real_paths: &[PathBuf], real_folder: &Path) -> bool {
+    let Origin::File(relative) = origin else {
+        // A run with no argument renders the built-in addons.
+        return *origin == Origin::BuiltIn && real_paths.is_empty();
+    };
+    let input = real_path(&real_folder.join(relative));
+    // A shell's `*.yaml` no longer names a deleted file, but names its neighbours.
+    let was_deleted_beside = |path: &PathBuf| path.parent() == input.parent() && !input.exists();
+    real_paths.iter().any(|path| input.starts_with(path) || was_deleted_beside(path))
 }
 
 fn origin(input: &Input, paths: &[PathBuf], real_folder: &Path) -> Origin {

@@ -54,8 +54,7 @@ impl Tree {
         if overlays.is_empty() {
             return Ok(Self::default());
         }
-        let real =
-            |input: &Input| input.path.as_ref().filter(|_| !input.rendered)?.canonicalize().ok();
+        let real = |input: &Input| if input.rendered { None } else { input.canonical_path() };
         let paths = Vec::from_iter(inputs.iter().map(real));
         let given: HashSet<_> = paths.iter().flatten().collect();
         let mut bases = HashSet::new();
@@ -184,11 +183,10 @@ impl Outermost {
         mapping: &Mapping,
         findings: &mut Findings,
     ) -> Result<()> {
-        let new_name =
-            |image: &FoundImage| image.destination.as_ref().unwrap_or(&image.source).clone();
-        let names: HashSet<_> = result.images.iter().map(new_name).collect();
+        let names: HashSet<_> = result.images.iter().map(FoundImage::after_edit).collect();
         let expected = find(slice::from_ref(&self.built), mapping)?.images;
-        if let Some(lost) = expected.iter().map(new_name).find(|name| !names.contains(name)) {
+        let mut expected_names = expected.iter().map(FoundImage::after_edit);
+        if let Some(lost) = expected_names.find(|name| !names.contains(name)) {
             fail!("after the edit, {} would no longer build to {lost}", self.overlay.name.display();
                 "a patch or an entry of `images` depends on the old name; name that folder alone, so that kbake builds it first");
         }
