@@ -19,7 +19,8 @@ pub enum Provider {
 }
 
 impl Provider {
-    const ALL: [Self; 4] = [Self::Aws, Self::Vsphere, Self::Proxmox, Self::Metal];
+    /// Every provider, in the order in which they are listed.
+    pub const ALL: [Self; 4] = [Self::Aws, Self::Vsphere, Self::Proxmox, Self::Metal];
 
     /// The name on the command line, in a recipe and in stored files.
     pub fn as_str(self) -> &'static str {

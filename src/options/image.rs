@@ -2,16 +2,28 @@
 
 use std::path::PathBuf;
 
-use kbake_bake::{DiskSize, Request, SourceCode};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use kbake_bake::{DiskSize, Format, Request, SourceCode};
 use kbake_common::architecture::Architecture;
+use kbake_common::provider::Provider;
 
 use super::addons::TemplateOptions;
 
-#[derive(Default, clap::Args)]
+const FORMATS: [(&str, Format); 7] = [
+    ("raw", Format::Raw),
+    ("raw.zst", Format::RawZst),
+    ("qcow2", Format::Qcow2),
+    ("qcow2-compressed", Format::Qcow2Compressed),
+    ("vhd", Format::Vhd),
+    ("gce", Format::Gce),
+    ("ova", Format::Ova),
+];
+
+#[derive(clap::Args)]
 pub(crate) struct Contents {
     /// amd64 or arm64 [default: the recipe's, which is amd64 for a built-in one]
     #[arg(long)]
-    arch: Option<Architecture>,
+    pub(crate) arch: Option<Architecture>,
     /// Use the distro's signed shim, GRUB and kernel
     #[arg(long)]
     secure_boot: bool,
@@ -20,6 +32,7 @@ pub(crate) struct Contents {
     harden: bool,
     /// Add what only this platform needs; can be repeated
     #[arg(long, value_name = "PLATFORM", value_delimiter = ',', ignore_case = true)]
+    #[arg(value_parser = one_of(Provider::ALL.map(|provider| (provider.as_str(), provider))))]
     provider: Vec<Provider>,
     /// Kubernetes' source, where the release has none
     #[arg(long, value_name = "TARBALL")]
@@ -34,6 +47,7 @@ pub(crate) struct Contents {
     size: Option<DiskSize>,
     /// The disk formats to write and for a release to upload; disk.raw is always written
     #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
+    #[arg(value_parser = one_of(FORMATS))]
     format: Vec<Format>,
     /// If a script fails, open a shell in the image as it is at that moment
     #[arg(long)]
@@ -46,52 +60,18 @@ pub(crate) struct Contents {
     containers: Containers,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Provider {
-    Aws,
-    Vsphere,
-    Proxmox,
-    Metal,
+/// Parses one of the named `choices`, for a library's enum, which cannot derive clap's traits.
+fn one_of<T, const N: usize>(choices: [(&'static str, T); N]) -> impl TypedValueParser<Value = T>
+where
+    T: Copy + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(choices.map(|(name, _)| name)).map(move |given: String| {
+        let choice = choices.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(&given));
+        choice.map(|(_, value)| value).expect("clap accepts only these names")
+    })
 }
 
-impl From<Provider> for kbake_common::provider::Provider {
-    fn from(provider: Provider) -> Self {
-        match provider {
-            Provider::Aws => Self::Aws,
-            Provider::Vsphere => Self::Vsphere,
-            Provider::Proxmox => Self::Proxmox,
-            Provider::Metal => Self::Metal,
-        }
-    }
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Format {
-    Raw,
-    #[value(name = "raw.zst")]
-    RawZst,
-    Qcow2,
-    Qcow2Compressed,
-    Vhd,
-    Gce,
-    Ova,
-}
-
-impl From<Format> for kbake_bake::Format {
-    fn from(format: Format) -> Self {
-        match format {
-            Format::Raw => Self::Raw,
-            Format::RawZst => Self::RawZst,
-            Format::Qcow2 => Self::Qcow2,
-            Format::Qcow2Compressed => Self::Qcow2Compressed,
-            Format::Vhd => Self::Vhd,
-            Format::Gce => Self::Gce,
-            Format::Ova => Self::Ova,
-        }
-    }
-}
-
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Your own packages and files (each can be repeated)")]
 struct Additions {
     /// Also install this package
@@ -117,7 +97,7 @@ struct Additions {
     secret: Vec<String>,
 }
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Drivers")]
 struct Drivers {
     /// Add NVIDIA's open driver, its firmware and nvidia-smi, for NVIDIA's GPU operator
@@ -149,7 +129,7 @@ impl From<OverlayValues> for TemplateOptions {
     }
 }
 
-#[derive(Default, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Containers")]
 struct Containers {
     /// The containerd to install [default: the distro's if it supports this Kubernetes, else
@@ -172,15 +152,11 @@ struct Containers {
 }
 
 impl Contents {
-    pub(crate) fn architecture(&self) -> Option<Architecture> {
-        self.arch
-    }
-
     pub(crate) fn added_to(self, mut request: Request) -> Request {
-        request.architecture = self.architecture().or(request.architecture);
+        request.architecture = self.arch.or(request.architecture);
         request.features.secure_boot |= self.secure_boot;
         request.features.hardened |= self.harden;
-        request.features.providers.extend(self.provider.into_iter().map(Into::into));
+        request.features.providers.extend(self.provider);
         let Self { additions, drivers, containers, .. } = self;
         request.source = match self.source {
             Some(path) => SourceCode::Tarball(path),
@@ -188,7 +164,7 @@ impl Contents {
             None => request.source,
         };
         request.size = self.size.unwrap_or(request.size);
-        request.formats = self.format.into_iter().map(Into::into).collect();
+        request.formats = self.format;
         request.packages.extend(additions.package);
         request.debs = additions.deb;
         request.ca_certificates = additions.ca_cert;

@@ -142,7 +142,7 @@ impl Config {
     pub(crate) fn images(&self) -> Result<Vec<(Position, String, ImageKeys)>> {
         let read = |table: Table| {
             let mut keys: ImageKeys = table.parse()?;
-            let architecture = keys.architecture().unwrap_or(Architecture::Amd64);
+            let architecture = keys.contents.arch.unwrap_or(Architecture::Amd64);
             let written = keys.kubernetes.as_ref().unwrap_or(&self.kubernetes);
             if written.contains(architecture::PLACEHOLDER) {
                 keys.kubernetes = Some(architecture::fill(written, architecture));

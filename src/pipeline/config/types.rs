@@ -81,17 +81,12 @@ pub(crate) struct ImageKeys {
     #[arg(long)]
     pub(crate) kubernetes: Option<String>,
     #[command(flatten)]
-    contents: Contents,
+    pub(super) contents: Contents,
     #[command(flatten)]
     pub(crate) values: OverlayValues,
 }
 
 impl ImageKeys {
-    /// The architecture, if the table names one.
-    pub(crate) fn architecture(&self) -> Option<Architecture> {
-        self.contents.architecture()
-    }
-
     pub(crate) fn request(self) -> Request {
         let mut request = self.contents.added_to(Request::default());
         request.distro = self.distro;
