@@ -18,7 +18,7 @@ use crate::options::addons::TemplateOptions;
 use crate::options::image::Contents;
 use crate::options::registry::RegistryOptions;
 use crate::options::transfers::AccessOptions;
-use crate::pipeline::config::Name;
+use crate::pipeline::config::parse_name;
 use crate::printer::{Printer, table};
 
 /// Bake the disk image of a Kubernetes node
@@ -44,8 +44,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "RELEASE")]
     kubernetes: Option<String>,
     /// The image's name, for image.json, the SBOM, the clouds and the node [default: the distro's]
-    #[arg(long)]
-    name: Option<Name>,
+    #[arg(long, value_parser = parse_name)]
+    name: Option<String>,
     /// The folder to write to [default: out/NAME-VERSION-ARCH]
     #[arg(short, long, value_name = "DIR")]
     output: Option<PathBuf>,
@@ -108,7 +108,7 @@ impl Args {
         request.update_packages = self.locking.update.is_some();
         request.offline = self.locking.offline;
         request.distro = self.distro.unwrap_or(request.distro);
-        request.name = self.name.map(|name| name.text).or(request.name);
+        request.name = self.name.or(request.name);
         request.kubernetes = self.kubernetes;
         request.output = self.output;
         request.mirrors = self.mirror;

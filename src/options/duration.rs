@@ -16,7 +16,13 @@ impl FromStr for Time {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        parse_time(text).map(|duration| Self { duration })
+        const LONGEST: Duration = Duration::from_hours(24);
+        let seconds = text.parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
+        let time = seconds
+            .or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok())
+            .context("expected a time such as 300s, 5m or 1h30m")?;
+        ensure!(time >= Duration::from_millis(1) && time <= LONGEST, "expected 1ms to 24h");
+        Ok(Self { duration: time })
     }
 }
 
@@ -44,31 +50,20 @@ impl FromStr for Age {
     type Err = anyhow::Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        parse_age(text).map(|duration| Self { duration })
+        let duration =
+            parse_age(text).context("expected a time such as 12h, 30d, 8w, 6mo or 1y")?;
+        Ok(Self { duration })
     }
 }
 
-fn parse_time(text: &str) -> Result<Duration> {
-    const LONGEST: Duration = Duration::from_hours(24);
-    let seconds = text.parse().ok().and_then(|number| Duration::try_from_secs_f64(number).ok());
-    let time = seconds
-        .or_else(|| text.parse::<jiff::SignedDuration>().ok()?.try_into().ok())
-        .context("expected a time such as 300s, 5m or 1h30m")?;
-    ensure!(time >= Duration::from_millis(1) && time <= LONGEST, "expected 1ms to 24h");
-    Ok(time)
-}
-
-fn parse_age(text: &str) -> Result<Duration> {
-    let read = || {
-        let span: jiff::Span = text.parse().ok()?;
-        // Refuse `6m`: it means minutes, but a user who writes it here probably means months.
-        let is_unambiguous = span.get_minutes() == 0 || span.get_hours() != 0;
-        let days = i64::from(span.get_years()) * 365 + i64::from(span.get_months()) * 30;
-        let rest = span.years(0).months(0).to_duration(jiff::SpanRelativeTo::days_are_24_hours());
-        let time = rest.ok()?.checked_add(jiff::SignedDuration::from_hours(days * 24))?;
-        time.try_into().ok().filter(|_| is_unambiguous)
-    };
-    read().context("expected a time such as 12h, 30d, 8w, 6mo or 1y")
+fn parse_age(text: &str) -> Option<Duration> {
+    let span: jiff::Span = text.parse().ok()?;
+    // Refuse `6m`: it means minutes, but a user who writes it here probably means months.
+    let is_unambiguous = span.get_minutes() == 0 || span.get_hours() != 0;
+    let days = i64::from(span.get_years()) * 365 + i64::from(span.get_months()) * 30;
+    let rest = span.years(0).months(0).to_duration(jiff::SpanRelativeTo::days_are_24_hours());
+    let time = rest.ok()?.checked_add(jiff::SignedDuration::from_hours(days * 24))?;
+    time.try_into().ok().filter(|_| is_unambiguous)
 }
 
 #[cfg(test)]
@@ -83,7 +78,7 @@ mod tests {
             assert_eq!(parse_age(text).unwrap(), Duration::from_hours(hours), "{text}");
         }
         for text in ["", "30", "6m", "-1d", "1d ago", "old"] {
-            assert!(parse_age(text).is_err(), "{text}");
+            assert!(text.parse::<Age>().is_err(), "{text}");
         }
     }
 
@@ -93,10 +88,10 @@ mod tests {
         {
             let time: Time = text.parse().unwrap();
             assert_eq!(time.duration.as_millis(), millis, "{text}");
-            assert_eq!(parse_time(&time.to_string()).unwrap(), time.duration, "{time}");
+            assert_eq!(time.to_string().parse::<Time>().unwrap().duration, time.duration, "{time}");
         }
         for text in ["", "0", "0s", "-1s", "soon", "inf", "25h"] {
-            assert!(parse_time(text).is_err(), "{text}");
+            assert!(text.parse::<Time>().is_err(), "{text}");
         }
     }
 }

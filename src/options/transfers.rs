@@ -2,7 +2,6 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
@@ -57,8 +56,8 @@ impl AccessOptions {
 #[command(next_help_heading = "Transfers")]
 pub(crate) struct RegistryAccessOptions {
     /// Use plain HTTP for this registry; one on loopback needs no flag
-    #[arg(long, value_name = "HOST[:PORT]")]
-    plain_http: Vec<Host>,
+    #[arg(long, value_name = "HOST[:PORT]", value_parser = parse_host)]
+    plain_http: Vec<String>,
     /// Also trust the CA certificates in this PEM file for registries
     #[arg(long, value_name = "FILE")]
     registry_ca: Vec<PathBuf>,
@@ -70,7 +69,7 @@ pub(crate) struct RegistryAccessOptions {
 impl RegistryAccessOptions {
     pub(crate) fn access(&self) -> Access {
         Access {
-            plain_http: self.plain_http.iter().map(|host| host.name.clone()).collect(),
+            plain_http: self.plain_http.clone(),
             ca_files: self.registry_ca.clone(),
             create_repositories: false,
             pull_through: self.pull_through.clone(),
@@ -79,17 +78,8 @@ impl RegistryAccessOptions {
 }
 
 /// A registry's host and port, without the `http://` and the path that a user may have pasted.
-#[derive(Clone)]
-struct Host {
-    name: String,
-}
-
-impl FromStr for Host {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let name = text.trim_start_matches("http://").split('/').next().unwrap_or_default();
-        ensure!(is_registry(name), "expected a host such as registry.internal:5000");
-        Ok(Self { name: name.to_owned() })
-    }
+fn parse_host(text: &str) -> Result<String> {
+    let host = text.trim_start_matches("http://").split('/').next().unwrap_or_default();
+    ensure!(is_registry(host), "expected a host such as registry.internal:5000");
+    Ok(host.to_owned())
 }

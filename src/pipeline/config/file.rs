@@ -12,7 +12,9 @@ use kbake_manifests::TextFile;
 use kbake_release::Marker;
 
 use super::reader::Reader;
-use super::types::{AddonKeys, HyperkubeKeys, ImageKeys, Name, SECTIONS, TopKeys, UploadKeys};
+use super::types::{
+    AddonKeys, HyperkubeKeys, ImageKeys, SECTIONS, TopKeys, UploadKeys, parse_name,
+};
 use super::{Position, Section, Table};
 use crate::operations::addons::RenderContext;
 use crate::operations::cluster;
@@ -148,18 +150,14 @@ impl Config {
                 keys.kubernetes = Some(architecture::fill(written, architecture));
             }
             let stem = keys.distro.rsplit('/').next().unwrap_or_default();
-            let name = keys.name.as_ref().map_or(stem.trim_end_matches(".toml"), |name| &name.text);
-            let name = name.parse::<Name>().map_err(|error| {
-                table.error(
-                    "distro",
-                    format!("the image's name comes from `distro`, but {error}"),
-                    "add a `name`",
-                )
+            let name = keys.name.as_deref().unwrap_or(stem.trim_end_matches(".toml"));
+            let name = parse_name(name).map_err(|error| {
+                let message = format!("the image's name comes from `distro`, but {error}");
+                table.error("distro", message, "add a `name`")
             })?;
             let is_told_apart =
-                architecture == Architecture::Amd64 || name.text.contains(architecture.as_str());
-            let name =
-                if is_told_apart { name.text } else { format!("{}-{architecture}", name.text) };
+                architecture == Architecture::Amd64 || name.contains(architecture.as_str());
+            let name = if is_told_apart { name } else { format!("{name}-{architecture}") };
             Ok((table.position, name, keys))
         };
         self.tables("image").flat_map(Table::expand_matrix).map(read).collect()
@@ -187,14 +185,10 @@ impl Config {
 
     pub(crate) fn addons(&self, version: &str) -> Result<Vec<Addons>> {
         let read = |mut table: Table| {
-            let region =
-                table.take("region").map(|it| it.parse().map(|name: Name| name.text)).transpose();
+            let region = table.take("region").as_deref().map(parse_name).transpose();
             let region = region.map_err(|error| {
-                table.error(
-                    "",
-                    format!("`region` is wrong: {error}"),
-                    "list several as [\"a\", \"b\"]",
-                )
+                let message = format!("`region` is wrong: {error}");
+                table.error("", message, "list several as [\"a\", \"b\"]")
             })?;
             let mut placeholders = Vec::from(version_placeholders(version));
             placeholders.extend(region.as_deref().map(|region| ("region", region)));

@@ -21,4 +21,4 @@ pub(crate) use self::file::{
 pub(crate) use self::schema::{key_names, schema};
 pub(crate) use self::section::Section;
 pub(crate) use self::table::{Position, Table};
-pub(crate) use self::types::{AddonKeys, HyperkubeKeys, ImageKeys, Name, TopKeys};
+pub(crate) use self::types::{AddonKeys, HyperkubeKeys, ImageKeys, TopKeys, parse_name};

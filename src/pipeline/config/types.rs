@@ -1,7 +1,6 @@
 //! The tables of `kbake.toml`, as clap types. A field's comment is its description in the schema.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use anyhow::{Result, ensure};
 use clap::ArgAction;
@@ -69,8 +68,8 @@ pub(crate) struct TopKeys {
 pub(crate) struct ImageKeys {
     /// The image's name, which must differ from those of other images of the same version [default:
     /// the distro's name]
-    #[arg(long)]
-    pub(crate) name: Option<Name>,
+    #[arg(long, value_parser = parse_name)]
+    pub(crate) name: Option<String>,
     /// Boot the image, and publish it only if it passes
     #[arg(long, action = ArgAction::Set, default_value_t = true)]
     pub(crate) verify: bool,
@@ -90,7 +89,7 @@ impl ImageKeys {
     pub(crate) fn request(self) -> Request {
         let mut request = self.contents.added_to(Request::default());
         request.distro = self.distro;
-        request.name = self.name.map(|name| name.text);
+        request.name = self.name;
         request
     }
 }
@@ -121,11 +120,11 @@ pub(crate) struct HyperkubeKeys {
     #[arg(long, value_delimiter = ',')]
     pub(crate) arch: Vec<Architecture>,
     /// Push it to these registries, as HOST/PATH
-    #[arg(long)]
-    pub(crate) push: Vec<Registry>,
+    #[arg(long, value_parser = parse_registry)]
+    pub(crate) push: Vec<String>,
     /// Upload an archive of this name [default: hyperkube.tar, if it is not pushed]
-    #[arg(long)]
-    pub(crate) output: Option<Name>,
+    #[arg(long, value_parser = parse_name)]
+    pub(crate) output: Option<String>,
 }
 
 #[derive(clap::Args)]
@@ -144,36 +143,18 @@ pub(crate) struct UploadKeys {
 }
 
 /// A name that is safe in a file's name, and in a job's id that a CI system passes to a shell.
-#[derive(Clone)]
-pub(crate) struct Name {
-    pub(crate) text: String,
-}
-
-impl FromStr for Name {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let plain = |c: char| c.is_ascii_alphanumeric();
-        ensure!(
-            text.starts_with(plain) && text.chars().all(|c| plain(c) || "._-".contains(c)),
-            "a name starts with a letter or digit, and has only those, dots, dashes and underscores"
-        );
-        Ok(Self { text: text.to_owned() })
-    }
+pub(crate) fn parse_name(text: &str) -> Result<String> {
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    ensure!(
+        text.starts_with(plain) && text.chars().all(|c| plain(c) || "._-".contains(c)),
+        "a name starts with a letter or digit, and has only those, dots, dashes and underscores"
+    );
+    Ok(text.to_owned())
 }
 
 /// A place in a registry to push images to, as `HOST/PATH`.
-#[derive(Clone)]
-pub(crate) struct Registry {
-    pub(crate) path: String,
-}
-
-impl FromStr for Registry {
-    type Err = anyhow::Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let names = hyperkube::names(Some(text), "v0", &[Architecture::Amd64]);
-        ensure!(names.is_ok(), "expected a host and a path, such as registry.example/k8s");
-        Ok(Self { path: text.to_owned() })
-    }
+fn parse_registry(text: &str) -> Result<String> {
+    let names = hyperkube::names(Some(text), "v0", &[Architecture::Amd64]);
+    ensure!(names.is_ok(), "expected a host and a path, such as registry.example/k8s");
+    Ok(text.to_owned())
 }

@@ -27,12 +27,11 @@ pub(super) struct HyperkubeJob {
 
 impl HyperkubeJob {
     fn archive(&self) -> Option<&str> {
-        let named = self.keys.output.as_ref().map(|name| &*name.text);
-        named.or(self.keys.push.is_empty().then_some(DEFAULT_ARCHIVE))
+        self.keys.output.as_deref().or(self.keys.push.is_empty().then_some(DEFAULT_ARCHIVE))
     }
 
     pub(super) fn describe(&self) -> String {
-        let pushes = self.keys.push.iter().map(|registry| format!(", push to {}", registry.path));
+        let pushes = self.keys.push.iter().map(|registry| format!(", push to {registry}"));
         let upload = self.archive().map(|name| format!(", upload {name}"));
         format!("build{}", String::from_iter(pushes.chain(upload)))
     }
@@ -56,7 +55,7 @@ impl HyperkubeJob {
     fn names(&self, version: &str) -> Result<Vec<Reference>> {
         let mut all = Vec::new();
         for registry in &self.keys.push {
-            all.extend(names(Some(&registry.path), version, &self.architectures())?);
+            all.extend(names(Some(registry.as_str()), version, &self.architectures())?);
         }
         Ok(all)
     }

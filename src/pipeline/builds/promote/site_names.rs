@@ -47,8 +47,8 @@ impl SiteNames {
     ) -> Result<Option<Self>> {
         let Some(config) = &site.config else { return Ok(None) };
         let rules = rules(config, &build.record)?;
-        let pushes = config.hyperkube()?.into_iter().flat_map(|(_, keys)| keys.push);
-        let hyperkube_registries = Vec::from_iter(pushes.map(|registry| registry.path));
+        let hyperkube_registries =
+            config.hyperkube()?.map(|(_, keys)| keys.push).unwrap_or_default();
         if rules.is_empty() && hyperkube_registries.is_empty() {
             return Ok(None);
         }
