@@ -13,7 +13,7 @@ use kbake_release::Registries;
 use serde_json::json;
 
 use super::Outcome;
-use crate::operations::hyperkube::{attach_sboms, build, check_replaceable, names, push, save};
+use crate::operations::hyperkube::{build, check_replaceable, names};
 use crate::options::architecture;
 use crate::options::transfers::AccessOptions;
 use crate::printer::Printer;
@@ -82,26 +82,22 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     }
 
     let folder = Scratch::new()?;
-    let layout = Layout::create(folder.path())?;
-    let (images, sboms) = build(&plans, &layout).await?;
+    let built = build(&plans, Layout::create(folder.path())?).await?;
     let mut sbom_files = Vec::new();
     if let Some(path) = &args.output {
-        save(&layout, &images, &names, path)?;
-        sbom_files = sboms.iter().map(|sbom| sbom.save_beside(path)).collect::<Result<_>>()?;
+        built.save(&names, path)?;
+        sbom_files = built.save_sboms_beside(path)?;
     }
     if args.push.is_some() {
         // The build has taken a while, in which someone else may have pushed.
         check_replaceable(&registries, &names, &version, args.force).await?;
-        push(&registries, &layout, &images, &names).await?;
-        attach_sboms(&registries, &sboms, &images, &names, printer).await;
+        built.push(&registries, &names, printer).await?;
     }
-    let lines: String = names
-        .iter()
-        .zip(&images)
-        .map(|(name, image)| format!("{name}@{}\n", image.digest))
-        .collect();
+    let named = built.named(&names);
+    let lines: String =
+        named.iter().map(|(name, image)| format!("{name}@{}\n", image.digest)).collect();
     printer.result(
-        &json!({ "names": names, "digest": images.last().map(|it| it.digest), "archive": args.output, "sboms": sbom_files }),
+        &json!({ "names": names, "digest": built.images.last().map(|it| it.digest), "archive": args.output, "sboms": sbom_files }),
         lines,
     )?;
     Ok(Outcome::Success)

@@ -25,28 +25,22 @@ const FORCE: Setting = Setting::new("force");
 const PUSH: Setting = Setting::new("push");
 
 /// The SBOM of one architecture's image.
-pub(crate) struct Sbom {
+struct Sbom {
     architecture: Architecture,
     image: Digest,
     text: String,
 }
 
-impl Sbom {
-    /// Writes the SBOM beside `archive`, and returns its path. For `a.tar` that is `a-ARCH.spdx.json`.
-    pub(crate) fn save_beside(&self, archive: &Path) -> Result<PathBuf> {
-        let mut name = archive.file_stem().unwrap_or_default().to_owned();
-        name.push(format!("-{}.spdx.json", self.architecture));
-        let path = archive.with_file_name(name);
-        atomic::write(&path, &self.text).map(|()| path)
-    }
+/// The built images of one version, and their SBOMs.
+pub(crate) struct Built {
+    layout: Layout,
+    /// The image or index for each of one registry's [`names`].
+    pub(crate) images: Vec<Descriptor>,
+    sboms: Vec<Sbom>,
 }
 
-/// Builds each of `plans` into `layout`. Returns the image or index for each of their [`names`], and
-/// the SBOM of each plan.
-pub(crate) async fn build(
-    plans: &[Hyperkube],
-    layout: &Layout,
-) -> Result<(Vec<Descriptor>, Vec<Sbom>)> {
+/// Builds each of `plans` into `layout`.
+pub(crate) async fn build(plans: &[Hyperkube], layout: Layout) -> Result<Built> {
     if let Some([one, other]) =
         plans.array_windows().find(|[one, other]| one.version() != other.version())
     {
@@ -55,41 +49,78 @@ pub(crate) async fn build(
     }
     let (mut images, mut sboms) = (Vec::new(), Vec::new());
     for plan in plans {
-        let (image, text) = plan.build(layout).await?;
+        let (image, text) = plan.build(&layout).await?;
         sboms.push(Sbom { architecture: plan.architecture(), image: image.digest, text });
         images.push(image);
     }
-    let plain_hyperkube =
-        match &images[..] {
-            [only] => (plans[0].architecture() == Architecture::Amd64).then(|| only.clone()),
-            _ => {
-                let entry = |(image, plan): (&Descriptor, &Hyperkube)| Descriptor {
-                    platform: Some(Platform::linux(plan.architecture().as_str())),
-                    ..image.clone()
-                };
-                Some(layout.add_json(
-                    oci::INDEX,
-                    &Index::new(images.iter().zip(plans).map(entry).collect()),
-                )?)
-            }
-        };
-    Ok((images.into_iter().chain(plain_hyperkube).collect(), sboms))
+    let plain_hyperkube = match &images[..] {
+        [only] => (plans[0].architecture() == Architecture::Amd64).then(|| only.clone()),
+        _ => {
+            let entry = |(image, plan): (&Descriptor, &Hyperkube)| Descriptor {
+                platform: Some(Platform::linux(plan.architecture().as_str())),
+                ..image.clone()
+            };
+            let index = Index::new(images.iter().zip(plans).map(entry).collect());
+            Some(layout.add_json(oci::INDEX, &index)?)
+        }
+    };
+    images.extend(plain_hyperkube);
+    Ok(Built { layout, images, sboms })
 }
 
-/// Writes the archive in which each of `images` has its name. `names` may be those of several registries.
-pub(crate) fn save(
-    layout: &Layout,
-    images: &[Descriptor],
-    names: &[Reference],
-    path: &Path,
-) -> Result<()> {
-    names
-        .iter()
-        .zip(images.iter().cycle())
-        .try_for_each(|(name, image)| layout.set_name(name, image))?;
-    let mut file = AtomicFile::create(path)?;
-    layout.write_tar(BufWriter::with_capacity(1 << 18, &mut file))?;
-    file.commit()
+impl Built {
+    /// Each of `names` with its image. They may be the names of several registries.
+    pub(crate) fn named(&self, names: &[Reference]) -> Vec<(Reference, Descriptor)> {
+        names.iter().cloned().zip(self.images.iter().cycle().cloned()).collect()
+    }
+
+    /// Writes the archive in which each image has its `names`.
+    pub(crate) fn save(&self, names: &[Reference], path: &Path) -> Result<()> {
+        self.layout.set_names(self.named(names))?;
+        let mut file = AtomicFile::create(path)?;
+        self.layout.write_tar(BufWriter::with_capacity(1 << 18, &mut file))?;
+        file.commit()
+    }
+
+    /// Writes the SBOMs beside `archive`, and returns their paths. For `a.tar` each is `a-ARCH.spdx.json`.
+    pub(crate) fn save_sboms_beside(&self, archive: &Path) -> Result<Vec<PathBuf>> {
+        let save = |sbom: &Sbom| {
+            let mut name = archive.file_stem().unwrap_or_default().to_owned();
+            name.push(format!("-{}.spdx.json", sbom.architecture));
+            let path = archive.with_file_name(name);
+            atomic::write(&path, &sbom.text).map(|()| path)
+        };
+        self.sboms.iter().map(save).collect()
+    }
+
+    /// Pushes each image under its `names`, and then attaches its SBOM under each of them.
+    pub(crate) async fn push(
+        &self,
+        registries: &Registries,
+        names: &[Reference],
+        progress: &dyn Progress,
+    ) -> Result<()> {
+        let named = self.named(names);
+        let mut distinct = self.images.clone();
+        distinct.dedup();
+        for image in &distinct {
+            let its_names = named.iter().filter(|(_, other)| other == image);
+            let its_names = Vec::from_iter(its_names.map(|(name, _)| name.clone()));
+            registries.push(&self.layout, image, &its_names).await?;
+        }
+
+        for (name, Descriptor { digest, .. }) in named {
+            let Some(sbom) = self.sboms.iter().find(|sbom| sbom.image == digest) else { continue };
+            let image = name.clone().with_digest(digest);
+            let annotations = json!({ "org.opencontainers.image.description": "SBOM" });
+            let attached = registries.attach(&image, SBOM_TYPE, sbom.text.as_bytes(), annotations);
+            // Only warn, since some registries take nothing but images.
+            if let Err(error) = attached.await {
+                progress.warn(&format!("cannot attach the SBOM to {name}: {error:#}"));
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Fails if one of `names` holds anything but an earlier build of the hyperkube image of `version`.
@@ -122,46 +153,6 @@ fn is_built_by_kbake(configuration: &[u8], version: &str) -> bool {
     configuration["config"]["Labels"] == json!({ "org.opencontainers.image.version": version })
         && configuration["rootfs"]["diff_ids"].as_array().is_some_and(|layers| layers.len() == 2)
         && configuration.get("history").is_none()
-}
-
-/// Pushes each of `images` under its names.
-pub(crate) async fn push(
-    registries: &Registries,
-    layout: &Layout,
-    images: &[Descriptor],
-    names: &[Reference],
-) -> Result<()> {
-    let mut distinct = images.to_vec();
-    distinct.dedup();
-    for image in &distinct {
-        let its_names =
-            names.iter().zip(images.iter().cycle()).filter(|(_, named)| *named == image);
-        registries
-            .push(layout, image, &Vec::from_iter(its_names.map(|(name, _)| name.clone())))
-            .await?;
-    }
-    Ok(())
-}
-
-/// Attaches each of `sboms` to its image, under each of the `names` that `images` were pushed with.
-///
-/// A failure is only warned of, since some registries take nothing but images.
-pub(crate) async fn attach_sboms(
-    registries: &Registries,
-    sboms: &[Sbom],
-    images: &[Descriptor],
-    names: &[Reference],
-    progress: &dyn Progress,
-) {
-    for (name, image) in names.iter().zip(images.iter().cycle()) {
-        let Some(sbom) = sboms.iter().find(|sbom| sbom.image == image.digest) else { continue };
-        let image = name.clone().with_digest(image.digest);
-        let annotations = json!({ "org.opencontainers.image.description": "SBOM" });
-        let attached = registries.attach(&image, SBOM_TYPE, sbom.text.as_bytes(), annotations);
-        if let Err(error) = attached.await {
-            progress.warn(&format!("cannot attach the SBOM to {name}: {error:#}"));
-        }
-    }
 }
 
 /// The names of the images in `registry`, or in an archive if there is none.

@@ -9,7 +9,7 @@ use kbake_common::reference::Reference;
 use kbake_common::scratch::Scratch;
 
 use super::pinning::Pinning;
-use crate::operations::hyperkube::{self, names, save};
+use crate::operations::hyperkube::{self, names};
 use crate::options::architecture;
 use crate::options::release::Update;
 use crate::pipeline::build::Build;
@@ -88,40 +88,28 @@ impl HyperkubeJob {
                 self.plan(architecture, Some(lock.context("the lock lacks it")?), context).await?,
             );
         }
-        let (images, sboms) = hyperkube::build(&plans, &layout).await?;
+        let built = hyperkube::build(&plans, layout).await?;
         drop((turn, plans));
 
         // The build is pushed under a tag of its own. The `finish` job moves the version's tag to it.
         let own = self.names(&format!("{}-{}", self.version, build.id()))?;
         let pointers = self.names(&self.version)?;
         let archive = folder.path().join(self.archive().unwrap_or(DEFAULT_ARCHIVE));
-        let mut files =
-            sboms.iter().map(|it| it.save_beside(&archive)).collect::<Result<Vec<_>>>()?;
+        let mut files = built.save_sboms_beside(&archive)?;
         if self.archive().is_some() {
             let unpushed = names(None, &self.version, &self.architectures())?;
-            save(
-                &layout,
-                &images,
-                if pointers.is_empty() { &unpushed } else { &pointers },
-                &archive,
-            )?;
+            built.save(if pointers.is_empty() { &unpushed } else { &pointers }, &archive)?;
             files.push(archive);
         }
         let destination = format!("{}/{}/hyperkube", self.version, build.id());
         let files = context.send(&files, &destination, context.force, &|_, _| Ok(())).await?;
         if !own.is_empty() {
-            hyperkube::push(&context.registries, &layout, &images, &own).await?;
-            hyperkube::attach_sboms(&context.registries, &sboms, &images, &own, &context.printer)
-                .await;
+            built.push(&context.registries, &own, &context.printer).await?;
         }
-        let container = |((name, pointer), image): (_, &Descriptor)| Container {
-            name,
-            digest: image.digest,
-            source: None,
-            pointer: Some(pointer),
+        let container = |((name, image), pointer): ((Reference, Descriptor), Reference)| {
+            Container { name, digest: image.digest, source: None, pointer: Some(pointer) }
         };
-        let containers =
-            own.into_iter().zip(pointers).zip(images.iter().cycle()).map(container).collect();
+        let containers = built.named(&own).into_iter().zip(pointers).map(container).collect();
         Ok(Outputs { files, containers, ..Outputs::default() })
     }
 }
