@@ -59,8 +59,7 @@ impl Changes {
         let [old, new] =
             files.map(|(bytes, path)| stored::parse(bytes, &path.to_string_lossy(), remedy));
         let (old, new): (ReleaseLock, ReleaseLock) = (old?, new?);
-        let fixed = read_fixes(&old.pins, &new.pins, changelogs, &BTreeMap::new()).await;
-        Ok(Self { fixed, ..Self::between(&old, &new) })
+        Ok(Self::between(&old, &new, changelogs, &BTreeMap::new()).await)
     }
 
     /// What `build` changes in the build of the lock `old`.
@@ -70,12 +69,16 @@ impl Changes {
         let images = config.images()?.into_iter();
         let recipes =
             images.map(|(_, name, keys)| (format!("image-{name}-"), keys.distro)).collect();
-        let fixed = read_fixes(&old.pins, &build.lock.pins, &changelogs, &recipes).await;
-        Ok(Self { fixed, ..Self::between(old, &build.lock) })
+        Ok(Self::between(old, &build.lock, &changelogs, &recipes).await)
     }
 
-    /// Everything but the CVEs, for which packages must be downloaded.
-    fn between(old: &ReleaseLock, new: &ReleaseLock) -> Self {
+    /// `recipes` has the recipe of each image, by its job's id without the version.
+    async fn between(
+        old: &ReleaseLock,
+        new: &ReleaseLock,
+        changelogs: &Changelogs<'_>,
+        recipes: &BTreeMap<String, String>,
+    ) -> Self {
         let (since, old, new) = (old.build.to_string(), &old.pins, &new.pins);
         let mut changes = Self {
             since,
@@ -91,16 +94,21 @@ impl Changes {
             changes.inputs.extend(of_maps(Some(job), &old, &new));
         }
         for (job, lock) in &new.images {
-            match counterpart(old, job, lock) {
-                Some(before) => changes.add(job, Difference::of_locks(before, lock)),
-                None => changes.inputs.push(added(job)),
-            }
+            let Some(before) = counterpart(old, job, lock) else {
+                changes.inputs.push(added(job));
+                continue;
+            };
+            let recipe = job.strip_suffix(&lock.kubernetes()).and_then(|name| recipes.get(name));
+            let fixed = changelogs.of_locks(before, lock, recipe.map(String::as_str)).await;
+            changes.add(job, Difference::of_locks(before, lock), fixed);
         }
         for (job, lock) in new.hyperkubes() {
-            match hyperkube_counterpart(old, job) {
-                Some(before) => changes.add(job, Difference::of_hyperkubes(before, lock)),
-                None => changes.inputs.push(added(job)),
-            }
+            let Some(before) = hyperkube_counterpart(old, job) else {
+                changes.inputs.push(added(job));
+                continue;
+            };
+            let fixed = changelogs.of_hyperkubes(before, lock).await;
+            changes.add(job, Difference::of_hyperkubes(before, lock), fixed);
         }
         let has_counterpart = |job: &str, lock| counterpart(new, job, lock).is_some();
         let images = old
@@ -114,7 +122,8 @@ impl Changes {
         changes
     }
 
-    fn add(&mut self, job: &str, difference: Difference) {
+    fn add(&mut self, job: &str, difference: Difference, fixed: Vec<Fixes>) {
+        self.fixed.extend(fixed.into_iter().map(|fixes| JobFixes { job: job.to_owned(), fixes }));
         let own = |change: kbake_bake::diff::Change<String>| Change {
             job: Some(job.to_owned()),
             name: change.name,
@@ -151,29 +160,6 @@ impl Changes {
         let fixed = table(["JOB", "SOURCE", "FIXES"], self.fixed.iter().map(row));
         Vec::from_iter(tables.chain((!self.fixed.is_empty()).then_some(fixed))).join("\n")
     }
-}
-
-/// `recipes` has the recipe of each image, by its job's id without the version.
-async fn read_fixes(
-    old: &Pins,
-    new: &Pins,
-    changelogs: &Changelogs<'_>,
-    recipes: &BTreeMap<String, String>,
-) -> Vec<JobFixes> {
-    let mut all = Vec::new();
-    let mut add = |job: &str, fixed: Vec<Fixes>| {
-        all.extend(fixed.into_iter().map(|fixes| JobFixes { job: job.to_owned(), fixes }));
-    };
-    for (job, lock) in &new.images {
-        let Some(before) = counterpart(old, job, lock) else { continue };
-        let recipe = job.strip_suffix(&lock.kubernetes()).and_then(|name| recipes.get(name));
-        add(job, changelogs.of_locks(before, lock, recipe.map(String::as_str)).await);
-    }
-    for (job, lock) in new.hyperkubes() {
-        let Some(before) = hyperkube_counterpart(old, job) else { continue };
-        add(job, changelogs.of_hyperkubes(before, lock).await);
-    }
-    all
 }
 
 impl Change {

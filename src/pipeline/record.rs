@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use anyhow::Result;
-use kbake_common::digest::Digest;
 use kbake_common::size::Size;
 use kbake_release::Item;
 use serde::Serialize;
@@ -44,11 +43,8 @@ pub(super) struct Record<'a> {
 #[derive(Serialize)]
 struct File<'a> {
     job: &'a str,
-    key: &'a str,
-    size: u64,
-    digest: Digest,
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    private: bool,
+    #[serde(flatten)]
+    item: &'a Item,
     locations: Vec<String>,
 }
 
@@ -98,14 +94,9 @@ impl<'a> Record<'a> {
                 let in_cloud = record.machine_images.entry(kind.key).or_default();
                 in_cloud.extend(target.list(&image, value)?);
             }
-            record.files.extend(outputs.files.iter().map(|item| File {
-                job,
-                key: &item.key,
-                size: item.size,
-                digest: item.digest,
-                private: item.private,
-                locations: locations(&item.key),
-            }));
+            for item in &outputs.files {
+                record.files.push(File { job, item, locations: locations(&item.key) });
+            }
         }
         Ok(record)
     }
@@ -149,10 +140,9 @@ impl<'a> Record<'a> {
             .iter()
             .map(|it| [it.name.to_string(), it.digest.to_string()].map(|it| code(&it)));
         notes += &section("Container images", ["name", "digest"], containers);
-        let files = self
-            .files
-            .iter()
-            .map(|it| [code(it.key), Size(it.size).to_string(), code(&it.digest.hex())]);
+        let files = self.files.iter().map(|File { item, .. }| {
+            [code(&item.key), Size(item.size).to_string(), code(&item.digest.hex())]
+        });
         notes + &section("Files", ["path", "size", "SHA-256"], files)
     }
 }
