@@ -168,11 +168,9 @@ impl Config {
         Ok(self.verify_options()?.map(|options| options.boots()).unwrap_or_default())
     }
 
-    /// How to verify an image, including the cluster. It reads the addons' manifests.
+    /// How to verify an image in the cluster that `[verify]` asks for. It reads the addons' manifests.
     pub(crate) fn cluster_verification(&self, context: &RenderContext) -> Result<Verification> {
-        self.verify_options()?.map_or(Ok(Verification::default()), |options| {
-            cluster::read_verification(&options, context)
-        })
+        cluster::read_verification(&self.table("verify").parse()?, context)
     }
 
     pub(crate) fn wants_cluster(&self) -> Result<bool> {

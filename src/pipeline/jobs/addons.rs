@@ -116,7 +116,7 @@ impl AddonsJob {
         for images in &self.images {
             containers.extend(images.mirror(build).await?);
         }
-        let files = self.files().send_under(&self.version, id, build).await?;
+        let files = self.files().send(&self.version, id, build).await?;
         Ok(Outputs { containers, files, ..Outputs::default() })
     }
 }

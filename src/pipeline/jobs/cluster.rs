@@ -11,7 +11,6 @@ use super::pinning::Pinning;
 use super::verdict::CLUSTER_JOB;
 use crate::operations::cluster::advise;
 use crate::pipeline::build::Build;
-use crate::pipeline::lock::require_unchanged;
 use crate::pipeline::receipt::Outputs;
 use crate::printer::count;
 
@@ -57,14 +56,7 @@ impl ClusterJob {
             }
             self.clusters.insert(version.clone(), verification);
         }
-        if pinning.update.is_none() {
-            require_unchanged(
-                pinning.old.files.get(CLUSTER_JOB).unwrap_or(&BTreeMap::new()),
-                &found,
-            )?;
-        }
-        pinning.new.files.insert(CLUSTER_JOB.to_owned(), found);
-        Ok(())
+        pinning.pin_files(CLUSTER_JOB, found)
     }
 
     pub(super) async fn run(&self, build: &Build) -> Result<Outputs> {

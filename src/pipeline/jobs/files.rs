@@ -1,6 +1,5 @@
 //! Files that go to the destinations as the lock pins them: the user's own, or rendered addons.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -31,25 +30,11 @@ impl FileSet {
         if items.len() > MOST_FILES {
             reject!("{} files pass the limit of {MOST_FILES} in one job", items.len(); "pack some of them into a tarball");
         }
-        let found = BTreeMap::from_iter(items.into_iter().map(|item| (item.key, item.digest)));
-        if pinning.update.is_none() {
-            require_unchanged(pinning.old.files.get(id).unwrap_or(&BTreeMap::new()), &found)?;
-        }
-        pinning.new.files.insert(id.to_owned(), found);
-        Ok(())
-    }
-
-    pub(super) async fn send(&self, id: &str, build: &Build) -> Result<Vec<Item>> {
-        self.send_under(&build.version, id, build).await
+        pinning.pin_files(id, items.into_iter().map(|item| (item.key, item.digest)).collect())
     }
 
     /// Sends the files into the build's folder for this `version` of Kubernetes.
-    pub(super) async fn send_under(
-        &self,
-        version: &str,
-        id: &str,
-        build: &Build,
-    ) -> Result<Vec<Item>> {
+    pub(super) async fn send(&self, version: &str, id: &str, build: &Build) -> Result<Vec<Item>> {
         let folder = format!("{version}/{}/{}", build.id(), self.folder);
         let pins = &build.lock.pins.files[id];
         let is_pinned = |key: &str, digest| match pins.get(key) == Some(&digest) {

@@ -1,7 +1,6 @@
 //! One node image: bakes it, verifies it, uploads it, and publishes it in each cloud.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use futures_util::future::join_all;
@@ -22,7 +21,7 @@ use crate::options::addons::TemplateOptions;
 use crate::options::image::OverlayValues;
 use crate::options::release::Update;
 use crate::pipeline::build::Build;
-use crate::pipeline::config::{Addons, ImageKeys, TopKeys};
+use crate::pipeline::config::{Config, ImageKeys, TopKeys};
 use crate::pipeline::context::Context;
 use crate::pipeline::receipt::{NodeImage, Outputs};
 use crate::pipeline::target::ImageId;
@@ -34,8 +33,6 @@ pub(super) struct ImageJob {
     pub(super) verify: bool,
     request: Request,
     values: OverlayValues,
-    /// The release's addon settings, which decide the names of the images in a preloaded manifest.
-    addons: Arc<[Addons]>,
 }
 
 impl ImageJob {
@@ -44,19 +41,20 @@ impl ImageJob {
         keys: ImageKeys,
         (version, release): (String, String),
         top: &TopKeys,
-        addons: Arc<[Addons]>,
     ) -> Self {
         let (verify, values, mut request) = (keys.verify, keys.values.clone(), keys.request());
         request.kubernetes = Some(release);
         request.mirrors = top.mirror.clone();
         request.output = Some(top.output.join("images").join(format!("{name}-{version}")));
-        Self { name, version, verify, request, values, addons }
+        Self { name, version, verify, request, values }
     }
 
     /// The request, with each preloaded manifest or list replaced by the images that it names.
-    fn request(&self, rendering: &RenderContext) -> Result<Request> {
+    fn request(&self, config: &Config, rendering: &RenderContext) -> Result<Request> {
+        // The release's addon settings decide the names of the images in a preloaded manifest.
+        let addons = config.addons(&self.version)?;
         let (mut namings, no_templates) = (Vec::new(), TemplateOptions::default());
-        for keys in self.addons.iter().map(|addons| &addons.keys) {
+        for keys in addons.iter().map(|table| &table.keys) {
             let (templates, mapping) = (&keys.edits.templates, keys.edits.registry.mapping()?);
             namings.push(Naming { templates, mapping, own_paths: Some(&keys.path) });
         }
@@ -91,7 +89,7 @@ impl ImageJob {
             target.check_access(&ImageId::of_any_build(&self.name, &self.version)).await?;
         }
         let rendering = pinning.render_context(&self.version);
-        let request = self.request(&rendering)?;
+        let request = self.request(&context.config, &rendering)?;
         pinning.pin_charts(&rendering)?;
         let lock_with = async |old: Option<&Lock>| {
             let mut request = request.clone();
@@ -124,8 +122,9 @@ impl ImageJob {
         build: &Build,
     ) -> Result<Baked> {
         let context = &build.context;
+        let charts = build.lock.pins.charts.clone();
         let mut request =
-            self.request(&render_context(context, &self.version, build.lock.pins.charts.clone()))?;
+            self.request(&context.config, &render_context(context, &self.version, charts))?;
         let lock = build.lock.pins.images.get(id).context("release.lock lacks this image")?;
         request.lock = Some(lock.clone());
         let _turn = context.turn().await?;

@@ -62,8 +62,7 @@ pub(in crate::pipeline) fn list(
     let (mut jobs, mut verified) = (Vec::new(), Vec::new());
     for (position, name, keys) in config.images()? {
         let kubernetes = versions.of(keys.kubernetes.as_ref().unwrap_or(&config.top.kubernetes))?;
-        let addons = config.addons(&kubernetes.0)?.into();
-        let image = ImageJob::new(name, keys, kubernetes, &config.top, addons);
+        let image = ImageJob::new(name, keys, kubernetes, &config.top);
         let id = format!("image-{}-{}", image.name, image.version);
         verified.extend(image.verify.then(|| (id.clone(), image.clone())));
         jobs.push(Job { id, position, work: Work::Image(image.into()) });
@@ -175,7 +174,8 @@ impl Job {
             Work::Addons(addons) => addons.run(id, build).await?,
             Work::Hyperkube(hyperkube) => hyperkube.run(id, build).await?,
             Work::Files(files) => {
-                Outputs { files: files.send(id, build).await?, ..Outputs::default() }
+                let files = files.send(&build.version, id, build).await?;
+                Outputs { files, ..Outputs::default() }
             }
         };
         let receipt = Receipt::leave(build, id, outputs).await?;

@@ -1,15 +1,18 @@
 //! The state while a release is planned: the existing lock's pins, and the new ones that the jobs
 //! add.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
 use kbake_bake::LockMismatch;
+use kbake_common::digest::Digest;
 use kbake_common::error::find;
 use kbake_common::progress::Progress;
 use kbake_common::reject;
 
 use crate::options::release::Update;
 use crate::pipeline::context::Context;
-use crate::pipeline::lock::{Pins, UPDATE_HINT};
+use crate::pipeline::lock::{Pins, UPDATE_HINT, require_unchanged};
 
 pub(in crate::pipeline) struct Pinning<'a> {
     pub(in crate::pipeline) context: &'a Context,
@@ -23,6 +26,15 @@ pub(in crate::pipeline) struct Pinning<'a> {
 }
 
 impl Pinning<'_> {
+    /// Pins the digests of the files of the job `id`, or compares them with the lock that is followed.
+    pub(super) fn pin_files(&mut self, id: &str, found: BTreeMap<String, Digest>) -> Result<()> {
+        if self.update.is_none() {
+            require_unchanged(self.old.files.get(id).unwrap_or(&BTreeMap::new()), &found)?;
+        }
+        self.new.files.insert(id.to_owned(), found);
+        Ok(())
+    }
+
     /// Calls `plan` with the job's `old` lock. If the inputs no longer match that lock, it fails,
     /// or under `--update` calls `plan` again without one.
     pub(super) async fn refit<L, T>(

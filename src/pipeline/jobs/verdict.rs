@@ -1,7 +1,5 @@
 //! Verifies an image for a release, and records a pass so that a rerun does not boot it again.
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use kbake_bake::{Baked, Check, Verdict, Verification};
 use kbake_common::digest::Digest;
@@ -21,7 +19,7 @@ use crate::pipeline::stored;
 pub(super) const CLUSTER_JOB: &str = "cluster";
 
 /// The record that a disk has passed. It counts only for the same way to boot, and the same kbake.
-#[derive(Serialize, Clone, Copy)]
+#[derive(Serialize)]
 struct Passed {
     digest: Digest,
     firmware: Option<Firmware>,
@@ -42,26 +40,6 @@ impl Passed {
             cluster: verification.cluster.as_ref().map(|_| build),
         }
     }
-
-    fn path(self, build: &Build) -> PathBuf {
-        folder(build).join(format!("{}{}.json", self.digest.hex(), self.suffix()))
-    }
-
-    fn suffix(self) -> &'static str {
-        if self.cluster.is_some() { "-cluster" } else { "" }
-    }
-
-    fn is_recorded(self, build: &Build) -> Result<bool> {
-        Ok(fs_err::read_to_string(self.path(build)).ok() == Some(stored::render(&self)?))
-    }
-
-    fn record(self, build: &Build) -> Result<()> {
-        atomic::write(&self.path(build), stored::render(&self)?)
-    }
-}
-
-fn folder(build: &Build) -> PathBuf {
-    build.context.config.top.output.join("verdicts")
 }
 
 /// Fails unless the image of the job `id` passes, or has passed before.
@@ -72,24 +50,30 @@ pub(super) async fn verify(
     build: &Build,
 ) -> Result<()> {
     let printer = &build.context.printer;
-    let passed = Passed::new(baked.image.disk.digest, verification, build.id());
+    let (digest, is_cluster) = (baked.image.disk.digest, verification.cluster.is_some());
+    let folder = build.context.config.top.output.join("verdicts");
+    let suffix = if is_cluster { "-cluster" } else { "" };
+    let pass_file = folder.join(format!("{}{suffix}.json", digest.hex()));
+    let pass = stored::render(&Passed::new(digest, verification, build.id()))?;
     let has_failed_since =
         VerifyRecord::load(&baked.output, &baked.image)?.first_failure().is_some();
-    if passed.is_recorded(build)? && !has_failed_since {
+    if fs_err::read_to_string(&pass_file).is_ok_and(|recorded| recorded == pass)
+        && !has_failed_since
+    {
         printer.info(&format!("{id}: this disk has passed verify before"));
         return Ok(());
     }
 
     printer.info(&format!("{id}: verifying"));
-    caller::create_folder(&folder(build))?;
+    caller::create_folder(&folder)?;
     let verdict = verification.run(&baked.output, printer).await?;
-    VerifyRecord::update(&baked.output, &verdict, verification.cluster.is_some(), printer);
-    let report = folder(build).join(format!("{id}{}.xml", passed.suffix()));
+    VerifyRecord::update(&baked.output, &verdict, is_cluster, printer);
+    let report = folder.join(format!("{id}{suffix}.xml"));
     atomic::write(&report, junit::render(id, &verdict.checks))?;
     if !verdict.passed {
         return refuse(verdict, baked);
     }
-    passed.record(build)
+    atomic::write(&pass_file, pass)
 }
 
 /// Fails if the release has a cluster, and the cluster job did not test this same disk.
