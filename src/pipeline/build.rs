@@ -32,18 +32,9 @@ impl Build {
         [&self.version].into_iter().chain(&self.lock.pins.other_versions).map(String::as_str)
     }
 
-    /// The key, version and content of each marker. If several versions fill in the same key, as
-    /// with `stable.txt`, the first of [`Self::versions`] gets it.
+    /// The key, version and content of each marker.
     pub(super) fn markers(&self) -> Result<Vec<(String, &str, Marker)>> {
-        let mut all = Vec::<(String, &str, Marker)>::new();
-        for version in self.versions() {
-            for (key, marker) in self.context.config.markers(version)? {
-                if all.iter().all(|(taken, ..)| *taken != key) {
-                    all.push((key, version, marker));
-                }
-            }
-        }
-        Ok(all)
+        self.context.config.markers(self.versions())
     }
 
     /// Identifies this build's image `name` with the Kubernetes `version`.

@@ -1,6 +1,6 @@
 //! Removes a store's old and abandoned builds. It leaves registries and clouds alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -109,14 +109,11 @@ type Family = (String, Option<String>);
 
 /// Builds take each other's place only within a family: each minor version has one for the build as
 /// a whole, and one for each name of an image.
-fn families(build: &ListedBuild) -> Vec<Family> {
+fn families(build: &ListedBuild) -> BTreeSet<Family> {
     let minor = |version: &str| version_placeholders(version)[1].1.to_owned();
     let whole = build.versions.iter().map(|version| (minor(version), None));
     let images = build.images.iter().map(|it| (minor(&it.kubernetes), Some(it.name.clone())));
-    let mut families = Vec::from_iter(whole.chain(images));
-    families.sort();
-    families.dedup();
-    families
+    whole.chain(images).collect()
 }
 
 /// Adds a usable `build` to the counts of `newer` ones. Returns how many are newer in the family

@@ -52,7 +52,7 @@ impl Config {
     pub(crate) fn load_site(path: &Path, targets: &[Section]) -> Result<Self> {
         let file = Self::read(path, targets)?;
         file.addons(ANY_VERSION)?;
-        file.markers(ANY_VERSION)?;
+        file.markers_for(ANY_VERSION)?;
         Ok(file)
     }
 
@@ -91,7 +91,7 @@ impl Config {
                 return Err(position.error(message, "correct the name, or add it to `region`"));
             }
         }
-        self.markers(ANY_VERSION)?;
+        self.markers_for(ANY_VERSION)?;
         if images.is_empty()
             && let Some(table) = targets.iter().find_map(|target| self.find(target.name))
         {
@@ -218,8 +218,25 @@ impl Config {
         self.find(name).expect("it is asked for only once it is known to be there")
     }
 
+    /// The key, version and content of each marker. If several of `versions` fill in the same key,
+    /// as with `stable.txt`, the first of them gets it.
+    pub(crate) fn markers<'v>(
+        &self,
+        versions: impl IntoIterator<Item = &'v str>,
+    ) -> Result<Vec<(String, &'v str, Marker)>> {
+        let mut all = Vec::<(String, &str, Marker)>::new();
+        for version in versions {
+            for (key, marker) in self.markers_for(version)? {
+                if all.iter().all(|(taken, ..)| *taken != key) {
+                    all.push((key, version, marker));
+                }
+            }
+        }
+        Ok(all)
+    }
+
     /// The markers that `[upload]` asks for, with their keys, filled in for `version`.
-    pub(crate) fn markers(&self, version: &str) -> Result<Vec<(String, Marker)>> {
+    fn markers_for(&self, version: &str) -> Result<Vec<(String, Marker)>> {
         let table = self.table("upload").fill(&version_placeholders(version));
         let read = |key: String| {
             let wrong = |cause: &str| {

@@ -130,34 +130,30 @@ pub(super) fn tags_of(placement: &Placement) -> Tags {
     tags
 }
 
-/// Moves those of `tags` that name another image, or none. A dry run only checks that they may move.
-pub(super) async fn move_tags(task: &Task<'_>, tags: &Tags, dry_run: bool) -> Result<()> {
+/// Those of `tags` that name another image or none, each with the digest that it holds now.
+async fn outdated(task: &Task<'_>, tags: &Tags) -> Result<Vec<(Reference, Option<Digest>)>> {
     let found = try_join_all(tags.keys().map(|tag| task.registries.digest_of(tag))).await?;
-    let outdated = tags.iter().zip(found).filter(|((_, digest), found)| *found != Some(**digest));
-    let outdated = Vec::from_iter(outdated);
-    if !dry_run {
-        let routes = outdated.iter().map(|&((tag, digest), _)| Route {
-            source: tag.clone().with_digest(*digest),
-            destination: tag.clone(),
-        });
-        let options = MirrorOptions { force: true, ..MirrorOptions::default() };
-        return mirror_all(task.registries, &Vec::from_iter(routes), &options).await.map(drop);
-    }
+    Ok(tags.keys().cloned().zip(found).filter(|(tag, held)| *held != Some(tags[tag])).collect())
+}
 
-    let replaced = outdated.iter().filter_map(|&((tag, _), found)| Some((tag.clone(), found?)));
-    let replaced = BTreeSet::from_iter(replaced);
+/// Moves those of `tags` that are outdated.
+pub(super) async fn move_tags(task: &Task<'_>, tags: &Tags) -> Result<()> {
+    let mut routes = Vec::new();
+    for (tag, _) in outdated(task, tags).await? {
+        routes.push(Route { source: tag.clone().with_digest(tags[&tag]), destination: tag });
+    }
+    let options = MirrorOptions { force: true, ..MirrorOptions::default() };
+    mirror_all(task.registries, &routes, &options).await.map(drop)
+}
+
+/// Fails unless each outdated tag may lose the image that it holds: a build at a destination must
+/// have set it, and without a rollback that must not be a newer build that is current there.
+pub(super) async fn check_tags(task: &Task<'_>, tags: &Tags) -> Result<()> {
+    let to_move = outdated(task, tags).await?.into_iter();
+    let replaced = BTreeSet::from_iter(to_move.filter_map(|(tag, held)| Some((tag, held?))));
     if replaced.is_empty() || task.options.force {
         return Ok(());
     }
-    check_replaceable(task, &replaced).await
-}
-
-/// Fails unless each tag may lose the image that it holds: a build at a destination must have set
-/// it, and without a rollback that must not be a newer build that is current there.
-async fn check_replaceable(
-    task: &Task<'_>,
-    replaced: &BTreeSet<(Reference, Digest)>,
-) -> Result<()> {
     let mut foreign = replaced.clone();
     for destination in &task.site.destinations {
         let inventory = destination.inventory().await?;

@@ -14,7 +14,6 @@ use super::task::Task;
 use crate::pipeline::builds::inventory::Source;
 use crate::pipeline::builds::placement::{self, Holder, PlacedContainer, Placement};
 use crate::pipeline::builds::stored_build::StoredBuild;
-use crate::pipeline::config::Config;
 use crate::pipeline::setting_names::FORCE;
 use crate::pipeline::{lock, record, signatures, stored};
 
@@ -74,7 +73,9 @@ impl<'a> Delivery<'a> {
             None => first_placement(task, &destination.store, origin),
         };
         if let Some(config) = &task.site.config {
-            placement.markers = markers_of(config, task.build)?;
+            let markers = config.markers(task.build.record.versions())?.into_iter();
+            placement.markers =
+                markers.map(|(key, version, _)| (key, version.to_owned())).collect();
         }
         if let Some(SiteNames { containers, manifests }) = names {
             placement.containers.clone_from(containers);
@@ -230,15 +231,4 @@ fn first_placement(task: &Task<'_>, store: &OpenStore, origin: &Placement) -> Pl
         !is_outside
     });
     Placement { containers: containers.collect(), markers, ..Placement::default() }
-}
-
-/// The site's markers. As in a release, one that several versions share goes to the first of them.
-fn markers_of(config: &Config, build: &StoredBuild<'_>) -> Result<BTreeMap<String, String>> {
-    let mut markers = BTreeMap::new();
-    for version in build.record.versions() {
-        for (key, _) in config.markers(version)? {
-            markers.entry(key).or_insert_with(|| version.to_owned());
-        }
-    }
-    Ok(markers)
 }

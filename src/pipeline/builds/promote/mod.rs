@@ -60,7 +60,7 @@ pub(crate) async fn promote(task: &Task<'_>) -> Result<Promoted> {
         delivery.check_commit(task, &documents).await?;
         deliveries.push(delivery);
     }
-    Pointers { task, deliveries: &deliveries, cloud_images: &[] }.move_all(true).await?;
+    Pointers { task, deliveries: &deliveries, cloud_images: &[] }.check().await?;
     let mut cloud_images = clouds::check(task).await?;
 
     let mut delivered = Vec::new();
@@ -78,8 +78,8 @@ pub(crate) async fn promote(task: &Task<'_>) -> Result<Promoted> {
     let pointers = Pointers { task, deliveries: &deliveries, cloud_images: &cloud_images };
     if !options.dry_run {
         // The first look at the pointers may be hours old, and none is to move unless all may.
-        pointers.move_all(true).await?;
-        pointers.move_all(false).await?;
+        pointers.check().await?;
+        pointers.move_all().await?;
     }
     Ok(Promoted {
         version: build.record.version.clone(),

@@ -26,14 +26,21 @@ pub(super) struct Pointers<'a> {
 }
 
 impl Pointers<'_> {
-    /// A dry run fails if any pointer would be refused, and moves none.
-    pub(super) async fn move_all(&self, dry_run: bool) -> Result<()> {
-        let Task { build, rollback, .. } = *self.task;
+    /// Fails if any pointer would be refused, and moves none.
+    pub(super) async fn check(&self) -> Result<()> {
+        self.move_all_but_tags(true).await?;
+        // The tags are checked last, since an older build is a better reason to give than one of its tags.
+        containers::check_tags(self.task, &self.tags()).await
+    }
+
+    pub(super) async fn move_all(&self) -> Result<()> {
         // The tags move first: most registries reveal that a tag is immutable only when it is pushed.
-        // They are checked last, since an older build is a better reason to give than one of its tags.
-        if !dry_run {
-            containers::move_tags(self.task, &self.tags(), false).await?;
-        }
+        containers::move_tags(self.task, &self.tags()).await?;
+        self.move_all_but_tags(false).await
+    }
+
+    async fn move_all_but_tags(&self, dry_run: bool) -> Result<()> {
+        let Task { build, rollback, .. } = *self.task;
         for delivery in self.deliveries {
             for version in build.record.versions() {
                 let (store, id) = (delivery.store(), build.record.build);
@@ -62,9 +69,6 @@ impl Pointers<'_> {
                     marker.with_context(|| format!("the build's marker {key:?} is wrong"))?;
                 delivery.store().mark(&marker, rollback, dry_run).await?;
             }
-        }
-        if dry_run {
-            containers::move_tags(self.task, &self.tags(), true).await?;
         }
         Ok(())
     }
