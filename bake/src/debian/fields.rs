@@ -8,12 +8,16 @@ pub(super) struct Fields<'a>(BorrowedParagraph<'a>);
 impl Fields<'_> {
     /// The value of the field `name`, which is empty if there is no such field.
     pub(super) fn optional(&self, name: &str) -> String {
-        self.required(name).unwrap_or_default()
+        // Most fields are absent. An error for each would be slow where `RUST_BACKTRACE` is set.
+        self.get(name).unwrap_or_default()
     }
 
     pub(super) fn required(&self, name: &str) -> Result<String> {
-        let field = self.0.get_field(name).with_context(|| format!("it has no {name} field"))?;
-        Ok(field.join().trim().to_owned())
+        self.get(name).with_context(|| format!("it has no {name} field"))
+    }
+
+    fn get(&self, name: &str) -> Option<String> {
+        Some(self.0.get_field(name)?.join().trim().to_owned())
     }
 
     /// Whether the field has one of apt's words for yes.
@@ -33,7 +37,9 @@ pub(super) fn map_paragraphs<T>(text: &str, read: impl Fn(&Fields) -> T) -> Vec<
         let is_in_field = |line: &&str| line.contains(':') || line.starts_with([' ', '\t']);
         String::from_iter(paragraph.split_inclusive('\n').filter(is_in_field))
     };
-    (text.replace("\r\n", "\n").split("\n\n"))
+    // An index has tens of megabytes, so it is copied only if it must be.
+    let unix_text = text.contains('\r').then(|| text.replace("\r\n", "\n"));
+    (unix_text.as_deref().unwrap_or(text).split("\n\n"))
         .filter_map(|paragraph| parse(paragraph).or_else(|| parse(&without_stray_lines(paragraph))))
         .collect()
 }
