@@ -91,11 +91,11 @@ impl<'a> Planner<'a> {
             if self.lock.is_some() && !self.request.update_packages {
                 return Ok(None);
             }
-            // Wait until the version is accepted, so that an unsupported one fails before this
-            // download.
-            version_accepted.notified().await;
             let Inputs { recipe, mirrors, debs, .. } = self.inputs;
-            Available::open(self.context, recipe, mirrors, debs).await.map(Some)
+            let available = Available::open(self.context, recipe, mirrors, debs).await;
+            // An unsupported version is the better reason to fail, as its remedy may be another distro.
+            version_accepted.notified().await;
+            available.map(Some)
         };
         tokio::try_join!(self.fetch_kubernetes(&version_accepted), read_indexes)
     }

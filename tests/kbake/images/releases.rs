@@ -138,11 +138,16 @@ fn a_source_tarball_with_no_source_in_it_does_not_count() {
 fn a_version_that_the_recipe_does_not_support_is_refused_before_any_download() {
     let tiny = Tiny::new();
     tiny.write("new.tar.gz", kubernetes("v1.40.0-alpha.1", &[]));
-    for name in ["v1.1.8", "1.40", "new.tar.gz"] {
-        tiny.dry_run(&["--kubernetes", name])
-            .fails(2, &["tiny supports Kubernetes >=1.2, <1.40", "kbake distros"]);
+    let refusal = ["tiny supports Kubernetes >=1.2, <1.40", "kbake distros"];
+    for name in ["v1.1.8", "1.40"] {
+        tiny.dry_run(&["--kubernetes", name]).fails(2, &refusal);
     }
     assert_eq!(tiny.site.requests("").len(), 0);
+
+    // A tarball's version is known only once it is unpacked, and the indexes are read meanwhile.
+    // Their failure must not hide the refusal.
+    tiny.site.put(&format!("{SUITE}/InRelease"), "damaged");
+    tiny.dry_run(&["--kubernetes", "new.tar.gz"]).fails(2, &refusal);
 }
 
 #[test]
