@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::output::Output;
 use super::stamp::Stamp;
 use super::{Plan, tree};
+use crate::data;
 use crate::formats::raw;
 use crate::image_archive::Archive;
 use crate::lock::Lock;
@@ -121,7 +122,7 @@ impl Plan {
         // Seal.
         let task = progress.task("Sealing the image", None);
         root.place(vec![describe::release_file(lock)]).await?;
-        root.script("first-boot.sh", &[]).await?;
+        root.script("first-boot.sh", &[data::text("apparmor-features-6.12.txt")]).await?;
         let boot_loader = &BootLoader::install(&root, &ids, recipe).await?;
         seal::run(&root, &written, progress).await?;
         root.check_no_secret().await?;

@@ -1,6 +1,16 @@
 #!/bin/sh
-# Does once, in the bake, what systemd and cloud-init would otherwise do at each node's first boot.
+# Usage: first-boot.sh APPARMOR_FEATURES
+# Does once, in the bake, what each node would otherwise do at its first boot.
 set -eu
+
+# AppArmor keeps a compiled policy for each set of features that a kernel has reported, and the
+# argument is the set of Linux 6.12. A kernel that reports another compiles its own at boot. So it
+# does with a profile that fails here, and logs the reason.
+if command -v apparmor_parser >/dev/null && ls /boot/vmlinuz-6.12.* >/dev/null 2>&1; then
+    printf %s "$1" >/run/kbake/apparmor-features
+    apparmor_parser --quiet --skip-kernel-load --skip-read-cache --write-cache \
+        --kernel-features /run/kbake/apparmor-features /etc/apparmor.d >/dev/null 2>&1 || true
+fi
 
 # cloud-init runs update-locale unless a locale is set.
 [ ! -e /etc/default/locale ] || grep -q ^LANG= /etc/default/locale || echo LANG=C.UTF-8 >>/etc/default/locale

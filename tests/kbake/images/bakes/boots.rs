@@ -50,6 +50,7 @@ dmesg | grep -E 'systemd.*running in system mode|virtio_net.*renamed' | head -n 
 test /opt/cni/bin/bridge -ef /usr/lib/cni/bridge
 test -s /usr/share/doc/bash/copyright -a -s /usr/share/doc/bash/changelog.Debian.gz
 grep 'chronyd (enforce)' /sys/kernel/security/apparmor/profiles
+test -s /var/cache/apparmor/*/usr.sbin.chronyd -a -z "$(find /var/cache/apparmor -newerct "$(uptime -s)")"
 journalctl -b -u kubelet | grep 'config.yaml is missing'
 "#;
 
