@@ -3,7 +3,7 @@
 use std::process::Command;
 use std::time::Instant;
 
-use crate::support::{Run, kbake};
+use crate::support::Run;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Cost {
@@ -25,13 +25,7 @@ impl Cost {
 /// `command` under GNU time, which ends its standard error with the peak of its memory.
 pub(crate) fn under_time(command: &Command) -> Command {
     let mut timed = Command::new("/usr/bin/time");
-    // This names another build of kbake to measure, such as the tarball's.
-    let is_kbake = command.get_program() == kbake().get_program();
-    let program = std::env::var_os("KBAKE_BENCH_PROGRAM").filter(|_| is_kbake);
-    timed
-        .arg("--format=%M")
-        .arg(program.as_deref().unwrap_or(command.get_program()))
-        .args(command.get_args());
+    timed.arg("--format=%M").arg(command.get_program()).args(command.get_args());
     for (name, value) in command.get_envs() {
         match value {
             Some(value) => timed.env(name, value),

@@ -20,9 +20,13 @@ pub(crate) const NOWHERE: &str = "http://127.0.0.1:9";
 
 /// The built binary, cut off from the real world's hosts and the caller's credentials.
 pub(crate) fn kbake() -> Command {
-    // Run a hard link to the binary, since the test of `cargo package` builds another kbake at its
-    // path.
     static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        // This names another build of kbake to measure, such as the tarball's.
+        if let Some(program) = std::env::var_os("KBAKE_BENCH_PROGRAM") {
+            return program.into();
+        }
+        // Run a hard link to the binary, since the test of `cargo package` builds another kbake at
+        // its path.
         let link = scratch().join("kbake");
         let _ = fs_err::remove_file(&link);
         fs_err::hard_link(env!("CARGO_BIN_EXE_kbake"), &link).unwrap();
