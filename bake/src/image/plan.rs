@@ -183,11 +183,7 @@ impl Plan {
             distro: self.recipe.name.clone(),
             kubernetes: self.draft.kubernetes(),
             runtime: format!("{} {}", runtime.engine, runtime.version_text()),
-            packages: packages
-                .packages()
-                .filter(|it| !packages.build_only.contains(&it.name))
-                .map(|it| (it.name.clone(), it.version.to_string()))
-                .collect(),
+            packages: packages.kept().map(|it| (it.name.clone(), it.version.to_string())).collect(),
             preload: self.preload.names(),
             changes: changes.collect(),
             fixed: read_from_packages(&fetcher, upgrades.collect()).await,
