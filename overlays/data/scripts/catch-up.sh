@@ -2,15 +2,33 @@
 # Restores the programs that hold-back.sh disabled, and runs the postponed jobs in parallel.
 set -eu
 
+rm /run/kbake/holding-back
 for program in /usr/sbin/update-initramfs /usr/bin/py3compile; do
     rm $program
     dpkg-divert --quiet --local --rename --remove $program
 done
 
-# The py3compile calls run in their recorded order, as a compiled file's bytes depend on which call
+# Python's modules are compiled in a fixed order, as a compiled file's bytes depend on which call
 # writes it.
-if [ -e /usr/bin/py3compile ]; then sh -e /run/kbake/py3compile; fi &
-python=$!
+compile_python() {
+    xargs -r dpkg-query --listfiles </run/kbake/python-packages |
+        grep -E '^/usr/lib/python3[.0-9]*/(dist|site)-packages/.*\.py$' |
+        xargs -r -d '\n' py3compile
+    sh -e /run/kbake/py3compile
+}
+
+# The shim has skipped a new kernel's own call of depmod.
+index_modules() {
+    for kernel in /boot/vmlinuz-*; do
+        version=${kernel#/boot/vmlinuz-}
+        if [ -d "/lib/modules/$version" ] && [ ! -e "/lib/modules/$version/modules.dep" ]; then
+            depmod "$version"
+        fi
+    done
+}
+
+index_modules &
+modules=$!
 
 # Build the certificate bundle before the initramfs, because an initramfs hook may copy it.
 if [ -e /run/kbake/bin/update-ca-certificates ]; then
@@ -26,6 +44,9 @@ if [ -e /usr/sbin/mkinitramfs ] && ! grep -q SOURCE_DATE_EPOCH /usr/sbin/mkinitr
     export GZIP=--no-name
 fi
 
+wait $modules
+if [ -e /usr/bin/py3compile ]; then compile_python; fi &
+python=$!
 for kernel in /boot/vmlinuz-*; do
     if [ -e "$kernel" ]; then
         version=${kernel#/boot/vmlinuz-}
@@ -36,4 +57,5 @@ for kernel in /boot/vmlinuz-*; do
 done
 [ ! -e /run/kbake/cpio.real ] || mv /run/kbake/cpio.real /bin/cpio
 wait $python
-rm /run/kbake/py3compile /run/kbake/reproducible-cpio
+cd /run/kbake
+rm py3compile python-packages reproducible-cpio bin/deb-systemd-helper bin/dpkg-split

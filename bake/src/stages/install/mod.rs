@@ -31,7 +31,8 @@ use crate::stages::{drivers, shims};
 const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
 const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--install"];
 /// The scripts that decide what the installed tree holds.
-const SCRIPTS: [&str; 3] = ["hold-back.sh", "catch-up.sh", "reproducible-cpio"];
+const SCRIPTS: [&str; 4] =
+    ["hold-back.sh", "catch-up.sh", "deb-systemd-helper", "reproducible-cpio"];
 
 /// The files that configure dpkg and DKMS, and those that the initramfs is made from.
 #[derive(Default)]
@@ -143,8 +144,13 @@ impl Install<'_> {
         };
         let kernels = layer.batches.iter().flatten().filter_map(Pinned::kernel_release);
         let kernels = Vec::from_iter(kernels);
-        root.place(["/run/kbake/bin", "/run/lock"].map(|it| Entry::new(it, Kind::Folder)).into())
-            .await?;
+        root.place(vec![
+            Entry::new("/run/lock", Kind::Folder),
+            script_in("/run/kbake/bin", "deb-systemd-helper"),
+            // dpkg asks this slower program whether each file is only a part of a package.
+            Entry::link("/run/kbake/bin/dpkg-split", "/bin/false"),
+        ])
+        .await?;
 
         let (delivered, mut ready) = mpsc::unbounded_channel();
         let fetching = format!("Fetching {packages}");
@@ -184,8 +190,7 @@ impl Install<'_> {
         try_join(fetch, install).await?;
 
         let _task = progress.task("Making the initramfs and compiling Python", None);
-        let cpio = data::text("scripts/reproducible-cpio");
-        let cpio = Entry::file("/run/kbake/reproducible-cpio", cpio).executable();
+        let cpio = script_in("/run/kbake", "reproducible-cpio");
         root.place([layer.early_files, &[cpio]].concat()).await?;
         root.script("catch-up.sh", &[]).await
     }
@@ -201,9 +206,7 @@ impl Install<'_> {
             entries.push(Entry::link(name, format!("usr/{name}")));
         }
         // invoke-rc.d asks this before it starts a service. The seal stage removes it.
-        entries.push(
-            Entry::file("/usr/sbin/policy-rc.d", data::text("scripts/policy-rc.d")).executable(),
-        );
+        entries.push(script_in("/usr/sbin", "policy-rc.d"));
         root.place(entries).await?;
         for path in essential {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;
@@ -225,6 +228,11 @@ impl Install<'_> {
             .map(|package| format!("Package: {}\nAuto-Installed: 1\n\n", package.name))
             .collect()
     }
+}
+
+/// The built-in script `name`, as a program in `folder`.
+fn script_in(folder: &str, name: &str) -> Entry {
+    Entry::file(format!("{folder}/{name}"), data::text(&format!("scripts/{name}"))).executable()
 }
 
 async fn dpkg(root: &Root, options: &[&str], paths: &[String]) -> Result<()> {

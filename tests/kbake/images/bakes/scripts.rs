@@ -15,7 +15,19 @@ use crate::support::{Run, scratch};
 const UNIT: &str = "[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n";
 const PREINST: &str =
     "#!/bin/sh -e\n. /usr/share/debconf/confmodule\ndb_get agent/eula\n[ $RET = true ]\n";
-const POSTINST: &str = "#!/bin/sh -e\ntest -e /etc/dkms/agent.conf\ndepmod -a\nmodprobe dummy\nsystemctl enable --now agent\n";
+const POSTINST: &str = r#"#!/bin/sh -e
+test -e /etc/dkms/agent.conf
+depmod -a
+modprobe dummy
+systemctl enable --now agent
+
+# The first call starts the helper's server. The others keep their status, output and environment.
+for action in unmask enable; do deb-systemd-helper $action helped.service; done
+test -S /run/kbake/deb-systemd-helper.socket
+test "$(deb-systemd-helper is-enabled helped.service 2>&1; echo $?)" = "$(printf 'enabled\n0')"
+test "$(deb-systemd-helper debian-installed other.service || echo $?)" = 1
+DPKG_MAINTSCRIPT_PACKAGE= deb-systemd-helper enable helped.service 2>&1 | grep 'not called from dpkg'
+"#;
 
 const SCRIPT: &str = r#"
 set -x
@@ -61,6 +73,7 @@ fn scripts_get_their_answers_values_and_secrets_and_the_lock_pins_all_but_the_se
         ("DEBIAN/preinst", PREINST),
         ("DEBIAN/postinst", POSTINST),
         ("usr/lib/systemd/system/agent.service", UNIT),
+        ("usr/lib/systemd/system/helped.service", UNIT),
     ];
     write(path.join("agent.deb"), archive::deb("agent 1; Pre-Depends: debconf", &files));
     write(path.join("answers"), "agent agent/eula boolean true\r\n");
@@ -83,7 +96,10 @@ fn scripts_get_their_answers_values_and_secrets_and_the_lock_pins_all_but_the_se
     let kernel = &baked.image.kernel;
     assert_eq!(baked.read("/etc/told"), format!("trixie amd64 v1.32.3 {kernel} Linux {kernel}\n"));
     assert_eq!([baked.read("/etc/region"), baked.read("/etc/length")], ["north", "65\n"]);
-    assert!(baked.stat("/etc/systemd/system/multi-user.target.wants/agent.service").is_some());
+    for unit in ["agent", "helped"] {
+        let link = format!("/etc/systemd/system/multi-user.target.wants/{unit}.service");
+        assert!(baked.stat(&link).is_some(), "{link}");
+    }
     let listed = in_sbom(&baked);
     for entry in [r"/etc/odd\xff ", "late 7"] {
         assert!(listed.contains(&entry.into()), "{entry}");
