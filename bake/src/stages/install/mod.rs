@@ -29,6 +29,8 @@ use crate::stages::fetch::PackageFetcher;
 use crate::stages::{drivers, shims};
 
 const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
+/// The folders in `/usr/share` from which dpkg's settings may leave files out.
+const DOCUMENT_FOLDERS: [&str; 7] = ["bug", "doc", "doc-base", "info", "lintian", "locale", "man"];
 const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--install"];
 /// The scripts that decide what the installed tree holds.
 const SCRIPTS: [&str; 4] =
@@ -212,7 +214,7 @@ impl Install<'_> {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;
         }
         // dpkg extracts these again, apart from the files that its settings leave out.
-        let documents = ["doc", "info", "locale", "man"].map(|name| format!("/usr/share/{name}"));
+        let documents = DOCUMENT_FOLDERS.map(|name| format!("/usr/share/{name}"));
         root.run(&[&["rm".into(), "-rf".into()], &documents[..]].concat()).await?;
         shims::place(root, kernels).await?;
         // The essential packages have dependency cycles. Ignoring them is safe, as all their files
