@@ -29,17 +29,21 @@ use crate::stages::fetch::PackageFetcher;
 use crate::stages::{drivers, shims};
 
 const MERGED_FOLDERS: [&str; 4] = ["bin", "lib", "lib64", "sbin"];
-/// The folders in `/usr/share` from which dpkg's settings may leave files out.
-const DOCUMENT_FOLDERS: [&str; 7] = ["bug", "doc", "doc-base", "info", "lintian", "locale", "man"];
 const DPKG: [&str; 4] = ["dpkg", "--force-unsafe-io", "--force-confold", "--install"];
 /// The scripts that decide what the installed tree holds.
-const SCRIPTS: [&str; 4] =
-    ["hold-back.sh", "catch-up.sh", "deb-systemd-helper", "reproducible-cpio"];
+const SCRIPTS: [&str; 5] = [
+    "remove-excluded.sh",
+    "hold-back.sh",
+    "catch-up.sh",
+    "deb-systemd-helper",
+    "reproducible-cpio",
+];
 
 /// The files that configure dpkg and DKMS, and those that the initramfs is made from.
 #[derive(Default)]
 pub(crate) struct EarlyFiles {
-    pub(crate) built_in: Vec<Entry>,
+    /// The built-in files and the user's settings for dpkg, which hold for every package.
+    pub(crate) for_base: Vec<Entry>,
     /// The built-in files and the user's. They go into the last layer, as they may need the user's
     /// packages.
     pub(crate) all: Vec<Entry>,
@@ -76,7 +80,7 @@ impl Install<'_> {
     }
 
     fn layers(&self) -> Vec<Layer<'_>> {
-        let EarlyFiles { built_in, all } = self.early_files;
+        let EarlyFiles { for_base: base_files, all } = self.early_files;
         let (base, added) = self.selection.layers();
         if added.is_empty() {
             let answers = self.answers.iter().collect();
@@ -88,7 +92,7 @@ impl Install<'_> {
             |answer: &&Answer| added.iter().flatten().any(|it| it.name == answer.owner);
         let (for_added, for_base) = self.answers.iter().partition(is_for_added);
         vec![
-            Layer { batches: base, early_files: built_in, answers: for_base, is_first: true },
+            Layer { batches: base, early_files: base_files, answers: for_base, is_first: true },
             Layer { batches: added, early_files: all, answers: for_added, is_first: false },
         ]
     }
@@ -213,9 +217,7 @@ impl Install<'_> {
         for path in essential {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;
         }
-        // dpkg extracts these again, apart from the files that its settings leave out.
-        let documents = DOCUMENT_FOLDERS.map(|name| format!("/usr/share/{name}"));
-        root.run(&[&["rm".into(), "-rf".into()], &documents[..]].concat()).await?;
+        root.script("remove-excluded.sh", &[]).await?;
         shims::place(root, kernels).await?;
         // The essential packages have dependency cycles. Ignoring them is safe, as all their files
         // are extracted.

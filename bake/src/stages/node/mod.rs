@@ -153,7 +153,10 @@ impl Node {
         if all.iter().any(|entry| entry.mode.is_some_and(|mode| mode & 0o004 == 0)) {
             all.push(Entry::file("/etc/initramfs-tools/conf.d/kbake-private", "UMASK=0077\n"));
         }
-        Ok(EarlyFiles { built_in: read(&self.overlays.built_in)?, all })
+        let mut for_base: Vec<Entry> = read(&self.overlays.built_in)?;
+        let users = read(&self.overlays.entries[self.overlays.first_user_entry..])?;
+        for_base.extend(users.into_iter().filter(|entry| entry.path.starts_with("/etc/dpkg")));
+        Ok(EarlyFiles { for_base, all })
     }
 
     /// Takes the digests of the rendered templates out of `files` if the user has given values,

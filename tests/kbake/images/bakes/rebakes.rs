@@ -91,3 +91,38 @@ fn a_package_in_the_base_gets_the_certificate_bundle_when_it_asks() {
     let baked = Baked::open(&folder.path().join("out"));
     assert_eq!(baked.read("/etc/copy.crt"), baked.read("/etc/ssl/certs/ca-certificates.crt"));
 }
+
+#[test]
+#[ignore = "test-full"]
+fn the_users_list_of_files_to_leave_out_holds_for_the_essential_the_base_and_the_added_packages() {
+    let (_turn, folder) = (turn(), folder());
+    let rules = [
+        "path-exclude=/usr/share/common-licenses/*",
+        "path-include /usr/share/common-licenses/GPL-3",
+        "path-exclude='/usr/share/bash-completion/*'",
+        "path-exclude=/usr/share/info/ed.*",
+    ];
+    write(folder.path().join("site/etc/dpkg/dpkg.cfg.d/kbake-lean"), rules.join("\r\n") + "\r\n");
+    let mut command = kbake();
+    command.current_dir(folder.path()).args([
+        "image",
+        "--size=fit",
+        "--package=ed",
+        "--overlay=site",
+    ]);
+    command.args(["--output=out", "--kubernetes"]).arg(real_kubernetes()).succeeds();
+    let baked = Baked::open(&folder.path().join("out"));
+    for (file, is_kept) in [
+        // base-files, util-linux and bash are essential.
+        ("common-licenses/GPL-2", false),
+        ("common-licenses/GPL-3", true),
+        ("bash-completion/completions/lsblk", false),
+        ("man/man1/bash.1.gz", true),
+        ("bash-completion/completions/systemctl", false),
+        ("man/man1/systemctl.1.gz", true),
+        ("info/ed.info.gz", false),
+        ("man/man1/ed.1.gz", true),
+    ] {
+        assert_eq!(baked.stat(&format!("/usr/share/{file}")).is_some(), is_kept, "{file}");
+    }
+}
