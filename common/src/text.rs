@@ -15,3 +15,8 @@ pub fn decode_utf8(bytes: &[u8]) -> Option<Cow<'_, str>> {
     let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(bytes);
     (!is_malformed).then_some(text)
 }
+
+/// The value in a file of one line, such as a marker, without a byte order mark or a line end.
+pub fn single_value(bytes: &[u8]) -> String {
+    encoding_rs::UTF_8.decode(bytes).0.trim().to_owned()
+}

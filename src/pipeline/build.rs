@@ -56,7 +56,7 @@ pub(super) async fn point_at_build(
     rollback: bool,
     dry_run: bool,
 ) -> Result<()> {
-    let may_replace = |current: &str| match current.trim().parse::<BuildId>() {
+    let may_replace = |current: &str| match current.parse::<BuildId>() {
         _ if rollback => Ok(()),
         Ok(current) if current.time <= id.time => Ok(()),
         Ok(current) => fail!("it says {current}, which is newer than {id}";

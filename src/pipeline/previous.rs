@@ -50,7 +50,7 @@ async fn folder(build: &Build, store: &OpenStore) -> Result<Option<String>> {
     // This version has no earlier build, so use the current build of the version that a marker
     // names.
     for (key, ..) in build.markers()?.into_iter().filter(|(_, it, _)| *it == build.version) {
-        if let Some(version) = read_text(store, &key).await?
+        if let Some(version) = store.read_text(&key).await?
             && semver::Version::parse(version.trim_start_matches('v')).is_ok()
         {
             return current(build, store, &version).await;
@@ -62,10 +62,6 @@ async fn folder(build: &Build, store: &OpenStore) -> Result<Option<String>> {
 /// The folder of the current build of `version`, unless that is `build`.
 async fn current(build: &Build, store: &OpenStore, version: &str) -> Result<Option<String>> {
     let id =
-        read_text(store, &build_marker(version)).await?.and_then(|it| it.parse::<BuildId>().ok());
+        store.read_text(&build_marker(version)).await?.and_then(|it| it.parse::<BuildId>().ok());
     Ok(id.filter(|&id| id != build.id()).map(|id| format!("{version}/{id}")))
-}
-
-async fn read_text(store: &OpenStore, key: &str) -> Result<Option<String>> {
-    Ok(store.read(key).await?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()))
 }

@@ -1,12 +1,13 @@
 //! Copies the files that kbake needs from a release's tarball or folder into the cache.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::task::blocking;
+use kbake_common::text::single_value;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
@@ -122,7 +123,11 @@ impl Contents {
     ) -> Result<()> {
         let store = |file| cache.store(key("release file", &path), file);
         match tarball::names(path)[..] {
-            [_, "version"] => self.version = io::read_to_string(file)?.trim().parse().ok(),
+            [_, "version"] => {
+                let mut bytes = Vec::new();
+                file.read_to_end(&mut bytes)?;
+                self.version = single_value(&bytes).parse().ok();
+            }
             [_, "kubernetes-src.tar.gz"] => self.source = Some(store(file)?),
             [_, "LICENSES", ref below @ ..] => {
                 self.licences.insert(below.iter().collect(), store(file)?);

@@ -5,6 +5,7 @@ use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use kbake_common::http::redact;
+use kbake_common::text::single_value;
 use url::Url;
 
 use super::spec::Name;
@@ -36,7 +37,7 @@ pub(crate) async fn resolve(context: &Context, name: &Name) -> Result<Version> {
     let urls = roots(context).map(|root| join(&root, &format!("{name}.txt")));
     for url in &urls {
         if let Some(marker) = context.downloader.unsigned_file(url).await.hint(do_without())? {
-            let version = String::from_utf8_lossy(&marker).trim().parse();
+            let version = single_value(&marker).parse();
             return version.with_context(|| format!("cannot read {}", redact(url)));
         }
     }

@@ -5,6 +5,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use kbake_common::digest::Digest;
 use kbake_common::fail;
+use kbake_common::text::single_value;
 use semver::Version;
 
 use super::{Sent, Status};
@@ -62,11 +63,11 @@ impl Marker {
             for _ in 0..MAX_ATTEMPTS {
                 let expect = match store.read(&self.key).await? {
                     None => Expect::Nothing,
-                    Some(small_file) => match String::from_utf8_lossy(&small_file.bytes).trim() {
+                    Some(small_file) => match single_value(&small_file.bytes) {
                         current if current == self.text => return Ok(status),
                         current => {
                             if !rollback {
-                                self.refuse_rollback(current)?;
+                                self.refuse_rollback(&current)?;
                             }
                             Expect::Revision(small_file.revision)
                         }

@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kbake_common::digest::Digest;
 use kbake_common::task::blocking;
+use kbake_common::text::single_value;
 use kbake_common::transfers::Transfers;
 use kbake_common::{fail, privacy};
 use serde::{Deserialize, Serialize};
@@ -68,6 +69,11 @@ impl OpenStore {
         Ok(small_file.map(|small_file| small_file.bytes.into()))
     }
 
+    /// The text of a pointer, which someone may have saved from an editor.
+    pub async fn read_text(&self, key: &str) -> Result<Option<String>> {
+        Ok(self.read(key).await?.as_deref().map(single_value))
+    }
+
     /// The first of `items` that is missing or has other content.
     pub async fn first_lacking<'a>(&self, items: &'a [Item]) -> Result<Option<&'a Item>> {
         let looks = stream::iter(items).map(async |item| {
@@ -105,7 +111,7 @@ impl OpenStore {
                     return if dry_run { Ok(()) } else { self.store.restrict(key, mode) };
                 }
                 Some(small_file) => {
-                    may_replace(&String::from_utf8_lossy(&small_file.bytes))?;
+                    may_replace(&single_value(&small_file.bytes))?;
                     Expect::Revision(small_file.revision)
                 }
             };

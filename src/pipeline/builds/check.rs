@@ -206,15 +206,15 @@ async fn check_files(build: &StoredBuild<'_>, placement: &Placement) -> Result<V
 /// Each marker of a current build must lead to a build, though it may have moved on to another.
 async fn check_markers(build: &StoredBuild<'_>, placement: &Placement) -> Result<Vec<Check>> {
     let (source, mut checks) = (build.source, Vec::new());
-    let current = source.read_text(&build_marker(&build.record.version)).await?;
+    let current = source.store.read_text(&build_marker(&build.record.version)).await?;
     if current != Some(build.record.build.to_string()) {
         return Ok(checks);
     }
     for key in placement.markers.keys() {
         let mut found = Comparison::Absent;
-        if let Some(version) = source.read_text(key).await? {
-            let leads_to_build =
-                is_version(&version) && source.read_text(&build_marker(&version)).await?.is_some();
+        if let Some(version) = source.store.read_text(key).await? {
+            let leads_to_build = is_version(&version)
+                && source.store.read_text(&build_marker(&version)).await?.is_some();
             found = if leads_to_build { Comparison::Same } else { Comparison::Different };
         }
         checks.push(Check::new("marker", key, Ok(found)));

@@ -6,7 +6,7 @@ use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 use kbake_common::transfers::Transfers;
-use kbake_common::{reject, text};
+use kbake_common::reject;
 use kbake_release::{Destination, OpenStore, StoredFile};
 
 use crate::pipeline::build::build_marker;
@@ -70,17 +70,11 @@ impl Source {
             }
         }
         let reads = stream::iter(with_pointer).map(async |version| {
-            let text = self.read_text(&build_marker(&version)).await?;
+            let text = self.store.read_text(&build_marker(&version)).await?;
             anyhow::Ok((version, text.and_then(|text| text.parse().ok())))
         });
         let current = reads.buffer_unordered(self.transfers.jobs()).try_collect().await?;
         Ok(Inventory { builds, current })
-    }
-
-    /// The text of a pointer, which someone may have saved from an editor.
-    pub(super) async fn read_text(&self, key: &str) -> Result<Option<String>> {
-        let bytes = self.store.read(key).await?;
-        Ok(bytes.map(|bytes| text::decode(&bytes).unwrap_or_default().trim().to_owned()))
     }
 }
 

@@ -172,7 +172,7 @@ async fn objection(source: &Source, build: &BuildFiles) -> Result<Option<String>
             }
         }
         let pointer = build_marker(version);
-        match source.read_text(&pointer).await?.map(|text| text.parse::<BuildId>()) {
+        match source.store.read_text(&pointer).await?.map(|text| text.parse::<BuildId>()) {
             Some(Ok(id)) if id == build.id => return Ok(Some(format!("named by {pointer}"))),
             Some(Err(_)) => return Ok(Some(format!("{pointer} is damaged, and may mean it"))),
             _ => {}

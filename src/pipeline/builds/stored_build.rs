@@ -210,13 +210,14 @@ async fn follow_pointers(source: &Source, name: &str) -> Result<(String, BuildId
     };
     let mut version = as_version(name);
     if version.is_none() && !name.is_empty() {
-        version = source.read_text(name).await?.and_then(|text| as_version(&text));
+        version = source.store.read_text(name).await?.and_then(|text| as_version(&text));
     }
     let store = source.store.destination();
     let Some(version) = version else {
         reject!("{name:?} is not a build's id, a version, or a marker in {store}"; "{LIST}");
     };
-    let id = source.read_text(&build_marker(&version)).await?.and_then(|text| text.parse().ok());
+    let id =
+        source.store.read_text(&build_marker(&version)).await?.and_then(|text| text.parse().ok());
     let Some(id) = id else { reject!("{store} has no current build of {version}"; "{LIST}") };
     Ok((version, id))
 }

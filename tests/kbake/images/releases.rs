@@ -3,7 +3,7 @@
 use super::rig::site::Fault;
 use super::rig::tiny::{SUITE, Tiny, any_program, kubernetes, source};
 use super::rig::{containers, program, real_kubernetes, shell, tarball};
-use crate::support::{Run, tools};
+use crate::support::{Run, saved_on_windows, tools};
 use crate::transfers::rig::noise;
 
 const NODE: &str = "/release/v1.32.3/kubernetes-node-linux-amd64.tar.gz";
@@ -82,6 +82,23 @@ fn a_bucket_with_the_versions_at_its_top_is_a_mirror_too() {
     tiny.site.spoil("/release/stable.txt", &[Fault::NoSuchKey, Fault::Status(403)]);
     assert_eq!(tiny.plan(&["--kubernetes", "stable"])["kubernetes"], "v1.32.3");
     tiny.dry_run(&["--kubernetes", "stable"]).fails(1, &["403", ".netrc"]);
+}
+
+#[test]
+fn a_marker_or_a_version_file_that_was_saved_on_windows_is_read() {
+    let tiny = Tiny::new();
+    tiny.site.put_with_checksum(NODE, ".sha256", unique(&tiny));
+    tiny.write("built/kubelet", any_program());
+    for line in saved_on_windows("v1.32.3") {
+        tiny.write("built/version", &line);
+        tiny.site.put("/release/stable.txt", line);
+        for release in ["built", "stable"] {
+            assert_eq!(
+                tiny.plan(&["--kubernetes", release, "--no-source"])["kubernetes"],
+                "v1.32.3"
+            );
+        }
+    }
 }
 
 #[test]

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Project, list, result, text};
 use crate::images::rig::archive;
 use crate::images::rig::tiny::{INDEX, SUITE, Tiny};
-use crate::support::Run;
+use crate::support::{Run, saved_on_windows};
 use crate::transfers::rig::kbake;
 
 const FILES: &str =
@@ -80,4 +80,29 @@ fn the_record_lists_what_differs_from_the_build_that_was_published_before() {
     project.edit("v1.32.3", "v1.32.4");
     project.release(&["--update=edits"]).succeeds();
     assert_eq!(record()["previous"], format!("v1.32.3/{second}"));
+}
+
+#[test]
+fn pointers_that_were_saved_on_windows_lead_to_the_previous_build_and_are_moved() {
+    for spelling in 0..2 {
+        let project = Project::new(FILES);
+        let retype =
+            |name: &str, line: &str| project.write(name, &saved_on_windows(line)[spelling]);
+        let previous = || project.json("out/release/release.json")["previous"].clone();
+        project.write("bin/tool", "1");
+        project.release(&[]).succeeds();
+
+        let first = project.build();
+        retype("r/v1.32.3/build.txt", &first);
+        project.write("bin/tool", "2");
+        project.release(&["--update=edits"]).succeeds();
+        assert_eq!(previous(), format!("v1.32.3/{first}"));
+
+        let second = project.build();
+        retype("r/stable.txt", "v1.32.3");
+        project.edit("v1.32.3", "v1.32.4");
+        project.release(&["--update=edits"]).succeeds();
+        assert_eq!(previous(), format!("v1.32.3/{second}"));
+        assert_eq!(project.read("r/stable.txt"), "v1.32.4");
+    }
 }

@@ -152,3 +152,9 @@ impl Run for Command {
         (stdout, stderr)
     }
 }
+
+/// One line as Notepad saves it, and as PowerShell's `>` does.
+pub(crate) fn saved_on_windows(line: &str) -> [Vec<u8>; 2] {
+    let text = format!("\u{feff}{line}\r\n");
+    [text.clone().into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]
+}

@@ -8,7 +8,7 @@ use kbake_common::digest::Digest;
 use tempfile::TempDir;
 
 use super::rig::{MIB, kbake, noise};
-use crate::support::{Run, folder, write};
+use crate::support::{Run, folder, saved_on_windows, write};
 
 struct Work(TempDir);
 
@@ -80,6 +80,18 @@ fn a_marker_moves_backwards_only_with_rollback() {
     assert_eq!(work.read("out/stable.txt").unwrap(), "v1.9.0");
     work.upload("a out --marker stable.txt=v1.10.0-rc.1").succeeds();
     assert_eq!(work.read("out/stable.txt").unwrap(), "v1.10.0-rc.1");
+}
+
+#[test]
+fn a_marker_that_was_saved_on_windows_is_compared_like_any_other() {
+    for marker in saved_on_windows("v1.10.0") {
+        let work = Work::with(&[("a", "a")]);
+        write(work.0.path().join("out/stable.txt"), marker);
+        work.upload("a out --marker stable.txt=v1.9.0")
+            .fails(1, &["it says v1.10.0, which is newer"]);
+        work.upload("a out --marker stable.txt=v1.11.0").succeeds();
+        assert_eq!(work.read("out/stable.txt").unwrap(), "v1.11.0");
+    }
 }
 
 #[test]

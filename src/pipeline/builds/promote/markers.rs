@@ -25,7 +25,7 @@ pub(super) async fn markers_to_move(
     }
     let parse = |text: &str| Version::parse(text.trim_start_matches('v')).ok();
     for (key, version) in &placement.markers {
-        let Some(current) = destination.read_text(key).await? else { continue };
+        let Some(current) = destination.store.read_text(key).await? else { continue };
         let location = destination.store.destination().locate(key);
         if parse(&current).is_none() {
             fail!("{location} holds no version, so it may not be a marker"; "{FORCE} replaces it");
