@@ -1,14 +1,15 @@
 //! The processor families that kbake bakes for.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// A processor family.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[display("{}", self.as_str())]
 pub enum Architecture {
     /// x86-64.
     Amd64,
@@ -62,11 +63,5 @@ impl FromStr for Architecture {
             [it.as_str(), it.machine()].iter().any(|name| name.eq_ignore_ascii_case(text))
         };
         [Self::Amd64, Self::Arm64].into_iter().find(is_meant).context("expected amd64 or arm64")
-    }
-}
-
-impl fmt::Display for Architecture {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
     }
 }

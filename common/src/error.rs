@@ -1,6 +1,6 @@
 //! Attaches advice to an error: a hint on what to do, and whether the user's input caused it.
 
-use std::fmt;
+use derive_more::Display;
 
 /// Adds advice to an error, or to the error of a result.
 pub trait Advise: Sized {
@@ -152,16 +152,11 @@ enum Advice {
 
 /// An error with advice attached. It displays as the inner error, so advice adds no cause to the
 /// chain.
-#[derive(Debug)]
+#[derive(Debug, Display)]
+#[display("{error}")]
 struct Advised {
     error: anyhow::Error,
     advice: Advice,
-}
-
-impl fmt::Display for Advised {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.error)
-    }
 }
 
 impl std::error::Error for Advised {
@@ -189,8 +184,9 @@ mod tests {
 
     #[test]
     fn a_typed_error_is_found_under_advice_and_context() {
-        let error = anyhow!(fmt::Error).hint("first").invalid().context("outer").hint("second");
-        assert_eq!(find(&error), Some(&fmt::Error));
+        let error =
+            anyhow!(std::fmt::Error).hint("first").invalid().context("outer").hint("second");
+        assert_eq!(find(&error), Some(&std::fmt::Error));
         assert!(find::<std::io::Error>(&error).is_none());
     }
 

@@ -1,12 +1,12 @@
 //! What all of kbake's HTTP has in common: the client's set-up, reading a body, and sorting errors
 //! into those that are worth a retry and those that are not.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
+use derive_more::{Display, Error};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use reqwest::{Certificate, Client, ClientBuilder, Response, StatusCode, header, redirect};
 use url::Url;
@@ -126,16 +126,9 @@ pub fn transport_fault(error: reqwest::Error) -> Fault {
 }
 
 /// The error for a reply whose status is not a success.
-#[derive(Debug)]
-pub struct StatusError(pub StatusCode);
-
-impl fmt::Display for StatusError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the server answered {}", self.0)
-    }
-}
-
-impl std::error::Error for StatusError {}
+#[derive(Debug, Display, Error)]
+#[display("the server answered {_0}")]
+pub struct StatusError(#[error(not(source))] pub StatusCode);
 
 /// The fault for a reply that is not a success. It is temporary if the status invites a retry.
 pub fn status_fault(response: &Response) -> Fault {

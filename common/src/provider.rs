@@ -2,11 +2,14 @@
 
 use std::fmt;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 /// A platform that needs more of a node than the default image has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", const_into_str)]
 pub enum Provider {
     /// EC2 under Cluster API.
     Aws,
@@ -21,16 +24,6 @@ pub enum Provider {
 impl Provider {
     /// Every provider, in the order in which they are listed.
     pub const ALL: [Self; 4] = [Self::Aws, Self::Vsphere, Self::Proxmox, Self::Metal];
-
-    /// The name on the command line, in a recipe and in stored files.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Aws => "aws",
-            Self::Vsphere => "vsphere",
-            Self::Proxmox => "proxmox",
-            Self::Metal => "metal",
-        }
-    }
 }
 
 /// A set of providers. It is stored as a list in a fixed order, so that the order of the flags
@@ -82,6 +75,6 @@ impl fmt::Display for Providers {
         if self.is_empty() {
             return f.write_str("none");
         }
-        f.write_str(&Vec::from_iter(self.iter().map(Provider::as_str)).join(","))
+        f.write_str(&self.iter().map(|provider| provider.into_str()).join(","))
     }
 }

@@ -5,7 +5,7 @@ use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 use anyhow::{Result, ensure};
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::digest::Digest;
 
@@ -16,8 +16,9 @@ const MAX_REPOSITORY: usize = 255;
 const MAX_TAG: usize = 128;
 
 /// A valid reference in its full form: `busybox` is `docker.io/library/busybox`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(
+    Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+)]
 pub struct Reference {
     registry: String,
     repository: String,
@@ -48,7 +49,7 @@ impl Reference {
 
     /// What a runtime asks the registry for: the digest, else the tag, else `latest`.
     pub fn version(&self) -> String {
-        self.digest.map_or_else(|| self.tag().unwrap_or("latest").into(), String::from)
+        self.digest.map_or_else(|| self.tag().unwrap_or("latest").into(), |it| it.to_string())
     }
 
     /// Whether the tag is one under which a signature or an SBOM is attached to another image.
@@ -170,20 +171,6 @@ impl FromStr for Reference {
     fn from_str(text: &str) -> Result<Self> {
         // One message, because clap and serde print no causes.
         parse(text).map_err(|why| anyhow::anyhow!("{text:?} is not an image reference: {why}"))
-    }
-}
-
-impl TryFrom<String> for Reference {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Reference> for String {
-    fn from(reference: Reference) -> Self {
-        reference.to_string()
     }
 }
 

@@ -1,13 +1,15 @@
 //! Reads the JSON files that kbake stores. Each has its format's version under `format`.
 
 use std::fmt::Display;
+use std::io::ErrorKind;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Advise;
-use crate::{reject, text};
+use crate::{reject, small_file, text};
 
 /// Parses the `bytes` of the file `name`. `newest` is the latest format that this kbake knows, and
 /// `remedy` is the hint to give if the file is damaged.
@@ -22,6 +24,14 @@ pub fn parse<T: DeserializeOwned>(
         .with_context(|| format!("{name} is damaged, or is another kind of file"))
         .hint(remedy)
         .invalid()
+}
+
+/// Like [`parse`], for the file at `path`. `None` if there is no such file.
+pub fn load<T: DeserializeOwned>(path: &Path, newest: u32, remedy: &str) -> Result<Option<T>> {
+    match small_file::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        bytes => parse(&bytes?, path.display(), newest, remedy).map(Some),
+    }
 }
 
 /// Fails if the file's format is later than `newest`. It ignores every other fault of the file.

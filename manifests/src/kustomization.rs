@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use crate::images::{FoundImage, RawReference};
 use crate::problem::Problem;
@@ -114,7 +115,7 @@ fn paths_in(node: &Node<'_>) -> Vec<String> {
 fn append(text: &str, root: &Node<'_>, renames: &BTreeMap<&str, &str>) -> Option<Splice> {
     let line_break = yaml::line_break(text);
     let in_flow = |(name, new_name)| format!(r#"{{"name": "{name}", "newName": "{new_name}"}}"#);
-    let flow = Vec::from_iter(renames.iter().map(in_flow)).join(", ");
+    let flow = renames.iter().map(in_flow).join(", ");
     let block = |indent: &str| {
         let entry = |(name, new_name)| {
             format!("{line_break}{indent}- name: {name}{line_break}{indent}  newName: {new_name}")

@@ -12,7 +12,7 @@
 //! | `upload`, `images` | files to stores, and container images to registries |
 //! | `store` | a folder or a bucket, behind one interface |
 //! | `registry`, `auth` | the registry protocol, and the credentials of registries and clouds |
-//! | `net`, `wait`, `partial`, `environment`, `random`, `setting_names` | HTTP under a run's limits, and small helpers |
+//! | `net`, `wait`, `partial`, `prune_state`, `environment`, `random`, `setting_names` | HTTP under a run's limits, and small helpers |
 
 #![cfg_attr(
     all(
@@ -30,6 +30,7 @@ mod environment;
 mod images;
 mod net;
 mod partial;
+mod prune_state;
 #[cfg(feature = "any-cloud")]
 mod random;
 mod registry;
@@ -41,6 +42,7 @@ mod upload;
 mod wait;
 
 pub use crate::images::{MirrorOptions, Mirrored, Route, State};
+pub use crate::prune_state::PruneState;
 pub use crate::registry::{Access, PullThrough, Registries};
 pub use crate::store::{Comparison, Destination, Encryption, StoredFile};
 pub use crate::upload::{

@@ -61,9 +61,10 @@ impl Partial {
         let commit = || {
             self.file.sync_all()?;
             let hidden = TempPath::try_from_path(&self.hidden)?;
-            match replace {
-                true => hidden.persist(&self.path)?,
-                false => hidden.persist_noclobber(&self.path)?,
+            if replace {
+                hidden.persist(&self.path)?
+            } else {
+                hidden.persist_noclobber(&self.path)?
             }
             io::Result::Ok(())
         };

@@ -187,7 +187,7 @@ impl Cloud for Ec2 {
                 [&result.id, &result.snapshot, &result.pointer].map(|text| cell(text.as_ref()));
             [
                 region.clone(),
-                result.state.as_str().to_owned(),
+                result.state.to_string(),
                 ami,
                 snapshot,
                 cell(result.blocks),
@@ -215,7 +215,7 @@ impl Cloud for Ec2 {
 
     fn prune_table(items: &[(&str, &PrunedItem)]) -> String {
         let row = |&(region, item): &(&str, &PrunedItem)| {
-            [region, item.state.as_str(), &item.id, &item.name, &item.reason].map(str::to_owned)
+            [region, &item.state.to_string(), &item.id, &item.name, &item.reason].map(str::to_owned)
         };
         table(["REGION", "STATE", "ID", "NAME", "WHY"], items.iter().map(row))
     }

@@ -67,7 +67,7 @@ pub(crate) trait Cloud: Sized + 'static {
         let rows = publication.places.iter().map(|(place, result)| {
             let [name, pointer, id] =
                 [&result.name, &result.pointer, &result.id].map(|text| cell(text.as_ref()));
-            [place.clone(), result.state.as_str().to_owned(), name, pointer, id]
+            [place.clone(), result.state.to_string(), name, pointer, id]
         });
         table([Self::PLACE_COLUMN, "STATE", "NAME", "POINTER", "ID"], rows)
     }
@@ -89,7 +89,7 @@ pub(crate) trait Cloud: Sized + 'static {
 
     fn prune_table(items: &[(&str, &PrunedItem)]) -> String {
         let row = |&(place, item): &(&str, &PrunedItem)| {
-            [place, item.state.as_str(), &item.name, &item.reason].map(str::to_owned)
+            [place, &item.state.to_string(), &item.name, &item.reason].map(str::to_owned)
         };
         table([Self::PLACE_COLUMN, "STATE", "NAME", "WHY"], items.iter().map(row))
     }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_bake::diff::{Change, Changelogs, Difference, File, Kind};
 use kbake_bake::{Fixes, Lock};
 use kbake_common::error::Advise;
@@ -110,8 +111,8 @@ fn describe(Difference { facts, packages, fixed, files }: &Difference) -> String
         table(["CHANGE", "FILE"], files.iter().flatten().map(file)),
         fixes_table(fixed),
     ];
-    let with_rows = tables.into_iter().filter(|table| table.lines().count() > 1);
-    with_rows.collect::<Vec<_>>().join("\n")
+    let mut with_rows = tables.into_iter().filter(|table| table.lines().count() > 1);
+    with_rows.join("\n")
 }
 
 pub(super) fn fixes_table(fixed: &[Fixes]) -> String {
@@ -135,7 +136,7 @@ fn aspect(file: &File, name: &str) -> String {
         ("owner", _) => format!("{}:{}", file.uid, file.gid),
         ("content", Kind::File { size, .. }) => Size(*size).to_string(),
         ("xattrs", _) if file.xattrs.is_empty() => "none".into(),
-        ("xattrs", _) => Vec::from_iter(file.xattrs.keys().cloned()).join(" "),
+        ("xattrs", _) => file.xattrs.keys().join(" "),
         ("target", Kind::Link { target }) => target.clone(),
         (_, Kind::File { .. }) => "file".into(),
         (_, Kind::Folder) => "folder".into(),

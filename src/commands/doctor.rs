@@ -7,7 +7,6 @@ use anyhow::Result;
 use console::style;
 use kbake_bake::doctor::{Checkup, Diagnosis, Finding, Health};
 use kbake_common::architecture::Architecture;
-use kbake_common::error::Report;
 use kbake_common::reference::Reference;
 use kbake_common::transfers::Transfers;
 use kbake_release::{Access, Registries};
@@ -51,20 +50,11 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         Ok(registries.digest_of(image).await?.is_some())
     };
     let mut diagnosis = checkup.run(progress.clone(), image_exists).await?;
-    diagnosis
-        .checks
-        .extend([renderer("Helm", Program::Helm), renderer("kustomize", Program::Kustomize)]);
+    for (name, program) in [("Helm", Program::Helm), ("kustomize", Program::Kustomize)] {
+        diagnosis.checks.push(Finding::helpful(name, program.version()));
+    }
     printer.result(&diagnosis, describe(&diagnosis))?;
     Ok(if diagnosis.passed { Outcome::Success } else { Outcome::Failure })
-}
-
-/// Looks for a program that only charts or kustomizations need, so that its absence is a warning.
-fn renderer(name: &str, program: Program) -> Finding {
-    let (health, detail, remedies) = match program.version().map_err(|error| Report::from(&error)) {
-        Ok(version) => (Health::Ok, version, Vec::new()),
-        Err(Report { causes, hints, .. }) => (Health::Warning, causes.join(": "), hints),
-    };
-    Finding { name: name.to_owned(), health, detail, remedies }
 }
 
 fn describe(Diagnosis { checks, .. }: &Diagnosis) -> String {

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use kbake_common::error::Report;
 use kbake_common::oci::Layout;
 use kbake_common::reject;
 use kbake_common::scratch::Scratch;
@@ -188,11 +187,12 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
             Some(_) => "(the archive)".to_owned(),
             None => image.route.destination.to_string(),
         };
-        [describe(&image.state).0.to_owned(), image.route.source.to_string(), destination]
+        [image.state.to_string(), image.route.source.to_string(), destination]
     });
     printer
         .result(&json!({ "images": images }), table(["STATE", "SOURCE", "DESTINATION"], rows))?;
-    let outcome = conclude(printer, images.iter().map(|image| describe(&image.state)));
+    let outcome =
+        conclude(printer, images.iter().map(|image| (&image.state, image.state.failure())));
     let found_something = args.check && images.iter().any(|image| image.state != State::Present);
     Ok(if found_something { Outcome::Failure } else { outcome })
 }
@@ -226,15 +226,4 @@ fn create_archive(folder: &Path, dry_run: bool) -> Result<(Layout, Option<Scratc
     }
     let scratch = Scratch::new()?;
     Ok((Layout::create(scratch.path())?, Some(scratch)))
-}
-
-fn describe(state: &State) -> (&'static str, Option<&Report>) {
-    match state {
-        State::Present => ("present", None),
-        State::Copied => ("copied", None),
-        State::Updated => ("updated", None),
-        State::Missing => ("missing", None),
-        State::Outdated => ("outdated", None),
-        State::Failed(report) => ("failed", Some(report)),
-    }
 }

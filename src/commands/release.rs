@@ -105,15 +105,7 @@ fn report(plan: &Plan, rows: &[JobResult], home: &Path, printer: &Printer) -> Re
     let released = rows.iter().any(|row| row.id == finish::ID && matches!(row.state, State::Done));
     let record =
         released.then(|| home.join(&plan.build.context.config.top.output).join(record::JSON));
-    let cells = rows.iter().map(|JobResult { id, state }| {
-        let state = match state {
-            State::Done => "done",
-            State::Present => "present",
-            State::Withheld => "withheld",
-            State::Failed(_) => "failed",
-        };
-        [state, id].map(str::to_owned)
-    });
+    let cells = rows.iter().map(|row| [row.state.to_string(), row.id.to_owned()]);
     let mut text = table(["STATE", "JOB"], cells);
     if let Some(record) = &record {
         text += &format!("Released {}, as {} lists\n", plan.build.folder(), record.display());
@@ -121,13 +113,11 @@ fn report(plan: &Plan, rows: &[JobResult], home: &Path, printer: &Printer) -> Re
     let result = json!({ "version": plan.build.version, "build": plan.build.id(), "jobs": rows, "record": record });
     printer.result(&result, text)?;
 
-    let mut outcome = Outcome::Success;
-    for row in rows {
-        if let State::Failed(report) = &row.state {
-            printer.error(report);
-            outcome = Outcome::Failure;
-        }
-    }
+    let failures = rows.iter().filter_map(|row| match &row.state {
+        State::Failed(report) => Some(report),
+        _ => None,
+    });
+    let outcome = Outcome::after_printing(failures, printer);
     if matches!(outcome, Outcome::Failure) {
         printer.info("What is done is kept, and a rerun does only what is missing.");
     }

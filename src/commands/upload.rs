@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use kbake_common::error::{Advise, Report};
+use kbake_common::error::Advise;
 use kbake_common::size::Size;
-use kbake_release::{Destination, Marker, Status, Upload};
+use kbake_release::{Destination, Marker, Sent, Upload};
 use serde_json::json;
 
 use super::Outcome;
@@ -55,22 +55,9 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let upload = Upload { paths, destination, markers, force, rollback, dry_run };
     let sent = kbake_release::upload(&limits.transfers(printer), &upload).await?;
 
-    let rows = sent.iter().map(|file| {
-        [describe(&file.status).0.to_owned(), Size(file.size).to_string(), file.key.clone()]
-    });
+    let row =
+        |file: &Sent| [file.status.to_string(), Size(file.size).to_string(), file.key.clone()];
     let result = json!({ "destination": upload.destination.to_string(), "files": sent });
-    printer.result(&result, table(["STATE", "SIZE", "KEY"], rows))?;
-    Ok(conclude(printer, sent.iter().map(|file| describe(&file.status))))
-}
-
-fn describe(status: &Status) -> (&'static str, Option<&Report>) {
-    match status {
-        Status::Present => ("present", None),
-        Status::Uploaded => ("uploaded", None),
-        Status::Replaced => ("replaced", None),
-        Status::Missing => ("missing", None),
-        Status::Outdated => ("outdated", None),
-        Status::Withheld => ("withheld", None),
-        Status::Failed(report) => ("failed", Some(report)),
-    }
+    printer.result(&result, table(["STATE", "SIZE", "KEY"], sent.iter().map(row)))?;
+    Ok(conclude(printer, sent.iter().map(|file| (&file.status, file.status.failure()))))
 }

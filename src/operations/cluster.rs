@@ -15,7 +15,7 @@ use kbake_manifests::{
 use super::addons::{self, RenderContext, Usage};
 use super::mirror::spellings;
 use crate::options::verify::{ClusterOptions, VerifyOptions};
-use crate::printer::Printer;
+use crate::printer::{Printer, quoted};
 
 /// The verification that `options` ask for, including the cluster. It reads the addons' manifests.
 pub(crate) fn read_verification(
@@ -126,11 +126,6 @@ pub(crate) fn advise(
     );
     let error = error.hint(format!("fetch them with: {command}"));
     if folder.is_some() { error } else { error.hint(format!("then add {how_to_pass}")) }
-}
-
-/// Quotes `word` for a shell.
-fn quoted(word: &str) -> String {
-    shlex::try_quote(word).map_or_else(|_| word.to_owned(), String::from)
 }
 
 #[cfg(test)]

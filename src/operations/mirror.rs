@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use kbake_common::error::Advise;
 use kbake_common::oci::{Descriptor, Layout};
 use kbake_common::progress::Progress;
@@ -163,8 +164,7 @@ impl MirrorList {
     }
 
     pub(crate) fn routes(&self) -> Vec<Route> {
-        let mut routes = Vec::from_iter(self.0.iter().map(|(route, _)| route.clone()));
-        routes.dedup();
+        let mut routes = self.0.iter().map(|(route, _)| route.clone()).dedup().collect_vec();
         // An image that another route copies need not be looked for.
         let copied: BTreeSet<_> = routes
             .iter()

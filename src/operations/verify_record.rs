@@ -1,6 +1,5 @@
 //! `verify-failed.json`: remembers beside an image that it has failed `verify`, so that it is not published.
 
-use std::io::ErrorKind;
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,7 +7,7 @@ use kbake_bake::Verdict;
 use kbake_common::digest::Digest;
 use kbake_common::image::{Image, VERIFY_FAILED_FILE};
 use kbake_common::progress::Progress;
-use kbake_common::{atomic, small_file, stored};
+use kbake_common::{atomic, stored};
 use serde::{Deserialize, Serialize};
 
 const FORMAT: u32 = 1;
@@ -31,13 +30,10 @@ impl VerifyRecord {
         let path = folder.join(VERIFY_FAILED_FILE);
         let digest = image.disk.digest;
         let clean = Self { format: FORMAT, digest, boots: Vec::new(), cluster: Vec::new() };
-        let bytes = match small_file::read(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(clean),
-            bytes => bytes?,
-        };
+
         let remedy = "remove it, and run `kbake verify` again";
-        let record: Self = stored::parse(&bytes, path.display(), FORMAT, remedy)?;
-        Ok(if record.digest == digest { record } else { clean })
+        let found: Option<Self> = stored::load(&path, FORMAT, remedy)?;
+        Ok(found.filter(|record| record.digest == digest).unwrap_or(clean))
     }
 
     /// A command that the image has failed, and the checks that failed in it.

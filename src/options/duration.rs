@@ -5,9 +5,10 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use derive_more::From;
 
 /// A time of up to a day, such as `5m`.
-#[derive(Clone)]
+#[derive(Clone, From)]
 pub(crate) struct Time {
     pub(crate) duration: Duration,
 }
@@ -23,12 +24,6 @@ impl FromStr for Time {
             .context("expected a time such as 300s, 5m or 1h30m")?;
         ensure!(time >= Duration::from_millis(1) && time <= LONGEST, "expected 1ms to 24h");
         Ok(Self { duration: time })
-    }
-}
-
-impl From<Duration> for Time {
-    fn from(duration: Duration) -> Self {
-        Self { duration }
     }
 }
 

@@ -6,18 +6,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use kbake_bake::{DiskSize, Format, Request, SourceCode};
 use kbake_common::architecture::Architecture;
 use kbake_common::provider::Provider;
+use strum::VariantArray;
 
 use super::addons::TemplateOptions;
-
-const FORMATS: [(&str, Format); 7] = [
-    ("raw", Format::Raw),
-    ("raw.zst", Format::RawZst),
-    ("qcow2", Format::Qcow2),
-    ("qcow2-compressed", Format::Qcow2Compressed),
-    ("vhd", Format::Vhd),
-    ("gce", Format::Gce),
-    ("ova", Format::Ova),
-];
 
 #[derive(clap::Args)]
 pub(crate) struct Contents {
@@ -32,7 +23,7 @@ pub(crate) struct Contents {
     harden: bool,
     /// Add what only this platform needs; can be repeated
     #[arg(long, value_name = "PLATFORM", value_delimiter = ',', ignore_case = true)]
-    #[arg(value_parser = one_of(Provider::ALL.map(|provider| (provider.as_str(), provider))))]
+    #[arg(value_parser = one_of(&Provider::ALL))]
     provider: Vec<Provider>,
     /// Kubernetes' source, where the release has none
     #[arg(long, value_name = "TARBALL")]
@@ -47,7 +38,7 @@ pub(crate) struct Contents {
     size: Option<DiskSize>,
     /// The disk formats to write and for a release to upload; disk.raw is always written
     #[arg(long, value_name = "FORMAT", value_delimiter = ',', default_value = "raw")]
-    #[arg(value_parser = one_of(FORMATS))]
+    #[arg(value_parser = one_of(Format::VARIANTS))]
     format: Vec<Format>,
     /// If a script fails, open a shell in the image as it is at that moment
     #[arg(long)]
@@ -61,13 +52,14 @@ pub(crate) struct Contents {
 }
 
 /// Parses one of the named `choices`, for a library's enum, which cannot derive clap's traits.
-fn one_of<T, const N: usize>(choices: [(&'static str, T); N]) -> impl TypedValueParser<Value = T>
+fn one_of<T>(choices: &'static [T]) -> impl TypedValueParser<Value = T>
 where
-    T: Copy + Send + Sync + 'static,
+    T: Copy + Send + Sync + Into<&'static str>,
 {
-    PossibleValuesParser::new(choices.map(|(name, _)| name)).map(move |given: String| {
-        let choice = choices.into_iter().find(|(name, _)| name.eq_ignore_ascii_case(&given));
-        choice.map(|(_, value)| value).expect("clap accepts only these names")
+    let name = |choice: &T| -> &'static str { (*choice).into() };
+    PossibleValuesParser::new(choices.iter().map(name)).map(move |given: String| {
+        let chosen = choices.iter().find(|choice| name(choice).eq_ignore_ascii_case(&given));
+        *chosen.expect("clap accepts only these names")
     })
 }
 

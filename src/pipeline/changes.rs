@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_bake::diff::{Changelogs, Difference};
 use kbake_bake::{Fixes, HyperkubeLock, Lock};
 use kbake_common::maps::differing;
@@ -158,7 +159,7 @@ impl Changes {
             [job.clone(), fixes.package.clone(), fixes.summary()]
         };
         let fixed = table(["JOB", "SOURCE", "FIXES"], self.fixed.iter().map(row));
-        Vec::from_iter(tables.chain((!self.fixed.is_empty()).then_some(fixed))).join("\n")
+        tables.chain((!self.fixed.is_empty()).then_some(fixed)).join("\n")
     }
 }
 

@@ -9,9 +9,7 @@ use kbake_common::error::Report;
 use kbake_common::task::cores;
 use kbake_common::transfers::Transfers;
 use kbake_release::signing::SigningKey;
-use kbake_release::{
-    Item, MirrorOptions, Mirrored, OpenStore, Registries, Route, Sent, Status, Upload,
-};
+use kbake_release::{Item, MirrorOptions, Mirrored, OpenStore, Registries, Route, Sent, Upload};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::config::Config;
@@ -96,10 +94,7 @@ impl Context {
             let destination = store.destination().join(folder);
             let upload = Upload { force, ..Upload::new(paths.to_vec(), destination) };
             let sent = kbake_release::upload_checked(&self.transfers, &upload, check).await?;
-            let failures = sent.iter().filter_map(|file| match &file.status {
-                Status::Failed(report) => Some(report),
-                _ => None,
-            });
+            let failures = sent.iter().filter_map(|file| file.status.failure());
             first_of(failures).with_context(|| format!("at {}", upload.destination))?;
             let item = |Sent { key, size, digest, private, .. }| {
                 Some(Item { key: format!("{folder}/{key}"), size, digest: digest?, private })
@@ -134,10 +129,7 @@ pub(super) async fn mirror_all(
         return Ok(Vec::new());
     }
     let images = registries.mirror(routes, options).await?;
-    first_of(images.iter().filter_map(|image| match &image.state {
-        kbake_release::State::Failed(report) => Some(report),
-        _ => None,
-    }))?;
+    first_of(images.iter().filter_map(|image| image.state.failure()))?;
     Ok(images)
 }
 

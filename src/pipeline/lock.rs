@@ -1,11 +1,11 @@
 //! `release.lock`: what every marker, tag, package and file stood for when the build was planned.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
@@ -15,6 +15,7 @@ use kbake_common::maps::list_differing;
 use kbake_common::reference::Reference;
 use kbake_common::{reject, small_file};
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::setting_names::UPDATE;
 use super::stored;
@@ -130,20 +131,14 @@ pub(super) const UPDATE_HINT: &str =
 
 /// A build's id: the time when its lock was written, and the start of the lock's digest, as in
 /// `20260102T150405Z-1a2b3c4d`.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Debug, Clone, Copy, PartialEq, Display, SerializeDisplay, DeserializeFromStr)]
+#[display("{}-{digest:08x}", time.strftime(TIME))]
 pub(crate) struct BuildId {
     pub(super) time: Timestamp,
     digest: u32,
 }
 
 const TIME: &str = "%Y%m%dT%H%M%SZ";
-
-impl fmt::Display for BuildId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{:08x}", self.time.strftime(TIME), self.digest)
-    }
-}
 
 impl FromStr for BuildId {
     type Err = anyhow::Error;
@@ -155,20 +150,6 @@ impl FromStr for BuildId {
             Some(Self { time, digest: u32::from_str_radix(digest, 16).ok()? })
         };
         parse().context("expected a build such as 20260102T150405Z-1a2b3c4d")
-    }
-}
-
-impl TryFrom<String> for BuildId {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<BuildId> for String {
-    fn from(build: BuildId) -> Self {
-        build.to_string()
     }
 }
 

@@ -104,3 +104,8 @@ impl Progress for Printer {
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// `word` as a user would type it in a shell.
+pub(crate) fn quoted(word: &str) -> String {
+    shlex::try_quote(word).unwrap_or(word.into()).into_owned()
+}

@@ -1,6 +1,7 @@
 //! Columns of text.
 
 use console::{Alignment, measure_text_width, pad_str};
+use itertools::Itertools;
 
 /// Lays `rows` out under `header`, each column as wide as its widest cell.
 pub(crate) fn table<const N: usize>(
@@ -13,8 +14,8 @@ pub(crate) fn table<const N: usize>(
     });
     let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths);
-        let cells = cells.map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
-        format!("{}\n", cells.collect::<Vec<_>>().join("  ").trim_end())
+        let mut cells = cells.map(|(cell, width)| pad_str(cell, width, Alignment::Left, None));
+        format!("{}\n", cells.join("  ").trim_end())
     };
     rows.iter().map(line).collect()
 }

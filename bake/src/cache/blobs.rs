@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use derive_more::From;
 use fs_err::File;
 use kbake_common::caller;
 use kbake_common::digest::{Digest, Hashing};
@@ -35,16 +36,10 @@ pub(super) const KINDS: [(&str, &str); 5] = [
 const UNWRITABLE: &str = "name a folder that you can write to in KBAKE_CACHE_DIR";
 
 /// A file's content, by digest and length.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, From)]
 pub(crate) struct Blob {
     pub(crate) digest: Digest,
     pub(crate) size: u64,
-}
-
-impl From<(Digest, u64)> for Blob {
-    fn from((digest, size): (Digest, u64)) -> Self {
-        Self { digest, size }
-    }
 }
 
 /// The cache key for the `work` with these `inputs`. It differs between versions of kbake.

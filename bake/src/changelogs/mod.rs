@@ -5,6 +5,7 @@ mod entries;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::downloads::{read_from_packages, upgrades_between};
@@ -36,7 +37,7 @@ impl Fixes {
 
     /// The CVEs as one cell of a table.
     pub fn summary(&self) -> String {
-        let cves = Vec::from_iter(self.cves.iter().map(String::as_str)).join(", ");
+        let cves = self.cves.iter().join(", ");
         if self.complete {
             cves
         } else if cves.is_empty() {

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use kbake_common::architecture::Architecture;
 use kbake_common::error::nearest;
 use kbake_common::reject;
@@ -94,9 +95,8 @@ impl Index {
     /// The packages that every Debian system has, by name.
     pub(crate) fn essential(&self) -> Vec<Wanted> {
         let marked = self.versions.iter().filter(|(_, ids)| self[ids[0]].essential);
-        let mut names: Vec<_> = marked.map(|(name, _)| name.clone()).collect();
-        names.sort();
-        names.into_iter().map(|name| Wanted { name, version: None }).collect()
+        let names = marked.map(|(name, _)| name.clone()).sorted();
+        names.map(|name| Wanted { name, version: None }).collect()
     }
 
     /// Turns `wanted` into a relation for the solver. Fails if no package meets it.
@@ -106,9 +106,9 @@ impl Index {
         if !self.matching(&relation).is_empty() {
             return Ok(relation);
         }
-        let offered = self.versions(name).iter().map(|&id| self[id].pinned.version.to_string());
-        match (version, offered.collect::<Vec<_>>().join(", ")) {
-            (Some(version), offered) if !offered.is_empty() => {
+        let offered = self.versions(name).iter().map(|&id| &self[id].pinned.version).join(", ");
+        match version {
+            Some(version) if !offered.is_empty() => {
                 reject!("no repository has version {version} of {name}"; "they have {offered}")
             }
             _ => match nearest(name, self.versions.keys().map(String::as_str)) {

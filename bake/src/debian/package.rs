@@ -4,16 +4,19 @@ use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, ensure};
+use derive_more::Display;
 use kbake_common::architecture::Architecture;
 use kbake_common::digest::Digest;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::Version;
 use super::fields::{Fields, map_paragraphs};
 use crate::cache::Blob;
 
 /// All that is needed to fetch a package and to name it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[display("{name} {version}")]
 pub(crate) struct Pinned {
     pub(crate) name: String,
     pub(crate) version: Version,
@@ -142,15 +145,8 @@ impl Pinned {
     }
 }
 
-impl fmt::Display for Pinned {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.name, self.version)
-    }
-}
-
 /// A package that a recipe or a user asks for: `NAME` or `NAME=VERSION`.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, SerializeDisplay, DeserializeFromStr)]
 pub(crate) struct Wanted {
     pub(crate) name: String,
     pub(crate) version: Option<Version>,
@@ -168,6 +164,13 @@ impl Wanted {
     }
 }
 
+impl fmt::Display for Wanted {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)?;
+        self.version.iter().try_for_each(|version| write!(f, "={version}"))
+    }
+}
+
 impl FromStr for Wanted {
     type Err = anyhow::Error;
 
@@ -178,19 +181,5 @@ impl FromStr for Wanted {
             "{text:?} is not one package, as NAME or NAME=VERSION"
         );
         Ok(Self { name: name.to_owned(), version: version.map(Version::from) })
-    }
-}
-
-impl TryFrom<String> for Wanted {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Wanted> for String {
-    fn from(Wanted { name, version }: Wanted) -> Self {
-        version.map(|version| format!("{name}={version}")).unwrap_or(name)
     }
 }

@@ -1,13 +1,13 @@
 //! Package versions, ordered as in deb-version(7).
 
 use std::cmp::Ordering;
-use std::fmt;
 
+use derive_more::Display;
 use serde::{Deserialize, Serialize};
 
 /// A version, `[EPOCH:]UPSTREAM[-REVISION]`. It does not implement `Hash`, because different texts
 /// such as `1.0` and `1.00` are equal.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, Display)]
 #[serde(transparent)]
 pub(crate) struct Version(Box<str>);
 
@@ -92,12 +92,6 @@ impl Eq for Version {}
 impl From<&str> for Version {
     fn from(text: &str) -> Self {
         Self(text.trim().into())
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

@@ -64,7 +64,7 @@ impl<'a> Downloads<'a> {
                 None => Ok(false),
             }
         };
-        let name = String::from(recipe.runtime.package.clone());
+        let name = recipe.runtime.package.to_string();
         Some(Finding::of_download(&name, is_served.await, resolve::runtime_hint(recipe)))
     }
 

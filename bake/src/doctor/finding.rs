@@ -40,7 +40,7 @@ impl Finding {
     }
 
     /// A check whose error is only a warning.
-    pub(super) fn helpful(name: &str, outcome: Result<String>) -> Self {
+    pub fn helpful(name: &str, outcome: Result<String>) -> Self {
         let health = if outcome.is_ok() { Health::Ok } else { Health::Warning };
         Self { health, ..Self::needed(name, outcome) }
     }

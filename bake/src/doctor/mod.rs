@@ -17,6 +17,7 @@ use kbake_common::reference::Reference;
 use kbake_common::size::GIB;
 use kbake_common::transfers::Transfers;
 use serde::Serialize;
+use smart_default::SmartDefault;
 
 use self::downloads::Downloads;
 pub use self::finding::{Finding, Health};
@@ -35,27 +36,18 @@ const OUTPUT_SPACE: u64 = 2 * GIB;
 const MEMORY: u64 = 3 * GIB;
 
 /// The bake to check for.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, SmartDefault)]
 pub struct Checkup {
     /// The name of a built-in recipe, or the path of a recipe file.
+    #[default(Request::default().distro)]
     pub distro: String,
     /// The image's architecture, if it is not the recipe's default.
     pub architecture: Option<Architecture>,
     /// The mirrors to use, each as `[ARCHIVE=]URL`.
     pub mirrors: Vec<String>,
     /// Where images will go. It need not exist.
+    #[default("out".into())]
     pub output: PathBuf,
-}
-
-impl Default for Checkup {
-    fn default() -> Self {
-        Self {
-            distro: Request::default().distro,
-            architecture: None,
-            mirrors: Vec::new(),
-            output: "out".into(),
-        }
-    }
 }
 
 /// What a checkup found.

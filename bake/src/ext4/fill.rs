@@ -1,12 +1,12 @@
 //! Gives each file of a tree its blocks, and writes its content and its inode.
 
-use std::fmt;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use derive_more::{Display, Error};
 use serde::{Deserialize, Serialize};
 
 use super::block::{BLOCK, Checksums};
@@ -35,16 +35,9 @@ pub(crate) struct Job {
 }
 
 /// The error of a file system with too few blocks or inodes.
-#[derive(Debug)]
+#[derive(Debug, Display, Error)]
+#[display("the file system is full")]
 pub(crate) struct Full;
-
-impl fmt::Display for Full {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the file system is full")
-    }
-}
-
-impl std::error::Error for Full {}
 
 /// Puts all of `tree` into the file system. Its free blocks must read as zeros.
 pub(crate) fn fill(tree: &Path, disk: &File, job: Job) -> Result<()> {

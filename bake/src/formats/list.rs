@@ -1,28 +1,42 @@
 //! The formats that can be asked for, and how `image.json` lists them.
 
-use std::fmt;
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use kbake_common::digest::Digest;
 use kbake_common::image::DiskFile;
 use kbake_common::reject;
 use kbake_common::size::Size;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
+use strum::{IntoStaticStr, VariantArray};
 
 use super::source::{DiskReader, DiskWriter};
 use super::{gce, ova, qcow2, raw, vhd, zst};
 use crate::setting_names::SIZE;
 
 /// A file format for a disk.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Display,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[display("{}", self.file())]
+#[strum(serialize_all = "kebab-case", const_into_str)]
 pub enum Format {
     /// The disk's own bytes.
     Raw,
     /// The raw disk, compressed with Zstandard.
-    #[serde(rename = "raw.zst")]
+    #[strum(serialize = "raw.zst")]
     RawZst,
     /// QEMU's format, for OpenStack and libvirt.
     Qcow2,
@@ -56,11 +70,6 @@ pub(super) struct Conversion {
 }
 
 impl Format {
-    /// The format's name on the command line and in `image.json`.
-    pub(super) fn name(self) -> String {
-        serde_json::json!(self).as_str().expect("serde writes a unit variant as its name").into()
-    }
-
     /// The name of the format's file in an image's folder.
     pub fn file(self) -> &'static str {
         match self {
@@ -108,12 +117,6 @@ impl Format {
             }
         };
         let size = fs_err::metadata(path)?.len();
-        Ok(DiskFile { format: self.name(), file: self.file().into(), size, digest })
-    }
-}
-
-impl fmt::Display for Format {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.file())
+        Ok(DiskFile { format: self.into_str().into(), file: self.file().into(), size, digest })
     }
 }

@@ -2,10 +2,10 @@
 
 use std::error::Error;
 use std::io::{self, Read};
-use std::ops::Deref;
 use std::path::Path;
 
 use anyhow::Result;
+use derive_more::Deref;
 use ext4plus::file::File;
 use ext4plus::inode::Inode;
 use ext4plus::{Ext4, Ext4Read};
@@ -21,6 +21,7 @@ pub(crate) fn open_root(disk: &Path, offset: u64) -> Result<FileSystem> {
 }
 
 /// An [`Ext4`] whose files implement [`Read`].
+#[derive(Deref)]
 pub(crate) struct FileSystem(Ext4);
 
 impl FileSystem {
@@ -41,14 +42,6 @@ impl FileSystem {
         let target = link.symlink_target(&self.0)?;
         let bytes: &[u8] = target.as_ref();
         Ok(bytes.to_vec())
-    }
-}
-
-impl Deref for FileSystem {
-    type Target = Ext4;
-
-    fn deref(&self) -> &Ext4 {
-        &self.0
     }
 }
 

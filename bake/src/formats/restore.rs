@@ -76,7 +76,7 @@ pub(super) fn unnamed_file(folder: &Path) -> Result<File> {
 fn other_format(folder: &Path, image: &Image) -> Option<(PathBuf, Conversion)> {
     let mut formats = ALL.to_vec();
     let is_listed =
-        |format: Format| image.formats.iter().any(|listed| listed.format == format.name());
+        |format: Format| image.formats.iter().any(|listed| listed.format == format.into_str());
     formats.sort_by_key(|&format| !is_listed(format));
     let mut others =
         formats.iter().filter_map(|it| Some((folder.join(it.file()), it.conversion()?)));

@@ -3,15 +3,16 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use kbake_common::error::find;
 
 /// Finds a program on the `PATH`, or else in /usr/bin or /bin, so that an empty `PATH` works too.
-pub(crate) fn find_program(name: &str) -> Option<PathBuf> {
+pub(crate) fn find_program(name: &str) -> Result<PathBuf> {
     let path = std::env::var_os("PATH").unwrap_or_default();
     let folders = std::env::split_paths(&path).filter(|folder| folder.is_absolute());
     let folders = folders.chain(["/usr/bin", "/bin"].map(PathBuf::from));
-    folders.map(|folder| folder.join(name)).find(|candidate| candidate.is_file())
+    let found = folders.map(|folder| folder.join(name)).find(|candidate| candidate.is_file());
+    found.with_context(|| format!("{name} is not installed"))
 }
 
 /// How many bytes of memory and swap are available to this process, or `None` if that is unknown.

@@ -252,8 +252,6 @@ fn programs(context: &Context, release: &Release, spec: &Spec) -> Result<Vec<Ent
         };
         files.extend([entry, Entry::link(old_name, "/hyperkube")]);
     }
-    files.push(all_in_one.unwrap_or_else(|| {
-        Entry::file("/hyperkube", data::text("scripts/hyperkube")).executable()
-    }));
+    files.push(all_in_one.unwrap_or_else(|| Entry::script("", "hyperkube")));
     Ok(files)
 }

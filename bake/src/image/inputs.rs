@@ -125,7 +125,7 @@ impl Inputs {
                 ContainerdChoice::Upstream(version) => Some(version.to_string()),
                 ContainerdChoice::Tarball(..) => Some(lock::TARBALL.into()),
             },
-            extra_packages: Wanted::latest(&self.packages).into_iter().map(String::from).collect(),
+            extra_packages: Wanted::latest(&self.packages).iter().map(Wanted::to_string).collect(),
             debs: debs.collect(),
             inputs,
         })

@@ -10,6 +10,7 @@ use kbake_common::image::Features;
 use kbake_common::reference::Reference;
 use kbake_common::reject;
 use kbake_common::size::GIB;
+use smart_default::SmartDefault;
 
 use crate::formats::Format;
 use crate::kubernetes::SourceCode;
@@ -19,11 +20,12 @@ use crate::setting_names::FORMAT;
 use crate::stages::node::OwnValues;
 
 /// The inputs of one image.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, SmartDefault)]
 pub struct Request {
     /// The image's name. The default is the distro's.
     pub name: Option<String>,
     /// A built-in recipe's name, or a recipe file.
+    #[default("trixie".into())]
     pub distro: String,
     /// The default is the recipe's architecture.
     pub architecture: Option<Architecture>,
@@ -33,6 +35,7 @@ pub struct Request {
     /// recipe's.
     pub kubernetes: Option<String>,
     /// Where Kubernetes' source comes from.
+    #[default(SourceCode::Release)]
     pub source: SourceCode,
     /// The output folder. The default is `out/NAME-VERSION-ARCH`.
     pub output: Option<PathBuf>,
@@ -74,6 +77,7 @@ pub struct Request {
     /// Mirrors from which to download the package archives, each as `[NAME=]URL`.
     pub mirrors: Vec<String>,
     /// The size of the disk.
+    #[default(DiskSize::Bytes(8 * GIB))]
     pub size: DiskSize,
     /// The formats to publish. The default is the raw disk, which is written in any case.
     pub formats: Vec<Format>,
@@ -85,44 +89,6 @@ pub struct Request {
     pub offline: bool,
     /// Whether the plan will not be run, in which case the output folder is not created or locked.
     pub dry_run: bool,
-}
-
-impl Default for Request {
-    fn default() -> Self {
-        Self {
-            name: None,
-            distro: "trixie".into(),
-            architecture: None,
-            features: Features::default(),
-            kubernetes: None,
-            source: SourceCode::Release,
-            output: None,
-            packages: Vec::new(),
-            debs: Vec::new(),
-            overlays: Vec::new(),
-            scripts: Vec::new(),
-            values: OwnValues::default(),
-            secrets: Vec::new(),
-            debconf: Vec::new(),
-            module_key: None,
-            module_certificate: None,
-            shell_on_failure: false,
-            ca_certificates: Vec::new(),
-            preload: Vec::new(),
-            preload_aliases: Vec::new(),
-            pause_image: None,
-            registry_mirrors: Vec::new(),
-            credential_provider: None,
-            containerd: None,
-            mirrors: Vec::new(),
-            size: DiskSize::Bytes(8 * GIB),
-            formats: Vec::new(),
-            lock: None,
-            update_packages: false,
-            offline: false,
-            dry_run: false,
-        }
-    }
 }
 
 impl Request {

@@ -179,7 +179,7 @@ impl RuntimeNeeds<'_> {
             ContainerdChoice::Tarball(version, _) => with_helpers(version.clone()),
             ContainerdChoice::Automatic | ContainerdChoice::Distro => {
                 let Some(version) = offered else {
-                    reject!("no repository has {}", String::from(package); "give the runtime's package as a file with {DEB}");
+                    reject!("no repository has {package}"; "give the runtime's package as a file with {DEB}");
                 };
                 Runtime {
                     packaged: true,

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use kbake_common::http::redact;
 use kbake_common::reject;
 use url::Url;
@@ -12,11 +13,14 @@ use super::Version;
 use crate::setting_names::KUBERNETES;
 use crate::urls::parse_url;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 pub(crate) enum Spec {
     Official(Name),
+    #[display("{}", redact(_0))]
     Url(Url),
+    #[display("{}", _0.display())]
     Tarball(PathBuf),
+    #[display("{}", _0.display())]
     Folder(PathBuf),
 }
 
@@ -112,16 +116,6 @@ impl fmt::Display for Name {
             Self::Marker { channel, line: Some((major, minor)) } => {
                 write!(f, "{channel}-{major}.{minor}")
             }
-        }
-    }
-}
-
-impl fmt::Display for Spec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Official(name) => name.fmt(f),
-            Self::Url(url) => f.write_str(&redact(url)),
-            Self::Tarball(path) | Self::Folder(path) => path.display().fmt(f),
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Kubernetes' versions, such as `v1.32.3` and `v1.5.0-alpha.1.23+0123abcd`.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result};
+use derive_more::Display;
 use semver::VersionReq;
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Debug, Clone, PartialEq, Eq, Display, SerializeDisplay, DeserializeFromStr)]
+#[display("v{_0}")]
 pub(crate) struct Version(semver::Version);
 
 impl Version {
@@ -42,26 +42,6 @@ impl FromStr for Version {
     fn from_str(text: &str) -> Result<Self> {
         let bare = text.strip_prefix('v').unwrap_or(text);
         bare.parse().map(Self).ok().context("it is not a version such as v1.32.3")
-    }
-}
-
-impl TryFrom<String> for Version {
-    type Error = anyhow::Error;
-
-    fn try_from(text: String) -> Result<Self> {
-        text.parse()
-    }
-}
-
-impl From<Version> for String {
-    fn from(version: Version) -> Self {
-        version.to_string()
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "v{}", self.0)
     }
 }
 

@@ -287,7 +287,7 @@ fn repository(repository: &debian::Repository) -> Repository<'_> {
 fn runtime(runtime: &recipe::RuntimeRecipe) -> Runtime<'_> {
     Runtime {
         engine: runtime.engine.to_string(),
-        package: runtime.package.clone().into(),
+        package: runtime.package.to_string(),
         repository: runtime.repository.as_deref(),
         replaced_by: &runtime.replaced_by,
         helpers: packages(&runtime.helpers),
@@ -297,7 +297,7 @@ fn runtime(runtime: &recipe::RuntimeRecipe) -> Runtime<'_> {
 }
 
 fn packages(wanted: &[debian::Wanted]) -> Vec<String> {
-    wanted.iter().cloned().map(String::from).collect()
+    wanted.iter().map(ToString::to_string).collect()
 }
 
 #[cfg(test)]

@@ -1,22 +1,24 @@
 //! How large a disk is to be.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Context;
+use derive_more::Display;
 use kbake_common::size::Size;
 use serde::{Deserialize, Serialize};
 
 const FIT: &str = "fit";
 
 /// The size that a disk is asked to have. A lock has it as `"fit"`, or as a number.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
 pub enum DiskSize {
     /// The smallest that boots and grows.
+    #[display("{FIT}")]
     Fit,
     /// This many bytes.
     #[serde(untagged)]
+    #[display("{}", Size(*_0))]
     Bytes(u64),
 }
 
@@ -29,14 +31,5 @@ impl FromStr for DiskSize {
         }
         let size = text.parse().ok().map(|Size(bytes)| Self::Bytes(bytes));
         size.context("expected a size such as 8GiB, 1.5GiB or 500MiB, or `fit`")
-    }
-}
-
-impl fmt::Display for DiskSize {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Fit => f.write_str(FIT),
-            Self::Bytes(bytes) => Size(*bytes).fmt(f),
-        }
     }
 }

@@ -1,7 +1,7 @@
 //! Compares a lock with a request, and lists the differences.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
@@ -48,16 +48,9 @@ pub(crate) fn changes<'a>(old: &'a Selection, new: &'a Selection) -> Vec<Change>
 }
 
 /// The error for a lock that does not match the request. It has a line for each difference.
-#[derive(Debug)]
-pub struct LockMismatch(Vec<String>);
-
-impl Display for LockMismatch {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the lock does not fit the request:\n{}", self.0.join("\n"))
-    }
-}
-
-impl std::error::Error for LockMismatch {}
+#[derive(Debug, derive_more::Display, derive_more::Error)]
+#[display("the lock does not fit the request:\n{}", _0.join("\n"))]
+pub struct LockMismatch(#[error(not(source))] Vec<String>);
 
 /// Fails with a [`LockMismatch`] if there are any `differences`.
 fn require_none(differences: impl IntoIterator<Item = String>) -> Result<()> {

@@ -149,7 +149,7 @@ fn check_variant(file: &RecipeFile, variant: Variant) -> Result<()> {
     let mut providers = variant.features.providers.iter();
     if let Some(missing) = providers.find(|&provider| !file.met.contains(&provider.into())) {
         reject!(
-            "it has nothing for the provider {}", missing.as_str();
+            "it has nothing for the provider {}", missing.into_str();
             "trixie and bookworm have every provider; docs/recipes.md says how to add one under [when]"
         );
     }

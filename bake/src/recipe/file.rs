@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use jiff::civil::Date;
 use kbake_common::architecture::Architecture;
 use kbake_common::image::Hardware;
@@ -230,8 +231,8 @@ where
     N: PartialEq + std::fmt::Display,
 {
     if let Some(name) = names.iter().find(|&name| items.iter().all(|item| name_of(item) != name)) {
-        let there: Vec<_> = items.iter().map(|item| name_of(item).to_string()).collect();
-        reject!("[without] names {name}, which the base does not have"; "it has {}", there.join(", "));
+        let there = items.iter().map(name_of).join(", ");
+        reject!("[without] names {name}, which the base does not have"; "it has {there}");
     }
     items.retain(|item| !names.contains(name_of(item)));
     Ok(())

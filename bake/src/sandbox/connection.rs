@@ -6,13 +6,14 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result};
 use kbake_common::architecture::Architecture;
 use kbake_common::error::{Advise, Report};
 use kbake_common::progress::Progress;
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::process::{Child, ChildStdin, Command};
@@ -139,7 +140,7 @@ impl Sandbox {
         let mut line = serde_json::to_vec(&Request { id, tree: tree.to_owned(), call })?;
         line.push(b'\n');
         let (sender, answer) = oneshot::channel();
-        self.0.waiting.lock().expect("no holder panics").as_mut().map(|it| it.insert(id, sender));
+        self.0.waiting.lock().as_mut().map(|it| it.insert(id, sender));
         // A write error means that the child has exited, which `receive` reports more clearly.
         let _ = self.0.input.lock().await.write_all(&line).await;
         receive(answer).await
@@ -178,12 +179,12 @@ async fn listen(output: tokio::net::UnixStream, waiting: Waiting, progress: Arc<
         match serde_json::from_str(&line) {
             Ok(Message::Output(line)) => progress.detail(&line),
             Ok(Message::Answer { id, answer }) => {
-                let mut waiting = waiting.lock().expect("no holder panics");
+                let mut waiting = waiting.lock();
                 // A caller that has been dropped no longer wants its answer.
                 waiting.as_mut().and_then(|it| it.remove(&id)).map(|sender| sender.send(answer));
             }
             Err(_) => break,
         }
     }
-    waiting.lock().expect("no holder panics").take();
+    waiting.lock().take();
 }

@@ -9,6 +9,7 @@ use kbake_common::fail;
 use kbake_common::size::MIB;
 use serde::{Deserialize, Serialize};
 
+use crate::data;
 use crate::host::has_data;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -75,6 +76,11 @@ impl Entry {
 
     pub(crate) fn file(path: impl Into<PathBuf>, bytes: impl Into<Vec<u8>>) -> Self {
         Self::new(path, Kind::File(Content::Bytes(bytes.into())))
+    }
+
+    /// The built-in script `name`, as a program in `folder`.
+    pub(crate) fn script(folder: &str, name: &str) -> Self {
+        Self::file(format!("{folder}/{name}"), data::text(&format!("scripts/{name}"))).executable()
     }
 
     pub(crate) fn copy(path: impl Into<PathBuf>, source: PathBuf) -> Self {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kbake_common::error::Advise;
 use kbake_common::fail;
 use nix::unistd::{Gid, Uid, User};
@@ -70,7 +70,6 @@ fn id_ranges() -> Result<[IdRange; 2]> {
             );
         };
         let program = crate::host::find_program(program)
-            .with_context(|| format!("{program} is not installed"))
             .hint("run kbake with sudo, or once: sudo apt-get install uidmap")?;
         Ok(IdRange { program, own, start })
     };

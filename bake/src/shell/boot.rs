@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, TcpListener};
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kbake_common::error::Advise;
 use kbake_common::image::{Firmware, Image};
 use kbake_common::progress::Progress;
@@ -35,9 +35,7 @@ pub(super) async fn log_in(
     progress: &dyn Progress,
 ) -> Result<u8> {
     let program = |name: &str| {
-        host::find_program(name)
-            .with_context(|| format!("{name} is not installed"))
-            .hint("install it: sudo apt-get install openssh-client")
+        host::find_program(name).hint("install it: sudo apt-get install openssh-client")
     };
     let (ssh, keygen) = (program("ssh")?, program("ssh-keygen")?);
     let has_bios = image.hardware.boot_modes.contains(&Firmware::Bios);

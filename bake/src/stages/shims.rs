@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 
-use crate::data;
 use crate::debian::Pinned;
 use crate::sandbox::{Entry, Root};
 
@@ -12,7 +11,7 @@ pub(crate) const SCRIPTS: [&str; 2] = ["shim", "link-shims.sh"];
 /// kernels that are about to be installed.
 pub(crate) async fn place(root: &Root, coming_kernels: &[&str]) -> Result<()> {
     let kernels = String::from_iter(coming_kernels.iter().map(|release| format!("{release}\n")));
-    let shim = Entry::file("/run/kbake/shim", data::text("scripts/shim")).executable();
+    let shim = Entry::script("/run/kbake", "shim");
     root.place(vec![shim, Entry::file("/run/kbake/kernels", kernels)]).await?;
     link_for(root, &[]).await
 }

@@ -16,6 +16,7 @@ use kbake_common::progress::Progress;
 use kbake_common::reject;
 use kbake_common::task::blocking;
 use serde::Serialize;
+use smart_default::SmartDefault;
 
 pub use self::boot_time::{BootTime, Timed};
 use self::boots::Boots;
@@ -31,7 +32,7 @@ use crate::image::Plan;
 use crate::vm::Qemu;
 
 /// The settings of `kbake verify`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, SmartDefault)]
 pub struct Verification {
     /// The firmware of every boot. With none, the first boot is by BIOS and the second by UEFI,
     /// where the image and the host have both. arm64 and Secure Boot always use UEFI.
@@ -39,17 +40,11 @@ pub struct Verification {
     /// Enforces Secure Boot, as is always done for an image that was baked for it.
     pub secure_boot: bool,
     /// How long each boot may take, and each check of a cluster.
+    // Emulated, a boot takes two minutes, or seven on a busy machine.
+    #[default(Duration::from_mins(15))]
     pub time_limit: Duration,
     /// A cluster to form, in place of the two boots of one node.
     pub cluster: Option<Cluster>,
-}
-
-impl Default for Verification {
-    fn default() -> Self {
-        // Emulated, a boot takes two minutes, or seven on a busy machine.
-        let time_limit = Duration::from_mins(15);
-        Self { firmware: None, secure_boot: false, time_limit, cluster: None }
-    }
 }
 
 /// The result of verifying an image.

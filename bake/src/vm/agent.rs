@@ -4,12 +4,13 @@
 //! overlays/data/verify/agent.py is the other end.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex};
 
 use anyhow::{Context, Result, bail, ensure};
 use kbake_common::console::plain;
 use kbake_common::size::GIB;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -114,7 +115,7 @@ impl Agent {
     async fn ask(&self, kind: &str, arguments: Value) -> Result<Reply> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let (sender, reply) = oneshot::channel();
-        self.waiting.lock().expect("no holder panics").insert(id, sender);
+        self.waiting.lock().insert(id, sender);
         let request = format!("{}\n", json!({ "id": id, kind: arguments }));
         let is_listening = self.boots.has_changed().is_ok();
         ensure!(is_listening && self.requests.send(request).is_ok(), "the guest has powered off");
@@ -136,7 +137,7 @@ async fn receive(
     waiting: Waiting,
     boots: watch::Sender<usize>,
 ) {
-    let waiting = || waiting.lock().expect("no holder panics");
+    let waiting = || waiting.lock();
     while let Ok(reply) = read_reply(&mut port).await {
         if reply.id == 0 {
             // The guest has rebooted, so the earlier requests will never be answered.

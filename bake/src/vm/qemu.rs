@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use kbake_common::architecture::Architecture;
 use kbake_common::error::Advise;
 use kbake_common::image::Firmware;
@@ -66,11 +66,7 @@ impl Qemu {
     /// Finds QEMU's programs and firmware. It assumes that KVM works until [`Self::tried`] has
     /// tested that.
     pub fn locate(architecture: Architecture, firmware: Firmware) -> Result<Self> {
-        let program = |name: &str| {
-            host::find_program(name)
-                .with_context(|| format!("{name} is not installed"))
-                .hint(remedy(architecture))
-        };
+        let program = |name: &str| host::find_program(name).hint(remedy(architecture));
         Ok(Self {
             system: program(&format!("qemu-system-{}", architecture.machine()))?,
             image_tool: program("qemu-img")?,

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
+use derive_more::Display;
 use kbake_common::reference::Reference;
 use serde::Serialize;
 
@@ -102,68 +103,53 @@ impl Severity {
 }
 
 /// Why something that looks like an image reference did not move.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
+    #[display("its host is not a known registry; if it is one, name it in {MAP}")]
     UnknownHost,
+    #[display("it names no registry; if it is an image, write docker.io/NAME:TAG")]
     NoHost,
+    #[display("it could be a label key or an API version; if it is an image, give it a tag")]
     LabelKey,
+    #[display("it is a key of a mapping, and kbake changes only values")]
     MappingKey,
+    #[display(
+        "a YAML anchor shares it with other values, which would change too; write it without the anchor"
+    )]
     Shared,
+    #[display(
+        "the name is split over several fields, and kbake cannot find its registry and tag; write all of them in one mapping"
+    )]
     Split,
+    #[display("it is only a prefix of image names; a {MAP} rule for it moves it")]
     Prefix,
+    #[display("it is a placeholder that another tool fills in")]
     Placeholder,
+    #[display("it is a pattern that matches images")]
     Pattern,
+    #[display(
+        "a kustomization takes it from files that kbake was not given; name those too, or the kustomization alone to have it built"
+    )]
     Kustomization,
+    #[display("no input takes a chart from this repository; name its HelmReleases too")]
     UnusedRepository,
+    #[display(
+        "the charts of its repository move only together; write out the name of each, and give all of them one rule"
+    )]
     SharedRepository,
+    #[display("it looks like the place that a build pushes to")]
     Pushed,
+    #[display("a policy compares images with it; check that the rule still fits")]
     Policy,
+    #[display("it stands beside a login, which would be sent to the new registry")]
     Login,
+    #[display("it is a URL or the address of a chart")]
     Url,
+    #[display("it is in documentation or a comment")]
     Documentation,
+    #[display("{KEEP} covers it")]
     Kept,
+    #[display("no option asks for it to move")]
     NoRule,
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::UnknownHost => {
-                return write!(f, "its host is not a known registry; if it is one, name it in {MAP}");
-            }
-            Self::NoHost => "it names no registry; if it is an image, write docker.io/NAME:TAG",
-            Self::LabelKey => {
-                "it could be a label key or an API version; if it is an image, give it a tag"
-            }
-            Self::MappingKey => "it is a key of a mapping, and kbake changes only values",
-            Self::Split => {
-                "the name is split over several fields, and kbake cannot find its registry and tag; write all of them in one mapping"
-            }
-            Self::Shared => {
-                "a YAML anchor shares it with other values, which would change too; write it without the anchor"
-            }
-            Self::Prefix => {
-                return write!(f, "it is only a prefix of image names; a {MAP} rule for it moves it");
-            }
-            Self::Placeholder => "it is a placeholder that another tool fills in",
-            Self::Pattern => "it is a pattern that matches images",
-            Self::Kustomization => {
-                "a kustomization takes it from files that kbake was not given; name those too, or the kustomization alone to have it built"
-            }
-            Self::UnusedRepository => {
-                "no input takes a chart from this repository; name its HelmReleases too"
-            }
-            Self::SharedRepository => {
-                "the charts of its repository move only together; write out the name of each, and give all of them one rule"
-            }
-            Self::Pushed => "it looks like the place that a build pushes to",
-            Self::Policy => "a policy compares images with it; check that the rule still fits",
-            Self::Login => "it stands beside a login, which would be sent to the new registry",
-            Self::Url => "it is a URL or the address of a chart",
-            Self::Documentation => "it is in documentation or a comment",
-            Self::Kept => return write!(f, "{KEEP} covers it"),
-            Self::NoRule => "no option asks for it to move",
-        })
-    }
 }

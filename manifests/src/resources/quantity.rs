@@ -1,14 +1,15 @@
 //! Kubernetes' quantities, which are compared by value and copied as they are written.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::Context;
+use derive_more::Display;
 
 const NANO: u32 = 9;
 
 /// An amount of a resource, such as `500m`, `0.5`, `129e6` or `1.1Gi`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Display)]
+#[display("{text}")]
 pub struct Quantity {
     text: String,
     /// The value in billionths, rounded up, which is the precision that Kubernetes keeps.
@@ -44,12 +45,6 @@ impl FromStr for Quantity {
             format!("{text:?} is not a quantity such as 100m, 0.5, 200Mi or 1G")
         })?;
         Ok(Self { text: text.trim().to_owned(), nanos })
-    }
-}
-
-impl fmt::Display for Quantity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
     }
 }
 

@@ -110,9 +110,12 @@ fn look_up(state: &State<'_, '_>, root: &str, arguments: &[Value]) -> Value {
     let found = state
         .lookup(root)
         .and_then(|root| path.split(':').try_fold(root, |value, key| value.get_attr(key).ok()));
-    let default = arguments.get(1).map(|given| match given.is_kwargs() {
-        true => given.get_attr("default").unwrap_or_default(),
-        false => given.clone(),
+    let default = arguments.get(1).map(|given| {
+        if given.is_kwargs() {
+            given.get_attr("default").unwrap_or_default()
+        } else {
+            given.clone()
+        }
     });
     found.filter(|found| !found.is_undefined()).or(default).unwrap_or_else(|| "".into())
 }

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
@@ -151,7 +152,7 @@ pub(super) fn federations(values: &Values) -> Option<String> {
     let value = look_up(FEDERATIONS, values)?;
     let pair = |name: Value| Some(format!("{name}={}", value.get_item(&name).ok()?));
     let map = match value.kind() {
-        ValueKind::Map => value.try_iter().ok()?.filter_map(pair).collect::<Vec<_>>().join(","),
+        ValueKind::Map => value.try_iter().ok()?.filter_map(pair).join(","),
         // An old Salt pillar holds the whole list item, with its dash and flag.
         _ => value.to_string().trim().trim_start_matches(FEDERATIONS_FLAG).to_owned(),
     };

@@ -1,5 +1,6 @@
 //! Rewrites what Jinja2 has and minijinja lacks into calls of filters. Line numbers do not change.
 
+use itertools::Itertools;
 use minijinja::machinery::{Token, tokenize};
 
 use crate::yaml::{self, Splice};
@@ -52,11 +53,11 @@ fn definition(tag: &[Spanned<'_>]) -> Option<Splice> {
     else {
         return None;
     };
-    let names = signature.windows(2).filter_map(|pair| match (&pair[0].0, &pair[1].0) {
+    let mut names = signature.windows(2).filter_map(|pair| match (&pair[0].0, &pair[1].0) {
         (Token::ParenOpen | Token::Comma, Token::Ident(name)) => Some(*name),
         _ => None,
     });
-    Some((end..end, format!(" %}}{{% do {PASSED}([{}])", names.collect::<Vec<_>>().join(", "))))
+    Some((end..end, format!(" %}}{{% do {PASSED}([{}])", names.join(", "))))
 }
 
 /// `'a' % b` becomes `'a' |PERCENT(b)`.

@@ -64,7 +64,7 @@ fn each_rule_gives_its_name_and_a_second_run_none() {
     ];
     for (options, image, expected) in cases {
         let mapping = mapping(options).unwrap();
-        let new = mapping.apply(image).unwrap().map(String::from);
+        let new = mapping.apply(image).unwrap().map(|new| new.to_string());
         assert_eq!(new.as_deref().unwrap_or_default(), expected, "{options}: {image}");
         assert_eq!(
             mapping.apply(new.as_deref().unwrap_or(image)).unwrap(),

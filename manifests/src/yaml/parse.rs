@@ -59,11 +59,10 @@ fn parse_as_kubectl(text: &str, mut error: ScanError) -> TextResult<Vec<Node<'_>
 
 fn invalid(text: &str, error: &ScanError) -> Problem {
     let at = error.marker().byte_offset().unwrap_or(text.len());
-    let hint = match text.contains("{{") || text.contains("{%") {
-        true => {
-            format!("correct the syntax there; if this is a Jinja template, pass {TEMPLATE} jinja")
-        }
-        false => "correct the syntax there, or on the line before".to_owned(),
+    let hint = if text.contains("{{") || text.contains("{%") {
+        format!("correct the syntax there; if this is a Jinja template, pass {TEMPLATE} jinja")
+    } else {
+        "correct the syntax there, or on the line before".to_owned()
     };
     Problem::new(at, format!("invalid YAML: {}", error.info()), hint)
 }

@@ -25,7 +25,7 @@ pub(crate) struct Login {
     transfers: Transfers,
     ecr: OnceCell<Result<Arc<Ecr>, Report>>,
     loaded: Mutex<Option<Loaded>>,
-    advice: std::sync::Mutex<String>,
+    advice: parking_lot::Mutex<String>,
 }
 
 impl Login {
@@ -54,7 +54,7 @@ impl Login {
 
     /// The remedy to show if the registry refuses the credentials.
     pub(crate) fn advice(&self) -> String {
-        self.advice.lock().expect("no holder panics").clone()
+        self.advice.lock().clone()
     }
 
     /// Whether credentials have been loaded, so that requests are not anonymous.
@@ -77,7 +77,7 @@ impl Login {
     }
 
     async fn load(&self) -> Result<(Secret, Option<SystemTime>), Fault> {
-        let advise = |advice| *self.advice.lock().expect("no holder panics") = advice;
+        let advise = |advice| *self.advice.lock() = advice;
         let scope = self.scope.clone();
         // AWS comes first: what `docker login` stored for ECR expires within twelve hours.
         let no_aws = match self.ecr().await {

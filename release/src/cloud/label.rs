@@ -117,7 +117,7 @@ pub(crate) fn tags(image: &Image, name: &str, release_name: Option<&str>) -> Tag
     ];
     let mut variant = Vec::from_iter(variant.into_iter().flatten());
     for provider in features.providers.iter() {
-        variant.push(provider.as_str());
+        variant.push(provider.into_str());
     }
     let mut tags = owned([
         (FORMAT, THIS_FORMAT),
@@ -149,6 +149,11 @@ pub(crate) fn gibibytes(tags: &Tags) -> u64 {
 /// Whether the image with these `tags` was baked for Secure Boot.
 pub(crate) fn has_secure_boot(tags: &Tags) -> bool {
     tags.contains_key(SECURE_BOOT)
+}
+
+/// Whether the image with these tags is for arm64.
+pub(crate) fn is_arm64(tags: &Tags) -> bool {
+    Label::read(tags).is_some_and(|label| label.architecture == "arm64")
 }
 
 /// `kbake-KUBERNETES-DISTRO-ARCH[-NAME]-DATE-DIGEST`, cut to `longest`. `legal` replaces characters that the cloud refuses.

@@ -49,7 +49,7 @@ pub use self::list::ListedImage;
 pub use self::local_image::{Overrides, Publish};
 #[cfg(feature = "openstack")]
 pub use self::openstack::{OpenStack, Visibility};
-pub use self::prune::{PruneRules, PruneState, PrunedItem};
+pub use self::prune::{PruneRules, PrunedItem};
 pub use self::publication::{PlaceResult, Publication, ResultFile};
 pub use self::raw_disk::RawDiskFile;
 pub use self::state::State;

@@ -1,10 +1,12 @@
 //! What publishing did in one place.
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 /// What was done in a place, or in a dry run what would be done.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
     /// The image was there, and needed no change.
     Present,
@@ -15,10 +17,13 @@ pub enum State {
     /// The image was there, and was waited for, tested, tagged, shared, deprecated or pointed at.
     Updated,
     /// The image would be made from the disk.
+    #[strum(to_string = "to upload")]
     ToUpload,
     /// The image would be copied from another region.
+    #[strum(to_string = "to copy")]
     ToCopy,
     /// The image is there, and would be changed.
+    #[strum(to_string = "to update")]
     ToUpdate,
     /// Nothing was done, because another place failed its checks or its trial.
     #[default]
@@ -31,20 +36,5 @@ impl State {
     /// The state after one more change: `Present` becomes `Updated`, and the others stay.
     pub(super) fn changed(self) -> Self {
         if self == Self::Present { Self::Updated } else { self }
-    }
-
-    /// The words for a table.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Present => "present",
-            Self::Uploaded => "uploaded",
-            Self::Copied => "copied",
-            Self::Updated => "updated",
-            Self::ToUpload => "to upload",
-            Self::ToCopy => "to copy",
-            Self::ToUpdate => "to update",
-            Self::Withheld => "withheld",
-            Self::Failed => "failed",
-        }
     }
 }

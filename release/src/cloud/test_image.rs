@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use futures_util::future::try_join_all;
+use itertools::Itertools;
 use kbake_common::progress::Progress;
 use kbake_common::{error, fail, reject};
 
@@ -41,11 +42,11 @@ impl Images {
             found.extend(images.into_iter().filter(is_wanted).map(|image| (&**cloud, image)));
         }
         if found.len() > 1 {
-            let ids = Vec::from_iter(found.iter().map(|(_, image)| &*image.id)).join(", ");
+            let ids = found.iter().map(|(_, image)| &*image.id).join(", ");
             reject!("several images are called {wanted:?}"; "give one of the ids {ids}");
         }
         let Some(found) = found.pop() else {
-            let places = Vec::from_iter(self.places.iter().map(|cloud| cloud.place())).join(", ");
+            let places = self.places.iter().map(|cloud| cloud.place()).join(", ");
             reject!("kbake has published no image {wanted:?} in {places}";
                 "the `list` command shows the names and ids");
         };

@@ -3,14 +3,13 @@
 //! The tags of the image say so too, but a later run sees those only if it names the same place.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::progress::Progress;
-use kbake_common::{atomic, small_file, stored};
+use kbake_common::{atomic, stored};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::label::TrialState;
@@ -44,10 +43,7 @@ impl<'a> TrialRecord<'a> {
     /// The record of the disk with this `digest`. It is empty if there is no file, or one about another disk.
     pub(super) fn load(path: &Path, digest: Digest, progress: &'a dyn Progress) -> Result<Self> {
         let remedy = "remove it, and run the trial again";
-        let found: Option<RecordFile> = match small_file::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            bytes => Some(stored::parse(&bytes?, path.display(), FORMAT, remedy)?),
-        };
+        let found: Option<RecordFile> = stored::load(path, FORMAT, remedy)?;
         let images = found.filter(|file| file.digest == digest).map(|file| file.images);
         let file = RecordFile { format: FORMAT, digest, images: images.unwrap_or_default() };
         Ok(Self { path: path.to_owned(), file: Mutex::new(file), progress })
@@ -55,19 +51,19 @@ impl<'a> TrialRecord<'a> {
 
     /// Whether the image `id` is recorded as not having passed.
     pub(super) fn lists(&self, id: &str) -> bool {
-        self.lock().images.contains_key(id)
+        self.file.lock().images.contains_key(id)
     }
 
     /// Why the disk must not be published without a trial.
     pub(super) fn objection(&self) -> Option<String> {
-        self.lock().images.iter().find_map(|(id, Trial { place, state, .. })| {
+        self.file.lock().images.iter().find_map(|(id, Trial { place, state, .. })| {
             let (path, objection) = (self.path.display(), state.objection()?);
             Some(format!("{path} records that {id} in {place}, an image of this disk, {objection}"))
         })
     }
 
     pub(super) fn not_passed(&self, id: &str, place: &str, state: TrialState) {
-        let mut file = self.lock();
+        let mut file = self.file.lock();
         let trial = Trial { place: place.to_owned(), state, is_of_this_run: true };
         file.images.insert(id.to_owned(), trial);
         self.save(&file);
@@ -75,13 +71,9 @@ impl<'a> TrialRecord<'a> {
 
     /// A pass clears what earlier runs have recorded, but not what this run finds in other places.
     pub(super) fn passed(&self, id: &str) {
-        let mut file = self.lock();
+        let mut file = self.file.lock();
         file.images.retain(|other, trial| other != id && trial.is_of_this_run);
         self.save(&file);
-    }
-
-    fn lock(&self) -> MutexGuard<'_, RecordFile> {
-        self.file.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A failure is a warning, because an image in a read-only folder can be published too.

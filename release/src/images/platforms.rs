@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use itertools::Itertools;
 use kbake_common::fail;
 use kbake_common::oci::{Descriptor, Document, Platform};
 use serde_json::Value;
@@ -36,10 +37,8 @@ fn choose(entries: &[Descriptor], wanted: &[Platform]) -> Result<Vec<bool>> {
     let suited: HashSet<_> = suited.map(|entry| entry.digest.to_string()).collect();
     let labelled = entries.iter().filter(|entry| entry.platform.is_some());
     if labelled.clone().next().is_some() && !labelled.clone().any(suits) {
-        let offered = labelled.filter_map(|entry| entry.platform.as_ref());
-        let [wanted, offered] = [Vec::from_iter(wanted), Vec::from_iter(offered)]
-            .map(|list| Vec::from_iter(list.iter().map(ToString::to_string)).join(", "));
-        fail!("it has no image for {wanted}"; "it has: {offered}");
+        let offered = labelled.filter_map(|entry| entry.platform.as_ref()).join(", ");
+        fail!("it has no image for {}", wanted.iter().join(", "); "it has: {offered}");
     }
     let attests = |entry: &Descriptor| {
         entry.annotations.get(ATTESTED).is_some_and(|digest| suited.contains(digest))
@@ -56,8 +55,8 @@ pub(super) fn baseline<'a>(
     let fitting =
         labelled.clone().filter(|(_, platform)| covers(&Platform::linux(architecture), platform));
     let Some((entry, _)) = fitting.min_by_key(|(_, platform)| &platform.variant) else {
-        let offered = Vec::from_iter(labelled.map(|(_, platform)| platform.to_string()));
-        fail!("it has no image for linux/{architecture}"; "it has: {}", offered.join(", "));
+        let offered = labelled.map(|(_, platform)| platform).join(", ");
+        fail!("it has no image for linux/{architecture}"; "it has: {offered}");
     };
     Ok(entry)
 }

@@ -5,6 +5,7 @@ use kbake_common::error::Report;
 use kbake_common::oci::{Layout, Platform};
 use kbake_common::reference::Reference;
 use serde::Serialize;
+use strum::Display;
 
 /// An image, and the name that its copy is to have.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -53,8 +54,9 @@ pub struct Mirrored {
 }
 
 /// The state of a destination after a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Display)]
 #[serde(rename_all = "lowercase", tag = "state", content = "error")]
+#[strum(serialize_all = "lowercase")]
 pub enum State {
     /// It was there already.
     Present,
@@ -68,4 +70,11 @@ pub enum State {
     Outdated,
     /// It could not be looked at or copied.
     Failed(Report),
+}
+
+impl State {
+    /// The error, if this is a failure.
+    pub fn failure(&self) -> Option<&Report> {
+        if let Self::Failed(report) = self { Some(report) } else { None }
+    }
 }

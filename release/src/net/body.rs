@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
@@ -12,6 +12,7 @@ use kbake_common::digest::{Digest, Hashing};
 use kbake_common::download::Chunks;
 use kbake_common::progress::{Progress, Silent, Task};
 use kbake_common::retry::Fault;
+use parking_lot::Mutex;
 
 use super::reader::Reader;
 
@@ -105,7 +106,7 @@ impl Stream {
                 Ok(chunk)
             }
             Err(fault) => {
-                *shared.fault.lock().expect("no holder panics") = Some(fault);
+                *shared.fault.lock() = Some(fault);
                 Err(io::Error::other("the body failed"))
             }
         });
@@ -127,7 +128,7 @@ impl Watch {
 
     /// The fault from reading the body. The HTTP client would report it as a network error.
     pub(super) fn fault(&self) -> Option<Fault> {
-        self.fault.lock().expect("no holder panics").take()
+        self.fault.lock().take()
     }
 }
 

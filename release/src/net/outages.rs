@@ -1,11 +1,11 @@
 //! Gives up on a server that stays down, so that a thousand files do not each wait for it.
 
 use std::collections::HashMap;
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use kbake_common::fail;
+use parking_lot::Mutex;
 use reqwest::StatusCode;
 use url::Origin;
 
@@ -24,7 +24,7 @@ pub(super) struct Outages(Mutex<HashMap<Origin, (Instant, Instant)>>);
 
 impl Outages {
     pub(super) fn note(&self, server: Origin, is_down: bool, now: Instant) {
-        let mut outages = self.0.lock().expect("no holder panics");
+        let mut outages = self.0.lock();
         if is_down {
             outages.entry(server).or_insert((now, now)).1 = now;
         } else {
@@ -33,7 +33,7 @@ impl Outages {
     }
 
     pub(super) fn check(&self, server: &Origin) -> Result<()> {
-        let outages = self.0.lock().expect("no holder panics");
+        let outages = self.0.lock();
         if outages.get(server).is_some_and(|(first, latest)| *latest - *first >= PATIENCE) {
             fail!("the server has been out of reach or failing for {PATIENCE:?}";
                 "check that it is up, and the address, the network and HTTP(S)_PROXY");

@@ -3,6 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
+use itertools::Itertools;
 use kbake_common::digest::Digest;
 use kbake_common::retry::Fault;
 use reqwest::{Response, header};
@@ -32,11 +33,11 @@ pub(crate) fn quote<'a>(message: &str, secrets: impl IntoIterator<Item = &'a str
     let line = message.trim().lines().next().unwrap_or_default().replace(char::is_control, " ");
     let secrets = secrets.into_iter().filter(|secret| !secret.is_empty());
     let line = secrets.fold(line, |line, secret| line.replace(secret, "***"));
-    let words = line.split(' ').map(|word| match word.split_once('?') {
+    let mut words = line.split(' ').map(|word| match word.split_once('?') {
         Some((unsigned, _)) if word.contains("://") => unsigned,
         _ => word,
     });
-    words.collect::<Vec<_>>().join(" ")
+    words.join(" ")
 }
 
 #[cfg(test)]

@@ -163,13 +163,14 @@ impl Host {
 
     /// Turns an error reply into a fault with a remedy.
     pub(super) async fn refusal(&self, response: Response) -> Fault {
-        let advice = match self.owns(response.url()) {
-            true => self.auth.login.advice(),
-            false => format!(
+        let advice = if self.owns(response.url()) {
+            self.auth.login.advice()
+        } else {
+            format!(
                 "{} redirected to {}; check that no proxy or firewall blocks it",
                 self.name,
                 response.url().origin().ascii_serialization()
-            ),
+            )
         };
         refusal(&self.http, response, &self.auth.secrets(), &advice).await
     }

@@ -1,12 +1,13 @@
 //! The registries of a run, and redirects from one of them to another.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::Context;
 use kbake_common::reference::canonical_registry;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
+use parking_lot::Mutex;
 use reqwest::header::WWW_AUTHENTICATE;
 use reqwest::{Request, Response, StatusCode};
 use url::{Position, Url};
@@ -41,7 +42,7 @@ impl Hosts {
         let paths = self.paths_with_logins.get_or_init(paths_with_logins).iter();
         let covering = paths.filter(|path| full.starts_with(&format!("{path}/")));
         let scope = covering.max_by_key(|path| path.len()).map_or(name, String::as_str);
-        let mut known = self.known.lock().expect("no holder panics");
+        let mut known = self.known.lock();
         let host = known.entry(scope.to_owned()).or_insert_with(|| {
             let plain = self.plain_http.iter().any(|host| canonical_registry(host) == name);
             Arc::new(Host::new(name, scope, plain, &self.transfers, &self.http))

@@ -277,9 +277,10 @@ impl Repository {
     /// Sends a request, and turns any reply but a success into an error.
     async fn expect(&self, request: Request, body: Option<Stream>) -> Result<Response, Fault> {
         let response = self.send(request, body).await?;
-        match response.status().is_success() {
-            true => Ok(response),
-            false => Err(self.host.refusal(response).await),
+        if response.status().is_success() {
+            Ok(response)
+        } else {
+            Err(self.host.refusal(response).await)
         }
     }
 }

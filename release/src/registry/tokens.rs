@@ -1,7 +1,7 @@
 //! Answers a registry's challenge: with the password itself, or with a token for each scope.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, anyhow};
@@ -9,6 +9,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use kbake_common::error::Advise;
 use kbake_common::http::{is_loopback, redact};
 use kbake_common::retry::Fault;
+use parking_lot::Mutex;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue, WWW_AUTHENTICATE};
 use reqwest::{Method, Request, Response};
 use serde::Deserialize;
@@ -57,14 +58,14 @@ impl Auth {
 
     /// Every token that a server has seen, and could echo in an error.
     pub(super) fn secrets(&self) -> Vec<String> {
-        self.shown.lock().expect("no holder panics").clone()
+        self.shown.lock().clone()
     }
 
     /// Remembers how `response` asks clients to authenticate, if it does.
     pub(super) fn learn(&self, response: &Response) {
         let headers = response.headers().get_all(WWW_AUTHENTICATE).iter();
         if let Some(challenge) = parse_challenge(headers.filter_map(|value| value.to_str().ok())) {
-            *self.challenge.lock().expect("no holder panics") = Some(challenge);
+            *self.challenge.lock() = Some(challenge);
         }
     }
 
@@ -74,7 +75,7 @@ impl Auth {
         scope: &str,
         refused: Option<&Arc<Grant>>,
     ) -> Result<Arc<Grant>, Fault> {
-        let Some(challenge) = self.challenge.lock().expect("no holder panics").clone() else {
+        let Some(challenge) = self.challenge.lock().clone() else {
             return Ok(Arc::default());
         };
         let Challenge::Bearer { realm, service } = challenge else {
@@ -86,8 +87,7 @@ impl Auth {
             }));
         };
 
-        let slot =
-            self.grants.lock().expect("no holder panics").entry(scope.into()).or_default().clone();
+        let slot = self.grants.lock().entry(scope.into()).or_default().clone();
         let mut slot = slot.lock().await;
         let is_live = |grant: &&Arc<Grant>| {
             grant.renew_at.is_some_and(|time| SystemTime::now() < time)
@@ -181,7 +181,7 @@ impl Auth {
     }
 
     fn remember(&self, secret: &str) {
-        let mut shown = self.shown.lock().expect("no holder panics");
+        let mut shown = self.shown.lock();
         if !shown.iter().any(|known| known == secret) {
             shown.push(secret.to_owned());
         }

@@ -1,10 +1,10 @@
 //! The key that signs, in a file or in AWS KMS, and the public key that verifies.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail};
+use derive_more::Display;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::transfers::Transfers;
@@ -17,11 +17,13 @@ use super::key_file;
 use super::kms::KmsKey;
 
 /// Where a signing key is, written as for cosign's `--key`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Display)]
 pub enum KeyLocation {
     /// A PEM file, which cosign may have encrypted.
+    #[display("{}", _0.display())]
     File(PathBuf),
     /// A key of AWS KMS.
+    #[display("awskms:///{arn}")]
     Kms {
         /// The ARN of the key or of its alias.
         arn: String,
@@ -43,15 +45,6 @@ impl FromStr for KeyLocation {
                 bail!("expected a file, or awskms:///arn:aws:kms:REGION:ACCOUNT:key/ID")
             }
             _ => Ok(Self::File(text.into())),
-        }
-    }
-}
-
-impl fmt::Display for KeyLocation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::File(path) => write!(f, "{}", path.display()),
-            Self::Kms { arn, .. } => write!(f, "awskms:///{arn}"),
         }
     }
 }

@@ -4,7 +4,6 @@ mod listing;
 
 use std::collections::{HashMap, HashSet};
 use std::convert::identity;
-use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -13,6 +12,7 @@ use kbake_common::digest::Digest;
 use kbake_common::error::find;
 use kbake_common::transfers::Transfers;
 use kbake_common::{fail, reject};
+use parking_lot::Mutex;
 use reqwest::Method;
 use serde::Deserialize;
 use url::Url;
@@ -126,7 +126,7 @@ impl Service for Container {
             quick_xml::de::from_reader(&*reply.body).context("cannot read the list of blocks")?;
         let first = list.uncommitted_blocks.blocks.first();
         if let Some(id) = first.and_then(|block| BASE64_STANDARD.decode(&block.name).ok()) {
-            self.id_lengths.lock().expect("no holder panics").insert(write.name.into(), id.len());
+            self.id_lengths.lock().insert(write.name.into(), id.len());
         }
         let part = |Block { name, size }| {
             let id = String::from_utf8(BASE64_STANDARD.decode(name).ok()?).ok()?;
@@ -171,7 +171,7 @@ impl Container {
     /// All of a blob's uncommitted blocks must have ids of one length. Another tool's killed upload
     /// leaves its blocks for a week, so kbake then makes ids of that tool's length.
     fn block_id(&self, write: &Write<'_>, piece: &Piece) -> String {
-        match self.id_lengths.lock().expect("no holder panics").get(write.name) {
+        match self.id_lengths.lock().get(write.name) {
             Some(&length) if length != piece.id.len() => {
                 let hash = *Digest::of(&piece.id).as_bytes();
                 BASE64_STANDARD.encode(Vec::from_iter(hash.into_iter().cycle().take(length)))

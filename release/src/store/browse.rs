@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::sync::Mutex;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
@@ -11,6 +10,7 @@ use jiff::Timestamp;
 use kbake_common::digest::{Digest, Hashing};
 use kbake_common::error::Advise;
 use kbake_common::retry::Fault;
+use parking_lot::Mutex;
 
 use crate::net::{Meter, Stream};
 
@@ -80,7 +80,7 @@ impl<'a> Download<'a> {
     /// The `Range` header that asks for the rest, once an attempt has broken off.
     #[cfg(feature = "any-cloud")]
     pub(super) fn range(&self) -> Option<String> {
-        let size = self.received.lock().expect("no holder panics").size;
+        let size = self.received.lock().size;
         (1..self.expected_size).contains(&size).then(|| format!("bytes={size}-"))
     }
 
@@ -99,7 +99,7 @@ impl<'a> Download<'a> {
 
     #[cfg(feature = "any-cloud")]
     fn start_again(&self) -> Result<()> {
-        let mut received = self.received.lock().expect("no holder panics");
+        let mut received = self.received.lock();
         self.meter.task().rewind(received.size);
         *received = Received::nothing();
         Ok(self.copy.map_or(Ok(()), |copy| copy.set_len(0))?)
@@ -117,7 +117,7 @@ impl<'a> Download<'a> {
 
     /// Returns how many bytes have arrived in all.
     fn append(&self, chunk: &[u8]) -> Result<u64> {
-        let mut received = self.received.lock().expect("no holder panics");
+        let mut received = self.received.lock();
         if let Some(copy) = self.copy {
             write_sparsely(copy, chunk, received.size)
                 .context("cannot keep the download in a temporary file")
@@ -131,7 +131,7 @@ impl<'a> Download<'a> {
 
     /// Completes the copy, and returns the digest of all that has arrived.
     pub(crate) fn finish(self) -> Result<Digest> {
-        let received = self.received.into_inner().expect("no holder panics");
+        let received = self.received.into_inner();
         // The file is still too short if it ends in a hole.
         self.copy.map(|copy| copy.set_len(received.size)).transpose()?;
         Ok(received.hasher.digest())

@@ -1,10 +1,10 @@
 //! Where an upload goes, as users write it.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use derive_more::Display;
 use kbake_common::transfers::Transfers;
 use url::Url;
 
@@ -13,19 +13,16 @@ use super::folder::Folder;
 use super::{Store, schemes};
 
 /// A folder, or `SCHEME://BUCKET/PREFIX` with the scheme `s3`, `gs`, `az` or `swift`.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 pub struct Destination(Target);
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Display)]
 enum Target {
+    #[display("{}", _0.display())]
     Folder(PathBuf),
     /// The prefix has no slash at either end.
-    Bucket {
-        scheme: String,
-        bucket: String,
-        prefix: String,
-        encryption: Option<Encryption>,
-    },
+    #[display("{scheme}://{bucket}/{prefix}")]
+    Bucket { scheme: String, bucket: String, prefix: String, encryption: Option<Encryption> },
 }
 
 impl Destination {
@@ -147,17 +144,6 @@ fn bucket(scheme: &str, text: &str) -> Result<Target> {
 /// Whether `text` is a relative path that means the same in every store.
 pub(crate) fn is_key(text: &str) -> bool {
     !text.contains(char::is_control) && !text.split('/').any(|it| matches!(it, "" | "." | ".."))
-}
-
-impl fmt::Display for Destination {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
-            Target::Folder(path) => path.display().fmt(f),
-            Target::Bucket { scheme, bucket, prefix, .. } => {
-                write!(f, "{scheme}://{bucket}/{prefix}")
-            }
-        }
-    }
 }
 
 #[cfg(all(test, feature = "aws"))]

@@ -4,6 +4,7 @@ use anyhow::Result;
 use kbake_common::digest::Digest;
 use kbake_common::error::Report;
 use serde::Serialize;
+use strum::Display;
 
 /// What became of one file or marker.
 #[derive(Debug, Clone, Serialize)]
@@ -23,8 +24,9 @@ pub struct Sent {
 }
 
 /// The state of a key after a run.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Display)]
 #[serde(rename_all = "lowercase", tag = "state", content = "error")]
+#[strum(serialize_all = "lowercase")]
 pub enum Status {
     /// It was there already.
     Present,
@@ -43,6 +45,11 @@ pub enum Status {
 }
 
 impl Status {
+    /// The error, if this is a failure.
+    pub fn failure(&self) -> Option<&Report> {
+        if let Self::Failed(report) = self { Some(report) } else { None }
+    }
+
     pub(super) fn of(result: Result<Self>) -> Self {
         result.unwrap_or_else(|error| Self::Failed(Report::from(&error)))
     }

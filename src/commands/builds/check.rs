@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_bake::UpdateSearch;
 use kbake_release::Registries;
 use kbake_release::signing::PublicKey;
@@ -12,7 +13,9 @@ use super::store;
 use crate::commands::Outcome;
 use crate::options::transfers::AccessOptions;
 use crate::pipeline::builds::StoredBuild;
-use crate::pipeline::builds::check::{CheckedBuild, Checker, Finding, Part, Signature, Update};
+use crate::pipeline::builds::check::{
+    Check, CheckedBuild, Checker, Finding, Part, Signature, Update,
+};
 use crate::printer::{Printer, count, table};
 
 /// Check a build's signature, and its files, container images and machine images against release.json
@@ -66,7 +69,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
         checked.push(checker.check(build).await?);
     }
 
-    let text = Vec::from_iter(checked.iter().map(describe)).join("\n");
+    let text = checked.iter().map(describe).join("\n");
     printer.result(&json!({ "builds": checked }), text)?;
     for check in checked.iter().flat_map(|build| &build.checks) {
         if let Finding::Failed(report) = &check.finding {
@@ -79,16 +82,9 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
 
 /// A line for the build, and tables of its faults and its updates if it has any.
 fn describe(build: &CheckedBuild) -> String {
-    let faults = Vec::from_iter(build.checks.iter().filter_map(|check| {
-        let state = match check.finding {
-            Finding::Ok => return None,
-            Finding::Missing => "missing",
-            Finding::Changed => "changed",
-            Finding::Unlisted => "unlisted",
-            Finding::Failed(_) => "failed",
-        };
-        Some([state, check.kind, &check.name].map(str::to_owned))
-    }));
+    let faults = build.checks.iter().filter(|check| check.finding != Finding::Ok);
+    let row = |check: &Check| [check.finding.to_string(), check.kind.into(), check.name.clone()];
+    let faults = Vec::from_iter(faults.map(row));
     let signature = match build.signature {
         Signature::Verified => "its signature holds",
         Signature::Unchecked => "its signature was not checked, which takes --key",

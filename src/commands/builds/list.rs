@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_bake::PackageQuery;
 use kbake_common::size::Size;
 use serde_json::json;
@@ -38,12 +39,7 @@ pub(super) async fn run(args: Args, printer: &Printer) -> Result<Outcome> {
     let header = ["BUILD", "DATE", "VERSIONS", "SIZE", "SIGNATURE", "STATE", last_column];
     printer.result(&json!({ "builds": builds }), table(header, builds.iter().map(row)))?;
 
-    let mut outcome = Outcome::Success;
-    for report in builds.iter().filter_map(|build| build.error.as_ref()) {
-        printer.error(report);
-        outcome = Outcome::Failure;
-    }
-    Ok(outcome)
+    Ok(Outcome::after_printing(builds.iter().filter_map(|build| build.error.as_ref()), printer))
 }
 
 fn row(build: &ListedBuild) -> [String; 7] {
@@ -51,10 +47,10 @@ fn row(build: &ListedBuild) -> [String; 7] {
     [
         build.build.clone(),
         build.date.strftime("%F").to_string(),
-        Vec::from_iter(build.versions.iter().cloned()).join(", "),
+        build.versions.iter().join(", "),
         Size(build.size).to_string(),
         if build.signed { "signed" } else { "unsigned" }.to_owned(),
-        build.state.as_str().to_owned(),
+        build.state.to_string(),
         Vec::from_iter(BTreeSet::from_iter(packages)).join(", "),
     ]
 }

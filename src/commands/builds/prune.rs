@@ -3,13 +3,14 @@
 use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::size::Size;
+use kbake_release::PruneState;
 use serde_json::json;
 
 use super::store;
 use crate::commands::Outcome;
 use crate::options::duration::Age;
 use crate::options::transfers::TransferOptions;
-use crate::pipeline::builds::prune::{PruneState, PrunedBuild, Rules, prune};
+use crate::pipeline::builds::prune::{PrunedBuild, Rules, prune};
 use crate::printer::{Printer, table};
 
 /// Remove a store's old and abandoned builds
@@ -41,17 +42,12 @@ pub(super) async fn run(args: Args, dry_run: bool, printer: &Printer) -> Result<
     let rules = Rules { keep: args.keep, older_than: args.older_than.duration, dry_run };
     let builds = prune(&source, &rules).await?;
     let rows = builds.iter().map(|PrunedBuild { build, size, state, reason, .. }| {
-        [state.as_str().to_owned(), build.clone(), Size(*size).to_string(), reason.clone()]
+        [state.to_string(), build.clone(), Size(*size).to_string(), reason.clone()]
     });
     printer.result(&json!({ "builds": builds }), table(["STATE", "BUILD", "SIZE", "WHY"], rows))?;
     if builds.iter().any(|build| build.state == PruneState::ToRemove) {
         printer.info("Nothing was removed. --yes carries out this plan.");
     }
 
-    let mut outcome = Outcome::Success;
-    for report in builds.iter().filter_map(|build| build.error.as_ref()) {
-        printer.error(report);
-        outcome = Outcome::Failure;
-    }
-    Ok(outcome)
+    Ok(Outcome::after_printing(builds.iter().filter_map(|build| build.error.as_ref()), printer))
 }

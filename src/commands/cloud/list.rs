@@ -4,7 +4,7 @@ use anyhow::Result;
 use kbake_common::transfers::Transfers;
 use kbake_release::cloud::Settings;
 
-use super::report::{ByPlace, conclude, example};
+use super::report::{ByPlace, example};
 use crate::clouds::interface::{Cloud, settings_without_image};
 use crate::commands::Outcome;
 use crate::printer::Printer;
@@ -25,5 +25,5 @@ pub(super) async fn run<C: Cloud>(
     let settings = settings_without_image::<C>(&args.place, &Default::default())?;
     let lists = ByPlace(settings.images(transfers)?.list().await);
     printer.result(&lists.json::<C>("images", C::list_json), C::list_table(&lists.items()))?;
-    Ok(conclude(printer, lists.failures()))
+    Ok(Outcome::after_printing(lists.failures(), printer))
 }

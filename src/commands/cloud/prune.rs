@@ -3,9 +3,10 @@
 use anyhow::Result;
 use kbake_common::progress::Progress;
 use kbake_common::transfers::Transfers;
-use kbake_release::cloud::{PruneRules, PruneState, Settings};
+use kbake_release::PruneState;
+use kbake_release::cloud::{PruneRules, Settings};
 
-use super::report::{ByPlace, conclude, example};
+use super::report::{ByPlace, example};
 use crate::clouds::interface::{Cloud, settings_without_image};
 use crate::commands::Outcome;
 use crate::options::duration::Age;
@@ -60,5 +61,5 @@ pub(super) async fn run<C: Cloud>(
         printer.info("Nothing was removed. --yes carries out this plan.");
     }
     let failed_removals = items.iter().filter_map(|(_, item)| item.error.clone());
-    Ok(conclude(printer, pruned.failures().chain(failed_removals)))
+    Ok(Outcome::after_printing(pruned.failures().chain(failed_removals), printer))
 }

@@ -11,7 +11,7 @@ use kbake_common::progress::Progress;
 use kbake_common::transfers::Transfers;
 use kbake_release::cloud::{Publication, Publish, Settings, State};
 
-use super::report::{conclude, example};
+use super::report::example;
 use crate::clouds::interface::Cloud;
 use crate::clouds::publish_flags::PublishFlags;
 use crate::commands::Outcome;
@@ -65,7 +65,7 @@ pub(super) async fn run<C: Cloud>(
     // The result is printed even if it cannot be saved, as the user needs the ids.
     let saved = if dry_run { Ok(()) } else { save() };
     printer.result(&C::ResultFile::from(publication.clone()), C::publish_table(&publication))?;
-    let outcome = conclude(printer, publication.failures().cloned());
+    let outcome = Outcome::after_printing(publication.failures(), printer);
     advise_after_failure(&publication, dry_run, printer);
     saved.map(|()| outcome)
 }

@@ -7,8 +7,6 @@ use kbake_common::error::Report;
 use serde_json::{Value, json};
 
 use crate::clouds::interface::Cloud;
-use crate::commands::Outcome;
-use crate::printer::Printer;
 
 /// For each region or other place, its items or the error that prevented listing them.
 pub(super) struct ByPlace<T>(pub(super) BTreeMap<String, Result<Vec<T>>>);
@@ -35,16 +33,6 @@ impl<T> ByPlace<T> {
         });
         json!({ C::PLACES_KEY: BTreeMap::from_iter(places) })
     }
-}
-
-/// Prints each failure. The outcome is a success only if there is none.
-pub(super) fn conclude(printer: &Printer, failures: impl Iterator<Item = Report>) -> Outcome {
-    let mut outcome = Outcome::Success;
-    for report in failures {
-        printer.error(&report);
-        outcome = Outcome::Failure;
-    }
-    outcome
 }
 
 /// The example at the end of a subcommand's help.

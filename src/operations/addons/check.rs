@@ -7,7 +7,7 @@ use kbake_common::setting::Setting;
 use kbake_manifests::{Findings, Incomplete, LeftAlone, Severity};
 
 use crate::options::addons::CheckOptions;
-use crate::printer::{Printer, count};
+use crate::printer::{Printer, count, quoted};
 
 const ALLOW: Setting = Setting::new("allow");
 const IMAGE: Setting = Setting::new("image");
@@ -65,9 +65,4 @@ impl CheckOptions {
         }
         Ok(())
     }
-}
-
-/// `text` as the user would type it in a shell.
-fn quoted(text: &str) -> String {
-    shlex::try_quote(text).unwrap_or(text.into()).into_owned()
 }

@@ -1,15 +1,16 @@
 //! What rendering a chart or a kustomization needs to know beyond the user's options.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use anyhow::Result;
+use derive_more::Display;
 use kbake_common::digest::Digest;
 use kbake_common::progress::Progress;
 use kbake_common::setting::Setting;
 use kbake_common::{privacy, reject};
 use kbake_manifests::chart::Rendering;
 use kbake_release::Access;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::options::charts::ChartOptions;
@@ -24,17 +25,12 @@ const PRIVATE: u32 = 0o700;
 pub(crate) type ChartPins = BTreeMap<String, ChartPin>;
 
 /// Exactly which chart was rendered. `release.lock` stores this.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, Display)]
+#[display("{version} ({:.19})", digest.to_string())]
 pub(crate) struct ChartPin {
     pub(crate) version: String,
     /// The digest of its `.tgz`, or of the files in its folder.
     pub(crate) digest: Digest,
-}
-
-impl std::fmt::Display for ChartPin {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} ({:.19})", self.version, self.digest.to_string())
-    }
 }
 
 /// What the manifests are read for.
@@ -87,11 +83,11 @@ impl RenderContext {
 
     /// The charts that have been rendered.
     pub(crate) fn charts(&self) -> ChartPins {
-        self.rendered.lock().expect("no holder panics").clone()
+        self.rendered.lock().clone()
     }
 
     pub(super) fn add_chart(&self, key: String, pin: ChartPin) {
-        self.rendered.lock().expect("no holder panics").insert(key, pin);
+        self.rendered.lock().insert(key, pin);
     }
 
     /// Refuses an option for charts if no chart has been rendered, since it would be ignored.

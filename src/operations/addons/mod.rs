@@ -18,6 +18,7 @@ mod tree;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
 use kbake_manifests::chart::escape;
@@ -139,10 +140,7 @@ pub(crate) fn images_to_preload(
 
 /// Each image that was found, once, with its new name if it moves.
 fn references(findings: &Findings) -> Vec<(Reference, Option<Reference>)> {
-    let mut images: Vec<_> =
-        findings.images.iter().filter_map(|image| image.references()).collect();
+    let images = findings.images.iter().filter_map(|image| image.references());
     // `busybox` and `docker.io/library/busybox` are one image.
-    images.sort();
-    images.dedup();
-    images
+    images.sorted().dedup().collect()
 }

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use kbake_common::reject;
 
 /// A program that renders manifests.
@@ -21,7 +22,7 @@ impl Program {
             "kubectl" => command.args(["version", "--client"]),
             _ => command.arg("version"),
         });
-        Ok(Vec::from_iter(printed?.lines()).join(", "))
+        Ok(printed?.lines().join(", "))
     }
 
     /// Runs the program and returns its standard output. `prepare` gets its name, and adds the arguments.

@@ -9,6 +9,7 @@ use kbake_common::error::Report;
 use kbake_release::signing::PublicKey;
 use kbake_release::{Comparison, Item, Registries};
 use serde::Serialize;
+use strum::Display;
 
 use super::inventory::{is_version, split_key};
 use super::placement::{self, Holder, Placement};
@@ -66,8 +67,9 @@ pub(crate) struct Check {
     pub(crate) finding: Finding,
 }
 
-#[derive(PartialEq, Serialize)]
+#[derive(PartialEq, Serialize, Display)]
 #[serde(rename_all = "lowercase", tag = "state", content = "error")]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum Finding {
     Ok,
     Missing,

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
-use kbake_common::transfers::Transfers;
 use kbake_common::reject;
+use kbake_common::transfers::Transfers;
 use kbake_release::{Destination, OpenStore, StoredFile};
 
 use crate::pipeline::build::build_marker;

@@ -9,6 +9,7 @@ use kbake_bake::PackageQuery;
 use kbake_common::error::Report;
 use kbake_common::fail;
 use serde::Serialize;
+use strum::Display;
 
 use super::inventory::{BuildFiles, Inventory, Source};
 use super::record::RESTORE;
@@ -37,8 +38,9 @@ pub(crate) struct ListedBuild {
     pub(crate) error: Option<Report>,
 }
 
-#[derive(Clone, Copy, PartialEq, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum BuildState {
     /// It is finished, and a `build.txt` names it.
     Current,
@@ -132,18 +134,6 @@ impl ListedBuild {
             self.packages = find_packages(&build, queries).await?;
         }
         Ok(())
-    }
-}
-
-impl BuildState {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Current => "current",
-            Self::Finished => "finished",
-            Self::Unfinished => "unfinished",
-            Self::Incomplete => "incomplete",
-            Self::Unreadable => "unreadable",
-        }
     }
 }
 

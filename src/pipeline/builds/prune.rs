@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 use kbake_common::error::Report;
+use kbake_release::PruneState;
 use serde::Serialize;
 
 use super::inventory::{BuildFiles, Source, split_key};
@@ -36,16 +37,6 @@ pub(crate) struct PrunedBuild {
     pub(crate) reason: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) error: Option<Report>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum PruneState {
-    Kept,
-    /// It would be removed, but this is a dry run.
-    ToRemove,
-    Removed,
-    Failed,
 }
 
 enum Decision {
@@ -179,15 +170,4 @@ async fn objection(source: &Source, build: &BuildFiles) -> Result<Option<String>
         }
     }
     Ok(None)
-}
-
-impl PruneState {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Kept => "kept",
-            Self::ToRemove => "to remove",
-            Self::Removed => "removed",
-            Self::Failed => "failed",
-        }
-    }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 
 use anyhow::{Error, Result, anyhow};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
+use derive_more::Display;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use serde_json::{Value, json};
@@ -15,19 +16,13 @@ pub(super) const HELP: &str =
     "docs/releases.md lists the keys, and `kbake release --schema` describes them";
 
 /// A place in the file, as `FILE:LINE:COLUMN`.
-#[derive(Clone)]
+#[derive(Clone, Display)]
 pub(crate) struct Position(pub(super) String);
 
 impl Position {
     /// An error about the input at this place.
     pub(super) fn error(&self, message: impl fmt::Display, hint: impl Into<String>) -> Error {
         anyhow!("{message}").context(format!("cannot read {self}")).hint(hint).invalid()
-    }
-}
-
-impl fmt::Display for Position {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

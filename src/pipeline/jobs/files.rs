@@ -37,9 +37,11 @@ impl FileSet {
     pub(super) async fn send(&self, version: &str, id: &str, build: &Build) -> Result<Vec<Item>> {
         let folder = format!("{version}/{}/{}", build.id(), self.folder);
         let pins = &build.lock.pins.files[id];
-        let is_pinned = |key: &str, digest| match pins.get(key) == Some(&digest) {
-            true => Ok(()),
-            false => reject!("{key} changed since {} was written", lock::FILE; "{UPDATE_HINT}"),
+        let is_pinned = |key: &str, digest| {
+            if pins.get(key) != Some(&digest) {
+                reject!("{key} changed since {} was written", lock::FILE; "{UPDATE_HINT}");
+            }
+            Ok(())
         };
         let items =
             build.context.send(&self.paths, &folder, build.context.force, &is_pinned).await?;

@@ -7,6 +7,7 @@ use kbake_common::error::Report;
 use kbake_common::fail;
 use kbake_common::progress::Progress;
 use serde::Serialize;
+use strum::Display;
 
 use super::addons::AddonsJob;
 use super::cluster::ClusterJob;
@@ -40,8 +41,9 @@ enum Work {
 }
 
 /// What became of a job.
-#[derive(Serialize)]
+#[derive(Serialize, Display)]
 #[serde(rename_all = "lowercase", tag = "state", content = "error")]
+#[strum(serialize_all = "lowercase")]
 pub(crate) enum State {
     Done,
     /// An earlier run has done the job, and everything that it published is still there.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_common::reject;
 use serde::{Deserialize, Serialize};
 
@@ -189,10 +190,9 @@ impl<'a> Solution<'a> {
                 }
             }
             if batch.is_empty() {
-                let names: Vec<_> =
-                    blocked.iter().map(|&id| &*self.index[id].pinned.name).collect();
+                let names = blocked.iter().map(|&id| &self.index[id].pinned.name).join(", ");
                 reject!(
-                    "the Pre-Depends of these packages form a circle: {}", names.join(", ");
+                    "the Pre-Depends of these packages form a circle: {names}";
                     "dpkg cannot install them afresh; leave one of them out"
                 );
             }

@@ -1,5 +1,6 @@
 //! The choice and the order of packages, on small indexes.
 
+use itertools::Itertools;
 use kbake_common::error::Report;
 
 use super::*;
@@ -12,8 +13,8 @@ fn choose(lines: &[&str], wanted: &[&str]) -> String {
     let list = |batch: &Vec<Pinned>| batch.iter().map(Pinned::to_string).collect::<Vec<_>>();
     match Selection::choose(&index, &index.essential(), &wanted) {
         Ok(selection) => {
-            let batches = selection.batches.iter().map(|batch| list(batch).join(", "));
-            batches.collect::<Vec<_>>().join(" / ")
+            let mut batches = selection.batches.iter().map(|batch| list(batch).join(", "));
+            batches.join(" / ")
         }
         Err(error) => format!("{error}\n{}", Report::from(&error).hints.join("\n")),
     }
@@ -75,7 +76,7 @@ fn added_packages_leave_the_base_as_it_is_unless_they_change_its_packages() {
         let chosen =
             Selection::choose_on_base(&index, &index.essential(), &wanted("m"), &wanted(names));
         let batch = |batch: &Vec<Pinned>| String::from_iter(batch.iter().map(|it| &*it.name));
-        let list = |layer: &[Vec<Pinned>]| Vec::from_iter(layer.iter().map(batch)).join(" ");
+        let list = |layer: &[Vec<Pinned>]| layer.iter().map(batch).join(" ");
         <[_; 2]>::from(chosen.unwrap().layers()).map(list)
     };
     assert_eq!(layers("m"), ["e xm", ""]);

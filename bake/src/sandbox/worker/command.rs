@@ -7,11 +7,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
-use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, WaitOptions};
 use rustix::thread::CapabilitySet;
 
@@ -111,7 +111,7 @@ pub(super) fn interact(
 }
 
 fn run_to_end(mut command: Command) -> io::Result<ExitStatus> {
-    *RUNNING.lock().expect("no holder panics") += 1;
+    *RUNNING.lock() += 1;
     let status = command.status();
     drop(command);
     end_strays();
@@ -165,7 +165,7 @@ fn read_output(output: PipeReader, capture: bool) -> (Vec<String>, Excerpt) {
 
 /// Once no command runs, kills the daemons that they left: one could hold a pipe, or change files.
 fn end_strays() {
-    let mut running = RUNNING.lock().expect("no holder panics");
+    let mut running = RUNNING.lock();
     *running -= 1;
     // For the first process of a PID namespace, -1 means all the others in it and nothing more.
     if *running == 0 && rustix::process::getpid().is_init() {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::data;
@@ -47,7 +48,7 @@ impl Licences {
                 [only] => only.clone(),
                 several => format!("({})", several.join(" OR ")),
             };
-            let expression = terms.iter().map(spell).collect::<Vec<_>>().join(" AND ");
+            let expression = terms.iter().map(spell).join(" AND ");
             licences.by_package.insert(package.to_owned(), expression);
         }
         licences

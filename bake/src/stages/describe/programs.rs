@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
+
 use super::spdx::{Package, cpe_version, encode};
 use crate::cache::Blob;
 use crate::lock::{Kubernetes, Lock};
@@ -119,7 +121,7 @@ fn go_modules(programs: &[GoProgram], known: &[Program]) -> Vec<Package> {
         ..Package::new("stdlib", &format!("go{version}"), "LIBRARY")
     });
     let modules = modules.into_iter().map(|(module, paths)| {
-        let path = Vec::from_iter(module.path.split('/').map(encode)).join("/");
+        let path = module.path.split('/').map(encode).join("/");
         let at_version = module.version.as_ref().map(|version| format!("@{}", encode(version)));
         Package {
             name: module.path,

@@ -32,9 +32,10 @@ impl RootFileSystem<'_> {
     pub(super) async fn write(&self) -> Result<()> {
         // e2fsprogs read a device name with `=` in it as `LABEL=...`, unless a file has that name.
         self.tools.place(vec![Entry::file(self.name(), "")]).await?;
-        let has_fitted = match ext4::can_fill(self.features) {
-            true => self.make_and_fill().await,
-            false => self.leave_to_mke2fs().await,
+        let has_fitted = if ext4::can_fill(self.features) {
+            self.make_and_fill().await
+        } else {
+            self.leave_to_mke2fs().await
         };
         if !has_fitted.context("cannot make the root file system")? {
             fail!("the image's files do not fit its disk"; "raise {SIZE}");

@@ -152,7 +152,7 @@ impl Install<'_> {
         let kernels = Vec::from_iter(kernels);
         root.place(vec![
             Entry::new("/run/lock", Kind::Folder),
-            script_in("/run/kbake/bin", "deb-systemd-helper"),
+            Entry::script("/run/kbake/bin", "deb-systemd-helper"),
             // dpkg asks this slower program whether each file is only a part of a package.
             Entry::link("/run/kbake/bin/dpkg-split", "/bin/false"),
         ])
@@ -196,7 +196,7 @@ impl Install<'_> {
         try_join(fetch, install).await?;
 
         let _task = progress.task("Making the initramfs and compiling Python", None);
-        let cpio = script_in("/run/kbake", "reproducible-cpio");
+        let cpio = Entry::script("/run/kbake", "reproducible-cpio");
         root.place([layer.early_files, &[cpio]].concat()).await?;
         root.script("catch-up.sh", &[]).await
     }
@@ -212,7 +212,7 @@ impl Install<'_> {
             entries.push(Entry::link(name, format!("usr/{name}")));
         }
         // invoke-rc.d asks this before it starts a service. The seal stage removes it.
-        entries.push(script_in("/usr/sbin", "policy-rc.d"));
+        entries.push(Entry::script("/usr/sbin", "policy-rc.d"));
         root.place(entries).await?;
         for path in essential {
             root.unpack_deb(path).await.with_context(|| format!("cannot extract {path}"))?;
@@ -232,11 +232,6 @@ impl Install<'_> {
             .map(|package| format!("Package: {}\nAuto-Installed: 1\n\n", package.name))
             .collect()
     }
-}
-
-/// The built-in script `name`, as a program in `folder`.
-fn script_in(folder: &str, name: &str) -> Entry {
-    Entry::file(format!("{folder}/{name}"), data::text(&format!("scripts/{name}"))).executable()
 }
 
 async fn dpkg(root: &Root, options: &[&str], paths: &[String]) -> Result<()> {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_common::reject;
 use serde_json::json;
 use url::Url;
@@ -71,7 +72,7 @@ pub(super) fn check_configured(registries: &Registries, overlays: &[Entry]) -> R
         reject!(
             "kbake does not know which images the credential provider {name} is for";
             "put {PROVIDER_CONFIGURATION} in an {OVERLAY}, or name the file {}",
-            known.into_keys().collect::<Vec<_>>().join(" or ")
+            known.into_keys().join(" or ")
         );
     }
     Ok(())

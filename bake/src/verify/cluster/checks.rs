@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
+use itertools::Itertools;
 use kbake_common::console::plain;
 use kbake_common::progress::Progress;
 
@@ -165,7 +166,7 @@ impl Checklist<'_> {
         };
         let mut check = Check::new(STAGE, name, outcome);
         // Strip control characters, since the detail can quote the output of containers.
-        check.detail = Vec::from_iter(check.detail.lines().map(plain)).join("\n");
+        check.detail = check.detail.lines().map(plain).join("\n");
         let passed = check.passed;
         self.checks.push(check);
         if passed { Ok(()) } else { Err(Failed) }

@@ -1,10 +1,10 @@
 //! The cluster's machines: one control plane and its workers, on a private network.
 
 use std::net::Ipv4Addr;
-use std::ops::Deref;
 use std::path::Path;
 
 use anyhow::Result;
+use derive_more::Deref;
 use futures_util::future::select_all;
 use kbake_common::caller;
 use kbake_common::image::Image;
@@ -51,15 +51,8 @@ impl Node {
 }
 
 /// The control plane, followed by at least one worker.
+#[derive(Deref)]
 pub(super) struct Nodes(Vec<Node>);
-
-impl Deref for Nodes {
-    type Target = [Node];
-
-    fn deref(&self) -> &[Node] {
-        &self.0
-    }
-}
 
 impl Nodes {
     /// Starts `count` machines that boot from `disk`, and saves their consoles in `logs`.

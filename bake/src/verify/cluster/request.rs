@@ -7,6 +7,7 @@ use anyhow::Result;
 use kbake_common::reference::Reference;
 use kbake_common::size::{GIB, Size};
 use kbake_common::{fail, reject};
+use smart_default::SmartDefault;
 
 use crate::host;
 use crate::kubernetes::Version;
@@ -19,9 +20,10 @@ const OLDEST_MINOR: u64 = 24;
 const MEMORY_IN_USE: u64 = 2 * GIB;
 
 /// A cluster to form from the image.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, SmartDefault)]
 pub struct Cluster {
     /// How many nodes to boot, the control plane included. See [`Cluster::NODES`].
+    #[default(2)]
     pub nodes: u8,
     /// The addons to apply, in order.
     pub addons: Vec<Addon>,
@@ -29,13 +31,8 @@ pub struct Cluster {
     pub images: Vec<PathBuf>,
     /// Whether mirroring an archived image, the second argument, could give it the name in the
     /// first.
+    #[default(|_, _| false)]
     pub is_mirror_of: fn(&Reference, &Reference) -> bool,
-}
-
-impl Default for Cluster {
-    fn default() -> Self {
-        Self { nodes: 2, addons: Vec::new(), images: Vec::new(), is_mirror_of: |_, _| false }
-    }
 }
 
 /// Manifests whose workloads must become available.

@@ -1,9 +1,9 @@
 //! Polls the cluster until a condition holds, and gives up early when waiting cannot help.
 
-use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use parking_lot::Mutex;
 
 /// The time between polls. One poll takes an emulated node about a tenth of this.
 const INTERVAL: Duration = Duration::from_secs(4);
@@ -65,12 +65,12 @@ impl Waiter {
     }
 
     pub(super) fn note(&self, reason: String) {
-        *self.reason.lock().expect("no holder panics") = Some(reason);
+        *self.reason.lock() = Some(reason);
     }
 
     /// Returns what it last waited for, and forgets it.
     pub(super) fn take_reason(&self) -> Option<String> {
-        self.reason.lock().expect("no holder panics").take()
+        self.reason.lock().take()
     }
 }
 

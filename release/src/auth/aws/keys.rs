@@ -84,12 +84,13 @@ impl Keyring {
     pub(super) async fn replace(&self, expired: &Arc<Keys>) -> Result<()> {
         let mut state = self.state.lock().await;
         if Arc::ptr_eq(&state.clone()?, expired) {
-            let loaded = match expired.is_untried_replacement() {
-                true => Err(anyhow!("those loaded in their place have expired too")),
-                false => load(&self.source).await.and_then(|(_, new)| {
+            let loaded = if expired.is_untried_replacement() {
+                Err(anyhow!("those loaded in their place have expired too"))
+            } else {
+                load(&self.source).await.and_then(|(_, new)| {
                     anyhow::ensure!(new != expired.credentials, "loading them again gave the same");
                     Ok(Keys::new(new, true))
-                }),
+                })
             };
             let explained = loaded
                 .context("the AWS credentials have expired")

@@ -1,7 +1,6 @@
 //! Runs the SDK's clients on kbake's own connections and credentials, one attempt at a time.
 
 use std::error::Error;
-use std::fmt;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
@@ -27,11 +26,13 @@ use super::{Aws, CredentialChoice, Refusal};
 use crate::net::Stream;
 
 /// One set of credentials, for any number of the SDK's clients.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Sdk")]
 pub(crate) struct Sdk(Arc<Aws>);
 
 /// An error from kbake's HTTP client. The SDK passes it through boxed, and `Sdk::attempt` unboxes it.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("the call failed")]
 enum AttemptError {
     Fault(Fault),
     Refusal(Refusal),
@@ -115,6 +116,8 @@ impl Sdk {
     }
 }
 
+impl Error for AttemptError {}
+
 impl AttemptError {
     /// Finds the error that `Sdk::call` returned inside the SDK's own.
     fn within<E: Error + Send + Sync + 'static>(
@@ -158,17 +161,3 @@ impl ProvideCredentials for Sdk {
         })
     }
 }
-
-impl fmt::Debug for Sdk {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Sdk")
-    }
-}
-
-impl fmt::Display for AttemptError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("the call failed")
-    }
-}
-
-impl Error for AttemptError {}

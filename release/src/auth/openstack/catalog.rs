@@ -6,11 +6,13 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use kbake_common::reject;
 use serde::Deserialize;
+use strum::Display;
 use url::Url;
 
 use crate::net::rest::{below, endpoint};
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Display)]
+#[strum(serialize_all = "kebab-case")]
 pub(crate) enum Service {
     BlockStorage,
     Compute,
@@ -20,26 +22,15 @@ pub(crate) enum Service {
 }
 
 impl Service {
-    /// The service's official type in the catalog.
-    pub(super) fn kind(self) -> &'static str {
-        match self {
-            Self::BlockStorage => "block-storage",
-            Self::Compute => "compute",
-            Self::Image => "image",
-            Self::Network => "network",
-            Self::ObjectStore => "object-store",
-        }
-    }
-
     /// Whether `kind` is the official type, or one of the older names that catalogs have for Cinder.
     fn has_kind(self, kind: &str) -> bool {
         let is_cinder = matches!(kind, "volumev3" | "volumev2" | "volume" | "block-store");
-        kind == self.kind() || (is_cinder && matches!(self, Self::BlockStorage))
+        kind == self.to_string() || (is_cinder && matches!(self, Self::BlockStorage))
     }
 
     /// The base URL of the service's API. Some catalogs include the version in `address`, and some do not.
     pub(super) fn api_at(self, address: &str) -> Result<Url> {
-        let url = endpoint(address, &format!("the address of the {} service", self.kind()))?;
+        let url = endpoint(address, &format!("the address of the {self} service"))?;
         let has_version =
             url.path().split('/').any(|part| matches!(part, "v2" | "v2.0" | "v2.1" | "v3"));
         Ok(match self {
@@ -84,20 +75,20 @@ impl Catalog {
         let mut entries =
             Vec::from_iter(self.0.iter().filter(|entry| service.has_kind(&entry.kind)));
         // Beside `volumev3`, the type `volume` is Cinder's first API, which has long been removed.
-        entries.sort_by_key(|entry| (entry.kind != service.kind(), Reverse(&entry.kind)));
+        entries.sort_by_key(|entry| (entry.kind != service.to_string(), Reverse(&entry.kind)));
         let mut endpoints = Vec::from_iter(entries.into_iter().flat_map(|entry| &entry.endpoints));
         endpoints.retain(|endpoint| region.is_none() || endpoint.region_id.as_deref() == region);
         // The OpenStack client takes whichever region comes first. kbake does not publish to a guess.
         let regions = Vec::from_iter(regions_of(endpoints.iter().copied()));
         if regions.len() > 1 {
-            reject!("the cloud has its {} service in several regions", service.kind();
+            reject!("the cloud has its {service} service in several regions";
                 "choose one of {} with `region_name` in clouds.yaml, or OS_REGION_NAME", regions.join(", "));
         }
         let interface = interface.trim_end_matches("URL");
         let found =
             endpoints.iter().find(|endpoint| endpoint.interface.eq_ignore_ascii_case(interface));
         if let (None, Some(other)) = (found, endpoints.first()) {
-            reject!("the {} service has no {interface} address", service.kind();
+            reject!("the {service} service has no {interface} address";
                 "set `interface` in clouds.yaml, or OS_INTERFACE, to {}", other.interface);
         }
         Ok(found.map(|endpoint| endpoint.url.as_str()))

@@ -5,6 +5,7 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use async_trait::async_trait;
+use itertools::Itertools;
 use jiff::Timestamp;
 use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
@@ -48,13 +49,9 @@ struct Login {
 }
 
 impl Session {
-    /// Reads the settings of `cloud`, or of the default one. This sends no request yet.
-    pub(crate) fn new(transfers: &Transfers, cloud: Option<&str>) -> Result<Self> {
-        Self::in_region(transfers, cloud, None)
-    }
-
-    /// The same for `region`, if one is named. A region can have a login of its own in `clouds.yaml`.
-    pub(crate) fn in_region(
+    /// Reads the settings of `cloud`, or of the default one. This sends no request yet. A `region`
+    /// can have a login of its own in `clouds.yaml`.
+    pub(crate) fn new(
         transfers: &Transfers,
         cloud: Option<&str>,
         region: Option<&str>,
@@ -86,8 +83,7 @@ impl Session {
     pub(crate) fn account(&self) -> String {
         let Keystone { settings, url, .. } = &*self.keystone;
         let keys = ["project_domain_id", "project_domain_name", "project_name", "project_id"];
-        let mut project =
-            Vec::from_iter(keys.into_iter().filter_map(|key| settings.get(key))).join("/");
+        let mut project = keys.into_iter().filter_map(|key| settings.get(key)).join("/");
         // An application credential implies its project. Its id is half of a login, so it is hashed.
         let credential = settings.get("application_credential_id");
         if let Some(credential) = credential.or_else(|| settings.get("application_credential_name"))
@@ -105,7 +101,7 @@ impl Session {
     /// The base URL of `service`, or `None` if the region lacks that service.
     pub(crate) async fn find(&self, service: Service) -> Result<Option<Url>> {
         let (settings, login) = (&self.keystone.settings, self.login().await?);
-        let own = |key| settings.get(&format!("{}_{key}", service.kind().replace('-', "_")));
+        let own = |key| settings.get(&format!("{}_{key}", service.to_string().replace('-', "_")));
         let overridden = own("endpoint_override").or(own("endpoint"));
         let interface = own("interface").or(settings.get("interface")).unwrap_or("public");
         let address = match overridden {
@@ -118,7 +114,7 @@ impl Session {
     /// The address of `path` in the API of `service`.
     pub(crate) async fn url(&self, service: Service, path: &[&str]) -> Result<Url> {
         let Some(api) = self.find(service).await? else {
-            fail!("the region has no {} service", service.kind(); "`openstack catalog list` shows what it has");
+            fail!("the region has no {service} service"; "`openstack catalog list` shows what it has");
         };
         Ok(below(&api, path.iter().copied()))
     }

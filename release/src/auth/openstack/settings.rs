@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_common::reject;
 
 use super::cloud::{self, Cloud, Entry};
@@ -95,7 +96,7 @@ fn variables() -> Entry {
 }
 
 fn choose(mut clouds: BTreeMap<String, Cloud>, name: Option<String>) -> Result<Cloud> {
-    let known = Vec::from_iter(clouds.keys().cloned()).join(", ");
+    let known = clouds.keys().join(", ");
     let only = clouds.keys().next().filter(|_| clouds.len() == 1).cloned();
     if clouds.is_empty() {
         reject!("there are no OpenStack credentials";
@@ -116,7 +117,7 @@ fn in_region(mut cloud: Cloud, mut wanted: Option<String>) -> Result<Entry> {
     if let Some(first) = regions.first() {
         let name = wanted.get_or_insert_with(|| first.name.clone());
         let Some(region) = regions.iter().find(|region| region.name == *name) else {
-            let known = Vec::from_iter(regions.iter().map(|region| &*region.name)).join(", ");
+            let known = regions.iter().map(|region| &*region.name).join(", ");
             reject!("`regions` in clouds.yaml does not list {name:?}"; "it has {known}");
         };
         cloud.merge(region.values.clone());

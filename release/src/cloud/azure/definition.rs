@@ -2,6 +2,7 @@
 //! that change once the definition exists.
 
 use anyhow::Result;
+use itertools::Itertools;
 use kbake_common::architecture::Architecture;
 use kbake_common::image::{Firmware, Image};
 use kbake_common::reject;
@@ -44,7 +45,7 @@ pub(super) fn value_of<'a>(values: &'a [NamedValue], name: &str) -> Option<&'a s
 /// `kbake-MINOR-DISTRO-ARCH`, so that `latest` stays within one minor version of Kubernetes.
 /// Signed images need another security type, so their definition's name ends in `-secureboot`.
 pub(super) fn default_name(image: &Image, secure_boot: bool) -> String {
-    let minor = Vec::from_iter(image.kubernetes.version.split('.').take(2)).join(".");
+    let minor = image.kubernetes.version.split('.').take(2).join(".");
     let start = format!("kbake-{minor}-{}", image.distro);
     let start = start.replace(|character| !is_name_character(character), "_");
     let end = format!("-{}{}", image.architecture, if secure_boot { "-secureboot" } else { "" });

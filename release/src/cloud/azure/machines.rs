@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::arm::{Arm, Named, Resource};
 use super::definition::{NamedValue, value_of};
 use super::settings::{Azure, region_id};
-use crate::cloud::label::{Label, Tags, has_secure_boot};
+use crate::cloud::label::{Tags, has_secure_boot, is_arm64};
 use crate::cloud::trial::{Launch, MARK, Machine, Machines, blame};
 use crate::net::quote;
 use crate::net::rest::{Call, Rest, Tolerate, endpoint};
@@ -80,7 +80,7 @@ impl<'a> VirtualMachines<'a> {
         let Some(subnet) = &settings.subnet else {
             reject!("a trial needs a subnet for its machine"; "give {SUBNET} with the id of one in {location}");
         };
-        let is_arm = Label::read(tags).is_some_and(|label| label.architecture == "arm64");
+        let is_arm = is_arm64(tags);
         let trusted_launch = has_secure_boot(tags);
         let size = settings.vm_size.as_deref().unwrap_or(match (is_arm, trusted_launch) {
             // The arm64 sizes before v6 have no Trusted Launch.

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use kbake_common::error::nearest;
 use kbake_common::image::Image;
 use kbake_common::reject;
@@ -83,7 +84,7 @@ impl Ec2 {
             let (known, mut offerings) = tokio::try_join!(api.instance_types(), api.offerings())?;
             anyhow::ensure!(!offerings.is_empty(), "EC2 lists no zone");
             if let Some(zone) = zones.iter().find(|zone| !offerings.contains_key(*zone)) {
-                let all = Vec::from_iter(offerings.into_keys()).join(", ");
+                let all = offerings.into_keys().join(", ");
                 reject!("there is no zone {zone:?}"; "the zones are {all}");
             }
             offerings.retain(|zone, _| zones.is_empty() || zones.contains(zone));

@@ -1,12 +1,13 @@
 //! The trial's instance on EC2: which instance types to ask for, in which subnets, and in what order.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use itertools::Itertools;
 use kbake_common::{fail, reject};
+use parking_lot::Mutex;
 
 use super::api::{Api, Placement, Subnet};
 use super::fit::{BootNeeds, obstacles};
@@ -143,13 +144,13 @@ impl Machines for Instances<'_> {
                 };
                 let Placement { instance_type, subnet, .. } = placement;
                 self.api.progress().detail(&format!("no {instance_type} in {subnet}: {refusal}"));
-                refusals.lock().expect("no holder panics").insert(refusal);
+                refusals.lock().insert(refusal);
             }
             Ok(None)
         };
         let Some(id) = until(self.patience, try_each_placement).await? else {
-            let refusals = Vec::from_iter(refusals.into_inner().expect("no holder panics"));
-            fail!("EC2 has no room for any of the instance types, or does not allow them: {}", refusals.join(", ");
+            let refusals = refusals.into_inner().iter().join(", ");
+            fail!("EC2 has no room for any of the instance types, or does not allow them: {refusals}";
                 "try later, or give more with {INSTANCE_TYPE} or {SUBNET}");
         };
         Ok(id)

@@ -1,9 +1,9 @@
 //! The values of EC2's flags. Each is checked against AWS's rules when it is parsed.
 
-use std::fmt;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
+use derive_more::Display;
 use serde::Serialize;
 
 /// Each partition but `aws`, and how its regions' names start.
@@ -21,7 +21,7 @@ const PARTITIONS: [(&str, &str); 7] = [
 macro_rules! checked_text {
     ($(#[$doc:meta])* $name:ident, $check:ident) => {
         $(#[$doc])*
-        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+        #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Display)]
         pub struct $name(String);
 
         impl $name {
@@ -36,12 +36,6 @@ macro_rules! checked_text {
 
             fn from_str(text: &str) -> Result<Self> {
                 $check(text.trim()).map(Self)
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(&self.0)
             }
         }
     };

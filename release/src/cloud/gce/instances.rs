@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 use super::api::{Api, last_segment};
 use super::settings::Gce;
-use crate::cloud::label::{Label, Tags, gibibytes, has_secure_boot};
+use crate::cloud::label::{Tags, gibibytes, has_secure_boot, is_arm64};
 use crate::cloud::trial::{Launch, MARK, Machine, Machines};
 use crate::net::rest::Tolerate;
 use crate::setting_names::{MACHINE_TYPE, SUBNET, ZONE};
@@ -64,7 +64,7 @@ impl<'a> Instances<'a> {
         let Some(zone) = &settings.zone else {
             reject!("a trial needs a zone for its machine"; "give {ZONE}, such as europe-west4-a");
         };
-        let is_arm = Label::read(tags).is_some_and(|label| label.architecture == "arm64");
+        let is_arm = is_arm64(tags);
         let default_type = if is_arm { "t2a-standard-1" } else { "e2-medium" };
         let name = settings.machine_type.as_deref().unwrap_or(default_type);
         let machine_type = format!("zones/{zone}/machineTypes/{name}");

@@ -23,10 +23,10 @@ impl Settings for OpenStack {
         self.validate()?;
         let cloud = self.cloud.as_deref();
         let regions = std::collections::BTreeSet::from_iter(&self.regions);
-        let open = |region: &String| Session::in_region(transfers, cloud, Some(region));
+        let open = |region: &String| Session::new(transfers, cloud, Some(region));
         let mut sessions = regions.into_iter().map(open).collect::<Result<Vec<_>>>()?;
         if sessions.is_empty() {
-            sessions.push(Session::new(transfers, cloud)?);
+            sessions.push(Session::new(transfers, cloud, None)?);
         }
         let place = |session| Box::new(Region::new(session, self.clone())) as Box<dyn Cloud>;
         Ok(Images::new(transfers, sessions.into_iter().map(place).collect()))

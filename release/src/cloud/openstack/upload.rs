@@ -15,7 +15,7 @@ use sha2::Sha512;
 use super::glance::{Glance, GlanceImage, HIDDEN_FOR_TRIAL, hash_property};
 use super::settings::OpenStack;
 use crate::cloud::cloud_image::{CloudImage, Readiness};
-use crate::cloud::label::{Label, Tags, TrialState, gibibytes, has_secure_boot};
+use crate::cloud::label::{Tags, TrialState, gibibytes, has_secure_boot, is_arm64};
 use crate::cloud::local_image::LocalImage;
 use crate::net::Meter;
 use crate::net::rest::{Call, Tolerate};
@@ -38,7 +38,7 @@ pub(super) struct Upload<'a> {
 
 /// The properties without which a server from the image with these `tags` may get no user data.
 pub(super) fn config_drive_properties(tags: &Tags) -> Tags {
-    let is_arm = Label::read(tags).is_some_and(|label| label.architecture == "arm64");
+    let is_arm = is_arm64(tags);
     let mut properties = Vec::new();
     // Nova names itself in SMBIOS only for x86 guests. Without that name, cloud-init does not look
     // for the metadata service.

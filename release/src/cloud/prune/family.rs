@@ -1,5 +1,6 @@
 //! Tells which images are successive builds of the same thing, so that a newer one can replace an older.
 
+use itertools::Itertools;
 use jiff::civil::{Date, Time};
 
 use crate::cloud::cloud_image::CloudImage;
@@ -21,7 +22,7 @@ impl Family {
     pub(super) fn of(image: &CloudImage, label: &Label) -> Self {
         Self {
             distro: label.distro.clone(),
-            minor_version: Vec::from_iter(label.kubernetes.split('.').take(2)).join("."),
+            minor_version: label.kubernetes.split('.').take(2).join("."),
             architecture: label.architecture.clone(),
             variant: image.tags.get(label::VARIANT).cloned(),
             secure_boot: label::has_secure_boot(&image.tags),

@@ -16,6 +16,7 @@ use self::rules::{Candidate, Decision};
 use super::cloud_image::CloudImage;
 use super::images::Images;
 use super::interface::Cloud;
+use crate::prune_state::PruneState;
 
 /// What `prune` did with one image, or with one upload that never became an image.
 #[derive(Debug, Clone, Serialize)]
@@ -38,32 +39,6 @@ pub struct PrunedItem {
     /// Why it could not be removed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Report>,
-}
-
-/// Whether an image or an upload was kept or removed.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum PruneState {
-    /// A rule keeps it.
-    Kept,
-    /// It would be removed, but this is a dry run.
-    ToRemove,
-    /// It has been removed.
-    Removed,
-    /// Removing it has failed.
-    Failed,
-}
-
-impl PruneState {
-    /// The words for a table.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Kept => "kept",
-            Self::ToRemove => "to remove",
-            Self::Removed => "removed",
-            Self::Failed => "failed",
-        }
-    }
 }
 
 impl Images {

@@ -1,21 +1,14 @@
 //! Finds a trial's verdict in what its machine has printed on the console.
 
-use std::fmt;
-
 use anyhow::{Error, Result};
+use derive_more::Display;
 use kbake_common::console::{dead_end, plain};
 
 const LINES_SHOWN: usize = 20;
 
 /// The error of a trial that the image has failed, as opposed to one that could not be run.
-#[derive(Debug)]
+#[derive(Debug, Display)]
 pub(in crate::cloud) struct BadImage(String);
-
-impl fmt::Display for BadImage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl std::error::Error for BadImage {}
 

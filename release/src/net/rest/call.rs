@@ -1,9 +1,8 @@
 //! The description of an HTTP request, from which each retry builds the request anew.
 
-use std::fmt;
-
 use anyhow::{Context, Result};
 use bytes::Bytes;
+use derive_more::Display;
 use kbake_common::http::redact;
 use kbake_common::reject;
 use reqwest::header::{ACCEPT, CONTENT_LENGTH, HeaderValue};
@@ -13,6 +12,8 @@ use url::Url;
 
 use crate::net::{Meter, Stream};
 
+#[derive(Display)]
+#[display("{method} {}", redact(url))]
 pub(crate) struct Call {
     method: Method,
     url: Url,
@@ -99,12 +100,6 @@ impl Call {
             headers.insert(CONTENT_LENGTH, body.as_ref().map_or(0, Stream::size).into());
         }
         Ok((request, body))
-    }
-}
-
-impl fmt::Display for Call {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, redact(&self.url))
     }
 }
 

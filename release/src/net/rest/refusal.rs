@@ -3,6 +3,7 @@
 use std::fmt;
 
 use anyhow::{Error, Result};
+use itertools::Itertools;
 use kbake_common::error::{Advise, find};
 use kbake_common::http::status_fault;
 use kbake_common::retry::Fault;
@@ -133,7 +134,7 @@ fn without_markup(text: &str) -> String {
     let mut pieces = text.split('<');
     let first = pieces.next();
     let rest = pieces.map(|piece| piece.split_once('>').map_or(piece, |(_, text)| text));
-    Vec::from_iter(first.into_iter().chain(rest).flat_map(str::split_whitespace)).join(" ")
+    first.into_iter().chain(rest).flat_map(str::split_whitespace).join(" ")
 }
 
 #[cfg(test)]

@@ -111,9 +111,10 @@ fn amazon_root(bucket: &str, region: &str, fips: bool, dual_stack: bool) -> Stri
     let stack = if dual_stack { ".dualstack" } else { "" };
     let host = format!("{service}{stack}.{region}.{}", aws::domain(region));
     // A name with a dot would not match Amazon's certificate, and an old name may be no valid host.
-    match bucket.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
-        true => format!("https://{bucket}.{host}"),
-        false => format!("https://{host}/{bucket}"),
+    if bucket.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-') {
+        format!("https://{bucket}.{host}")
+    } else {
+        format!("https://{host}/{bucket}")
     }
 }
 

@@ -1,7 +1,6 @@
 //! One bucket and prefix, and the single requests that read and write an object there.
 
 use std::collections::HashSet;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,6 +10,7 @@ use kbake_common::digest::Digest;
 use kbake_common::error::Advise;
 use kbake_common::retry::Fault;
 use kbake_common::transfers::Transfers;
+use parking_lot::Mutex;
 use reqwest::header::{CONTENT_LENGTH, ETAG, HeaderMap};
 use reqwest::{Method, Response, StatusCode};
 
@@ -57,7 +57,7 @@ impl S3 {
     }
 
     pub(super) fn known_absent(&self, key: &str) -> bool {
-        self.absent.lock().expect("no holder panics").contains(key)
+        self.absent.lock().contains(key)
     }
 
     /// Explains the refusal to create an object. S3 does not say which part of a policy denied it.

@@ -80,7 +80,7 @@ impl Store for S3 {
         meter: &Meter,
     ) -> Result<bool> {
         let key = self.locate(key)?;
-        self.absent.lock().expect("no holder panics").remove(&key);
+        self.absent.lock().remove(&key);
         let [part] = content.parts[..] else {
             return multipart::upload(self, &key, content, &expect, meter).await;
         };

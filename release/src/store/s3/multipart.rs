@@ -53,9 +53,10 @@ pub(super) async fn upload(
                 kept.clone()
             }
             _ => {
-                let digest = match checks_crc32 {
-                    true => None,
-                    false => Some(Digest::from_hex(&hash::<Sha256>(content, part).await?)?),
+                let digest = if checks_crc32 {
+                    None
+                } else {
+                    Some(Digest::from_hex(&hash::<Sha256>(content, part).await?)?)
                 };
                 session.put(number, &content.body, part, digest, meter).await?
             }

@@ -59,7 +59,7 @@ struct ManifestResult {
 #[async_trait]
 impl Service for Container {
     async fn connect(transfers: &Transfers, name: &str) -> Result<Self> {
-        let session = Session::new(transfers, None)?;
+        let session = Session::new(transfers, None, None)?;
         let url = session.url(openstack::Service::ObjectStore, &[name]).await?;
         let honours_create_only = OnceCell::new();
         Ok(Self { rest: session.rest, name: name.to_owned(), url, honours_create_only })

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use kbake_common::digest::Digest;
 use kbake_common::progress::Progress;
 use kbake_common::reference::Reference;
@@ -111,9 +112,9 @@ fn rules<'a>(config: &Config, record: &'a Record) -> Result<Vec<Rule<'a>>> {
         if let Some(region) = table.region.as_ref().filter(|_| jobs.is_empty())
             && !jobs_by_region.is_empty()
         {
-            let known = Vec::from_iter(jobs_by_region.keys().flatten().copied());
+            let known = jobs_by_region.keys().flatten().join(", ");
             reject!("{} names the region {region}, for which the build has no addons", table.position;
-                "its regions are {}", known.join(", "));
+                "its regions are {known}");
         }
         rules.push(Rule { table, mapping, jobs });
     }

@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use super::items::{Content, Item};
 use super::settings::Settings;
@@ -81,7 +82,7 @@ mod tests {
             item("/etc/agent/key", modes[3], Content::Text("secret")),
         ];
         match private_paths(&items, &toml::from_str(settings).unwrap(), modes[0], umask) {
-            Ok(paths) => Ok(Vec::from_iter(paths.iter().map(|it| it.to_str().unwrap())).join(" ")),
+            Ok(paths) => Ok(paths.iter().map(|it| it.to_str().unwrap()).join(" ")),
             Err(unclear) => Err(unclear.path.display().to_string()),
         }
     }

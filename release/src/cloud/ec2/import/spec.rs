@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use itertools::Itertools;
 use kbake_common::image::{Disk, Image};
 use kbake_common::size::GIB;
 
@@ -71,10 +72,7 @@ pub(in crate::cloud::ec2) fn blocks(disk: &Disk, all_blocks: bool) -> Vec<u32> {
 fn blocks_touching(ranges: &[Range<u64>]) -> Vec<u32> {
     let touched =
         |range: &Range<u64>| (range.start / BLOCK) as u32..range.end.div_ceil(BLOCK) as u32;
-    let mut blocks = Vec::from_iter(ranges.iter().flat_map(touched));
-    blocks.sort_unstable();
-    blocks.dedup();
-    blocks
+    ranges.iter().flat_map(touched).sorted_unstable().dedup().collect()
 }
 
 #[cfg(test)]

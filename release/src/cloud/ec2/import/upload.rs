@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use bytes::Bytes;
+use derive_more::From;
 use futures_util::FutureExt;
 use futures_util::stream::{self, StreamExt, TryStreamExt};
 use jiff::Timestamp;
@@ -24,17 +25,13 @@ use crate::wait::{LAG, until};
 const READERS: usize = 2;
 
 /// Why a snapshot was not completed.
+#[derive(From)]
 enum UploadError {
     /// The snapshot can never be completed.
     Unusable(anyhow::Error),
     /// A later run can resume the snapshot.
+    #[from]
     Resumable(anyhow::Error),
-}
-
-impl From<anyhow::Error> for UploadError {
-    fn from(error: anyhow::Error) -> Self {
-        Self::Resumable(error)
-    }
 }
 
 impl Import<'_> {
