@@ -6,6 +6,9 @@ set -eu
 settings=/etc/dpkg/dpkg.cfg.d/kbake-lean
 [ -e $settings ] || exit 0
 
+# dpkg takes = or a space after the rule's name, and a pattern with or without quotes.
+rules=$(sed -r "s/^(path-[a-z]+)[[:space:]=]+([\"']?)(.*[^[:space:]])\\2[[:space:]]*\$/\\1 \\3/" $settings)
+
 # Turn the rules into one test for find, in which the last rule that matches decides, as in dpkg.
 set -- -false
 while read -r rule pattern; do
@@ -14,7 +17,7 @@ while read -r rule pattern; do
     path-include) set -- \( "$@" ! -path "$pattern" \) ;;
     esac
 done <<END
-$(tr -d "\r\"'" <$settings | sed 's/=/ /')
+$rules
 END
 
 # A rule may name a file by a path through one of the links into /usr.

@@ -86,6 +86,9 @@ fn a_script_that_cannot_start_is_named_with_the_remedy() {
     tiny.dry_run(&["--overlay=marked"]).fails(0, &["warning: the script", "a byte order mark"]);
     tiny.write("marked/kbake-overlay.toml", "paths.'/hello'.mode = '0750'");
     tiny.dry_run(&["--overlay=marked"]).fails(2, &["a byte order mark"]);
+
+    tiny.write("lean/etc/dpkg/dpkg.cfg.d/kbake-lean", "\u{feff}path-exclude=/usr/share/man/*\n");
+    tiny.dry_run(&["--overlay=lean"]).fails(2, &["kbake-lean starts with a byte order mark"]);
 }
 
 #[test]

@@ -179,7 +179,10 @@ impl Install<'_> {
             // DKMS builds its modules while dpkg runs, so both need their settings from the start.
             let is_needed_now =
                 |it: &&Entry| it.path.starts_with("/etc/dkms") || it.path.starts_with("/etc/dpkg");
-            root.place(layer.early_files.iter().filter(is_needed_now).cloned().collect()).await?;
+            // The tree may have no accounts yet. These files get their owners after dpkg has run.
+            let as_roots = |entry: &Entry| Entry { owner: None, ..entry.clone() };
+            root.place(layer.early_files.iter().filter(is_needed_now).map(as_roots).collect())
+                .await?;
             if !layer.is_first {
                 shims::place(root, &kernels).await?;
             } else if let Some((_, essential)) = ready.recv().await {

@@ -103,6 +103,10 @@ fn the_users_list_of_files_to_leave_out_holds_for_the_essential_the_base_and_the
         "path-exclude=/usr/share/info/ed.*",
     ];
     write(folder.path().join("site/etc/dpkg/dpkg.cfg.d/kbake-lean"), rules.join("\r\n") + "\r\n");
+    write(
+        folder.path().join("site/kbake-overlay.toml"),
+        "paths.'/etc/dpkg/dpkg.cfg.d/kbake-lean'.owner = 'root'",
+    );
     let mut command = kbake();
     command.current_dir(folder.path()).args([
         "image",

@@ -1,4 +1,5 @@
-//! Finds the scripts that Linux cannot start because of how an editor saved them.
+//! Finds the scripts that Linux cannot start, and the rules that dpkg cannot read, because of how an
+//! editor saved them.
 
 use std::io::Read;
 use std::path::Path;
@@ -15,6 +16,11 @@ const FIRST_LINE_LIMIT: u64 = 256;
 pub(super) fn check(file: &Path, executable: bool, progress: &dyn Progress) -> Result<()> {
     let mut start = Vec::new();
     fs_err::File::open(file)?.take(FIRST_LINE_LIMIT).read_to_end(&mut start)?;
+    if file.ends_with("etc/dpkg/dpkg.cfg.d/kbake-lean")
+        && start.first().is_some_and(|byte| !byte.is_ascii())
+    {
+        reject!("{} starts with a byte order mark, which dpkg cannot read", file.display(); "save it as UTF-8 without one");
+    }
     let Some(fault) = fault(&start) else { return Ok(()) };
     let problem = format!("the script {} has {fault}, so it cannot start", file.display());
     let remedy = "save it as UTF-8 with LF line ends, as `dos2unix` does; \
