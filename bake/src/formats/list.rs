@@ -9,7 +9,7 @@ use kbake_common::digest::Digest;
 use kbake_common::image::DiskFile;
 use kbake_common::reject;
 use kbake_common::size::Size;
-use serde::Serialize;
+
 use strum::{IntoStaticStr, VariantArray};
 
 use super::source::{DiskReader, DiskWriter};
@@ -18,17 +18,7 @@ use crate::setting_names::SIZE;
 
 /// A file format for a disk.
 #[derive(
-    Debug,
-    Clone,
-    Copy,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Serialize,
-    Display,
-    IntoStaticStr,
-    VariantArray,
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Display, IntoStaticStr, VariantArray,
 )]
 #[display("{}", self.file())]
 #[strum(serialize_all = "kebab-case", const_into_str)]

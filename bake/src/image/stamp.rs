@@ -34,6 +34,7 @@ impl<'a> Stamp<'a> {
         let program = fs_err::metadata("/proc/self/exe")?;
         let program = (program.len(), program.mtime(), program.mtime_nsec());
         let place = fs_err::metadata(folder)?;
+        let formats = Vec::from_iter(formats.iter().map(Format::into_str));
         let key = key("stamp", &(lock.digest(), program, place.dev(), place.ino(), formats));
         Ok(Self { cache, key, files: files.iter().map(|name| folder.join(name)).collect() })
     }

@@ -8,7 +8,6 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use itertools::Itertools;
 
 use super::items::{Content, Item};
 use super::settings::Settings;
@@ -71,6 +70,8 @@ pub(super) fn umask() -> Result<u32> {
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
+
     use super::*;
 
     /// `modes` are those of the overlay's folder, `/etc`, `/etc/agent` and `/etc/agent/key`.
