@@ -16,7 +16,13 @@ pub fn decode_utf8(bytes: &[u8]) -> Option<Cow<'_, str>> {
     (!is_malformed).then_some(text)
 }
 
+/// Like [`decode`], but replaces what is not text. It is for files such as PEM, whose comments may
+/// be in any encoding.
+pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
 /// The value in a file of one line, such as a marker, without a byte order mark or a line end.
 pub fn single_value(bytes: &[u8]) -> String {
-    encoding_rs::UTF_8.decode(bytes).0.trim().to_owned()
+    decode_lossy(bytes).trim().to_owned()
 }

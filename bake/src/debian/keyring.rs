@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use jiff::Timestamp;
 use kbake_common::error::Advise;
 use kbake_common::fail;
+use kbake_common::text::decode_lossy;
 use pgp::composed::{CleartextSignedMessage, Deserializable, DetachedSignature, SignedPublicKey};
 use pgp::crypto::hash::HashAlgorithm;
 use pgp::crypto::public_key::PublicKeyAlgorithm;
@@ -133,7 +134,7 @@ impl Keyring {
 
 /// Reads packets, or any number of armoured blocks with any text between them.
 fn read_all<T: Deserializable>(file: &[u8]) -> Result<Vec<T>> {
-    let text = String::from_utf8_lossy(file);
+    let text = decode_lossy(file);
     let mut items = Vec::new();
     for (start, _) in text.match_indices("-----BEGIN PGP ") {
         items.extend(T::from_string_many(&text[start..])?.0.collect::<Result<Vec<_>, _>>()?);

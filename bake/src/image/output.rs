@@ -229,7 +229,7 @@ mod tests {
         bake(folder.path(), "old", &[Format::Vhd], false).unwrap();
         fs_err::write(
             folder.path().join("amis.json"),
-            json!({ "digest": Digest::of("old") }).to_string(),
+            format!("\u{feff}{}", json!({ "digest": Digest::of("old") })),
         )
         .unwrap();
         fs_err::write(folder.path().join("gce.json"), r#"{"type": "service_account"}"#).unwrap();

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use kbake_common::digest::Digest;
 use kbake_common::image::Image;
+use kbake_common::text::decode;
 use kbake_common::{small_file, sparse};
 use serde_json::Value;
 
@@ -26,7 +27,7 @@ pub(super) fn is_from_bake(folder: &Path, name: &str) -> bool {
 /// The digest of the disk that `file` is about, if it is a result that kbake stored. A user's file,
 /// such as a cloud's credentials, may have the same name as one.
 pub(super) fn disk_of_result(file: &Path) -> Option<Digest> {
-    let json: Value = serde_json::from_slice(&small_file::read(file).ok()?).ok()?;
+    let json: Value = serde_json::from_str(&decode(&small_file::read(file).ok()?)?).ok()?;
     json["digest"].as_str()?.parse().ok()
 }
 

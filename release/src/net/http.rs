@@ -8,6 +8,7 @@ use bytes::Bytes;
 use kbake_common::error::Advise;
 use kbake_common::http::{self, Clients, transport_fault};
 use kbake_common::retry::Fault;
+use kbake_common::text::decode_lossy;
 use kbake_common::transfers::{Transfers, stalled};
 use kbake_common::{reject, small_file};
 use reqwest::{Certificate, Request, Response, header};
@@ -94,7 +95,7 @@ impl Http {
 
 /// Reads a PEM file. Returns its bytes and the certificates in it.
 pub(crate) fn read_authorities(path: &Path) -> Result<(Vec<u8>, Vec<Certificate>)> {
-    let pem = small_file::read(path).invalid()?;
+    let pem = decode_lossy(&small_file::read(path).invalid()?).into_owned().into_bytes();
     match Certificate::from_pem_bundle(&pem) {
         Ok(found) if !found.is_empty() => Ok((pem, found)),
         _ => reject!("{} holds no certificate in PEM form", path.display();

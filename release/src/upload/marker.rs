@@ -63,15 +63,15 @@ impl Marker {
             for _ in 0..MAX_ATTEMPTS {
                 let expect = match store.read(&self.key).await? {
                     None => Expect::Nothing,
-                    Some(small_file) => match single_value(&small_file.bytes) {
-                        current if current == self.text => return Ok(status),
-                        current => {
-                            if !rollback {
-                                self.refuse_rollback(&current)?;
-                            }
-                            Expect::Revision(small_file.revision)
+                    Some(small_file) if small_file.bytes.trim_ascii() == self.text.as_bytes() => {
+                        return Ok(status);
+                    }
+                    Some(small_file) => {
+                        if !rollback {
+                            self.refuse_rollback(&single_value(&small_file.bytes))?;
                         }
-                    },
+                        Expect::Revision(small_file.revision)
+                    }
                 };
                 status = Status::written(expect != Expect::Nothing, dry_run);
                 if dry_run {

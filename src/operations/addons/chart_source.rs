@@ -9,7 +9,7 @@ use kbake_common::reference::Reference;
 use kbake_common::scratch::Scratch;
 use kbake_common::setting::Setting;
 use kbake_common::size::MIB;
-use kbake_common::{privacy, reject};
+use kbake_common::{privacy, reject, small_file, text};
 use kbake_manifests::chart::ChartMetadata;
 use kbake_release::PullThrough;
 
@@ -195,7 +195,8 @@ fn pull(
     let system_folders = std::env::var("SSL_CERT_DIR").unwrap_or("/etc/ssl/certs".into());
     let ca_folders = format!("{}:{system_folders}", folder.path().display());
     for (index, file) in context.access.ca_files.iter().enumerate() {
-        fs_err::copy(file, folder.path().join(format!("ca-{index}.pem"))).invalid()?;
+        let pem = small_file::read(file).invalid()?;
+        fs_err::write(folder.path().join(format!("ca-{index}.pem")), &*text::decode_lossy(&pem))?;
     }
     // Helm looks in the current folder first, where a file could have the chart's name.
     let run = |more: &[&str]| {

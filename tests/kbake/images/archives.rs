@@ -5,7 +5,7 @@ use std::process::Command;
 use super::rig::archive::{self, Signer};
 use super::rig::site::{Fault, Site};
 use super::rig::tiny::{INDEX, SUITE, Tiny};
-use crate::support::{Run, host_mirror, shared_data};
+use crate::support::{Run, host_mirror, saved_on_windows, shared_data};
 
 const IN_RELEASE: &str = "/debian/dists/tiny/InRelease";
 
@@ -33,6 +33,15 @@ fn a_release_is_trusted_only_as_it_was_signed() {
     tiny.signer.revoke();
     tiny.write("key.asc", tiny.signer.public_key());
     tiny.dry_run(&[]).fails(1, &["the key is revoked"]);
+}
+
+#[test]
+fn an_armoured_key_that_was_saved_on_windows_is_read() {
+    let tiny = Tiny::new();
+    for key in saved_on_windows(str::from_utf8(tiny.signer.public_key().as_ref()).unwrap()) {
+        tiny.write("key.asc", key);
+        tiny.dry_run(&[]).succeeds();
+    }
 }
 
 #[test]

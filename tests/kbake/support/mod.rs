@@ -153,8 +153,8 @@ impl Run for Command {
     }
 }
 
-/// One line as Notepad saves it, and as PowerShell's `>` does.
-pub(crate) fn saved_on_windows(line: &str) -> [Vec<u8>; 2] {
-    let text = format!("\u{feff}{line}\r\n");
+/// Text as Notepad saves it, and as PowerShell's `>` does.
+pub(crate) fn saved_on_windows(text: &str) -> [Vec<u8>; 2] {
+    let text = format!("\u{feff}{text}\n").replace('\n', "\r\n");
     [text.clone().into(), text.encode_utf16().flat_map(u16::to_le_bytes).collect()]
 }

@@ -89,8 +89,9 @@ fn a_marker_that_was_saved_on_windows_is_compared_like_any_other() {
         write(work.0.path().join("out/stable.txt"), marker);
         work.upload("a out --marker stable.txt=v1.9.0")
             .fails(1, &["it says v1.10.0, which is newer"]);
-        work.upload("a out --marker stable.txt=v1.11.0").succeeds();
-        assert_eq!(work.read("out/stable.txt").unwrap(), "v1.11.0");
+        // Those who fetch the marker with curl need it plain, so it is written again.
+        work.upload("a out --marker stable.txt=v1.10.0").succeeds();
+        assert_eq!(work.read("out/stable.txt").unwrap(), "v1.10.0");
     }
 }
 

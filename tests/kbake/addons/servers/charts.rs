@@ -9,7 +9,7 @@ use crate::addons::gitops::{REPOSITORY, artifact, release};
 use crate::addons::{images_in, read};
 use crate::images::rig::site::Site;
 use crate::support::cluster::Cluster;
-use crate::support::{Run, write};
+use crate::support::{Run, saved_on_windows, write};
 use crate::transfers::rig::registry::Registry;
 use crate::transfers::rig::tool;
 
@@ -147,6 +147,7 @@ fn a_private_ca_is_trusted_for_a_chart_when_it_is_named() {
     for list in ["helm-3", "helm-4"] {
         let mut command = with_helm(list, path, &format!("addons {repository}/app"));
         command.fails(1, &["certificate"]);
-        command.arg("--registry-ca").arg(&ca).succeeds();
+        let [retyped, _] = saved_on_windows(&fs_err::read_to_string(&ca).unwrap());
+        command.arg("--registry-ca").arg(write(path.join("ca.crt"), retyped)).succeeds();
     }
 }

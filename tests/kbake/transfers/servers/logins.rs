@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::mirror;
-use crate::support::{Run, folder, write};
+use crate::support::{Run, folder, saved_on_windows, write};
 use crate::transfers::rig::MIB;
 use crate::transfers::rig::proxy::{Action, Harm, Proxy};
 use crate::transfers::rig::registry::Registry;
@@ -163,6 +163,10 @@ fn a_private_ca_is_trusted_only_when_named() {
     command().fails(1, &["invalid peer certificate", "--registry-ca"]);
     command().arg("--registry-ca").arg(&ca).fails(0, &["1 copied"]);
     command().env("SSL_CERT_FILE", &ca).fails(0, &["1 present"]);
+    for saved in saved_on_windows(&fs_err::read_to_string(&ca).unwrap()) {
+        let file = write(ca.with_extension("crt.txt"), saved);
+        command().arg("--registry-ca").arg(file).fails(0, &["1 present"]);
+    }
 }
 
 #[test]
