@@ -1,8 +1,10 @@
 //! Servers that a test starts, and waiting for them.
 
 use std::net::TcpListener;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex};
 use std::time::{Duration, Instant};
 
 /// A process that ends with the test, and whose last output is shown if the test fails.
@@ -42,9 +44,25 @@ impl Drop for Daemon {
     }
 }
 
-/// A loopback port that nothing listens on.
+/// A loopback port that nothing listens on, and that no other test will get.
+///
+/// A server binds its port some time after this call. Until then, the kernel could give an ephemeral
+/// port to any other socket, so these ports are below that range, which starts at 32768.
 pub(crate) fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    // The first port depends on the process, so that two runs on one machine keep apart.
+    static UNUSED: LazyLock<Mutex<Range<u16>>> = LazyLock::new(|| {
+        let offset = u16::try_from(std::process::id() % 180).unwrap() * 100;
+        Mutex::new(12000 + offset..32768)
+    });
+    let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
+    UNUSED.lock().unwrap().find(is_free).expect("the tests have used up their ports")
+}
+
+#[test]
+fn a_free_port_is_given_out_once_and_is_not_ephemeral() {
+    let ports: std::collections::BTreeSet<u16> = (0..300).map(|_| free_port()).collect();
+    assert_eq!(ports.len(), 300);
+    assert!(ports.iter().all(|&port| port < 32768), "{ports:?}");
 }
 
 /// Polls until `ready`. The time limit is there only to end a test that hangs.
